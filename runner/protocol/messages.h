@@ -7,8 +7,10 @@
 #include <variant>
 #include <vector>
 
+#include "runner/protocol/finding.h"
 #include "runner/protocol/job.h"
 #include "runner/protocol/plugin_description.h"
+#include "runner/protocol/progress.h"
 #include "schedulers/profile.h"
 
 namespace packrun {
@@ -47,13 +49,6 @@ struct DescribePlugin {
 /// Asks whether a job's model, data and weights fit together. Answered by Inspection.
 struct Inspect {
   Settings settings;
-};
-
-struct Finding {
-  bool is_error = true;
-  std::string key;  ///< the setting to blame
-  std::string message;
-  std::string suggestion;
 };
 
 struct Inspection {
@@ -132,15 +127,6 @@ struct JobProfiled {
 struct ProbeEnded {
   uint64_t index = 0;
   std::string error;  ///< why it gave no profile
-};
-
-struct JobProgress {
-  uint64_t index = 0;
-  double fraction = 0;
-  int64_t steps_done = 0;  ///< that the device has completed; batches, for an `eval` job
-  double seconds = 0;  ///< on the worker's steady clock, when the last of them was seen complete
-  /// False if, since its last report, it was setting up or was paused for a trial.
-  bool is_steady = false;
 };
 
 struct JobReached {

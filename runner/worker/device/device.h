@@ -10,8 +10,12 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/messages.h"
 #include "runner/worker/kernels/kernels.h"
+#include "schedulers/profile.h"
+
+namespace packrun {
+struct HostDescription;
+}
 
 namespace packrun::worker {
 

@@ -1,4 +1,5 @@
 // Stands in for gpu_cuda.cpp in a build without CUDA.
+#include "runner/protocol/messages.h"
 #include "runner/worker/device/device.h"
 
 namespace packrun::worker {

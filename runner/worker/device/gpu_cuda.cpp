@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "runner/protocol/messages.h"
 #include "runner/worker/device/device.h"
 #include "runner/worker/device/lane_cuda.h"
 #include "runner/worker/device/trace_cuda.h"

@@ -6,7 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "runner/protocol/messages.h"
+#include "runner/protocol/finding.h"
+#include "runner/support/settings.h"
 #include "runner/worker/data/data_description.h"
 
 namespace packrun::worker {

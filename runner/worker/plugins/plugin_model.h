@@ -7,7 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "runner/protocol/messages.h"
+#include "runner/protocol/finding.h"
+#include "runner/support/settings.h"
 #include "runner/worker/training/job_plan.h"
 
 namespace packrun::worker {

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/messages.h"
+#include "runner/protocol/finding.h"
+#include "runner/support/settings.h"
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {

@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "runner/protocol/messages.h"
+#include "runner/protocol/progress.h"
 #include "runner/worker/stopwatch.h"
 #include "runner/worker/training/timeline.h"
 
