@@ -1,3 +1,5 @@
 packrun_library(support
-  SOURCES files.cpp hash.cpp printable.cpp settings.cpp text.cpp value.cpp
+  SOURCES
+    causes.cpp files.cpp hash.cpp metrics.cpp printable.cpp settings.cpp terminal.cpp text.cpp
+    value.cpp
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
