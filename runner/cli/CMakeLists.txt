@@ -1,9 +1,13 @@
 add_executable(packrun
+  command.cpp
+  commands.cpp
   explain_command.cpp
+  help.cpp
   main.cpp
   measure_command.cpp
   messages.cpp
   new_plugin_command.cpp
+  parser.cpp
   plan_command.cpp
   plugins_command.cpp
   profile_command.cpp

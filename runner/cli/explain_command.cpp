@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/report_json.h"
 #include "runner/record/journal.h"
@@ -11,6 +11,12 @@
 
 namespace packrun::cli {
 namespace {
+
+struct ExplainOptions {
+  std::string directory;
+  std::optional<std::string> job;  ///< an id, the start of one, or a name
+  bool json = false;
+};
 
 constexpr size_t kMostJobsShown = 10;
 
@@ -52,9 +58,7 @@ void explain_jobs(const record::Record& record, const std::string& wanted, bool 
   }
 }
 
-}  // namespace
-
-ExitStatus explain_command(const ExplainOptions& options) {
+ExitStatus execute(const ExplainOptions& options) {
   const record::Record record = read_record({options.directory});
   if (options.job) {
     explain_jobs(record, *options.job, options.json);
@@ -64,6 +68,23 @@ ExitStatus explain_command(const ExplainOptions& options) {
     std::cout << reports::summary_text(reports::summarize(record));
   }
   return ExitStatus::finished;
+}
+
+}  // namespace
+
+Command explain_command() {
+  const auto options = std::make_shared<ExplainOptions>();
+  std::vector<Option> list{
+      {"DIR", &options->directory, "A run directory, finished or not"},
+      {"[JOB]", &options->job, "An id, its start, or a name; without it, a summary"},
+      {"--json", &options->json, "Print the answer as JSON"},
+  };
+  std::vector<Example> examples{
+      {"runs/study", "Sum up the packing of a run"},
+      {"runs/study fit", "Follow the jobs named fit"},
+  };
+  return {"explain", "Say why a job was packed, left alone or is waiting", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

@@ -5,7 +5,7 @@
 
 #include "runner/accuracy/campaign.h"
 #include "runner/accuracy/plot.h"
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/coordinator/checked_manifest.h"
 #include "runner/process/signals.h"
@@ -14,6 +14,18 @@
 
 namespace packrun::cli {
 namespace {
+
+struct MeasureOptions {
+  std::string manifest;
+  std::vector<std::string> overrides;
+  std::optional<std::string> from;
+  std::vector<int64_t> copies{2, 4, 8, 16, 32};
+  int64_t pairs = 28;
+  double seconds = 0.2;
+  std::optional<std::string> plot;
+  std::optional<std::string> output;
+  bool json = false;
+};
 
 constexpr double kUsableMemory = 0.8;
 constexpr const char* kHeading = "measured predicted   error  jobs (measured/predicted speeds)\n";
@@ -92,7 +104,8 @@ ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measureme
   measurements.gpu = host.gpus.front().spec;
   save(options, measurements);  // so that a bad path costs no time on the GPU
 
-  Campaign campaign{.copies = options.copies, .most_pairs = options.pairs};
+  Campaign campaign{.copies = {options.copies.begin(), options.copies.end()},
+                    .most_pairs = static_cast<size_t>(options.pairs)};
   campaign.free_bytes =
       static_cast<int64_t>(kUsableMemory * static_cast<double>(measurements.gpu.memory_bytes));
   campaign.on_measured = [&] {
@@ -115,9 +128,7 @@ ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measureme
   return measurements.sets.empty() ? ExitStatus::job_failed : ExitStatus::finished;
 }
 
-}  // namespace
-
-ExitStatus measure_command(const MeasureOptions& options) {
+ExitStatus execute(const MeasureOptions& options) {
   if (options.manifest.empty() == !options.from) {
     throw SetupError("give either a manifest to measure, or --from and stored measurements");
   }
@@ -139,6 +150,35 @@ ExitStatus measure_command(const MeasureOptions& options) {
   }
   save(options, measurements);
   return status;
+}
+
+}  // namespace
+
+Command measure_command() {
+  const auto options = std::make_shared<MeasureOptions>();
+  std::vector<Option> list{
+      {"[MANIFEST]", &options->manifest, "The YAML file of jobs"},
+      overrides_argument(&options->overrides),
+      {"--copies N,...",
+       &options->copies,
+       "How many of each kind; 2,4,8,16,32 by default",
+       {{2, 256}}},
+      {"--pairs N", &options->pairs, "The most unlike pairs; 28 by default", {{0, 10000}}},
+      {"--seconds S",
+       &options->seconds,
+       "How long each set is timed; 0.2 by default",
+       {{0.01, 600}}},
+      {"--from FILE", &options->from, "Predict for stored measurements; needs no GPU"},
+      {"--output FILE", &options->output, "Store the measurements, after each set"},
+      {"--plot FILE", &options->plot, "Draw predicted against measured gains, as SVG"},
+      {"--json", &options->json, "Print the measurements and profiles as JSON"},
+  };
+  std::vector<Example> examples{
+      {"study.yaml --copies 2,8 --output gains.json", "Time 2 and 8 copies of each kind of job"},
+      {"--from gains.json --plot gains.svg", "Draw them later, without a GPU"},
+  };
+  return {"measure", "Time jobs that share a GPU, beside the predicted gains", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

@@ -7,13 +7,18 @@
 #include <map>
 #include <string_view>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
 
 namespace packrun::cli {
 namespace {
+
+struct NewPluginOptions {
+  std::string kind;  ///< "model" or "dataset"
+  std::string name;
+};
 
 namespace fs = std::filesystem;
 
@@ -66,9 +71,7 @@ std::map<std::string, std::string> fill_templates(const NewPluginOptions& option
           {"job.yaml", fill(options.kind + "/job.yaml.in")}};
 }
 
-}  // namespace
-
-ExitStatus new_plugin_command(const NewPluginOptions& options) {
+ExitStatus execute(const NewPluginOptions& options) {
   check_name(options.name);
   const auto files = fill_templates(options);
   const fs::path folder = options.name;
@@ -91,6 +94,21 @@ ExitStatus new_plugin_command(const NewPluginOptions& options) {
              "  packrun run {0}/job.yaml\n",
              options.name, options.kind, quote_for_shell(installation_prefix().string()));
   return ExitStatus::finished;
+}
+
+}  // namespace
+
+Command new_plugin_command() {
+  const auto options = std::make_shared<NewPluginOptions>();
+  std::vector<Option> list{
+      {"model|dataset", &options->kind, "What the plugin provides"},
+      {"NAME", &options->name, "Its name, and that of the folder to make"},
+  };
+  std::vector<Example> examples{
+      {"model my_net", "Make the folder my_net, ready to build"},
+  };
+  return {"new-plugin", "Start a model or dataset of your own in C++", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

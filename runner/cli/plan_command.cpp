@@ -4,7 +4,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/progress.h"
@@ -14,6 +14,14 @@
 
 namespace packrun::cli {
 namespace {
+
+struct PlanOptions {
+  std::string manifest;
+  std::vector<std::string> overrides;
+  std::optional<int64_t> devices;
+  std::optional<std::string> policy;
+  bool json = false;
+};
 
 // For the error of the prediction, and for a slow start on a cold node.
 constexpr double kLimitFactor = 1.25;
@@ -70,9 +78,7 @@ void print_as_text(const Plan& plan, const std::string& policy) {
                            time_limit(plan.makespan_seconds));
 }
 
-}  // namespace
-
-ExitStatus plan_command(const PlanOptions& options) {
+ExitStatus execute(const PlanOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   Examiner examiner;
   examiner.wake_gpus(/*may_claim=*/true);
@@ -81,8 +87,8 @@ ExitStatus plan_command(const PlanOptions& options) {
     return ExitStatus::bad_input;
   }
   const std::string policy = options.policy.value_or(checked.manifest.policy);
-  const Plan plan =
-      make_plan(std::move(checked), examiner, {policy_named(policy), options.devices, start});
+  const Plan plan = make_plan(std::move(checked), examiner,
+                              {policy_named(policy), std::optional<int>(options.devices), start});
   if (!plan.note.empty()) {
     std::cerr << "note: " + printable(plan.note) + '\n';
   }
@@ -92,6 +98,27 @@ ExitStatus plan_command(const PlanOptions& options) {
     print_as_text(plan, policy);
   }
   return ExitStatus::finished;
+}
+
+}  // namespace
+
+Command plan_command() {
+  const auto options = std::make_shared<PlanOptions>();
+  std::vector<Option> list{
+      manifest_argument(&options->manifest),
+      overrides_argument(&options->overrides),
+      {"--devices N",
+       &options->devices,
+       "How many GPUs, or else cores, to plan for",
+       {{1, 100000}}},
+      policy_option(&options->policy),
+      {"--json", &options->json, "Print the plan as JSON"},
+  };
+  std::vector<Example> examples{
+      {"study.yaml --devices 4", "Find a time limit for four GPUs"},
+  };
+  return {"plan", "Predict a run's packing and how long it takes", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

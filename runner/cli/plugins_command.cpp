@@ -5,13 +5,18 @@
 #include <array>
 #include <set>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/coordinator/checked_manifest.h"
 #include "runner/support/errors.h"
 
 namespace packrun::cli {
 namespace {
+
+struct PluginsOptions {
+  std::vector<std::string> folders;
+  bool json = false;
+};
 
 namespace fs = std::filesystem;
 
@@ -95,9 +100,7 @@ Json to_json(const Plugin& plugin) {
   return row;
 }
 
-}  // namespace
-
-ExitStatus plugins_command(const PluginsOptions& options) {
+ExitStatus execute(const PluginsOptions& options) {
   Json rows = Json::array();
   for (const Plugin& plugin : find_plugins(options.folders)) {
     rows.push_back(to_json(plugin));
@@ -111,6 +114,21 @@ ExitStatus plugins_command(const PluginsOptions& options) {
     print_json(rows);
   }
   return ExitStatus::finished;
+}
+
+}  // namespace
+
+Command plugins_command() {
+  const auto options = std::make_shared<PluginsOptions>();
+  std::vector<Option> list{
+      {"[FOLDER...]", &options->folders, "More folders to look in"},
+      {"--json", &options->json, "Print the list as JSON"},
+  };
+  std::vector<Example> examples{
+      {"", "List those that are built in"},
+  };
+  return {"plugins", "List models and datasets with their parameters", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

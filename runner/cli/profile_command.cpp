@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/report_json.h"
 #include "runner/coordinator/checked_manifest.h"
@@ -16,6 +16,13 @@
 
 namespace packrun::cli {
 namespace {
+
+struct ProfileOptions {
+  std::string manifest;
+  std::vector<std::string> overrides;
+  std::vector<int64_t> batch_sizes;
+  bool json = false;
+};
 
 using reports::KindReport;
 using reports::Measurement;
@@ -168,9 +175,7 @@ bool has_failed(const std::optional<Probe>& probe) {
   return probe && !probe->profile;
 }
 
-}  // namespace
-
-ExitStatus profile_command(const ProfileOptions& options) {
+ExitStatus execute(const ProfileOptions& options) {
   Examiner examiner;
   examiner.wake_gpus(/*may_claim=*/false);
   const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
@@ -207,6 +212,27 @@ ExitStatus profile_command(const ProfileOptions& options) {
     std::cout << reports::profile_text(report);
   }
   return status;
+}
+
+}  // namespace
+
+Command profile_command() {
+  const auto options = std::make_shared<ProfileOptions>();
+  std::vector<Option> list{
+      manifest_argument(&options->manifest),
+      overrides_argument(&options->overrides),
+      {"--batch-sizes N,...",
+       &options->batch_sizes,
+       "Compare the CPU and the GPU at these",
+       {{1, std::numeric_limits<int>::max()}}},
+      {"--json", &options->json, "Print the report as JSON"},
+  };
+  std::vector<Example> examples{
+      {"study.yaml", "See what limits each kind of job"},
+      {"study.yaml --batch-sizes 32,256", "See from which batch size a GPU pays"},
+  };
+  return {"profile", "Show where each kind of job spends its time, and what would help",
+          std::move(list), std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

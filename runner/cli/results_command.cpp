@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/record/tables.h"
 #include "runner/results/output.h"
 #include "runner/results/overview.h"
@@ -12,6 +12,15 @@
 
 namespace packrun::cli {
 namespace {
+
+struct ResultsOptions {
+  std::vector<std::string> paths;
+  std::string format = "table";  ///< or "csv", "json" or "markdown"
+  bool json = false;
+  std::optional<std::string> sort;
+  std::optional<std::string> pivot;
+  std::optional<std::string> metric;
+};
 
 using results::Report;
 using results::Table;
@@ -76,9 +85,10 @@ Report job_report(const Table& jobs, const ResultsOptions& options, bool every_c
   return results::overview(table, sorted_by);
 }
 
-}  // namespace
-
-ExitStatus results_command(const ResultsOptions& options) {
+ExitStatus execute(const ResultsOptions& options) {
+  if (options.metric && !options.pivot) {
+    throw SetupError("--metric requires --pivot");
+  }
   const std::string format = options.json ? "json" : options.format;
   const bool is_data = format == "json" || format == "csv";
   const Table jobs = load_jobs(options.paths);
@@ -94,6 +104,25 @@ ExitStatus results_command(const ResultsOptions& options) {
     throw SetupError("cannot write to standard output");
   }
   return ExitStatus::finished;
+}
+
+}  // namespace
+
+Command results_command() {
+  const auto options = std::make_shared<ResultsOptions>();
+  std::vector<Option> list{
+      {"PATH...", &options->paths, "Run directories or results.h5 files"},
+      {"--format table|csv|json|markdown", &options->format, "CSV and JSON hold every column"},
+      {"--json", &options->json, "The same as --format json"},
+      {"--sort COLUMN,...", &options->sort, "Order the rows; -COLUMN descends"},
+      {"--pivot ROW,COLUMN", &options->pivot, "Show one metric by the values of two columns"},
+      {"--metric COLUMN", &options->metric, "What the pivot shows; test_accuracy by default"},
+  };
+  std::vector<Example> examples{
+      {"runs/study", "Show the settings that vary, and the metrics"},
+  };
+  return {"results", "Print the results of runs as one table", std::move(list), std::move(examples),
+          [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

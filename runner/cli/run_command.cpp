@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/progress.h"
 #include "runner/coordinator/checked_manifest.h"
@@ -15,6 +15,17 @@
 
 namespace packrun::cli {
 namespace {
+
+struct RunOptions {
+  std::string manifest;
+  std::vector<std::string> overrides;
+  std::optional<std::string> output;
+  std::optional<std::string> device;
+  std::optional<std::string> policy;
+  bool rerun = false;
+  bool retry_failed = false;
+  std::string command_line;  ///< for the record
+};
 
 using Clock = std::chrono::steady_clock;
 
@@ -162,9 +173,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   return status;
 }
 
-}  // namespace
-
-ExitStatus run_command(const RunOptions& options) {
+ExitStatus execute(const RunOptions& options) {
   Examiner examiner;  // first, so that LibTorch loads while MPI starts
   World world;
   if (world.rank() != 0) {
@@ -179,6 +188,28 @@ ExitStatus run_command(const RunOptions& options) {
   }
   dismiss_ranks(world, static_cast<int>(status));
   return status;
+}
+
+}  // namespace
+
+Command run_command(const std::string& command_line) {
+  const auto options = std::make_shared<RunOptions>();
+  options->command_line = command_line;
+  std::vector<Option> list{
+      manifest_argument(&options->manifest),
+      overrides_argument(&options->overrides),
+      {"--output DIR", &options->output, "The run directory; runs/NAME by default"},
+      {"--device auto|cpu|cuda|any", &options->device, "Where every job runs"},
+      policy_option(&options->policy),
+      {"--rerun", &options->rerun, "Run finished jobs again"},
+      {"--retry-failed", &options->retry_failed, "Run failed jobs again"},
+  };
+  std::vector<Example> examples{
+      {"study.yaml", "Run a study, or go on with it"},
+      {"study.yaml epochs=1 --output runs/trial", "Try it briefly, in another directory"},
+  };
+  return {"run", "Run a manifest's jobs that have not finished", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

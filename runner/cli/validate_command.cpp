@@ -1,13 +1,20 @@
 #include <iostream>
 
-#include "runner/cli/commands.h"
+#include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/coordinator/checked_manifest.h"
 
 namespace packrun::cli {
+namespace {
 
-ExitStatus validate_command(const ValidateOptions& options) {
+struct ValidateOptions {
+  std::string manifest;
+  std::vector<std::string> overrides;
+  bool json = false;
+};
+
+ExitStatus execute(const ValidateOptions& options) {
   Examiner examiner;
   const Manifest manifest = check_manifest(options.manifest, options.overrides, examiner).manifest;
   const bool is_valid = print_diagnostics(manifest.diagnostics);
@@ -27,6 +34,22 @@ ExitStatus validate_command(const ValidateOptions& options) {
     std::cout << options.manifest << " is valid: " << counted(manifest.jobs.size(), "job") << '\n';
   }
   return is_valid ? ExitStatus::finished : ExitStatus::bad_input;
+}
+
+}  // namespace
+
+Command validate_command() {
+  const auto options = std::make_shared<ValidateOptions>();
+  std::vector<Option> list{
+      manifest_argument(&options->manifest),
+      overrides_argument(&options->overrides),
+      {"--json", &options->json, "Print the findings as JSON"},
+  };
+  std::vector<Example> examples{
+      {"study.yaml", "List every fault with its line"},
+  };
+  return {"validate", "Check a manifest, its data and its models; needs no GPU", std::move(list),
+          std::move(examples), [options] { return execute(*options); }};
 }
 
 }  // namespace packrun::cli

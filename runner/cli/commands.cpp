@@ -1,0 +1,35 @@
+#include "runner/cli/command.h"
+
+namespace packrun::cli {
+
+// Each is defined in the file of its name.
+Command explain_command();
+Command measure_command();
+Command new_plugin_command();
+Command plan_command();
+Command plugins_command();
+Command profile_command();
+Command results_command();
+Command run_command(const std::string& command_line);
+Command validate_command();
+
+std::vector<Command> all_commands(const std::string& command_line) {
+  return {
+      // Running
+      run_command(command_line),
+      validate_command(),
+      plan_command(),
+      // Watching
+      explain_command(),
+      // Results
+      results_command(),
+      // Speed
+      profile_command(),
+      measure_command(),
+      // The installation
+      plugins_command(),
+      new_plugin_command(),
+  };
+}
+
+}  // namespace packrun::cli
