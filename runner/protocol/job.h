@@ -1,6 +1,7 @@
 // A job, and what comes of it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -16,7 +17,29 @@ struct Job {
   Settings settings;
 };
 
-enum class JobState { pending, running, done, diverged, failed };
+enum class JobState {
+  pending,
+  running,
+  done,
+  diverged,  ///< a loss was not finite
+  stopped,   ///< by `early_stop`, before its last step
+  failed,
+  skipped,  ///< a job that it depends on did not finish; every launch considers it anew
+};
+
+inline constexpr std::array kJobStates{JobState::pending,  JobState::running, JobState::done,
+                                       JobState::diverged, JobState::stopped, JobState::failed,
+                                       JobState::skipped};
+
+/// Whether the job has a result, which running it again would only repeat.
+inline bool is_finished(JobState state) {
+  return state == JobState::done || state == JobState::diverged || state == JobState::stopped;
+}
+
+/// Whether the job left the weights and predictions that it was asked for.
+inline bool has_succeeded(JobState state) {
+  return state == JobState::done || state == JobState::stopped;
+}
 
 inline const char* name_of(JobState state) {
   switch (state) {
@@ -28,8 +51,12 @@ inline const char* name_of(JobState state) {
       return "done";
     case JobState::diverged:
       return "diverged";
+    case JobState::stopped:
+      return "stopped";
     case JobState::failed:
       return "failed";
+    case JobState::skipped:
+      return "skipped";
   }
   return "";
 }
@@ -45,8 +72,8 @@ struct HistoryPoint {
 };
 
 struct JobOutcome {
-  JobState state = JobState::failed;  ///< done, diverged or failed
-  std::string error;
+  JobState state = JobState::failed;  ///< never pending or running
+  std::string error;                  ///< why it failed or was skipped
   double seconds = 0;
   int64_t steps_done = 0;
   Metrics metrics;

@@ -25,7 +25,7 @@ bool lacks_something(const Job& job, const Result& result, const RunDirectory& d
   const Saved asked = Saved::asked_by(job.settings);
   // A job that diverged may have had nothing to save, and would only diverge again.
   const auto is_lost = [&](const std::filesystem::path& file) {
-    return result.outcome.state == JobState::done && !is_readable(file);
+    return has_succeeded(result.outcome.state) && !is_readable(file);
   };
   if (asked.weights != "none" &&
       (asked.weights != result.saved.weights || is_lost(directory.weights(job.id)))) {

@@ -157,8 +157,9 @@ struct Decoder {
   }
 
   void operator()(const Json& json, JobState& state) const {
-    for (const JobState ending : {JobState::done, JobState::diverged, JobState::failed}) {
-      if (json.get_ref<const std::string&>() == name_of(ending)) {
+    for (const JobState ending : kJobStates) {
+      if (ending != JobState::pending && ending != JobState::running &&
+          json.get_ref<const std::string&>() == name_of(ending)) {
         state = ending;
         return;
       }

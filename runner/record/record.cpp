@@ -146,6 +146,9 @@ void Record::on(const Returned& event) {
 
 void Record::on(Ended event) {
   JobRecord& record = job(event.job);
+  if (event.outcome.state == JobState::skipped && record.is_finished()) {
+    return;  // it was to run again, and no attempt has replaced its result
+  }
   Saved saved = Saved::asked_by(record.job.settings);
   // Files that an earlier attempt saved still hold, if it computed the same.
   if (record.is_finished() && record.result->inputs == event.inputs) {

@@ -43,7 +43,7 @@ struct JobRecord {
   std::optional<Result> result;
 
   JobState state() const;
-  bool is_finished() const { return state() == JobState::done || state() == JobState::diverged; }
+  bool is_finished() const { return packrun::is_finished(state()); }
 
   /// The attempt that has a result, else the running one, else null.
   const Attempt* shown_attempt() const;

@@ -23,7 +23,7 @@ struct Launch {
 /// What is left to do of a launch's jobs.
 struct Backlog {
   std::vector<size_t> jobs;  ///< indices of those to run, ascending
-  size_t finished = 0;       ///< done or diverged earlier, and kept
+  size_t finished = 0;       ///< finished earlier, and kept
   size_t failed = 0;         ///< failed earlier, and not tried again
   std::vector<std::string> warnings;
 };

@@ -141,6 +141,8 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
   }
   if (job.state() == JobState::pending) {
     explain_wait(explanation);
+  } else if (job.state() == JobState::skipped) {
+    explanation.why = fmt::format("It was skipped: {}.", job.result->outcome.error);
   } else if (const auto start = std::find_if(rows.rbegin(), rows.rend(), is_start);
              start != rows.rend()) {
     explain_start(explanation, **start);

@@ -12,12 +12,14 @@ std::string tally_table(const char* heading, const std::vector<Tally>& tallies) 
                          "Most at once", "Predicted", "Measured"}};
   for (const Tally& tally : tallies) {
     std::map<JobState, size_t> jobs = tally.jobs;
-    rows.push_back({tally.name, std::to_string(jobs[JobState::pending]),
-                    std::to_string(jobs[JobState::running]),
-                    std::to_string(jobs[JobState::done] + jobs[JobState::diverged]),
-                    std::to_string(jobs[JobState::failed]), std::to_string(tally.packed),
-                    tally.most_at_once > 0 ? std::to_string(tally.most_at_once) : "-",
-                    gain_text(tally.predicted_gain), gain_text(tally.measured_gain)});
+    rows.push_back(
+        {tally.name, std::to_string(jobs[JobState::pending]),
+         std::to_string(jobs[JobState::running]),
+         std::to_string(jobs[JobState::done] + jobs[JobState::diverged] + jobs[JobState::stopped]),
+         std::to_string(jobs[JobState::failed] + jobs[JobState::skipped]),
+         std::to_string(tally.packed),
+         tally.most_at_once > 0 ? std::to_string(tally.most_at_once) : "-",
+         gain_text(tally.predicted_gain), gain_text(tally.measured_gain)});
   }
   return tallies.empty() ? "" : '\n' + table_text("<>>>>>>>>", rows);
 }
