@@ -151,7 +151,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
     RankCluster cluster(world, directory, examiner.release());
     Progress progress(workload.jobs);
     StoredLedger ledger(store);
-    if (coordinate(workload, cluster, ledger, progress)) {
+    if (coordinate(workload, cluster, ledger, progress).ending == Ending::finished) {
       const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0;
       status = has_failures ? ExitStatus::job_failed : ExitStatus::finished;
     }
@@ -174,6 +174,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
 }
 
 ExitStatus execute(const RunOptions& options) {
+  leave_on_stop_signals();
   Examiner examiner;  // first, so that LibTorch loads while MPI starts
   World world;
   if (world.rank() != 0) {

@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 #include <limits>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "runner/coordinator/decisions.h"
+#include "runner/coordinator/drain.h"
 #include "schedulers/scheduler.h"
 
 namespace packrun {
@@ -18,6 +20,7 @@ constexpr std::chrono::milliseconds kTick{100};  // also how long outcomes are g
 constexpr double kHistorySyncSeconds = 5;
 constexpr double kLeastResultsSeconds = 15;
 constexpr int kResultsTimeDivisor = 50;  // rewriting results.h5 takes at most this share of a run
+constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
 
 std::vector<DeviceSpec> specs_of(const std::vector<OwnedDevice>& devices) {
@@ -27,6 +30,13 @@ std::vector<DeviceSpec> specs_of(const std::vector<OwnedDevice>& devices) {
     specs.push_back(device.spec);
   }
   return specs;
+}
+
+Ending ending_for(int signal) {
+  if (signal == SIGUSR1) {
+    return Ending::warned;
+  }
+  return signal == SIGTERM ? Ending::terminated : Ending::interrupted;
 }
 
 class Coordinator {
@@ -43,9 +53,12 @@ class Coordinator {
     scheduler_.on_clock(cluster_.now());
   }
 
-  bool run() {
-    while (!scheduler_.finished() && !interrupted_) {
-      for (const Action& action : scheduler_.decide()) {
+  RunEnd run() {
+    while (!scheduler_.finished() && !drain_.is_over(cluster_.now())) {
+      if (cluster_.now() >= deadline_) {
+        begin_drain(Ending::deadline);
+      }
+      for (const Action& action : drain_.cause() ? std::vector<Action>() : scheduler_.decide()) {
         carry_out(action);
       }
       const std::vector<Envelope> news = cluster_.poll(kTick);
@@ -65,7 +78,7 @@ class Coordinator {
       ledger_.write_results();
       throw std::runtime_error(error_);
     }
-    return scheduler_.finished();
+    return {scheduler_.finished() ? Ending::finished : drain_.cause().value(), made_progress_};
   }
 
  private:
@@ -138,10 +151,12 @@ class Coordinator {
   void on(const JobStopped& message) {
     scheduler_.on_stopped(message.index,
                           message.has_state ? std::optional(message.fraction) : std::nullopt);
+    made_progress_ = made_progress_ || message.has_state;
     note_return(message.index);
   }
 
   void on(const StopRefused& message) {
+    drain_.let_go(message.index);
     scheduler_.on_stop_refused(message.index);
     record(message.index, running_.at(message.index).device, "stay",
            "its state cannot be kept: " + message.reason);
@@ -154,6 +169,8 @@ class Coordinator {
                       scheduler_.max_co_runners(message.index));
     scheduler_.on_ended(message.index);
     running_.erase(message.index);
+    drain_.let_go(message.index);
+    made_progress_ = true;
     unsynced_.push_back(message);
   }
 
@@ -177,6 +194,7 @@ class Coordinator {
   void note_return(JobIndex job) {
     ledger_.job_returned(id_of(job));
     running_.erase(job);
+    drain_.let_go(job);
     observer_.on_returned(job);
   }
 
@@ -188,8 +206,18 @@ class Coordinator {
   }
 
   void on(const Interrupted& message) {
-    interrupted_ = true;
     error_ += error_.empty() ? message.error : "";
+    begin_drain(ending_for(message.signal));
+  }
+
+  void begin_drain(Ending cause) {
+    if (!drain_.begin(cause, cluster_.now())) {
+      return;
+    }
+    for (const auto& [job, running] : running_) {
+      drain_.await(job);
+      cluster_.deliver(workload_.devices[running.device].rank, StopJob{job});
+    }
   }
 
   template <typename Other>
@@ -236,7 +264,9 @@ class Coordinator {
   /// Even alone, a job's first try can fail on memory that its worker had cached for others.
   std::set<JobIndex> retried_for_memory_;
   std::vector<JobEnded> unsynced_;
-  bool interrupted_ = false;
+  Drain drain_;
+  double deadline_ = cluster_.now() + workload_.seconds_allowed.value_or(kNever);
+  bool made_progress_ = false;
   std::string error_;
   double next_tick_ = 0;
   double next_sync_ = 0;
@@ -245,7 +275,8 @@ class Coordinator {
 
 }  // namespace
 
-bool coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger, RunObserver& observer) {
+RunEnd coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger,
+                  RunObserver& observer) {
   return Coordinator(workload, cluster, ledger, observer).run();
 }
 

@@ -6,6 +6,7 @@
 
 #include "runner/coordinator/cluster.h"
 #include "runner/coordinator/ledger.h"
+#include "runner/coordinator/run_end.h"
 #include "runner/coordinator/workload.h"
 
 namespace packrun {
@@ -29,8 +30,9 @@ class RunObserver {
   virtual void on_tick() = 0;
 };
 
-/// Returns true when every job has ended, and false if it was interrupted first. Either way the
+/// Runs until every job has ended, or until a run that is cut short has drained. Either way the
 /// ledger is synced, and no job is left recorded as running. Throws if a rank or a GPU failed.
-bool coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger, RunObserver& observer);
+RunEnd coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger,
+                  RunObserver& observer);
 
 }  // namespace packrun

@@ -66,8 +66,9 @@ std::vector<Envelope> RankCluster::poll(std::chrono::microseconds timeout) {
   for (Message& message : workers_.poll(timeout)) {
     news.push_back({0, std::move(message)});
   }
-  if (stop_requested()) {
-    news.push_back({0, Interrupted{}});
+  if (const int signal = take_stop_signal()) {
+    // First, since the same signal may be what ended a worker.
+    news.insert(news.begin(), {0, Interrupted{.signal = signal}});
   }
   return news;
 }
@@ -85,7 +86,6 @@ void dismiss_ranks(World& world, int status) {
 int follow(World& world, Examiner& examiner) {
   world.send(0, introduce(world, examiner));
   std::optional<WorkerPool> workers;
-  bool has_reported_signal = false;
   while (true) {
     for (const Envelope& envelope : world.exchange()) {
       if (const auto* end = std::get_if<EndRun>(&envelope.message)) {
@@ -110,8 +110,8 @@ int follow(World& world, Examiner& examiner) {
     for (const Message& message : workers->poll(kMpiInterval)) {
       world.send(0, message);
     }
-    if (stop_requested() && !std::exchange(has_reported_signal, true)) {
-      world.send(0, Interrupted{});
+    if (const int signal = take_stop_signal()) {
+      world.send(0, Interrupted{.signal = signal});
     }
   }
 }

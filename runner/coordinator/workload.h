@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct Workload {
   std::vector<OwnedDevice> devices;
   std::vector<KnownProfile> profiles;                     ///< from before the run
   std::function<void(const KnownProfile&)> keep_profile;  ///< if set, hears of each new one
+  /// From the start of coordinate() until the run begins to drain, as it would on a signal.
+  std::optional<double> seconds_allowed;
 };
 
 /// Throws SetupError for any other text than parse_policy() reads.

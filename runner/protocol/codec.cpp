@@ -53,9 +53,10 @@ PACKRUN_FIELDS(JobReached, index, point)
 PACKRUN_FIELDS(JobOutcome, state, error, seconds, steps_done, metrics)
 PACKRUN_FIELDS(JobEnded, index, outcome)
 PACKRUN_FIELDS(JobSetBack, index, setback, message)
-PACKRUN_FIELDS(RankHello, host, host_leader, cpus, cpu_limit, description, error)
+PACKRUN_FIELDS(RankHello, host, host_leader, cpus, cpu_limit, description, error, visible_devices,
+               allocated_gpus)
 PACKRUN_FIELDS(BeginRun, run_directory)
-PACKRUN_FIELDS(Interrupted, error)
+PACKRUN_FIELDS(Interrupted, error, signal)
 PACKRUN_FIELDS(EndRun, status)
 
 using Size = uint32_t;

@@ -161,7 +161,9 @@ struct RankHello {
   std::vector<int> cpus;  ///< those that this rank may run on
   int cpu_limit = 0;      ///< how many of them a quota or an allocation lets it keep busy
   HostDescription description;
-  std::string error;  ///< why the rank cannot work
+  std::string error;            ///< why the rank cannot work
+  std::string visible_devices;  ///< its CUDA_VISIBLE_DEVICES
+  int allocated_gpus = 0;       ///< what Slurm gave the run on its host
 };
 
 struct BeginRun {
@@ -171,6 +173,7 @@ struct BeginRun {
 /// The run must stop, through no fault of a job.
 struct Interrupted {
   std::string error;  ///< empty if a rank was signalled
+  int signal = 0;
 };
 
 /// To a rank: end the workers and exit with `status`.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "runner/coordinator/run_end.h"
+#include "schedulers/needs.h"
+
+namespace packrun {
+
+/// The end of a run that is cut short: no job starts, and the running ones get a while to save
+/// their state.
+class Drain {
+ public:
+  static constexpr double kMostSeconds = 30;
+
+  /// Returns true the first time. After that only a stop that somebody asked for changes the
+  /// cause, so that a run that is cancelled while it drains is not taken to be out of time.
+  bool begin(Ending cause, double now) {
+    const bool is_first = !cause_;
+    if (is_first || cause == Ending::interrupted || cause == Ending::terminated) {
+      cause_ = cause;
+    }
+    limit_ = is_first ? now + kMostSeconds : limit_;
+    return is_first;
+  }
+
+  const std::optional<Ending>& cause() const { return cause_; }
+
+  void await(JobIndex job) { awaited_.insert(job); }
+  /// It has saved all that it can.
+  void let_go(JobIndex job) { awaited_.erase(job); }
+
+  bool is_over(double now) const { return cause_ && (awaited_.empty() || now >= limit_); }
+
+ private:
+  std::optional<Ending> cause_;
+  double limit_ = 0;
+  std::set<JobIndex> awaited_;
+};
+
+}  // namespace packrun

@@ -1,0 +1,19 @@
+#pragma once
+
+namespace packrun {
+
+enum class Ending {
+  finished,     ///< every job has ended
+  interrupted,  ///< SIGINT
+  terminated,   ///< SIGTERM
+  warned,       ///< SIGUSR1
+  deadline,     ///< Workload::seconds_allowed were up
+};
+
+struct RunEnd {
+  Ending ending = Ending::finished;
+  /// Whether a job ended, or got a checkpoint further on than any that it had.
+  bool made_progress = false;
+};
+
+}  // namespace packrun

@@ -1,0 +1,57 @@
+"""A run that a test acts on while it goes."""
+
+import subprocess
+import time
+from pathlib import Path
+
+from harness import TIME_LIMIT_SECONDS, Run
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+class LiveRun(Run):
+    """Takes what Packrun.run takes. Leaving the `with` block kills it."""
+
+    def __init__(self, packrun, content, *arguments, output="out", launcher=()):
+        command = [*launcher, packrun.program, "run", packrun.manifest(content), "--output", output]
+        if packrun.device == "cuda":
+            command += ["--device", "cuda"]
+        self.log = packrun.folder / "live.log"
+        with self.log.open("w") as log:
+            process = subprocess.Popen(
+                [*map(str, command), *arguments], cwd=packrun.folder, env=packrun.env, stderr=log
+            )
+        super().__init__(packrun.folder / output, process)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def said(self):
+        return self.log.read_text()
+
+    @property
+    def checkpoints(self):
+        return sorted(self.directory.glob("checkpoints/[!.]*.safetensors"))
+
+    def wait_until(self, condition):
+        limit = time.monotonic() + TIME_LIMIT_SECONDS
+        while True:
+            has_ended = self.process.poll() is not None
+            if condition():
+                return
+            assert not has_ended, self.said
+            assert time.monotonic() < limit, self.said
+            time.sleep(0.005)
+
+    def await_words(self, words):
+        self.wait_until(lambda: words in self.said)
+
+    def await_status(self, status):
+        assert self.process.wait(TIME_LIMIT_SECONDS) == status, self.said
