@@ -60,6 +60,16 @@ def gpu_name() -> str:
         sys.exit("the benchmark needs an NVIDIA GPU")
 
 
+def manifest_of(workload: str) -> Path:
+    return SOURCE_DIR / "jobs" / "bench" / f"{workload}.yaml"
+
+
+def plan_packrun(workload: str, folder: Path) -> Timing:
+    seconds, output = timed([PACKRUN, "plan", manifest_of(workload), "--json"], folder)
+    predicted = json.loads(output)["makespan_seconds"]
+    return Timing("packrun plan", predicted, note=f"a prediction for pack, made in {seconds:.1f} s")
+
+
 def run_packrun(
     workload: str,
     folder: Path,
@@ -68,9 +78,8 @@ def run_packrun(
     label: str = "",
 ) -> Timing:
     output = Path(tempfile.mkdtemp(dir=folder))
-    manifest = SOURCE_DIR / "jobs" / "bench" / f"{workload}.yaml"
     options = ["--device", "cuda", "--policy", policy, "--output", output]
-    seconds, _ = timed([PACKRUN, "run", manifest, *overrides, *options], folder)
+    seconds, _ = timed([PACKRUN, "run", manifest_of(workload), *overrides, *options], folder)
     ended = time.time()
     with h5py.File(output / "results.h5") as file:
         jobs = file["jobs"]
