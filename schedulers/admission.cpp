@@ -80,9 +80,26 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
     return verdict(false, Reason::unknown_load, Reason::unknown_load);
   }
   const double without = estimates_.predict(device.model, mix_of(residents)).value().gain;
-  const double needed = without * (1 + kLeastContribution / action.neighbours);
-  return verdict(*action.predicted_gain >= std::max(kLeastGain, needed), Reason::under_occupied,
+  const bool contributes =
+      action.neighbours == 1 ||
+      *action.predicted_gain >= without * (1 + kLeastContribution / action.neighbours);
+  if (*action.predicted_gain < kLeastGain) {
+    action.predicted_gain = gain_with_set_ups(together, device, *action.predicted_gain);
+  }
+  return verdict(contributes && *action.predicted_gain >= kLeastGain, Reason::under_occupied,
                  Reason::too_little_gain);
+}
+
+/// In turn, the GPU idles while each job is set up. Together, it has the others' work to do.
+double Scheduler::gain_with_set_ups(const Jobs& jobs, const Device& device, double gain) const {
+  double running = 0;
+  double setting_up = 0;
+  for (const JobIndex job : jobs) {
+    const Profile& profile = estimate_of(job, device)->profile;
+    running += seconds_alone(jobs_[job].needs.work, profile);
+    setting_up += profile.setup_seconds;
+  }
+  return running > 0 ? (running + setting_up) / std::max(running / gain, setting_up) : gain;
 }
 
 std::optional<Reason> Scheduler::obstacle_to_sharing(JobIndex job, const Device& device,

@@ -1,6 +1,8 @@
 #include "schedulers/cost_model.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <utility>
 
 namespace packrun {
@@ -9,13 +11,21 @@ namespace {
 constexpr int kWarpThreads = 32;
 constexpr int kRegisterGranule = 8;  // a thread's registers are allotted in these
 
-// Fitted to measurements on an H100.
-constexpr double kFullHold = 0.953;         // others slip in while a full kernel's last blocks end
-constexpr double kStartSeconds = 0.152e-6;  // the GPU starts one kernel at a time
-constexpr double kDelaySeconds = 2.73e-6;   // a wide kernel's wait for others' blocks to end
+// Fitted to measurements on an H100. docs/cost-model.md gives their meanings.
+constexpr double kFullHold = 0.979;
+constexpr double kWaitingShare = 0.696;
+constexpr double kTileUse = 0.4;
+constexpr double kStartSeconds = 0.062e-6;
+constexpr double kIdleKernelSeconds = 1.71e-6;
+constexpr double kDelaySeconds = 3.7e-6;
+constexpr double kUsefulCacheShare = 0.392;
+constexpr double kMissCost = 6.38;
+constexpr double kMissHold = 0.442;
+constexpr double kKneeSharpness = 6;
 constexpr double kLaunchGapSeconds = 1e-6;  // after each kernel of a process that has its turn
 constexpr double kSwitchingCost = 1.11;     // of turns between processes
 
+constexpr int kLeastTileBytes = 4096;        // of shared memory; reductions take less
 constexpr double kLongestGapSeconds = 3e-6;  // between two kernels of a graph
 constexpr double kReachableBandwidth = 0.9;  // of the peak
 // Two copies cannot show a smaller hold, and the smallest jobs have about this for their starts.
@@ -29,19 +39,45 @@ struct TraceSums {
   double kernels = 0;
   double wide_kernels = 0;  ///< each counts by the share of the multiprocessors that it reaches
   double busy_seconds = 0;
-  double full_seconds = 0;  ///< each counts by the share of the GPU's room that its blocks take
+  // Each kernel counts by its use of the GPU.
+  double used_seconds = 0;
+  double held_seconds = 0;  ///< without the time in which it only starts and drains
 };
+
+/// A kernel uses the room that its blocks take. One that works on tiles in shared memory, as
+/// matrix products and convolutions do, also keeps a multiprocessor busy with very few blocks.
+double use_of(const KernelRecord& kernel, const GpuSpec& gpu) {
+  const double spread = static_cast<double>(kernel.blocks) / gpu.multiprocessors;
+  const double fill = std::min(1.0, spread / resident_blocks(kernel, gpu));
+  const bool is_tiled = kernel.shared_bytes >= kLeastTileBytes;
+  return fill + (is_tiled ? (1 - fill) * kTileUse * std::min(1.0, spread) : 0);
+}
 
 TraceSums sum_trace(const Profile& profile, const GpuSpec& gpu) {
   TraceSums sums;
   for (const KernelRecord& kernel : profile.kernels) {
-    const double spread = static_cast<double>(kernel.blocks) / gpu.multiprocessors;
+    const double use = use_of(kernel, gpu);
     sums.kernels += 1;
-    sums.wide_kernels += std::min(1.0, spread);
+    sums.wide_kernels += std::min(1.0, static_cast<double>(kernel.blocks) / gpu.multiprocessors);
     sums.busy_seconds += kernel.seconds;
-    sums.full_seconds += kernel.seconds * std::min(1.0, spread / resident_blocks(kernel, gpu));
+    sums.used_seconds += use * kernel.seconds;
+    sums.held_seconds += use * std::max(0.0, kernel.seconds - kIdleKernelSeconds);
   }
   return sums;
+}
+
+/// The hold with which the model gives two copies the gain that was timed.
+double hold_from_pair(double timed_gain, const GpuSpec& gpu) {
+  constexpr int kHalvings = 24;
+  double low = kLeastTimedHold;
+  double high = kFullHold;
+  for (int halving = 0; halving < kHalvings; ++halving) {
+    const double hold = (low + high) / 2;
+    const JobCost cost{.hold = hold, .load = hold};
+    const double gain = 2 * predicted_speeds(std::array{Members{&cost, 2}}, gpu).front();
+    (gain > timed_gain ? low : high) = hold;
+  }
+  return high;
 }
 
 /// Processes take turns on a GPU, so any kernel shuts the others out, however small.
@@ -64,12 +100,13 @@ JobCost lane_cost(const Profile& profile, const TraceSums& trace, const GpuSpec&
   const double seconds = step_seconds + profile.data_seconds;
   JobCost cost{.host = std::min(1.0, profile.host_seconds / seconds)};
   if (trace.busy_seconds > 0) {
-    cost.hold = std::max(kFullHold * trace.full_seconds, kStartSeconds * trace.kernels) / seconds;
+    cost.hold = (kFullHold * trace.held_seconds + kStartSeconds * trace.kernels) / seconds;
+    cost.load = trace.used_seconds / seconds;
     cost.busy = trace.busy_seconds / seconds;
     cost.delay = kDelaySeconds * trace.wide_kernels / seconds;
   } else {
-    cost.hold = std::max(kLeastTimedHold, 2 / profile.timed_pair_gain - 1) * step_seconds / seconds;
     cost.busy = step_seconds / seconds;
+    cost.hold = cost.load = hold_from_pair(profile.timed_pair_gain, gpu) * cost.busy;
   }
   cost.hold = std::min(cost.hold, kFullHold);
   cost.working_bytes = static_cast<double>(profile.state_bytes + profile.activation_bytes);
@@ -87,13 +124,32 @@ class Slowdowns {
   explicit Slowdowns(std::span<const Members> members)
       : members_(members), slowdowns_(members.size(), 1.0) {}
 
+  /// Alone, a small job finds its tensors in the L2 cache. Others' push them out.
+  void lose_cache(double cache_bytes) {
+    if (cache_bytes <= 0) {
+      return;
+    }
+    const auto hits = [&](double bytes) {
+      return std::exp(-bytes / (kUsefulCacheShare * cache_bytes));
+    };
+    const double shared_hits = hits(working_bytes());
+    for_lanes([&](const JobCost& cost, double& slowdown) {
+      slowdown += kMissCost * cost.memory * std::max(0.0, hits(cost.working_bytes) - shared_hits);
+    });
+  }
+
   /// One job at a time holds the GPU, and the others wait meanwhile. Then the odds that a job
   /// holds it, against the time that it is free, are those that the job has alone.
   void wait_for_holders() {
-    const auto odds = [](const JobCost& cost) { return cost.hold / (1 - cost.hold); };
-    const double total = sum_over_lanes([&](const JobCost& cost, double) { return odds(cost); });
-    for_lanes(
-        [&](const JobCost& cost, double& slowdown) { slowdown = (1 + total) / (1 + odds(cost)); });
+    const auto odds = [](const JobCost& cost, double slowdown) {
+      const double hold = std::min(kFullHold, (cost.hold + kMissHold * (slowdown - 1)) / slowdown);
+      return hold / (1 - hold);
+    };
+    const double total = sum_over_lanes(odds);
+    for_lanes([&](const JobCost& cost, double& slowdown) {
+      const double own = odds(cost, slowdown);
+      slowdown *= 1 + kWaitingShare * (total - own) / (1 + own);
+    });
   }
 
   /// The more of others' kernels run, the surer a kernel is to find blocks in its way.
@@ -106,10 +162,18 @@ class Slowdowns {
     });
   }
 
+  /// The loads cannot add up to more than the GPU, and jobs slow a little before they reach it.
+  void share_multiprocessors() {
+    const auto load = [](const JobCost& cost, double slowdown) { return cost.load / slowdown; };
+    const double total = std::pow(sum_over_lanes(load), kKneeSharpness);
+    for_lanes([&](const JobCost& cost, double& slowdown) {
+      const double others = std::max(0.0, total - std::pow(load(cost, slowdown), kKneeSharpness));
+      slowdown *= std::pow(1 + others, 1 / kKneeSharpness);
+    });
+  }
+
   void share_memory(double cache_bytes) {
-    const double bytes =
-        sum_over_lanes([](const JobCost& cost, double) { return cost.working_bytes; });
-    if (bytes > cache_bytes) {
+    if (const double bytes = working_bytes(); bytes > cache_bytes) {
       const double misses = 1 - cache_bytes / bytes;
       ration([&](const JobCost& cost) { return misses * cost.memory; });
     }
@@ -160,6 +224,10 @@ class Slowdowns {
       sum += cost->fits_lane ? count * term(*cost, slowdowns_[kind]) : 0;
     }
     return sum;
+  }
+
+  double working_bytes() const {
+    return sum_over_lanes([](const JobCost& cost, double) { return cost.working_bytes; });
   }
 
   /// For what costs nothing until it runs out. Every job then waits in proportion to its share,
@@ -215,9 +283,12 @@ std::optional<JobCost> job_cost(const Profile& profile, const GpuSpec& gpu) {
 
 std::vector<double> predicted_speeds(std::span<const Members> members, const GpuSpec& gpu) {
   Slowdowns slowdowns(members);
+  const auto cache_bytes = static_cast<double>(gpu.cache_bytes);
+  slowdowns.lose_cache(cache_bytes);
   slowdowns.wait_for_holders();
   slowdowns.wait_for_blocks();
-  slowdowns.share_memory(static_cast<double>(gpu.cache_bytes));
+  slowdowns.share_multiprocessors();
+  slowdowns.share_memory(cache_bytes);
   slowdowns.share_driving_thread();
   slowdowns.take_turns();
   return std::move(slowdowns).to_speeds();

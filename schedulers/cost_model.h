@@ -18,6 +18,7 @@ struct JobCost {
   bool fits_lane = true;
   /// The share for which it shuts other jobs out of the GPU. Below 1 for a job on a lane.
   double hold = 0;
+  double load = 0;    ///< the share of the multiprocessors' capacity that it uses
   double busy = 0;    ///< the share in which one of its kernels runs
   double delay = 0;   ///< the share that its kernels' starts can lose behind others' blocks
   double host = 0;    ///< the share of the driving thread that it takes

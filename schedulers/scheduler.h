@@ -23,7 +23,7 @@ enum class Retry { alone, in_own_process };
 class Scheduler {
  public:
   /// Jobs share a GPU only if they are predicted to beat running in turn by this factor.
-  static constexpr double kLeastGain = 1.1;
+  static constexpr double kLeastGain = 1.05;
 
   /// Each job needs a device of its sort to exist.
   Scheduler(Policy policy, std::vector<DeviceSpec> devices, const std::vector<JobNeeds>& jobs);
@@ -113,6 +113,7 @@ class Scheduler {
   Action consider_beside(JobIndex job, DeviceIndex index, const Jobs& residents) const;
   std::optional<Reason> obstacle_to_sharing(JobIndex job, const Device& device,
                                             const Jobs& residents) const;
+  double gain_with_set_ups(const Jobs& jobs, const Device& device, double gain) const;
   bool memory_fits(const Jobs& jobs, const Device& device) const;
   bool yields_to(JobIndex resident, JobIndex job) const;
   bool is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const;

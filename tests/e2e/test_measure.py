@@ -102,8 +102,9 @@ def test_damaged_measurements_are_refused(measure, packrun, change, complaint):
     assert complaint in packrun("measure", "--from", "stored.json", status=2).stderr
 
 
-def test_the_error_on_held_out_models_is_as_documented(packrun):
-    stored = SOURCE_DIR / "tests" / "e2e" / "h100-held-out.json"
+@pytest.mark.parametrize("models", ["tuning", "held-out"])
+def test_the_error_on_stored_measurements_is_as_documented(packrun, models):
+    stored = SOURCE_DIR / "tests" / "e2e" / f"h100-{models}.json"
     report = json.loads(packrun("measure", "--from", stored, "--json").stdout)
     documented = (SOURCE_DIR / "docs" / "cost-model.md").read_text()
     assert f"| {report['mean_error']:.1%} |" in documented

@@ -70,11 +70,11 @@ def test_jobs_that_fill_the_gpu_or_never_share_run_alone(packrun_gpu):
         "model": {"plugin": "mlp", "hidden": [4096]},
         "dataset": {"plugin": "synthetic", "train": 4096, "shape": [4096]},
         "batch_size": 4096,
-        "steps": 5,
+        "steps": 100,
     }
     run = packrun_gpu.run([seeds(wide, 2), seeds(DROPOUT | {"epochs": 2, "share": "never"}, 2)])
     assert list(run.jobs.max_co_runners) == [0] * 4
-    assert run.table("decisions").reason.str.contains("less than 1.1x").any()
+    assert run.table("decisions").reason.str.contains("less than 1.05x").any()
 
 
 def test_steps_that_cannot_be_replayed_run_eagerly(packrun_gpu):

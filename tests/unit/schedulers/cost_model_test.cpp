@@ -58,7 +58,7 @@ TEST_CASE("a job needs a trace or a timed trial") {
     return Profile{.step_seconds = 1, .timed_pair_gain = gain};
   };
   CHECK(gain_of(timed(1.5), 2) == doctest::Approx(1.5));
-  CHECK(gain_of(timed(0.9), 8) < 1.1);
+  CHECK(gain_of(timed(0.9), 8) < 1.05);
   // Two copies that do not disturb each other are no promise for 32.
   CHECK(gain_of(timed(2), 32) < 16);
 }
@@ -66,7 +66,7 @@ TEST_CASE("a job needs a trace or a timed trial") {
 TEST_CASE("a step that another process held up does not look idle") {
   Profile profile = one_kernel(0.01, 100000);
   profile.step_seconds = 0.1;
-  CHECK(gain_of(profile, 32) < 1.1);
+  CHECK(gain_of(profile, 32) < 1.05);
 }
 
 TEST_CASE("a job that waits for its data leaves room") {
@@ -90,8 +90,28 @@ TEST_CASE("memory bandwidth limits jobs whose tensors do not fit in the cache") 
   gpu.bytes_per_second = 1e12;
   gpu.cache_bytes = 0;
   CHECK(gain_of(profile, 16, gpu) == doctest::Approx(5).epsilon(1e-3));
-  gpu.cache_bytes = 16 * profile.state_bytes;
+  gpu.cache_bytes = 1000 * profile.state_bytes;
   CHECK(gain_of(profile, 16, gpu) > 12);
+}
+
+TEST_CASE("jobs that each fit in the cache lose more to each other than those that never do") {
+  const auto pair_gain = [](int64_t state_bytes) {
+    Profile profile = one_kernel(static_cast<double>(state_bytes) * 1e-11, 1);  // the same traffic
+    profile.state_bytes = state_bytes;
+    GpuSpec gpu = h100();
+    gpu.bytes_per_second = 3e12;
+    gpu.cache_bytes = 50 << 20;
+    return gain_of(profile, 2, gpu);
+  };
+  CHECK(pair_gain(15'000'000) < 0.95 * pair_gain(1'500'000'000));
+}
+
+TEST_CASE("a kernel that works on tiles leaves less room than its blocks suggest") {
+  const auto gain = [](int shared_bytes) {
+    return gain_of({.step_seconds = 1e-3, .kernels = {{1e-3, 132, 128, 32, shared_bytes}}}, 16);
+  };
+  CHECK(gain(0) > 7);
+  CHECK(gain(8192) < 2.5);
 }
 
 TEST_CASE("speeds are sane for every set of the measured jobs") {
@@ -147,8 +167,8 @@ TEST_CASE("predictions agree with PyTorch's graphs on an H100") {
     CHECK(std::abs(speeds[1] - measured[1]) < 0.2);
   }
   CHECK(count == 54);
-  CHECK(total_error / count < 0.06);
-  CHECK(gain_of(profile_of(workloads["wide_b4096"]), 32) < 1.1);
+  CHECK(total_error / count < 0.05);
+  CHECK(gain_of(profile_of(workloads["wide_b4096"]), 32) < 1.05);
 }
 
 TEST_CASE("predictions agree with pools of Python processes on an H100") {

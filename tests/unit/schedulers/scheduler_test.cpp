@@ -70,19 +70,32 @@ TEST_CASE("small jobs pack once their profile is known, and refill as they end")
   const std::vector<Action> actions = after_profile(scheduler, profile_with(0.02));
   REQUIRE(actions.size() == 31);
   CHECK(actions.back().reason == Reason::under_occupied);
-  CHECK(actions.back().predicted_gain.value() == doctest::Approx(20).epsilon(0.1));
+  CHECK(actions.back().predicted_gain.value() == doctest::Approx(22).epsilon(0.1));
   CHECK(decide(scheduler).empty());
   scheduler.on_ended(3);
   CHECK(scheduler.max_co_runners(3) == 31);
   CHECK(decide(scheduler) == "start 32 on 0");
 }
 
+TEST_CASE("jobs that fill a GPU share it only if they are short enough for their set-up to count") {
+  const auto starts_beside_the_first = [](double steps) {
+    Scheduler scheduler =
+        on_gpus("pack", std::vector(9, JobNeeds{.on_gpu = true, .work = {steps}}));
+    Profile profile = profile_with(0.99);
+    profile.setup_seconds = 1;
+    return std::ranges::count(after_profile(scheduler, profile), Action::Type::start,
+                              &Action::type);
+  };
+  CHECK(starts_beside_the_first(1000) == 0);
+  CHECK(starts_beside_the_first(5) == 1);
+}
+
 TEST_CASE("what keeps a second job off a GPU is given once") {
   std::vector jobs(3, gpu_job());
   Profile profile = profile_with(0.02);
   Reason expected{};
-  SUBCASE("a gain below 1.1") {
-    profile = profile_with(0.97);
+  SUBCASE("a gain below 1.05") {
+    profile = profile_with(0.99);
     expected = Reason::too_little_gain;
   }
   SUBCASE("no trace") {
