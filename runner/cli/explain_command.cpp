@@ -6,8 +6,7 @@
 #include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/report_json.h"
-#include "runner/record/journal.h"
-#include "runner/support/errors.h"
+#include "runner/record/run_reader.h"
 
 namespace packrun::cli {
 namespace {
@@ -19,21 +18,6 @@ struct ExplainOptions {
 };
 
 constexpr size_t kMostJobsShown = 10;
-
-record::Record read_record(const RunDirectory& directory) {
-  if (!std::filesystem::is_regular_file(directory.journal())) {
-    throw SetupError(fmt::format(
-        "{} is not a run directory: {}", directory.root.string(),
-        std::filesystem::exists(directory.root) ? "it has no journal" : "it does not exist"));
-  }
-  record::Record record;
-  record::read_journal(directory.journal(), [&](std::string_view json) { record.apply(json); });
-  if (record.launches().empty()) {
-    throw SetupError(
-        fmt::format("the run in {} has recorded nothing yet", directory.root.string()));
-  }
-  return record;
-}
 
 void explain_jobs(const record::Record& record, const std::string& wanted, bool as_json) {
   const reports::Explainer explainer(record);
@@ -59,7 +43,9 @@ void explain_jobs(const record::Record& record, const std::string& wanted, bool 
 }
 
 ExitStatus execute(const ExplainOptions& options) {
-  const record::Record record = read_record({options.directory});
+  const record::RunReader run({options.directory}, record::Detail::everything);
+  run.require_launch();
+  const record::Record& record = run.record();
   if (options.job) {
     explain_jobs(record, *options.job, options.json);
   } else if (options.json) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "formats/safetensors.h"
@@ -62,6 +63,21 @@ std::vector<std::string> warn_of(const std::map<std::string, size_t>& jobs_by_ch
   return warnings;
 }
 
+/// Slurm repeats a requeued job's command, but --rerun and --retry-failed were meant once.
+bool is_later_round(const std::vector<Launched>& launches) {
+  const auto fact = [](const Launched& launch, const std::string& key) {
+    const auto found = launch.provenance.find(key);
+    return found != launch.provenance.end() ? found->second : "";
+  };
+  return std::any_of(launches.begin(), launches.end() - 1, [&](const Launched& earlier) {
+    const auto is_same = [&](const char* key) {
+      return fact(earlier, key) == fact(launches.back(), key);
+    };
+    return !fact(earlier, "slurm_job_id").empty() && is_same("slurm_job_id") &&
+           is_same("command") && !is_same("slurm_restart_count");
+  });
+}
+
 }  // namespace
 
 Backlog find_backlog(const Record& record, const RunDirectory& directory, const Launch& launch,
@@ -69,13 +85,14 @@ Backlog find_backlog(const Record& record, const RunDirectory& directory, const 
                      const std::unordered_map<std::string, std::string>& inputs) {
   Backlog backlog;
   std::map<std::string, size_t> jobs_by_changed_file;
+  const bool is_repeat = is_later_round(record.launches());
   for (size_t index = 0; index < jobs.size(); ++index) {
     const Job& job = jobs[index];
     const JobRecord& known = *record.find(job.id);
-    if (known.state() == JobState::failed && !launch.rerun && !launch.retry_failed) {
+    const bool reruns = launch.rerun && (!is_repeat || known.is_requeued);
+    if (known.state() == JobState::failed && !reruns && (is_repeat || !launch.retry_failed)) {
       ++backlog.failed;
-    } else if (!known.is_finished() || launch.rerun ||
-               lacks_something(job, *known.result, directory)) {
+    } else if (!known.is_finished() || reruns || lacks_something(job, *known.result, directory)) {
       backlog.jobs.push_back(index);
     } else {
       ++backlog.finished;

@@ -8,7 +8,7 @@
 namespace packrun::record {
 
 /// Decides which of a launch's jobs must run, and warns of kept results whose inputs have changed.
-/// `inputs` holds each job's digest; the record must know the jobs and the digests.
+/// `inputs` holds each job's digest; the record must know the launch, the jobs and the digests.
 Backlog find_backlog(const Record& record, const RunDirectory& directory, const Launch& launch,
                      const std::vector<Job>& jobs,
                      const std::unordered_map<std::string, std::string>& inputs);

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runner/record/json_cursor.h"
 #include "runner/support/text.h"
 
 namespace packrun::record {
@@ -45,6 +46,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("host", event.placement.host);
     field("rank", event.placement.rank);
     field("device", event.placement.device);
+    field("time", event.time);
   } else if constexpr (std::is_same_v<Type, Reached>) {
     field("epoch", event.point.epoch);
     field("step", event.point.step);
@@ -56,6 +58,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("steps_done", event.outcome.steps_done);
     field("metrics", event.outcome.metrics);
     field("max_co_runners", event.max_co_runners);
+    field("time", event.time);
     field("inputs", event.inputs);
   } else if constexpr (std::is_same_v<Type, Decided>) {
     field("time", event.time);
@@ -134,65 +137,83 @@ struct Encoder {
 };
 
 struct Decoder {
+  JsonCursor* json;
+
   template <std::integral Integer>
-  void operator()(const Json& json, Integer& value) const {
-    value = json.get<Integer>();
+  void operator()(Integer& value) const {
+    const std::variant<int64_t, double> number = json->number();
+    if (!std::holds_alternative<int64_t>(number)) {
+      json->fail("a whole number");
+    }
+    value = static_cast<Integer>(std::get<int64_t>(number));
   }
 
-  void operator()(const Json& json, std::string& text) const { json.get_to(text); }
+  void operator()(bool& value) const {
+    value = json->take("true");
+    if (!value && !json->take("false")) {
+      json->fail("true or false");
+    }
+  }
 
-  void operator()(const Json& json, double& value) const {
-    if (json.is_object()) {
-      const uint64_t bits = std::stoull(json.at("bits").get<std::string>(), nullptr, 16);
+  void operator()(std::string& text) const {
+    std::string unescaped;
+    text = json->text(unescaped);
+  }
+
+  void operator()(double& value) const {
+    if (json->peek() == '{') {
+      std::map<std::string, std::string> spelling;
+      (*this)(spelling);
+      const uint64_t bits = std::stoull(spelling.at("bits"), nullptr, 16);
       value = std::bit_cast<double>(bits);
     } else {
-      json.get_to(value);
+      value = std::visit([](auto number) { return static_cast<double>(number); }, json->number());
     }
   }
 
-  void operator()(const Json& json, std::optional<std::string>& text) const {
-    if (!json.is_null()) {
-      json.get_to(text.emplace());
+  void operator()(std::optional<std::string>& text) const {
+    if (!json->take("null")) {
+      (*this)(text.emplace());
     }
   }
 
-  void operator()(const Json& json, JobState& state) const {
+  void operator()(JobState& state) const {
+    std::string name;
+    (*this)(name);
     for (const JobState ending : kJobStates) {
-      if (ending != JobState::pending && ending != JobState::running &&
-          json.get_ref<const std::string&>() == name_of(ending)) {
+      if (ending != JobState::pending && ending != JobState::running && name == name_of(ending)) {
         state = ending;
         return;
       }
     }
-    throw std::invalid_argument("a job cannot end as " + json.dump());
+    throw std::invalid_argument("a job cannot end as " + name);
   }
 
-  void operator()(const Json& json, Value& value) const {
-    if (json.is_boolean()) {
-      value.data = json.get<bool>();
-    } else if (json.is_number_integer()) {
-      value.data = json.get<int64_t>();
-    } else if (json.is_string()) {
-      value.data = json.get<std::string>();
-    } else if (json.is_array()) {
-      (*this)(json, value.data.emplace<Value::List>());
-    } else if (!json.is_null()) {
-      (*this)(json, value.data.emplace<double>());
+  void operator()(Value& value) const {
+    const char first = json->peek();
+    if (first == 't' || first == 'f') {
+      (*this)(value.data.emplace<bool>());
+    } else if (first == '"') {
+      (*this)(value.data.emplace<std::string>());
+    } else if (first == '[') {
+      (*this)(value.data.emplace<Value::List>());
+    } else if (first == '{') {
+      (*this)(value.data.emplace<double>());
+    } else if (!json->take("null")) {
+      std::visit([&](auto number) { value.data = number; }, json->number());
     }
   }
 
   template <typename Item>
-  void operator()(const Json& json, std::vector<Item>& items) const {
-    for (const Json& item : json.get_ref<const Json::array_t&>()) {
-      (*this)(item, items.emplace_back());
-    }
+  void operator()(std::vector<Item>& items) const {
+    json->items([&] { (*this)(items.emplace_back()); });
   }
 
   template <typename Item, typename Less>
-  void operator()(const Json& json, std::map<std::string, Item, Less>& items) const {
-    for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
-      (*this)(item, items[key]);
-    }
+  void operator()(std::map<std::string, Item, Less>& items) const {
+    json->members([&](std::string_view key) {
+      (*this)(items.emplace_hint(items.end(), key, Item{})->second);
+    });
   }
 };
 
@@ -236,8 +257,26 @@ struct Flattener {
   }
 };
 
+std::string type_of(std::string_view json) {
+  constexpr std::string_view kKey = R"(,"type":")";
+  // encode() puts it last, where it is found without reading the rest.
+  const std::string_view body = json.substr(0, json.size() - 2);
+  if (const size_t start = body.rfind('"') + 1;
+      json.ends_with("\"}") && body.substr(0, start).ends_with(kKey)) {
+    return std::string(body.substr(start));
+  }
+  std::optional<std::string> type;
+  JsonCursor cursor(json);
+  cursor.members(
+      [&](std::string_view key) { key == "type" ? Decoder{&cursor}(type) : cursor.skip(); });
+  if (!type) {
+    throw std::invalid_argument("it has no type");
+  }
+  return *type;
+}
+
 template <size_t Index = 0>
-std::optional<Event> decode_as(std::string_view type, const Json& json) {
+std::optional<Event> decode_as(std::string_view type, JsonCursor& json) {
   if constexpr (Index == kTypes.size()) {
     return std::nullopt;
   } else {
@@ -245,7 +284,23 @@ std::optional<Event> decode_as(std::string_view type, const Json& json) {
       return decode_as<Index + 1>(type, json);
     }
     std::variant_alternative_t<Index, Event> event;
-    for_each_field(event, [&](const char* key, auto& member) { Decoder{}(json.at(key), member); });
+    json.members([&](std::string_view key) {
+      bool is_known = false;
+      for_each_field(event, [&](std::string_view name, auto& member) {
+        if (name == key) {
+          Decoder{&json}(member);
+          is_known = true;
+        }
+      });
+      if (!is_known) {
+        json.skip();
+      }
+    });
+    if constexpr (requires { event.job; }) {
+      if (event.job.empty()) {
+        throw std::invalid_argument("it names no job");
+      }
+    }
     return event;
   }
 }
@@ -268,8 +323,13 @@ void make_as_stored(Event& event) {
 }
 
 std::optional<Event> decode(std::string_view json) {
-  const Json parsed = Json::parse(json.begin(), json.end());
-  return decode_as(parsed.at("type").get_ref<const std::string&>(), parsed);
+  JsonCursor cursor(json);
+  return decode_as(type_of(json), cursor);
+}
+
+bool is_detail(std::string_view json) {
+  const std::string type = type_of(json);
+  return type == "point" || type == "decision";
 }
 
 std::optional<int> decode_header(std::string_view json) {

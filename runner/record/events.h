@@ -1,4 +1,4 @@
-// What the journal records. docs/results.md gives the format.
+// What the journal records. docs/record.md gives the format.
 #pragma once
 
 #include <map>
@@ -55,6 +55,7 @@ struct Requeued {
 struct Started {
   std::string job;
   Placement placement;
+  double time = 0;
 };
 
 struct Reached {
@@ -71,6 +72,7 @@ struct Ended {
   JobOutcome outcome;
   int max_co_runners = 0;
   std::string inputs;
+  double time = 0;
 };
 
 struct Decided {
@@ -88,9 +90,12 @@ std::string encode(const Event& event);
 /// Makes the event what decode() would give for its encoding.
 void make_as_stored(Event& event);
 
-/// Ignores unknown fields, and gives none for an unknown type of event. Throws if a field is
-/// missing or of the wrong type.
+/// Ignores unknown fields, and gives none for an unknown type of event. A field that is missing
+/// keeps its default. Throws if one is of the wrong type, or if the event's job is missing.
 std::optional<Event> decode(std::string_view json);
+
+/// Whether this is a Reached or a Decided, on which no job's state depends. It is not decoded.
+bool is_detail(std::string_view json);
 
 /// The version that a journal's first record states, or none if it is some other record.
 std::optional<int> decode_header(std::string_view json);

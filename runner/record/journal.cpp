@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -20,10 +19,15 @@ namespace {
 
 constexpr int kVersion = 1;
 constexpr size_t kPrefixBytes = 9;  // the checksum and a space
+constexpr size_t kReadBytes = size_t{1} << 18;
 
 std::string prefix_for(std::string_view json) {
-  return fmt::format("{:08x} ",
-                     crc32_z(0, reinterpret_cast<const Bytef*>(json.data()), json.size()));
+  auto checksum = crc32_z(0, reinterpret_cast<const Bytef*>(json.data()), json.size());
+  std::string prefix(kPrefixBytes, ' ');
+  for (size_t digit = kPrefixBytes - 1; digit-- > 0; checksum /= 16) {
+    prefix[digit] = "0123456789abcdef"[checksum % 16];
+  }
+  return prefix;
 }
 
 std::string header() {
@@ -49,60 +53,86 @@ void check_header(const fs::path& path, std::string_view line) {
   }
   const std::optional<int> version = decode_header(record_in(line).value_or(""));
   if (!version) {
-    throw SetupError(
-        fmt::format("{} is not a packrun journal, or its first line is damaged", path.string()));
+    throw SetupError(fmt::format(
+        "{} is not a packrun journal, or its first line is damaged. Nothing was changed. Choose "
+        "another --output or, if it is a journal, keep a copy and make its first line {}{}",
+        path.string(), prefix_for(header()), header()));
   }
   if (*version > kVersion) {
-    throw SetupError(fmt::format("{} has format version {}, which needs a newer packrun",
-                                 path.string(), *version));
+    throw SetupError(fmt::format(
+        "{} has format version {}, which needs a newer packrun. Nothing was changed. Use the "
+        "packrun that wrote it, or choose another --output",
+        path.string(), *version));
   }
 }
 
-bool lock(const FileDescriptor& file, const fs::path& path) {
-  if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) {
-    return true;
+void visit_line(const fs::path& path, std::string_view line, JournalPosition start,
+                const RecordVisitor& visit) {
+  try {
+    const auto json = record_in(line);
+    if (!json) {
+      throw std::invalid_argument("its checksum is wrong");
+    }
+    if (start.lines > 0) {
+      visit(*json);
+    }
+  } catch (const std::exception& error) {
+    throw SetupError(fmt::format(
+        "{}:{}: this record is damaged: {}. Nothing was changed, and `packrun results` still reads "
+        "the results.h5 beside it if given that file. To go on, keep a copy of the run directory "
+        "and type `truncate -s {} journal` in it: jobs that ended after that line will run again",
+        path.string(), start.lines + 1, error.what(), start.bytes));
   }
-  if (errno == EWOULDBLOCK) {
-    throw SetupError(
-        fmt::format("another packrun is running in {}; wait for it, or choose another --output",
-                    path.parent_path().string()));
+}
+
+/// Fills the buffer, unless the file ends first.
+std::string_view read_at(const FileDescriptor& file, int64_t offset, std::string& buffer,
+                         const fs::path& path) {
+  size_t size = 0;
+  for (ssize_t count = -1; count != 0 && size < buffer.size();) {
+    count = ::pread(file.get(), buffer.data() + size, buffer.size() - size,
+                    offset + static_cast<int64_t>(size));
+    if (count > 0) {
+      size += static_cast<size_t>(count);
+    } else if (count < 0 && errno != EINTR) {
+      throw_errno("cannot read " + path.string());
+    }
   }
-  return false;
+  return {buffer.data(), size};
 }
 
 }  // namespace
 
-int64_t read_journal(const fs::path& path, const RecordVisitor& visit) {
-  const std::string contents = read_file(path);
-  const std::string_view bytes = contents;
-  check_header(path, bytes.substr(0, bytes.find('\n')));
-  size_t start = 0;
-  for (size_t line = 1, end = 0; (end = bytes.find('\n', start)) != std::string::npos; ++line) {
-    try {
-      const auto json = record_in(bytes.substr(start, end - start));
-      if (!json) {
-        throw std::invalid_argument("its checksum is wrong");
-      }
-      if (line > 1) {
-        visit(*json);
-      }
-    } catch (const std::exception& error) {
-      throw SetupError(fmt::format(
-          "{}:{}: this record is damaged: {}. Nothing was changed. To go on from the records "
-          "before it, copy the run directory and cut the journal to its first {} bytes "
-          "(truncate -s {})",
-          path.string(), line, error.what(), start, start));
+JournalPosition read_journal(const fs::path& path, const RecordVisitor& visit,
+                             JournalPosition from) {
+  const FileDescriptor file = open_file(path, O_RDONLY);
+  std::string buffer(kReadBytes, '\0');
+  JournalPosition position = from;
+  // Each read starts at a line's start, since a new writer may replace an unfinished line.
+  while (true) {
+    std::string_view bytes = read_at(file, position.bytes, buffer, path);
+    if (position.bytes == 0) {
+      check_header(path, bytes.substr(0, bytes.find('\n')));
     }
-    start = end + 1;
+    if (bytes.find('\n') == std::string_view::npos) {
+      if (bytes.size() < buffer.size()) {
+        return position;
+      }
+      buffer.resize(2 * buffer.size());
+      continue;
+    }
+    for (size_t end = 0; (end = bytes.find('\n')) != std::string_view::npos;) {
+      visit_line(path, bytes.substr(0, end), position, visit);
+      position = {position.bytes + static_cast<int64_t>(end) + 1, position.lines + 1};
+      bytes.remove_prefix(end + 1);
+    }
   }
-  return static_cast<int64_t>(start);
 }
 
 JournalWriter::JournalWriter(fs::path path, const RecordVisitor& visit)
     : path_(std::move(path)),
       file_(open_file(path_, O_WRONLY | O_CREAT | O_APPEND)),
-      is_locked_(lock(file_, path_)),
-      synced_bytes_(read_journal(path_, visit)) {
+      synced_bytes_(read_journal(path_, visit).bytes) {
   if (synced_bytes_ == 0) {
     append(header());
   }

@@ -13,19 +13,23 @@ namespace packrun::record {
 
 using RecordVisitor = std::function<void(std::string_view json)>;
 
-/// Visits each whole record, and returns how many bytes they cover; a last line that was cut short
-/// is left out. Changes nothing, and may be used while a run appends. Throws SetupError, naming
-/// the line, for any other damage, for a newer version, or if `visit` throws.
-int64_t read_journal(const std::filesystem::path& path, const RecordVisitor& visit);
+/// The end of a whole line.
+struct JournalPosition {
+  int64_t bytes = 0;
+  int64_t lines = 0;
+};
 
+/// Visits each whole record after `from`, and returns where they end; a last line that was cut
+/// short is left out. Changes nothing, and may be used while a run appends. Throws SetupError,
+/// naming the line, for any other damage, for a newer version, or if `visit` throws.
+JournalPosition read_journal(const std::filesystem::path& path, const RecordVisitor& visit,
+                             JournalPosition from = {});
+
+/// Its owner must hold the RunLock.
 class JournalWriter {
  public:
-  /// Opens or creates the journal, locks it, and reads it as read_journal does. Throws SetupError
-  /// if another writer has it.
+  /// Opens or creates the journal, and reads it as read_journal does.
   JournalWriter(std::filesystem::path path, const RecordVisitor& visit);
-
-  /// False where the file system has no locks.
-  bool is_locked() const { return is_locked_; }
 
   /// Buffers the record.
   void append(std::string_view json);
@@ -37,7 +41,6 @@ class JournalWriter {
  private:
   std::filesystem::path path_;
   FileDescriptor file_;
-  bool is_locked_;
   int64_t synced_bytes_;
   bool may_have_torn_tail_ = true;
   std::string buffer_;

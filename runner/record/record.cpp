@@ -75,10 +75,14 @@ JobRecord& Record::job(const std::string& id) {
   return jobs_[found->second];
 }
 
-void Record::on(Launched event) {
+void Record::abandon_running() {
   for (JobRecord& record : jobs_) {
     abandon_attempt(record);
   }
+}
+
+void Record::on(Launched event) {
+  abandon_running();
   if (event.manifest_text) {
     manifest_text_ = std::move(*event.manifest_text);
   }
@@ -117,6 +121,7 @@ void Record::on(Listed event) {
 
 void Record::on(const Requeued& event) {
   JobRecord& record = job(event.job);
+  record.is_requeued = true;
   if (!record.is_finished()) {
     record.result.reset();
     return;
@@ -130,7 +135,7 @@ void Record::on(const Requeued& event) {
 
 void Record::on(Started event) {
   JobRecord& record = job(event.job);
-  record.running = Attempt{std::move(event.placement), {}};
+  record.running = Attempt{std::move(event.placement), {}, event.time};
   ++record.attempts;
 }
 
@@ -157,8 +162,13 @@ void Record::on(Ended event) {
       saved.weights = record.result->saved.weights;
     }
   }
-  record.result = {std::move(record.running).value_or(Attempt{}), std::move(event.outcome),
-                   event.max_co_runners, std::move(event.inputs), std::move(saved)};
+  record.result = {std::move(record.running).value_or(Attempt{}),
+                   std::move(event.outcome),
+                   event.max_co_runners,
+                   std::move(event.inputs),
+                   std::move(saved),
+                   event.time};
+  record.is_requeued = false;
   record.running.reset();
 }
 

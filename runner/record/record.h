@@ -1,6 +1,7 @@
 // All that is known of a run, built by applying the journal's events in order.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,6 +24,7 @@ struct Saved {
 struct Attempt {
   std::optional<Placement> placement;  ///< none for a job that failed before it could start
   std::vector<HistoryPoint> history;
+  double start_time = 0;  ///< in seconds since the Unix epoch; 0 if unknown
 };
 
 struct Result {
@@ -31,12 +33,14 @@ struct Result {
   int max_co_runners = 0;
   std::string inputs;
   Saved saved;
+  double end_time = 0;  ///< as Attempt::start_time
 };
 
 struct JobRecord {
   Job job;
   std::string base;
   bool is_listed = false;
+  bool is_requeued = false;  ///< and has not ended since
   int attempts = 0;
   std::optional<Attempt> running;
   /// A finished job that runs again keeps this until the new attempt ends.
@@ -54,6 +58,9 @@ class Record {
   /// Applies an encoded event. Throws if it is malformed or names something not yet defined.
   void apply(std::string_view json);
   void apply_event(Event event);
+
+  /// The run has died, so what it left running is pending again.
+  void abandon_running();
 
   /// Null for an unknown id.
   const JobRecord* find(const std::string& id) const;
@@ -89,7 +96,7 @@ class Record {
   std::string manifest_text_;
   std::map<std::string, std::shared_ptr<const Settings::Entries>> bases_;
   std::map<std::string, Fingerprints> inputs_;
-  std::vector<JobRecord> jobs_;
+  std::deque<JobRecord> jobs_;
   std::unordered_map<std::string, size_t> job_index_;
   std::vector<std::string> listed_;
   std::vector<Decided> decisions_;

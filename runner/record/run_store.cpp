@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
 #include <system_error>
 
 #include "runner/record/backlog.h"
 #include "runner/record/inputs.h"
 #include "runner/record/journal.h"
+#include "runner/record/live_progress.h"
+#include "runner/record/run_lock.h"
 #include "runner/record/tables.h"
 #include "runner/support/errors.h"
 #include "runner/support/hash.h"
@@ -19,9 +20,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-double seconds_since_epoch() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
+using record::seconds_since_epoch;
 
 RunDirectory prepared(RunDirectory directory) {
   std::error_code error;
@@ -35,34 +34,44 @@ RunDirectory prepared(RunDirectory directory) {
         "another --output",
         directory.results().string()));
   }
+  results::refuse_to_replace_newer(directory.results());
   return directory;
 }
 
-/// A run that was killed while replacing results.h5 leaves the unfinished file.
-void remove_unfinished_results(const RunDirectory& directory) {
-  const std::string prefix = fmt::format(".{}.", directory.results().filename().string());
-  for (const fs::path& file : fs::directory_iterator(directory.root)) {
-    if (file.filename().native().starts_with(prefix) && file.extension() == ".tmp") {
-      std::error_code ignored;
-      fs::remove(file, ignored);
-    }
+/// What a rank or a worker that is killed while it writes leaves behind.
+void remove_leftovers(const RunDirectory& directory) {
+  remove_temporaries(directory.root);
+  for (const fs::path& file :
+       {directory.weights(""), directory.predictions(""), directory.checkpoint("")}) {
+    remove_temporaries(file.parent_path());
   }
+  record::remove_live_progress(directory);
+}
+
+/// Makes the directory this run's own, and returns the journal's path.
+fs::path take_over(const RunDirectory& directory, const record::RunLock& lock) {
+  remove_leftovers(directory);
+  if (lock.was_taken_on_presumption() && fs::exists(directory.journal())) {
+    // If the earlier run wakes in the middle of a write, that goes to a file without a name.
+    replace_file(directory.journal(),
+                 [&](const fs::path& temporary) { fs::copy_file(directory.journal(), temporary); });
+  }
+  return directory.journal();
 }
 
 }  // namespace
 
 struct RunStore::State {
   RunDirectory directory;
+  record::RunLock lock;
   record::Record record;
   record::JournalWriter journal;
   std::unordered_map<std::string, std::string> inputs_by_job;
 
-  explicit State(RunDirectory where)
+  State(RunDirectory where, const record::RunLock::WaitNotice& on_wait)
       : directory(prepared(std::move(where))),
-        journal(directory.journal(), [this](std::string_view json) { record.apply(json); }) {
-    if (journal.is_locked()) {
-      remove_unfinished_results(directory);
-    }
+        lock(directory.root, on_wait),
+        journal(take_over(directory, lock), [this](std::string_view json) { record.apply(json); }) {
   }
 
   /// The record takes the event as stored, so that it is always what a replay would give.
@@ -128,9 +137,9 @@ struct RunStore::State {
   }
 };
 
-RunStore::RunStore(RunDirectory directory) {
+RunStore::RunStore(RunDirectory directory, const std::function<void(const std::string&)>& on_wait) {
   try {
-    state_ = std::make_unique<State>(std::move(directory));
+    state_ = std::make_unique<State>(std::move(directory), on_wait);
   } catch (const std::system_error& error) {
     throw SetupError(error.what());
   }
@@ -138,6 +147,8 @@ RunStore::RunStore(RunDirectory directory) {
 
 RunStore::~RunStore() {
   try {
+    state_->lock.check();
+    remove_leftovers(state_->directory);
     sync();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
                                      // Whoever needs to know calls sync() first.
@@ -155,11 +166,6 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
       state.add(record::Requeued{jobs[index].id});
     }
   }
-  if (!state.journal.is_locked()) {
-    backlog.warnings.push_back(
-        fmt::format("the file system of {} has no locks: make sure that only one run uses it",
-                    state.directory.root.string()));
-  }
   sync();
   // This also syncs the directory, and with it a new journal's name.
   replace_file(state.directory.manifest(), launch.manifest_text);
@@ -167,7 +173,7 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
 }
 
 void RunStore::job_started(const std::string& id, const Placement& placement) {
-  state_->add(record::Started{id, placement});
+  state_->add(record::Started{id, placement, seconds_since_epoch()});
 }
 
 void RunStore::job_reached(const std::string& id, const HistoryPoint& point) {
@@ -179,15 +185,27 @@ void RunStore::job_returned(const std::string& id) {
 }
 
 void RunStore::job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners) {
-  state_->add(record::Ended{id, outcome, max_co_runners, state_->inputs_by_job.at(id)});
+  state_->add(record::Ended{id, outcome, max_co_runners, state_->inputs_by_job.at(id),
+                            seconds_since_epoch()});
 }
 
 void RunStore::decided(const Decision& decision) {
   state_->add(record::Decided{seconds_since_epoch(), decision});
 }
 
+const record::Record& RunStore::record() const {
+  return state_->record;
+}
+
+void RunStore::publish(const record::LiveProgress& progress) {
+  state_->lock.check();
+  record::write_live_progress(state_->directory, progress);
+}
+
 void RunStore::sync() {
+  state_->lock.check();
   state_->journal.sync();
+  state_->lock.check();  // so whoever takes over will read what was just written
 }
 
 void RunStore::write_results() {

@@ -1,6 +1,7 @@
 // The one writer of a run directory.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -10,6 +11,11 @@
 #include "runner/protocol/run_directory.h"
 
 namespace packrun {
+
+namespace record {
+class Record;
+struct LiveProgress;
+}  // namespace record
 
 /// One use of `packrun run` on a directory.
 struct Launch {
@@ -48,7 +54,9 @@ struct Decision {
 class RunStore {
  public:
   /// Creates or reopens the directory, and locks it. Throws SetupError if it cannot be used.
-  explicit RunStore(RunDirectory directory);
+  /// `on_wait` hears why, if the lock takes seconds.
+  explicit RunStore(RunDirectory directory,
+                    const std::function<void(const std::string&)>& on_wait = {});
   ~RunStore();
 
   /// Records the launch and its jobs, freezes the manifest and syncs.
@@ -61,6 +69,13 @@ class RunStore {
   void job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners);
   void decided(const Decision& decision);
 
+  /// Also holds what is not yet synced.
+  const record::Record& record() const;
+
+  // These throw, and write nothing, once another run has taken the directory over.
+
+  /// For `packrun status`.
+  void publish(const record::LiveProgress& progress);
   void sync();
   /// Syncs, then replaces results.h5.
   void write_results();

@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runner/record/journal.h"
-#include "runner/record/record.h"
+#include "runner/record/run_reader.h"
 #include "runner/results/job_columns.h"
 #include "runner/support/errors.h"
 
@@ -17,65 +16,79 @@ using results::Table;
 
 namespace {
 
-void set_metrics(Table& table, size_t row, const Metrics& metrics) {
-  for (const auto& [name, value] : metrics) {
-    table.column(name).set(row, value);
-  }
-}
+/// Finds columns for keys that come in the same order row after row, without looking them up.
+class ColumnSequence {
+ public:
+  explicit ColumnSequence(Table& table) : table_(&table) {}
 
-void set_facts(Table& jobs, size_t row, const JobRecord& record) {
-  const auto set = [&](std::string_view name, const Cell& cell) {
-    jobs.column(name).set(row, cell);
-  };
+  void begin_row(size_t row) {
+    row_ = row;
+    next_ = 0;
+  }
+
+  void set(std::string_view name, const Cell& cell) {
+    if (next_ == columns_.size()) {
+      columns_.push_back(&table_->column(name));
+    } else if (columns_[next_]->name() != name) {
+      columns_[next_] = &table_->column(name);
+    }
+    columns_[next_++]->set(row_, cell);
+  }
+
+  void set_metrics(const Metrics& metrics) {
+    for (const auto& [name, value] : metrics) {
+      set(name, value);
+    }
+  }
+
+ private:
+  Table* table_;
+  std::vector<Column*> columns_;
+  size_t row_ = 0;
+  size_t next_ = 0;
+};
+
+void set_facts(ColumnSequence& row, const JobRecord& record) {
   const Result* result = record.result ? &*record.result : nullptr;
-  set("id", record.job.id);
-  set("name", record.job.name);
-  set("state", std::string(name_of(record.state())));
-  set("attempts", int64_t{record.attempts});
-  set("fused", false);
-  set("steps_done", result != nullptr ? result->outcome.steps_done : 0);
-  set("max_co_runners", int64_t{result != nullptr ? result->max_co_runners : 0});
+  row.set("id", record.job.id);
+  row.set("name", record.job.name);
+  row.set("state", std::string(name_of(record.state())));
+  row.set("attempts", int64_t{record.attempts});
+  row.set("fused", false);
+  row.set("steps_done", result != nullptr ? result->outcome.steps_done : 0);
+  row.set("max_co_runners", int64_t{result != nullptr ? result->max_co_runners : 0});
   if (const Attempt* attempt = record.shown_attempt(); attempt != nullptr && attempt->placement) {
-    set("host", attempt->placement->host);
-    set("rank", int64_t{attempt->placement->rank});
-    set("device_used", attempt->placement->device);
+    row.set("host", attempt->placement->host);
+    row.set("rank", int64_t{attempt->placement->rank});
+    row.set("device_used", attempt->placement->device);
   }
   if (result != nullptr) {
-    set("error", result->outcome.error);
-    set("seconds", result->outcome.seconds);
-    set("inputs", result->inputs);
-    set_metrics(jobs, row, result->outcome.metrics);
+    row.set("error", result->outcome.error);
+    row.set("seconds", result->outcome.seconds);
+    row.set("inputs", result->inputs);
+    row.set_metrics(result->outcome.metrics);
   }
 }
 
-Table job_table(const std::vector<const JobRecord*>& records) {
-  Table jobs = results::empty_job_table();
-  std::map<const Settings::Entries*, std::vector<std::pair<const std::string*, Cell>>> base_cells;
-  for (const JobRecord* record : records) {
-    const size_t row = jobs.add_rows();
-    const Settings& settings = record->job.settings;
-    const auto [base, is_new] = base_cells.try_emplace(settings.base().get());
-    if (is_new && settings.base()) {
-      for (const auto& [key, value] : *settings.base()) {
-        base->second.emplace_back(&key, results::cell_of(value));
-      }
+struct SharedCell {
+  std::string_view key;
+  Cell cell;
+  Column* column = nullptr;  ///< made only once a job has the value
+};
+
+/// Sets the base's cells that the job's own settings do not hide. Both are in order of key.
+void set_shared(Table& jobs, size_t row, std::vector<SharedCell>& base,
+                const Settings::Entries& own) {
+  auto hiding = own.begin();
+  for (SharedCell& shared : base) {
+    while (hiding != own.end() && hiding->first < shared.key) {
+      ++hiding;
     }
-    const auto set = [&](const std::string& key, const Cell& cell) {
-      if (!results::is_missing(cell)) {
-        jobs.column(key).set(row, cell);
-      }
-    };
-    for (const auto& [key, cell] : base->second) {
-      if (!settings.own().contains(*key)) {
-        set(*key, cell);
-      }
+    if (hiding == own.end() || hiding->first != shared.key) {
+      shared.column = shared.column != nullptr ? shared.column : &jobs.column(shared.key);
+      shared.column->set(row, shared.cell);
     }
-    for (const auto& [key, value] : settings.own()) {
-      set(key, results::cell_of(value));
-    }
-    set_facts(jobs, row, *record);
   }
-  return jobs.select(jobs.row_indices(), results::ordered_job_columns(jobs));
 }
 
 Table history_table(const std::vector<const JobRecord*>& records) {
@@ -83,6 +96,7 @@ Table history_table(const std::vector<const JobRecord*>& records) {
   Column& job = history.column("job", Kind::text);
   Column& epoch = history.column("epoch", Kind::integer);
   Column& step = history.column("step", Kind::integer);
+  ColumnSequence metrics(history);
   for (const JobRecord* record : records) {
     if (const Attempt* attempt = record->shown_attempt()) {
       const Cell id = record->job.id;
@@ -91,7 +105,8 @@ Table history_table(const std::vector<const JobRecord*>& records) {
         job.set(row, id);
         epoch.set(row, point.epoch);
         step.set(row, point.step);
-        set_metrics(history, row, point.metrics);
+        metrics.begin_row(row);
+        metrics.set_metrics(point.metrics);
       }
     }
   }
@@ -135,6 +150,33 @@ Table launch_table(const std::vector<Launched>& launches) {
 
 }  // namespace
 
+Table job_table(const std::vector<const JobRecord*>& records) {
+  Table jobs = results::empty_job_table();
+  std::map<const Settings::Entries*, std::vector<SharedCell>> bases;
+  ColumnSequence columns(jobs);
+  for (const JobRecord* record : records) {
+    const size_t row = jobs.add_rows();
+    const Settings& settings = record->job.settings;
+    const auto [base, is_new] = bases.try_emplace(settings.base().get());
+    if (is_new && settings.base()) {
+      for (const auto& [key, value] : *settings.base()) {
+        if (!value.is_none()) {
+          base->second.push_back({key, results::cell_of(value)});
+        }
+      }
+    }
+    set_shared(jobs, row, base->second, settings.own());
+    columns.begin_row(row);
+    for (const auto& [key, value] : settings.own()) {
+      if (!value.is_none()) {
+        columns.set(key, results::cell_of(value));
+      }
+    }
+    set_facts(columns, *record);
+  }
+  return jobs.select(jobs.row_indices(), results::ordered_job_columns(jobs));
+}
+
 results::Results tabulate(const Record& record, const RunDirectory& directory) {
   const std::vector<const JobRecord*> shown = record.shown_jobs();
   results::Results tables{
@@ -168,9 +210,7 @@ Table load_job_table(const fs::path& path) {
     }
     return results::read_job_table(directory.results());
   }
-  Record record;
-  read_journal(directory.journal(), [&](std::string_view json) { record.apply(json); });
-  return job_table(record.shown_jobs());
+  return job_table(read_record(directory, Detail::jobs).shown_jobs());
 }
 
 }  // namespace packrun::record

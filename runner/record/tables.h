@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "runner/protocol/run_directory.h"
 #include "runner/results/results_file.h"
@@ -9,6 +10,9 @@
 namespace packrun::record {
 
 class Record;
+struct JobRecord;
+
+results::Table job_table(const std::vector<const JobRecord*>& records);
 
 results::Results tabulate(const Record& record, const RunDirectory& directory);
 

@@ -91,6 +91,22 @@ void write_results_file(const fs::path& path, const Results& results) {
   }
 }
 
+void refuse_to_replace_newer(const fs::path& path) {
+  std::optional<int64_t> version;
+  try {
+    version = fs::exists(path) ? hdf5::integer_attribute(hdf5::open_file(path), "format_version")
+                               : std::nullopt;
+  } catch (const hdf5::Error&) {
+    return;
+  }
+  if (version > kFormatVersion) {
+    throw SetupError(fmt::format(
+        "{} has format version {}, which needs a newer packrun. Nothing was changed. Use the "
+        "packrun that wrote it, or choose another --output",
+        path.string(), *version));
+  }
+}
+
 Table read_job_table(const fs::path& path) {
   try {
     const auto read = [&] { return hdf5::read_table(open_results(path), "jobs"); };

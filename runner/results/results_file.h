@@ -26,6 +26,9 @@ struct Results {
 /// Replaces the file as a whole, or throws and leaves it as it was.
 void write_results_file(const std::filesystem::path& path, const Results& results);
 
+/// Throws SetupError if a newer packrun wrote the file. A missing or damaged one passes.
+void refuse_to_replace_newer(const std::filesystem::path& path);
+
 /// Throws SetupError if this is not a results file that this version can read. It forks,
 /// so call it before starting threads.
 Table read_job_table(const std::filesystem::path& path);

@@ -23,6 +23,19 @@ void sync_path(const fs::path& path) {
   }
 }
 
+/// ".NAME.HOST-PID-SERIAL.tmp"
+bool is_temporary(const fs::path& file) {
+  std::string stem = file.stem();
+  for (int numbers = 0; numbers < 2; ++numbers) {
+    const size_t dash = stem.find_last_not_of("0123456789");
+    if (dash == std::string::npos || stem[dash] != '-' || dash + 1 == stem.size()) {
+      return false;
+    }
+    stem.resize(dash);
+  }
+  return stem.starts_with('.') && file.extension() == ".tmp";
+}
+
 }  // namespace
 
 FileDescriptor::~FileDescriptor() {
@@ -69,10 +82,7 @@ std::string read_file(const fs::path& path) {
 }
 
 void replace_file(const fs::path& path, const std::function<void(const fs::path&)>& write) {
-  static std::atomic<int> serial = 0;
-  const fs::path folder = fs::absolute(path).parent_path();
-  const fs::path temporary = folder / fmt::format(".{}.{}-{}-{}.tmp", path.filename().string(),
-                                                  host_name(), ::getpid(), serial++);
+  const fs::path temporary = temporary_beside(path);
   try {
     write(temporary);
     sync_path(temporary);
@@ -82,13 +92,30 @@ void replace_file(const fs::path& path, const std::function<void(const fs::path&
     fs::remove(temporary, ignored);
     throw;
   }
-  sync_path(folder);
+  sync_path(temporary.parent_path());
 }
 
 void replace_file(const fs::path& path, std::string_view bytes) {
   replace_file(path, [&](const fs::path& temporary) {
     write_all(open_file(temporary, O_WRONLY | O_CREAT | O_TRUNC), bytes, path);
   });
+}
+
+fs::path temporary_beside(const fs::path& path) {
+  static std::atomic<int> serial = 0;
+  return fs::absolute(path).parent_path() / fmt::format(".{}.{}-{}-{}.tmp",
+                                                        path.filename().string(), host_name(),
+                                                        ::getpid(), serial++);
+}
+
+void remove_temporaries(const fs::path& folder) noexcept {
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder, ignored); entry != fs::directory_iterator();
+       entry.increment(ignored)) {
+    if (is_temporary(entry->path())) {
+      fs::remove(entry->path(), ignored);
+    }
+  }
 }
 
 fs::path installation_prefix() {

@@ -47,6 +47,12 @@ void replace_file(const std::filesystem::path& path,
 
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
 
+/// A new name for a file that is to be renamed to `path`.
+std::filesystem::path temporary_beside(const std::filesystem::path& path);
+
+/// Removes the files of such names that killed processes left in the folder, if it exists.
+void remove_temporaries(const std::filesystem::path& folder) noexcept;
+
 /// The folder above the one that holds this program.
 std::filesystem::path installation_prefix();
 

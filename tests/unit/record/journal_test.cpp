@@ -130,6 +130,23 @@ TEST_CASE_FIXTURE(ScratchJournal, "a write that fails can be tried again, and le
   CHECK(read() == records);
 }
 
+TEST_CASE_FIXTURE(ScratchJournal, "records longer than one read, and across reads, are whole") {
+  records = {std::string(100'000, 'a'), std::string(200'000, 'b'), std::string(900'000, 'c'), "d"};
+  write(records);
+  CHECK((read() == records));
+}
+
+TEST_CASE("a record that is malformed is refused, wherever it is cut") {
+  const std::string json = record::encode(record::JobDefined{
+      "a", "\"\\\n", "", {{"k", {Value::List{{true}, {1e-5}, {}, {"x"}, {int64_t{-1}}}}}}});
+  for (size_t size = 0; size < json.size(); ++size) {
+    CAPTURE(size);
+    CHECK_THROWS(record::decode(json.substr(0, size)));
+  }
+  CHECK_THROWS(record::decode(R"({"job":"a","step":1.5,"type":"point"})"));
+  CHECK_THROWS(record::decode(R"({"type":"return","x":)" + std::string(100'000, '[')));
+}
+
 TEST_CASE("numbers come back bit for bit") {
   using Limits = std::numeric_limits<double>;
   std::vector<double> numbers{-0.0,

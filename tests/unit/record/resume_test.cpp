@@ -60,9 +60,11 @@ TEST_CASE_FIXTURE(ScratchRun, "a start that is returned or lost leaves no attemp
       store.job_reached(job.id, {1, 5, {}});
     }
     store.job_returned("b");
+    store.sync();
+    CHECK(column("state") == Texts{"running", "pending"});
+    CHECK(column("host") == Texts{"node", ""});
   }
-  CHECK(column("state") == Texts{"running", "pending"});
-  CHECK(column("host") == Texts{"node", ""});
+  CHECK(column("state") == Texts{"pending", "pending"});
   CHECK(history_steps(directory) == Texts{"5"});
 
   CHECK(RunStore(directory).begin(launch, jobs).jobs == Indices{0, 1});

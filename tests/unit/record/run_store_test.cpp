@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runner/record/run_reader.h"
 #include "runner/support/errors.h"
 #include "tests/unit/record/scratch_run.h"
 
@@ -79,15 +80,89 @@ TEST_CASE_FIXTURE(ScratchRun, "a full disk leaves the previous results, and the 
     CHECK_THROWS_WITH(write_on_full_disk(), Contains("results.h5: File too large"));
     CHECK(read_file(directory.results()) == before);
   }
-  CHECK(std::distance(fs::directory_iterator(directory.root), fs::directory_iterator()) == 3);
+  CHECK(std::distance(fs::directory_iterator(directory.root), fs::directory_iterator()) == 4);
   store.write_results();
   CHECK(texts_of(record::load_job_table(directory.results()), "state") == Texts{"done"});
 }
 
-TEST_CASE_FIXTURE(ScratchRun, "what a killed run left of results.h5 is removed") {
-  const fs::path leftover = scratch.write("run/.results.h5.node-12-0.tmp", "half");
-  run({});
-  CHECK_FALSE(fs::exists(leftover));
+TEST_CASE_FIXTURE(ScratchRun, "what killed processes left is removed, and nothing else") {
+  const auto leave = [&] {
+    std::vector<fs::path> leftovers;
+    for (const fs::path& file : {directory.results(), directory.weights("a"),
+                                 directory.predictions("a"), directory.checkpoint("a")}) {
+      leftovers.push_back(
+          scratch.write(temporary_beside(file).lexically_relative(scratch.path()), "half"));
+    }
+    return leftovers;
+  };
+  const auto exists = [](const fs::path& file) { return fs::exists(file); };
+  const std::vector<fs::path> mine{scratch.write("run/.notes.tmp", ""),
+                                   scratch.write("run/draft-1-2.tmp", ""),
+                                   scratch.write("run/lock.json", "")};
+  std::vector<fs::path> leftovers = leave();
+  {
+    const RunStore store(directory);
+    CHECK(std::ranges::none_of(leftovers, exists));
+    leftovers = leave();
+  }
+  CHECK(std::ranges::none_of(leftovers, exists));
+  CHECK(std::ranges::all_of(mine, exists));
+}
+
+TEST_CASE_FIXTURE(ScratchRun, "a run's journal cut at any byte is completed by the same launch") {
+  const std::vector<Job> jobs{make_job("a"), make_job("b")};
+  run(jobs, done(1));
+  const std::string whole = read_file(directory.journal());
+  const size_t end_of_a = whole.find("\"end\"}\n") + 7;
+  for (size_t size = 0; size <= whole.size(); ++size) {
+    // Within a line all cuts are alike, which the journal's own test shows.
+    if (whole.substr(size > 1 ? size - 2 : 0, 4).find('\n') == std::string::npos && size > 0) {
+      continue;
+    }
+    CAPTURE(size);
+    scratch.write("run/journal", whole.substr(0, size));
+    REQUIRE(std::ranges::count(column("state"), "running") == 0);
+    run(jobs, done(2));
+    REQUIRE(column("test_loss") ==
+            Texts{size >= end_of_a ? "1" : "2", size == whole.size() ? "1" : "2"});
+    REQUIRE(column("attempts") == Texts{"1", "1"});
+  }
+}
+
+TEST_CASE_FIXTURE(ScratchRun, "a reader follows a live run, and sees nothing running after it") {
+  std::optional<RunStore> store(directory);
+  store->begin(launch, {make_job("a"), make_job("b")});
+  record::RunReader reader(directory, record::Detail::jobs);
+  store->job_started("a", {"node", 0, "cpu"});
+  store->job_reached("a", {1, 5, {}});
+  store->sync();
+  reader.refresh();
+  CHECK(reader.is_alive());
+  CHECK(reader.record().launches().size() == 1);
+  CHECK(reader.record().find("a")->running.value().history.empty());
+  run_job(*store, "b", done(1));
+  store.reset();
+  reader.refresh();
+  CHECK_FALSE(reader.is_alive());
+  CHECK(reader.record().find("a")->state() == JobState::pending);
+  CHECK(reader.record().find("b")->state() == JobState::done);
+}
+
+TEST_CASE_FIXTURE(ScratchRun, "a requeued Slurm job goes on with --rerun, and does not repeat it") {
+  const std::vector<Job> jobs{make_job("a"), make_job("b"), make_job("c")};
+  run(jobs);
+  launch.rerun = true;
+  launch.provenance = {{"slurm_job_id", "7"}, {"slurm_restart_count", ""}};
+  {
+    RunStore store(directory);
+    store.begin(launch, jobs);
+    run_job(store, "a", done(2));
+    run_job(store, "b", failed("no"));
+  }
+  launch.provenance["slurm_restart_count"] = "1";
+  CHECK(run(jobs).jobs == Indices{2});
+  launch.provenance["slurm_job_id"] = "8";
+  CHECK(run(jobs).jobs == Indices{0, 1, 2});
 }
 
 TEST_CASE_FIXTURE(ScratchRun, "version 1 of the journal and of results.h5 still opens") {

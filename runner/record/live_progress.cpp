@@ -1,0 +1,66 @@
+#include "runner/record/live_progress.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <cmath>
+#include <system_error>
+
+#include "runner/record/fact_file.h"
+#include "runner/support/files.h"
+
+namespace packrun::record {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::string_view kJobPrefix = "job.";
+
+// Hidden, so that it cannot be a user's own file.
+fs::path file_in(const RunDirectory& directory) {
+  return directory.root / ".packrun-progress";
+}
+
+}  // namespace
+
+void write_live_progress(const RunDirectory& directory, const LiveProgress& progress) {
+  Facts facts;
+  if (progress.seconds_left) {
+    facts["seconds_left"] = fmt::format("{:.1f}", *progress.seconds_left);
+  }
+  for (const auto& [id, fraction] : progress.fractions) {
+    facts[std::string(kJobPrefix) + id] = fmt::format("{:.4f}", fraction);
+  }
+  const fs::path temporary = temporary_beside(file_in(directory));
+  try {
+    write_all(open_file(temporary, O_WRONLY | O_CREAT | O_TRUNC), fact_text(facts), temporary);
+    fs::rename(temporary, file_in(directory));
+  } catch (const std::system_error&) {
+    std::error_code ignored;
+    fs::remove(temporary, ignored);
+  }
+}
+
+LiveProgress read_live_progress(const RunDirectory& directory) {
+  LiveProgress progress;
+  for (const auto& [key, text] : read_facts(file_in(directory))) {
+    const double number = number_in(text);
+    if (!std::isfinite(number) || number < 0) {
+      continue;
+    }
+    if (key == "seconds_left") {
+      progress.seconds_left = number;
+    } else if (key.starts_with(kJobPrefix)) {
+      progress.fractions[key.substr(kJobPrefix.size())] = number;
+    }
+  }
+  return progress;
+}
+
+void remove_live_progress(const RunDirectory& directory) {
+  std::error_code ignored;
+  fs::remove(file_in(directory), ignored);
+}
+
+}  // namespace packrun::record

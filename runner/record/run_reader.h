@@ -1,0 +1,50 @@
+// Reading a run directory from outside, whether its run is alive, finished or killed.
+#pragma once
+
+#include <optional>
+
+#include "runner/protocol/run_directory.h"
+#include "runner/record/journal.h"
+#include "runner/record/record.h"
+#include "runner/record/run_lock.h"
+
+namespace packrun::record {
+
+enum class Detail {
+  jobs,  ///< no history and no decisions, which are most of a journal
+  everything,
+};
+
+/// Changes nothing, and needs only to read. Throws SetupError if this is no run directory, or its
+/// journal is damaged.
+class RunReader {
+ public:
+  RunReader(RunDirectory directory, Detail detail);
+
+  /// Reads what the run has added since.
+  void refresh();
+
+  /// Unless the run is alive, no job is `running`.
+  const Record& record() const& { return record_; }
+  Record record() && { return std::move(record_); }
+
+  const RunDirectory& directory() const { return directory_; }
+
+  /// None if the last run ended in good order.
+  const std::optional<LockHolder>& holder() const { return holder_; }
+  bool is_alive() const { return holder_ && holder_->is_alive; }
+
+  /// Throws SetupError unless the record has a launch.
+  void require_launch() const;
+
+ private:
+  RunDirectory directory_;
+  Detail detail_;
+  JournalPosition position_;
+  Record record_;
+  std::optional<LockHolder> holder_;
+};
+
+Record read_record(const RunDirectory& directory, Detail detail = Detail::everything);
+
+}  // namespace packrun::record
