@@ -4,6 +4,7 @@ packrun_library(formats
     array.cpp
     bytes.cpp
     content.cpp
+    hdf5_heap.cpp
     idx.cpp
     inflate.cpp
     labels.cpp

@@ -1,10 +1,12 @@
 add_executable(packrun
   command.cpp
   commands.cpp
+  completion_command.cpp
   explain_command.cpp
   help.cpp
   main.cpp
   measure_command.cpp
+  merge_command.cpp
   messages.cpp
   new_plugin_command.cpp
   parser.cpp
@@ -15,6 +17,7 @@ add_executable(packrun
   report_json.cpp
   results_command.cpp
   run_command.cpp
+  sources.cpp
   validate_command.cpp)
 target_link_libraries(packrun PRIVATE
   packrun_accuracy packrun_coordinator packrun_record packrun_reports packrun_results

@@ -3,8 +3,10 @@
 namespace packrun::cli {
 
 // Each is defined in the file of its name.
+Command completion_command();
 Command explain_command();
 Command measure_command();
+Command merge_command();
 Command new_plugin_command();
 Command plan_command();
 Command plugins_command();
@@ -23,12 +25,14 @@ std::vector<Command> all_commands(const std::string& command_line) {
       explain_command(),
       // Results
       results_command(),
+      merge_command(),
       // Speed
       profile_command(),
       measure_command(),
       // The installation
       plugins_command(),
       new_plugin_command(),
+      completion_command(),
   };
 }
 

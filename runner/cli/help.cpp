@@ -1,7 +1,8 @@
 #include "runner/cli/help.h"
 
 #include <algorithm>
-#include <sstream>
+
+#include "runner/support/printable.h"
 
 namespace packrun::cli {
 namespace {
@@ -10,24 +11,6 @@ constexpr size_t kWidth = 80;
 constexpr size_t kWidestTerm = 24;
 
 using Definitions = std::vector<std::pair<std::string, std::string>>;
-
-/// Text that goes on from column `indent`, in lines that start there.
-std::string wrapped(const std::string& text, size_t indent) {
-  std::string lines;
-  size_t column = indent;
-  std::istringstream words(text);
-  for (std::string word; words >> word; column += word.size()) {
-    if (column > indent && column + 1 + word.size() > kWidth) {
-      lines += '\n' + std::string(indent, ' ');
-      column = indent;
-    } else if (column > indent) {
-      lines += ' ';
-      ++column;
-    }
-    lines += word;
-  }
-  return lines + '\n';
-}
 
 std::string section(const std::string& heading, const Definitions& rows, const Painter& paint) {
   size_t widest = 0;
@@ -40,7 +23,7 @@ std::string section(const std::string& heading, const Definitions& rows, const P
     text += "  " + term;
     text += term.size() <= widest ? std::string(widest + 2 - term.size(), ' ')
                                   : '\n' + std::string(indent, ' ');
-    text += wrapped(meaning, indent);
+    text += wrapped(meaning, indent, kWidth);
   }
   return text;
 }
@@ -77,10 +60,10 @@ std::string command_help(const Command& command, const Painter& paint) {
   for (const Option& option : command.options) {
     (option.is_named() ? named : arguments).emplace_back(option.usage, option.help);
   }
-  std::string text = wrapped(command.summary + '.', 0) + '\n' + paint(Style::bold, "Usage:") + ' ' +
-                     command.usage() + '\n' + section("Arguments:", arguments, paint) +
-                     section("Options:", named, paint) + '\n' + paint(Style::bold, "Examples:") +
-                     '\n';
+  std::string text = wrapped(command.summary + '.', 0, kWidth) + '\n' +
+                     paint(Style::bold, "Usage:") + ' ' + command.usage() + '\n' +
+                     section("Arguments:", arguments, paint) + section("Options:", named, paint) +
+                     '\n' + paint(Style::bold, "Examples:") + '\n';
   for (const Example& example : command.examples) {
     text += example_text(command, example, paint);
   }

@@ -1,108 +1,231 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 
-#include "runner/cli/command.h"
-#include "runner/record/tables.h"
+#include "runner/cli/messages.h"
+#include "runner/cli/sources.h"
+#include "runner/results/filter.h"
+#include "runner/results/grouping.h"
+#include "runner/results/job_columns.h"
 #include "runner/results/output.h"
 #include "runner/results/overview.h"
 #include "runner/results/pivot.h"
 #include "runner/results/query.h"
+#include "runner/results/ranking.h"
 #include "runner/support/errors.h"
 
 namespace packrun::cli {
 namespace {
 
-struct ResultsOptions {
-  std::vector<std::string> paths;
-  std::string format = "table";  ///< or "csv", "json" or "markdown"
-  bool json = false;
-  std::optional<std::string> sort;
-  std::optional<std::string> pivot;
-  std::optional<std::string> metric;
-};
-
 using results::Report;
 using results::Table;
+using Names = std::vector<std::string>;
 
-/// The items of a list with commas, without the spaces around them.
-std::vector<std::string> split_list(const std::string& text) {
-  std::vector<std::string> items;
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    std::string item = text.substr(start, end - start);
-    item.erase(item.find_last_not_of(' ') + 1);
-    item.erase(0, item.find_first_not_of(' '));
-    items.push_back(std::move(item));
-    start = end + 1;
+struct ResultsOptions {
+  Names paths;
+  Names where;
+  std::optional<std::string> sort;
+  std::optional<std::string> best;
+  std::optional<int64_t> top;
+  std::optional<std::string> group_by;
+  std::optional<std::string> pivot;
+  std::optional<std::string> metric;
+  std::optional<std::string> columns;
+  std::optional<std::string> format;
+  bool json = false;
+
+  std::string chosen_format() const { return json ? "json" : format.value_or("table"); }
+  bool is_for_programs() const { return chosen_format() == "json" || chosen_format() == "csv"; }
+};
+
+void refuse_conflicts(const ResultsOptions& options) {
+  if (options.json && options.format.value_or("json") != "json") {
+    throw SetupError("--json contradicts --format " + *options.format);
   }
-  return items;
+  if (options.pivot && (options.group_by || options.best)) {
+    throw SetupError("--pivot goes with neither --group-by nor --best; --metric chooses its cells");
+  }
 }
 
-std::vector<results::SortKey> sort_keys(const ResultsOptions& options) {
+void add_once(Names& names, const std::string& name) {
+  if (std::ranges::count(names, name) == 0) {
+    names.push_back(name);
+  }
+}
+
+Names names_in(const std::optional<std::string>& list) {
+  Names names;
+  for (const std::string& name : list ? results::split_list(*list) : Names{}) {
+    add_once(names, name);
+  }
+  return names;
+}
+
+/// How the rows are to be ordered, and how many are wanted.
+struct Order {
+  std::optional<Objective> best;
+  std::optional<int64_t> top;
   std::vector<results::SortKey> keys;
-  if (options.sort) {
-    for (const std::string& item : split_list(*options.sort)) {
+
+  explicit Order(const ResultsOptions& options) : top(options.top) {
+    if (options.best) {
+      best = parse_objective(*options.best);
+    }
+    for (const std::string& item : names_in(options.sort)) {
       const bool descending = item.starts_with('-');
       keys.push_back({item.substr(descending ? 1 : 0), descending});
     }
   }
-  return keys;
-}
 
-Table load_jobs(const std::vector<std::string>& paths) {
-  std::vector<Table> tables;
-  tables.reserve(paths.size());
-  for (const std::string& path : paths) {
-    tables.push_back(record::load_job_table(path));
+  std::vector<std::string*> columns() {
+    std::vector<std::string*> names;
+    for (results::SortKey& key : keys) {
+      names.push_back(&key.column);
+    }
+    if (best) {
+      names.push_back(&best->metric);
+    }
+    return names;
   }
-  return results::combine(tables);
+
+  /// With --best, --top picks the best rows and --sort then orders those.
+  Table apply(Table table) const {
+    if (best || !keys.empty()) {
+      table = best ? results::ranked(table, *best) : results::sorted(table, keys);
+    }
+    if (top && static_cast<size_t>(*top) < table.rows()) {
+      std::vector<size_t> rows = table.row_indices();
+      rows.resize(static_cast<size_t>(*top));
+      table = table.select(rows);
+    }
+    return best && !keys.empty() ? results::sorted(table, keys) : std::move(table);
+  }
+};
+
+/// Applies --columns, and returns whether it was given.
+bool choose_columns(Report& report, const Table& all, const ResultsOptions& options) {
+  if (options.columns) {
+    report.table = all.select(all.row_indices(), names_in(options.columns));
+    report.expendable.clear();
+  }
+  return options.columns.has_value();
 }
 
 Report pivot_report(const Table& jobs, const ResultsOptions& options) {
-  const std::vector<std::string> axes = split_list(*options.pivot);
+  const Names axes = results::split_list(*options.pivot);
   if (axes.size() != 2) {
     throw SetupError(fmt::format("--pivot takes two columns, such as weights,dataset; got '{}'",
                                  *options.pivot));
   }
   Report report = results::pivot(jobs, axes[0], axes[1],
                                  options.metric ? *options.metric : results::default_metric(jobs));
-  report.table = results::sorted(report.table, sort_keys(options));
+  report.table = Order(options).apply(std::move(report.table));
+  const Names names = report.table.column_names();
+  report.expendable.assign(names.rbegin(),
+                           names.rend() - std::min<ptrdiff_t>(2, std::ssize(names)));
+  choose_columns(report, report.table, options);
   return report;
 }
 
-Report job_report(const Table& jobs, const ResultsOptions& options, bool every_column) {
-  const std::vector<results::SortKey> keys = sort_keys(options);
-  Table table = results::sorted(jobs, keys);
-  if (every_column) {
-    return {.table = std::move(table)};
+Report group_report(const Table& jobs, const ResultsOptions& options) {
+  const Names keys = names_in(options.group_by);
+  Names metrics = options.metric ? names_in(options.metric) : results::metric_columns(jobs);
+  Names expendable = options.metric ? Names{} : results::expendable_metrics(jobs);
+  Order order(options);
+  if (order.best) {
+    results::ranked_rows(jobs, *order.best);  // for its errors, which name the user's column
   }
-  std::vector<std::string> sorted_by;
-  sorted_by.reserve(keys.size());
-  for (const results::SortKey& key : keys) {
-    sorted_by.push_back(key.column);
+  // A column of the jobs stands for its mean.
+  for (std::string* name : order.columns()) {
+    if (jobs.find(*name) != nullptr && std::ranges::count(keys, *name) == 0) {
+      add_once(metrics, *name);
+      std::erase(expendable, *name);
+      *name += "_mean";
+    }
   }
-  return results::overview(table, sorted_by);
+  Report report = results::grouped(jobs, keys, metrics);
+  report.table = order.apply(std::move(report.table));
+  if (!options.is_for_programs()) {
+    report.table = results::condensed(report.table, keys, metrics);
+    report.rounded = {metrics.begin(), metrics.end()};
+    report.expendable = std::move(expendable);
+  }
+  choose_columns(report, report.table, options);
+  return report;
+}
+
+results::Note best_note(const Table& jobs, const Objective& objective) {
+  const std::vector<size_t> rows = results::ranked_rows(jobs, objective);
+  if (rows.empty()) {
+    return {fmt::format("No job that finished has a finite {}.", objective.metric)};
+  }
+  return {fmt::format("The {} {} is that of job {}.",
+                      objective.better == Better::higher ? "highest" : "lowest", objective.metric,
+                      results::cell_text(jobs.at("id")[rows.front()]))};
+}
+
+Report job_report(Table jobs, const ResultsOptions& options) {
+  Order order(options);
+  Names wanted = names_in(options.metric);
+  for (const std::string& name : wanted) {
+    results::scores(jobs, name);  // for its errors
+  }
+  for (const std::string* name : order.columns()) {
+    wanted.push_back(*name);
+  }
+  Report report;
+  if (options.is_for_programs()) {
+    report.table = order.apply(std::move(jobs));
+    choose_columns(report, report.table, options);
+    return report;
+  }
+  // What varies is judged over all jobs, so that the best one alone still shows its settings.
+  report = results::overview(jobs, wanted);
+  Names shown = report.table.column_names();
+  std::erase_if(shown, [&](const std::string& name) {
+    return options.metric && results::role_of(name) == results::Role::metric &&
+           std::ranges::count(wanted, name) == 0;
+  });
+  if (order.best) {
+    report.notes.insert(report.notes.begin(), best_note(jobs, *order.best));
+  }
+  jobs = order.apply(std::move(jobs));
+  if (!choose_columns(report, jobs, options)) {
+    report.table = jobs.select(jobs.row_indices(), shown);
+  }
+  return report;
+}
+
+void print(const Report& report, const ResultsOptions& options) {
+  const std::string format = options.chosen_format();
+  if (options.is_for_programs()) {
+    (format == "json" ? results::print_json : results::print_csv)(std::cout, report.table);
+    results::print_notes(std::cerr, report.notes);
+  } else if (format == "markdown") {
+    results::print_markdown(std::cout, report);
+  } else {
+    results::print_aligned(std::cout, report,
+                           {terminal_width(STDOUT_FILENO), Painter(STDOUT_FILENO)});
+  }
 }
 
 ExitStatus execute(const ResultsOptions& options) {
-  if (options.metric && !options.pivot) {
-    throw SetupError("--metric requires --pivot");
+  refuse_conflicts(options);
+  Table jobs = load_jobs(options.paths);
+  const size_t total = jobs.rows();
+  if (!options.where.empty()) {
+    jobs = jobs.select(results::matching_rows(jobs, options.where));
   }
-  const std::string format = options.json ? "json" : options.format;
-  const bool is_data = format == "json" || format == "csv";
-  const Table jobs = load_jobs(options.paths);
-  const Report report =
-      options.pivot ? pivot_report(jobs, options) : job_report(jobs, options, is_data);
-  if (is_data) {
-    (format == "json" ? results::print_json : results::print_csv)(std::cout, report.table);
-    results::print_notes(std::cerr, report.notes);
-  } else {
-    (format == "markdown" ? results::print_markdown : results::print_aligned)(std::cout, report);
+  const size_t matching = jobs.rows();
+  Report report = options.pivot      ? pivot_report(jobs, options)
+                  : options.group_by ? group_report(jobs, options)
+                                     : job_report(std::move(jobs), options);
+  if (matching == 0 && total > 0) {
+    report.notes.push_back({fmt::format("--where leaves none of {}.", counted(total, "job"))});
   }
-  if (!std::cout.flush()) {
-    throw SetupError("cannot write to standard output");
-  }
+  print(report, options);
   return ExitStatus::finished;
 }
 
@@ -111,15 +234,26 @@ ExitStatus execute(const ResultsOptions& options) {
 Command results_command() {
   const auto options = std::make_shared<ResultsOptions>();
   std::vector<Option> list{
-      {"PATH...", &options->paths, "Run directories or results.h5 files"},
+      paths_argument(&options->paths),
+      {"--where CONDITION", &options->where,
+       "Keep the jobs with, say, state=done or 'val_loss<0.5'; may be repeated"},
+      {"--sort COLUMN,...", &options->sort, "Order the rows; -COLUMN descends"},
+      {"--best METRIC", &options->best,
+       "Put the best first; max:METRIC or min:METRIC states the direction"},
+      {"--top N", &options->top, "Print the first N rows", {{1, 1e9}}},
+      {"--group-by KEY,...", &options->group_by,
+       "Give mean, standard deviation and count over the jobs that agree in these"},
+      {"--pivot ROW,COLUMN", &options->pivot, "Show one metric by the values of two columns"},
+      {"--metric METRIC,...", &options->metric, "The metrics to show or average; one for a pivot"},
+      {"--columns COLUMN,...", &options->columns, "Print exactly these columns"},
       {"--format table|csv|json|markdown", &options->format, "CSV and JSON hold every column"},
       {"--json", &options->json, "The same as --format json"},
-      {"--sort COLUMN,...", &options->sort, "Order the rows; -COLUMN descends"},
-      {"--pivot ROW,COLUMN", &options->pivot, "Show one metric by the values of two columns"},
-      {"--metric COLUMN", &options->metric, "What the pivot shows; test_accuracy by default"},
   };
   std::vector<Example> examples{
-      {"runs/study", "Show the settings that vary, and the metrics"},
+      {"runs/study --best val_accuracy --top 5", "Show the five best jobs"},
+      {"runs/study --group-by optimizer.lr --best val_loss", "Rank rates by their mean over seeds"},
+      {"runs/study --pivot optimizer.lr,seed --metric val_loss", "Lay one metric out as a matrix"},
+      {"runs/* --where 'optimizer.lr<1e-2' --format csv > low.csv", "Export a part of all runs"},
   };
   return {"results", "Print the results of runs as one table", std::move(list), std::move(examples),
           [options] { return execute(*options); }};

@@ -61,11 +61,17 @@ void set_facts(ColumnSequence& row, const JobRecord& record) {
     row.set("host", attempt->placement->host);
     row.set("rank", int64_t{attempt->placement->rank});
     row.set("device_used", attempt->placement->device);
+    if (attempt->start_time > 0) {
+      row.set("start_time", attempt->start_time);
+    }
   }
   if (result != nullptr) {
     row.set("error", result->outcome.error);
     row.set("seconds", result->outcome.seconds);
     row.set("inputs", result->inputs);
+    if (result->end_time > 0) {
+      row.set("end_time", result->end_time);
+    }
     row.set_metrics(result->outcome.metrics);
   }
 }
@@ -189,28 +195,39 @@ results::Results tabulate(const Record& record, const RunDirectory& directory) {
   };
   for (const JobRecord* each : shown) {
     if (each->is_finished() && each->result->saved.predictions) {
-      tables.predictions[each->job.id] = directory.predictions(each->job.id);
+      tables.predictions[each->job.id] = {directory.predictions(each->job.id)};
     }
   }
   return tables;
 }
 
-Table load_job_table(const fs::path& path) {
+fs::path source_file(const fs::path& path) {
   if (!fs::exists(path)) {
     throw SetupError(fmt::format("there is no file or directory {}", path.string()));
   }
   if (!fs::is_directory(path)) {
-    return results::read_job_table(path);
+    return path;
   }
   const RunDirectory directory{path};
-  if (!fs::exists(directory.journal())) {
-    if (!fs::exists(directory.results())) {
-      throw SetupError(fmt::format("{} is not a run directory: it has no journal and no results.h5",
-                                   path.string()));
-    }
-    return results::read_job_table(directory.results());
+  if (!fs::exists(directory.journal()) && !fs::exists(directory.results())) {
+    throw SetupError(fmt::format("{} is not a run directory: it has no journal and no results.h5",
+                                 path.string()));
   }
-  return job_table(read_record(directory, Detail::jobs).shown_jobs());
+  return fs::exists(directory.journal()) ? directory.journal() : directory.results();
+}
+
+Table load_job_table(const fs::path& path) {
+  const RunDirectory directory{path};
+  const fs::path file = source_file(path);
+  return file == directory.journal() ? job_table(read_record(directory, Detail::jobs).shown_jobs())
+                                     : results::read_job_table(file);
+}
+
+results::Results load_results(const fs::path& path) {
+  const RunDirectory directory{path};
+  const fs::path file = source_file(path);
+  return file == directory.journal() ? tabulate(read_record(directory), directory)
+                                     : results::read_results_file(file);
 }
 
 }  // namespace packrun::record

@@ -16,8 +16,13 @@ results::Table job_table(const std::vector<const JobRecord*>& records);
 
 results::Results tabulate(const Record& record, const RunDirectory& directory);
 
-/// The jobs of a results file or a run directory. A directory's come from its journal if it has
-/// one, since its results.h5 may be behind. Changes nothing; throws SetupError.
+// These take a results file or a run directory. They change nothing, and throw SetupError.
+
+/// The file that is read: a directory's journal if it has one, since its results.h5 may be behind.
+std::filesystem::path source_file(const std::filesystem::path& path);
+
 results::Table load_job_table(const std::filesystem::path& path);
+
+results::Results load_results(const std::filesystem::path& path);
 
 }  // namespace packrun::record

@@ -55,6 +55,14 @@ std::string cell_text(const Cell& cell) {
   return std::visit(ToText{}, cell);
 }
 
+std::string_view text_in(const Cell& cell) {
+  if (const auto* list = std::get_if<JsonList>(&cell)) {
+    return list->json;
+  }
+  const auto* text = std::get_if<std::string>(&cell);
+  return text != nullptr ? std::string_view(*text) : "";
+}
+
 Cell parse_cell(const std::string& text) {
   const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_array()) {
@@ -99,7 +107,7 @@ bool cell_less(const Cell& left, const Cell& right) {
   if (left_number || right_number) {
     return left_number.has_value();
   }
-  return natural_less(cell_text(left), cell_text(right));
+  return natural_less(text_in(left), text_in(right));
 }
 
 }  // namespace packrun::results

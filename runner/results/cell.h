@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 
 #include "runner/support/value.h"
@@ -29,6 +30,9 @@ std::optional<double> number_in(const Cell& cell);
 
 /// Every digit of a number, and text without quotes. Empty for a missing value.
 std::string cell_text(const Cell& cell);
+
+/// Text or a list, without a copy. Empty for anything else.
+std::string_view text_in(const Cell& cell);
 
 /// Undoes cell_text: text that spells a number, a boolean or a list becomes one.
 Cell parse_cell(const std::string& text);

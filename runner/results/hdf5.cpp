@@ -21,6 +21,7 @@ Handle file_access() {
   [[maybe_unused]] static const herr_t once = H5dont_atexit();
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  check(H5Pset_fapl_sec2(access.id()));
   disable_locking(access);
   return access;
 }
@@ -134,19 +135,27 @@ Handle open_member(const Handle& parent, std::string_view name) {
   return Handle(H5Oopen(parent.id(), encode_name(name).c_str(), H5P_DEFAULT));
 }
 
+bool has_member(const Handle& parent, std::string_view name) {
+  return check(H5Lexists(parent.id(), encode_name(name).c_str(), H5P_DEFAULT)) > 0;
+}
+
+void copy_member(const Handle& from, std::string_view name, const Handle& to,
+                 std::string_view new_name) {
+  check(H5Ocopy(from.id(), encode_name(name).c_str(), to.id(), encode_name(new_name).c_str(),
+                H5P_DEFAULT, utf8_links().id()));
+}
+
 std::vector<std::string> member_names(const Handle& group) {
-  H5G_info_t info;
-  check(H5Gget_info(group.id(), &info));
+  const Handle options(H5Gget_create_plist(group.id()));
+  unsigned order = 0;
+  check(H5Pget_link_creation_order(options.id(), &order));
+  const auto add = [](hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* into) {
+    static_cast<std::vector<std::string>*>(into)->push_back(decode_name(name));
+    return herr_t{0};
+  };
   std::vector<std::string> names;
-  for (hsize_t index = 0; index < info.nlinks; ++index) {
-    const auto get_name = [&](char* into, size_t size) {
-      return check(H5Lget_name_by_idx(group.id(), ".", H5_INDEX_NAME, H5_ITER_INC, index, into,
-                                      size, H5P_DEFAULT));
-    };
-    std::string name(static_cast<size_t>(get_name(nullptr, 0)), '\0');
-    get_name(name.data(), name.size() + 1);
-    names.push_back(decode_name(name));
-  }
+  check(H5Literate(group.id(), order != 0 ? H5_INDEX_CRT_ORDER : H5_INDEX_NAME, H5_ITER_INC,
+                   nullptr, add, &names));
   return names;
 }
 

@@ -61,6 +61,10 @@ Handle boolean_type();
 /// A group that keeps its members in the order they are made.
 Handle create_group(const Handle& parent, std::string_view name);
 Handle open_member(const Handle& parent, std::string_view name);
+bool has_member(const Handle& parent, std::string_view name);
+void copy_member(const Handle& from, std::string_view name, const Handle& to,
+                 std::string_view new_name);
+/// In the order in which they were made, if the group keeps that.
 std::vector<std::string> member_names(const Handle& group);
 
 struct Data {

@@ -6,6 +6,9 @@
 #include <deque>
 #include <limits>
 
+#include "runner/results/hdf5_text.h"
+#include "runner/support/text.h"
+
 namespace packrun::results::hdf5 {
 namespace {
 
@@ -116,8 +119,14 @@ void read_column(const Handle& dataset, size_t rows, Column& column) {
                        [&](double value) { return restore_real(value, kind); });
   } else if (H5Tis_variable_str(type.id()) > 0) {
     column.widen(holds.empty() ? Kind::text : Kind::mixed);
-    read_cells<char*>(dataset, type.id(), rows, column, [&](char* text) {
-      return holds.empty() ? Cell{take_text(text)} : parse_cell(take_text(text));
+    std::string last;
+    Cell cell;
+    read_texts(dataset, rows, [&](size_t row, std::string_view text) {
+      if (text != last) {
+        last = text;
+        cell = holds.empty() ? Cell{repaired_text(text)} : parse_cell(repaired_text(text));
+      }
+      column.set(row, cell);
     });
   } else {
     throw Error(fmt::format("the column '{}' holds neither numbers nor text of variable length",

@@ -10,7 +10,6 @@ namespace packrun::results::hdf5 {
 
 void write_table(const Handle& parent, std::string_view name, const Table& table);
 
-/// The columns come in the order of their names.
 Table read_table(const Handle& parent, std::string_view name);
 
 }  // namespace packrun::results::hdf5

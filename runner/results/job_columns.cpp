@@ -10,9 +10,10 @@ namespace {
 struct Fact {
   std::string_view name;
   Kind kind;
+  bool is_promised = true;
 };
 
-constexpr std::array<Fact, 14> kFacts{{
+constexpr std::array<Fact, 17> kFacts{{
     {"id", Kind::text},
     {"name", Kind::text},
     {"task", Kind::text},
@@ -27,6 +28,9 @@ constexpr std::array<Fact, 14> kFacts{{
     {"steps_done", Kind::integer},
     {"max_co_runners", Kind::integer},
     {"inputs", Kind::text},
+    {"start_time", Kind::real, false},
+    {"end_time", Kind::real, false},
+    {"run", Kind::text, false},
 }};
 
 constexpr std::array<std::string_view, 3> kSplitPrefixes{"train_", "val_", "test_"};
@@ -52,9 +56,20 @@ Role role_of(std::string_view column) {
 Table empty_job_table() {
   Table jobs;
   for (const Fact& fact : kFacts) {
-    jobs.column(fact.name, fact.kind);
+    if (fact.is_promised) {
+      jobs.column(fact.name, fact.kind);
+    }
   }
   return jobs;
+}
+
+std::vector<std::string> metric_columns(const Table& jobs) {
+  std::vector<std::string> names = ordered_job_columns(jobs);
+  std::erase_if(names, [&](const std::string& name) {
+    return role_of(name) != Role::metric || !jobs.at(name).is_numeric() ||
+           !jobs.at(name).has_values();
+  });
+  return names;
 }
 
 std::vector<std::string> ordered_job_columns(const Table& jobs) {

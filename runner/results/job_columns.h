@@ -10,7 +10,7 @@
 namespace packrun::results {
 
 enum class Role {
-  fact,     ///< one of those that every table has, such as `state` or `host`
+  fact,     ///< what packrun says of a job, such as `state` or `host`
   setting,  ///< named by its dotted key
   metric,   ///< named SPLIT_METRIC
 };
@@ -19,6 +19,9 @@ Role role_of(std::string_view column);
 
 /// A table with the columns that are promised even where there are no jobs.
 Table empty_job_table();
+
+/// The metrics that some job has, in the order of ordered_job_columns().
+std::vector<std::string> metric_columns(const Table& jobs);
 
 /// Facts first, then settings by name, then metrics by split and name.
 std::vector<std::string> ordered_job_columns(const Table& jobs);

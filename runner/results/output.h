@@ -4,13 +4,24 @@
 #include <ostream>
 
 #include "runner/results/report.h"
+#include "runner/support/terminal.h"
 
 namespace packrun::results {
 
-/// Aligned for a terminal, with the notes below.
-void print_aligned(std::ostream& out, const Report& report);
+struct Screen {
+  std::optional<size_t> width;
+  Painter paint;
+};
 
-void print_notes(std::ostream& out, const std::vector<Note>& notes);
+/// Aligned for a terminal, with the notes below. To fit the width it breaks headings in two,
+/// shortens long text and leaves out expendable columns, which a note names.
+void print_aligned(std::ostream& out, const Report& report, const Screen& screen = {});
+
+/// A measurement to a few digits.
+std::string rounded_text(double value);
+
+void print_notes(std::ostream& out, const std::vector<Note>& notes,
+                 std::optional<size_t> width = {});
 
 /// A pipe table, with the notes below.
 void print_markdown(std::ostream& out, const Report& report);

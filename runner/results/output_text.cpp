@@ -1,5 +1,6 @@
 // The formats that people read.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -7,12 +8,11 @@
 #include <sstream>
 
 #include "runner/results/output.h"
+#include "runner/results/strips.h"
 #include "runner/support/printable.h"
 
 namespace packrun::results {
 namespace {
-
-using Escape = std::string (*)(std::string_view);
 
 std::string markdown_text(std::string_view raw) {
   constexpr std::string_view kSpecial = "\\`*_[]|~$";
@@ -37,78 +37,78 @@ std::string markdown_text(std::string_view raw) {
   return escaped;
 }
 
-std::string shown_text(const Cell& cell, bool is_rounded) {
-  const auto* real = std::get_if<double>(&cell);
-  if (real == nullptr || !is_rounded) {
-    return is_missing(cell) ? "-" : cell_text(cell);
+Style style_of(std::string_view state) {
+  if (state == "failed") {
+    return Style::red;
   }
-  const double size = std::abs(*real);
-  return size == 0 || (size >= 1e-3 && size < 1e6) ? fmt::format("{:.4f}", *real)
-                                                   : fmt::format("{:.2e}", *real);
-}
-
-/// A column's heading and then its cells, padded to one width.
-struct Strip {
-  std::vector<std::string> lines;
-  size_t width = 0;
-  bool is_numeric = false;
-};
-
-std::vector<Strip> lay_out(const Report& report, Escape escape, size_t least_width) {
-  std::vector<Strip> strips;
-  for (const Column& column : report.table.columns()) {
-    Strip strip{{escape(column.name())},
-                least_width,
-                column.kind() == Kind::integer || column.kind() == Kind::real};
-    const bool is_rounded = report.rounded.contains(column.name());
-    for (size_t row = 0; row < report.table.rows(); ++row) {
-      strip.lines.push_back(escape(shown_text(column[row], is_rounded)));
-    }
-    for (const std::string& line : strip.lines) {
-      strip.width = std::max(strip.width, display_width(line));
-    }
-    for (std::string& line : strip.lines) {
-      line.insert(strip.is_numeric ? 0 : line.size(), strip.width - display_width(line), ' ');
-    }
-    strips.push_back(std::move(strip));
+  if (state == "diverged" || state == "skipped") {
+    return Style::yellow;
   }
-  return strips;
+  return state == "done" ? Style::green : Style::dim;
 }
 
 }  // namespace
 
-void print_aligned(std::ostream& out, const Report& report) {
-  const std::vector<Strip> strips = lay_out(report, printable, 0);
-  for (size_t line = 0; line <= report.table.rows(); ++line) {
-    std::string text;
-    for (const Strip& strip : strips) {
-      text += strip.lines[line] + "  ";
-    }
-    out << text.substr(0, text.find_last_not_of(' ') + 1) << '\n';
-  }
-  out << (report.notes.empty() ? "" : "\n");
-  print_notes(out, report.notes);
+std::string rounded_text(double value) {
+  const double size = std::abs(value);
+  return size == 0 || (size >= 1e-3 && size < 1e6) ? fmt::format("{:.4f}", value)
+                                                   : fmt::format("{:.2e}", value);
 }
 
-void print_notes(std::ostream& out, const std::vector<Note>& notes) {
+void print_aligned(std::ostream& out, const Report& report, const Screen& screen) {
+  std::vector<Strip> strips = strips_of(report, printable);
+  std::vector<Note> notes = report.notes;
+  if (screen.width) {
+    if (const std::vector<std::string> hidden = fit(strips, *screen.width, report.expendable);
+        !hidden.empty()) {
+      notes.push_back({fmt::format("No room for {}; --columns chooses.", fmt::join(hidden, ", "))});
+    }
+  }
+  const auto print_line = [&](const auto& text_of, const auto& style) {
+    std::string line;
+    for (const Strip& strip : strips) {
+      const std::string& text = text_of(strip);
+      const std::string painted = text.empty() ? "" : screen.paint(style(strip, text), text);
+      line += strip.padded(painted, display_width(text)) + std::string(kColumnGap, ' ');
+    }
+    out << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
+  };
+  const auto bold = [](const Strip& /*strip*/, const std::string& /*text*/) { return Style::bold; };
+  if (std::ranges::any_of(strips, [](const Strip& strip) { return !strip.overline.empty(); })) {
+    print_line([](const Strip& strip) { return strip.overline; }, bold);
+  }
+  print_line([](const Strip& strip) { return strip.heading; }, bold);
+  for (size_t row = 0; row < report.table.rows(); ++row) {
+    print_line([&](const Strip& strip) { return strip.cells[row]; },
+               [](const Strip& strip, const std::string& text) {
+                 return strip.name == "state" ? style_of(text) : Style::plain;
+               });
+  }
+  out << (notes.empty() ? "" : "\n");
+  print_notes(out, notes, screen.width);
+}
+
+void print_notes(std::ostream& out, const std::vector<Note>& notes, std::optional<size_t> width) {
   for (const Note& note : notes) {
-    out << printable(note.heading) << '\n';
+    out << wrapped(printable(note.heading), 0, width.value_or(SIZE_MAX));
     std::istringstream detail(note.detail);
     for (std::string line; std::getline(detail, line);) {
-      out << "  " << printable(line) << '\n';
+      out << "  " << wrapped(printable(line), 2, width.value_or(SIZE_MAX));
     }
   }
 }
 
 void print_markdown(std::ostream& out, const Report& report) {
-  std::vector<Strip> strips = lay_out(report, markdown_text, 3);
+  constexpr size_t kShortestRule = 3;
+  std::vector<Strip> strips = strips_of(report, markdown_text);
   for (Strip& strip : strips) {
+    strip.width = std::max(strip.width, kShortestRule);
     const std::string rule = std::string(strip.width - 1, '-') + (strip.is_numeric ? ':' : '-');
-    strip.lines.insert(strip.lines.begin() + 1, rule);
+    strip.cells.insert(strip.cells.begin(), {strip.heading, rule});
   }
   for (size_t line = 0; line <= report.table.rows() + 1; ++line) {
     for (const Strip& strip : strips) {
-      out << "| " << strip.lines[line] << ' ';
+      out << "| " << strip.padded(strip.cells[line], display_width(strip.cells[line])) << ' ';
     }
     out << "|\n";
   }

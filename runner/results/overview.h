@@ -1,3 +1,4 @@
+// What people want to see of a table of jobs.
 #pragma once
 
 #include <string>
@@ -7,8 +8,16 @@
 
 namespace packrun::results {
 
-/// The jobs' names, states, settings that vary and metrics, and the columns in `also`. Each
-/// distinct error is a note.
+/// The settings that take several values, and those that only some jobs have (such as `momentum`)
+/// where nothing else tells the jobs apart.
+std::vector<std::string> varying_settings(const Table& jobs);
+
+/// The jobs' names, states, settings that vary and metrics, and the columns in `also`, which are
+/// never expendable. Each cause of errors is a note.
 Report overview(const Table& jobs, const std::vector<std::string>& also = {});
+
+/// The metrics in the order in which a narrow terminal does without them. The most telling is not
+/// among them.
+std::vector<std::string> expendable_metrics(const Table& jobs);
 
 }  // namespace packrun::results

@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
-#include "runner/results/job_columns.h"
+#include "runner/results/ranking.h"
 #include "runner/support/errors.h"
 
 namespace packrun::results {
@@ -33,13 +34,6 @@ struct Mean {
   size_t count = 0;
 };
 
-bool has_values(const Table& jobs, const std::string& name) {
-  const Column* column = jobs.find(name);
-  return column != nullptr && std::ranges::any_of(jobs.row_indices(), [&](size_t row) {
-           return !is_missing((*column)[row]);
-         });
-}
-
 /// A heading for `value` that no column of the table has yet.
 std::string unused_name(const Table& table, const std::string& key, const Cell& value) {
   std::string name = is_missing(value) ? "(none)" : cell_text(value);
@@ -52,16 +46,8 @@ std::string unused_name(const Table& table, const std::string& key, const Cell& 
 }  // namespace
 
 std::string default_metric(const Table& jobs) {
-  const std::vector<std::string> names = ordered_job_columns(jobs);
-  for (const std::string split : {"test_", "val_", "train_"}) {
-    std::vector<std::string> candidates{split + "accuracy", split + "loss"};
-    std::ranges::copy_if(names, std::back_inserter(candidates),
-                         [&](const std::string& name) { return name.starts_with(split); });
-    for (const std::string& name : candidates) {
-      if (has_values(jobs, name)) {
-        return name;
-      }
-    }
+  if (std::optional<std::string> metric = telling_metric(jobs, {"test_", "val_", "train_"})) {
+    return *metric;
   }
   throw SetupError("no job has a metric yet, so there is nothing to pivot");
 }
@@ -70,10 +56,7 @@ Report pivot(const Table& jobs, const std::string& row_key, const std::string& c
              const std::string& metric) {
   const Column& row_values = jobs.at(row_key);
   const Column& column_values = jobs.at(column_key);
-  const Column& values = jobs.at(metric);
-  if (values.kind() == Kind::text || values.kind() == Kind::mixed) {
-    throw SetupError(fmt::format("'{}' cannot be the metric: it does not hold numbers", metric));
-  }
+  const std::vector<double> values = scores(jobs, metric);
   const Axis rows = axis_of(row_values, jobs.rows());
   const Axis columns = axis_of(column_values, jobs.rows());
   if (rows.size() * columns.size() > kMaxCells) {
@@ -86,9 +69,9 @@ Report pivot(const Table& jobs, const std::string& row_key, const std::string& c
   size_t left_out = 0;
   size_t most_jobs = 0;
   for (size_t job = 0; job < jobs.rows(); ++job) {
-    if (const std::optional<double> value = number_in(values[job])) {
+    if (!std::isnan(values[job])) {
       Mean& mean = cells[{rows.at(row_values[job]), columns.at(column_values[job])}];
-      mean.sum += *value;
+      mean.sum += values[job];
       most_jobs = std::max(most_jobs, ++mean.count);
     } else {
       ++left_out;

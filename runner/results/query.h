@@ -1,16 +1,13 @@
-// Steps from tables to a table, which commands chain. They throw SetupError for unknown columns.
+// Ordering the rows of a table. These throw SetupError for unknown columns.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "runner/results/table.h"
+#include "runner/support/metrics.h"
 
 namespace packrun::results {
-
-/// Joins tables of jobs. A job is its id and its inputs; of several rows for one job, that which
-/// got furthest counts, and of those the last.
-Table combine(const std::vector<Table>& tables);
 
 struct SortKey {
   std::string column;
@@ -19,5 +16,8 @@ struct SortKey {
 
 /// Keeps the order of equal rows, and puts missing values last in both directions.
 Table sorted(const Table& table, const std::vector<SortKey>& keys);
+
+/// The best row first, and those without a score last.
+Table ranked(const Table& table, const Objective& objective);
 
 }  // namespace packrun::results

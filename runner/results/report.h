@@ -20,6 +20,8 @@ struct Report {
   /// Columns of measurements, which people are shown to a few digits. Settings are always exact.
   std::set<std::string> rounded;
   std::vector<Note> notes;
+  /// Columns that a narrow terminal may leave out, the least wanted first.
+  std::vector<std::string> expendable;
 };
 
 }  // namespace packrun::results

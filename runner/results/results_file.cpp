@@ -5,10 +5,12 @@
 #include "formats/safetensors.h"
 #include "runner/results/hdf5_array.h"
 #include "runner/results/hdf5_table.h"
+#include "runner/results/hdf5_text.h"
 #include "runner/results/job_columns.h"
 #include "runner/results/rehearsal.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
+#include "runner/support/text.h"
 
 namespace packrun::results {
 
@@ -20,24 +22,42 @@ namespace {
 constexpr const char* kFormat = "packrun-results";
 constexpr int64_t kFormatVersion = 1;
 
-void copy_predictions(const Handle& parent, const std::string& id, const fs::path& source) {
+bool convert_predictions(const Handle& parent, const std::string& id, const fs::path& source) {
   std::vector<formats::NamedArray> outputs;
   try {
     outputs = formats::read_safetensors(source);
   } catch (const std::runtime_error&) {
-    return;
+    return false;
   }
   if (outputs.size() == 1) {
     hdf5::write_array(parent, id, outputs.front().array);
-    return;
+    return true;
   }
   const Handle group = hdf5::create_group(parent, id);
   for (const auto& [name, array] : outputs) {
     hdf5::write_array(group, name, array);
   }
+  return true;
 }
 
-void write_contents(const Handle& file, const Results& results) {
+std::vector<std::string> write_predictions(const Handle& file, const Results& results) {
+  const Handle predictions = hdf5::create_group(file, "predictions");
+  std::map<fs::path, Handle> sources;
+  std::vector<std::string> unreadable;
+  for (const auto& [id, saved] : results.predictions) {
+    if (!saved.member.empty()) {
+      if (!sources.contains(saved.file)) {
+        sources.emplace(saved.file, hdf5::open_member(hdf5::open_file(saved.file), "predictions"));
+      }
+      hdf5::copy_member(sources.at(saved.file), saved.member, predictions, id);
+    } else if (!convert_predictions(predictions, id, saved.file)) {
+      unreadable.push_back(id);
+    }
+  }
+  return unreadable;
+}
+
+void write_tables(const Handle& file, const Results& results) {
   hdf5::write_attribute(file, "format", kFormat);
   hdf5::write_attribute(file, "format_version", kFormatVersion);
   hdf5::write_table(file, "jobs", results.jobs);
@@ -51,10 +71,8 @@ void write_contents(const Handle& file, const Results& results) {
                       {static_cast<const void*>(&manifest), hdf5::text_type().id(), {}})
       .close();
   hdf5::write_table(provenance, "launches", results.launches);
-
-  const Handle predictions = hdf5::create_group(file, "predictions");
-  for (const auto& [id, source] : results.predictions) {
-    copy_predictions(predictions, id, source);
+  if (results.runs.rows() > 0) {
+    hdf5::write_table(provenance, "runs", results.runs);
   }
 }
 
@@ -77,20 +95,17 @@ std::chrono::seconds reading_allowance(const fs::path& path) {
   return std::chrono::seconds(2 + fs::file_size(path) / kBytesPerSecond);
 }
 
-}  // namespace
-
-void write_results_file(const fs::path& path, const Results& results) {
-  try {
-    replace_file(path, [&](const fs::path& temporary) {
-      Handle file = hdf5::create_file(temporary);
-      write_contents(file, results);
-      file.close();
-    });
-  } catch (const hdf5::Error& error) {
-    throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), error.what()));
+Table read_jobs(const Handle& file) {
+  const Table jobs = hdf5::read_table(file, "jobs");
+  for (const std::string& name : empty_job_table().column_names()) {
+    if (jobs.find(name) == nullptr) {
+      throw hdf5::Error(fmt::format("the column '{}' is missing", name));
+    }
   }
+  return jobs.select(jobs.row_indices(), ordered_job_columns(jobs));
 }
 
+<<<<<<< HEAD
 void refuse_to_replace_newer(const fs::path& path) {
   std::optional<int64_t> version;
   try {
@@ -108,22 +123,63 @@ void refuse_to_replace_newer(const fs::path& path) {
 }
 
 Table read_job_table(const fs::path& path) {
+=======
+Results read_everything(const Handle& file, const fs::path& path) {
+  Results results{.jobs = read_jobs(file),
+                  .history = hdf5::read_table(file, "history"),
+                  .decisions = hdf5::read_table(file, "decisions")};
+  const Handle provenance = hdf5::open_member(file, "provenance");
+  results.name = hdf5::text_attribute(provenance, "name").value_or("");
+  hdf5::read_texts(
+      hdf5::open_member(provenance, "manifest"), 1,
+      [&](size_t /*row*/, std::string_view text) { results.manifest_text = repaired_text(text); });
+  results.launches = hdf5::read_table(provenance, "launches");
+  if (hdf5::has_member(provenance, "runs")) {
+    results.runs = hdf5::read_table(provenance, "runs");
+  }
+  for (const std::string& name : hdf5::member_names(hdf5::open_member(file, "predictions"))) {
+    results.predictions[name] = {path, name};
+  }
+  return results;
+}
+
+/// Returns `read(file)`.
+auto read_guarded(const fs::path& path, const auto& read) {
+>>>>>>> 6ecf70d (Filter, group and rank results, merge runs, and complete in shells)
   try {
-    const auto read = [&] { return hdf5::read_table(open_results(path), "jobs"); };
     // HDF5 keeps no checksum of text, and damage there can make the library crash or loop.
-    if (!survives(read, reading_allowance(path))) {
+    if (!survives([&] { read(open_results(path)); }, reading_allowance(path))) {
       throw hdf5::Error("it is damaged");
     }
-    const Table jobs = read();
-    for (const std::string& name : empty_job_table().column_names()) {
-      if (jobs.find(name) == nullptr) {
-        throw hdf5::Error(fmt::format("the column '{}' is missing", name));
-      }
-    }
-    return jobs.select(jobs.row_indices(), ordered_job_columns(jobs));
+    return read(open_results(path));
   } catch (const hdf5::Error& error) {
     throw SetupError(fmt::format("cannot read results from {}: {}", path.string(), error.what()));
   }
+}
+
+}  // namespace
+
+std::vector<std::string> write_results_file(const fs::path& path, const Results& results) {
+  std::vector<std::string> unreadable;
+  try {
+    replace_file(path, [&](const fs::path& temporary) {
+      Handle file = hdf5::create_file(temporary);
+      write_tables(file, results);
+      unreadable = write_predictions(file, results);
+      file.close();
+    });
+  } catch (const hdf5::Error& error) {
+    throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), error.what()));
+  }
+  return unreadable;
+}
+
+Table read_job_table(const fs::path& path) {
+  return read_guarded(path, read_jobs);
+}
+
+Results read_results_file(const fs::path& path) {
+  return read_guarded(path, [&](const Handle& file) { return read_everything(file, path); });
 }
 
 }  // namespace packrun::results

@@ -5,10 +5,17 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "runner/results/table.h"
 
 namespace packrun::results {
+
+/// Where a job's predictions lie.
+struct SavedOutputs {
+  std::filesystem::path file;
+  std::string member;  ///< of /predictions in a results file; empty for a safetensors file
+};
 
 /// All text must be UTF-8 without NUL.
 struct Results {
@@ -18,19 +25,23 @@ struct Results {
   Table history;
   Table decisions;
   Table launches;
-  /// Safetensors files by job id. One that cannot be read is left out, so that it costs no other
-  /// result.
-  std::map<std::string, std::filesystem::path> predictions;
+  Table runs;  ///< those that were merged; without rows for a single run
+  std::map<std::string, SavedOutputs> predictions;  ///< by job id
 };
 
-/// Replaces the file as a whole, or throws and leaves it as it was.
-void write_results_file(const std::filesystem::path& path, const Results& results);
+/// Replaces the file as a whole, or throws and leaves it as it was. Predictions that cannot be read
+/// are left out, so that they cost no other result; their names are returned.
+std::vector<std::string> write_results_file(const std::filesystem::path& path,
+                                            const Results& results);
+
+// These throw SetupError if it is not a results file that this version can read. They fork, so call
+// them before starting threads.
 
 /// Throws SetupError if a newer packrun wrote the file. A missing or damaged one passes.
 void refuse_to_replace_newer(const std::filesystem::path& path);
 
-/// Throws SetupError if this is not a results file that this version can read. It forks,
-/// so call it before starting threads.
 Table read_job_table(const std::filesystem::path& path);
+
+Results read_results_file(const std::filesystem::path& path);
 
 }  // namespace packrun::results

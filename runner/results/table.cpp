@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <unordered_map>
 #include <utility>
 
 #include "runner/support/errors.h"
@@ -26,6 +28,18 @@ bool is_blank(const Cell& cell) {
   return is_missing(cell) || (real != nullptr && std::isnan(*real)) ||
          (text != nullptr && text->empty());
 }
+
+/// Hashes and compares pointers to cells by what they point to.
+struct ByValue {
+  size_t operator()(const Cell* cell) const {
+    if (const auto* integer = std::get_if<int64_t>(cell)) {
+      return static_cast<size_t>(*integer);
+    }
+    const std::optional<double> number = number_in(*cell);
+    return number ? std::hash<double>{}(*number) : std::hash<std::string_view>{}(text_in(*cell));
+  }
+  bool operator()(const Cell* left, const Cell* right) const { return *left == *right; }
+};
 
 /// Names that hold `word` ("lr" for optimizer.lr), or else one that it could be a misspelling of.
 std::vector<std::string> likely_names(std::string_view word, std::vector<std::string> names) {
@@ -62,6 +76,49 @@ void Column::widen(Kind kind) {
     kind_ = kind;
   } else {
     kind_ = is_numeric(kind_) && is_numeric(kind) ? Kind::real : Kind::mixed;
+  }
+}
+
+bool Column::has_values() const {
+  return std::ranges::any_of(rows_, [](uint32_t index) { return index != 0; });
+}
+
+std::vector<uint32_t> Column::ranks(size_t rows) const {
+  // A sweep repeats a few values many times, so only the distinct ones are sorted.
+  std::unordered_map<const Cell*, uint32_t, ByValue, ByValue> places;
+  std::vector<const uint32_t*> place_of_cell;
+  place_of_cell.reserve(cells_.size());
+  for (const Cell& cell : cells_) {
+    place_of_cell.push_back(&places[&cell]);
+  }
+  std::vector<std::pair<const Cell*, uint32_t*>> distinct;
+  for (auto& [cell, place] : places) {
+    distinct.emplace_back(cell, &place);
+  }
+  std::ranges::sort(distinct, cell_less,
+                    [](const auto& each) -> const Cell& { return *each.first; });
+  for (size_t index = 1; index < distinct.size(); ++index) {
+    const auto& [before, place] = distinct[index - 1];
+    *distinct[index].second = *place + (cell_less(*before, *distinct[index].first) ? 1 : 0);
+  }
+  std::vector<uint32_t> ranks(rows);
+  for (size_t row = 0; row < rows; ++row) {
+    ranks[row] = *place_of_cell[row < rows_.size() ? rows_[row] : 0];
+  }
+  return ranks;
+}
+
+void Column::copy_rows(size_t first, const Column& from, const std::vector<size_t>& rows) {
+  widen(from.kind_);
+  rows_.resize(std::max(rows_.size(), first + rows.size()));
+  std::vector<uint32_t> copies(from.cells_.size());
+  for (const size_t row : rows) {
+    const uint32_t index = row < from.rows_.size() ? from.rows_[row] : 0;
+    if (index != 0 && copies[index] == 0) {
+      copies[index] = static_cast<uint32_t>(cells_.size());
+      cells_.push_back(from.cells_[index]);
+    }
+    rows_[first++] = copies[index];
   }
 }
 
@@ -114,15 +171,18 @@ std::vector<size_t> Table::row_indices() const {
   return indices;
 }
 
+void Table::append(const Table& from, const std::vector<size_t>& rows) {
+  const size_t first = add_rows(rows.size());
+  for (const Column& each : from.columns()) {
+    column(each.name()).copy_rows(first, each, rows);
+  }
+}
+
 Table Table::select(const std::vector<size_t>& rows, const std::vector<std::string>& names) const {
   Table selected;
   selected.add_rows(rows.size());
   for (const std::string& name : names) {
-    const Column& from = at(name);
-    Column& to = selected.column(name, from.kind());
-    for (size_t row = 0; row < rows.size(); ++row) {
-      to.set(row, from[rows[row]]);
-    }
+    selected.column(name).copy_rows(0, at(name), rows);
   }
   return selected;
 }

@@ -31,6 +31,16 @@ class Column {
   /// Makes the column's kind one that covers `kind` too.
   void widen(Kind kind);
 
+  bool has_values() const;
+  /// Whether it can be averaged.
+  bool is_numeric() const { return kind_ != Kind::text && kind_ != Kind::mixed; }
+
+  /// For each row, the place of its value in the order of cell_less. Equal values share a place.
+  std::vector<uint32_t> ranks(size_t rows) const;
+
+  /// Sets the rows from `first` on to those rows of another column.
+  void copy_rows(size_t first, const Column& from, const std::vector<size_t>& rows);
+
  private:
   std::string name_;
   Kind kind_ = Kind::unknown;
@@ -59,8 +69,12 @@ class Table {
   std::vector<std::string> column_names() const;
   std::vector<size_t> row_indices() const;
 
+  /// Adds those rows of another table, and the columns that this one lacks.
+  void append(const Table& from, const std::vector<size_t>& rows);
+
   /// A table of those rows and columns, in that order.
   Table select(const std::vector<size_t>& rows, const std::vector<std::string>& names) const;
+  Table select(const std::vector<size_t>& rows) const { return select(rows, column_names()); }
 
  private:
   size_t rows_ = 0;

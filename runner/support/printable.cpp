@@ -64,4 +64,21 @@ size_t display_width(std::string_view text) {
   return width;
 }
 
+std::string wrapped(std::string_view text, size_t indent, size_t width) {
+  std::string lines;
+  for (size_t column = indent; !text.empty();) {
+    // A word, with the spaces before it.
+    std::string_view word = text.substr(0, text.find(' ', text.find_first_not_of(' ')));
+    text.remove_prefix(word.size());
+    if (column > indent && column + display_width(word) > width) {
+      word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
+      lines += '\n' + std::string(indent, ' ');
+      column = indent;
+    }
+    lines += word;
+    column += display_width(word);
+  }
+  return lines + '\n';
+}
+
 }  // namespace packrun

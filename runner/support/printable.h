@@ -13,4 +13,8 @@ std::string printable(std::string_view text);
 /// How many terminal columns printable text takes.
 size_t display_width(std::string_view text);
 
+/// Printable text that goes on from column `indent`, broken at spaces into lines that start there
+/// and end by column `width`, as far as its words allow. Each line ends with a newline.
+std::string wrapped(std::string_view text, size_t indent, size_t width);
+
 }  // namespace packrun

@@ -17,12 +17,12 @@ std::string_view variable(const char* name) {
 }  // namespace
 
 std::optional<size_t> terminal_width(int descriptor) {
-  if (::isatty(descriptor) == 0) {
-    return std::nullopt;
-  }
   const std::string_view stated = variable("COLUMNS");
   size_t columns = 0;
   std::from_chars(stated.data(), stated.data() + stated.size(), columns);
+  if (columns == 0 && ::isatty(descriptor) == 0) {
+    return std::nullopt;
+  }
   if (winsize size{}; columns == 0 && ::ioctl(descriptor, TIOCGWINSZ, &size) == 0) {
     columns = size.ws_col;
   }

@@ -7,7 +7,7 @@
 
 namespace packrun {
 
-/// The width to fit: COLUMNS if that is set, else the terminal's. None for a file or a pipe.
+/// The width to fit: COLUMNS if that is set, else the terminal's, else none.
 std::optional<size_t> terminal_width(int descriptor);
 
 enum class Style { plain = 0, bold = 1, dim = 2, red = 31, green = 32, yellow = 33 };

@@ -1,13 +1,10 @@
-// Text of variable length, which HDF5 keeps in "global heaps" apart from its dataset. The library
-// trusts the sizes in a heap, so one damaged byte makes it crash, loop for ever or allocate
-// gigabytes. Here it hands over only the references, and they are followed with checks.
+// Text of variable length. The library hands over only the references, which are followed with
+// checks.
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <unordered_map>
 
-#include "formats/bytes.h"
+#include "formats/hdf5_heap.h"
 #include "plugins/datasets/hdf5/library.h"
 
 namespace packrun::hdf5 {
@@ -21,18 +18,11 @@ class TextHeap {
   const Handle& reference_type() const { return reference_type_; }
 
   /// Valid as long as this object. Throws FormatError.
-  std::string_view text(std::string_view reference);
+  std::string_view text(std::string_view reference) { return heap_.text(reference); }
 
  private:
-  using Objects = std::unordered_map<uint64_t, std::string_view>;
-
-  Objects read_heap(size_t address) const;
-
-  formats::Bytes file_;  ///< from where addresses count
-  size_t address_bytes_ = 0;
-  size_t length_bytes_ = 0;
+  formats::Hdf5Heap heap_;
   Handle reference_type_;
-  std::unordered_map<size_t, Objects> heaps_;
 };
 
 }  // namespace packrun::hdf5

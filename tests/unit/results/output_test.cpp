@@ -1,3 +1,4 @@
+#include "runner/support/printable.h"
 #include "tests/unit/results/tables.h"
 
 namespace packrun::results::test {
@@ -17,7 +18,8 @@ TEST_CASE("the aligned table counts terminal columns, and rounds measurements on
                                 {"loss", {0.123456, 1e-7, kNan}}}),
                       {"loss"},
                       {{"Error in b:", "one\ntwo\x07"}}};
-  CHECK(printed(print_aligned, report) == R"(name           lr      loss
+  CHECK(printed([](auto& out, auto& what) { print_aligned(out, what); }, report) ==
+        R"(name           lr      loss
 漢字   0.00012345    0.1235
 é\x1b         0.1  1.00e-07
 b               -         -
@@ -26,6 +28,31 @@ Error in b:
   one
   two\x07
 )");
+}
+
+TEST_CASE("a table is fitted to the terminal, and says what had to go") {
+  const Report report{
+      .table = table_of({{"weights", {"checkpoints/漢字漢字漢字漢字漢字漢字漢字/epoch-12.pt"}},
+                         {"train_accuracy", {0.5}},
+                         {"val_accuracy", {0.25}}}),
+      .rounded = {"train_accuracy", "val_accuracy"},
+      .expendable = {"train_accuracy"}};
+  const auto at_width = [&](size_t width) {
+    return printed([&](auto& out, auto& what) { print_aligned(out, what, {width}); }, report);
+  };
+  CHECK(at_width(34) == R"(                              val_
+weights                   accuracy
+checkpo…漢字/epoch-12.pt    0.2500
+
+No room for train_accuracy;
+--columns chooses.
+)");
+  for (size_t width = 18; width < 90; ++width) {
+    std::istringstream lines(at_width(width));
+    for (std::string line; std::getline(lines, line);) {
+      CHECK_MESSAGE(display_width(line) <= width, line);
+    }
+  }
 }
 
 TEST_CASE("text stays text in Markdown") {

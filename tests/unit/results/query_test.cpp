@@ -1,7 +1,11 @@
 #include "runner/results/query.h"
 
+#include "runner/results/filter.h"
+#include "runner/results/grouping.h"
+#include "runner/results/merge.h"
 #include "runner/results/overview.h"
 #include "runner/results/pivot.h"
+#include "runner/results/ranking.h"
 #include "runner/support/errors.h"
 #include "tests/unit/results/tables.h"
 
@@ -18,16 +22,83 @@ TEST_CASE("a job present twice counts once, unless its inputs differ") {
                                 {"state", {"done", "done", "done", "failed", "pending"}},
                                 {"inputs", {"1", "1", "2", "1", ""}},
                                 {"loss", {"mse", "mse", "mse", "mse", "mse"}}});
-  const Table both = combine({first, second});
-  CHECK(csv(both, {"id", "state", "inputs", "seed", "loss"}) == R"(id,state,inputs,seed,loss
-a,done,1,,mse
-c,done,1,2,
-d,done,1,3,
-e,running,,4,
-b,done,1,,mse
-c,done,2,,mse
+  const Table both = merge({{"x", {.jobs = first}}, {"y", {.jobs = second}}}).jobs;
+  CHECK(csv(both, {"id", "state", "inputs", "seed", "loss", "run"}) ==
+        R"(id,state,inputs,seed,loss,run
+c,done,1,2,,x
+d,done,1,3,,x
+e,running,,4,,x
+a,done,1,,mse,y
+b,done,1,,mse,y
+c,done,2,,mse,y
 )");
   CHECK(overview(both).table.find("inputs") != nullptr);
+}
+
+TEST_CASE("history and predictions follow the row that counts, also through a second merge") {
+  const auto run = [](const char* name, const char* inputs, double loss) {
+    return Source{name,
+                  {.name = name,
+                   .jobs = jobs_of({{"id", {"a"}}, {"state", {"done"}}, {"inputs", {inputs}}}),
+                   .history = table_of({{"job", {"a"}}, {"loss", {loss}}}),
+                   .launches = table_of({{"time", {loss}}}),
+                   .predictions = {{"a", {name}}}}};
+  };
+  const Results both = merge({run("x", "1", 1), run("y", "2", 2)});
+  const Results again = merge({{"both", both}, run("z", "2", 3), run("x", "1", 1)});
+  CHECK(csv(again.history) == "job,loss,inputs\na,3,2\na,1,1\n");
+  CHECK(again.predictions.at("a-1").file == "x");
+  CHECK(again.predictions.at("a-2").file == "z");
+  const Results half = merge({{"both", both}, run("z", "2", 3)});
+  CHECK(csv(half.history) == "job,loss,inputs\na,1,1\na,3,2\n");
+  CHECK(csv(half.jobs, {"run"}) == "run\nx\nz\n");
+  CHECK(half.name == "x, y, z");
+}
+
+TEST_CASE("conditions compare by value") {
+  const Table table = table_of({{"lr", {0.001, 0.1, {}, 1.0}},
+                                {"name", {"1.10", "1.1", "a,b=c", "w*"}},
+                                {"size", {32L, "auto", 128L, {}}},
+                                {"hidden", {JsonList{"[64,64]"}, JsonList{"[\"a\",0.1]"}, {}, {}}},
+                                {"flip", {true, false, true, {}}},
+                                {"seed", {1L << 62, (1L << 62) + 1, 0L, 0L}}});
+  const std::vector<std::pair<std::string, std::vector<size_t>>> cases{
+      {"lr=1e-3", {0}},         {" lr == 1 ", {3}},
+      {"lr<=0.1", {0, 1}},      {"lr>0.1", {3}},
+      {"lr!=0.1", {0, 2, 3}},   {"lr=", {2}},
+      {"lr!=", {0, 1, 3}},      {"lr=0.1,1", {1, 3}},
+      {"lr!=0.1,1", {0, 2}},    {"lr<1,flip=true", {0}},
+      {"name=1.10", {0}},       {"name='a,b=c'", {2}},
+      {"name=1.*", {0, 1}},     {"name='w*'", {3}},
+      {"name='1*'", {}},        {"size>32", {2}},
+      {"size=auto,32", {0, 1}}, {"hidden=[64, 64]", {0}},
+      {"hidden=[a,1e-1]", {1}}, {"seed=4611686018427387905", {1}}};
+  for (const auto& each : cases) {
+    CHECK_MESSAGE(matching_rows(table, {each.first}) == each.second, each.first);
+  }
+  for (const char* bad : {"", "lr", "=1", "lr=>1", "lr=fast", "lr<nan", "lr<", "lr<1,2", "rate=1",
+                          "flip=yes", "name=a and lr=1"}) {
+    CHECK_THROWS_AS_MESSAGE(matching_rows(table, {bad}), SetupError, bad);
+  }
+}
+
+TEST_CASE("groups say what they left out and what they mix") {
+  const Table jobs = jobs_of({{"state", {"done", "stopped", "diverged", "done", "done", "failed"}},
+                              {"lr", {0.1, 0.1, 0.1, 0.1, 0.01, {}}},
+                              {"seed", {0L, 1L, 2L, 3L, 0L, 0L}},
+                              {"val_loss", {1e9 + 1, 1e9 + 3, 0.0, kInfinity, 2.0, {}}}});
+  const Report report = grouped(jobs, {"lr"}, {"val_loss"});
+  CHECK(csv(report.table) == R"(lr,count,left_out,val_loss_mean,val_loss_std,val_loss_count
+0.01,1,0,2,,1
+0.1,3,1,1000000002,1.4142135623730951,2
+,0,1,,,0
+)");
+  REQUIRE(report.notes.size() == 4);
+  CHECK(report.notes[0].heading.ends_with("differ in seed."));
+  CHECK(report.notes[1].heading == "Left out 2 of 6 jobs: 1 diverged, 1 failed.");
+  CHECK(report.notes[3].heading.ends_with("1 of val_loss."));
+  CHECK(ranked_rows(jobs, *default_objective(jobs)) == std::vector<size_t>{4, 0, 1});
+  CHECK_THROWS_WITH(ranked(jobs, parse_objective("seed")), Contains("max:seed"));
 }
 
 TEST_CASE("sorting is natural and stable, with missing values last either way") {

@@ -1,0 +1,86 @@
+#include "runner/cli/sources.h"
+
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "runner/record/tables.h"
+#include "runner/results/merge.h"
+#include "runner/support/errors.h"
+#include "runner/support/text.h"
+
+namespace packrun::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The same for a directory, with or without a slash, and for its results.h5.
+std::string label_of(const std::string& written) {
+  const fs::path path = fs::path(written).lexically_normal();
+  const bool names_folder = !path.has_filename() || path.filename() == "results.h5";
+  return repaired_text(
+      (names_folder && path.has_parent_path() ? path.parent_path() : path).string());
+}
+
+results::Results merge_all(const std::vector<std::string>& paths, const auto& load) {
+  std::vector<results::Source> sources;
+  for (const std::string& path : paths) {
+    sources.push_back({label_of(path), load(path)});
+  }
+  return results::merge(std::move(sources));
+}
+
+bool starts_with(const fs::path& path, std::string_view signature) {
+  std::string start(signature.size(), '\0');
+  std::ifstream(path, std::ios::binary)
+      .read(start.data(), static_cast<std::streamsize>(start.size()));
+  return start == signature;
+}
+
+}  // namespace
+
+Option paths_argument(std::vector<std::string>* target) {
+  return {"PATH...", target, "Run directories, finished or not, or .h5 files"};
+}
+
+results::Table load_jobs(const std::vector<std::string>& paths) {
+  const auto load = [](const fs::path& path) {
+    return results::Results{.jobs = record::load_job_table(path)};
+  };
+  return merge_all(paths, load).jobs;
+}
+
+results::Results load_results(const std::vector<std::string>& paths) {
+  return merge_all(paths, record::load_results);
+}
+
+void check_output(const fs::path& output, std::string_view signature,
+                  const std::vector<std::string>& paths) {
+  const auto refuse = [&](std::string_view reason) {
+    throw SetupError(
+        fmt::format("cannot write {}: {}. Choose another --output", output.string(), reason));
+  };
+  if (!output.has_filename()) {
+    refuse("it is not the name of a file");
+  }
+  const RunDirectory folder{fs::absolute(output).parent_path()};
+  if (!fs::is_directory(folder.root)) {
+    refuse("its directory does not exist");
+  }
+  if (fs::exists(folder.journal()) && output.filename() == folder.results().filename()) {
+    refuse("it belongs to the run in that directory");
+  }
+  if (!fs::exists(output)) {
+    return;
+  }
+  for (const std::string& path : paths) {
+    if (fs::equivalent(output, record::source_file(path))) {
+      refuse("it is one of the inputs");
+    }
+  }
+  if (!fs::is_regular_file(output) || (!fs::is_empty(output) && !starts_with(output, signature))) {
+    refuse("it exists, and is not of the kind that this command writes");
+  }
+}
+
+}  // namespace packrun::cli

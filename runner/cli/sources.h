@@ -1,0 +1,27 @@
+// The run directories and results files that `results`, `merge` and `report` are given.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runner/cli/command.h"
+#include "runner/results/results_file.h"
+
+namespace packrun::cli {
+
+Option paths_argument(std::vector<std::string>* target);
+
+// These merge what they read. They change nothing, and throw SetupError.
+
+results::Table load_jobs(const std::vector<std::string>& paths);
+
+results::Results load_results(const std::vector<std::string>& paths);
+
+/// Throws SetupError unless `output` is new, or is a file that starts with `signature`, as an
+/// earlier output does, and is neither one of `paths` nor the results of a run.
+void check_output(const std::filesystem::path& output, std::string_view signature,
+                  const std::vector<std::string>& paths);
+
+}  // namespace packrun::cli
