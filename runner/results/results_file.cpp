@@ -105,25 +105,6 @@ Table read_jobs(const Handle& file) {
   return jobs.select(jobs.row_indices(), ordered_job_columns(jobs));
 }
 
-<<<<<<< HEAD
-void refuse_to_replace_newer(const fs::path& path) {
-  std::optional<int64_t> version;
-  try {
-    version = fs::exists(path) ? hdf5::integer_attribute(hdf5::open_file(path), "format_version")
-                               : std::nullopt;
-  } catch (const hdf5::Error&) {
-    return;
-  }
-  if (version > kFormatVersion) {
-    throw SetupError(fmt::format(
-        "{} has format version {}, which needs a newer packrun. Nothing was changed. Use the "
-        "packrun that wrote it, or choose another --output",
-        path.string(), *version));
-  }
-}
-
-Table read_job_table(const fs::path& path) {
-=======
 Results read_everything(const Handle& file, const fs::path& path) {
   Results results{.jobs = read_jobs(file),
                   .history = hdf5::read_table(file, "history"),
@@ -145,7 +126,6 @@ Results read_everything(const Handle& file, const fs::path& path) {
 
 /// Returns `read(file)`.
 auto read_guarded(const fs::path& path, const auto& read) {
->>>>>>> 6ecf70d (Filter, group and rank results, merge runs, and complete in shells)
   try {
     // HDF5 keeps no checksum of text, and damage there can make the library crash or loop.
     if (!survives([&] { read(open_results(path)); }, reading_allowance(path))) {
@@ -172,6 +152,22 @@ std::vector<std::string> write_results_file(const fs::path& path, const Results&
     throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), error.what()));
   }
   return unreadable;
+}
+
+void refuse_to_replace_newer(const fs::path& path) {
+  std::optional<int64_t> version;
+  try {
+    version = fs::exists(path) ? hdf5::integer_attribute(hdf5::open_file(path), "format_version")
+                               : std::nullopt;
+  } catch (const hdf5::Error&) {
+    return;
+  }
+  if (version > kFormatVersion) {
+    throw SetupError(fmt::format(
+        "{} has format version {}, which needs a newer packrun. Nothing was changed. Use the "
+        "packrun that wrote it, or choose another --output",
+        path.string(), *version));
+  }
 }
 
 Table read_job_table(const fs::path& path) {
