@@ -1,76 +1,173 @@
-"""Times packrun beside its peers on one GPU. Run it through scripts/bench."""
+"""Times packrun beside its peers, and prints a table. Run it through scripts/bench."""
 
 import argparse
-import json
+import math
+import os
+import platform
+import re
+import signal
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 
-from contenders import Timing, gpu_name
-from overhead import overhead
-from workloads import WORKLOADS
+from chart import chart
+from contenders import HERE, Failure, Timing, Trial, Unavailable, gpu_name
+from report import Report, markdown, table_row
+from workloads import CHORES, GROUPS, POOLS, WORKLOADS, Contender, Workload
 
-NAMES = [*WORKLOADS, "overhead"]
+NAMES = [*WORKLOADS, *CHORES]
+FAMILIES = {family for workload in WORKLOADS.values() for family in workload.families()}
 
 
-def timings_of(name: str, folder: Path, chosen: list[str] | None) -> Iterator[Timing]:
-    if name == "overhead":
-        yield from overhead(folder)
+def describe_machine(workload: Workload) -> str:
+    if workload.device == "cuda":
+        hardware = f"{gpu_name()} with {len(os.sched_getaffinity(0))} cores"
+    else:
+        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        hardware = f"{workload.cores} cores of {model[1] if model else platform.machine()}"
+    return f"{hardware}, PyTorch {version('torch').partition('+')[0]}"
+
+
+def keys_to_run(workload: Workload, only: list[str] | None, quick: bool) -> Iterator[str]:
+    wanted = [key for word in only or workload.families() for key in GROUPS.get(word, [word])]
+    for family in workload.families():
+        keys = [key for key in wanted if key.startswith(f"{family}:")]
+        if family in wanted:
+            sizes = workload.sizes(family)[: 1 if quick and family in POOLS else None]
+            keys += [f"{family}:{size}" for size in sizes] or [family]
+        yield from dict.fromkeys(keys)
+
+
+def cause_of(failure: Failure) -> str:
+    """The line that a table has room for."""
+    lines = str(failure).strip().splitlines()
+    errors = [line for line in lines if re.match(r"[\w.]*(Error|BrokenProcessPool)\b|error", line)]
+    return (errors or lines)[-1][:200]
+
+
+def attempt(contender: Contender, trial: Trial) -> Timing:
+    try:
+        return contender.run(trial)
+    except Unavailable as failure:
+        return Timing(contender.label, error=f"not run: {failure}")
+    except Failure as failure:
+        print(str(failure)[-2000:], file=sys.stderr)
+        return Timing(contender.label, error=f"failed: {cause_of(failure)}")
+
+
+def timings_of(
+    name: str, folder: Path, options: argparse.Namespace
+) -> Iterator[tuple[str, Timing]]:
+    if name in CHORES:
+        yield from ((timing.contender, timing) for timing in CHORES[name](folder))
         return
     workload = WORKLOADS[name]
-    yield (pack := workload.start(folder))
-    for label, contender in workload.contenders().items():
-        if chosen is None or label in chosen or label.partition(":")[0] in chosen:
-            yield contender(folder, pack)
-
-
-def table_row(name: str, timing: Timing, first: Timing) -> str:
-    def rate(seconds: float) -> str:
-        return f"{timing.steps / seconds:,.0f}" if timing.steps else ""
-
-    return (
-        f"| {name} | {timing.contender} | {timing.seconds:.2f}"
-        f" | {timing.seconds / first.seconds:.3f}"
-        f" | {rate(timing.seconds)} | {rate(timing.running_seconds)} | {timing.note} |"
+    trial = Trial(
+        workload.manifest,
+        folder,
+        workload.device,
+        workload.cores,
+        workload.least_accuracy,
+        options.seconds,
+        options.timeout or (None if math.isinf(options.seconds) else 300),
     )
+    keys = list(keys_to_run(workload, options.only, options.quick))
+    if keys and workload.inputs:
+        trial.time([sys.executable, HERE / "inputs.py", workload.inputs, folder])
+    for key in keys:
+        yield key, attempt(workload.contender(key), trial)
+
+
+def contender_list(text: str) -> list[str]:
+    for word in (words := text.split(",")):
+        family, colon, size = word.partition(":")
+        has_size = family in (*POOLS, "fixed") and size.isdecimal() and int(size) > 0
+        if not (has_size if colon else word in FAMILIES | set(GROUPS)):
+            raise argparse.ArgumentTypeError(f"no such contender: {word}")
+    return words
+
+
+def positive(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError("it must be more than 0")
+    return float(text)
 
 
 def parse_options() -> argparse.Namespace:
-    labels = {label for workload in WORKLOADS.values() for label in workload.contenders()}
-    labels |= {"fixed", "none"}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(NAMES))
-    parser.add_argument(
-        "--against",
-        type=lambda text: text.split(","),
-        metavar="CONTENDER,...",
-        help=f"only these beside `pack`: {', '.join(sorted(labels))}",
-    )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the timings here")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(NAMES))
+    contenders = ", ".join(sorted(FAMILIES | set(GROUPS)))
+    add("--only", type=contender_list, metavar="CONTENDER,...", help=contenders)
+    add("--quick", action="store_true", help="try each pool at one size only")
+    add("--seconds", type=positive, default=2, help="that a peer runs each kind of job for")
+    add("--whole", dest="seconds", action="store_const", const=math.inf, help="scale nothing")
+    add("--timeout", type=positive, metavar="SECONDS", help="for a contender")
+    add("--json", type=Path, metavar="FILE", help="add the timings to this file")
+    add("--from", dest="sources", type=Path, action="append", default=[], metavar="FILE")
+    add("--table", type=Path, metavar="FILE", help="write the table here too")
+    add("--chart", type=Path, metavar="FILE", help="draw an SVG chart")
+    options = parser.parse_intermixed_args()
     if unknown := set(options.workloads) - set(NAMES):
-        parser.error(f"no such workload: {', '.join(unknown)}")
-    if unknown := set(options.against or ()) - labels:
-        parser.error(f"no such contender: {', '.join(unknown)}")
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    for path in (options.json, options.table, options.chart):
+        if path and not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    if not options.workloads and not options.sources:
+        options.workloads = list(WORKLOADS) if options.only else NAMES
     return options
+
+
+def measure(report: Report, options: argparse.Namespace) -> bool:
+    """Returns whether every contender that could run gave a result."""
+    for name in options.workloads:
+        if name in WORKLOADS:
+            report.use_machine(WORKLOADS[name].device, describe_machine(WORKLOADS[name]))
+    start = time.perf_counter()
+    errors = []
+    for name in options.workloads:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                for key, timing in timings_of(name, Path(folder), options):
+                    row = table_row(name, timing, None)
+                    print(f"{time.perf_counter() - start:4.0f} s {row}", file=sys.stderr)
+                    report.add(name, key, timing)
+                    errors.append(timing.error)
+                    if options.json:
+                        report.write(options.json)
+            except Failure as failure:
+                print(f"{name}: {failure}", file=sys.stderr)
+                errors.append(str(failure))
+        if name in report.timings:
+            errors += [timing.error for timing in report.rows(name).values()]
+    return all(not error or error.startswith("not run") for error in errors)
 
 
 def main() -> None:
     options = parse_options()
-    report: dict[str, object] = {"gpu": None if options.workloads == ["overhead"] else gpu_name()}
-    print(f"On {report['gpu'] or 'the CPU'}. Seconds are of the whole process.\n")
-    print("| Workload | Contender | Seconds | Ratio | Steps/s | Steps/s after start-up | Notes |")
-    print("| --- | --- | --- | --- | --- | --- | --- |", flush=True)
-    for name in options.workloads or NAMES:
-        timings = []
-        with tempfile.TemporaryDirectory() as folder:
-            for timing in timings_of(name, Path(folder), options.against):
-                timings.append(timing)
-                print(table_row(name, timing, timings[0]), flush=True)
-        report[name] = [asdict(timing) for timing in timings]
-        if options.json:
-            options.json.write_text(json.dumps(report, indent=1))
+    # Contenders and an MPS daemon are in other sessions, so they must be stopped on the way out.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    # packrun would use every GPU, and a peer uses one. nvidia-smi numbers them by bus.
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    report = Report.read(options.json) if options.json and options.json.exists() else Report()
+    for source in options.sources:
+        report.gather(Report.read(source))
+    succeeded = measure(report, options)
+    if not report.timings:
+        sys.exit("nothing was timed" + succeeded * ": no such contender runs on those workloads")
+    print(markdown(report), end="")
+    if options.json:
+        report.write(options.json)
+    if options.table:
+        options.table.write_text(markdown(report))
+    if options.chart:
+        options.chart.write_text(chart(report))
+    sys.exit(0 if succeeded else 1)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
-"""Runs one contender as a whole process, and times it."""
+"""Runs a command as a whole process, and times it."""
 
-import json
+import contextlib
 import os
+import signal
 import subprocess
-import sys
 import tempfile
 import time
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import h5py
 
 HERE = Path(__file__).resolve().parent
 SOURCE_DIR = HERE.parents[1]
@@ -17,89 +16,94 @@ BUILD_DIR = SOURCE_DIR / "build"
 PACKRUN = BUILD_DIR / "bin" / "packrun"
 
 
+class Failure(SystemExit):
+    """A contender gave no result. Uncaught, it ends the program with its message."""
+
+
+class Unavailable(Failure):
+    """This machine lacks what a contender needs."""
+
+
 @dataclass
 class Timing:
     contender: str
-    seconds: float
-    steps: int = 0
-    running_seconds: float = 0  # from the first job's start to the process's end
+    seconds: float = 0  # of the whole process
+    steady_rate: float = 0  # steps a second; 0 if the jobs' steps are not alike
+    is_scaled: bool = False  # whether `seconds` comes from part of the work
     scores: dict[str, float] = field(default_factory=dict)  # each job's accuracy
     note: str = ""
-
-    def scaled_to(self, whole: "Timing") -> "Timing":
-        """What all of `whole`'s work would take. Start-up is counted once."""
-        running = self.running_seconds * whole.steps / self.steps
-        return replace(
-            self,
-            seconds=self.seconds - self.running_seconds + running,
-            steps=whole.steps,
-            running_seconds=running,
-            note=f"scaled from {len(self.scores)} of {len(whole.scores)} jobs"
-            f" ({self.seconds:.1f} s)",
-        )
+    error: str = ""  # why the figures do not count
 
 
-def timed(command: list[object], folder: Path | None = None) -> tuple[float, str]:
+def timed(
+    command: Sequence[object],
+    folder: Path | None = None,
+    environment: Mapping[str, str] = {},
+    timeout: float | None = None,
+) -> tuple[float, str]:
+    """Returns the seconds and the output. No process that it starts outlives it."""
+    words = [str(word) for word in command]
     # Each contender starts with no profiles, so that none gains from coming second.
     with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "BENCH_DATA": str(folder), "PACKRUN_CACHE": cache}
+        variables = {**os.environ, "BENCH_DATA": str(folder), "PACKRUN_CACHE": cache, **environment}
         start = time.perf_counter()
-        process = subprocess.run(
-            [str(word) for word in command], env=environment, capture_output=True, text=True
-        )
-        seconds = time.perf_counter() - start
+        with subprocess.Popen(
+            words,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                output, errors = process.communicate(timeout=timeout)
+                seconds = time.perf_counter() - start
+            except subprocess.TimeoutExpired:
+                raise Failure(f"it did not finish in {timeout:g} s") from None
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
     if process.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{process.stderr}")
-    return seconds, process.stdout
+        raise Failure(f"{Path(words[0]).name} ended with status {process.returncode}:\n{errors}")
+    return seconds, output
 
 
 def gpu_name() -> str:
+    """Of the first visible GPU."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    query = ["nvidia-smi", f"--id={first}", "--query-gpu=name", "--format=csv,noheader"]
     try:
-        return timed(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])[1].splitlines()[0]
-    except (OSError, IndexError):
-        sys.exit("the benchmark needs an NVIDIA GPU")
+        return timed(query, timeout=60)[1].splitlines()[0]
+    except (OSError, IndexError, Failure):
+        raise Unavailable("the benchmark needs an NVIDIA GPU") from None
 
 
-def manifest_of(workload: str) -> Path:
-    return SOURCE_DIR / "jobs" / "bench" / f"{workload}.yaml"
+@dataclass(frozen=True)
+class Trial:
+    """What every contender on a workload is given."""
 
+    manifest: Path
+    folder: Path
+    device: str = "cuda"
+    cores: int = 0  # that it is confined to, if not 0
+    least_accuracy: float = 0.9  # of a job that was trained to its end
+    timed_seconds: float = 2  # for which a peer runs each kind of job; infinite for all its work
+    timeout: float | None = None
+    packrun: Path = PACKRUN
 
-def plan_packrun(workload: str, folder: Path) -> Timing:
-    seconds, output = timed([PACKRUN, "plan", manifest_of(workload), "--json"], folder)
-    predicted = json.loads(output)["makespan_seconds"]
-    return Timing("packrun plan", predicted, note=f"a prediction for pack, made in {seconds:.1f} s")
+    def time(
+        self, command: Sequence[object], environment: Mapping[str, str] = {}
+    ) -> tuple[float, str]:
+        allowed = os.sched_getaffinity(0)
+        if len(allowed) < self.cores:
+            raise Unavailable(f"it needs {self.cores} cores")
+        os.sched_setaffinity(0, sorted(allowed)[: self.cores or None])
+        try:
+            return timed(command, self.folder, environment, self.timeout)
+        finally:
+            os.sched_setaffinity(0, allowed)
 
-
-def run_packrun(
-    workload: str,
-    folder: Path,
-    policy: str = "pack",
-    overrides: tuple[str, ...] = (),
-    label: str = "",
-) -> Timing:
-    output = Path(tempfile.mkdtemp(dir=folder))
-    options = ["--device", "cuda", "--policy", policy, "--output", output]
-    seconds, _ = timed([PACKRUN, "run", manifest_of(workload), *overrides, *options], folder)
-    ended = time.time()
-    with h5py.File(output / "results.h5") as file:
-        jobs = file["jobs"]
-        if "weights" in jobs:
-            pairs = zip(jobs["weights"].asstr(), jobs["dataset"].asstr(), strict=True)
-            names = [f"{Path(weights).name} {dataset}" for weights, dataset in pairs]
-        else:
-            names = list(jobs["id"].asstr())
-        accuracies = jobs["test_accuracy" if "test_accuracy" in jobs else "train_accuracy"]
-        return Timing(
-            contender=label or f"packrun, {policy}",
-            seconds=seconds,
-            steps=int(jobs["steps_done"][:].sum()),
-            running_seconds=ended - float(file["decisions/time"][0]),
-            scores=dict(zip(names, accuracies[:].tolist(), strict=True)),
-            note=f"up to {int(jobs['max_co_runners'][:].max()) + 1} at once",
-        )
-
-
-def run_python(script: str, *arguments: object, label: str = "") -> Timing:
-    """A peer prints its scores as JSON."""
-    seconds, output = timed([sys.executable, HERE / script, *arguments])
-    return Timing(label, seconds, scores=json.loads(output or "{}"))
+    def learning_error(self, scores: Mapping[str, float]) -> str:
+        low = [score for score in scores.values() if not score >= self.least_accuracy]
+        return f"it did not learn: one job's accuracy is {min(low):.3f}" if low else ""

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from networks import NETWORKS
+from manifests import Model
+from networks import build
 from torch import Tensor, nn
 from torch.nn import functional
 
 STEPS_BETWEEN_CHECKPOINTS = 5
+MODELS = {"lenet": Model("convnet", padding="none"), "resnet": Model("resnet")}
 NOISE_BY_FILE = (50, 70, 90, 120, 160)
 
 
@@ -34,8 +36,8 @@ def make_matrix(
     for index, noise in enumerate(NOISE_BY_FILE):
         for name, array in zip("xy", draw(images, noise), strict=True):
             np.save(folder / f"{name}{index}.npy", array.cpu().numpy())
-    for name, network in NETWORKS.items():
-        model = network().to(device)
+    for name, description in MODELS.items():
+        model = build(description, (3, 32, 32), device)
         optimizer = torch.optim.Adam(model.parameters())
         for checkpoint in range(checkpoints):
             for _ in range(STEPS_BETWEEN_CHECKPOINTS):
@@ -47,5 +49,7 @@ def make_matrix(
 
 
 if __name__ == "__main__":
+    # The same files every time, so that accuracies from separate runs can be compared.
     torch.manual_seed(0)
+    torch.backends.cudnn.deterministic = True
     {"export": export_tiny, "matrix": make_matrix}[sys.argv[1]](Path(sys.argv[2]))

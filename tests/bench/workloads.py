@@ -1,96 +1,171 @@
-"""Each workload, and the contenders that packrun's default policy is timed against on it."""
+"""Each workload, who contends on it, and which of them are compared."""
 
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from contenders import Timing, plan_packrun, run_packrun, run_python
+from contenders import SOURCE_DIR, Timing
+from overhead import overhead
+from packrun_contenders import Packrun, Plan
+from peer_contenders import Peer
 
-# Kernels that round differently may flip a few of 10,000 close predictions.
-ACCURACY_TOLERANCE = 0.001
-BUILT_IN_MLP = ("model={plugin: mlp, hidden: [512], activation: tanh}",)
+Contender = Packrun | Plan | Peer
 
-# Takes the workload's folder, and the timing of `pack` to scale to or compare with.
-Contender = Callable[[Path, Timing], Timing]
+LOOP = Peer("Python loop")
+PEERS = {
+    "loop": LOOP,
+    "pool": Peer("pool of {}"),
+    "mps": Peer("pool of {} under MPS", mps=True),
+    "mps-graphs": Peer("pool of {} under MPS, CUDA graphs", graphs=True, mps=True),
+    "vmap": Peer("`vmap`, CUDA graph", graphs=True, vmap=True),
+}
+POOLS = ("pool", "mps", "mps-graphs")
+GROUPS = {"peers": tuple(PEERS), "policies": ("exclusive", "fixed", "plan")}
+
+UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
+VALIDATION = ("dataset.val=4298", "validate_every=10 steps")
 
 
 @dataclass
 class Workload:
+    """A contender's key is its family, and after a colon its size: `loop`, `pool:16`."""
+
     name: str
-    fixed_counts: tuple[int, ...] = ()
+    device: str = "cuda"
+    cores: int = 0
     least_accuracy: float = 0.9
-    part_in_turn: tuple[str, ...] = ()  # overrides that leave as much as `exclusive` is timed on
     inputs: str = ""  # what inputs.py must make first
-    peers: dict[str, Contender] = field(default_factory=dict)
+    own: Mapping[str, Contender] = field(default_factory=dict)
+    peers: tuple[str, ...] = ()
+    pool_sizes: tuple[int, ...] = ()  # the likeliest to be best comes first
+    pool_shares: Mapping[str, float] = field(default_factory=dict)
+    fixed_counts: tuple[int, ...] = ()
+    part_in_turn: tuple[str, ...] = ()  # overrides that leave as much as `exclusive` is timed on
+    ratios: tuple[tuple[str, str], ...] = ()  # families whose steady rates are compared
+    # The keys of runs with no validation, with validation in turn, and with it overlapped.
+    overlaps: tuple[tuple[str, str, str], ...] = ()
 
-    def start(self, folder: Path) -> Timing:
-        if self.inputs:
-            run_python("inputs.py", self.inputs, folder)
-        return self.learned(run_packrun(self.name, folder))
+    @property
+    def manifest(self) -> Path:
+        return SOURCE_DIR / "jobs" / "bench" / f"{self.name}.yaml"
 
-    def contenders(self) -> dict[str, Contender]:
-        if not self.fixed_counts:
-            return self.peers
-        policies = ["exclusive", *(f"fixed:{count}" for count in self.fixed_counts)]
-        return {
-            **{policy: partial(self.under_policy, policy) for policy in policies},
-            "plan": lambda folder, _: plan_packrun(self.name, folder),
-            **self.peers,
-        }
+    def families(self) -> list[str]:
+        policies = GROUPS["policies"] if self.fixed_counts else ()
+        return list(dict.fromkeys(["pack", *self.own, *self.peers, *policies]))
 
-    def under_policy(self, policy: str, folder: Path, pack: Timing) -> Timing:
-        overrides = self.part_in_turn if policy == "exclusive" else ()
-        timing = run_packrun(self.name, folder, policy, overrides)
-        if any(pack.scores[job] != score for job, score in timing.scores.items()):
-            sys.exit(f"{self.name}: `{policy}` and `pack` gave different accuracies")
-        return timing.scaled_to(pack) if overrides else timing
+    def sizes(self, family: str) -> tuple[int, ...]:
+        return self.pool_sizes if family in POOLS else self.fixed_counts * (family == "fixed")
 
-    def learned(self, timing: Timing) -> Timing:
-        if not (worst := min(timing.scores.values())) >= self.least_accuracy:
-            sys.exit(f"{timing.contender} did not learn: one job's accuracy is {worst}")
-        return timing
+    def contender(self, key: str) -> Contender:
+        family, _, size = key.partition(":")
+        if family in self.own:
+            return self.own[family]
+        if family in POOLS:
+            pool, share = PEERS[family], self.pool_shares.get(family)
+            return replace(pool, label=pool.label.format(size), pool=int(size), share=share)
+        if family in ("exclusive", "fixed"):
+            part = self.part_in_turn if family == "exclusive" else ()
+            return Packrun(f"packrun, `{key}`", policy=key, part=part)
+        others: dict[str, Contender] = {"pack": Packrun(), "plan": Plan(), **PEERS}
+        return others[family]
 
 
-def built_in_mlp(folder: Path, _: Timing) -> Timing:
-    timing = run_packrun("exported", folder, "pack", BUILT_IN_MLP, label="packrun, built-in mlp")
-    return WORKLOADS["exported"].learned(timing)
-
-
-def matrix_peer(label: str, *arguments: object) -> Contender:
-    def run(folder: Path, pack: Timing) -> Timing:
-        peer = run_python("matrix_peer.py", folder, *arguments, label=label)
-        difference = max(abs(pack.scores[job] - score) for job, score in peer.scores.items())
-        if len(peer.scores) != len(pack.scores) or not difference <= ACCURACY_TOLERANCE:
-            sys.exit(f"accuracies differ from those of the {label} by {difference}")
-        same = sum(pack.scores[job] == score for job, score in peer.scores.items())
-        peer.note = f"{same} of {len(pack.scores)} accuracies equal, all within {difference:.4f}"
-        return peer
-
-    return run
+def overlap_runs(prefix: str, base: Packrun) -> dict[str, Packrun]:
+    validating = replace(base, overrides=base.overrides + VALIDATION)
+    return {
+        f"{prefix}in-turn": replace(
+            validating,
+            label=f"{base.label}, validation in turn",
+            environment={"PACKRUN_OVERLAP": "0"},
+        ),
+        f"{prefix}overlapped": replace(validating, label=f"{base.label}, validation overlapped"),
+    }
 
 
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("tiny", (16, 32, 64), part_in_turn=("seed=0",)),
-        Workload("lenet", (8, 16, 32, 64), part_in_turn=("seed=0",)),
-        Workload("saturated", (2, 4)),
-        # Its shortest jobs end half trained. Chance is 0.1.
-        Workload("mixed", (8, 16, 32, 64), least_accuracy=0.5),
-        Workload("exported", inputs="export", peers={"mlp": built_in_mlp}),
-        # Its first checkpoints score at chance, so the check is that every contender agrees.
+        Workload(
+            "tiny",
+            own={"unfused": UNFUSED},
+            peers=GROUPS["peers"],
+            pool_sizes=(16, 8, 32),
+            fixed_counts=(16, 32, 64),
+            part_in_turn=("seed=0",),
+            ratios=(("pack", "vmap"), ("unfused", "mps-graphs")),
+        ),
+        Workload(
+            "lenet",
+            peers=GROUPS["peers"],
+            pool_sizes=(16, 8, 32),
+            fixed_counts=(8, 16, 32, 64),
+            part_in_turn=("seed=0",),
+            ratios=(("pack", "mps-graphs"), ("pack", "vmap")),
+        ),
+        Workload(
+            "saturated",
+            peers=GROUPS["peers"],
+            pool_sizes=(2, 4),
+            fixed_counts=(2, 4),
+            ratios=(("pack", "loop"),),
+        ),
+        Workload(
+            "mixed",
+            least_accuracy=0.5,  # its shortest jobs end half trained; chance is 0.1
+            peers=GROUPS["peers"],
+            pool_sizes=(8, 16, 4),
+            pool_shares={"pool": 0.1, "mps": 0.2, "mps-graphs": 1},
+            fixed_counts=(8, 16, 32, 64),
+        ),
         Workload(
             "matrix",
-            (2, 4, 16),
-            least_accuracy=0,
+            least_accuracy=0,  # its first checkpoints score at chance, so contenders must agree
             inputs="matrix",
-            peers={
-                "loop": matrix_peer("Python loop", 1),
-                "tuned-loop": matrix_peer("loop, channels last", 1, "channels_last"),
-                "pool": matrix_peer("pool of 4", 4),
+            peers=GROUPS["peers"],
+            pool_sizes=(2, 4),
+            pool_shares=dict.fromkeys(POOLS, 0.2),
+            fixed_counts=(2, 4, 16),
+        ),
+        Workload(
+            "exported",
+            inputs="export",
+            own={
+                "mlp": Packrun(
+                    "packrun, the built-in `mlp`, `fuse: never`",
+                    ("model={plugin: mlp, hidden: [512], activation: tanh}", "fuse=never"),
+                )
             },
+        ),
+        Workload(
+            "lone",
+            own={
+                "unfused": UNFUSED,
+                "core": Packrun("packrun on one core", part=("steps=6000",), on_one_core=True),
+                "core-loop": replace(LOOP, label="Python loop on one core", on_one_core=True),
+                **overlap_runs("", Packrun()),
+                **overlap_runs("unfused-", UNFUSED),
+            },
+            ratios=(("pack", "core"), ("unfused", "core"), ("pack", "core-loop")),
+            overlaps=(
+                ("pack", "in-turn", "overlapped"),
+                ("unfused", "unfused-in-turn", "unfused-overlapped"),
+            ),
+        ),
+        Workload(
+            "towers",
+            own={"unforked": Packrun("packrun, `fork: false`", ("model.fork=false",))},
+            ratios=(("pack", "unforked"),),
+        ),
+        Workload(
+            "cpu",
+            device="cpu",
+            cores=2,
+            peers=("loop", "pool"),
+            pool_sizes=(2,),
+            ratios=(("pack", "pool"),),
         ),
     )
 }
+
+# Measurements of packrun by itself, which need no GPU. Each is given an empty folder.
+CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {"overhead": overhead}

@@ -1,0 +1,146 @@
+"""Reads the jobs of a manifest in jobs/bench, so that the peers do the work that packrun does.
+
+It knows only the keys that those manifests use, and refuses any other.
+"""
+
+import glob
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Settings = dict[str, Any]
+CLASSES = 10
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    name: str
+    x: Path
+    y: Path
+
+
+@dataclass(frozen=True)
+class Model:
+    plugin: str
+    hidden: tuple[int, ...] = ()
+    activation: str = "relu"
+    padding: str = "first"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What jobs must share to have the same shapes."""
+
+    model: Model
+    batch_size: int
+    steps: int
+    shape: tuple[int, ...] = ()
+    samples: int = 0
+    optimizer: str = ""
+    momentum: float = 0
+    test_sets: tuple[EvalSet, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """A training job, or the evaluation of one checkpoint on every test set, as one step."""
+
+    kind: Kind
+    seed: int = 0
+    lr: float = 0
+    weights: Path | None = None
+
+    @property
+    def name(self) -> str:
+        kind = self.kind
+        sample = "x".join(map(str, kind.shape))
+        return f"{kind.model.plugin} {kind.batch_size}x{sample} lr={self.lr} seed={self.seed}"
+
+
+def flatten(mapping: Settings, prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for key, value in mapping.items():
+        flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return {prefix + key: value for key, value in flat.items()}
+
+
+def values_of(axis: list[Any] | Settings) -> list[Any]:
+    if isinstance(axis, list):
+        return axis
+    if "range" in axis:
+        return list(range(*axis["range"]))
+    return sorted(glob.glob(os.path.expandvars(axis["glob"])))
+
+
+def points_of(grid: Settings) -> Iterator[Settings]:
+    for values in itertools.product(*map(values_of, grid.values())):
+        yield dict(zip(grid, values, strict=True))
+
+
+def take_name(settings: Settings, key: str, long_key: str) -> str:
+    return str(settings.pop(key) if key in settings else settings.pop(long_key))
+
+
+def take_model(settings: Settings) -> Model:
+    plugin = take_name(settings, "model", "model.plugin")
+    if plugin == "mlp":
+        hidden = tuple(settings.pop("model.hidden"))
+        return Model(plugin, hidden, settings.pop("model.activation", "relu"))
+    if plugin == "convnet":
+        return Model(plugin, padding=settings.pop("model.padding", "first"))
+    variant = (settings.pop("model.depth", None), settings.pop("model.stem", None))
+    if (plugin, *variant) != ("resnet", 18, "cifar"):
+        raise ValueError(f"the peers have no network for this {plugin}")
+    return Model(plugin)
+
+
+def take_training(settings: Settings) -> Job:
+    if take_name(settings, "dataset", "dataset.plugin") != "synthetic":
+        raise ValueError("the peers train only on synthetic data")
+    samples, batch_size = settings.pop("dataset.train"), settings.pop("batch_size")
+    kind = Kind(
+        take_model(settings),
+        batch_size,
+        steps=settings.pop("steps", 0) or settings.pop("epochs") * math.ceil(samples / batch_size),
+        shape=tuple(settings.pop("dataset.shape")),
+        samples=samples,
+        optimizer=take_name(settings, "optimizer", "optimizer.name"),
+        momentum=settings.pop("optimizer.momentum", 0),
+    )
+    # To PyYAML, 1e-3 is text.
+    return Job(kind, settings.pop("seed", 0), float(settings.pop("optimizer.lr", 0.001)))
+
+
+def take_evaluation(settings: Settings, test_sets: tuple[EvalSet, ...]) -> Job:
+    automatic_batch_size = 512  # what `batch_size: auto` comes to for 3x32x32
+    kind = Kind(take_model(settings), automatic_batch_size, steps=1, test_sets=test_sets)
+    return Job(kind, weights=Path(settings.pop("weights")))
+
+
+def read_jobs(path: Path) -> list[Job]:
+    manifest = yaml.safe_load(path.read_text())
+
+    def test_set(name: str) -> EvalSet:
+        files = manifest["datasets"][name]["test"]
+        return EvalSet(name, *(Path(os.path.expandvars(files[field])) for field in "xy"))
+
+    jobs = []
+    for entry in manifest["jobs"]:
+        entry = manifest.get("defaults", {}) | entry
+        entry.pop("name", None)
+        sweep = entry.pop("sweep", {})
+        grid = dict(sweep.get("grid", {}))
+        evaluates = entry.pop("task", "train") == "eval"
+        test_sets = tuple(map(test_set, grid.pop("dataset"))) if evaluates else ()
+        for point in points_of(grid):
+            left = flatten(entry) | point
+            jobs.append(take_evaluation(left, test_sets) if evaluates else take_training(left))
+            if unknown := [*left, *(f"sweep.{key}" for key in sweep if key != "grid")]:
+                raise ValueError(f"{path}: the peers do not know {', '.join(unknown)}")
+    return jobs
