@@ -41,20 +41,19 @@ std::vector<Rows> choose_jobs(const std::vector<Source>& sources) {
     const Column& states = jobs.at("state");
     for (size_t row = 0; row < jobs.rows(); ++row) {
       const Choice choice{source, row, progress_of(states[row])};
-      const std::string key = key_of(text_in(ids[row]), text_in(inputs[row]));
-      Choice& best = choices.try_emplace(key, choice).first->second;
+      // A job that has not run to an end has read no inputs, so it may be any job of that id.
+      const std::string_view read = text_in(states[row]) == "skipped" ? "" : text_in(inputs[row]);
+      Choice& best = choices.try_emplace(key_of(text_in(ids[row]), read), choice).first->second;
       best = choice.progress >= best.progress ? choice : best;
-      if (!is_missing(inputs[row]) && text_in(states[row]) != "skipped") {
+      if (!read.empty()) {
         ended.insert(text_in(ids[row]));
       }
     }
   }
   std::vector<Rows> chosen(sources.size());
   for (const auto& [key, choice] : choices) {
-    // A job that has not run to an end has read no inputs, so it may be any job of that id.
     const Table& jobs = sources[choice.source].results.jobs;
-    const bool is_open = key.ends_with('-') || text_in(jobs.at("state")[choice.row]) == "skipped";
-    if (!is_open || !ended.contains(text_in(jobs.at("id")[choice.row]))) {
+    if (!key.ends_with('-') || !ended.contains(text_in(jobs.at("id")[choice.row]))) {
       chosen[choice.source].push_back(choice.row);
     }
   }

@@ -35,6 +35,16 @@ c,done,2,,mse,y
   CHECK(overview(both).table.find("inputs") != nullptr);
 }
 
+TEST_CASE("a job that no run has started counts once, whatever it would have read") {
+  const auto run = [](const char* state, const char* inputs) {
+    return Source{state,
+                  {.jobs = jobs_of({{"id", {"a"}}, {"state", {state}}, {"inputs", {inputs}}})}};
+  };
+  CHECK(csv(merge({run("skipped", "1"), run("skipped", "2"), run("pending", "")}).jobs,
+            {"state"}) == "state\nskipped\n");
+  CHECK(csv(merge({run("done", "1"), run("skipped", "2")}).jobs, {"state"}) == "state\ndone\n");
+}
+
 TEST_CASE("history and predictions follow the row that counts, also through a second merge") {
   const auto run = [](const char* name, const char* inputs, double loss) {
     return Source{name,
