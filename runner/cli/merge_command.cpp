@@ -13,8 +13,7 @@ struct MergeOptions {
 };
 
 ExitStatus execute(const MergeOptions& options) {
-  constexpr std::string_view kHdf5Signature = "\x89HDF\r\n\x1a\n";
-  check_output(options.output, kHdf5Signature, options.paths);
+  check_output(options.output, results::is_results_file, options.paths);
   const results::Results merged = load_results(options.paths);
   for (const std::string& job : results::write_results_file(options.output, merged)) {
     std::cerr << "warning: predictions are left out, since "

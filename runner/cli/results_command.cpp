@@ -175,20 +175,14 @@ Report job_report(Table jobs, const ResultsOptions& options) {
   for (const std::string* name : order.columns()) {
     wanted.push_back(*name);
   }
-  Report report;
-  if (options.is_for_programs()) {
-    report.table = order.apply(std::move(jobs));
-    choose_columns(report, report.table, options);
-    return report;
-  }
   // What varies is judged over all jobs, so that the best one alone still shows its settings.
-  report = results::overview(jobs, wanted);
-  Names shown = report.table.column_names();
+  Report report = options.is_for_programs() ? Report{} : results::overview(jobs, wanted);
+  Names shown = (options.is_for_programs() ? jobs : report.table).column_names();
   std::erase_if(shown, [&](const std::string& name) {
     return options.metric && results::role_of(name) == results::Role::metric &&
            std::ranges::count(wanted, name) == 0;
   });
-  if (order.best) {
+  if (order.best && !options.is_for_programs()) {
     report.notes.insert(report.notes.begin(), best_note(jobs, *order.best));
   }
   jobs = order.apply(std::move(jobs));

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <fstream>
-
 #include "runner/record/tables.h"
 #include "runner/results/merge.h"
 #include "runner/support/errors.h"
@@ -30,13 +28,6 @@ results::Results merge_all(const std::vector<std::string>& paths, const auto& lo
   return results::merge(std::move(sources));
 }
 
-bool starts_with(const fs::path& path, std::string_view signature) {
-  std::string start(signature.size(), '\0');
-  std::ifstream(path, std::ios::binary)
-      .read(start.data(), static_cast<std::streamsize>(start.size()));
-  return start == signature;
-}
-
 }  // namespace
 
 Option paths_argument(std::vector<std::string>* target) {
@@ -54,7 +45,7 @@ results::Results load_results(const std::vector<std::string>& paths) {
   return merge_all(paths, record::load_results);
 }
 
-void check_output(const fs::path& output, std::string_view signature,
+void check_output(const fs::path& output, bool (*is_earlier_output)(const fs::path&),
                   const std::vector<std::string>& paths) {
   const auto refuse = [&](std::string_view reason) {
     throw SetupError(
@@ -78,7 +69,7 @@ void check_output(const fs::path& output, std::string_view signature,
       refuse("it is one of the inputs");
     }
   }
-  if (!fs::is_regular_file(output) || (!fs::is_empty(output) && !starts_with(output, signature))) {
+  if (!fs::is_regular_file(output) || (!fs::is_empty(output) && !is_earlier_output(output))) {
     refuse("it exists, and is not of the kind that this command writes");
   }
 }

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "runner/cli/command.h"
@@ -19,9 +18,10 @@ results::Table load_jobs(const std::vector<std::string>& paths);
 
 results::Results load_results(const std::vector<std::string>& paths);
 
-/// Throws SetupError unless `output` is new, or is a file that starts with `signature`, as an
-/// earlier output does, and is neither one of `paths` nor the results of a run.
-void check_output(const std::filesystem::path& output, std::string_view signature,
+/// Throws SetupError unless `output` is new, or is an earlier output that is neither one of `paths`
+/// nor the results of a run.
+void check_output(const std::filesystem::path& output,
+                  bool (*is_earlier_output)(const std::filesystem::path&),
                   const std::vector<std::string>& paths);
 
 }  // namespace packrun::cli

@@ -170,6 +170,14 @@ void refuse_to_replace_newer(const fs::path& path) {
   }
 }
 
+bool is_results_file(const fs::path& path) {
+  try {
+    return read_guarded(path, [](const Handle& /*file*/) { return true; });
+  } catch (const SetupError&) {
+    return false;
+  }
+}
+
 Table read_job_table(const fs::path& path) {
   return read_guarded(path, read_jobs);
 }

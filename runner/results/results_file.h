@@ -34,11 +34,15 @@ struct Results {
 std::vector<std::string> write_results_file(const std::filesystem::path& path,
                                             const Results& results);
 
-// These throw SetupError if it is not a results file that this version can read. They fork, so call
-// them before starting threads.
-
 /// Throws SetupError if a newer packrun wrote the file. A missing or damaged one passes.
 void refuse_to_replace_newer(const std::filesystem::path& path);
+
+// These fork, so call them before starting threads.
+
+/// Whether it says that it is one, of a version that can be read.
+bool is_results_file(const std::filesystem::path& path);
+
+// These throw SetupError if it is not.
 
 Table read_job_table(const std::filesystem::path& path);
 
