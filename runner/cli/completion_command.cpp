@@ -131,7 +131,7 @@ _packrun() {{
   local -a choices=(
 {commands}  )
   if ((CURRENT == 2)); then
-    _describe command choices
+    if [[ $PREFIX == -* ]]; then compadd -- --help --version; else _describe command choices; fi
     return
   fi
   shift words
