@@ -14,6 +14,7 @@ add_executable(packrun
   plugins_command.cpp
   profile_command.cpp
   progress.cpp
+  report_command.cpp
   report_json.cpp
   results_command.cpp
   run_command.cpp
@@ -21,7 +22,7 @@ add_executable(packrun
   validate_command.cpp)
 target_link_libraries(packrun PRIVATE
   packrun_accuracy packrun_coordinator packrun_record packrun_reports packrun_results
-  packrun_simulator
+  packrun_html packrun_simulator
   CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 target_compile_definitions(packrun PRIVATE PACKRUN_VERSION="${PROJECT_VERSION}")
 set_target_properties(packrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PACKRUN_PROGRAM_DIR})

@@ -11,6 +11,7 @@ Command new_plugin_command();
 Command plan_command();
 Command plugins_command();
 Command profile_command();
+Command report_command();
 Command results_command();
 Command run_command(const std::string& command_line);
 Command validate_command();
@@ -25,6 +26,7 @@ std::vector<Command> all_commands(const std::string& command_line) {
       explain_command(),
       // Results
       results_command(),
+      report_command(),
       merge_command(),
       // Speed
       profile_command(),

@@ -9,7 +9,6 @@
 #include "runner/results/job_columns.h"
 #include "runner/results/partition.h"
 #include "runner/results/ranking.h"
-#include "runner/support/causes.h"
 
 namespace packrun::results {
 namespace {
@@ -48,12 +47,7 @@ bool follows_from_dataset(const Table& jobs, const Column& column) {
 }
 
 std::vector<Note> error_notes(const Table& jobs) {
-  const Column& column = jobs.at("error");
-  std::vector<std::string> errors(jobs.rows());
-  for (size_t row = 0; row < jobs.rows(); ++row) {
-    errors[row] = text_in(column[row]);
-  }
-  const std::vector<Cause> causes = group_by_cause(errors);
+  const std::vector<Cause> causes = error_causes(jobs);
   std::vector<Note> notes;
   for (const auto& [rows, varies] : causes) {
     if (notes.size() == kMostCauses) {
@@ -74,7 +68,7 @@ std::vector<Note> error_notes(const Table& jobs) {
                      fmt::join(labels, ", "),
                      unnamed > 0 ? fmt::format(" and {} more", unnamed) : "",
                      varies ? ", such as" : ""),
-         errors[rows.front()]});
+         cell_text(jobs.at("error")[rows.front()])});
   }
   return notes;
 }
@@ -133,6 +127,15 @@ std::vector<std::string> varying_settings(const Table& jobs) {
   std::erase_if(names,
                 [&](const auto& name) { return std::ranges::count(varying, &jobs.at(name)) == 0; });
   return names;
+}
+
+std::vector<Cause> error_causes(const Table& jobs) {
+  const Column& column = jobs.at("error");
+  std::vector<std::string> errors(jobs.rows());
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    errors[row] = text_in(column[row]);
+  }
+  return group_by_cause(errors);
 }
 
 Report overview(const Table& jobs, const std::vector<std::string>& also) {

@@ -5,12 +5,16 @@
 #include <vector>
 
 #include "runner/results/report.h"
+#include "runner/support/causes.h"
 
 namespace packrun::results {
 
 /// The settings that take several values, and those that only some jobs have (such as `momentum`)
 /// where nothing else tells the jobs apart.
 std::vector<std::string> varying_settings(const Table& jobs);
+
+/// The jobs that have an error, by its cause. Members are rows.
+std::vector<Cause> error_causes(const Table& jobs);
 
 /// The jobs' names, states, settings that vary and metrics, and the columns in `also`, which are
 /// never expendable. Each cause of errors is a note.

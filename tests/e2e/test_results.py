@@ -108,13 +108,17 @@ def test_sort_and_pivot_agree_with_pandas(packrun, study):
         assert "averaged" in notes
 
 
-def test_the_documented_example_runs(study):
+def test_the_documented_example_runs(packrun):
+    pytest.importorskip("matplotlib")
+    jobs = packrun.run(SOURCE_DIR / "jobs" / "demo.yaml", output="runs/demo").jobs
     page = (SOURCE_DIR / "docs" / "results.md").read_text(encoding="utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    printed = subprocess.check_output(
-        [sys.executable, "-c", example], cwd=study.directory.parents[1], text=True
-    )
-    assert printed.split()[0] == study.jobs.id[study.jobs.test_accuracy.idxmax()]
+    example += "print(*(line.get_ydata()[-1] for line in plt.gca().lines))"
+    command = [sys.executable, "-c", example]
+    best, ends = subprocess.check_output(command, cwd=packrun.folder, text=True).splitlines()
+    assert best.split()[0] == jobs.id[jobs.val_accuracy.idxmax()]
+    assert list(map(float, ends.split())) == list(jobs.val_loss)
+    assert (packrun.folder / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_predictions_of_every_type_are_copied(packrun, study):

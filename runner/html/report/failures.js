@@ -1,0 +1,49 @@
+// The jobs that went wrong, by cause.
+
+const MOST_CAUSES = 100;
+
+function allCauses() {
+  const errors = jobs.column("error");
+  const explained = data.causes.map(({ rows, varies }) => ({
+    rows,
+    varies,
+    text: errors.text(rows[0]),
+  }));
+  const diverged = jobs.rows.filter((job) => states.text(job) === "diverged" && !errors.text(job));
+  const divergence = { rows: diverged, text: "The loss stopped being finite." };
+  return diverged.length > 0 ? [...explained, divergence] : explained;
+}
+
+function causeCard({ rows, varies, text }) {
+  const [first] = rows;
+  const shared = axes.filter((column) =>
+    rows.every((job) => column.code(job) === column.code(first)),
+  );
+  const common = pairsText(pairsOf(first, shared));
+  const remarks = [
+    ...(common ? [`${rows.length > 1 ? "All have" : "It has"} ${common}.`] : []),
+    ...(varies ? ["Their messages differ in detail; this is the first."] : []),
+  ];
+  const click = () => {
+    byId("filter").value = "";
+    change({ rows });
+    byId("jobs").scrollIntoView();
+  };
+  const state = states.text(first);
+  return element(
+    "div",
+    { class: "card cause" },
+    element("h3", {}, stateLabel(state, `${counted(rows.length, "job")} ${state}`)),
+    element("button", { click }, "List"),
+    element("p", { class: "quiet" }, remarks.join(" ")),
+    element("pre", {}, text),
+  );
+}
+
+function showFailures() {
+  const causes = allCauses();
+  const cards = causes.slice(0, MOST_CAUSES).map(causeCard);
+  const note =
+    cards.length < causes.length ? `The commonest ${cards.length} of ${causes.length} causes.` : "";
+  fillSection("failures", note, cards.length > 0 ? cards : [emptyCard("No job has failed.")]);
+}
