@@ -103,14 +103,17 @@ std::string_view read_at(const FileDescriptor& file, int64_t offset, std::string
 
 }  // namespace
 
-JournalPosition read_journal(const fs::path& path, const RecordVisitor& visit,
-                             JournalPosition from) {
+JournalPosition read_journal(const fs::path& path, const RecordVisitor& visit, JournalPosition from,
+                             Tail tail) {
   const FileDescriptor file = open_file(path, O_RDONLY);
   std::string buffer(kReadBytes, '\0');
   JournalPosition position = from;
   // Each read starts at a line's start, since a new writer may replace an unfinished line.
   while (true) {
     std::string_view bytes = read_at(file, position.bytes, buffer, path);
+    if (tail == Tail::growing) {
+      bytes = bytes.substr(0, bytes.find('\0'));
+    }
     if (position.bytes == 0) {
       check_header(path, bytes.substr(0, bytes.find('\n')));
     }

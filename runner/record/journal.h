@@ -19,11 +19,18 @@ struct JournalPosition {
   int64_t lines = 0;
 };
 
+enum class Tail {
+  settled,
+  /// Over NFS, bytes that another host is appending can read as zeros at first. Reading stops
+  /// there.
+  growing,
+};
+
 /// Visits each whole record after `from`, and returns where they end; a last line that was cut
 /// short is left out. Changes nothing, and may be used while a run appends. Throws SetupError,
 /// naming the line, for any other damage, for a newer version, or if `visit` throws.
 JournalPosition read_journal(const std::filesystem::path& path, const RecordVisitor& visit,
-                             JournalPosition from = {});
+                             JournalPosition from = {}, Tail tail = Tail::settled);
 
 /// Its owner must hold the RunLock.
 class JournalWriter {

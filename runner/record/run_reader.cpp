@@ -8,17 +8,21 @@ namespace packrun::record {
 
 namespace fs = std::filesystem;
 
+void require_run_directory(const RunDirectory& directory) {
+  if (!fs::is_regular_file(directory.journal())) {
+    throw SetupError(
+        fmt::format("{} is not a run directory: {}", directory.root.string(),
+                    fs::exists(directory.root) ? "it has no journal" : "it does not exist"));
+  }
+}
+
 RunReader::RunReader(RunDirectory directory, Detail detail)
     : directory_(std::move(directory)), detail_(detail) {
   refresh();
 }
 
 void RunReader::refresh() {
-  if (!fs::is_regular_file(directory_.journal())) {
-    throw SetupError(
-        fmt::format("{} is not a run directory: {}", directory_.root.string(),
-                    fs::exists(directory_.root) ? "it has no journal" : "it does not exist"));
-  }
+  require_run_directory(directory_);
   if (!is_alive() || std::cmp_less(fs::file_size(directory_.journal()), position_.bytes)) {
     position_ = {};
     record_ = {};
@@ -30,7 +34,8 @@ void RunReader::refresh() {
       record_.apply(json);
     }
   };
-  position_ = read_journal(directory_.journal(), apply, position_);
+  position_ = read_journal(directory_.journal(), apply, position_,
+                           is_alive() ? Tail::growing : Tail::settled);
   if (!is_alive()) {
     record_.abandon_running();
   }

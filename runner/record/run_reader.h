@@ -10,6 +10,9 @@
 
 namespace packrun::record {
 
+/// Throws SetupError unless it has a journal.
+void require_run_directory(const RunDirectory& directory);
+
 enum class Detail {
   jobs,  ///< no history and no decisions, which are most of a journal
   everything,

@@ -94,6 +94,19 @@ TEST_CASE_FIXTURE(ScratchJournal, "a changed byte is reported, and the journal l
   CHECK_THROWS_WITH(read(), doctest::Contains("journal:4: this record is damaged"));
 }
 
+TEST_CASE_FIXTURE(ScratchJournal, "zeros in a growing journal are bytes that have yet to arrive") {
+  const std::string whole = write(records);
+  scratch.write("journal", std::string(whole).replace(whole.find("text"), 4, 4, '\0'));
+  CHECK_THROWS_AS(read(), SetupError);
+  Texts found;
+  const auto collect = [&](std::string_view json) { found.emplace_back(json); };
+  const auto position = record::read_journal(path, collect, {}, record::Tail::growing);
+  CHECK(found == Texts{records[0]});
+  scratch.write("journal", whole);
+  record::read_journal(path, collect, position, record::Tail::growing);
+  CHECK(found == records);
+}
+
 TEST_CASE_FIXTURE(ScratchJournal, "a newer journal, or some other file, is left as it is") {
   const auto check_refusal = [&](const std::string& bytes, const char* message) {
     scratch.write("journal", bytes);
