@@ -18,6 +18,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kTick{100};  // also how long outcomes are gathered for one sync
 constexpr double kHistorySyncSeconds = 5;
+constexpr double kFirstResultsSeconds = 1;
 constexpr double kLeastResultsSeconds = 15;
 constexpr int kResultsTimeDivisor = 50;  // rewriting results.h5 takes at most this share of a run
 constexpr double kNever = std::numeric_limits<double>::infinity();
@@ -270,7 +271,7 @@ class Coordinator {
   std::string error_;
   double next_tick_ = 0;
   double next_sync_ = 0;
-  double next_results_ = cluster_.now() + kLeastResultsSeconds;
+  double next_results_ = cluster_.now() + kFirstResultsSeconds;
 };
 
 }  // namespace

@@ -61,6 +61,7 @@ struct Started {
 struct Reached {
   std::string job;
   HistoryPoint point;
+  double time = 0;
 };
 
 struct Returned {

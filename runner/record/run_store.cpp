@@ -177,7 +177,7 @@ void RunStore::job_started(const std::string& id, const Placement& placement) {
 }
 
 void RunStore::job_reached(const std::string& id, const HistoryPoint& point) {
-  state_->add(record::Reached{id, point});
+  state_->add(record::Reached{id, point, seconds_since_epoch()});
 }
 
 void RunStore::job_returned(const std::string& id) {
