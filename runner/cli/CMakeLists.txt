@@ -1,9 +1,11 @@
 add_executable(packrun
+  closing.cpp
   command.cpp
   commands.cpp
   completion_command.cpp
   explain_command.cpp
   help.cpp
+  logs_command.cpp
   main.cpp
   measure_command.cpp
   merge_command.cpp
@@ -19,6 +21,8 @@ add_executable(packrun
   results_command.cpp
   run_command.cpp
   sources.cpp
+  status_command.cpp
+  status_text.cpp
   validate_command.cpp)
 target_link_libraries(packrun PRIVATE
   packrun_accuracy packrun_coordinator packrun_record packrun_reports packrun_results

@@ -5,6 +5,7 @@ namespace packrun::cli {
 // Each is defined in the file of its name.
 Command completion_command();
 Command explain_command();
+Command logs_command();
 Command measure_command();
 Command merge_command();
 Command new_plugin_command();
@@ -14,6 +15,7 @@ Command profile_command();
 Command report_command();
 Command results_command();
 Command run_command(const std::string& command_line);
+Command status_command();
 Command validate_command();
 
 std::vector<Command> all_commands(const std::string& command_line) {
@@ -23,6 +25,8 @@ std::vector<Command> all_commands(const std::string& command_line) {
       validate_command(),
       plan_command(),
       // Watching
+      status_command(),
+      logs_command(),
       explain_command(),
       // Results
       results_command(),

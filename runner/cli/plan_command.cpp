@@ -7,7 +7,6 @@
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
-#include "runner/cli/progress.h"
 #include "runner/coordinator/checked_manifest.h"
 #include "runner/simulator/plan.h"
 #include "runner/support/printable.h"

@@ -1,36 +1,28 @@
 #include "runner/cli/progress.h"
 
 #include <fmt/format.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <sstream>
 #include <utility>
 
+#include "runner/cli/messages.h"
+#include "runner/record/live_progress.h"
+#include "runner/support/causes.h"
 #include "runner/support/printable.h"
+#include "runner/support/terminal.h"
 
 namespace packrun::cli {
 namespace {
 
 constexpr std::chrono::seconds kLongestSilence{10};
+constexpr std::chrono::seconds kPublishingInterval{1};
 // A log of a larger run gets a line now and then, instead of one for each job.
 constexpr size_t kMostListedJobs = 1000;
 constexpr size_t kMostJobBars = 8;
-constexpr size_t kMostLabelKeys = 6;
 constexpr int kBarWidth = 20;
-
-bool wants_bars() {
-  const char* terminal = std::getenv("TERM");
-  return ::isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string(terminal) != "dumb");
-}
-
-winsize terminal_size() {
-  winsize size{};
-  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size : winsize{24, 80};
-}
 
 std::string bar(double fraction) {
   const auto filled = static_cast<size_t>(std::clamp(fraction, 0.0, 1.0) * kBarWidth);
@@ -51,76 +43,70 @@ std::string headline_metrics(const Metrics& metrics) {
   return "";
 }
 
-/// For each name, the first few keys in which its jobs differ.
-std::map<std::string, std::set<std::string>> varying_keys(const std::vector<Job>& jobs) {
-  std::map<std::string, std::set<std::string>> keys;
-  std::map<std::string, const Settings*> firsts;
-  for (const Job& job : jobs) {
-    const Settings& first = *firsts.try_emplace(job.name, &job.settings).first->second;
-    std::set<std::string>& varying = keys[job.name];
-    const bool same_base = job.settings.base() == first.base();
-    for (const auto& [key, value] : same_base ? job.settings.own() : job.settings.flatten()) {
-      // The data set's name stands for all its keys.
-      const bool is_implied =
-          key.starts_with("dataset.") && job.settings.at("dataset") != first.at("dataset");
-      const Value* other = first.find(key);
-      if (!is_implied && varying.size() < kMostLabelKeys && (other == nullptr || *other != value)) {
-        varying.insert(key);
+record::LiveJob live_job(double fraction, const std::vector<HistoryPoint>& history) {
+  // Validation may be rarer than epochs, but a long history is not searched each second.
+  constexpr size_t kMostPoints = 100;
+  for (const char* metric : {"val_accuracy", "val_loss", "train_loss"}) {
+    for (size_t back = 1; back <= std::min(history.size(), kMostPoints); ++back) {
+      const Metrics& metrics = history[history.size() - back].metrics;
+      if (const auto found = metrics.find(metric); found != metrics.end()) {
+        return {fraction, metric, found->second};
       }
     }
   }
-  return keys;
+  return {fraction};
 }
 
 }  // namespace
 
-std::string format_duration(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds);
-  if (whole < 60) {
-    return fmt::format("{:.1f} s", seconds);
+Progress::Progress(const Workload& workload, RunStore& store)
+    : jobs_(&workload.jobs),
+      store_(&store),
+      time_left_(workload.needs),
+      is_terminal_(redrawable_rows(STDERR_FILENO).has_value()) {
+  // Finished jobs too, so that a job has the same label in every launch.
+  for (const record::JobRecord* each : store.record().shown_jobs()) {
+    labels_.add(each->job);
   }
-  return whole < 3600 ? fmt::format("{} min {:02} s", whole / 60, whole % 60)
-                      : fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
 }
-
-Progress::Progress(const std::vector<Job>& jobs)
-    : jobs_(&jobs), varying_keys_(varying_keys(jobs)), is_terminal_(wants_bars()) {}
 
 Progress::~Progress() {
   erase_bars();
 }
 
 void Progress::on_progress(JobIndex job, double fraction) {
-  running_[job] = fraction;
+  time_left_.on_progress(job, fraction, elapsed());
 }
 
 void Progress::on_returned(JobIndex job) {
-  running_.erase(job);
+  time_left_.on_returned(job);
 }
 
 void Progress::on_note(JobIndex job, const std::string& note) {
-  if (repeats_[note]++ == 0) {
+  if (note_causes_.insert(cause_of(note)).second) {
     print_line(fmt::format("note: {}: {}", label(job), note));
   }
 }
 
 void Progress::on_ended(JobIndex job, const JobOutcome& outcome) {
-  running_.erase(job);
+  time_left_.on_ended(job, is_finished(outcome.state), elapsed());
   ++counts_[outcome.state];
   ++ended_;
-  const bool is_new_error = outcome.state == JobState::failed && repeats_[outcome.error]++ == 0;
-  if (!is_new_error && (is_terminal_ || jobs_->size() > kMostListedJobs)) {
+  const bool has_failed = outcome.state == JobState::failed;
+  if (has_failed ? !error_causes_.insert(cause_of(outcome.error)).second
+                 : is_terminal_ || jobs_->size() > kMostListedJobs) {
     return;
   }
-  std::string details = headline_metrics(outcome.metrics);
-  if (outcome.state == JobState::failed) {
-    details = is_new_error ? ": " + outcome.error : ": the same error as before";
-  }
+  const std::string details =
+      outcome.error.empty() ? headline_metrics(outcome.metrics) : ": " + outcome.error;
   print_line(fmt::format("[{}/{}] {} {} ({}){}", ended_, jobs_->size(), name_of(outcome.state),
                          label(job), format_duration(outcome.seconds), details));
 }
 
 void Progress::on_tick() {
+  if (Clock::now() >= next_publishing_) {
+    publish();
+  }
   if (is_terminal_) {
     draw_bars();
   } else if (Clock::now() - last_line_ >= kLongestSilence) {
@@ -133,28 +119,42 @@ size_t Progress::count(JobState state) const {
   return found == counts_.end() ? 0 : found->second;
 }
 
-std::string Progress::label(JobIndex index) const {
-  const Job& job = (*jobs_)[index];
-  std::string text = job.name;
-  for (const std::string& key : varying_keys_.at(job.name)) {
-    if (const Value* value = job.settings.find(key)) {
-      text += fmt::format(" {}={}", key, display_text(*value));
-    }
-  }
-  return text;
+const record::JobRecord& Progress::record_of(JobIndex job) const {
+  return *store_->record().find((*jobs_)[job].id);
+}
+
+std::string Progress::label(JobIndex job) const {
+  return labels_(record_of(job).job);
+}
+
+double Progress::elapsed() const {
+  return std::chrono::duration<double>(Clock::now() - start_).count();
 }
 
 std::string Progress::overall() const {
   const size_t failed = count(JobState::failed);
-  return fmt::format("{}/{} jobs{}, {} running, {}", ended_, jobs_->size(),
-                     failed > 0 ? fmt::format(" ({} failed)", failed) : "", running_.size(),
-                     format_duration(std::chrono::duration<double>(Clock::now() - start_).count()));
+  return fmt::format("{}/{} jobs{}, {} running, {}{}", ended_, jobs_->size(),
+                     failed > 0 ? fmt::format(" ({} failed)", failed) : "",
+                     time_left_.running().size(), format_duration(elapsed()),
+                     seconds_left_ ? ", about " + format_duration(*seconds_left_) + " left" : "");
+}
+
+void Progress::publish() {
+  seconds_left_ = time_left_.seconds(elapsed());
+  record::LiveProgress progress{seconds_left_};
+  for (const auto& [job, reached] : time_left_.running()) {
+    if (const record::JobRecord& known = record_of(job); known.running) {
+      progress.jobs[known.job.id] = live_job(reached.fraction, known.running->history);
+    }
+  }
+  store_->publish(progress);
+  next_publishing_ = Clock::now() + kPublishingInterval;
 }
 
 double Progress::fraction_done() const {
   auto done = static_cast<double>(ended_);
-  for (const auto& entry : running_) {
-    done += entry.second;
+  for (const auto& entry : time_left_.running()) {
+    done += entry.second.fraction;
   }
   return done / static_cast<double>(jobs_->size());
 }
@@ -169,13 +169,13 @@ void Progress::print_line(const std::string& line) {
 }
 
 void Progress::draw_bars() {
-  const winsize size = terminal_size();
+  const size_t rows = redrawable_rows(STDERR_FILENO).value_or(0);
   std::vector<std::string> lines{fmt::format("{} {}", bar(fraction_done()), overall())};
-  for (const auto& [job, fraction] : running_) {
-    if (lines.size() > kMostJobBars || lines.size() + 2 > size.ws_row) {
+  for (const auto& [job, reached] : time_left_.running()) {
+    if (lines.size() > kMostJobBars || lines.size() + 2 > rows) {
       break;
     }
-    lines.push_back(fmt::format("  {} {}", bar(fraction), label(job)));
+    lines.push_back(fmt::format("  {} {}", bar(reached.fraction), label(job)));
   }
   std::string frame = bar_lines_ > 0 ? fmt::format("\x1b[{}A", bar_lines_) : "";
   frame += "\r\x1b[?7l";  // a line that wrapped could not be counted, and so not erased

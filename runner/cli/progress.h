@@ -7,14 +7,18 @@
 #include <vector>
 
 #include "runner/coordinator/coordinator.h"
+#include "runner/record/record.h"
+#include "runner/reports/job_labels.h"
+#include "runner/reports/time_left.h"
 
 namespace packrun::cli {
 
-/// Shows a run on standard error: bars on a terminal, and plain lines in a log.
+/// Shows a run on standard error: bars on a terminal, and plain lines in a log. Of the errors that
+/// share a cause it prints the first. It also keeps `packrun status` informed.
 class Progress final : public RunObserver {
  public:
-  /// `jobs` must outlive it.
-  explicit Progress(const std::vector<Job>& jobs);
+  /// Both must outlive it, and the store must have begun the launch.
+  Progress(const Workload& workload, RunStore& store);
   ~Progress() override;
 
   void on_progress(JobIndex job, double fraction) override;
@@ -24,30 +28,35 @@ class Progress final : public RunObserver {
   void on_tick() override;
 
   size_t count(JobState state) const;
+  size_t jobs_left() const { return jobs_->size() - ended_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::string label(JobIndex index) const;
+  const record::JobRecord& record_of(JobIndex job) const;
+  std::string label(JobIndex job) const;
+  double elapsed() const;
   std::string overall() const;
+  void publish();
   double fraction_done() const;
   void print_line(const std::string& line);
   void draw_bars();
   void erase_bars();
 
   const std::vector<Job>* jobs_;
-  std::map<std::string, std::set<std::string>> varying_keys_;  ///< by the jobs' name
+  RunStore* store_;
+  reports::JobLabels labels_;
+  reports::TimeLeft time_left_;
+  std::optional<double> seconds_left_;
   bool is_terminal_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point last_line_ = start_;
-  std::map<JobIndex, double> running_;
+  Clock::time_point next_publishing_ = start_;
   std::map<JobState, size_t> counts_;
   size_t ended_ = 0;
-  std::map<std::string, size_t> repeats_;  ///< of each error or notice
+  std::set<std::string> error_causes_;
+  std::set<std::string> note_causes_;
   int bar_lines_ = 0;
 };
-
-/// Such as "4.2 s", "3 min 05 s" or "2 h 10 min".
-std::string format_duration(double seconds);
 
 }  // namespace packrun::cli

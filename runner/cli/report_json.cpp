@@ -8,15 +8,6 @@ namespace {
 
 using namespace reports;
 
-template <typename Items, typename Describe>
-Json list_of(const Items& items, const Describe& describe) {
-  Json list = Json::array();
-  for (const auto& item : items) {
-    list.push_back(describe(item));
-  }
-  return list;
-}
-
 Json kernel_json(const KernelGroup& group) {
   return {{"name", group.name},
           {"calls", group.launches},

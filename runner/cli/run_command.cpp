@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "runner/cli/closing.h"
 #include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/progress.h"
@@ -100,18 +101,6 @@ void announce(const std::string& name, const Workload& workload, const Backlog& 
   }
 }
 
-std::string summary(const Progress& progress, const Backlog& backlog) {
-  std::string text = fmt::format("{} done", progress.count(JobState::done));
-  const auto add = [&](size_t count, const char* what) {
-    text += count > 0 ? fmt::format(", {} {}", count, what) : "";
-  };
-  add(progress.count(JobState::diverged), "diverged");
-  add(progress.count(JobState::failed), "failed (--retry-failed tries again)");
-  add(backlog.finished, "finished earlier (--rerun runs them again)");
-  add(backlog.failed, "failed earlier (--retry-failed tries them again)");
-  return text;
-}
-
 ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   const Clock::time_point start = Clock::now();
   std::vector<std::string> overrides = options.overrides;
@@ -132,7 +121,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
 
   const RunDirectory directory{options.output ? std::filesystem::absolute(*options.output)
                                               : manifest.output};
-  RunStore store(directory);
+  RunStore store(directory, [](const std::string& why) { std::cerr << why + '\n'; });
   catch_stop_signals();
   const Backlog backlog =
       store.begin(describe_launch(options, manifest, world, host, workload), manifest.jobs);
@@ -145,31 +134,25 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   use_cache(workload, cache, checked.kind_keys);
   announce(printable(manifest.name), workload, backlog, host.why_no_gpu);
 
-  std::string outcome;
+  Closing closing(manifest.name, directory.root);
   ExitStatus status = ExitStatus::interrupted;
   try {
     RankCluster cluster(world, directory, examiner.release());
-    Progress progress(workload.jobs);
+    Progress progress(workload, store);
     StoredLedger ledger(store);
     if (coordinate(workload, cluster, ledger, progress).ending == Ending::finished) {
       const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0;
       status = has_failures ? ExitStatus::job_failed : ExitStatus::finished;
     }
     store.write_results();
-    outcome = summary(progress, backlog);
+    closing.sum_up(progress, backlog, store.record());
   } catch (const std::exception& error) {
     // A full disk, say. What the journal holds is safe, so this is an interruption like another.
     print_error(error);
-    outcome = "stopped";
     status = ExitStatus::interrupted;
   }
   remove_checkpoints(directory, workload.jobs);
-  std::cerr << fmt::format(
-      "{}: {}, in {}\n{}\n", printable(manifest.name), outcome,
-      format_duration(std::chrono::duration<double>(Clock::now() - start).count()),
-      status == ExitStatus::interrupted
-          ? "Interrupted. The same command runs the jobs that are left."
-          : "To see the results: packrun results " + quote_for_shell(short_path(directory.root)));
+  std::cerr << closing.text(status, std::chrono::duration<double>(Clock::now() - start).count());
   return status;
 }
 

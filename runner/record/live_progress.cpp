@@ -22,6 +22,11 @@ fs::path file_in(const RunDirectory& directory) {
   return directory.root / ".packrun-progress";
 }
 
+std::string after_first_word(const std::string& text) {
+  const size_t space = text.find(' ');
+  return space == std::string::npos ? "" : text.substr(space + 1);
+}
+
 }  // namespace
 
 void write_live_progress(const RunDirectory& directory, const LiveProgress& progress) {
@@ -29,8 +34,9 @@ void write_live_progress(const RunDirectory& directory, const LiveProgress& prog
   if (progress.seconds_left) {
     facts["seconds_left"] = fmt::format("{:.1f}", *progress.seconds_left);
   }
-  for (const auto& [id, fraction] : progress.fractions) {
-    facts[std::string(kJobPrefix) + id] = fmt::format("{:.4f}", fraction);
+  for (const auto& [id, job] : progress.jobs) {
+    facts[std::string(kJobPrefix) + id] =
+        fmt::format("{:.4f} {} {}", job.fraction, job.value, job.metric);
   }
   const fs::path temporary = temporary_beside(file_in(directory));
   try {
@@ -52,7 +58,9 @@ LiveProgress read_live_progress(const RunDirectory& directory) {
     if (key == "seconds_left") {
       progress.seconds_left = number;
     } else if (key.starts_with(kJobPrefix)) {
-      progress.fractions[key.substr(kJobPrefix.size())] = number;
+      const std::string rest = after_first_word(text);
+      progress.jobs[key.substr(kJobPrefix.size())] = {number, after_first_word(rest),
+                                                      number_in(rest)};
     }
   }
   return progress;

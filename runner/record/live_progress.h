@@ -9,9 +9,15 @@
 
 namespace packrun::record {
 
+struct LiveJob {
+  double fraction = 0;
+  std::string metric;  ///< the one that says most about it; empty before its first epoch ends
+  double value = 0;    ///< that metric's latest
+};
+
 struct LiveProgress {
   std::optional<double> seconds_left;
-  std::map<std::string, double> fractions;  ///< of running jobs, by id
+  std::map<std::string, LiveJob> jobs;  ///< the running ones, by id
 };
 
 /// Does not wait for the disk, and ignores failure.

@@ -122,6 +122,7 @@ void Record::on(Listed event) {
 void Record::on(const Requeued& event) {
   JobRecord& record = job(event.job);
   record.is_requeued = true;
+  record.requeued_by = launches_.size();
   if (!record.is_finished()) {
     record.result.reset();
     return;

@@ -39,6 +39,7 @@ struct Result {
 struct JobRecord {
   Job job;
   std::string base;
+  size_t requeued_by = 0;  ///< the last launch that was to run it again, counted from 1
   bool is_listed = false;
   bool is_requeued = false;  ///< and has not ended since
   int attempts = 0;

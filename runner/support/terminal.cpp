@@ -30,6 +30,16 @@ std::optional<size_t> terminal_width(int descriptor) {
   return columns > 0 ? columns : kUsualWidth;
 }
 
+std::optional<size_t> redrawable_rows(int descriptor) {
+  if (::isatty(descriptor) == 0 || variable("TERM") == "dumb") {
+    return std::nullopt;
+  }
+  constexpr size_t kUsualHeight = 24;
+  winsize size{};
+  return ::ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 ? size.ws_row
+                                                                        : kUsualHeight;
+}
+
 Painter::Painter(int descriptor)
     : is_on_(::isatty(descriptor) != 0 && variable("NO_COLOR").empty() &&
              variable("TERM") != "dumb") {}

@@ -186,12 +186,14 @@ TEST_CASE_FIXTURE(LockedFolder, "a run that has lost its lock writes nothing mor
 }
 
 TEST_CASE_FIXTURE(LockedFolder, "version 1 of the progress file is written and read") {
-  const std::string sample = "packrun-facts 1\njob.a 0.2500\nseconds_left 90.0\n";
-  record::write_live_progress(directory, {90, {{"a", 0.25}}});
+  const std::string sample = "packrun-facts 1\njob.a 0.2500 0.125 val_my loss\nseconds_left 90.0\n";
+  record::write_live_progress(directory, {90, {{"a", {0.25, "val_my loss", 0.125}}}});
   CHECK(read_file(directory.root / ".packrun-progress") == sample);
   const record::LiveProgress progress = record::read_live_progress(directory);
   CHECK(progress.seconds_left == 90);
-  CHECK(progress.fractions.at("a") == 0.25);
+  CHECK(progress.jobs.at("a").fraction == 0.25);
+  CHECK(progress.jobs.at("a").metric == "val_my loss");
+  CHECK(progress.jobs.at("a").value == 0.125);
 }
 
 }  // namespace packrun::test

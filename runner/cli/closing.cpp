@@ -1,0 +1,51 @@
+#include "runner/cli/closing.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "runner/cli/messages.h"
+#include "runner/cli/status_text.h"
+#include "runner/reports/packing_saving.h"
+#include "runner/support/printable.h"
+
+namespace packrun::cli {
+namespace {
+
+constexpr double kLeastSavingSeconds = 0.1;
+
+}  // namespace
+
+Closing::Closing(std::string name, std::filesystem::path directory)
+    : name_(std::move(name)), directory_(std::move(directory)) {}
+
+void Closing::sum_up(const Progress& progress, const Backlog& backlog,
+                     const record::Record& record) {
+  counts_ = fmt::format("{} done", progress.count(JobState::done));
+  const auto add = [&](size_t count, const char* what) {
+    counts_ += count > 0 ? fmt::format(", {} {}", count, what) : "";
+  };
+  add(progress.count(JobState::stopped), "stopped early");
+  add(progress.count(JobState::diverged), "diverged");
+  add(progress.count(JobState::failed), "failed (--retry-failed tries again)");
+  add(progress.count(JobState::skipped), "skipped");
+  add(backlog.finished, "finished earlier (--rerun runs them again)");
+  add(backlog.failed, "failed earlier (--retry-failed tries them again)");
+  add(progress.jobs_left(), "left");
+
+  findings_ = standing_text(reports::standing_of(record), directory_, Painter(STDERR_FILENO));
+  if (const double saved = reports::seconds_saved_by_packing(record);
+      saved >= kLeastSavingSeconds) {
+    findings_ += fmt::format("Packing saved about {} over one job at a time (an estimate).\n",
+                             format_duration(saved));
+  }
+}
+
+std::string Closing::text(ExitStatus status, double seconds) const {
+  return fmt::format("{}: {}, in {}\n{}{}\n", printable(name_), counts_, format_duration(seconds),
+                     findings_,
+                     status == ExitStatus::interrupted
+                         ? "Interrupted. The same command runs the jobs that are left."
+                         : "To see the results: " + command_on("results", directory_));
+}
+
+}  // namespace packrun::cli

@@ -1,0 +1,157 @@
+#include "runner/cli/status_text.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "runner/cli/messages.h"
+#include "runner/reports/layout.h"
+#include "runner/support/job_output.h"
+#include "runner/support/printable.h"
+
+namespace packrun::cli {
+namespace {
+
+using reports::Row;
+using reports::RunState;
+using reports::RunStatus;
+
+constexpr size_t kMostCauses = 5;
+constexpr int kMostErrorLines = 3;
+constexpr size_t kMostErrorBytes = 400;
+constexpr size_t kMostLanes = 16;  // over all devices
+
+std::string since(double time, double now) {
+  return format_duration(std::max(0.0, now - time));
+}
+
+std::string error_text(std::string_view error) {
+  std::string_view rest = error.substr(0, kMostErrorBytes);
+  std::string text;
+  for (int lines = 0; lines < kMostErrorLines && !rest.empty(); ++lines) {
+    const std::string_view line = take_line(rest);
+    text += "    " + printable(line.substr(0, line.find('\n'))) + '\n';
+  }
+  return rest.empty() && error.size() <= kMostErrorBytes ? text : text + "    ...\n";
+}
+
+std::string failures_text(const std::vector<reports::Failure>& failures, const Painter& paint) {
+  std::string text = paint(Style::red, "Failures, the most recent first:") + '\n';
+  for (size_t index = 0; index < std::min(failures.size(), kMostCauses); ++index) {
+    const auto& [jobs, latest, error, time] = failures[index];
+    text += fmt::format("  {}{} {} ({}):\n{}", counted(jobs, "job"), jobs > 1 ? ", such as" : ",",
+                        printable(latest.label), printable(latest.id), error_text(error));
+  }
+  if (failures.size() > kMostCauses) {
+    text += fmt::format("  and {}\n", counted(failures.size() - kMostCauses, "other cause"));
+  }
+  return text;
+}
+
+std::string headline(const RunStatus& status, const Painter& paint) {
+  const std::string word = name_of(status.state);
+  switch (status.state) {
+    case RunState::running:
+      return fmt::format("{}{} ({})", paint(Style::green, word),
+                         status.launch ? " for " + since(status.launch->time, status.time) : "",
+                         status.holder.value().description());
+    case RunState::dead:
+      return fmt::format("{} ({}; last seen {} ago)", paint(Style::red, word),
+                         status.holder.value().description(),
+                         since(status.holder.value().heartbeat, status.time));
+    default:
+      return paint(status.state == RunState::finished ? Style::green : Style::yellow, word);
+  }
+}
+
+std::string counts_text(const RunStatus& status) {
+  std::vector<std::string> parts;
+  for (const auto& [state, count] : status.counts) {
+    if (count > 0) {
+      parts.push_back(fmt::format("{} {}", count, name_of(state)));
+    }
+  }
+  return fmt::format(
+      "{}: {}\n{}", counted(status.jobs, "job"), fmt::join(parts, ", "),
+      status.seconds_left ? "About " + format_duration(*status.seconds_left) + " left\n" : "");
+}
+
+std::string device_text(const reports::DeviceStatus& device, size_t most_lanes, double now) {
+  std::vector<Row> rows;
+  for (size_t index = 0; index < std::min(device.lanes.size(), most_lanes); ++index) {
+    const auto& [job, start_time, progress] = device.lanes[index];
+    const record::LiveJob live = progress.value_or(record::LiveJob{});
+    rows.push_back({progress ? fmt::format("{}%", static_cast<int>(live.fraction * 100)) : "-",
+                    since(start_time, now), job.id, job.label,
+                    live.metric.empty() ? "" : fmt::format("{}={:.4g}", live.metric, live.value)});
+  }
+  const size_t jobs = device.lanes.size();
+  return fmt::format("{}: {}{}\n{}", printable(device.name),
+                     jobs > 0 ? counted(jobs, "job") : "idle",
+                     jobs > rows.size() ? fmt::format(", of which {} shown", rows.size()) : "",
+                     reports::table_text(">><<<", rows));
+}
+
+std::string advice(const RunStatus& status, const std::filesystem::path& directory) {
+  if (status.state == RunState::finished) {
+    return "To see the results: " + command_on("results", directory) + '\n';
+  }
+  if (status.state != RunState::interrupted && status.state != RunState::dead) {
+    return "";
+  }
+  std::string text;
+  if (const std::string job = printable(status.fact("slurm_job_id")); !job.empty()) {
+    text = fmt::format("If Slurm has requeued it, it goes on by itself: squeue -j {}\n", job);
+  }
+  if (const std::string command = status.fact("command"); !command.empty()) {
+    text += "The same command goes on with it: " + printable(command) + '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string status_text(const RunStatus& status, const std::filesystem::path& directory,
+                        const Painter& paint) {
+  const std::string name = printable(status.launch ? status.launch->name : short_path(directory));
+  std::string devices;
+  for (const reports::DeviceStatus& device : status.devices) {
+    const size_t most_lanes = std::max<size_t>(1, kMostLanes / status.devices.size());
+    devices += device_text(device, most_lanes, status.time);
+  }
+  std::string text = fmt::format("{}: {}\n{}", paint(Style::bold, name), headline(status, paint),
+                                 status.jobs > 0 ? counts_text(status) : "");
+  for (const std::string& part :
+       {standing_text(status.standing, directory, paint), devices, advice(status, directory)}) {
+    text += part.empty() ? "" : '\n' + part;
+  }
+  return text;
+}
+
+std::string standing_text(const reports::Standing& standing, const std::filesystem::path& directory,
+                          const Painter& paint) {
+  std::string text;
+  if (standing.objective && !standing.best.empty()) {
+    std::vector<Row> rows;
+    rows.reserve(standing.best.size());
+    for (const auto& [job, value] : standing.best) {
+      rows.push_back({fmt::format("{:#.4g}", value), job.id, job.label});
+    }
+    text += paint(Style::bold, "Best by " + printable(standing.objective->metric) + ':') + '\n' +
+            reports::table_text("><<", rows);
+  }
+  if (!standing.failures.empty()) {
+    text += failures_text(standing.failures, paint);
+    text +=
+        fmt::format("To see a job's output and its whole error: {} {}\n",
+                    command_on("logs", directory), printable(standing.failures.front().latest.id));
+  }
+  return text;
+}
+
+std::string command_on(const std::string& command, const std::filesystem::path& directory) {
+  return printable(fmt::format("packrun {} {}", command, quote_for_shell(short_path(directory))));
+}
+
+}  // namespace packrun::cli

@@ -1,0 +1,22 @@
+// A run's status and its last words, as people read them. Every line is printable.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "runner/reports/run_status.h"
+#include "runner/support/terminal.h"
+
+namespace packrun::cli {
+
+std::string status_text(const reports::RunStatus& status, const std::filesystem::path& directory,
+                        const Painter& paint);
+
+/// The best jobs, and the failures by cause. Empty if there are neither.
+std::string standing_text(const reports::Standing& standing, const std::filesystem::path& directory,
+                          const Painter& paint);
+
+/// A command on the directory that a user can paste, such as "packrun results runs/demo".
+std::string command_on(const std::string& command, const std::filesystem::path& directory);
+
+}  // namespace packrun::cli

@@ -1,0 +1,152 @@
+#include "runner/reports/run_status.h"
+
+#include <algorithm>
+
+#include "runner/record/tables.h"
+#include "runner/reports/explanation.h"
+#include "runner/reports/job_labels.h"
+#include "runner/results/ranking.h"
+#include "runner/support/causes.h"
+#include "runner/support/text.h"
+
+namespace packrun::reports {
+namespace {
+
+using record::JobRecord;
+
+constexpr size_t kMostBest = 3;
+
+/// A record's shown jobs, and their labels.
+class ShownJobs {
+ public:
+  explicit ShownJobs(const record::Record& record) : jobs_(record.shown_jobs()) {
+    for (const JobRecord* each : jobs_) {
+      labels_.add(each->job);
+    }
+  }
+
+  const std::vector<const JobRecord*>& all() const { return jobs_; }
+  NamedJob named(const JobRecord& each) const {
+    return {each.job.id, each.job.name, labels_(each.job)};
+  }
+
+ private:
+  std::vector<const JobRecord*> jobs_;
+  JobLabels labels_;
+};
+
+std::vector<Failure> failures_among(const ShownJobs& jobs) {
+  std::vector<const JobRecord*> failed;
+  std::ranges::copy_if(jobs.all(), std::back_inserter(failed),
+                       [](const JobRecord* each) { return each->state() == JobState::failed; });
+  std::ranges::stable_sort(failed, std::greater{},
+                           [](const JobRecord* each) { return each->result->end_time; });
+  std::vector<std::string> errors;
+  errors.reserve(failed.size());
+  for (const JobRecord* each : failed) {
+    errors.push_back(each->result->outcome.error);
+  }
+  std::vector<Failure> failures;
+  for (const Cause& cause : group_by_cause(errors)) {
+    const size_t latest = cause.members.front();
+    failures.push_back({cause.members.size(), jobs.named(*failed[latest]), errors[latest],
+                        failed[latest]->result->end_time});
+  }
+  std::ranges::stable_sort(failures, std::greater{}, &Failure::time);
+  return failures;
+}
+
+Standing standing_among(const ShownJobs& jobs) {
+  const results::Table table = record::job_table(jobs.all());
+  Standing standing{results::default_objective(table), {}, failures_among(jobs)};
+  if (standing.objective) {
+    std::vector<size_t> rows = results::ranked_rows(table, *standing.objective);
+    rows.resize(std::min(rows.size(), kMostBest));
+    for (const size_t row : rows) {
+      const JobRecord& job = *jobs.all()[row];
+      standing.best.push_back(
+          {jobs.named(job), job.result->outcome.metrics.at(standing.objective->metric)});
+    }
+  }
+  return standing;
+}
+
+std::vector<DeviceStatus> devices_of(const ShownJobs& jobs, double launch_time,
+                                     const std::map<std::string, record::LiveJob>& live) {
+  std::map<std::string, std::vector<Lane>> lanes;
+  for (const JobRecord* each : jobs.all()) {
+    const record::Attempt* attempt = each->running ? &*each->running : each->shown_attempt();
+    if (attempt == nullptr || !attempt->placement || attempt->start_time < launch_time) {
+      continue;
+    }
+    std::vector<Lane>& of_device = lanes[device_name(*attempt->placement)];
+    if (each->running) {
+      const auto found = live.find(each->job.id);
+      of_device.push_back({jobs.named(*each), attempt->start_time,
+                           found != live.end() ? std::optional(found->second) : std::nullopt});
+    }
+  }
+  std::vector<DeviceStatus> devices;
+  for (auto& [name, of_device] : lanes) {
+    std::ranges::stable_sort(of_device, {}, &Lane::start_time);
+    devices.push_back({name, std::move(of_device)});
+  }
+  std::ranges::sort(devices, natural_less, &DeviceStatus::name);
+  return devices;
+}
+
+/// A job that a live run is to run again has a result already, but is not through.
+JobState present_state(const JobRecord& job, const record::RunReader& run) {
+  if (job.running) {
+    return JobState::running;
+  }
+  const bool is_owed =
+      run.is_alive() && job.is_requeued && job.requeued_by == run.record().launches().size();
+  return is_owed ? JobState::pending : job.state();
+}
+
+}  // namespace
+
+Standing standing_of(const record::Record& record) {
+  return standing_among(ShownJobs(record));
+}
+
+const char* name_of(RunState state) {
+  constexpr std::array kNames{"running", "finished", "interrupted", "dead"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
+std::string RunStatus::fact(const std::string& key) const {
+  return launch && launch->provenance.contains(key) ? launch->provenance.at(key) : "";
+}
+
+RunStatus status_of(const record::RunReader& run) {
+  const ShownJobs jobs(run.record());
+  RunStatus status{.time = record::seconds_since_epoch(),
+                   .holder = run.holder(),
+                   .jobs = jobs.all().size(),
+                   .standing = standing_among(jobs)};
+  if (!run.record().launches().empty()) {
+    status.launch = run.record().launches().back();
+  }
+  for (const JobState state : kJobStates) {
+    status.counts[state] = 0;
+  }
+  for (const JobRecord* each : jobs.all()) {
+    ++status.counts[present_state(*each, run)];
+  }
+  if (run.is_alive()) {
+    const record::LiveProgress progress = record::read_live_progress(run.directory());
+    status.state = RunState::running;
+    status.seconds_left = progress.seconds_left;
+    status.devices = devices_of(jobs, status.launch ? status.launch->time : 0, progress.jobs);
+  } else if (run.holder()) {
+    status.state = RunState::dead;
+  } else {
+    const bool has_jobs_left = status.jobs == 0 || status.counts[JobState::pending] > 0;
+    status.state = has_jobs_left ? RunState::interrupted : RunState::finished;
+  }
+  return status;
+}
+
+}  // namespace packrun::reports

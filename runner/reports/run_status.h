@@ -1,0 +1,79 @@
+// Where a run stands: what `packrun status` says, and a run's last words.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/record/live_progress.h"
+#include "runner/record/run_reader.h"
+#include "runner/support/metrics.h"
+
+namespace packrun::reports {
+
+struct NamedJob {
+  std::string id;
+  std::string name;
+  std::string label;  ///< with the settings that tell it from its entry's other jobs
+};
+
+struct RankedJob {
+  NamedJob job;
+  double value = 0;
+};
+
+/// The jobs that failed of one cause.
+struct Failure {
+  size_t jobs = 0;
+  NamedJob latest;
+  std::string error;  ///< that of the latest
+  double time = 0;
+};
+
+struct Standing {
+  std::optional<Objective> objective;  ///< none until a job has a metric to rank by
+  std::vector<RankedJob> best;         ///< a few
+  std::vector<Failure> failures;       ///< the most recent first
+};
+
+Standing standing_of(const record::Record& record);
+
+struct Lane {
+  NamedJob job;
+  double start_time = 0;
+  std::optional<record::LiveJob> progress;
+};
+
+struct DeviceStatus {
+  std::string name;         ///< such as "node3/cuda:0"
+  std::vector<Lane> lanes;  ///< the oldest first
+};
+
+enum class RunState {
+  running,      ///< alive
+  finished,     ///< every job has ended
+  interrupted,  ///< it ended in good order, with jobs left
+  dead,         ///< it was killed, or its host was lost
+};
+
+const char* name_of(RunState state);
+
+struct RunStatus {
+  RunState state = RunState::interrupted;
+  double time = 0;  ///< when this was true. All times are in seconds since the Unix epoch
+  std::optional<record::Launched> launch;  ///< the latest
+  std::optional<record::LockHolder> holder;
+  size_t jobs = 0;
+  std::map<JobState, size_t> counts;
+  std::optional<double> seconds_left;
+  std::vector<DeviceStatus> devices;  ///< those that a live run has used
+  Standing standing;
+
+  /// From the launch's provenance; empty if it has no such key.
+  std::string fact(const std::string& key) const;
+};
+
+RunStatus status_of(const record::RunReader& run);
+
+}  // namespace packrun::reports
