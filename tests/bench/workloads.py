@@ -8,6 +8,7 @@ from contenders import SOURCE_DIR, Timing
 from overhead import overhead
 from packrun_contenders import Packrun, Plan
 from peer_contenders import Peer
+from reading import status
 
 Contender = Packrun | Plan | Peer
 
@@ -168,4 +169,4 @@ WORKLOADS = {
 }
 
 # Measurements of packrun by itself, which need no GPU. Each is given an empty folder.
-CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {"overhead": overhead}
+CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {"overhead": overhead, "status": status}
