@@ -71,6 +71,11 @@ void Scheduler::on_returned(JobIndex job, Retry retry) {
   has_all_changed_ = true;
 }
 
+void Scheduler::on_unblocked(JobIndex job) {
+  enqueue(job);
+  has_all_changed_ = true;
+}
+
 std::vector<Action> Scheduler::decide() {
   // A job may have ended or been set back since the reading that called for its stop.
   std::erase_if(actions_, [&](const Action& action) {

@@ -44,6 +44,11 @@ class Scheduler {
   void on_stopped(JobIndex job, std::optional<double> saved_fraction);
   void on_stop_refused(JobIndex job);
 
+  /// Before the first decide(): the job depends on others, until one of the next two is called.
+  void block(JobIndex job) { line_.remove(job); }
+  void on_unblocked(JobIndex job);
+  void on_skipped(JobIndex /*job*/) { --unfinished_; }
+
   /// What to do after the events so far. Jobs that it starts count as running.
   std::vector<Action> decide();
 

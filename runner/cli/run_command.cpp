@@ -10,6 +10,7 @@
 #include "runner/cli/progress.h"
 #include "runner/coordinator/checked_manifest.h"
 #include "runner/coordinator/ranks.h"
+#include "runner/coordinator/remaining_work.h"
 #include "runner/process/signals.h"
 #include "runner/support/errors.h"
 #include "runner/support/printable.h"
@@ -126,10 +127,8 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   const Backlog backlog =
       store.begin(describe_launch(options, manifest, world, host, workload), manifest.jobs);
   remove_checkpoints(directory, manifest.jobs);
-  for (const size_t job : backlog.jobs) {
-    workload.jobs.push_back(std::move(manifest.jobs[job]));
-    workload.needs.push_back(checked.needs[job]);
-  }
+  workload.directory = directory;
+  add_remaining_work(checked, backlog, store.record(), options.rerun, workload);
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
   use_cache(workload, cache, checked.kind_keys);
   announce(printable(manifest.name), workload, backlog, host.why_no_gpu);

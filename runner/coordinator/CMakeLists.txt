@@ -5,7 +5,10 @@ packrun_library(coordinator
     decisions.cpp
     devices.cpp
     examiner.cpp
+    halving.cpp
+    pipeline.cpp
     ranks.cpp
+    remaining_work.cpp
     workload.cpp
   PUBLIC packrun_manifest packrun_mpi packrun_profiles packrun_schedulers
   PRIVATE fmt::fmt)

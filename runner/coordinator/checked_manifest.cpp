@@ -1,6 +1,7 @@
 #include "runner/coordinator/checked_manifest.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstdlib>
 #include <map>
@@ -8,6 +9,7 @@
 #include <sstream>
 #include <unordered_map>
 
+#include "runner/coordinator/halving.h"
 #include "runner/profiles/kind_key.h"
 #include "runner/protocol/sharing_keys.h"
 
@@ -39,55 +41,101 @@ class JobChecker {
   JobNeeds check(size_t index) {
     const Job& job = manifest_.jobs[index];
     const Settings& settings = job.settings;
-    Verdict& verdict = verdict_on(settings);
-    checked_.inspections.push_back(verdict.inspection);
+    Examined& examined = examine(settings);
+    checked_.inspections.push_back(examined.inspection);
     // Once for each entry, since two entries can have the same fault.
     const auto [first_seed, is_new_entry] =
-        verdict.seed_by_entry.try_emplace(job.name, settings.get<int64_t>("seed"));
+        examined.seed_by_entry.try_emplace(job.name, settings.get<int64_t>("seed"));
     if (is_new_entry) {
-      for (const Finding& finding : verdict.inspection->findings) {
+      for (const Finding& finding : examined.inspection->findings) {
         report(index, finding);
       }
     }
+    if (uses_halving(settings)) {
+      check_first_rung(index, *examined.inspection);
+    }
     if (first_seed->second != settings.get<int64_t>("seed") &&
-        !verdict.inspection->weights_follow_seed && settings.get<std::string>("task") == "train" &&
-        warned_entries_.insert(job.name).second) {
+        !examined.inspection->weights_follow_seed && settings.get<std::string>("task") == "train" &&
+        !settings.has("parent") && warned_entries_.insert(job.name).second) {
       report(index, {false, "seed",
                      fmt::format("every seed of `{}` starts from the same weights", job.name),
                      "the seed changes only shuffling, augmentation and dropout; to vary the "
                      "start too, save a file for each seed and sweep `weights`"});
     }
-    return {.kind = verdict.kind,
-            .dataset = verdict.dataset,
-            .dataset_bytes = verdict.inspection->dataset_bytes,
+    return {.kind = examined.kind,
+            .dataset = examined.dataset,
+            .dataset_bytes = examined.inspection->dataset_bytes,
             .on_gpu = settings.get<std::string>("device") != "cpu",
             .may_use_cpu = settings.get<std::string>("device") == "any",
             .may_share = settings.get<std::string>("share") != "never",
             .threads = static_cast<int>(settings.get<int64_t>("threads")),
-            .work = work_of(*verdict.inspection)};
+            .work = work_of(*examined.inspection)};
+  }
+
+  /// Once both have been checked. The parent's weights do not exist yet, but their shapes are
+  /// known.
+  void check_inheritance(size_t parent, size_t child) {
+    const Inspection& given = *checked_.inspections[parent];
+    const Inspection& wanted = *checked_.inspections[child];
+    if (given.tensor_shapes.empty() || !compared_.emplace(&given, &wanted).second) {
+      return;
+    }
+    for (const auto& [name, shape] : wanted.tensor_shapes) {
+      const auto found = given.tensor_shapes.find(name);
+      if (found == given.tensor_shapes.end() || found->second != shape) {
+        report_misfit(
+            child, found == given.tensor_shapes.end()
+                       ? fmt::format("they lack `{}`", name)
+                       : fmt::format("`{}` is {} there and {} here", name, found->second, shape));
+        return;
+      }
+    }
+    if (!wanted.tensor_shapes.empty() && given.tensor_shapes.size() > wanted.tensor_shapes.size()) {
+      report_misfit(child, "they hold more tensors");
+    }
   }
 
  private:
-  struct Verdict {
+  struct Examined {
     std::shared_ptr<const Inspection> inspection;
     size_t kind = 0;
     size_t dataset = 0;
     std::map<std::string, int64_t> seed_by_entry;
   };
 
-  Verdict& verdict_on(const Settings& settings) {
-    const auto [entry, is_new] = verdicts_.try_emplace(inspection_key(settings));
-    Verdict& verdict = entry->second;
+  Examined& examine(const Settings& settings) {
+    const auto [entry, is_new] = examined_.try_emplace(inspection_key(settings));
+    Examined& examined = entry->second;
     if (is_new) {
-      verdict.inspection = std::make_shared<const Inspection>(examiner_.inspect(settings));
-      std::string kind = kind_key(settings, *verdict.inspection, scanner_);
-      verdict.kind = kinds_(kind);
-      if (verdict.kind == checked_.kind_keys.size()) {
+      examined.inspection = std::make_shared<const Inspection>(examiner_.inspect(settings));
+      std::string kind = kind_key(settings, *examined.inspection, scanner_);
+      examined.kind = kinds_(kind);
+      if (examined.kind == checked_.kind_keys.size()) {
         checked_.kind_keys.push_back(std::move(kind));
       }
-      verdict.dataset = datasets_(dataset_key(settings));
+      examined.dataset = datasets_(dataset_key(settings));
     }
-    return verdict;
+    return examined;
+  }
+
+  void check_first_rung(size_t job, const Inspection& inspection) {
+    const auto epochs = manifest_.jobs[job].settings.get<double>("early_stop.min_epochs");
+    if (inspection.training_steps > 0 && epochs * static_cast<double>(inspection.steps_per_epoch) >=
+                                             static_cast<double>(inspection.training_steps)) {
+      report(job, {false, "early_stop.min_epochs",
+                   fmt::format("ASHA cannot stop jobs of `{}` that end by epoch {}, where it first "
+                               "compares them",
+                               manifest_.jobs[job].name, epochs),
+                   "raise `epochs`, or lower `early_stop.min_epochs` and `validate_every`"});
+    }
+  }
+
+  void report_misfit(size_t child, const std::string& how) {
+    report(child, {true, "from",
+                   fmt::format("the weights of `{}` will not fit this job's model: {}",
+                               manifest_.jobs[child].settings.get<std::string>("from"), how),
+                   "a model takes its sizes from its data, so both data sets need the same shape "
+                   "and classes; `dataset.classes` states them"});
   }
 
   void report(size_t job, const Finding& finding) {
@@ -99,11 +147,12 @@ class JobChecker {
   CheckedManifest& checked_;
   Manifest& manifest_;
   Examiner& examiner_;
-  std::unordered_map<std::string, Verdict> verdicts_;
+  std::unordered_map<std::string, Examined> examined_;
   record::InputScanner scanner_;
   Numbering kinds_;
   Numbering datasets_;
   std::set<std::string> warned_entries_;
+  std::set<std::pair<const Inspection*, const Inspection*>> compared_;
 };
 
 }  // namespace
@@ -130,6 +179,11 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
   JobChecker checker(checked, examiner);
   for (size_t job = 0; job < checked.manifest.jobs.size(); ++job) {
     checked.needs.push_back(checker.check(job));
+  }
+  for (const Dependency& dependency : checked.manifest.dependencies) {
+    for (size_t i = 0; dependency.needs_weights && i < dependency.later.size(); ++i) {
+      checker.check_inheritance(dependency.earlier.front(), dependency.later[i]);
+    }
   }
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;

@@ -33,6 +33,10 @@ std::vector<DeviceSpec> specs_of(const std::vector<OwnedDevice>& devices) {
   return specs;
 }
 
+std::string full_name(const OwnedDevice& device) {
+  return fmt::format("{}/{}", device.host, device.name());
+}
+
 Ending ending_for(int signal) {
   if (signal == SIGUSR1) {
     return Ending::warned;
@@ -51,10 +55,16 @@ class Coordinator {
     for (const KnownProfile& known : workload.profiles) {
       scheduler_.on_profiled(known.job, known.device, known.profile);
     }
+    for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
+      if (pipeline_.is_blocked(job)) {
+        scheduler_.block(job);
+      }
+    }
     scheduler_.on_clock(cluster_.now());
   }
 
   RunEnd run() {
+    release_dependents();
     while (!scheduler_.finished() && !drain_.is_over(cluster_.now())) {
       if (cluster_.now() >= deadline_) {
         begin_drain(Ending::deadline);
@@ -90,11 +100,15 @@ class Coordinator {
 
   const std::string& id_of(JobIndex job) const { return workload_.jobs[job].id; }
 
+  Job order_for(JobIndex job) const {
+    return with_parents_weights(workload_.jobs[job], workload_.directory);
+  }
+
   void carry_out(const Action& action) {
     const OwnedDevice& device = workload_.devices[action.device];
     if (action.type == Action::Type::preload) {
       cluster_.deliver(device.rank,
-                       PreloadJob{action.job, workload_.jobs[action.job].settings, device.gpu});
+                       PreloadJob{action.job, order_for(action.job).settings, device.gpu});
       return;
     }
     record(action.job, action.device, name_of(action), reason_for(action), action.predicted_gain,
@@ -113,10 +127,11 @@ class Coordinator {
     } else {
       running_[action.job] = {action.device, cluster_.now()};
       ledger_.job_started(id_of(action.job), {device.host, device.rank, device.name()});
+      halving_.on_started(id_of(action.job));
       observer_.on_progress(action.job, 0);
     }
     cluster_.deliver(device.rank, StartJob{.index = action.job,
-                                           .job = workload_.jobs[action.job],
+                                           .job = order_for(action.job),
                                            .kind = workload_.needs[action.job].kind,
                                            .gpu = device.gpu,
                                            .own_process = action.own_process,
@@ -163,7 +178,20 @@ class Coordinator {
            "its state cannot be kept: " + message.reason);
   }
 
-  void on(const JobReached& message) { ledger_.job_reached(id_of(message.index), message.point); }
+  void on(const JobReached& message) {
+    ledger_.job_reached(id_of(message.index), message.point);
+    halving_.on_reached(id_of(message.index), message.point);
+  }
+
+  void on(const AskVerdict& question) {
+    const std::string& id = id_of(question.index);
+    const OwnedDevice& device = workload_.devices[running_.at(question.index).device];
+    const auto [stops, reason] = halving_.judge(id, question.step);
+    if (!reason.empty()) {
+      ledger_.decided({id, full_name(device), "cull", kNoNumber, kNoNumber, reason, question.step});
+    }
+    cluster_.deliver(device.rank, Verdict{question.index, question.step, stops});
+  }
 
   void on(const JobEnded& message) {
     ledger_.job_ended(id_of(message.index), message.outcome,
@@ -173,6 +201,21 @@ class Coordinator {
     drain_.let_go(message.index);
     made_progress_ = true;
     unsynced_.push_back(message);
+    halving_.on_ended(id_of(message.index), message.outcome.state);
+    pipeline_.on_ended(message.index, message.outcome.state);
+    release_dependents();
+  }
+
+  void release_dependents() {
+    for (const auto& [job, why_skipped] : pipeline_.take_releases()) {
+      if (why_skipped.empty()) {
+        scheduler_.on_unblocked(job);
+        continue;
+      }
+      unsynced_.push_back({job, {JobState::skipped, why_skipped}});
+      ledger_.job_ended(id_of(job), unsynced_.back().outcome, 0);
+      scheduler_.on_skipped(job);
+    }
   }
 
   void on(const JobSetBack& message) {
@@ -228,8 +271,7 @@ class Coordinator {
 
   void record(JobIndex job, DeviceIndex index, const std::string& action, const std::string& reason,
               std::optional<double> predicted_gain = {}, std::optional<double> measured_gain = {}) {
-    const OwnedDevice& device = workload_.devices[index];
-    ledger_.decided({id_of(job), fmt::format("{}/{}", device.host, device.name()), action,
+    ledger_.decided({id_of(job), full_name(workload_.devices[index]), action,
                      predicted_gain.value_or(kNoNumber), measured_gain.value_or(kNoNumber),
                      reason});
   }
@@ -260,6 +302,8 @@ class Coordinator {
   Ledger& ledger_;
   RunObserver& observer_;
   Scheduler scheduler_;
+  Pipeline pipeline_ = workload_.pipeline;
+  Halving halving_ = workload_.halving;
   std::map<JobIndex, Running> running_;
   std::map<JobIndex, DeviceIndex> probes_;
   /// Even alone, a job's first try can fail on memory that its worker had cached for others.

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "runner/coordinator/devices.h"
+#include "runner/coordinator/halving.h"
+#include "runner/coordinator/pipeline.h"
 #include "runner/profiles/profile_cache.h"
 #include "schedulers/policy.h"
 
@@ -28,6 +30,9 @@ struct Workload {
   std::function<void(const KnownProfile&)> keep_profile;  ///< if set, hears of each new one
   /// From the start of coordinate() until the run begins to drain, as it would on a signal.
   std::optional<double> seconds_allowed;
+  Pipeline pipeline;       ///< as it stands at the start
+  Halving halving;         ///< likewise
+  RunDirectory directory;  ///< where parents leave their weights
 };
 
 /// Throws SetupError for any other text than parse_policy() reads.

@@ -31,13 +31,11 @@ void Flattener::add(Assignment assignment, Assignments& assignments) const {
   if (value.kind != Kind::mapping) {
     if (key == "dataset" && value.kind == Kind::scalar && dataset_names_.contains(value.text)) {
       assignment.dataset_definition = "entry " + value.text;
-    } else if (key == "dataset") {
-      assignment.dataset_definition = "plugin " + value.text;
-      key += ".plugin";
-    } else if (key == "model") {
-      key += ".plugin";
-    } else if (key == "optimizer" || key == "schedule") {
-      key += ".name";
+    } else {
+      if (key == "dataset") {
+        assignment.dataset_definition = "plugin " + value.text;
+      }
+      key = spelt_out(key);
     }
   } else if (const Member* plugin = value.find("plugin"); plugin != nullptr && key == "dataset") {
     assignment.dataset_definition = "plugin " + plugin->value->text;
@@ -63,8 +61,8 @@ const Assignment* find_assignment(const Stack& stack, std::string_view key) {
 }
 
 std::optional<Place> locate(const Stack& stack, std::string_view key) {
-  for (const char* part : {".plugin", ".name", ""}) {
-    if (const Assignment* assignment = find_assignment(stack, std::string(key) + part)) {
+  for (const std::string& name : {spelt_out(std::string(key)), std::string(key)}) {
+    if (const Assignment* assignment = find_assignment(stack, name)) {
       return assignment->value->place;
     }
   }

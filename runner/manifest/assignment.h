@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -38,9 +39,9 @@ struct Stride {
   size_t index_at(size_t point) const { return point / repeats % count; }
 };
 
-/// The values of a {range: ...} axis, which are never stored.
-struct Range {
-  int64_t first = 0;
+/// The numbers of a range or of a distribution, which are never stored.
+struct Series {
+  std::function<std::string(size_t index)> text_at;
   Stride stride;
 };
 
@@ -52,7 +53,7 @@ struct Assignment {
   /// Set for the parts of a "dataset:" that names an entry or a plugin, and the same for those
   /// that name the same one.
   std::string dataset_definition;
-  std::optional<Range> range;  ///< if set, it takes the place of `value`
+  std::optional<Series> series;  ///< if set, it takes the place of `value`
 
   const std::string& key() const { return path.dotted; }
   /// Whether the last part of the key was implied, as in "model: mlp".

@@ -166,6 +166,34 @@ void add_task_keys(std::vector<JobKey>& table) {
   step.real("schedule.gamma", "multiplies the learning rate").by_default({0.1}).at_least(0);
 }
 
+void add_early_stop_keys(std::vector<JobKey>& table) {
+  Section{table, {"task", {"train"}}}
+      .text("early_stop.method", "how to decide that a job has trained enough")
+      .first_of({"none", "patience", "asha"});
+  Section{table, {"early_stop.method", {"patience", "asha"}}}
+      .text("early_stop.metric", "what to judge by; max: or min: before it says which is better")
+      .by_default({"val_loss"});
+
+  const Section patience{table, {"early_stop.method", {"patience"}}};
+  patience.integer("early_stop.patience", "validations in a row that may bring no improvement")
+      .required()
+      .at_least(1)
+      .at_most(kMaxCount);
+  patience.real("early_stop.min_delta", "what an improvement must exceed")
+      .by_default({0.0})
+      .at_least(0);
+
+  const Section asha{table, {"early_stop.method", {"asha"}}};
+  asha.real("early_stop.min_epochs", "when jobs are first compared")
+      .by_default({1.0})
+      .above(0)
+      .at_most(kMaxCount);
+  asha.integer("early_stop.reduction", "one job in this many goes on from each comparison")
+      .by_default({3})
+      .at_least(2)
+      .at_most(kMaxCount);
+}
+
 // The names and defaults are PyTorch's.
 void add_optimizer_keys(std::vector<JobKey>& table) {
   const auto optimizers = [&](const Words& names) {
@@ -207,6 +235,7 @@ const std::vector<JobKey>& job_keys() {
     add_dataset_keys(rows);
     add_task_keys(rows);
     add_optimizer_keys(rows);
+    add_early_stop_keys(rows);
     return rows;
   }();
   return table;
@@ -218,11 +247,21 @@ const JobKey* find_job_key(std::string_view name) {
   return found == job_keys().end() ? nullptr : &*found;
 }
 
+std::string spelt_out(const std::string& name) {
+  if (name == "model" || name == "dataset") {
+    return name + ".plugin";
+  }
+  if (name == "optimizer" || name == "schedule") {
+    return name + ".name";
+  }
+  return name == "early_stop" ? name + ".method" : name;
+}
+
 bool is_reserved_job_key(std::string_view name) {
   static constexpr auto kReserved = std::to_array<std::string_view>(
-      {"from", "after", "metrics", "trainable", "weights_skip", "fuse", "retries", "timeout",
-       "checkpoint_every", "early_stop", "dataset.folds", "dataset.fold", "dataset.normalize_y",
-       "dataset.categorical", "dataset.missing"});
+      {"metrics", "trainable", "weights_skip", "fuse", "retries", "timeout", "checkpoint_every",
+       "dataset.folds", "dataset.fold", "dataset.normalize_y", "dataset.categorical",
+       "dataset.missing"});
   return std::ranges::find(kReserved, name) != kReserved.end();
 }
 

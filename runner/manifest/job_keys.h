@@ -26,8 +26,8 @@ struct Condition {
 };
 
 /// The keys that conditions ask about.
-inline constexpr std::array<std::string_view, 3> kSelectors{"task", "optimizer.name",
-                                                            "schedule.name"};
+inline constexpr std::array<std::string_view, 4> kSelectors{"task", "optimizer.name",
+                                                            "schedule.name", "early_stop.method"};
 
 struct JobKey {
   Parameter parameter;
@@ -50,6 +50,15 @@ const std::vector<JobKey>& job_keys();
 
 /// The first row for `name`, or null.
 const JobKey* find_job_key(std::string_view name);
+
+/// The key that is set by giving `name` one word: "optimizer.name" for "optimizer". For most keys
+/// it is `name` itself.
+std::string spelt_out(const std::string& name);
+
+/// Whether null may be written to leave it unset.
+inline bool is_optional(const Parameter& parameter) {
+  return !parameter.required && parameter.default_value.is_none();
+}
 
 /// Whether a later version will accept this job key.
 bool is_reserved_job_key(std::string_view name);

@@ -4,6 +4,7 @@
 
 #include "runner/manifest/outline.h"
 #include "runner/manifest/resolver.h"
+#include "runner/protocol/dependency.h"
 #include "runner/protocol/job.h"
 
 namespace packrun::manifest {
@@ -16,6 +17,7 @@ struct JobList {
 
   std::vector<Job> jobs;
   std::vector<Origin> origins;  ///< of each job
+  std::vector<Dependency> dependencies;
 };
 
 /// The jobs that have no errors, once each. The jobs of an entry share one base of settings.

@@ -4,6 +4,7 @@
 
 #include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
+#include "runner/support/metrics.h"
 
 namespace packrun::manifest {
 namespace {
@@ -63,6 +64,23 @@ void check_normalization(const Settings& settings, Rules& broken) {
   }
 }
 
+void check_early_stop(const Settings& settings, Rules& broken) {
+  constexpr const char* kMetric = "early_stop.metric";
+  if (!settings.has(kMetric)) {
+    return;
+  }
+  const auto [metric, better] = parse_objective(settings.get<std::string>(kMetric));
+  if (!metric.starts_with("val_") && !metric.starts_with("train_")) {
+    broken.push_back({{kMetric},
+                      in_quotes(metric) + " is not measured while a job trains",
+                      "name a metric of val or train, such as val_loss or val_accuracy"});
+  } else if (!better) {
+    broken.push_back({{kMetric},
+                      "it is not clear whether " + in_quotes(metric) + " should rise or fall",
+                      fmt::format("write \"max:{0}\" or \"min:{0}\"", metric)});
+  }
+}
+
 }  // namespace
 
 std::vector<BrokenRule> broken_rules(const Settings& settings, const Schema& schema) {
@@ -70,6 +88,7 @@ std::vector<BrokenRule> broken_rules(const Settings& settings, const Schema& sch
   check_required(settings, schema, broken);
   check_optimizer(settings, broken);
   check_normalization(settings, broken);
+  check_early_stop(settings, broken);
   if (schema.choices.value_of("task") == "train" && settings.at("batch_size").is<std::string>()) {
     broken.push_back({{"batch_size"},
                       "'batch_size: auto' is only for jobs with task: eval",

@@ -47,10 +47,14 @@ Manifest load_manifest(const ManifestRequest& request) {
   result.output = outline->output.empty() ? default_output(outline->name) : outline->output;
   result.policy = outline->policy;
   result.jobs = std::move(list.jobs);
+  result.dependencies = std::move(list.dependencies);
   result.diagnostics = reporter.take();
   result.locate = [outline, origins = std::move(list.origins),
                    places = Reporter(request.file.string())](size_t job, std::string_view key) {
     const auto& [entry, point] = origins.at(job);
+    if (key == "from" && !entry->from.empty()) {
+      return places.location(entry->from.front().place);
+    }
     return places.location(locate(outline->stack(*entry, point), key).value_or(entry->place));
   };
   return result;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runner/manifest/diagnostic.h"
+#include "runner/protocol/dependency.h"
 #include "runner/protocol/job.h"
 #include "runner/protocol/plugin_description.h"
 
@@ -18,8 +19,10 @@ struct Manifest {
   std::string text;              ///< the file as it was read, in UTF-8
   std::filesystem::path output;  ///< absolute
   std::string policy;            ///< "pack", "exclusive" or "fixed:N"
-  /// In manifest order, with distinct ids. Jobs whose own settings have errors are left out.
+  /// In manifest order, but behind those that they depend on, and with distinct ids. Jobs whose
+  /// own settings have errors are left out. One made by `from` has its parent's id as `parent`.
   std::vector<Job> jobs;
+  std::vector<Dependency> dependencies;
   std::vector<Diagnostic> diagnostics;
   /// Where jobs[job] got a dotted key; for a key that was not written, the nearest place above it.
   std::function<SourceLocation(size_t job, std::string_view key)> locate;

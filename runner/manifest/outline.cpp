@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "runner/manifest/headings.h"
 #include "runner/manifest/limits.h"
+#include "runner/manifest/lineage.h"
 #include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
 #include "runner/support/text.h"
@@ -13,8 +15,6 @@
 namespace packrun::manifest {
 namespace {
 
-constexpr int64_t kVersion = 1;
-
 bool takes_mapping(std::string_view name) {
   return name == "sweep" || std::ranges::any_of(job_keys(), [&](const JobKey& key) {
            return is_within(key.parameter.name, name);
@@ -22,12 +22,12 @@ bool takes_mapping(std::string_view name) {
 }
 
 bool is_job_key(std::string_view name) {
-  return takes_mapping(name) || find_job_key(name) != nullptr;
+  return takes_mapping(name) || name == "from" || name == "after" || find_job_key(name) != nullptr;
 }
 
 void check_version(const Node& node) {
-  if (parse_integer(node.text) != kVersion) {
-    throw wrong_value(node, "version", std::to_string(kVersion),
+  if (parse_integer(node.text) != kManifestVersion) {
+    throw wrong_value(node, "version", std::to_string(kManifestVersion),
                       "a later version of the format needs a later packrun");
   }
 }
@@ -116,8 +116,7 @@ class OutlineReader {
 
   // A misspelt key is read as the one that was meant, so that it is the only error.
   void sort_members(const Node& document) {
-    const Names known{"version", "name",     "output",   "plugin_path",
-                      "policy",  "datasets", "defaults", "jobs"};
+    const Names known = names_of(kTopHeadings);
     for (const Member& member : document.members) {
       if (std::ranges::count(known, member.key) > 0) {
         values_[member.key] = member.value;
@@ -148,7 +147,7 @@ class OutlineReader {
   }
 
   void read_plugin_path(const NodePtr& node) {
-    for (const NodePtr& item : node->kind == Kind::list ? node->items : std::vector{node}) {
+    for (const NodePtr& item : items_of(node)) {
       outline_.names_are_complete &= attempt([&] {
         read_text(*item, "plugin_path");
         const std::filesystem::path folder = paths_.existing(*item, "plugin_path").resolved;
@@ -229,11 +228,10 @@ class OutlineReader {
       }
       job_count += outline_.entries.emplace_back(read_entry(item, i + 1)).sweep.size();
       if (job_count > kMaxJobs) {
-        throw Mistake{item.place,
-                      fmt::format("this takes the manifest past the limit of {} jobs", kMaxJobs),
-                      "sweep fewer values, or split the manifest"};
+        throw too_many_jobs(item.place);
       }
     }
+    link_entries(outline_.entries, reporter_);
   }
 
   Entry read_entry(const Node& node, size_t position) {
@@ -244,6 +242,8 @@ class OutlineReader {
         attempt([&] { entry.name = read_text(*member.value, "name"); });
       } else if (member.key == "sweep") {
         entry.sweep = Sweep(*member.value, flattener(Layer::sweep), paths_, reporter_);
+      } else if (member.key == "from" || member.key == "after") {
+        (member.key == "from" ? entry.from : entry.after) = read_links(member, reporter_);
       } else {
         settings.members.push_back(member);
       }
@@ -299,6 +299,9 @@ Stack Outline::stack(const Entry& entry, size_t point, Layer top) const {
   entry.sweep.push_point(point, stack);
   push(overrides);
   std::erase_if(stack, [&](const Assignment* assignment) { return assignment->layer > top; });
+  if (!entry.from.empty()) {
+    std::erase_if(stack, [](const Assignment* each) { return is_replaced_by_parent(*each); });
+  }
   choose_dataset(*this, stack);
   return stack;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runner/manifest/assignment.h"
+#include "runner/manifest/links.h"
 #include "runner/manifest/paths.h"
 #include "runner/manifest/sweep.h"
 
@@ -18,6 +19,8 @@ struct Entry {
   Place place;
   Assignments assignments;
   Sweep sweep;
+  std::vector<Link> from;
+  std::vector<Link> after;
 };
 
 struct Outline {
@@ -30,7 +33,7 @@ struct Outline {
 
   std::map<std::string, Assignments> datasets;
   Assignments defaults;
-  std::vector<Entry> entries;
+  std::vector<Entry> entries;  ///< each behind those that it depends on
   Assignments overrides;
 
   /// The assignments of one point of an entry, from the layers up to `top`.

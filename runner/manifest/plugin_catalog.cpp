@@ -8,8 +8,6 @@ namespace packrun::manifest {
 
 namespace fs = std::filesystem;
 
-namespace {
-
 JobKey key_of(const Parameter& parameter, PluginKind kind) {
   JobKey key{parameter};
   key.parameter.name = fmt::format("{}.{}", name_of(kind), parameter.name);
@@ -21,8 +19,6 @@ JobKey key_of(const Parameter& parameter, PluginKind kind) {
   }
   return key;
 }
-
-}  // namespace
 
 PluginCatalog::PluginCatalog(const ManifestRequest& request, const Outline& outline,
                              const PathResolver& paths, Reporter& reporter)

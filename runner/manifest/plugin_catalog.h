@@ -17,6 +17,9 @@ struct Plugin {
   bool is_usable = false;
 };
 
+/// A plugin's parameter as a key of its jobs.
+JobKey key_of(const Parameter& parameter, PluginKind kind);
+
 /// Finds the plugins that a manifest names, and has each file described once.
 class PluginCatalog {
  public:
@@ -30,6 +33,9 @@ class PluginCatalog {
 
   /// The plugin that `assignment` names, by its name or its path.
   Found find(const Assignment& assignment, PluginKind kind);
+
+  /// The plugin in a file that find() has given.
+  const Plugin& at(const Path& file) const { return by_file_.at(file.resolved); }
 
  private:
   std::string search(const std::string& name) const;

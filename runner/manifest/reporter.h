@@ -42,6 +42,8 @@ class Reporter {
   void error(const Mistake& mistake) { error(mistake, mistake.message); }
   void warning(const Mistake& mistake) { add(Severity::warning, mistake); }
 
+  bool has_errors() const { return !reported_.empty(); }
+
   SourceLocation location(Place place) const {
     return {place.on_command_line ? "command line" : file_, place.line, place.column};
   }

@@ -4,34 +4,13 @@
 
 #include "runner/manifest/job_id.h"
 #include "runner/manifest/job_rules.h"
+#include "runner/manifest/lineage.h"
 #include "runner/manifest/unknown_keys.h"
 #include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
 
 namespace packrun::manifest {
 namespace {
-
-/// By PluginKind.
-constexpr std::array<std::string_view, 2> kPluginKeys{"model.plugin", "dataset.plugin"};
-
-// Whether an assignment that a schema has no key for is still no mistake.
-bool is_excused(const Assignment& assignment, const Schema& schema, bool is_whole_job) {
-  if (assignment.value->kind == Kind::mapping && is_group(assignment.key(), schema)) {
-    return true;
-  }
-  if (const auto* plugin = schema.choices.plugin_over(assignment.key())) {
-    // The error is then about the plugin.
-    return plugin->has_value() ? **plugin == nullptr : is_whole_job;
-  }
-  const JobKey* key = find_job_key(assignment.key());
-  if (key == nullptr) {
-    return false;
-  }
-  const std::string& selector = schema.unmet_condition(*key)->selector;
-  const bool is_for_all_jobs =
-      assignment.layer == Layer::defaults || assignment.layer == Layer::command_line;
-  return schema.choices.value_of(selector).empty() || (selector == "task" && is_for_all_jobs);
-}
 
 bool are_equally_strong(const Assignment& a, const Assignment& b) {
   return a.layer == b.layer && a.merged == b.merged && a.value->kind != Kind::invalid;
@@ -40,6 +19,13 @@ bool are_equally_strong(const Assignment& a, const Assignment& b) {
 // An empty `faulty` key stands for all.
 bool is_affected(std::string_view key, std::string_view faulty) {
   return faulty.empty() || key == faulty || is_within(key, faulty);
+}
+
+// An interval that is a bare number counts what the job counts.
+Value with_unit(const Value& value, const JobKey& key, const Settings& job) {
+  return key.syntax == Syntax::interval && value.is<int64_t>()
+             ? Value{interval_text(value.as<int64_t>(), job.has("steps"))}
+             : value;
 }
 
 }  // namespace
@@ -55,6 +41,12 @@ struct Resolver::Draft {
   std::map<std::string_view, Choice> strongest;
   std::vector<std::string_view> faulty_keys;  ///< whose errors have been reported
 
+  /// Whether the key was written for this job, and so wins over its parent's.
+  bool owns(std::string_view key) const {
+    const auto found = strongest.find(key);
+    return found != strongest.end() && !yields_to_parent(*found->second.assignment);
+  }
+
   /// Whether the job gives `key` a value, or tries to.
   bool sets(std::string_view key) const {
     const auto found = strongest.find(key);
@@ -63,35 +55,8 @@ struct Resolver::Draft {
   }
 };
 
-Resolver::Resolver(const ManifestRequest& request, const Outline& outline,
-                   const PathResolver& paths, Reporter& reporter)
-    : outline_(outline),
-      paths_(paths),
-      reporter_(reporter),
-      plugins_(request, outline, paths, reporter) {
-  // A key is also right if it suits the layers up to its own, whatever higher ones choose.
-  for (const auto& [name, assignments] : outline.datasets) {
-    Stack stack;
-    for (const Assignment& assignment : assignments) {
-      stack.push_back(&assignment);
-    }
-    survey(stack, false);
-  }
-  survey(outline.stack({}, 0, Layer::defaults), false);
-  for (const Entry& entry : outline.entries) {
-    survey(outline.stack(entry, 0, Layer::job), false);
-    for (size_t point = 0; point < entry.sweep.size(); ++point) {
-      if (!outline.overrides.empty()) {
-        survey(outline.stack(entry, point, Layer::sweep), false);
-      }
-      survey(outline.stack(entry, point), true);
-    }
-  }
-  report_rejected();
-}
-
-const Schema& Resolver::schema_of(const Stack& stack) {
-  Choices choices;
+const Schema& Resolver::schema_of(const Stack& stack, const Choices::Plugins& inherited) {
+  Choices choices{.plugins = inherited};
   for (size_t i = 0; i < kSelectors.size(); ++i) {
     const JobKey& key = *find_job_key(kSelectors[i]);
     const Assignment* assignment = find_assignment(stack, kSelectors[i]);
@@ -108,44 +73,6 @@ const Schema& Resolver::schema_of(const Stack& stack) {
     }
   }
   return schemas_.try_emplace(choices, choices).first->second;
-}
-
-void Resolver::survey(const Stack& stack, bool is_whole_job) {
-  const Schema& schema = schema_of(stack);
-  for (const Assignment* assignment : stack) {
-    State& state = states_[assignment];
-    if (state.accepted || (state.rejected_by == &schema && !is_whole_job)) {
-      continue;
-    }
-    const JobKey* key = schema.find(assignment->key());
-    state.accepted = key != nullptr || assignment->value->kind == Kind::invalid ||
-                     is_excused(*assignment, schema, is_whole_job);
-    if (!state.accepted) {
-      const auto* plugin = schema.choices.plugin_over(assignment->key());
-      if (plugin == nullptr || plugin->has_value()) {
-        state.rejected_by = &schema;
-      }
-      continue;
-    }
-    // A value is checked even if no job uses it, but only a file that is used must exist.
-    key = key != nullptr ? key : find_job_key(assignment->key());
-    if (key != nullptr && key->parameter.type != ValueType::path &&
-        assignment->value->kind != Kind::mapping) {
-      read(*assignment, *key);
-    }
-  }
-}
-
-void Resolver::report_rejected() {
-  for (auto& [assignment, state] : states_) {
-    if (assignment->value->kind == Kind::invalid) {
-      state.meant = assignment->key();
-    } else if (!state.accepted && state.rejected_by != nullptr) {
-      Rejection rejection = reject(*assignment, *state.rejected_by);
-      reporter_.error(rejection.mistake, rejection.subject);
-      state.meant = std::move(rejection.meant);
-    }
-  }
 }
 
 const std::optional<Value>& Resolver::read(const Assignment& assignment, const JobKey& key) {
@@ -220,13 +147,11 @@ void Resolver::apply(const Assignment& assignment, Draft& draft) {
 
 std::optional<Value> Resolver::value_at(const Assignment& assignment, const JobKey& key,
                                         size_t point) {
-  if (!assignment.range) {
+  if (!assignment.series) {
     return read(assignment, key);
   }
-  const auto offset = static_cast<int64_t>(assignment.range->stride.index_at(point));
-  return convert(
-      {Kind::scalar, assignment.value->place, std::to_string(assignment.range->first + offset)},
-      key);
+  const auto& [text_at, stride] = *assignment.series;
+  return convert({Kind::scalar, assignment.value->place, text_at(stride.index_at(point))}, key);
 }
 
 Settings Resolver::settings_of(Draft& draft, size_t point) {
@@ -240,14 +165,13 @@ Settings Resolver::settings_of(Draft& draft, size_t point) {
       draft.faulty_keys.push_back(name);
     }
   }
-  const bool counts_steps = settings.has("steps");
-  if (counts_steps) {
+  if (settings.has("steps")) {
     settings.set("epochs", {});
   }
   for (const auto& [name, choice] : draft.strongest) {
     const Value* value = choice.key->syntax == Syntax::interval ? settings.find(name) : nullptr;
-    if (value != nullptr && value->is<int64_t>()) {
-      settings.set(std::string(name), {interval_text(value->as<int64_t>(), counts_steps)});
+    if (value != nullptr) {
+      settings.set(std::string(name), with_unit(*value, *choice.key, settings));
     }
   }
   const Plugin* dataset = draft.schema.choices.plugin_over("dataset.plugin")->value_or(nullptr);
@@ -257,13 +181,68 @@ Settings Resolver::settings_of(Draft& draft, size_t point) {
   return settings;
 }
 
-std::optional<Job> Resolver::resolve(const Entry& entry, size_t point) {
+void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
+  const auto refuse = [&](std::string_view key, const char* message, const char* suggestion) {
+    reporter_.error({draft.strongest.at(key).assignment->value->place, message, suggestion});
+    draft.faulty_keys.emplace_back();
+  };
+  if (draft.strongest.contains("weights") && draft.sets("weights")) {
+    refuse("weights", "'weights' and 'from' cannot both be given",
+           "a job with 'from' has its parent's weights");
+  }
+  if (const Value* plugin = settings.find("model.plugin");
+      plugin != nullptr &&
+      plugin->as<Path>().resolved != parent.settings.get<Path>("model.plugin").resolved) {
+    refuse("model.plugin", "a job with 'from' has its parent's model, and this is another",
+           "remove it; a parameter such as model.dropout may still be changed");
+  }
+  const auto is_own = [&](std::string_view key) { return draft.owns(key); };
+  inherit("model", parent.settings, draft.schema, is_own, settings);
+  if (!draft.strongest.contains("dataset.plugin")) {
+    inherit("dataset", parent.settings, draft.schema, is_own, settings);
+  }
+  name_parent(parent, settings);
+}
+
+bool Resolver::is_excluded(const Entry& entry, const Settings& settings, const Schema& schema) {
+  const auto is_met = [&](const Assignment& wanted) {
+    const JobKey* key = schema.find(wanted.key());
+    if (key == nullptr) {
+      return false;
+    }
+    const bool is_text = key->as_text && settings.has(key->parameter.text_if_set);
+    const std::optional<Value>& value = read(wanted, is_text ? *key->as_text : *key);
+    const Value* actual = settings.find(wanted.key());
+    return value && with_unit(*value, *key, settings) == (actual != nullptr ? *actual : Value{});
+  };
+  bool is_dropped = false;
+  for (const Exclusion& exclusion : entry.sweep.exclusions()) {
+    if (std::ranges::all_of(exclusion.values, is_met)) {
+      used_exclusions_.insert(&exclusion);
+      is_dropped = true;
+    }
+  }
+  return is_dropped;
+}
+
+std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job* parent) {
   const Stack stack = outline_.stack(entry, point);
-  Draft draft{schema_of(stack)};
+  Choices::Plugins inherited;
+  for (size_t kind = 0; parent != nullptr && kind < inherited.size(); ++kind) {
+    inherited[kind] = &plugins_.at(parent->settings.get<Path>(kPluginKeys[kind]));
+  }
+  Draft draft{schema_of(stack, inherited)};
   for (const Assignment* assignment : stack) {
     apply(*assignment, draft);
   }
   Settings settings = settings_of(draft, point);
+  if (parent != nullptr) {
+    descend(*parent, draft, settings);
+  }
+  // Before the rules, since a combination may be excluded because it breaks one.
+  if (is_excluded(entry, settings, draft.schema)) {
+    return std::nullopt;
+  }
 
   const std::vector<BrokenRule> broken = broken_rules(settings, draft.schema);
   for (const BrokenRule& rule : broken) {

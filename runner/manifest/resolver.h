@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -22,9 +23,12 @@ class Resolver {
   Resolver(const ManifestRequest& request, const Outline& outline, const PathResolver& paths,
            Reporter& reporter);
 
-  /// One point of an entry, with its settings over its schema's defaults. Nothing if it has
-  /// errors, which are reported.
-  std::optional<Job> resolve(const Entry& entry, size_t point);
+  /// One point of an entry, with its settings over its schema's defaults. Nothing if it is
+  /// excluded or has errors, which are reported. `parent` is null unless the entry has `from`.
+  std::optional<Job> resolve(const Entry& entry, size_t point, const Job* parent);
+
+  /// Whether it has dropped a job so far.
+  bool has_used(const Exclusion& exclusion) const { return used_exclusions_.contains(&exclusion); }
 
  private:
   /// What is known of one assignment.
@@ -38,16 +42,23 @@ class Resolver {
   };
   struct Draft;
 
-  const Schema& schema_of(const Stack& stack);
-  void survey(const Stack& stack, bool is_whole_job);
+  // In resolver_survey.cpp.
+  void survey_entry(const Entry& entry, const Choices::Plugins& inherited,
+                    std::set<Choices::Plugins>& used);
+  const Schema& survey(const Stack& stack, const Choices::Plugins& inherited, bool is_whole_job);
+  void survey(const Assignment& assignment, const Schema& schema, bool is_whole_job);
   void report_rejected();
 
+  /// A plugin that the stack does not name is the `inherited` one.
+  const Schema& schema_of(const Stack& stack, const Choices::Plugins& inherited);
   const std::optional<Value>& read(const Assignment& assignment, const JobKey& key);
   std::optional<Value> convert(const Node& node, const JobKey& key);
   std::optional<Value> value_at(const Assignment& assignment, const JobKey& key, size_t point);
 
   void apply(const Assignment& assignment, Draft& draft);
   Settings settings_of(Draft& draft, size_t point);
+  void descend(const Job& parent, Draft& draft, Settings& settings);
+  bool is_excluded(const Entry& entry, const Settings& settings, const Schema& schema);
 
   const Outline& outline_;
   const PathResolver& paths_;
@@ -55,6 +66,7 @@ class Resolver {
   PluginCatalog plugins_;
   std::map<Choices, Schema> schemas_;
   std::unordered_map<const Assignment*, State> states_;
+  std::set<const Exclusion*> used_exclusions_;
 };
 
 }  // namespace packrun::manifest

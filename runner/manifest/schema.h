@@ -13,12 +13,17 @@
 
 namespace packrun::manifest {
 
+/// By PluginKind.
+inline constexpr std::array<std::string_view, 2> kPluginKeys{"model.plugin", "dataset.plugin"};
+
 /// The settings of a job that decide which other keys it has.
 struct Choices {
+  /// By PluginKind. Nothing if the job names none; null where the name has an error.
+  using Plugins = std::array<std::optional<const Plugin*>, 2>;
+
   /// The value of each of kSelectors; empty where it has an error.
   std::array<std::string_view, kSelectors.size()> selected;
-  /// By PluginKind. Nothing if the job names none; null where the name has an error.
-  std::array<std::optional<const Plugin*>, 2> plugins;
+  Plugins plugins;
 
   std::string_view value_of(std::string_view selector) const;
 

@@ -1,8 +1,10 @@
 #include "runner/manifest/sweep.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "runner/manifest/glob.h"
+#include "runner/manifest/headings.h"
 #include "runner/manifest/limits.h"
 #include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
@@ -12,154 +14,188 @@ namespace {
 
 constexpr size_t kTooMany = kMaxJobs + 1;
 
-// A plugin is looked up once for an assignment, so it cannot vary within one.
-bool names_plugin(std::string_view key) {
-  return key == "model" || key == "dataset" || key.ends_with(".plugin");
+int64_t read_count(const Member& member, int64_t least) {
+  const std::optional<int64_t> number = parse_integer(member.value->text);
+  if (!number || *number < least) {
+    throw wrong_value(*member.value, "sweep.random." + member.key,
+                      fmt::format("a whole number (at least {})", least));
+  }
+  return *number;
 }
 
-Range read_range(const Node& node) {
-  const std::string expected = "[FIRST, END], two whole numbers";
-  if (node.items.size() != 2) {
-    throw wrong_value(node, "range", expected, "{range: [0, 3]} gives 0, 1 and 2");
-  }
-  std::array<int64_t, 2> ends{};
-  for (size_t i = 0; i < ends.size(); ++i) {
-    const auto number = parse_integer(node.items[i]->text);
-    if (!number) {
-      throw wrong_value(*node.items[i], "range", expected, "write other values as a list");
-    }
-    ends[i] = *number;
-  }
-  if (ends[1] <= ends[0]) {
-    throw Mistake{node.place, "this range is empty",
-                  "END is left out: {range: [0, 3]} gives 0, 1 and 2"};
-  }
-  const uint64_t count = static_cast<uint64_t>(ends[1]) - static_cast<uint64_t>(ends[0]);
-  return {ends[0], {.count = std::min<uint64_t>(count, kTooMany)}};
+bool is_invalid(const Axis& axis) {
+  const Assignments& first = axis.values.front();
+  return !first.empty() && first.front().value->kind == Kind::invalid;
 }
 
 }  // namespace
 
 class Sweep::Reader {
  public:
-  const Flattener& flattener;
-  const PathResolver& paths;
+  AxisReader axes;
   Reporter& reporter;
-  std::vector<Axis>& axes;
+  Sweep& sweep;
 
-  void read_sweep(const Node& sweep) {
-    if (sweep.kind != Kind::mapping) {
-      fail(wrong_value(sweep, "sweep", "a mapping", "write sweep: {grid: {KEY: [VALUES]}}"));
+  void read_sweep(const Node& node) {
+    if (node.kind != Kind::mapping) {
+      fail(wrong_value(node, "sweep", "a mapping", "write sweep: {grid: {KEY: [VALUES]}}"));
     }
-    for (const Member& member : sweep.members) {
-      if (member.key == "grid") {
-        read_grid(*member.value);
-      } else if (member.key == "zip" || member.key == "random" || member.key == "exclude") {
-        fail(not_supported(member.place, "sweep." + member.key));
-      } else if (!is_free_key(member.key)) {
-        fail({member.place, "unknown key " + in_quotes("sweep." + member.key),
-              suggest(member.key, {"grid"}, "axes go under 'grid'")});
+    for (const Member& member : node.members) {
+      try {
+        read_section(member);
+      } catch (const Mistake& mistake) {
+        fail(mistake);
       }
     }
   }
 
  private:
+  using ReadAxis = std::function<Axis(const KeyPath&, const NodePtr&)>;
+
+  void read_section(const Member& section) {
+    if (section.key == "grid") {
+      for (Axis& axis : read_listed(*section.value, "sweep.grid")) {
+        sweep.dimensions_.push_back({std::move(axis)});
+      }
+    } else if (section.key == "zip") {
+      for (const NodePtr& group : items_of(section.value)) {
+        read_zip(*group);
+      }
+    } else if (section.key == "random") {
+      read_random(*section.value);
+    } else if (section.key == "exclude") {
+      for (const NodePtr& item : items_of(section.value)) {
+        read_exclusion(item);
+      }
+    } else if (!is_free_key(section.key)) {
+      throw Mistake{section.place, "unknown key " + in_quotes("sweep." + section.key),
+                    suggest(section.key, names_of(kSweepHeadings),
+                            "axes go under 'grid', 'zip' or 'random'")};
+    }
+  }
+
   // What could not be read might have set any key.
   void fail(const Mistake& mistake) {
     reporter.error(mistake);
-    add_axis(KeyPath().child("", mistake.place), {make_node(Kind::invalid, mistake.place)});
+    sweep.dimensions_.push_back({axes.invalid(KeyPath().child("", mistake.place), mistake.place)});
   }
 
-  void read_grid(const Node& grid) {
-    if (grid.kind != Kind::mapping) {
-      fail(wrong_value(grid, "sweep.grid", "a mapping from keys to lists of values"));
+  Dimension read_listed(const Node& mapping, const char* section) {
+    if (mapping.kind != Kind::mapping) {
+      throw wrong_value(mapping, section, "a mapping from keys to lists of values");
     }
-    read_axes({}, grid);
+    Dimension found;
+    read_axes({}, mapping, /*is_random=*/false, found,
+              [&](const KeyPath& path, const NodePtr& node) {
+                return axes.read_values(path, node, section);
+              });
+    return found;
   }
 
-  void read_axes(const KeyPath& parent, const Node& mapping) {
+  void read_zip(const Node& mapping) {
+    Dimension zipped = read_listed(mapping, "sweep.zip");
+    const auto shortest =
+        std::ranges::min_element(zipped, {}, [](const Axis& axis) { return axis.stride.count; });
+    for (const Axis& axis : zipped) {
+      if (axis.stride.count != shortest->stride.count && std::ranges::none_of(zipped, is_invalid)) {
+        throw Mistake{mapping.place,
+                      fmt::format("the lists of 'sweep.zip' must be equally long, but have {} and "
+                                  "{} values",
+                                  shortest->stride.count, axis.stride.count),
+                      "a key that is to be combined with every value goes under 'grid'"};
+      }
+    }
+    add(std::move(zipped));
+  }
+
+  void read_random(const Node& node) {
+    const Member* samples = node.find("samples");
+    if (samples == nullptr) {
+      throw Mistake{node.place, "'sweep.random' must be a mapping with 'samples'",
+                    "write random: {samples: 20, optimizer.lr: {log_uniform: [1e-5, 1e-1]}}"};
+    }
+    const size_t count = std::min<size_t>(read_count(*samples, 1), kTooMany);
+    int64_t seed = 0;
+    Node keys{.kind = Kind::mapping};
+    for (const Member& member : node.members) {
+      // With a distribution, `seed` is the jobs' own.
+      if (member.key == "seed" && member.value->kind != Kind::mapping) {
+        seed = read_count(member, 0);
+      } else if (&member != samples) {
+        keys.members.push_back(member);
+      }
+    }
+    Dimension drawn;
+    read_axes({}, keys, /*is_random=*/true, drawn, [&](const KeyPath& path, const NodePtr& value) {
+      return axes.read_distribution(path, *value, seed, count);
+    });
+    if (drawn.empty()) {
+      throw Mistake{node.place, "'sweep.random' has no key to draw",
+                    "add one, such as optimizer.lr: {log_uniform: [1e-5, 1e-1]}"};
+    }
+    add(std::move(drawn));
+  }
+
+  void read_exclusion(const NodePtr& node) {
+    Assignments values = axes.flattener.flatten({}, node);
+    if (values.empty()) {
+      throw wrong_value(*node, "sweep.exclude", "a list of mappings from keys to values",
+                        "write exclude: [{optimizer.lr: 0.1, batch_size: 32}]");
+    }
+    sweep.exclusions_.push_back({node->place, std::move(values)});
+  }
+
+  void read_axes(const KeyPath& parent, const Node& mapping, bool is_random, Dimension& found,
+                 const ReadAxis& read_axis) {
     for (const Member& member : mapping.members) {
       const KeyPath path = parent.child(member.key, member.place);
+      if (is_free_key(member.key)) {
+        continue;
+      }
+      if (AxisReader::nests_keys(*member.value, is_random)) {
+        read_axes(path, *member.value, is_random, found, read_axis);
+        continue;
+      }
       try {
-        read_axis(path, member.value);
+        found.push_back(read_axis(path, member.value));
       } catch (const Mistake& mistake) {
         reporter.error(mistake);
-        add_axis(path, {make_node(Kind::invalid, member.place)});
+        found.push_back(axes.invalid(path, member.place));
       }
     }
   }
 
-  void read_axis(const KeyPath& path, const NodePtr& node) {
-    const Member* range = node->find("range");
-    const Member* glob = node->find("glob");
-    if ((range != nullptr || glob != nullptr) && node->members.size() > 1) {
-      throw Mistake{node->place, "an axis with 'range' or 'glob' takes no other key"};
-    }
-    if (range != nullptr) {
-      add_range(path, *range->value);
-    } else if (glob != nullptr) {
-      add_matches(path, *glob->value);
-    } else if (!node->members.empty()) {
-      read_axes(path, *node);
-    } else if (node->kind == Kind::scalar || node->kind == Kind::invalid) {
-      add_axis(path, {node});
-    } else if (!node->items.empty()) {
-      add_axis(path, node->items);
-    } else {
-      throw wrong_value(*node, "sweep.grid." + path.dotted,
-                        "a list of values, {range: [FIRST, END]} or {glob: PATTERN}");
-    }
-  }
-
-  void add_range(const KeyPath& path, const Node& node) {
-    const Range range = read_range(node);
-    if (names_plugin(path.dotted)) {
-      throw Mistake{node.place, in_quotes(path.dotted) + " takes names, but a range gives numbers",
-                    "list the names"};
-    }
-    add_axis(path, {make_node(Kind::scalar, node.place, std::to_string(range.first))});
-    axes.back().stride = range.stride;
-    axes.back().values.front().front().range = range;
-  }
-
-  void add_matches(const KeyPath& path, const Node& pattern) {
-    read_text(pattern, "glob");
-    std::vector<NodePtr> values;
-    for (Path& match : match_files(pattern, paths)) {
-      values.push_back(std::make_shared<Node>(
-          Node{Kind::scalar, pattern.place, std::move(match.written), std::move(match.resolved)}));
-    }
-    add_axis(path, values);
-  }
-
-  void add_axis(const KeyPath& path, const std::vector<NodePtr>& values) {
-    Axis& axis = axes.emplace_back();
-    axis.stride.count = values.size();
-    for (const NodePtr& value : values) {
-      axis.values.push_back(flattener.flatten(path, value));
+  void add(Dimension dimension) {
+    if (!dimension.empty()) {
+      sweep.dimensions_.push_back(std::move(dimension));
     }
   }
 };
 
 Sweep::Sweep(const Node& node, const Flattener& flattener, const PathResolver& paths,
              Reporter& reporter) {
-  Reader{flattener, paths, reporter, axes_}.read_sweep(node);
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    axis->stride.repeats = size_;
-    size_ = std::min(size_ * axis->stride.count, kTooMany);
-    for (Assignment& assignment : axis->values.front()) {
-      if (assignment.range) {
-        assignment.range->stride = axis->stride;
+  Reader{{flattener, paths}, reporter, *this}.read_sweep(node);
+  for (auto dimension = dimensions_.rbegin(); dimension != dimensions_.rend(); ++dimension) {
+    size_t count = 1;  // an invalid axis is shorter than the others
+    for (Axis& axis : *dimension) {
+      count = std::max(count, axis.stride.count);
+      axis.stride.repeats = size_;
+      for (Assignment& assignment : axis.values.front()) {
+        if (assignment.series) {
+          assignment.series->stride = axis.stride;
+        }
       }
     }
+    size_ = std::min(size_ * count, kTooMany);
   }
 }
 
 void Sweep::push_point(size_t point, Stack& stack) const {
-  for (const Axis& axis : axes_) {
-    const size_t index = axis.values.size() == 1 ? 0 : axis.stride.index_at(point);
-    for (const Assignment& assignment : axis.values[index]) {
-      stack.push_back(&assignment);
+  for (const Dimension& dimension : dimensions_) {
+    for (const Axis& axis : dimension) {
+      for (const Assignment& assignment : axis.at(point)) {
+        stack.push_back(&assignment);
+      }
     }
   }
 }

@@ -2,10 +2,15 @@
 
 #include <vector>
 
-#include "runner/manifest/assignment.h"
-#include "runner/manifest/paths.h"
+#include "runner/manifest/axis.h"
 
 namespace packrun::manifest {
+
+/// One item of `sweep.exclude`. It drops the jobs that have all of its values.
+struct Exclusion {
+  Place place;
+  Assignments values;
+};
 
 /// The points of a job entry. With no axes there is one.
 class Sweep {
@@ -17,20 +22,21 @@ class Sweep {
   Sweep(const Node& node, const Flattener& flattener, const PathResolver& paths,
         Reporter& reporter);
 
-  /// The number of points, or one more than kMaxJobs if there are more than that.
+  /// The number of points, excluded ones too, or one more than kMaxJobs if there are more.
   size_t size() const { return size_; }
 
-  /// Adds a point's assignments. The last axis varies fastest.
+  /// Adds a point's assignments. What is written last varies fastest.
   void push_point(size_t point, Stack& stack) const;
 
+  const std::vector<Exclusion>& exclusions() const { return exclusions_; }
+
  private:
-  struct Axis {
-    Stride stride;
-    std::vector<Assignments> values;  ///< a range has one, which stands for all
-  };
+  /// Axes that move together: one of a grid, or all of a `zip` or of `random`.
+  using Dimension = std::vector<Axis>;
   class Reader;
 
-  std::vector<Axis> axes_;
+  std::vector<Dimension> dimensions_;
+  std::vector<Exclusion> exclusions_;
   size_t size_ = 1;
 };
 

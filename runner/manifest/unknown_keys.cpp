@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "runner/manifest/axis.h"
+#include "runner/manifest/headings.h"
 #include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
 #include "runner/support/text.h"
@@ -63,6 +65,11 @@ std::optional<std::string> synonym_of(std::string_view name) {
       {"grad_clip", "clip_grad_norm"},
       {"max_grad_norm", "clip_grad_norm"},
       {"num_classes", "dataset.classes"},
+      {"early_stopping", "early_stop"},
+      {"monitor", "early_stop.metric"},
+      {"grace_period", "early_stop.min_epochs"},
+      {"reduction_factor", "early_stop.reduction"},
+      {"depends_on", "after"},
       {"validation_split", "dataset.val_fraction"},
   });
   for (const auto& [synonym, key] : kSynonyms) {
@@ -85,7 +92,7 @@ std::optional<std::string> probably_meant(const std::string& key, const Names& k
   Names siblings = parts_after(prefix, keys);
   if (prefix.empty()) {
     siblings.insert(siblings.end(), keys.begin(), keys.end());
-    siblings.insert(siblings.end(), {"name", "sweep"});
+    std::ranges::copy(names_of(kEntryHeadings), std::back_inserter(siblings));
   }
   if (const auto sibling = nearest_word(name, siblings)) {
     return prefix + *sibling;
@@ -104,6 +111,15 @@ std::string advice_on_form(const std::string& key, const Assignment& assignment)
   }
   if (assignment.key().find_first_of(":=") != kNowhere) {
     return "write KEY: VALUE, with a space after the colon";
+  }
+  if (key == "from" || key == "after") {
+    return "'from' and 'after' can only be written directly in an item of 'jobs'";
+  }
+  if (key == "early_stop.mode") {
+    return "the metric's name tells which way is better; else write metric: \"max:NAME\"";
+  }
+  if (key == "zip" || key == "random" || key == "exclude") {
+    return "it goes under 'sweep'";
   }
   if (key == "name" || key == "sweep" || key == "grid") {
     return assignment.layer == Layer::job
@@ -161,7 +177,9 @@ Rejection not_a_group(const JobKey& key, const Assignment& assignment) {
   const std::string& name = key.parameter.name;
   const auto axis_kind = nearest_word(last_part(assignment.key()), {"glob", "range"});
   std::string advice;
-  if (axis_kind == last_part(assignment.key())) {
+  if (std::ranges::count(distribution_names(), last_part(assignment.key())) > 0) {
+    advice = "a distribution goes under sweep.random";
+  } else if (axis_kind == last_part(assignment.key())) {
     advice = "an axis goes under sweep.grid, and not in a list";
   } else if (axis_kind) {
     advice = did_you_mean(*axis_kind);
@@ -186,8 +204,7 @@ Rejection reject(const Assignment& assignment, const Schema& schema) {
     const std::string part = key.substr(0, end);
     const JobKey* known = schema.find(part) != nullptr ? schema.find(part) : find_job_key(part);
     if (is_reserved_job_key(part)) {
-      return {not_supported(assignment.path.place_of(part.size()), part), part,
-              part == "from" ? "model" : part};
+      return {not_supported(assignment.path.place_of(part.size()), part), part, part};
     }
     if (known != nullptr && end == kNowhere) {
       return not_applicable(*known, *schema.unmet_condition(*known), assignment, schema);

@@ -157,10 +157,6 @@ std::string advice_on(const Node& node, const JobKey& key) {
                  parameter.help.empty() ? "" : parameter.name + ": " + parameter.help);
 }
 
-bool is_optional(const Parameter& parameter) {
-  return !parameter.required && parameter.default_value.is_none();
-}
-
 Value read_item(const Node& node, const JobKey& key, const PathResolver& paths) {
   const std::string& name = key.parameter.name;
   if (lower_case(node.text) == "none" && is_optional(key.parameter) &&
@@ -218,6 +214,10 @@ std::optional<int64_t> parse_integer(std::string_view text) {
     return std::nullopt;
   }
   return static_cast<int64_t>(*real);
+}
+
+std::optional<double> parse_real(std::string_view text) {
+  return parse_number<double>(text);
 }
 
 std::string interval_text(int64_t count, bool in_steps) {

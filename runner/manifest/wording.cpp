@@ -4,6 +4,7 @@
 
 #include <cctype>
 
+#include "runner/manifest/limits.h"
 #include "runner/support/text.h"
 
 namespace packrun::manifest {
@@ -64,6 +65,11 @@ Mistake given_twice(std::string_view key, Place first, Place second) {
           fmt::format("{} is given twice: on {} and on {}", in_quotes(key), describe(first),
                       describe(second)),
           "remove one of them"};
+}
+
+Mistake too_many_jobs(Place place) {
+  return {place, fmt::format("this takes the manifest past the limit of {} jobs", kMaxJobs),
+          "sweep fewer values, or split the manifest"};
 }
 
 Mistake not_supported(Place place, const std::string& what) {

@@ -47,6 +47,11 @@ using Kind = Node::Kind;
 
 NodePtr make_node(Kind kind, Place place, std::string text = "");
 
+/// Where one value may stand for a list of it.
+inline std::vector<NodePtr> items_of(const NodePtr& node) {
+  return node->kind == Kind::list ? node->items : std::vector{node};
+}
+
 /// What arrived, for a message: "'abc'", "a list", "no value".
 std::string describe(const Node& node);
 

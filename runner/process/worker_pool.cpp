@@ -3,8 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace packrun {
+namespace {
+
+/// For an order that concerns a job that has started.
+std::optional<uint64_t> running_job_of(const Message& order) {
+  if (const auto* verdict = std::get_if<Verdict>(&order)) {
+    return verdict->index;
+  }
+  const auto* stop = std::get_if<StopJob>(&order);
+  return stop != nullptr ? std::optional(stop->index) : std::nullopt;
+}
+
+}  // namespace
 
 WorkerPool::WorkerPool(RunDirectory directory, int rank, std::unique_ptr<WorkerProcess> spare)
     : directory_(std::move(directory)), rank_(rank), spare_(std::move(spare)) {}
@@ -18,9 +31,9 @@ WorkerPool::~WorkerPool() {
 }
 
 void WorkerPool::deliver(const Message& order) {
-  if (const auto* stop = std::get_if<StopJob>(&order)) {
+  if (const std::optional<uint64_t> job = running_job_of(order)) {
     for (Slot& slot : slots_) {
-      if (slot.jobs.contains(stop->index)) {
+      if (slot.jobs.contains(*job)) {
         slot.process->send(order);
       }
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -59,6 +60,9 @@ struct Inspection {
   int64_t training_steps = 0;
   int64_t scoring_batches = 0;  ///< of every validation and of the final scoring
   int64_t batch_size = 0;
+  int64_t steps_per_epoch = 0;
+  /// By name, if the job saves weights or has a parent, and its model can be built.
+  std::map<std::string, std::vector<int64_t>> tensor_shapes;
 };
 
 /// Sent during Inspect, so that a crash can be blamed on the setting in hand.
@@ -134,6 +138,18 @@ struct JobReached {
   HistoryPoint point;
 };
 
+/// A job under ASHA has sent its validation at `step`, and stands still until the Verdict comes.
+struct AskVerdict {
+  uint64_t index = 0;
+  int64_t step = 0;
+};
+
+struct Verdict {
+  uint64_t index = 0;
+  int64_t step = 0;
+  bool stops = false;  ///< the job then ends as it would after its last step, but as `stopped`
+};
+
 struct JobEnded {
   uint64_t index = 0;
   JobOutcome outcome;
@@ -181,11 +197,11 @@ struct EndRun {
   int status = 0;
 };
 
-using Message =
-    std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin, PluginDescription,
-                 Inspect, Inspection, Inspecting, AssignWorker, StartJob, StopJob, JobStopped,
-                 StopRefused, PreloadJob, JobProfiled, ProbeEnded, JobProgress, JobReached,
-                 JobEnded, JobSetBack, RankHello, BeginRun, Interrupted, EndRun>;
+using Message = std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin,
+                             PluginDescription, Inspect, Inspection, Inspecting, AssignWorker,
+                             StartJob, StopJob, JobStopped, StopRefused, PreloadJob, JobProfiled,
+                             ProbeEnded, JobProgress, JobReached, AskVerdict, Verdict, JobEnded,
+                             JobSetBack, RankHello, BeginRun, Interrupted, EndRun>;
 
 /// Appends one length-prefixed message to `bytes`.
 void encode(const Message& message, std::string& bytes);

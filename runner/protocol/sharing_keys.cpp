@@ -69,7 +69,8 @@ std::string computation_key(const Settings& settings) {
 std::string inspection_key(const Settings& settings) {
   return dataset_key(settings) + computation_key(settings) +
          spell(settings,
-               {"model.", "weights", "split", "save.", "epochs", "steps", "validate_every"},
+               {"model.", "weights", "split", "save.", "epochs", "steps", "validate_every", "from",
+                "early_stop.metric"},
                Reals::exact);
 }
 

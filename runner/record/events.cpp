@@ -69,6 +69,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("predicted_gain", event.decision.predicted_gain);
     field("measured_gain", event.decision.measured_gain);
     field("reason", event.decision.reason);
+    field("last_step", event.decision.last_step);
   }
 }
 

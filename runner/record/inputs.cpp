@@ -102,7 +102,7 @@ std::map<std::string, std::string> input_files(const Settings& settings) {
   return files;
 }
 
-InputsDefined InputScanner::scan(const Settings& settings) {
+InputsDefined InputScanner::scan(const Settings& settings, const std::string& parents_inputs) {
   InputsDefined inputs;
   std::string listing;
   for (const auto& [key, path] : input_files(settings)) {
@@ -113,7 +113,7 @@ InputsDefined InputScanner::scan(const Settings& settings) {
     inputs.files[key] = known->second;
     listing += fmt::format("{}={}\n", key, known->second);
   }
-  inputs.inputs = stable_hash(listing);
+  inputs.inputs = stable_hash(listing + parents_inputs);
   return inputs;
 }
 

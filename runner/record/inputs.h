@@ -20,7 +20,8 @@ std::map<std::string, std::string> input_files(const Settings& settings);
 /// Reads each file once, however many jobs name it.
 class InputScanner {
  public:
-  InputsDefined scan(const Settings& settings);
+  /// A job that starts from its parent's weights depends on what that one read, too.
+  InputsDefined scan(const Settings& settings, const std::string& parents_inputs = "");
 
  private:
   std::map<std::string, std::string> by_path_;

@@ -124,7 +124,9 @@ struct RunStore::State {
         base->second = add_base(*base->first);
       }
       add_job(job, base->second);
-      const record::InputsDefined inputs = scanner.scan(job.settings);
+      const Value* parent = job.settings.find("parent");
+      const record::InputsDefined inputs = scanner.scan(
+          job.settings, parent != nullptr ? inputs_by_job.at(parent->as<std::string>()) : "");
       if (record.find_inputs(inputs.inputs) == nullptr) {
         add(inputs);
       }

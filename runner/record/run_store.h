@@ -47,6 +47,7 @@ struct Decision {
   double predicted_gain = 0;  ///< NaN if there is none
   double measured_gain = 0;   ///< NaN if there is none
   std::string reason;
+  int64_t last_step = 0;  ///< for a `cull`, the step at which the job is to stop
 };
 
 /// Appends to the journal, and rebuilds results.h5 from what the journal holds. Jobs are named by

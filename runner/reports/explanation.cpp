@@ -31,6 +31,10 @@ bool is_start(const Decided* row) {
   return row->decision.action == "start" || row->decision.action == "pack";
 }
 
+bool is_cull(const Decided* row) {
+  return row->decision.action == "cull";
+}
+
 /// A `stay` takes back the stop before it.
 bool is_removal(const Decided* row) {
   const std::string& action = row->decision.action;
@@ -46,6 +50,26 @@ const Decided* last_within(const std::map<std::string, std::vector<const Decided
   }
   const auto after = std::ranges::upper_bound(rows->second, until, {}, &Decided::time);
   return after != rows->second.begin() && after[-1]->time >= from ? after[-1] : nullptr;
+}
+
+/// Empty if there is none.
+std::string unended_dependency(const JobRecord& job, const record::Record& record) {
+  const Settings& settings = job.job.settings;
+  const auto parent = settings.get_or<std::string>("parent", "");
+  const auto is_unended = [](const JobRecord* other) {
+    return !other->result || other->is_requeued;
+  };
+  if (!parent.empty() && is_unended(record.find(parent))) {
+    return "its parent " + parent;
+  }
+  for (const Value& name : settings.get_or("after", Value::List())) {
+    if (std::ranges::any_of(record.shown_jobs(), [&](const JobRecord* other) {
+          return other->job.name == name.as<std::string>() && is_unended(other);
+        })) {
+      return fmt::format("every job of `{}`", name.as<std::string>());
+    }
+  }
+  return "";
 }
 
 std::string some_of(std::vector<std::string> items) {
@@ -150,6 +174,10 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
     explanation.why = "The journal has no decision to start it.";
   }
   explanation.why += earlier;
+  if (const auto cull = std::find_if(rows.rbegin(), rows.rend(), is_cull);
+      cull != rows.rend() && job.state() == JobState::stopped) {
+    explanation.why += fmt::format(" ASHA stopped it: {}.", (*cull)->decision.reason);
+  }
   if (job.state() == JobState::failed) {
     explanation.why += " It failed: " + job.result->outcome.error;
   }
@@ -172,8 +200,11 @@ void Explainer::explain_wait(JobExplanation& explanation) const {
   }
   why = pending_ > 1 ? fmt::format("It is one of {} jobs that are waiting.", pending_)
                      : "It is waiting.";
-  if (const auto wait = last_wait_by_likeness_.find(likeness(*explanation.job));
-      wait != last_wait_by_likeness_.end()) {
+  if (const std::string awaited = unended_dependency(*explanation.job, *record_);
+      !awaited.empty()) {
+    why += fmt::format(" It cannot start until {} has ended.", awaited);
+  } else if (const auto wait = last_wait_by_likeness_.find(likeness(*explanation.job));
+             wait != last_wait_by_likeness_.end()) {
     const Decision& decision = wait->second->decision;
     why += fmt::format(" {} was kept off {}: {}.",
                        decision.job == explanation.job->job.id ? "It" : "A job like it",

@@ -25,6 +25,10 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+bool may_stop_early(const Job& job) {
+  return job.settings.get_or<std::string>("early_stop.method", "none") != "none";
+}
+
 /// The most recently used model of GPU that has a profile of every kind that wants a GPU.
 std::optional<GpuSpec> cached_gpu(const ProfileCache& cache, const CheckedManifest& checked) {
   std::set<size_t> kinds;
@@ -138,6 +142,7 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
   }
   Workload workload{std::move(checked.manifest.jobs), std::move(checked.needs), request.policy,
                     devices_for(host, wants_gpu, request.devices)};
+  workload.pipeline = Pipeline::of_all(checked.manifest.dependencies, workload.jobs.size());
   bool wants_cpu = false;
   for (JobNeeds& needs : workload.needs) {
     needs.on_gpu = needs.on_gpu && wants_gpu;
@@ -145,6 +150,10 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
   }
   if (wants_gpu && !wants_cpu) {
     workload.devices.pop_back();
+  }
+  if (std::ranges::any_of(workload.jobs, may_stop_early)) {
+    plan.note += plan.note.empty() ? "" : "; ";
+    plan.note += "the plan lets every job train to its end, so `early_stop` can only shorten it";
   }
   plan.devices = describe_devices(workload.devices);
 

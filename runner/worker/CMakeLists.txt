@@ -9,6 +9,7 @@ packrun_library(worker_logic
     training/pace.cpp
     training/speedometer.cpp
     training/timeline.cpp
+    training/umpire.cpp
   PUBLIC packrun_abi packrun_formats packrun_protocol
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_source_files_properties(kernels/cpu_kernels.cpp PROPERTIES

@@ -41,6 +41,14 @@ void Driver::preload(PreloadJob hint) {
   preloading_ = loader_.load(std::move(hint.settings));
 }
 
+void Driver::hear(const Verdict& verdict) {
+  for (Slot& slot : slots_) {
+    if (slot.order.index == verdict.index && slot.running) {
+      slot.running->umpire().hear_verdict(verdict.step, verdict.stops);
+    }
+  }
+}
+
 std::chrono::microseconds Driver::turn() {
   // Every lane is filled first. Then one job may be slow, so that starts are staggered.
   bool is_active = false;
@@ -126,6 +134,9 @@ Driver::Activity Driver::drive(Slot& slot, Leeway leeway) {
   for (HistoryPoint& point : running.scorebook().collect()) {
     channel_->send(JobReached{slot.order.index, std::move(point)});
   }
+  if (const std::optional<int64_t> step = running.umpire().take_question()) {
+    channel_->send(AskVerdict{slot.order.index, *step});
+  }
   const Speedometer& speedometer = running.speedometer();
   const JobPlan& plan = slot.job->plan;
   if (slot.order.wants_profile && device_->id().is_cpu() &&
@@ -193,7 +204,8 @@ bool Driver::set_up(Slot& slot) {
     end(slot, ProbeEnded{slot.order.index});
     return true;
   }
-  slot.running = std::make_unique<RunningJob>(*slot.job, *slot.stepper, *slot.lane, pace);
+  slot.running = std::make_unique<RunningJob>(*slot.job, *slot.stepper, *slot.lane, pace,
+                                              Umpire(slot.order.job.settings));
   if (slot.order.resumes && obstacle_to_checkpoint(slot).empty()) {
     start_resuming(slot);
   }
@@ -248,8 +260,7 @@ void Driver::start_saving(Slot& slot) {
 }
 
 void Driver::succeed(Slot& slot) {
-  const bool diverged = slot.running->scorebook().diverged();
-  const JobOutcome outcome = outcome_of(slot, diverged ? JobState::diverged : JobState::done);
+  const JobOutcome outcome = outcome_of(slot, slot.running->final_state());
   if (has_lanes_ && trials_.at(slot.order.kind).pace.uses_graphs) {
     loader_.recycle(slot.order.job.settings, *slot.job);
   }

@@ -26,6 +26,7 @@ class Driver {
   void accept(StartJob order);
   void preload(PreloadJob hint);
   void stop(const StopJob& order);
+  void hear(const Verdict& verdict);
 
   /// Gives every job a turn, and returns how long there will be nothing more to do.
   std::chrono::microseconds turn();

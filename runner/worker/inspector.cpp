@@ -4,9 +4,12 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <set>
 
+#include "formats/listing.h"
 #include "runner/protocol/sharing_keys.h"
+#include "runner/support/metrics.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/loader.h"
 #include "runner/worker/setting_error.h"
@@ -34,7 +37,9 @@ std::set<int64_t> rows_to_try(const PhasePlan& plan, const PluginModel& model) {
   return {std::min(plan.order.batch_size, most), std::min(plan.last_batch_size(), most)};
 }
 
-void try_forward(PluginModel& model, const JobPlan& plan, const Dataset& dataset) {
+/// Returns the names of the metrics that the job reports while it trains.
+std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
+                                     const Dataset& dataset) {
   Objective objective(plan, dataset.description(), model, at::kCPU);
   const at::Tensor sums = at::zeros({Objective::kSumCount}, at::kDouble);
 
@@ -65,6 +70,26 @@ void try_forward(PluginModel& model, const JobPlan& plan, const Dataset& dataset
       }
     }
   }
+  Metrics metrics;
+  for (const Split split : {Split::train, Split::val}) {
+    objective.report(sums.const_data_ptr<double>(), 1, split, metrics);
+  }
+  std::vector<std::string> names;
+  for (const auto& metric : metrics) {
+    names.push_back(metric.first);
+  }
+  return names;
+}
+
+void check_watched_metric(const Settings& settings, const std::vector<std::string>& metrics,
+                          std::vector<Finding>& findings) {
+  const std::string metric =
+      parse_objective(settings.get_or<std::string>("early_stop.metric", "")).metric;
+  if (!metric.empty() && !metrics.empty() && std::ranges::count(metrics, metric) == 0) {
+    findings.push_back({true, "early_stop.metric",
+                        c10::str("this job has no metric `", metric, "`"),
+                        "it has " + formats::listing(metrics)});
+  }
 }
 
 }  // namespace
@@ -92,6 +117,7 @@ Inspection Inspector::inspect(const Settings& settings) {
   inspection.training_steps = plan->batches(Phase::training);
   inspection.scoring_batches = plan->scoring_batches();
   inspection.batch_size = plan->at(plan->main_phase()).order.batch_size;
+  inspection.steps_per_epoch = plan->at(plan->main_phase()).order.batches_per_pass();
   // A trial covers only the phases that its job has.
   inspection.data_shape =
       c10::str(shape_key(dataset->description()), ";", plan->batch_sizes().back(), ";",
@@ -99,16 +125,21 @@ Inspection Inspector::inspect(const Settings& settings) {
 
   const ModelReport& model = report_on_model(settings, *plan, *dataset);
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
+  check_watched_metric(settings, model.metrics, findings);
+  const bool has_parent = settings.has("parent");
   if (model.state) {
     // A real parameter may set a width.
     int64_t elements = 0;
     for (const formats::WantedTensor& tensor : *model.state) {
       elements += c10::multiply_integers(tensor.shape);
+      if (has_parent || plan->saved_weights != SavedWeights::none) {
+        inspection.tensor_shapes[tensor.name] = tensor.shape;
+      }
     }
     inspection.data_shape += c10::str(";", elements);
   }
   const Value* weights = settings.find("weights");
-  inspection.weights_follow_seed = weights == nullptr && !model.has_fixed_weights;
+  inspection.weights_follow_seed = weights == nullptr && !has_parent && !model.has_fixed_weights;
   if (inspection.weights_follow_seed && model.state && !model.state->empty() &&
       !plan->has(Phase::training)) {
     findings.push_back(
@@ -154,7 +185,7 @@ const Inspector::ModelReport& Inspector::report_on_model(const Settings& setting
       if (plan.has(Phase::training)) {
         check_trainable(model.trained_parameters());
       }
-      try_forward(model, plan, dataset);
+      report.metrics = try_forward(model, plan, dataset);
     });
   }
   return report;

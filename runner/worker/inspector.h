@@ -25,6 +25,7 @@ class Inspector {
     std::vector<Finding> findings;
     std::optional<std::vector<formats::WantedTensor>> state;  ///< if it could be built
     bool has_fixed_weights = false;
+    std::vector<std::string> metrics;  ///< of `train` and `val`, if it could be tried
   };
 
   /// Runs one part of the inspection. An error is added to `findings`, at `key` unless it names

@@ -91,6 +91,12 @@ class Worker {
     }
   }
 
+  void handle(Verdict verdict) {
+    if (driver_) {
+      driver_->hear(verdict);
+    }
+  }
+
   void handle(PreloadJob hint) {
     if (driver_) {
       driver_->preload(std::move(hint));

@@ -110,6 +110,9 @@ class Planner {
     } else if (plan_.saved_weights == SavedWeights::best) {
       throw SettingError("save.weights", "the best weights are chosen on validation data",
                          "give the data set a `val` split or a `val_fraction`, or save `last`");
+    } else if (settings_.has("early_stop.metric")) {
+      throw SettingError("early_stop", "`early_stop` judges a job each time that it validates",
+                         "give the data set a `val` split or a `val_fraction`");
     }
     if (can_score(Split::test) || (plan_.saves_predictions && data_.samples[Split::test] > 0)) {
       add(Phase::scoring, Split::test);

@@ -18,14 +18,15 @@ std::string outline_of(const JobPlan& plan) {
 
 }  // namespace
 
-RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace)
+RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire)
     : plan_(&job.plan),
       stepper_(&stepper),
       lane_(&lane),
       pace_(pace),
       timeline_(job.plan),
       scorebook_(job, stepper, lane),
-      speedometer_(job.plan.main_phase()) {
+      speedometer_(job.plan.main_phase()),
+      umpire_(std::move(umpire)) {
   lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
   for (const Phase phase : kPhases) {
     if (plan_->has(phase)) {
@@ -43,6 +44,14 @@ RunningJob::Activity RunningJob::advance(Leeway leeway) {
       queue_depth(pace_, speedometer_.batch_seconds(plan_->main_phase()), leeway.absence_seconds);
   while (activity != Activity::slow && !timeline_.finished() && !scorebook_.diverged() &&
          queued_batches_ < depth) {
+    const Umpire::Call call = call_on_training();
+    if (call == Umpire::Call::wait) {
+      break;
+    }
+    if (call == Umpire::Call::stop) {
+      timeline_.end_training();
+      continue;
+    }
     if (activity == Activity::none) {
       lane_->enter();
     }
@@ -67,6 +76,22 @@ RunningJob::Activity RunningJob::advance(Leeway leeway) {
     activity = is_slow ? Activity::slow : Activity::quick;
   }
   return activity;
+}
+
+Umpire::Call RunningJob::call_on_training() {
+  if (!umpire_.is_watching() || !timeline_.has_just_validated()) {
+    return Umpire::Call::go_on;
+  }
+  // A step that was queued before the reading is in would change the weights that the job ends
+  // with, and how many were queued would be a matter of timing.
+  return scorebook_.is_waiting() ? Umpire::Call::wait : umpire_.call(scorebook_.history());
+}
+
+JobState RunningJob::final_state() const {
+  if (scorebook_.diverged()) {
+    return JobState::diverged;
+  }
+  return timeline_.has_ended_training_early() ? JobState::stopped : JobState::done;
 }
 
 void RunningJob::drain() {
@@ -106,8 +131,8 @@ JobProgress RunningJob::report_progress() {
   JobProgress progress = speedometer_.report();
   progress.fraction = fraction_done();
   // After its last step a job only scores.
-  progress.is_steady =
-      progress.is_steady && progress.steps_done < plan_->at(plan_->main_phase()).batches;
+  progress.is_steady = progress.is_steady && !timeline_.has_ended_training_early() &&
+                       progress.steps_done < plan_->at(plan_->main_phase()).batches;
   return progress;
 }
 

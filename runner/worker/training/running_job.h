@@ -7,6 +7,7 @@
 #include "runner/worker/training/pace.h"
 #include "runner/worker/training/scorebook.h"
 #include "runner/worker/training/speedometer.h"
+#include "runner/worker/training/umpire.h"
 
 namespace packrun::worker {
 
@@ -14,7 +15,7 @@ namespace packrun::worker {
 class RunningJob {
  public:
   /// The three references must outlive it. It starts from the beginning of the job.
-  RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace);
+  RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire);
 
   /// Running a step eagerly or capturing a graph is slow: it takes the host's time from other
   /// lanes. A job is blocked if that is what it must do next.
@@ -37,6 +38,8 @@ class RunningJob {
   bool is_idle() const { return queued_.empty() && !scorebook_.is_waiting(); }
   /// Whether nothing is left to queue or to wait for.
   bool is_over() const { return (timeline_.finished() || scorebook_.diverged()) && is_idle(); }
+  /// How a job that is over has ended.
+  JobState final_state() const;
 
   /// Of an idle job, which may then go on. The job's id, device and seconds are left out.
   Snapshot snapshot() const;
@@ -48,6 +51,7 @@ class RunningJob {
   JobProgress report_progress();
   Scorebook& scorebook() { return scorebook_; }
   Speedometer& speedometer() { return speedometer_; }
+  Umpire& umpire() { return umpire_; }
 
  private:
   struct Queued {
@@ -56,6 +60,7 @@ class RunningJob {
     bool is_set_up = false;
   };
 
+  Umpire::Call call_on_training();
   Segment next_segment() const;
   bool is_warm(const Segment& segment) const;
   bool is_to_be_captured(const Segment& segment) const;
@@ -68,6 +73,7 @@ class RunningJob {
   Timeline timeline_;
   Scorebook scorebook_;
   Speedometer speedometer_;
+  Umpire umpire_;
   std::array<int, kPhases.size()> group_sizes_{};
   std::deque<Queued> queued_;
   int queued_batches_ = 0;

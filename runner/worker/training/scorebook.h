@@ -29,6 +29,7 @@ class Scorebook {
   bool diverged() const { return diverged_; }
   int64_t steps_done() const { return steps_done_; }
   const Metrics& metrics() const { return metrics_; }
+  const std::vector<HistoryPoint>& history() const { return history_; }
 
   /// On the device; empty if none are to be saved.
   sdk::Tensors weights_to_save() const;

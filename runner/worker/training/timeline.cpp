@@ -35,6 +35,19 @@ void Timeline::pass_milestone() {
   stage_ = stage_ == Stage::final_report ? Stage::finished : after_training();
 }
 
+bool Timeline::has_just_validated() const {
+  return stage_ == Stage::training && batches_done(Phase::training) > 0 && validation_is_due();
+}
+
+void Timeline::end_training() {
+  stage_ = plan_->has(Phase::scoring) ? Stage::scoring : Stage::finished;
+}
+
+bool Timeline::has_ended_training_early() const {
+  return stage_ >= Stage::scoring &&
+         batches_done(Phase::training) < plan_->batches(Phase::training);
+}
+
 Segment Timeline::next_segment(int group) const {
   const kernels::SampleOrder& order = plan_->at(phase()).order;
   const int64_t first = batches_done(phase());

@@ -47,6 +47,12 @@ class Timeline {
   std::optional<Milestone> due_milestone() const;
   void pass_milestone();
 
+  /// Whether the last thing passed was a validation's milestone, with training left behind it.
+  bool has_just_validated() const;
+  /// Leaves out the training that is left. What follows the last step is still to do.
+  void end_training();
+  bool has_ended_training_early() const;
+
   /// The next `group` batches if they make a segment, or else the next one.
   Segment next_segment(int group) const;
   void pass(const Segment& segment);

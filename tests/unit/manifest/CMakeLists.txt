@@ -1,3 +1,4 @@
 packrun_unit_test(manifest
-  SOURCES errors_test.cpp jobs_test.cpp project.cpp reading_test.cpp sweeps_test.cpp
+  SOURCES errors_test.cpp jobs_test.cpp pipelines_test.cpp project.cpp reading_test.cpp
+          searches_test.cpp sweeps_test.cpp
   LIBRARIES packrun_manifest)

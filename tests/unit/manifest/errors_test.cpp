@@ -128,11 +128,9 @@ TEST_CASE_FIXTURE(Project, "rules across keys") {
 
 TEST_CASE_FIXTURE(Project, "what is reserved for later versions is refused as such") {
   for (const char* keys :
-       {"from: a", "after: [a]", "metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*",
-        "fuse: never", "retries: 1", "timeout: 1s", "checkpoint_every: 1s",
-        "early_stop: {metric: a, patience: 1}", "dataset.folds: 5", "dataset.fold: 0",
-        "dataset.normalize_y: true", "dataset.target: input", "sweep: {zip: {}}",
-        "sweep: {random: {}}", "sweep: {exclude: []}"}) {
+       {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*", "fuse: never", "retries: 1",
+        "timeout: 1s", "checkpoint_every: 1s", "dataset.folds: 5", "dataset.fold: 0",
+        "dataset.normalize_y: true", "dataset.target: input"}) {
     refuses(with_job(keys), {"not supported by this version"});
   }
   refuses("max_failures: 1\n" + with_job(""), {"not supported by this version"});

@@ -1,1 +1,3 @@
-packrun_unit_test(worker SOURCES pace_test.cpp sample_order_test.cpp LIBRARIES packrun_worker_logic)
+packrun_unit_test(worker
+  SOURCES pace_test.cpp sample_order_test.cpp umpire_test.cpp
+  LIBRARIES packrun_worker_logic)

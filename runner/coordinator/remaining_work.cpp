@@ -1,0 +1,56 @@
+#include "runner/coordinator/remaining_work.h"
+
+#include "runner/record/record.h"
+
+namespace packrun {
+namespace {
+
+void recall(const record::Record& record, const std::vector<Job>& jobs, bool rerun,
+            Halving& halving) {
+  const auto starts_afresh = [&](const std::string& id) {
+    return rerun && record.find(id)->is_requeued;
+  };
+  // A job may have been told to stop, and been interrupted before it could end.
+  for (const record::Decided& row : record.decisions()) {
+    if (row.decision.last_step > 0 && !starts_afresh(row.decision.job)) {
+      halving.settle(row.decision.job, row.decision.last_step);
+    }
+  }
+  for (const Job& job : jobs) {
+    const std::optional<record::Result>& result = record.find(job.id)->result;
+    if (!result || !has_succeeded(result->outcome.state) || starts_afresh(job.id)) {
+      continue;
+    }
+    // If it runs again, for weights that it lacks, it must end as it did.
+    halving.settle(job.id, result->outcome.steps_done);
+    halving.on_started(job.id);
+    for (const HistoryPoint& point : result->attempt.history) {
+      halving.on_reached(job.id, point);
+    }
+  }
+}
+
+}  // namespace
+
+void add_remaining_work(CheckedManifest& checked, const Backlog& backlog,
+                        const record::Record& record, bool rerun, Workload& workload) {
+  std::vector<Job>& jobs = checked.manifest.jobs;
+  workload.pipeline = Pipeline(checked.manifest.dependencies, backlog.jobs,
+                               [&](size_t job) { return record.find(jobs[job].id)->state(); });
+  bool has_halving = false;
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    if (uses_halving(jobs[job].settings)) {
+      workload.halving.enter(jobs[job], checked.inspections[job]->steps_per_epoch);
+      has_halving = true;
+    }
+  }
+  if (has_halving) {
+    recall(record, jobs, rerun, workload.halving);
+  }
+  for (const size_t job : backlog.jobs) {
+    workload.jobs.push_back(std::move(jobs[job]));
+    workload.needs.push_back(checked.needs[job]);
+  }
+}
+
+}  // namespace packrun

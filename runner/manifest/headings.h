@@ -1,0 +1,51 @@
+// The keys that give a manifest its structure, and are no settings of a job.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace packrun::manifest {
+
+inline constexpr int kManifestVersion = 1;
+
+struct Heading {
+  const char* name;
+  const char* help;
+};
+
+inline constexpr auto kTopHeadings = std::to_array<Heading>({
+    {"version", "the version of this format"},
+    {"name", "the name of the run; by default the file's stem"},
+    {"output", "the run directory; by default runs/NAME"},
+    {"plugin_path", "folders that are searched for plugins before packrun's own"},
+    {"policy", "how jobs share a GPU: pack, exclusive or fixed:N"},
+    {"datasets", "datasets by name"},
+    {"defaults", "job keys for every entry"},
+    {"jobs", "the entries, each of which makes one job or many"},
+});
+
+inline constexpr auto kEntryHeadings = std::to_array<Heading>({
+    {"name", "the name of the entry's jobs"},
+    {"sweep", "makes a job for each combination of its parts"},
+    {"from", "makes the jobs once for each job of these entries, with its model and weights"},
+    {"after", "the jobs start when every job of these entries has ended"},
+});
+
+inline constexpr auto kSweepHeadings = std::to_array<Heading>({
+    {"grid", "every combination of the axes"},
+    {"zip", "the first value of each axis, then the second, and so on"},
+    {"random", "samples from a distribution for each key"},
+    {"exclude", "drops each job that has all the values of one item"},
+});
+
+inline std::vector<std::string> names_of(std::span<const Heading> headings) {
+  std::vector<std::string> names;
+  for (const Heading& heading : headings) {
+    names.emplace_back(heading.name);
+  }
+  return names;
+}
+
+}  // namespace packrun::manifest

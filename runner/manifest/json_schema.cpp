@@ -1,0 +1,251 @@
+#include "runner/manifest/json_schema.h"
+
+#include <algorithm>
+
+#include "runner/manifest/axis.h"
+#include "runner/manifest/headings.h"
+#include "runner/manifest/json_values.h"
+#include "runner/manifest/plugin_catalog.h"
+
+namespace packrun::manifest {
+namespace {
+
+/// What stands behind a key: its value, an axis of values, or a distribution of them.
+enum class Form : uint8_t { value, axis, draw };
+
+/// The keys that may be written in some part of a manifest.
+struct Scope {
+  std::string plugin;  ///< empty where it is not known, so that any parameter may be right
+  /// By dotted name. A group such as "optimizer" has no rows.
+  std::map<std::string, std::vector<JobKey>> rows;
+
+  void add(const JobKey& key) {
+    const std::string& name = key.parameter.name;
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+      rows[name.substr(0, dot)];
+    }
+    rows[name].push_back(key);
+  }
+
+  bool is_group(const std::string& name) const {
+    return std::ranges::any_of(rows, [&](const auto& row) { return is_within(row.first, name); });
+  }
+};
+
+bool belongs_to_plugin(std::string_view name) {
+  return name == "model" || name == "dataset" || is_within(name, "model") ||
+         is_within(name, "dataset");
+}
+
+Json closed(Json properties) {
+  return {{"type", "object"},
+          {"properties", std::move(properties)},
+          {"patternProperties", {{"^x-", true}}},
+          {"additionalProperties", false}};
+}
+
+Json with_only(const std::string& key, const Json& value) {
+  Json mapping = closed({{key, value}});
+  mapping["required"] = Json::array({key});
+  return mapping;
+}
+
+Json list_of(const Json& item) {
+  return {{"type", "array"}, {"items", item}, {"minItems", 1}};
+}
+
+Json pair_of(ValueType type) {
+  return {{"type", "array"}, {"items", number_schema(type)}, {"minItems", 2}, {"maxItems", 2}};
+}
+
+/// A heading that has no shape here takes any value.
+Json described(std::span<const Heading> headings, const Json& shapes) {
+  Json properties;
+  for (const auto& [name, help] : headings) {
+    properties[name] = shapes.value(name, Json::object());
+    properties[name]["description"] = help;
+  }
+  return properties;
+}
+
+class SchemaWriter {
+ public:
+  explicit SchemaWriter(const std::map<std::string, PluginDescription>& plugins) {
+    for (const JobKey& key : job_keys()) {
+      any_job_.add(key);
+    }
+    const Scope built_in = any_job_;
+    for (const auto& [name, description] : plugins) {
+      Scope& scope = plugins_[name_of(description.kind)].emplace_back(Scope{name, built_in.rows});
+      for (const Parameter& parameter : description.parameters) {
+        const JobKey key = key_of(parameter, description.kind);
+        scope.rows.erase(key.parameter.name);
+        scope.add(key);
+        if (find_job_key(key.parameter.name) == nullptr) {
+          any_job_.add(key);
+        }
+      }
+    }
+  }
+
+  Json write() {
+    Json dataset = plugins_mapping("dataset");
+    dataset["required"] = Json::array({"plugin"});
+    const Json shapes{
+        {"version", {{"const", kManifestVersion}}},
+        {"name", text_schema()},
+        {"output", text_schema()},
+        {"plugin_path", one_or_list(text_schema())},
+        {"policy",
+         {{"type", "string"},
+          {"pattern", "^(pack|exclusive|fixed:[0-9]+)$"},
+          {"examples", Json::array({"pack", "exclusive", "fixed:2"})}}},
+        {"datasets", {{"type", "object"}, {"additionalProperties", dataset}}},
+        {"defaults", mapping(any_job_, Form::value, "")},
+        {"jobs", list_of(entry())},
+    };
+    Json schema{{"$schema", "http://json-schema.org/draft-07/schema#"},
+                {"title", "packrun manifest"},
+                {"required", Json::array({"jobs"})}};
+    schema.update(closed(described(kTopHeadings, shapes)));
+    schema["definitions"] = definitions_;
+    return schema;
+  }
+
+ private:
+  Json entry() {
+    Json schema = mapping(any_job_, Form::value, "");
+    schema["properties"].update(described(kEntryHeadings, {{"name", text_schema()},
+                                                           {"sweep", sweep()},
+                                                           {"from", one_or_list(text_schema())},
+                                                           {"after", one_or_list(text_schema())}}));
+    return schema;
+  }
+
+  Json sweep() {
+    const Json axes = mapping(any_job_, Form::axis, "");
+    Json random = mapping(any_job_, Form::draw, "");
+    Json& keys = random["properties"];
+    keys["samples"] = number_schema(ValueType::integer);
+    keys["samples"].update({{"minimum", 1}, {"description", "how many points to draw"}});
+    keys["seed"] = any_of({number_schema(ValueType::integer), keys["seed"]});
+    keys["seed"]["description"] = "seeds the draws; with a distribution, it is the jobs' own seed";
+    random["required"] = Json::array({"samples"});
+    return closed(
+        described(kSweepHeadings, {{"grid", axes},
+                                   {"zip", one_or_list(axes)},
+                                   {"random", random},
+                                   {"exclude", one_or_list(mapping(any_job_, Form::value, ""))}}));
+  }
+
+  /// The keys within `group`, or all, each nested or written with its dots.
+  Json mapping(const Scope& scope, Form form, const std::string& group) {
+    Json properties = Json::object();
+    for (const auto& [name, rows] : scope.rows) {
+      if (group.empty() || is_within(name, group)) {
+        properties[name.substr(group.empty() ? 0 : group.size() + 1)] = refer(scope, form, name);
+      }
+    }
+    Json schema = closed(std::move(properties));
+    if (group.empty()) {
+      schema["patternProperties"]["^(model|dataset)\\."] = true;
+    }
+    schema["additionalProperties"] = scope.plugin.empty() && belongs_to_plugin(group);
+    return schema;
+  }
+
+  /// A mapping that names a known plugin has that one's parameters, and no others.
+  Json plugins_mapping(const std::string& group) {
+    Json schema = mapping(any_job_, Form::value, group);
+    for (const Scope& scope : plugins_[group]) {
+      schema["allOf"].push_back({{"if",
+                                  {{"properties", {{"plugin", {{"const", scope.plugin}}}}},
+                                   {"required", Json::array({"plugin"})}}},
+                                 {"then", mapping(scope, Form::value, group)}});
+    }
+    return schema;
+  }
+
+  Json refer(const Scope& scope, Form form, const std::string& name) {
+    // Numbered, since a plugin's names may hold anything and this becomes part of a URI.
+    const auto [known, is_new] = numbers_.try_emplace({&scope, form, name}, numbers_.size());
+    const std::string number = std::to_string(known->second);
+    if (is_new) {
+      Json schema = define(scope, form, name);
+      if (const std::string help = help_on(rows_of(scope, name)); !help.empty()) {
+        schema["description"] = help;
+      }
+      definitions_[number] = std::move(schema);
+    }
+    return {{"$ref", "#/definitions/" + number}};
+  }
+
+  /// For a group that may be written as one word, the rows of the key that the word sets.
+  static const std::vector<JobKey>& rows_of(const Scope& scope, const std::string& name) {
+    const std::vector<JobKey>& rows = scope.rows.at(name);
+    return rows.empty() ? scope.rows.at(spelt_out(name)) : rows;
+  }
+
+  Json define(const Scope& scope, Form form, const std::string& name) {
+    const bool is_parameter = belongs_to_plugin(name) && find_job_key(spelt_out(name)) == nullptr;
+    if (is_parameter && scope.plugin.empty()) {
+      return Json::object();  // another plugin may have a parameter of this name
+    }
+    std::vector<Json> ways = form == Form::value  ? values(scope, name)
+                             : form == Form::axis ? axes(scope, name)
+                                                  : draws(scope, name);
+    if (scope.is_group(name)) {
+      ways.push_back(form == Form::value && plugins_.contains(name) ? plugins_mapping(name)
+                                                                    : mapping(scope, form, name));
+    }
+    return any_of(ways);
+  }
+
+  std::vector<Json> values(const Scope& scope, const std::string& name) {
+    std::vector<Json> ways;
+    for (const JobKey& key : rows_of(scope, name)) {
+      ways.push_back(value_schema(key));
+    }
+    if (const std::string group = name.substr(0, name.find('.'));
+        plugins_.contains(group) && spelt_out(name) == spelt_out(group)) {
+      for (const Scope& plugin : plugins_[group]) {
+        ways.front()["examples"].push_back(plugin.plugin);
+      }
+    }
+    return ways;
+  }
+
+  std::vector<Json> axes(const Scope& scope, const std::string& name) {
+    const Json value = refer(scope, Form::value, name);
+    return {list_of(value), with_only("range", pair_of(ValueType::integer)),
+            with_only("glob", text_schema()), value};
+  }
+
+  std::vector<Json> draws(const Scope& scope, const std::string& name) {
+    std::vector<Json> ways;
+    for (const std::string& distribution : distribution_names()) {
+      const ValueType type =
+          distribution.ends_with("integer") ? ValueType::integer : ValueType::real;
+      ways.push_back(with_only(
+          distribution, distribution == "choice" ? refer(scope, Form::axis, name) : pair_of(type)));
+    }
+    return ways;
+  }
+
+  Scope any_job_;
+  std::map<std::string, std::vector<Scope>> plugins_;  ///< by "model" and "dataset"
+  std::map<std::tuple<const Scope*, Form, std::string>, size_t> numbers_;
+  Json definitions_;
+};
+
+}  // namespace
+}  // namespace packrun::manifest
+
+namespace packrun {
+
+std::string manifest_json_schema(const std::map<std::string, PluginDescription>& plugins) {
+  return manifest::SchemaWriter(plugins).write().dump(1, ' ', false,
+                                                      manifest::Json::error_handler_t::replace);
+}
+
+}  // namespace packrun

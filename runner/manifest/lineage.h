@@ -1,0 +1,31 @@
+// What a job that is made by `from` takes from its parent.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "runner/manifest/schema.h"
+#include "runner/protocol/job.h"
+
+namespace packrun::manifest {
+
+/// Whether it was written for many jobs at once, so that what a child inherits wins over it.
+bool yields_to_parent(const Assignment& assignment);
+
+/// Whether it names a model or weights, and is meant for the jobs that have no parent.
+bool is_replaced_by_parent(const Assignment& assignment);
+
+/// Copies the parent's keys of `group`, which is "model" or "dataset", but for those of which
+/// `is_own` says that the child has set them, or a rival of theirs.
+void inherit(std::string_view group, const Settings& parent, const Schema& schema,
+             const std::function<bool(std::string_view)>& is_own, Settings& child);
+
+/// Sets the keys that make a child's id depend on its parent: `parent`, and `parent.save.weights`
+/// if those are the best ones.
+void name_parent(const Job& parent, Settings& child);
+
+/// Sets the keys that only show in the results: `from`, and `parent.KEY` for each key that the
+/// parent's stack sweeps or that the parent shows likewise.
+void show_parent(const Job& parent, const Stack& parents_stack, Settings& child);
+
+}  // namespace packrun::manifest
