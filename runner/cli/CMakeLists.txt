@@ -5,6 +5,7 @@ add_executable(packrun
   completion_command.cpp
   explain_command.cpp
   help.cpp
+  installed_plugins.cpp
   logs_command.cpp
   main.cpp
   measure_command.cpp
@@ -20,6 +21,7 @@ add_executable(packrun
   report_json.cpp
   results_command.cpp
   run_command.cpp
+  schema_command.cpp
   sources.cpp
   status_command.cpp
   status_text.cpp

@@ -15,6 +15,7 @@ Command profile_command();
 Command report_command();
 Command results_command();
 Command run_command(const std::string& command_line);
+Command schema_command();
 Command status_command();
 Command validate_command();
 
@@ -38,6 +39,7 @@ std::vector<Command> all_commands(const std::string& command_line) {
       // The installation
       plugins_command(),
       new_plugin_command(),
+      schema_command(),
       completion_command(),
   };
 }

@@ -1,14 +1,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <array>
-#include <set>
 
 #include "runner/cli/command.h"
+#include "runner/cli/installed_plugins.h"
 #include "runner/cli/json_output.h"
-#include "runner/coordinator/checked_manifest.h"
-#include "runner/support/errors.h"
 
 namespace packrun::cli {
 namespace {
@@ -17,41 +14,6 @@ struct PluginsOptions {
   std::vector<std::string> folders;
   bool json = false;
 };
-
-namespace fs = std::filesystem;
-
-struct Plugin {
-  std::string name;
-  fs::path path;
-  PluginDescription description;
-};
-
-std::vector<Plugin> find_plugins(const std::vector<std::string>& named_folders) {
-  std::vector<fs::path> folders;
-  for (const std::string& folder : named_folders) {
-    if (!fs::is_directory(folder)) {
-      throw SetupError(fmt::format("'{}' is not a folder", folder));
-    }
-    folders.push_back(fs::absolute(folder));
-  }
-  std::ranges::copy(plugin_folders(), std::back_inserter(folders));
-
-  Examiner examiner;
-  std::vector<Plugin> plugins;
-  std::set<std::string> names;  // as in a manifest, the first of a name hides the others
-  for (const fs::path& folder : folders) {
-    std::error_code missing;
-    for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(folder, missing), {})) {
-      if (file.extension() == ".so" && names.insert(file.stem()).second) {
-        plugins.push_back({file.stem(), file, examiner.describe_plugin(file)});
-      }
-    }
-  }
-  std::ranges::sort(plugins, {}, [](const Plugin& plugin) {
-    return std::pair(plugin.description.kind, plugin.name);
-  });
-  return plugins;
-}
 
 std::string type_name(const Parameter& parameter) {
   const std::string item =
