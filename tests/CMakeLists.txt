@@ -7,7 +7,8 @@ add_subdirectory(sdk_v1)
 add_subdirectory(fuzz)
 add_subdirectory(e2e)
 
-# The tests build these through `packrun new-plugin`. This target gives clang-tidy their flags.
-file(GLOB templates ${PROJECT_SOURCE_DIR}/plugins/templates/*/plugin.cpp)
+# The tests build these as users do. This target gives clang-tidy their flags.
+file(GLOB templates ${PROJECT_SOURCE_DIR}/plugins/templates/*/plugin.cpp
+                    ${PROJECT_SOURCE_DIR}/jobs/custom-plugin/*.cpp)
 add_library(plugin_templates OBJECT EXCLUDE_FROM_ALL ${templates})
 target_link_libraries(plugin_templates PRIVATE packrun::sdk)

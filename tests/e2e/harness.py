@@ -11,6 +11,22 @@ import yaml
 
 SOURCE_DIR = Path(__file__).resolve().parents[2]
 TIME_LIMIT_SECONDS = 600
+CMAKE = os.environ.get("PACKRUN_TEST_CMAKE", "cmake")
+# On a machine with no tools of its own, make is where scripts/setup put CMake.
+PATH = os.pathsep.join([os.environ["PATH"], os.path.dirname(CMAKE)])
+
+
+def cmake(folder, *arguments):
+    process = subprocess.run(
+        [CMAKE, *map(str, arguments)],
+        cwd=folder,
+        env={**os.environ, "PATH": PATH},
+        capture_output=True,
+        text=True,
+        timeout=TIME_LIMIT_SECONDS,
+        check=False,
+    )
+    assert process.returncode == 0, process.stdout + process.stderr
 
 
 def mpirun(ranks):

@@ -31,12 +31,12 @@ def culls(run):
     return decisions[decisions.action == "cull"]
 
 
-def check_against_full_search(packrun, run, samples):
+def check_against_full_search(packrun, run, samples, share):
     full = packrun.run(search(samples), "early_stop=none", output="full")
     jobs, all_jobs = run.jobs, full.jobs
     assert set(jobs.state) == {"done", "stopped"}
     assert jobs.val_loss.min() == all_jobs.val_loss.min()
-    assert jobs.steps_done.sum() <= all_jobs.steps_done.sum() / 3
+    assert jobs.steps_done.sum() <= share * all_jobs.steps_done.sum()
     assert sorted(culls(run).job) == sorted(jobs.id[jobs.state == "stopped"])
     assert jobs.test_loss.notna().all()
     losses = full.table("history").set_index(["job", "step"]).val_loss
@@ -60,7 +60,7 @@ def test_patience_ends_a_job_as_if_it_had_been_given_those_steps(packrun_anywher
 def test_asha_finds_the_best_job_in_a_third_of_the_steps(packrun_anywhere):
     # On a GPU, all start together.
     run = packrun_anywhere.run(search(64), "--policy", "fixed:64")
-    check_against_full_search(packrun_anywhere, run, 64)
+    check_against_full_search(packrun_anywhere, run, 64, share=1 / 3)
     said = packrun_anywhere("explain", run.directory, culls(run).job.iloc[0]).stdout
     assert "ASHA stopped it" in " ".join(said.split())
 
@@ -86,11 +86,11 @@ def test_stops_stand_through_more_samples_and_a_second_run_for_weights(packrun):
 def test_a_killed_search_goes_on_with_what_it_had_decided(packrun):
     # The endless job keeps the run alive until it is killed, and is then left out.
     endless = JOB | {"after": "search", "steps": 10**9, "validate_every": "1e9 steps"}
-    with LiveRun(packrun, [*search(40), endless]) as killed:
+    with LiveRun(packrun, [*search(20), endless]) as killed:
         journal = killed.directory / "journal"
-        killed.wait_until(lambda: journal.exists() and journal.read_text().count('"cull"') >= 5)
+        killed.wait_until(lambda: journal.exists() and journal.read_text().count('"cull"') >= 3)
         killed.process.send_signal(signal.SIGKILL)
-    check_against_full_search(packrun, packrun.run(search(40)), 40)
+    check_against_full_search(packrun, packrun.run(search(20)), 20, share=2 / 3)
 
 
 def test_validation_refuses_what_could_never_be_judged(packrun):

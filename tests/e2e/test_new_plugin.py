@@ -1,27 +1,7 @@
 """Plugins written outside the checkout, against an installation and against the build tree."""
 
-import os
-import subprocess
-
 import pytest
-from harness import SOURCE_DIR, TIME_LIMIT_SECONDS, Packrun
-
-CMAKE = os.environ.get("PACKRUN_TEST_CMAKE", "cmake")
-# On a machine with no tools of its own, make is where scripts/setup put CMake.
-PATH = os.pathsep.join([os.environ["PATH"], os.path.dirname(CMAKE)])
-
-
-def cmake(folder, *arguments):
-    process = subprocess.run(
-        [CMAKE, *map(str, arguments)],
-        cwd=folder,
-        env={**os.environ, "PATH": PATH},
-        capture_output=True,
-        text=True,
-        timeout=TIME_LIMIT_SECONDS,
-        check=False,
-    )
-    assert process.returncode == 0, process.stdout + process.stderr
+from harness import SOURCE_DIR, Packrun, cmake
 
 
 @pytest.fixture(scope="module")
