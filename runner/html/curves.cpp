@@ -15,7 +15,7 @@ namespace {
 using results::Column;
 using Rows = std::vector<size_t>;
 
-constexpr size_t kPointsInAll = 200'000;
+constexpr size_t kPointsInAll = 100'000;
 constexpr size_t kFewestPointsPerCurve = 5;
 constexpr size_t kMostPointsPerCurve = 2000;
 
@@ -75,7 +75,7 @@ std::string curves_json(const results::Results& results) {
     starts.push_back(kept.size());
   }
   constexpr int kExactDigits = 17;
-  constexpr int kPlottedDigits = 6;
+  constexpr int kPlottedDigits = 5;
   std::vector<std::string> series;
   series.reserve(metrics.size());
   for (const Column* metric : metrics) {

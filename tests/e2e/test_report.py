@@ -90,7 +90,7 @@ def listed(page, column="id"):
 def listed_on_all_pages(page):
     ids = listed(page)
     while page.locator("#next").is_enabled():
-        page.click("#next")
+        page.dispatch_event("#next", "click")
         ids += listed(page)
     return ids
 
@@ -102,6 +102,7 @@ def printed(packrun, *arguments):
 def point_at(page, section, title, x, y=None):
     """Moves the mouse to where the plot's axes put those values, and returns the tooltip."""
     canvas = page.locator(section).get_by_role("img", name=title)
+    page.wait_for_function("(canvas) => canvas.parentElement.chart.pen", arg=canvas.element_handle())
     position, opacity = canvas.evaluate(
         """({parentElement: {chart}}, [x, y]) => {
           const at = {x: chart.x(x), y: y === null ? chart.bottom - 8 : chart.y(y)};
@@ -249,6 +250,22 @@ def test_long_curves_are_thinned_but_keep_their_ends_and_rare_metrics(packrun, r
     assert "Thinned to 2000 points" in page.inner_text("#curves")
     assert "step 8,999" in point_at(page, "#curves", "train_loss", 8999, 1)
     assert "step 4,321" in point_at(page, "#curves", "val_loss", 4321, 0.5)
+
+
+def test_jobs_that_diverge_flatten_no_curve_and_show_what_they_share(packrun, report):
+    jobs = [
+        {"optimizer.lr": (row + 1) / 700, "state": "done" if row < 15 else "diverged"}
+        for row in range(21)
+    ]
+    history = [
+        {"job": f"job{row}", "epoch": 1, "step": 1, "train_loss": row if row < 15 else 1e30}
+        for row in range(21)
+    ]
+    page = report(write_results(packrun.folder / "a.h5", jobs, history=history))
+    assert "job3 step 1" in point_at(page, "#curves", "train_loss", 1, 3)
+    assert "All have optimizer.lr from 0.02286 to 0.03." in page.inner_text(".cause")
+    page.locator("#jobs tbody tr").first.click()
+    assert str(1 / 700) in page.inner_text("#detail")
 
 
 def test_runs_with_little_to_show_say_so(packrun, report):

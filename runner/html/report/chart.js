@@ -74,6 +74,9 @@ class Chart {
     this.pen.lineJoin = "round";
     this.marks = [];
     this.paintAxes(width);
+    this.pen.beginPath();
+    this.pen.rect(this.left, 0, width, this.bottom + 3);
+    this.pen.clip();
     this.draw(this);
   }
 
@@ -147,8 +150,13 @@ class Chart {
   }
 }
 
+/** Those out of sight take a later task each, so that the page answers the reader sooner. */
 function paintCharts(within = document) {
-  for (const figure of within.querySelectorAll("figure")) figure.chart.paint();
+  for (const figure of within.querySelectorAll("figure")) {
+    const { top, bottom } = figure.getBoundingClientRect();
+    if (bottom > 0 && top < innerHeight) figure.chart.paint();
+    else requestAnimationFrame(() => setTimeout(() => figure.isConnected && figure.chart.paint()));
+  }
 }
 
 /** `absence` is said in place of the plots if there are none. */

@@ -29,9 +29,11 @@ function rampColour(fraction) {
 /** A colour for each of the column's values. Numbers go by rank, which suits any spacing. */
 function paletteOf(column) {
   const steps = Math.max(column.present.length - 1, 1);
+  // A canvas is far faster with a few colours than with thousands.
+  const shades = indices(64).map((shade) => rampColour(shade / 63));
   return column.values.map((text, code) => {
     if (text === "") return MISSING_COLOUR;
-    return column.numeric ? rampColour(code / steps) : categoryColour(code);
+    return column.numeric ? shades[Math.round((63 * code) / steps)] : categoryColour(code);
   });
 }
 
@@ -49,7 +51,9 @@ function legendItems() {
   const { values, present, numeric } = view.colour;
   if (numeric && present.length > most) {
     const ramp = `linear-gradient(to right, ${RAMP_COLOURS.map((parts) => `rgb(${parts})`)})`;
-    const [least, greatest] = [present[0], present.at(-1)].map((text) => tickText(Number(text), 3));
+    const [least, greatest] = [present[0], present.at(-1)].map((text) =>
+      shortText(Number(text), 3),
+    );
     return [element("span", {}, least, swatch(ramp, "ramp"), greatest)];
   }
   const items = values

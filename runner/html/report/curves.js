@@ -22,7 +22,10 @@ function curvesToDraw(rows) {
 }
 
 function drawCurve(chart, { job, points }, count) {
-  const path = points.map(([position, value]) => [chart.x(position), chart.y(value)]);
+  const path = points.map(([position, value]) => [
+    chart.x(position),
+    Math.max(chart.y(value), -1e4),
+  ]);
   const isChosen = job === view.chosen;
   const colour = isChosen ? themeColour("ink") : colourOf(job);
   chart.pen.globalAlpha = isChosen ? 1 : count > 100 ? 0.45 : 0.75;
@@ -36,11 +39,13 @@ function curveChart({ name, values }, drawn, along) {
     .map((job) => ({ job, points: curveOf(job, values, data.curves[along]) }))
     .filter(({ points }) => points.length > 0);
   if (curves.length === 0) return [];
-  const all = curves.flatMap(({ points }) => points);
-  const y = scaleFor(
-    all.map(([, value]) => value),
-    { linear: directions.get(name) === "higher" },
+  // A job on its way to infinity would flatten all other curves.
+  const sound = curves.filter(({ job }) => states.text(job) !== "diverged");
+  const heights = (sound.length > 0 ? sound : curves).flatMap(({ points }) =>
+    points.map(([, value]) => value),
   );
+  const y = scaleFor(heights, { linear: directions.get(name) === "higher" });
+  const all = curves.flatMap(({ points }) => points);
   const draw = (chart) => {
     for (const curve of curves) {
       drawCurve(chart, curve, curves.length).forEach(([x, y], at) => {

@@ -86,14 +86,15 @@ function ranked(rows, metric) {
     .sort((left, right) => sign * (metric.code(left) - metric.code(right)));
 }
 
-/** A value for people: measurements are rounded, and settings exact. */
+/** A value for people. A setting is shortened only if it has a random draw's many digits. */
 function shownText(column, job) {
   const [text, number] = [column.text(job), column.number(job)];
   if (text === "") return "–";
   if (!Number.isFinite(number)) return text;
   if (column.name === "start_time" || column.name === "end_time") return dateText(number);
   if (column.name === "seconds") return number.toFixed(2);
-  return directions.has(column.name) ? roundedText(number) : text;
+  if (directions.has(column.name)) return roundedText(number);
+  return /\.\d{10}/.test(text) ? shortText(number, 4) : text;
 }
 
 /** [name, value] for each of the columns that the job has a value in. */

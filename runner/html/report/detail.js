@@ -21,12 +21,15 @@ function showDetail() {
   const part = (title, children) =>
     children.length > 0 ? [element("h3", {}, title), ...children] : [];
   const listed = (pairs) => (pairs.length > 0 ? [definitions(pairs)] : []);
+  const exactSettings = [...new Set([...swept, ...settings])]
+    .map((column) => [column.name, column.text(job)])
+    .filter(([, text]) => text !== "");
   byId("detail").replaceChildren(
     element("button", { click: () => change({ chosen: null }) }, "Close"),
     element("h2", {}, names.text(job)),
     ...part("Error", error.text(job) ? [element("pre", {}, error.text(job))] : []),
     ...part("Metrics", listed(pairsOf(job, metrics))),
-    ...part("Settings", listed(pairsOf(job, [...new Set([...swept, ...settings])]))),
+    ...part("Settings", listed(exactSettings)),
     ...part("Run", listed(pairsOf(job, facts))),
     ...part("Decisions", decisionsOf[job].map(decisionText)),
   );

@@ -39,6 +39,13 @@ function roundedText(value) {
   return size === 0 || (size >= 1e-3 && size < 1e6) ? value.toFixed(4) : value.toExponential(2);
 }
 
+function shortText(value, digits = 10) {
+  const size = Math.abs(value);
+  const short = Number(value.toPrecision(digits));
+  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return short.toExponential().replace("+", "");
+  return size >= 1e3 && Number.isInteger(short) ? wholeText(short) : String(short);
+}
+
 function durationText(seconds) {
   if (seconds < 59.5) return `${Number(seconds.toPrecision(3))} s`;
   const [whole, unit, part] =

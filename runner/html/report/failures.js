@@ -14,12 +14,22 @@ function allCauses() {
   return diverged.length > 0 ? [...explained, divergence] : explained;
 }
 
+/** The value that the jobs have in common, or their range if that is narrow, or nothing. */
+function commonGround(column, rows) {
+  const sorted = [...rows].sort((left, right) => column.code(left) - column.code(right));
+  const [first, last] = [sorted[0], sorted.at(-1)];
+  const spread = column.code(last) - column.code(first);
+  if (column.text(last) === "") return [];
+  if (spread === 0) return `${column.name} = ${shownText(column, first)}`;
+  // A few jobs lie close together by chance.
+  const isNarrow = column.numeric && rows.length >= 5 && spread < column.values.length / 3;
+  return isNarrow
+    ? `${column.name} from ${shownText(column, first)} to ${shownText(column, last)}`
+    : [];
+}
+
 function causeCard({ rows, varies, text }) {
-  const [first] = rows;
-  const shared = axes.filter((column) =>
-    rows.every((job) => column.code(job) === column.code(first)),
-  );
-  const common = pairsText(pairsOf(first, shared));
+  const common = axes.flatMap((column) => commonGround(column, rows)).join(", ");
   const remarks = [
     ...(common ? [`${rows.length > 1 ? "All have" : "It has"} ${common}.`] : []),
     ...(varies ? ["Their messages differ in detail; this is the first."] : []),
@@ -29,7 +39,7 @@ function causeCard({ rows, varies, text }) {
     change({ rows });
     byId("jobs").scrollIntoView();
   };
-  const state = states.text(first);
+  const state = states.text(rows[0]);
   return element(
     "div",
     { class: "card cause" },

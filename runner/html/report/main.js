@@ -44,8 +44,10 @@ function debounced(action) {
 }
 
 function exampleFilter() {
-  const [column = states] = swept;
-  return `Filter by words, or by conditions such as ${column.name}=${column.values[0] ?? "done"} state!=failed`;
+  const [best] = ranked(jobs.rows, view.metric);
+  const limit =
+    best === undefined ? "" : ` ${view.metric.name}>${shortText(view.metric.number(best) / 2, 1)}`;
+  return `Filter by words, or by conditions such as state=done${limit}`;
 }
 
 offer("metric", metrics);
@@ -78,8 +80,7 @@ watch(["chosen"], showGains);
 showFailures();
 showProvenance();
 
-// A scroll bar, too, changes the width.
-let paintedWidth = 0;
+let paintedWidth = document.body.clientWidth;
 new ResizeObserver(() => {
   if (paintedWidth !== document.body.clientWidth) paintCharts();
   paintedWidth = document.body.clientWidth;

@@ -1,12 +1,5 @@
 // A scale has `at(value)`, from 0 to 1 along its axis, and `ticks(most)`, of [value, text].
 
-function tickText(value, digits = 10) {
-  const size = Math.abs(value);
-  const short = Number(value.toPrecision(digits));
-  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return short.toExponential().replace("+", "");
-  return size >= 1e4 ? wholeText(short) : String(short);
-}
-
 /** The least of 1, 2, 5, 10, 20... times a power of ten that is at least `least`. */
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
@@ -30,7 +23,7 @@ function linearScale(low, high, { whole = false, margin = 0.04 } = {}) {
     ticks: (most) =>
       multiples(Math.max(roundStep((to - from) / most), whole ? 1 : 0), from, to).map((value) => [
         value,
-        tickText(value),
+        shortText(value),
       ]),
   };
 }
@@ -45,7 +38,7 @@ function logScale(low, high) {
     return multiples(Math.ceil(decades / most), Math.floor(from), to)
       .flatMap((power) => factors.map((factor) => factor * 10 ** power))
       .filter((value) => at(value) >= 0 && at(value) <= 1)
-      .map((value) => [value, tickText(value)]);
+      .map((value) => [value, shortText(value)]);
   };
   return { at, ticks, isLog: true };
 }
@@ -80,7 +73,7 @@ function timeScale(from, to) {
         : (clockSteps.find((each) => each >= least) ?? 3600 * roundStep(least / 3600));
     return multiples(step, from, to).map((time) => [
       time,
-      step < 1 ? `${tickText(time)} s` : durationText(time),
+      step < 1 ? `${shortText(time)} s` : durationText(time),
     ]);
   };
   return { at: (time) => (time - from) / (to - from), ticks };

@@ -16,7 +16,7 @@ function layOut(column, rows) {
     const x = scaleFor(numbers, { whole: numbers.every(Number.isInteger) });
     return { x, groups: [], points: rows.map((job) => [job, column.number(job)]) };
   }
-  const label = (job) => (column.numeric ? tickText(column.number(job), 3) : column.text(job));
+  const label = (job) => (column.numeric ? shortText(column.number(job), 3) : column.text(job));
   const labels = groups.map(([job]) =>
     column.text(job).length > 7 ? label(job) : column.text(job),
   );

@@ -16,8 +16,14 @@ function watch(fields, show) {
 }
 
 function change(changes) {
+  // The section that is being read stays in place while those above it change their height.
+  const reading = [...document.querySelectorAll("section")].findLast(
+    (section) => scrollY > 0 && section.getBoundingClientRect().top < innerHeight / 2,
+  );
+  const top = reading?.getBoundingClientRect().top;
   Object.assign(view, changes);
   for (const { fields, show } of watchers) {
     if (fields.some((field) => field in changes)) show();
   }
+  if (reading) scrollBy(0, reading.getBoundingClientRect().top - top);
 }
