@@ -65,14 +65,22 @@ def write_journal(path: Path, jobs: int) -> None:
         file.writelines(line(fields | {"type": kind}) for kind, fields in records(jobs))
 
 
-def status(folder: Path, jobs: int = 100_000) -> list[Timing]:
+def reading(command: list[str], folder: Path, jobs: int = 100_000) -> list[Timing]:
     """After a run that ended in good order, and from a journal alone, as after a kill."""
     overhead(folder, jobs)
     write_journal(folder / "journal", jobs)
     timings = []
-    for name, directory in (("status", folder / "out"), ("status, by replay", folder)):
-        seconds = sorted(timed([PACKRUN, "status", directory])[0] for _ in range(REPEATS))
+    for name, directory in ((command[0], folder / "out"), (f"{command[0]}, by replay", folder)):
+        seconds = sorted(timed([PACKRUN, *command, directory])[0] for _ in range(REPEATS))
         megabytes = (directory / "journal").stat().st_size / 1e6
         note = f"{jobs:,} jobs, in a journal of {megabytes:.0f} MB"
         timings.append(Timing(name, seconds[REPEATS // 2], note=note))
     return timings
+
+
+def status(folder: Path) -> list[Timing]:
+    return reading(["status"], folder)
+
+
+def results(folder: Path) -> list[Timing]:
+    return reading(["results", "--group-by", "optimizer.lr,batch_size"], folder)

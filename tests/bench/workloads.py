@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from browsing import report
 from contenders import SOURCE_DIR, Timing
 from overhead import overhead
 from packrun_contenders import Packrun, Plan
 from peer_contenders import Peer
-from reading import status
+from reading import results, status
 
 Contender = Packrun | Plan | Peer
 
@@ -169,4 +170,9 @@ WORKLOADS = {
 }
 
 # Measurements of packrun by itself, which need no GPU. Each is given an empty folder.
-CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {"overhead": overhead, "status": status}
+CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {
+    "overhead": overhead,
+    "status": status,
+    "results": results,
+    "report": report,
+}

@@ -102,7 +102,9 @@ def printed(packrun, *arguments):
 def point_at(page, section, title, x, y=None):
     """Moves the mouse to where the plot's axes put those values, and returns the tooltip."""
     canvas = page.locator(section).get_by_role("img", name=title)
-    page.wait_for_function("(canvas) => canvas.parentElement.chart.pen", arg=canvas.element_handle())
+    page.wait_for_function(
+        "(canvas) => canvas.parentElement.chart.pen", arg=canvas.element_handle()
+    )
     position, opacity = canvas.evaluate(
         """({parentElement: {chart}}, [x, y]) => {
           const at = {x: chart.x(x), y: y === null ? chart.bottom - 8 : chart.y(y)};
