@@ -20,10 +20,16 @@ void skip_padding(ByteReader& reader) {
 
 // A reference is the text's length, the address of a heap, and the number of an object in it.
 std::string_view Hdf5Heap::text(std::string_view reference) {
-  ByteReader reader(reference);
-  const auto length = reader.read<uint32_t>();
-  const size_t address = read_number(reader, address_bytes_);
-  const auto number = reader.read<uint32_t>();
+  if (reference.size() < reference_bytes()) {
+    throw FormatError("a reference is cut short");
+  }
+  // Checked once, since a table has millions of these.
+  uint32_t length = 0;
+  size_t address = 0;
+  uint32_t number = 0;
+  std::memcpy(&length, reference.data(), sizeof length);
+  std::memcpy(&address, &reference[sizeof length], std::min(address_bytes_, sizeof address));
+  std::memcpy(&number, &reference[sizeof length + address_bytes_], sizeof number);
   if (length == 0) {
     return {};
   }

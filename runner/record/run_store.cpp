@@ -212,8 +212,7 @@ void RunStore::sync() {
 
 void RunStore::write_results() {
   sync();
-  results::write_results_file(state_->directory.results(),
-                              record::tabulate(state_->record, state_->directory));
+  record::write_results(state_->record, state_->directory);
 }
 
 }  // namespace packrun

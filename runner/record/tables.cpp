@@ -2,9 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <fstream>
+
 #include "runner/record/run_reader.h"
 #include "runner/results/job_columns.h"
 #include "runner/support/errors.h"
+#include "runner/support/hash.h"
 
 namespace packrun::record {
 
@@ -154,6 +158,36 @@ Table launch_table(const std::vector<Launched>& launches) {
   return table;
 }
 
+/// A journal only grows, and its last records hold times, so its size and end tell its state.
+std::string journal_mark(const RunDirectory& directory) {
+  constexpr uintmax_t kEndBytes = 4096;
+  const uintmax_t size = fs::file_size(directory.journal());
+  std::string end(std::min(size, kEndBytes), '\0');
+  std::ifstream(directory.journal(), std::ios::binary)
+      .seekg(static_cast<std::streamoff>(size - end.size()))
+      .read(end.data(), std::ssize(end));
+  return fmt::format("{}-{}", size, stable_hash(end));
+}
+
+/// The jobs of results.h5, which is several times faster to read, if the journal would give the
+/// same.
+std::optional<Table> current_job_table(const RunDirectory& directory) {
+  try {
+    if (!fs::is_regular_file(directory.results()) ||
+        results::read_journal_mark(directory.results()) != journal_mark(directory)) {
+      return std::nullopt;
+    }
+    Table jobs = results::read_job_table(directory.results());
+    // Whether these still run is for the lock to say.
+    const Column& states = jobs.at("state");
+    const auto is_running = [&](size_t row) { return results::text_in(states[row]) == "running"; };
+    return std::ranges::any_of(jobs.row_indices(), is_running) ? std::nullopt
+                                                               : std::optional(std::move(jobs));
+  } catch (const SetupError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Table job_table(const std::vector<const JobRecord*>& records) {
@@ -201,6 +235,12 @@ results::Results tabulate(const Record& record, const RunDirectory& directory) {
   return tables;
 }
 
+void write_results(const Record& record, const RunDirectory& directory) {
+  results::Results tables = tabulate(record, directory);
+  tables.journal_mark = journal_mark(directory);
+  results::write_results_file(directory.results(), tables);
+}
+
 fs::path source_file(const fs::path& path) {
   if (!fs::exists(path)) {
     throw SetupError(fmt::format("there is no file or directory {}", path.string()));
@@ -219,8 +259,11 @@ fs::path source_file(const fs::path& path) {
 Table load_job_table(const fs::path& path) {
   const RunDirectory directory{path};
   const fs::path file = source_file(path);
-  return file == directory.journal() ? job_table(read_record(directory, Detail::jobs).shown_jobs())
-                                     : results::read_job_table(file);
+  if (file != directory.journal()) {
+    return results::read_job_table(file);
+  }
+  std::optional<Table> jobs = current_job_table(directory);
+  return jobs ? std::move(*jobs) : job_table(read_record(directory, Detail::jobs).shown_jobs());
 }
 
 results::Results load_results(const fs::path& path) {

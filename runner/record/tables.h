@@ -16,6 +16,9 @@ results::Table job_table(const std::vector<const JobRecord*>& records);
 
 results::Results tabulate(const Record& record, const RunDirectory& directory);
 
+/// Replaces results.h5. The journal must hold all of the record, and no more.
+void write_results(const Record& record, const RunDirectory& directory);
+
 // These take a results file or a run directory. They change nothing, and throw SetupError.
 
 /// The file that is read: a directory's journal if it has one, since its results.h5 may be behind.

@@ -102,10 +102,14 @@ Cell restore_real(double value, Kind kind) {
   return kind == Kind::boolean ? Cell{value != 0} : Cell{static_cast<int64_t>(value)};
 }
 
-void read_column(const Handle& dataset, size_t rows, Column& column) {
+void read_column(const Handle& dataset, size_t rows, Column& column, Reading reading) {
   const Handle type(H5Dget_type(dataset.id()));
   const H5T_class_t type_class = H5Tget_class(type.id());
   const std::string holds = text_attribute(dataset, kHolds).value_or("");
+  // Numbers in one piece are only copied, and such text is read without the library.
+  if (reading == Reading::rehearsal && H5Dget_offset(dataset.id()) != HADDR_UNDEF) {
+    return;
+  }
   if (type_class == H5T_ENUM || type_class == H5T_INTEGER) {
     column.widen(type_class == H5T_ENUM ? Kind::boolean : Kind::integer);
     read_cells<int64_t>(dataset, H5T_NATIVE_INT64, rows, column, [&](int64_t value) {
@@ -155,7 +159,7 @@ void write_table(const Handle& parent, std::string_view name, const Table& table
   group.close();
 }
 
-Table read_table(const Handle& parent, std::string_view name) {
+Table read_table(const Handle& parent, std::string_view name, Reading reading) {
   const Handle group = open_member(parent, name);
   Table table;
   for (const std::string& member : member_names(group)) {
@@ -167,7 +171,7 @@ Table read_table(const Handle& parent, std::string_view name) {
       throw Error(fmt::format("the column '{}' has {} rows, but '{}' has {}", member, rows,
                               table.columns().front().name(), table.rows()));
     }
-    read_column(dataset, rows, table.column(member));
+    read_column(dataset, rows, table.column(member), reading);
   }
   return table;
 }

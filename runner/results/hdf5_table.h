@@ -10,6 +10,12 @@ namespace packrun::results::hdf5 {
 
 void write_table(const Handle& parent, std::string_view name, const Table& table);
 
-Table read_table(const Handle& parent, std::string_view name);
+enum class Reading {
+  whole,
+  /// Only the calls that damage can make HDF5 crash in. The cells may be left missing.
+  rehearsal,
+};
+
+Table read_table(const Handle& parent, std::string_view name, Reading reading);
 
 }  // namespace packrun::results::hdf5

@@ -16,6 +16,7 @@ namespace packrun::results {
 
 namespace fs = std::filesystem;
 using hdf5::Handle;
+using hdf5::Reading;
 
 namespace {
 
@@ -66,6 +67,7 @@ void write_tables(const Handle& file, const Results& results) {
 
   const Handle provenance = hdf5::create_group(file, "provenance");
   hdf5::write_attribute(provenance, "name", results.name);
+  hdf5::write_attribute(provenance, "journal", results.journal_mark);
   const char* manifest = results.manifest_text.c_str();
   hdf5::write_dataset(provenance, "manifest",
                       {static_cast<const void*>(&manifest), hdf5::text_type().id(), {}})
@@ -95,28 +97,29 @@ std::chrono::seconds reading_allowance(const fs::path& path) {
   return std::chrono::seconds(2 + fs::file_size(path) / kBytesPerSecond);
 }
 
-Table read_jobs(const Handle& file) {
-  const Table jobs = hdf5::read_table(file, "jobs");
+Table read_jobs(const Handle& file, Reading reading) {
+  Table jobs = hdf5::read_table(file, "jobs", reading);
   for (const std::string& name : empty_job_table().column_names()) {
     if (jobs.find(name) == nullptr) {
       throw hdf5::Error(fmt::format("the column '{}' is missing", name));
     }
   }
-  return jobs.select(jobs.row_indices(), ordered_job_columns(jobs));
+  const std::vector<std::string> order = ordered_job_columns(jobs);
+  return order == jobs.column_names() ? std::move(jobs) : jobs.select(jobs.row_indices(), order);
 }
 
-Results read_everything(const Handle& file, const fs::path& path) {
-  Results results{.jobs = read_jobs(file),
-                  .history = hdf5::read_table(file, "history"),
-                  .decisions = hdf5::read_table(file, "decisions")};
+Results read_everything(const Handle& file, Reading reading, const fs::path& path) {
+  Results results{.jobs = read_jobs(file, reading),
+                  .history = hdf5::read_table(file, "history", reading),
+                  .decisions = hdf5::read_table(file, "decisions", reading)};
   const Handle provenance = hdf5::open_member(file, "provenance");
   results.name = hdf5::text_attribute(provenance, "name").value_or("");
   hdf5::read_texts(
       hdf5::open_member(provenance, "manifest"), 1,
       [&](size_t /*row*/, std::string_view text) { results.manifest_text = repaired_text(text); });
-  results.launches = hdf5::read_table(provenance, "launches");
+  results.launches = hdf5::read_table(provenance, "launches", reading);
   if (hdf5::has_member(provenance, "runs")) {
-    results.runs = hdf5::read_table(provenance, "runs");
+    results.runs = hdf5::read_table(provenance, "runs", reading);
   }
   for (const std::string& name : hdf5::member_names(hdf5::open_member(file, "predictions"))) {
     results.predictions[name] = {path, name};
@@ -124,14 +127,14 @@ Results read_everything(const Handle& file, const fs::path& path) {
   return results;
 }
 
-/// Returns `read(file)`.
+/// Returns `read(file, Reading::whole)`.
 auto read_guarded(const fs::path& path, const auto& read) {
   try {
     // HDF5 keeps no checksum of text, and damage there can make the library crash or loop.
-    if (!survives([&] { read(open_results(path)); }, reading_allowance(path))) {
+    if (!survives([&] { read(open_results(path), Reading::rehearsal); }, reading_allowance(path))) {
       throw hdf5::Error("it is damaged");
     }
-    return read(open_results(path));
+    return read(open_results(path), Reading::whole);
   } catch (const hdf5::Error& error) {
     throw SetupError(fmt::format("cannot read results from {}: {}", path.string(), error.what()));
   }
@@ -172,7 +175,7 @@ void refuse_to_replace_newer(const fs::path& path) {
 
 bool is_results_file(const fs::path& path) {
   try {
-    return read_guarded(path, [](const Handle& /*file*/) { return true; });
+    return read_guarded(path, [](const Handle& /*file*/, Reading /*reading*/) { return true; });
   } catch (const SetupError&) {
     return false;
   }
@@ -182,8 +185,16 @@ Table read_job_table(const fs::path& path) {
   return read_guarded(path, read_jobs);
 }
 
+std::string read_journal_mark(const fs::path& path) {
+  return read_guarded(path, [](const Handle& file, Reading /*reading*/) {
+    return hdf5::text_attribute(hdf5::open_member(file, "provenance"), "journal").value_or("");
+  });
+}
+
 Results read_results_file(const fs::path& path) {
-  return read_guarded(path, [&](const Handle& file) { return read_everything(file, path); });
+  return read_guarded(path, [&](const Handle& file, Reading reading) {
+    return read_everything(file, reading, path);
+  });
 }
 
 }  // namespace packrun::results

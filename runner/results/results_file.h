@@ -27,6 +27,7 @@ struct Results {
   Table launches;
   Table runs;  ///< those that were merged; without rows for a single run
   std::map<std::string, SavedOutputs> predictions;  ///< by job id
+  std::string journal_mark;  ///< names the state of a run's journal; written, but not read back
 };
 
 /// Replaces the file as a whole, or throws and leaves it as it was. Predictions that cannot be read
@@ -45,6 +46,9 @@ bool is_results_file(const std::filesystem::path& path);
 // These throw SetupError if it is not.
 
 Table read_job_table(const std::filesystem::path& path);
+
+/// Empty if it has none.
+std::string read_journal_mark(const std::filesystem::path& path);
 
 Results read_results_file(const std::filesystem::path& path);
 

@@ -54,8 +54,8 @@ std::vector<std::string> likely_names(std::string_view word, std::vector<std::st
 
 void Column::set(size_t row, const Cell& cell) {
   widen(kind_of(cell));
-  if (row >= rows_.size()) {
-    rows_.resize(row + 1);
+  while (row >= rows_.size()) {
+    rows_.push_back(0);
   }
   if (is_blank(cell)) {
     rows_[row] = 0;

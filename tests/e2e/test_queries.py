@@ -48,7 +48,8 @@ def with_result(jobs):
 
 def test_groups_agree_with_pandas(packrun, sweep):
     keys = ["optimizer.lr", "model.hidden"]
-    groups = table(packrun, "sweep.h5", "--group-by", ",".join(keys)).set_index(keys).sort_index()
+    groups = table(packrun, "sweep.h5", "--group-by", ",".join(keys))
+    groups = groups.astype({"model.hidden": str}).sort_values(keys)
     expected = with_result(sweep).groupby(keys)
     assert list(groups["count"]) == list(expected.size())
     assert list(groups["left_out"]) == list(10 - expected.size())
@@ -115,6 +116,16 @@ def test_a_merged_file_holds_each_job_once_with_all_that_it_left(packrun, two_ru
             6,
             3,
         )
+
+
+def test_a_directory_is_read_from_results_h5_only_while_that_is_current(packrun, two_runs):
+    directory = shutil.copytree(two_runs[0].directory, packrun.folder / "run")
+    with h5py.File(directory / "results.h5", "r+") as file:
+        file["jobs/attempts"][:] = 7
+    assert list(table(packrun, "run").attempts) == [7, 7]
+    with open(directory / "journal", "ab") as journal:
+        journal.write(b"cut sho")
+    assert list(table(packrun, "run").attempts) == [1, 1]
 
 
 @pytest.mark.skipif(not shutil.which("h5dump"), reason="h5dump is not installed")

@@ -169,7 +169,7 @@ def test_a_live_run_is_locked_and_a_killed_one_shows_what_finished(packrun):
 
 
 def test_the_journal_is_as_documented(study):
-    page = (SOURCE_DIR / "docs" / "results.md").read_text(encoding="utf-8")
+    page = (SOURCE_DIR / "docs" / "record.md").read_text(encoding="utf-8")
     header, *lines = (study.directory / "journal").read_bytes().splitlines()
     assert header.decode() in page
     for line in lines:
