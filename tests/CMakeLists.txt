@@ -1,6 +1,7 @@
 add_subdirectory(unit)
 add_subdirectory(plugins)
 add_subdirectory(fake_worker)
+add_subdirectory(no_flock)
 add_subdirectory(worker_console)
 add_subdirectory(broken_plugins)
 add_subdirectory(sdk_v1)

@@ -1,5 +1,6 @@
 """A run that a test acts on while it goes."""
 
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -35,6 +36,11 @@ class LiveRun(Run):
     @property
     def said(self):
         return self.log.read_text()
+
+    @property
+    def reported(self):
+        """The names of the jobs that it has said are done."""
+        return set(re.findall(r"^\[\d+/\d+\] done (\S+)", self.said, re.MULTILINE))
 
     @property
     def checkpoints(self):

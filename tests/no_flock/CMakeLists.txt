@@ -1,0 +1,1 @@
+add_library(no_flock MODULE no_flock.cpp)
