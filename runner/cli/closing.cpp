@@ -6,6 +6,7 @@
 #include "runner/cli/messages.h"
 #include "runner/cli/status_text.h"
 #include "runner/reports/packing_saving.h"
+#include "runner/reports/status_note.h"
 #include "runner/support/printable.h"
 
 namespace packrun::cli {
@@ -32,7 +33,11 @@ void Closing::sum_up(const Progress& progress, const Backlog& backlog,
   add(backlog.failed, "failed earlier (--retry-failed tries them again)");
   add(progress.jobs_left(), "left");
 
-  findings_ = standing_text(reports::standing_of(record), directory_, Painter(STDERR_FILENO));
+  const reports::RunStatus status = reports::status_of(record, std::nullopt);
+  if (status.jobs >= reports::kLeastJobsForNote) {
+    reports::write_status_note({directory_}, status);
+  }
+  findings_ = standing_text(status.standing, directory_, Painter(STDERR_FILENO));
   if (const double saved = reports::seconds_saved_by_packing(record);
       saved >= kLeastSavingSeconds) {
     findings_ += fmt::format("Packing saved about {} over one job at a time (an estimate).\n",

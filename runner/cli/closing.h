@@ -14,7 +14,8 @@ class Closing {
  public:
   Closing(std::string name, std::filesystem::path directory);
 
-  /// Only once the record is synced, since a job that it names counts as reported.
+  /// Only once the record is synced, since a job that it names counts as reported. A large run
+  /// also leaves what it finds here for `packrun status`.
   void sum_up(const Progress& progress, const Backlog& backlog, const record::Record& record);
 
   std::string text(ExitStatus status, double seconds) const;

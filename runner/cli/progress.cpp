@@ -10,6 +10,7 @@
 
 #include "runner/cli/messages.h"
 #include "runner/record/live_progress.h"
+#include "runner/reports/status_note.h"
 #include "runner/support/causes.h"
 #include "runner/support/printable.h"
 #include "runner/support/terminal.h"
@@ -19,6 +20,7 @@ namespace {
 
 constexpr std::chrono::seconds kLongestSilence{10};
 constexpr std::chrono::seconds kPublishingInterval{1};
+constexpr int kNoteTimeDivisor = 50;  // the status note takes at most this share of a run
 // A log of a larger run gets a line now and then, instead of one for each job.
 constexpr size_t kMostListedJobs = 1000;
 constexpr size_t kMostJobBars = 8;
@@ -59,9 +61,10 @@ record::LiveJob live_job(double fraction, const std::vector<HistoryPoint>& histo
 
 }  // namespace
 
-Progress::Progress(const Workload& workload, RunStore& store)
+Progress::Progress(const Workload& workload, RunStore& store, RunDirectory directory)
     : jobs_(&workload.jobs),
       store_(&store),
+      directory_(std::move(directory)),
       time_left_(workload.needs),
       is_terminal_(redrawable_rows(STDERR_FILENO).has_value()) {
   // Finished jobs too, so that a job has the same label in every launch.
@@ -148,6 +151,15 @@ void Progress::publish() {
     }
   }
   store_->publish(progress);
+  const record::Record& record = store_->record();
+  if (const Clock::time_point start = Clock::now();
+      record.listed().size() >= reports::kLeastJobsForNote && start >= next_note_) {
+    store_->sync();  // a job that the note counts as done has been reported
+    reports::write_status_note(
+        directory_,
+        reports::status_of(record, record::find_lock_holder(directory_.root), progress));
+    next_note_ = start + (Clock::now() - start) * kNoteTimeDivisor;
+  }
   next_publishing_ = Clock::now() + kPublishingInterval;
 }
 

@@ -17,8 +17,8 @@ namespace packrun::cli {
 /// share a cause it prints the first. It also keeps `packrun status` informed.
 class Progress final : public RunObserver {
  public:
-  /// Both must outlive it, and the store must have begun the launch.
-  Progress(const Workload& workload, RunStore& store);
+  /// The first two must outlive it, and the store must have begun the launch.
+  Progress(const Workload& workload, RunStore& store, RunDirectory directory);
   ~Progress() override;
 
   void on_progress(JobIndex job, double fraction) override;
@@ -45,6 +45,7 @@ class Progress final : public RunObserver {
 
   const std::vector<Job>* jobs_;
   RunStore* store_;
+  RunDirectory directory_;
   reports::JobLabels labels_;
   reports::TimeLeft time_left_;
   std::optional<double> seconds_left_;
@@ -52,6 +53,7 @@ class Progress final : public RunObserver {
   Clock::time_point start_ = Clock::now();
   Clock::time_point last_line_ = start_;
   Clock::time_point next_publishing_ = start_;
+  Clock::time_point next_note_ = start_;
   std::map<JobState, size_t> counts_;
   size_t ended_ = 0;
   std::set<std::string> error_causes_;

@@ -137,7 +137,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   ExitStatus status = ExitStatus::interrupted;
   try {
     RankCluster cluster(world, directory, examiner.release());
-    Progress progress(workload, store);
+    Progress progress(workload, store, directory);
     StoredLedger ledger(store);
     if (coordinate(workload, cluster, ledger, progress).ending == Ending::finished) {
       const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0;

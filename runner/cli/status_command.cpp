@@ -6,6 +6,7 @@
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/status_text.h"
+#include "runner/reports/status_note.h"
 #include "runner/support/job_output.h"
 
 namespace packrun::cli {
@@ -13,7 +14,6 @@ namespace {
 
 using reports::RunState;
 using reports::RunStatus;
-using reports::status_of;
 
 constexpr std::chrono::seconds kLeastPause{1};
 constexpr int kPauseFactor = 10;  // watching takes at most this share of a login node's core
@@ -75,6 +75,27 @@ Json status_json(const RunStatus& status) {
           {"failures", list_of(failures, failure_json)}};
 }
 
+class StatusSource {
+ public:
+  explicit StatusSource(RunDirectory directory) : directory_(std::move(directory)) {}
+
+  RunStatus read() {
+    if (std::optional<RunStatus> noted = reports::read_status_note(directory_)) {
+      return std::move(*noted);
+    }
+    if (run_) {
+      run_->refresh();
+    } else {
+      run_.emplace(directory_, record::Detail::jobs);
+    }
+    return reports::status_of(*run_);
+  }
+
+ private:
+  RunDirectory directory_;
+  std::optional<record::RunReader> run_;
+};
+
 /// Draws over the previous frame, as much as the screen has room for.
 std::string frame_of(std::string_view text, size_t rows) {
   std::string frame = "\x1b[H\x1b[?7l";  // long lines are cut, so that each takes one row
@@ -84,12 +105,11 @@ std::string frame_of(std::string_view text, size_t rows) {
   return frame + "\x1b[?7h\x1b[J";
 }
 
-void watch(record::RunReader& run, const StatusOptions& options) {
+void watch(StatusSource& source, const StatusOptions& options) {
   std::optional<RunStatus> printed;
   for (bool is_over = false; !is_over && std::cout.flush();) {
     const auto start = std::chrono::steady_clock::now();
-    run.refresh();
-    const RunStatus status = status_of(run);
+    const RunStatus status = source.read();
     is_over = status.state != RunState::running;
     const std::string text = status_text(status, options.directory, Painter(STDOUT_FILENO));
     if (options.json) {
@@ -108,13 +128,13 @@ void watch(record::RunReader& run, const StatusOptions& options) {
 }
 
 ExitStatus execute(const StatusOptions& options) {
-  record::RunReader run({options.directory}, record::Detail::jobs);
+  StatusSource source({options.directory});
   if (options.watch) {
-    watch(run, options);
+    watch(source, options);
   } else if (options.json) {
-    print_json(status_json(status_of(run)));
+    print_json(status_json(source.read()));
   } else {
-    std::cout << status_text(status_of(run), options.directory, Painter(STDOUT_FILENO));
+    std::cout << status_text(source.read(), options.directory, Painter(STDOUT_FILENO));
   }
   return ExitStatus::finished;
 }

@@ -20,6 +20,7 @@ using reports::RunStatus;
 constexpr size_t kMostCauses = 5;
 constexpr int kMostErrorLines = 3;
 constexpr size_t kMostErrorBytes = 400;
+constexpr double kFreshSeconds = 5;
 constexpr size_t kMostLanes = 16;  // over all devices
 
 std::string since(double time, double now) {
@@ -72,8 +73,10 @@ std::string counts_text(const RunStatus& status) {
       parts.push_back(fmt::format("{} {}", count, name_of(state)));
     }
   }
+  const double age = record::seconds_since_epoch() - status.time;
   return fmt::format(
-      "{}: {}\n{}", counted(status.jobs, "job"), fmt::join(parts, ", "),
+      "{}: {}{}\n{}", counted(status.jobs, "job"), fmt::join(parts, ", "),
+      age > kFreshSeconds ? fmt::format(" (as of {} ago)", format_duration(age)) : "",
       status.seconds_left ? "About " + format_duration(*status.seconds_left) + " left\n" : "");
 }
 

@@ -1,12 +1,18 @@
 #include "runner/record/fact_file.h"
 
+#include <fcntl.h>
+
 #include <charconv>
 #include <fstream>
 #include <limits>
 
+#include "runner/support/files.h"
 #include "runner/support/printable.h"
 
 namespace packrun::record {
+
+namespace fs = std::filesystem;
+
 namespace {
 
 constexpr std::string_view kHeader = "packrun-facts 1";
@@ -21,7 +27,7 @@ std::string fact_text(const Facts& facts) {
   return text;
 }
 
-Facts read_facts(const std::filesystem::path& path) {
+Facts read_facts(const fs::path& path) {
   Facts facts;
   std::ifstream file(path);
   std::string line;
@@ -32,6 +38,17 @@ Facts read_facts(const std::filesystem::path& path) {
     }
   }
   return facts;
+}
+
+void write_fleeting_file(const fs::path& path, std::string_view bytes) {
+  const fs::path temporary = temporary_beside(path);
+  try {
+    write_all(open_file(temporary, O_WRONLY | O_CREAT | O_TRUNC), bytes, temporary);
+    fs::rename(temporary, path);
+  } catch (const std::system_error&) {
+    std::error_code ignored;
+    fs::remove(temporary, ignored);
+  }
 }
 
 double number_in(const std::string& text) {

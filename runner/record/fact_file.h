@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 
 namespace packrun::record {
 
@@ -15,6 +16,9 @@ std::string fact_text(const Facts& facts);
 
 /// Empty if the file is missing, unreadable or of another version.
 Facts read_facts(const std::filesystem::path& path);
+
+/// Replaces the file as a whole, but does not wait for the disk, and ignores failure.
+void write_fleeting_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// NaN for text that is no number.
 double number_in(const std::string& text);

@@ -1,13 +1,11 @@
 #include "runner/record/live_progress.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <cmath>
 #include <system_error>
 
 #include "runner/record/fact_file.h"
-#include "runner/support/files.h"
 
 namespace packrun::record {
 
@@ -38,14 +36,7 @@ void write_live_progress(const RunDirectory& directory, const LiveProgress& prog
     facts[std::string(kJobPrefix) + id] =
         fmt::format("{:.4f} {} {}", job.fraction, job.value, job.metric);
   }
-  const fs::path temporary = temporary_beside(file_in(directory));
-  try {
-    write_all(open_file(temporary, O_WRONLY | O_CREAT | O_TRUNC), fact_text(facts), temporary);
-    fs::rename(temporary, file_in(directory));
-  } catch (const std::system_error&) {
-    std::error_code ignored;
-    fs::remove(temporary, ignored);
-  }
+  write_fleeting_file(file_in(directory), fact_text(facts));
 }
 
 LiveProgress read_live_progress(const RunDirectory& directory) {

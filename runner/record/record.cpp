@@ -12,6 +12,12 @@ void abandon_attempt(JobRecord& record) {
   }
 }
 
+/// Until a manifest is edited its jobs are listed as they were defined, and need no looking up.
+bool is_in_place(const std::deque<JobRecord>& jobs, const std::vector<std::string>& ids,
+                 size_t place) {
+  return place < jobs.size() && jobs[place].job.id == ids[place];
+}
+
 }  // namespace
 
 Saved Saved::asked_by(const Settings& settings) {
@@ -51,8 +57,8 @@ const JobRecord* Record::find(const std::string& id) const {
 std::vector<const JobRecord*> Record::shown_jobs() const {
   std::vector<const JobRecord*> shown;
   shown.reserve(jobs_.size());
-  for (const std::string& id : listed_) {
-    shown.push_back(find(id));
+  for (size_t place = 0; place < listed_.size(); ++place) {
+    shown.push_back(is_in_place(jobs_, listed_, place) ? &jobs_[place] : find(listed_[place]));
   }
   for (const JobRecord& record : jobs_) {
     if (!record.is_listed && record.is_finished()) {
@@ -113,8 +119,9 @@ void Record::on(Listed event) {
   for (JobRecord& record : jobs_) {
     record.is_listed = false;
   }
-  for (const std::string& id : event.jobs) {
-    job(id).is_listed = true;
+  for (size_t place = 0; place < event.jobs.size(); ++place) {
+    (is_in_place(jobs_, event.jobs, place) ? jobs_[place] : job(event.jobs[place])).is_listed =
+        true;
   }
   listed_ = std::move(event.jobs);
 }

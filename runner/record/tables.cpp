@@ -214,7 +214,12 @@ Table job_table(const std::vector<const JobRecord*>& records) {
     }
     set_facts(columns, *record);
   }
-  return jobs.select(jobs.row_indices(), results::ordered_job_columns(jobs));
+  Table ordered;
+  ordered.add_rows(jobs.rows());
+  for (const std::string& name : results::ordered_job_columns(jobs)) {
+    ordered.column(name) = std::move(jobs.column(name));
+  }
+  return ordered;
 }
 
 results::Results tabulate(const Record& record, const RunDirectory& directory) {

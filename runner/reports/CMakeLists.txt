@@ -11,6 +11,7 @@ packrun_library(reports
     profile_text.cpp
     run_status.cpp
     run_summary.cpp
+    status_note.cpp
     time_left.cpp
   PUBLIC packrun_profiles packrun_record packrun_schedulers
-  PRIVATE fmt::fmt)
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runner/record/tables.h"
 #include "runner/reports/explanation.h"
 #include "runner/reports/job_labels.h"
 #include "runner/results/ranking.h"
@@ -56,8 +55,22 @@ std::vector<Failure> failures_among(const ShownJobs& jobs) {
   return failures;
 }
 
+/// A row for each job, with the metrics of those that have a result. Settings would cost far more.
+results::Table metric_table(const ShownJobs& jobs) {
+  results::Table table;
+  for (const JobRecord* each : jobs.all()) {
+    const size_t row = table.add_rows();
+    if (has_succeeded(each->state())) {
+      for (const auto& [name, value] : each->result->outcome.metrics) {
+        table.column(name).set(row, value);
+      }
+    }
+  }
+  return table;
+}
+
 Standing standing_among(const ShownJobs& jobs) {
-  const results::Table table = record::job_table(jobs.all());
+  const results::Table table = metric_table(jobs);
   Standing standing{results::default_objective(table), {}, failures_among(jobs)};
   if (standing.objective) {
     std::vector<size_t> rows = results::ranked_rows(table, *standing.objective);
@@ -96,20 +109,15 @@ std::vector<DeviceStatus> devices_of(const ShownJobs& jobs, double launch_time,
 }
 
 /// A job that a live run is to run again has a result already, but is not through.
-JobState present_state(const JobRecord& job, const record::RunReader& run) {
+JobState present_state(const JobRecord& job, size_t live_launch) {
   if (job.running) {
     return JobState::running;
   }
-  const bool is_owed =
-      run.is_alive() && job.is_requeued && job.requeued_by == run.record().launches().size();
+  const bool is_owed = job.is_requeued && job.requeued_by == live_launch;
   return is_owed ? JobState::pending : job.state();
 }
 
 }  // namespace
-
-Standing standing_of(const record::Record& record) {
-  return standing_among(ShownJobs(record));
-}
 
 const char* name_of(RunState state) {
   constexpr std::array kNames{"running", "finished", "interrupted", "dead"};
@@ -120,33 +128,38 @@ std::string RunStatus::fact(const std::string& key) const {
   return launch && launch->provenance.contains(key) ? launch->provenance.at(key) : "";
 }
 
-RunStatus status_of(const record::RunReader& run) {
-  const ShownJobs jobs(run.record());
+RunStatus status_of(const record::Record& record, const std::optional<record::LockHolder>& holder,
+                    const record::LiveProgress& progress) {
+  const bool is_alive = holder && holder->is_alive;
+  const ShownJobs jobs(record);
   RunStatus status{.time = record::seconds_since_epoch(),
-                   .holder = run.holder(),
+                   .holder = holder,
                    .jobs = jobs.all().size(),
                    .standing = standing_among(jobs)};
-  if (!run.record().launches().empty()) {
-    status.launch = run.record().launches().back();
+  if (!record.launches().empty()) {
+    status.launch = record.launches().back();
   }
   for (const JobState state : kJobStates) {
     status.counts[state] = 0;
   }
   for (const JobRecord* each : jobs.all()) {
-    ++status.counts[present_state(*each, run)];
+    ++status.counts[present_state(*each, is_alive ? record.launches().size() : 0)];
   }
-  if (run.is_alive()) {
-    const record::LiveProgress progress = record::read_live_progress(run.directory());
+  if (is_alive) {
     status.state = RunState::running;
     status.seconds_left = progress.seconds_left;
     status.devices = devices_of(jobs, status.launch ? status.launch->time : 0, progress.jobs);
-  } else if (run.holder()) {
+  } else if (holder) {
     status.state = RunState::dead;
   } else {
     const bool has_jobs_left = status.jobs == 0 || status.counts[JobState::pending] > 0;
     status.state = has_jobs_left ? RunState::interrupted : RunState::finished;
   }
   return status;
+}
+
+RunStatus status_of(const record::RunReader& run) {
+  return status_of(run.record(), run.holder(), record::read_live_progress(run.directory()));
 }
 
 }  // namespace packrun::reports

@@ -37,8 +37,6 @@ struct Standing {
   std::vector<Failure> failures;       ///< the most recent first
 };
 
-Standing standing_of(const record::Record& record);
-
 struct Lane {
   NamedJob job;
   double start_time = 0;
@@ -73,6 +71,10 @@ struct RunStatus {
   /// From the launch's provenance; empty if it has no such key.
   std::string fact(const std::string& key) const;
 };
+
+/// Without a holder, it is that of a run that has ended in good order.
+RunStatus status_of(const record::Record& record, const std::optional<record::LockHolder>& holder,
+                    const record::LiveProgress& progress = {});
 
 RunStatus status_of(const record::RunReader& run);
 
