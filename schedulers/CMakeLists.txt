@@ -7,5 +7,6 @@ packrun_library(schedulers
     placement.cpp
     policy.cpp
     scheduler.cpp
+    setbacks.cpp
     speedometer.cpp
     waiting_line.cpp)

@@ -47,9 +47,9 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
   };
   const bool is_profiled = estimate_of(job, device) != nullptr;
   if (!device.spec.gpu) {
-    int threads = needs.threads + (device.probed ? jobs_[*device.probed].needs.threads : 0);
+    int threads = cores_of(job) + (device.probed ? cores_of(*device.probed) : 0);
     for (const JobIndex running : residents) {
-      threads += jobs_[running].needs.threads;
+      threads += cores_of(running);
     }
     // Here a profile serves only to order the kind's other jobs among other kinds.
     action.wants_profile = !is_profiled && !estimates_.is_requested(needs.kind, false) &&
@@ -106,7 +106,8 @@ std::optional<Reason> Scheduler::obstacle_to_sharing(JobIndex job, const Device&
                                                      const Jobs& residents) const {
   // Whatever keeps the first job from sharing also kept it from getting company.
   const JobIndex resident = residents.front();
-  if (!jobs_[job].needs.may_share || !jobs_[resident].needs.may_share) {
+  if (!jobs_[job].needs.may_share || !jobs_[resident].needs.may_share ||
+      jobs_[job].needs.circle != jobs_[resident].needs.circle) {
     return Reason::does_not_share;
   }
   if (estimate_of(job, device) == nullptr || estimate_of(resident, device) == nullptr) {
@@ -153,8 +154,8 @@ bool Scheduler::yields_to(JobIndex resident, JobIndex job) const {
       return their_seconds < our_seconds;
     }
   }
-  return resident > job &&
-         (theirs.kind != ours.kind || theirs.threads != ours.threads || !ours.may_share);
+  return resident > job && (theirs.kind != ours.kind || theirs.threads != ours.threads ||
+                            !ours.may_share || theirs.circle != ours.circle);
 }
 
 bool Scheduler::is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const {

@@ -34,12 +34,11 @@ void Scheduler::on_progress(JobIndex job, const ProgressReport& report) {
 
 void Scheduler::on_stopped(JobIndex job, std::optional<double> saved_fraction) {
   JobEntry& entry = jobs_[job];
-  const ModelIndex model = devices_[entry.device.value()].model;
   if (entry.moving_to) {
     arrived_.emplace_back(job, *entry.moving_to);
   }
+  saved_fraction ? on_saved(job, *saved_fraction) : on_state_lost(job);
   release(job);
-  entry.state_model = saved_fraction ? std::optional(model) : std::nullopt;
   entry.left = 1 - saved_fraction.value_or(0);
   enqueue(job);
   // The GPU of each model that has the least to do may have room for it.
@@ -191,7 +190,8 @@ void Scheduler::end_stop(JobIndex job) {
 void Scheduler::feed_idle_gpus(ModelIndex model) {
   const auto& order = by_finish_[model];
   bool has_moved = true;
-  while (has_moved && order.begin()->first == std::numeric_limits<double>::lowest()) {
+  while (has_moved && !order.empty() &&
+         order.begin()->first == std::numeric_limits<double>::lowest()) {
     has_moved = false;
     int tried = 0;
     for (auto donor = order.rbegin(); donor != order.rend() && tried < kDonorsTried; ++donor) {

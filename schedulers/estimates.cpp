@@ -189,4 +189,8 @@ bool Estimates::correct_alone(size_t kind, ModelIndex model, double step_seconds
   return true;
 }
 
+void Estimates::correct_memory(size_t kind, ModelIndex model, int64_t bytes) {
+  models_[model].kinds[kind].estimate.value().profile.memory_bytes = bytes;
+}
+
 }  // namespace packrun

@@ -76,6 +76,8 @@ class Estimates {
   /// Takes the measured step of a job alone. Returns whether the profile was far enough off to
   /// be replaced.
   bool correct_alone(size_t kind, ModelIndex model, double step_seconds);
+  /// For a kind that has a profile, and ran out of memory in spite of it.
+  void correct_memory(size_t kind, ModelIndex model, int64_t bytes);
 
  private:
   struct Kind {

@@ -39,7 +39,9 @@ struct JobNeeds {
   bool own_process = false;  ///< even if its kind's profile fits a lane
   int threads = 1;
   Work work;
+  size_t circle = 0;  ///< it shares a GPU only within this; suspects of a fault get their own
 
+  bool takes_any_company() const { return may_share && circle == 0; }
   auto operator<=>(const JobNeeds&) const = default;
 };
 

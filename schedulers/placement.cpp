@@ -18,7 +18,7 @@ constexpr double kGuessedStepSeconds = 1e-3;
 void Scheduler::fill_changed_devices() {
   for (const auto& [job, device] : std::exchange(arrived_, {})) {
     if (const Action action = consider(job, device);
-        action.type == Action::Type::start &&
+        action.type == Action::Type::start && !devices_[device].is_retired &&
         std::ssize(devices_[device].jobs) < policy_.max_jobs) {
       start(action);
     }
@@ -65,6 +65,9 @@ void Scheduler::fill_changed_devices() {
 /// In the order in which the device should try them.
 Scheduler::Jobs Scheduler::candidates(const Device& device) const {
   Jobs jobs = line_.front(device.model, device.datasets);
+  std::erase_if(jobs, [&](JobIndex job) {
+    return device.is_retired || shuns(job, static_cast<DeviceIndex>(&device - devices_.data()));
+  });
   // Loading a data set counts against a job's length: once here, and again if another device has
   // it and so will want this job itself.
   const auto claim_of = [&](JobIndex job) {
@@ -114,7 +117,7 @@ bool Scheduler::start_one(DeviceIndex index) {
     const Action action = consider(job, index);
     if (action.type == Action::Type::start) {
       // Alone means without a probe too, which could crash the process or take its memory.
-      if (is_gpu && device.probed && !jobs_[job].needs.may_share) {
+      if (is_gpu && device.probed && !jobs_[job].needs.takes_any_company()) {
         return false;
       }
       start(action);
@@ -203,13 +206,13 @@ void Scheduler::look_ahead(DeviceIndex index) {
     return;
   }
   const JobIndex resident = device.jobs.front();
-  if (estimate_of(resident, device) == nullptr || !jobs_[resident].needs.may_share) {
+  if (estimate_of(resident, device) == nullptr || !jobs_[resident].needs.takes_any_company()) {
     return;
   }
   bool may_preload = !needs_own_process(resident, device) &&
                      !(device.preloaded && line_.contains(*device.preloaded));
   for (const JobIndex head : candidates(device)) {
-    const bool may_share = jobs_[head].needs.may_share;
+    const bool may_share = jobs_[head].needs.takes_any_company();
     if (estimate_of(head, device) == nullptr) {
       if (may_share && policy_.max_jobs > 1) {
         probe(head, index);

@@ -17,7 +17,8 @@ Scheduler::Scheduler(Policy policy, std::vector<DeviceSpec> devices,
     : policy_(policy),
       estimates_(count_kinds(jobs), policy.max_jobs),
       line_(jobs.size(), estimates_),
-      unfinished_(jobs.size()) {
+      unfinished_(jobs.size()),
+      lessons_(estimates_.kind_count()) {
   for (DeviceSpec& spec : devices) {
     const ModelIndex model = estimates_.model_of(spec.gpu);
     gpu_count_ += model != kCpuModel ? 1 : 0;
@@ -55,20 +56,6 @@ void Scheduler::on_probe_ended(DeviceIndex index) {
 void Scheduler::on_ended(JobIndex job) {
   release(job);
   --unfinished_;
-}
-
-void Scheduler::on_returned(JobIndex job, Retry retry) {
-  JobEntry& entry = jobs_[job];
-  // A profile taken on a lane says nothing of how the job behaves in a process of its own.
-  if (retry == Retry::alone || !needs_own_process(job, devices_[entry.device.value()])) {
-    entry.needs.may_share = false;
-  }
-  entry.needs.own_process = entry.needs.own_process || retry == Retry::in_own_process;
-  release(job);
-  entry.state_model.reset();
-  entry.left = 1;
-  enqueue(job);
-  has_all_changed_ = true;
 }
 
 void Scheduler::on_unblocked(JobIndex job) {
@@ -147,8 +134,15 @@ double Scheduler::seconds_until_free(ModelIndex model) const {
 }
 
 void Scheduler::enqueue(JobIndex job) {
-  const JobEntry& entry = jobs_[job];
-  line_.add(job, entry.needs, entry.left, entry.state_model);
+  JobEntry& entry = jobs_[job];
+  if (entry.state_model && !is_in_use(*entry.state_model)) {
+    entry.state_model.reset();
+    entry.saved_fraction = 0;
+    entry.left = 1;
+  }
+  JobNeeds needs = entry.needs;
+  needs.on_gpu = needs.on_gpu && entry.state_model != kCpuModel;
+  line_.add(job, needs, entry.left, entry.state_model);
 }
 
 void Scheduler::request_profile(JobIndex job, const Device& device) {
@@ -178,12 +172,15 @@ void Scheduler::start(Action action) {
       in_trial_.insert(action.job);
     }
   }
-  action.resumes = entry.state_model.has_value();
+  action.resumes = entry.has_state;
+  entry.started_as = starts_++;
+  entry.crowd = 0;
   entry.device = action.device;
   entry.max_co_runners = action.resumes ? entry.max_co_runners : 0;
   device.jobs.push_back(action.job);
   for (const JobIndex job : device.jobs) {
     jobs_[job].max_co_runners = std::max(jobs_[job].max_co_runners, action.neighbours);
+    jobs_[job].crowd = std::max(jobs_[job].crowd, static_cast<int>(device.jobs.size()));
   }
   device.speedometer.reset();
   device.losing_readings = 0;
@@ -227,6 +224,9 @@ void Scheduler::refresh(DeviceIndex index) {
   auto& order = by_finish_[device.model];
   if (device.finish) {
     order.erase({*device.finish, index});
+  }
+  if (device.is_retired) {
+    return;
   }
   const bool is_idle = device.jobs.empty() && device.arrivals == 0;
   device.finish =

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "schedulers/action.h"
@@ -18,7 +19,7 @@
 namespace packrun {
 
 /// What changes for a job that has to start again.
-enum class Retry { alone, in_own_process };
+enum class Retry { as_before, in_own_process };
 
 class Scheduler {
  public:
@@ -39,10 +40,22 @@ class Scheduler {
   void on_probe_ended(DeviceIndex device);
   void on_progress(JobIndex job, const ProgressReport& report);
   void on_ended(JobIndex job);
+  /// It goes on from its saved state, if it has one.
   void on_returned(JobIndex job, Retry retry);
   /// After a `stop`. `saved_fraction` is nothing if the job has to start from its first step.
   void on_stopped(JobIndex job, std::optional<double> saved_fraction);
   void on_stop_refused(JobIndex job);
+
+  /// A waiting job has a state from an earlier run. `gpu_model` is nothing for the CPU.
+  void on_state_found(JobIndex job, const std::optional<std::string>& gpu_model, double fraction);
+  void on_saved(JobIndex job, double fraction);
+  void on_state_lost(JobIndex job);
+  /// A running job ran out of memory in company, so its kind gets more room from now on.
+  void on_short_of_memory(JobIndex job);
+  /// Sets JobNeeds::circle, and the GPUs that the job avoids while there are others like them.
+  void confine(JobIndex job, size_t circle, std::vector<DeviceIndex> shunned = {});
+  /// No job starts on that GPU any more. False if it is a CPU, the last GPU, or retired already.
+  bool retire(DeviceIndex index);
 
   /// Before the first decide(): the job depends on others, until one of the next two is called.
   void block(JobIndex job) { line_.remove(job); }
@@ -56,6 +69,11 @@ class Scheduler {
 
   /// The most jobs that were on this job's GPU with it at one time, since its first step.
   int max_co_runners(JobIndex job) const { return jobs_[job].max_co_runners; }
+  /// Whether a running job's device has had another job since this one last started.
+  bool had_company(JobIndex job) const { return jobs_[job].crowd > 1; }
+  bool is_retired(DeviceIndex index) const { return devices_[index].is_retired; }
+  /// The other GPUs of its model that are in use.
+  std::vector<DeviceIndex> peers_of(DeviceIndex index) const;
 
  private:
   using Jobs = std::vector<JobIndex>;
@@ -66,10 +84,14 @@ class Scheduler {
     std::optional<ModelIndex> state_model;  ///< where its saved state can be restored
     std::optional<DeviceIndex> moving_to;
     double left = 1;  ///< the share of its work that was still to do at `as_of`
+    double saved_fraction = 0;
     double as_of = 0;
     double speed = 0;
     int max_co_runners = 0;
+    int crowd = 0;          ///< the most jobs on its device since it last started
+    size_t started_as = 0;  ///< the number of that start
     int stops = 0;
+    bool has_state = false;  ///< even if no device here can restore it
     bool is_stopping = false;
     bool is_probed = false;
   };
@@ -85,6 +107,13 @@ class Scheduler {
     int arrivals = 0;              ///< jobs that are stopping elsewhere, to come here
     Speedometer speedometer;
     int losing_readings = 0;
+    bool is_retired = false;
+  };
+
+  /// What shortages of memory have shown of a kind.
+  struct Lesson {
+    size_t starts_before = 0;  ///< the last shortage
+    int cores = 0;             ///< that a job is counted as on a CPU, so that fewer run at once
   };
 
   // scheduler.cpp: the books.
@@ -136,6 +165,12 @@ class Scheduler {
   void feed_idle_gpus(ModelIndex model);
   bool move_jobs(DeviceIndex from, DeviceIndex to);
 
+  // setbacks.cpp: what is done about faults.
+  bool is_in_use(ModelIndex model) const;
+  int cores_of(JobIndex job) const;
+  bool shuns(JobIndex job, DeviceIndex index) const;
+  void requeue(JobIndex job);
+
   Policy policy_;
   Estimates estimates_;
   WaitingLine line_;
@@ -155,6 +190,9 @@ class Scheduler {
   std::map<JobIndex, DeviceIndex> claims_;
   std::vector<std::pair<JobIndex, DeviceIndex>> arrived_;
   std::set<std::pair<ModelIndex, Mix>> reported_mixes_;
+  size_t starts_ = 0;
+  std::vector<Lesson> lessons_;  ///< by kind
+  std::map<JobIndex, std::vector<DeviceIndex>> shunned_;
 };
 
 }  // namespace packrun

@@ -20,9 +20,10 @@ constexpr double kStartLimitSeconds = 10;  // also for stopping
 constexpr double kWindowLimitSeconds = 3;
 
 Job endless(Job job) {
-  job.id = "measured";  // so that stopping it cannot remove a real job's checkpoint
   Settings& settings = job.settings;
   settings.set("save.predictions", {false});
+  settings.set("checkpoint_every", {});
+  settings.set("timeout", {});
   if (settings.get<std::string>("task") == "train") {
     settings.set("epochs", {});
     settings.set("steps", {kEndlessSteps});

@@ -9,6 +9,7 @@
 #include "runner/cli/messages.h"
 #include "runner/cli/progress.h"
 #include "runner/coordinator/checked_manifest.h"
+#include "runner/coordinator/checkpoints.h"
 #include "runner/coordinator/ranks.h"
 #include "runner/coordinator/remaining_work.h"
 #include "runner/process/signals.h"
@@ -49,18 +50,6 @@ void settle_devices(CheckedManifest& checked, const std::vector<OwnedDevice>& de
                       manifest.jobs[job].name, why_no_gpu));
     }
     checked.needs[job].on_gpu = false;
-  }
-}
-
-/// A saved state serves only the launch that stopped the job.
-void remove_checkpoints(const RunDirectory& directory, const std::vector<Job>& jobs) {
-  const std::filesystem::path folder = directory.checkpoint("").parent_path();
-  std::error_code ignored;
-  if (std::filesystem::is_directory(folder, ignored)) {
-    for (const Job& job : jobs) {
-      std::filesystem::remove(directory.checkpoint(job.id), ignored);
-    }
-    std::filesystem::remove(folder, ignored);  // if that left it empty
   }
 }
 
@@ -126,8 +115,8 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   catch_stop_signals();
   const Backlog backlog =
       store.begin(describe_launch(options, manifest, world, host, workload), manifest.jobs);
-  remove_checkpoints(directory, manifest.jobs);
   workload.directory = directory;
+  workload.max_failures = manifest.max_failures;
   add_remaining_work(checked, backlog, store.record(), options.rerun, workload);
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
   use_cache(workload, cache, checked.kind_keys);
@@ -139,7 +128,12 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
     RankCluster cluster(world, directory, examiner.release());
     Progress progress(workload, store, directory);
     StoredLedger ledger(store);
-    if (coordinate(workload, cluster, ledger, progress).ending == Ending::finished) {
+    const Ending ending = coordinate(workload, cluster, ledger, progress).ending;
+    if (ending == Ending::too_many_failures) {
+      std::cerr << "The run stops, since `max_failures` jobs have failed. The same command runs "
+                   "the jobs that are left.\n";
+    }
+    if (ending == Ending::finished || ending == Ending::too_many_failures) {
       const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0;
       status = has_failures ? ExitStatus::job_failed : ExitStatus::finished;
     }
@@ -150,7 +144,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
     print_error(error);
     status = ExitStatus::interrupted;
   }
-  remove_checkpoints(directory, workload.jobs);
+  tidy_checkpoints(directory);
   std::cerr << closing.text(status, std::chrono::duration<double>(Clock::now() - start).count());
   return status;
 }

@@ -1,14 +1,16 @@
 packrun_library(coordinator
   SOURCES
     checked_manifest.cpp
+    checkpoints.cpp
     coordinator.cpp
     decisions.cpp
     devices.cpp
     examiner.cpp
     halving.cpp
+    inquest.cpp
     pipeline.cpp
     ranks.cpp
     remaining_work.cpp
     workload.cpp
   PUBLIC packrun_manifest packrun_mpi packrun_profiles packrun_schedulers
-  PRIVATE fmt::fmt)
+  PRIVATE packrun_worker_logic fmt::fmt)

@@ -9,8 +9,10 @@
 #include <set>
 #include <utility>
 
+#include "runner/coordinator/checkpoints.h"
 #include "runner/coordinator/decisions.h"
 #include "runner/coordinator/drain.h"
+#include "runner/coordinator/inquest.h"
 #include "schedulers/scheduler.h"
 
 namespace packrun {
@@ -82,7 +84,7 @@ class Coordinator {
       }
     }
     for (const auto& entry : running_) {
-      ledger_.job_returned(id_of(entry.first));
+      ledger_.job_returned(id_of(entry.first), "");
     }
     sync();
     if (!error_.empty()) {
@@ -107,8 +109,7 @@ class Coordinator {
   void carry_out(const Action& action) {
     const OwnedDevice& device = workload_.devices[action.device];
     if (action.type == Action::Type::preload) {
-      cluster_.deliver(device.rank,
-                       PreloadJob{action.job, order_for(action.job).settings, device.gpu});
+      cluster_.deliver(device.rank, PreloadJob{action.job, order_for(action.job), device.gpu});
       return;
     }
     record(action.job, action.device, name_of(action), reason_for(action), action.predicted_gain,
@@ -139,7 +140,10 @@ class Coordinator {
                                            .wants_trace = action.wants_profile &&
                                                           workload_.policy.asks_cost_model,
                                            .probe_only = is_probe,
-                                           .resumes = action.resumes});
+                                           .resumes = action.resumes,
+                                           .may_save = !unrepeatable_.contains(action.job),
+                                           .wants_new_worker = inquest_.is_isolated(action.job),
+                                           .inputs = ledger_.inputs_of(id_of(action.job))});
   }
 
   void on(const JobProfiled& message) {
@@ -150,7 +154,7 @@ class Coordinator {
       workload_.keep_profile({message.index, device, message.profile});
     }
     if (message.from_probe && !message.obstacle.empty() && workload_.devices[device].spec.gpu) {
-      explain_setback(message.index, device, true, message.obstacle);
+      explain_eagerness(message.index, device, message.obstacle);
     }
   }
 
@@ -164,10 +168,19 @@ class Coordinator {
     observer_.on_progress(message.index, message.fraction);
   }
 
+  void on(const JobSaved& message) {
+    made_progress_ = checkpoints_.on_saved(message.index, message.fraction) || made_progress_;
+    inquest_.on_saved(message.index);
+  }
+
+  void on(const JobNote& message) { observer_.on_note(message.index, message.text); }
+
   void on(const JobStopped& message) {
+    if (message.has_state) {
+      on(JobSaved{message.index, message.fraction});
+    }
     scheduler_.on_stopped(message.index,
                           message.has_state ? std::optional(message.fraction) : std::nullopt);
-    made_progress_ = made_progress_ || message.has_state;
     note_return(message.index);
   }
 
@@ -194,6 +207,10 @@ class Coordinator {
   }
 
   void on(const JobEnded& message) {
+    if (message.outcome.state == JobState::failed && tries_again(message)) {
+      return;
+    }
+    const DeviceIndex device = running_.at(message.index).device;
     ledger_.job_ended(id_of(message.index), message.outcome,
                       scheduler_.max_co_runners(message.index));
     scheduler_.on_ended(message.index);
@@ -204,6 +221,34 @@ class Coordinator {
     halving_.on_ended(id_of(message.index), message.outcome.state);
     pipeline_.on_ended(message.index, message.outcome.state);
     release_dependents();
+    const bool has_failed = message.outcome.state == JobState::failed;
+    if (const auto faulty = inquest_.on_ended(message.index, device, !has_failed)) {
+      retire(*faulty, message.index,
+             fmt::format("{} jobs in a row failed there and finished on another GPU",
+                         Inquest::kMostStrikes));
+    }
+    if (has_failed && ++failures_ == workload_.max_failures) {
+      begin_drain(Ending::too_many_failures);
+    }
+  }
+
+  bool tries_again(const JobEnded& failure) {
+    const JobIndex job = failure.index;
+    const int64_t allowed = 1 + workload_.jobs[job].settings.get_or<int64_t>("retries", 0);
+    const int attempt = 1 + ledger_.retries_used(id_of(job));
+    if (attempt >= allowed) {
+      return false;
+    }
+    send_back(job,
+              fmt::format("attempt {} of {} failed: {}", attempt, allowed, failure.outcome.error),
+              /*is_charged=*/true);
+    made_progress_ = true;
+    next_sync_ = 0;
+    return true;
+  }
+
+  void charge(JobIndex job, const std::string& error) {
+    on(JobEnded{job, {JobState::failed, error, cluster_.now() - running_.at(job).since}});
   }
 
   void release_dependents() {
@@ -220,32 +265,92 @@ class Coordinator {
 
   void on(const JobSetBack& message) {
     const JobIndex job = message.index;
-    const Running running = running_.at(job);
-    const bool was_alone =
-        message.setback == Setback::own_worker_died ||
-        (message.setback == Setback::out_of_memory && scheduler_.max_co_runners(job) == 0 &&
-         !retried_for_memory_.insert(job).second);
-    if (was_alone) {
-      on(JobEnded{job, {JobState::failed, message.message, cluster_.now() - running.since}});
-      return;
+    const DeviceIndex device = running_.at(job).device;
+    const std::string& cause = message.message;
+    switch (message.setback) {
+      case Setback::not_capturable:
+        explain_eagerness(job, device, cause);
+        scheduler_.on_returned(job, Retry::in_own_process);
+        note_return(job);
+        break;
+      case Setback::out_of_memory:
+        checkpoints_.on_worker_died(job);
+        if (inquest_.convicts_of_memory(job, device)) {
+          charge(job, "it ran out of memory, even with the device to itself: " + cause);
+        } else {
+          send_back(job, "it will run again, with more room: " + cause);
+        }
+        break;
+      case Setback::timed_out:
+        if (tries_again({job, {JobState::failed, cause}})) {
+          checkpoints_.remove(job);  // which holds the time that was used up
+        } else {
+          charge(job, cause);
+        }
+        break;
+      case Setback::bad_checkpoint:
+        unrepeatable_.insert(job);
+        checkpoints_.remove(job);
+        send_back(job, "it starts again from its first step: " + cause);
+        break;
+      case Setback::cannot_write:
+        send_back(job, "it will run again: " + cause);
+        on(Interrupted{cause});
+        break;
     }
-    const bool is_eager = message.setback == Setback::not_capturable;
-    explain_setback(job, running.device, is_eager, message.message);
-    scheduler_.on_returned(job, is_eager ? Retry::in_own_process : Retry::alone);
-    note_return(job);
   }
 
-  void note_return(JobIndex job) {
-    ledger_.job_returned(id_of(job));
+  void on(const WorkerDied& death) {
+    const JobIndex first = death.jobs.front();
+    const DeviceIndex device = running_.at(first).device;
+    for (const JobIndex job : death.jobs) {
+      checkpoints_.on_worker_died(job);
+    }
+    const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
+    const bool is_excused = lacks_device || scheduler_.is_retired(device);
+    if (!is_excused && inquest_.convicts(death, device)) {
+      charge(first, death.message);
+      return;
+    }
+    for (const JobIndex job : death.jobs) {
+      send_back(job, "it will run again, and is not charged: " + death.message);
+    }
+    if (lacks_device && !scheduler_.is_retired(device) && !retire(device, first, death.message)) {
+      on(Interrupted{death.message});
+    }
+  }
+
+  /// `job` is the one that showed the fault.
+  bool retire(DeviceIndex index, JobIndex job, const std::string& cause) {
+    if (!scheduler_.retire(index)) {
+      return false;
+    }
+    inquest_.on_retired(index);
+    const OwnedDevice& device = workload_.devices[index];
+    const std::string reason =
+        fmt::format("{}/{} is taken out of use: {}", device.host, device.name(), cause);
+    record(job, index, "retire", reason);
+    observer_.on_note(job, reason);
+    return true;
+  }
+
+  void send_back(JobIndex job, const std::string& reason, bool is_charged = false) {
+    record(job, running_.at(job).device, "requeue", reason);
+    observer_.on_note(job, reason);
+    scheduler_.on_returned(job, Retry::as_before);
+    note_return(job, is_charged ? reason : "");
+  }
+
+  void note_return(JobIndex job, const std::string& error = "") {
+    ledger_.job_returned(id_of(job), error);
     running_.erase(job);
     drain_.let_go(job);
     observer_.on_returned(job);
   }
 
-  void explain_setback(JobIndex job, DeviceIndex device, bool is_eager, const std::string& cause) {
-    const std::string reason =
-        (is_eager ? "it will run eagerly: " : "it will run again, alone: ") + cause;
-    record(job, device, is_eager ? "eager" : "requeue", reason);
+  void explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause) {
+    const std::string reason = "it will run eagerly: " + cause;
+    record(job, device, "eager", reason);
     observer_.on_note(job, reason);
   }
 
@@ -293,6 +398,9 @@ class Coordinator {
     ledger_.sync();
     next_sync_ = cluster_.now() + kHistorySyncSeconds;
     for (const JobEnded& ended : std::exchange(unsynced_, {})) {
+      if (is_finished(ended.outcome.state)) {
+        checkpoints_.remove(ended.index);
+      }
       observer_.on_ended(ended.index, ended.outcome);
     }
   }
@@ -302,12 +410,14 @@ class Coordinator {
   Ledger& ledger_;
   RunObserver& observer_;
   Scheduler scheduler_;
+  Checkpoints checkpoints_{workload_, scheduler_};
+  Inquest inquest_{workload_, scheduler_};
   Pipeline pipeline_ = workload_.pipeline;
   Halving halving_ = workload_.halving;
   std::map<JobIndex, Running> running_;
   std::map<JobIndex, DeviceIndex> probes_;
-  /// Even alone, a job's first try can fail on memory that its worker had cached for others.
-  std::set<JobIndex> retried_for_memory_;
+  std::set<JobIndex> unrepeatable_;  ///< they resumed to other numbers, and so are not saved
+  int64_t failures_ = 0;
   std::vector<JobEnded> unsynced_;
   Drain drain_;
   double deadline_ = cluster_.now() + workload_.seconds_allowed.value_or(kNever);

@@ -39,7 +39,7 @@ std::string main_reason(const Action& action) {
     case Reason::too_little_memory:
       return fmt::format("{} jobs together would not fit in the GPU's memory", together);
     case Reason::does_not_share:
-      return "this job, or the one on the GPU, runs alone";
+      return "this job, or the one on the GPU, runs alone or is kept apart after a fault";
     case Reason::other_process:
       return "captured and eager jobs are in different processes, which would only take turns";
     case Reason::no_free_core:

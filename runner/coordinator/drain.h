@@ -14,11 +14,11 @@ class Drain {
  public:
   static constexpr double kMostSeconds = 30;
 
-  /// Returns true the first time. After that only a stop that somebody asked for changes the
-  /// cause, so that a run that is cancelled while it drains is not taken to be out of time.
+  /// Returns true the first time. After that only a cause other than time takes over, so that a
+  /// run that is cancelled or given up while it drains is not taken to be out of time.
   bool begin(Ending cause, double now) {
     const bool is_first = !cause_;
-    if (is_first || cause == Ending::interrupted || cause == Ending::terminated) {
+    if (is_first || (cause != Ending::warned && cause != Ending::deadline)) {
       cause_ = cause;
     }
     limit_ = is_first ? now + kMostSeconds : limit_;

@@ -16,9 +16,11 @@ class Ledger {
 
   virtual void job_started(const std::string& id, const Placement& placement) = 0;
   virtual void job_reached(const std::string& id, const HistoryPoint& point) = 0;
-  virtual void job_returned(const std::string& id) = 0;
+  virtual void job_returned(const std::string& id, const std::string& error) = 0;
   virtual void job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners) = 0;
   virtual void decided(const Decision& decision) = 0;
+  virtual int retries_used(const std::string& id) const = 0;
+  virtual std::string inputs_of(const std::string& id) const = 0;
   virtual void sync() = 0;
   virtual void write_results() = 0;
 };
@@ -34,11 +36,15 @@ class StoredLedger final : public Ledger {
   void job_reached(const std::string& id, const HistoryPoint& point) override {
     store_->job_reached(id, point);
   }
-  void job_returned(const std::string& id) override { store_->job_returned(id); }
+  void job_returned(const std::string& id, const std::string& error) override {
+    store_->job_returned(id, error);
+  }
   void job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners) override {
     store_->job_ended(id, outcome, max_co_runners);
   }
   void decided(const Decision& decision) override { store_->decided(decision); }
+  int retries_used(const std::string& id) const override { return store_->retries_used(id); }
+  std::string inputs_of(const std::string& id) const override { return store_->inputs_of(id); }
   void sync() override { store_->sync(); }
   void write_results() override { store_->write_results(); }
 

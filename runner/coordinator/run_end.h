@@ -3,11 +3,12 @@
 namespace packrun {
 
 enum class Ending {
-  finished,     ///< every job has ended
-  interrupted,  ///< SIGINT
-  terminated,   ///< SIGTERM
-  warned,       ///< SIGUSR1
-  deadline,     ///< Workload::seconds_allowed were up
+  finished,           ///< every job has ended
+  interrupted,        ///< SIGINT
+  terminated,         ///< SIGTERM
+  warned,             ///< SIGUSR1
+  deadline,           ///< Workload::seconds_allowed were up
+  too_many_failures,  ///< Workload::max_failures jobs have failed
 };
 
 struct RunEnd {

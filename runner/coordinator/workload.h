@@ -10,6 +10,7 @@
 #include "runner/coordinator/halving.h"
 #include "runner/coordinator/pipeline.h"
 #include "runner/profiles/profile_cache.h"
+#include "runner/protocol/run_directory.h"
 #include "schedulers/policy.h"
 
 namespace packrun {
@@ -30,9 +31,10 @@ struct Workload {
   std::function<void(const KnownProfile&)> keep_profile;  ///< if set, hears of each new one
   /// From the start of coordinate() until the run begins to drain, as it would on a signal.
   std::optional<double> seconds_allowed;
+  std::optional<int64_t> max_failures;
+  RunDirectory directory;  ///< empty for a simulated run
   Pipeline pipeline;       ///< as it stands at the start
   Halving halving;         ///< likewise
-  RunDirectory directory;  ///< where parents leave their weights
 };
 
 /// Throws SetupError for any other text than parse_policy() reads.

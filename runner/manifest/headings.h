@@ -21,6 +21,7 @@ inline constexpr auto kTopHeadings = std::to_array<Heading>({
     {"output", "the run directory; by default runs/NAME"},
     {"plugin_path", "folders that are searched for plugins before packrun's own"},
     {"policy", "how jobs share a GPU: pack, exclusive or fixed:N"},
+    {"max_failures", "how many jobs may fail before the run stops"},
     {"datasets", "datasets by name"},
     {"defaults", "job keys for every entry"},
     {"jobs", "the entries, each of which makes one job or many"},

@@ -81,7 +81,22 @@ void add_general_keys(std::vector<JobKey>& table) {
       .first_of({"auto", "cpu", "cuda", "any"})
       .not_in_id();
   all.text("share", "whether the job may share a GPU").first_of({"auto", "never"}).not_in_id();
+  all.text("fuse", "whether training may be fused").first_of({"auto", "never"}).not_in_id();
   all.flag("save.predictions", false, "keep the model's outputs in the results").not_in_id();
+}
+
+void add_failure_keys(std::vector<JobKey>& table) {
+  const Section all{table};
+  const auto duration = [&](const char* name, const char* help) {
+    return all.real(name, help).above(0).written_as(Syntax::duration).not_in_id();
+  };
+  all.integer("retries", "how often a job that fails is tried again")
+      .by_default({0})
+      .at_most(1000)
+      .not_in_id();
+  duration("timeout", "the longest that the job may run");
+  duration("hang_timeout", "the longest that one step, or loading, may take").by_default({600.0});
+  duration("checkpoint_every", "how often the job's state is saved").by_default({300.0});
 }
 
 void add_dataset_keys(std::vector<JobKey>& table) {
@@ -232,6 +247,7 @@ const std::vector<JobKey>& job_keys() {
   static const std::vector<JobKey> table = [] {
     std::vector<JobKey> rows;
     add_general_keys(rows);
+    add_failure_keys(rows);
     add_dataset_keys(rows);
     add_task_keys(rows);
     add_optimizer_keys(rows);
@@ -259,7 +275,7 @@ std::string spelt_out(const std::string& name) {
 
 bool is_reserved_job_key(std::string_view name) {
   static constexpr auto kReserved = std::to_array<std::string_view>(
-      {"metrics", "trainable", "weights_skip", "fuse", "retries", "timeout", "checkpoint_every",
+      {"metrics", "trainable", "weights_skip",
        "dataset.folds", "dataset.fold", "dataset.normalize_y", "dataset.categorical",
        "dataset.missing"});
   return std::ranges::find(kReserved, name) != kReserved.end();

@@ -17,6 +17,7 @@ enum class Syntax : uint8_t {
   plain,
   or_auto,   ///< also the text "auto"
   interval,  ///< also "N steps" or "N epochs"
+  duration,  ///< also "90s", "2h" or "04:00:00", which become seconds
 };
 
 /// A key applies to a job if `selector` does and has one of `values`. With none, it always does.

@@ -59,6 +59,8 @@ Json item_schema(const JobKey& key) {
       return any_of({plain_schema(key), {{"const", "auto"}}});
     case Syntax::interval:
       return any_of({plain_schema(key), text_like("^[0-9][0-9_.eE+]* *([Ss]tep|[Ee]poch)s?$")});
+    case Syntax::duration:
+      return any_of({plain_schema(key), text_like("^[0-9.]")});
   }
   return plain_schema(key);
 }

@@ -46,6 +46,7 @@ Manifest load_manifest(const ManifestRequest& request) {
   result.name = outline->name;
   result.output = outline->output.empty() ? default_output(outline->name) : outline->output;
   result.policy = outline->policy;
+  result.max_failures = outline->max_failures;
   result.jobs = std::move(list.jobs);
   result.dependencies = std::move(list.dependencies);
   result.diagnostics = reporter.take();

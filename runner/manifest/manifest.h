@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,7 @@ struct Manifest {
   std::string text;              ///< the file as it was read, in UTF-8
   std::filesystem::path output;  ///< absolute
   std::string policy;            ///< "pack", "exclusive" or "fixed:N"
+  std::optional<int64_t> max_failures;
   /// In manifest order, but behind those that they depend on, and with distinct ids. Jobs whose
   /// own settings have errors are left out. One made by `from` has its parent's id as `parent`.
   std::vector<Job> jobs;

@@ -42,6 +42,15 @@ std::string read_policy(const Node& node) {
   return node.text;
 }
 
+std::optional<int64_t> read_max_failures(const Node& node) {
+  const std::optional<int64_t> count = parse_integer(node.text);
+  if (node.kind != Kind::null && count.value_or(0) < 1) {
+    throw wrong_value(node, "max_failures", "a whole number (at least 1)",
+                      "1 stops at the first failure; without the key there is no limit");
+  }
+  return count;
+}
+
 // Keys that lack their indentation would each be an error of their own.
 void check_indentation(const Node& job) {
   for (size_t i = 0; i + 1 < job.members.size(); ++i) {
@@ -68,6 +77,8 @@ class OutlineReader {
     sort_members(document);
     read_key("name", [&](const NodePtr& node) { outline_.name = read_text(*node, "name"); });
     read_key("policy", [&](const NodePtr& node) { outline_.policy = read_policy(*node); });
+    read_key("max_failures",
+             [&](const NodePtr& node) { outline_.max_failures = read_max_failures(*node); });
     read_key("output", [&](const NodePtr& node) { read_output(*node); });
     read_key("plugin_path", [&](const NodePtr& node) { read_plugin_path(node); });
     read_key("datasets", [&](const NodePtr& node) { read_datasets(*node); });
@@ -120,7 +131,7 @@ class OutlineReader {
     for (const Member& member : document.members) {
       if (std::ranges::count(known, member.key) > 0) {
         values_[member.key] = member.value;
-      } else if (member.key == "max_failures" || member.key == "slurm") {
+      } else if (member.key == "slurm") {
         reporter_.error(not_supported(member.place, member.key));
       } else if (!is_free_key(member.key)) {
         const auto meant = nearest_word(member.key, known);

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct Outline {
   std::string name;
   std::filesystem::path output;  ///< empty if it is not given
   std::string policy = "pack";
+  std::optional<int64_t> max_failures;
   std::vector<std::filesystem::path> plugin_path;
   /// False if an error hid some plugins or datasets, so that an unknown name may be right.
   bool names_are_complete = true;

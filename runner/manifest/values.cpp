@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "runner/manifest/duration.h"
 #include "runner/manifest/wording.h"
 
 namespace packrun::manifest {
@@ -86,6 +87,9 @@ Value parse_scalar(const std::string& text, const JobKey& key) {
   if (key.syntax == Syntax::interval) {
     return parse_interval(text, key);
   }
+  if (key.syntax == Syntax::duration) {
+    return within_bounds(parse_duration(text), key);
+  }
   if (key.syntax == Syntax::or_auto && text == "auto") {
     return {text};
   }
@@ -121,6 +125,9 @@ std::string describe_bounds(const JobKey& key) {
 std::string describe_item(const JobKey& key) {
   if (key.syntax == Syntax::interval) {
     return "a count such as '10 steps' or '2 epochs'" + describe_bounds(key);
+  }
+  if (key.syntax == Syntax::duration) {
+    return "a duration such as 90s, 30m, 2h or 04:00:00" + describe_bounds(key);
   }
   switch (key.parameter.type) {
     case ValueType::boolean:

@@ -24,7 +24,7 @@ const std::string& read_text(const Node& node, std::string_view key);
 /// Decimal, as in 010, 20_000 and 3e4. Nothing if the text is not a whole number that fits.
 std::optional<int64_t> parse_integer(std::string_view text);
 
-/// Likewise, for any finite number.
+/// Nothing if the text is not a finite number.
 std::optional<double> parse_real(std::string_view text);
 
 /// "1 step", "2 epochs".

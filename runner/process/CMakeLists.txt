@@ -1,4 +1,11 @@
 packrun_library(process
-  SOURCES child_process.cpp cores.cpp signals.cpp worker_log.cpp worker_pool.cpp worker_process.cpp
+  SOURCES
+    child_process.cpp
+    cores.cpp
+    signals.cpp
+    watchdog.cpp
+    worker_log.cpp
+    worker_pool.cpp
+    worker_process.cpp
   PUBLIC packrun_protocol
   PRIVATE fmt::fmt)

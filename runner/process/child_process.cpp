@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,9 +11,11 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <vector>
 
 #include "runner/protocol/channel.h"
+#include "runner/protocol/whereabouts.h"
 #include "runner/support/errors.h"
 
 namespace packrun {
@@ -38,18 +41,37 @@ std::vector<std::string> child_environment(const std::map<std::string, std::stri
   return entries;
 }
 
+/// How many processes the kernel has killed for lack of memory, in a host or in a cgroup.
+int64_t count_oom_kills() {
+  std::ifstream file("/proc/vmstat");
+  std::string name;
+  for (int64_t count = 0; file >> name >> count;) {
+    if (name == "oom_kill") {
+      return count;
+    }
+  }
+  return 0;
+}
+
+/// A copy above the numbers that a worker gets, so that setting one of those overwrites no other.
+/// An old C library would also leave close-on-exec set after a dup2 onto itself.
+FileDescriptor out_of_the_way(int descriptor) {
+  return FileDescriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, kWhereaboutsDescriptor + 1));
+}
+
 class SpawnOptions {
  public:
-  SpawnOptions(int channel, int output) {
+  SpawnOptions(int output, int channel, int whereabouts) {
     posix_spawn_file_actions_init(&actions_);
     posix_spawn_file_actions_adddup2(&actions_, output, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions_, output, STDERR_FILENO);
     posix_spawn_file_actions_adddup2(&actions_, channel, kWorkerChannelDescriptor);
+    posix_spawn_file_actions_adddup2(&actions_, whereabouts, kWhereaboutsDescriptor);
     posix_spawn_file_actions_addopen(&actions_, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     // One by one, since closefrom is missing from the C library of many clusters.
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
       const int descriptor = std::stoi(entry.path().filename());
-      if (descriptor > kWorkerChannelDescriptor) {
+      if (descriptor > kWhereaboutsDescriptor) {
         posix_spawn_file_actions_addclose(&actions_, descriptor);
       }
     }
@@ -80,19 +102,18 @@ class SpawnOptions {
 
 }  // namespace
 
-ChildProcess::ChildProcess(const std::filesystem::path& program, const FileDescriptor& channel,
-                           const FileDescriptor& output,
-                           const std::map<std::string, std::string>& defaults) {
+ChildProcess::ChildProcess(const std::filesystem::path& program, Descriptors descriptors,
+                           const std::map<std::string, std::string>& defaults)
+    : earlier_oom_kills_(count_oom_kills()) {
   std::vector<std::string> environment = child_environment(defaults);
   std::vector<char*> variables(environment.size() + 1, nullptr);
   std::transform(environment.begin(), environment.end(), variables.begin(),
                  [](std::string& entry) { return entry.data(); });
   std::string name = program;
   const std::array<char*, 2> arguments{name.data(), nullptr};
-  // A copy above 3, since dup2 onto itself would leave close-on-exec set in an old C library.
-  const FileDescriptor movable(
-      ::fcntl(channel.get(), F_DUPFD_CLOEXEC, kWorkerChannelDescriptor + 1));
-  const SpawnOptions options(movable.get(), output.get());
+  const FileDescriptor channel = out_of_the_way(descriptors.channel);
+  const FileDescriptor whereabouts = out_of_the_way(descriptors.whereabouts);
+  const SpawnOptions options(descriptors.output, channel.get(), whereabouts.get());
   if (const int error = ::posix_spawn(&pid_, name.c_str(), options.actions(), options.attributes(),
                                       arguments.data(), variables.data())) {
     throw SetupError(fmt::format("cannot start {}: {}", name, std::strerror(error)));
@@ -105,15 +126,19 @@ void ChildProcess::kill() const {
   }
 }
 
-const std::string& ChildProcess::stop() {
+const ChildProcess::Ending& ChildProcess::stop() {
   if (!ending_) {
     kill();
     int status = 0;
-    while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+    rusage usage{};
+    while (::wait4(pid_, &status, 0, &usage) < 0 && errno == EINTR) {
     }
-    ending_ = WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
-                                                ::strsignal(WTERMSIG(status)))
-                                  : fmt::format("exited with status {}", WEXITSTATUS(status));
+    const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    ending_ = {WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
+                                                 ::strsignal(WTERMSIG(status)))
+                                   : fmt::format("exited with status {}", WEXITSTATUS(status)),
+               was_killed, was_killed && count_oom_kills() > earlier_oom_kills_,
+               int64_t{usage.ru_maxrss} * 1024};
   }
   return *ending_;
 }

@@ -4,6 +4,8 @@
 
 #include <system_error>
 
+#include "runner/support/job_output.h"
+
 namespace packrun {
 namespace {
 
@@ -27,7 +29,8 @@ void WorkerLog::append(std::string_view text) {
 }
 
 std::string WorkerLog::last_words() const {
-  std::string_view text = recent_;
+  const std::string untagged = without_job_tags(recent_);
+  std::string_view text = untagged;
   text = text.substr(0, text.find_last_not_of(" \r\n") + 1);
   size_t start = text.size();
   int lines = 0;

@@ -8,6 +8,15 @@
 namespace packrun {
 namespace {
 
+constexpr double kWatchSeconds = 0.1;
+// A longer gap means that this process stood still, and its workers probably did too.
+constexpr double kLongestWatchedGap = 1;
+
+double standstill_limit(const Settings& settings) {
+  const double limit = settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds);
+  return std::min(limit, settings.get_or("timeout", limit));
+}
+
 /// For an order that concerns a job that has started.
 std::optional<uint64_t> running_job_of(const Message& order) {
   if (const auto* verdict = std::get_if<Verdict>(&order)) {
@@ -18,6 +27,15 @@ std::optional<uint64_t> running_job_of(const Message& order) {
 }
 
 }  // namespace
+
+double WorkerPool::Slot::limit_of(uint64_t job) const {
+  for (const Guests* guests : {&jobs, &probes, &preloads}) {
+    if (const auto found = guests->find(job); found != guests->end()) {
+      return found->second;
+    }
+  }
+  return Watchdog::kOwnCodeSeconds;
+}
 
 WorkerPool::WorkerPool(RunDirectory directory, int rank, std::unique_ptr<WorkerProcess> spare)
     : directory_(std::move(directory)), rank_(rank), spare_(std::move(spare)) {}
@@ -42,14 +60,20 @@ void WorkerPool::deliver(const Message& order) {
   const auto* start = std::get_if<StartJob>(&order);
   Slot& slot = start != nullptr ? slot_for(start->gpu, !start->own_process)
                                 : slot_for(std::get<PreloadJob>(order).gpu, true);
+  if (start != nullptr && start->wants_new_worker && slot.orders > 0 && slot.is_idle()) {
+    slot = Slot{slot.gpu, slot.has_lanes};
+  }
   if (!slot.process) {
     launch(slot);
   }
+  ++slot.orders;
   if (start != nullptr) {
-    (start->probe_only ? slot.probes : slot.jobs).insert(start->index);
+    (start->probe_only ? slot.probes : slot.jobs)[start->index] =
+        standstill_limit(start->job.settings);
     slot.preloads.erase(start->index);
   } else {
-    slot.preloads = {std::get<PreloadJob>(order).index};
+    const auto& hint = std::get<PreloadJob>(order);
+    slot.preloads = {{hint.index, standstill_limit(hint.job.settings)}};
   }
   slot.process->send(order);
 }
@@ -80,12 +104,13 @@ std::vector<Message> WorkerPool::poll(std::chrono::microseconds timeout) {
       })) {
     end_idle_gpu_workers();
   }
+  watch();
   return messages;
 }
 
 WorkerPool::Slot& WorkerPool::slot_for(int gpu, bool has_lanes) {
   for (Slot& slot : slots_) {
-    const bool has_room = has_lanes || (slot.jobs.empty() && slot.probes.empty());
+    const bool has_room = has_lanes || slot.is_idle();
     if (slot.gpu == gpu && slot.has_lanes == has_lanes && has_room) {
       return slot;
     }
@@ -96,7 +121,7 @@ WorkerPool::Slot& WorkerPool::slot_for(int gpu, bool has_lanes) {
 /// Each holds a context and cached data, which the job that ran out of memory may need.
 void WorkerPool::end_idle_gpu_workers() {
   for (Slot& slot : slots_) {
-    if (slot.gpu != kCpu && slot.jobs.empty() && slot.probes.empty()) {
+    if (slot.gpu != kCpu && slot.is_idle()) {
       slot = Slot{slot.gpu, slot.has_lanes};
     }
   }
@@ -109,7 +134,28 @@ void WorkerPool::launch(Slot& slot) {
   slot.process->send(AssignWorker{slot.gpu, slot.has_lanes, directory_.root});
 }
 
-void WorkerPool::collect(Slot& slot, std::vector<Message>& messages) {
+void WorkerPool::watch() {
+  const auto now = std::chrono::steady_clock::now();
+  const double seconds = std::chrono::duration<double>(now - last_watch_).count();
+  if (seconds < kWatchSeconds) {
+    return;
+  }
+  last_watch_ = now;
+  for (Slot& slot : slots_) {
+    if (slot.is_idle()) {
+      slot.watchdog = {};
+    } else if (!slot.hang) {
+      slot.hang =
+          slot.watchdog.look(slot.process->whereabouts(), std::min(seconds, kLongestWatchedGap),
+                             slot.is_shared(), [&](uint64_t job) { return slot.limit_of(job); });
+      if (slot.hang) {
+        slot.process->kill();
+      }
+    }
+  }
+}
+
+void WorkerPool::collect(Slot& slot, std::vector<Message>& messages) const {
   for (Message& message : slot.process->exchange()) {
     if (const auto* ended = std::get_if<JobEnded>(&message)) {
       slot.jobs.erase(ended->index);
@@ -119,6 +165,10 @@ void WorkerPool::collect(Slot& slot, std::vector<Message>& messages) {
       slot.jobs.erase(stopped->index);
     } else if (const auto* probe = std::get_if<ProbeEnded>(&message)) {
       slot.probes.erase(probe->index);
+    } else if (const auto* refusal = std::get_if<Interrupted>(&message)) {
+      slot.refusal = refusal->error;
+      slot.process->kill();
+      continue;
     }
     messages.push_back(std::move(message));
   }
@@ -127,18 +177,54 @@ void WorkerPool::collect(Slot& slot, std::vector<Message>& messages) {
   }
 }
 
-void WorkerPool::bury(Slot& slot, std::vector<Message>& messages) {
-  const std::string cause = slot.process->cause_of_death();
-  const Setback setback = slot.jobs.size() + slot.probes.size() + slot.preloads.size() == 1
-                              ? Setback::own_worker_died
-                              : Setback::shared_worker_died;
-  for (const uint64_t job : slot.jobs) {
-    messages.emplace_back(JobSetBack{job, setback, cause});
+void WorkerPool::bury(Slot& slot, std::vector<Message>& messages) const {
+  WorkerDied death = death_of(slot);
+  if (lacked_memory(slot)) {
+    for (const uint64_t job : death.jobs) {
+      messages.emplace_back(JobSetBack{job, Setback::out_of_memory, death.message});
+    }
+  } else if (!death.jobs.empty()) {
+    messages.emplace_back(std::move(death));
   }
-  for (const uint64_t probe : slot.probes) {
-    messages.emplace_back(ProbeEnded{probe});
+  for (const auto& probe : slot.probes) {
+    messages.emplace_back(ProbeEnded{probe.first});
   }
   slot = Slot{slot.gpu, slot.has_lanes};
+}
+
+/// Whether a dead worker would have lived with fewer others beside it.
+bool WorkerPool::lacked_memory(const Slot& slot) const {
+  if (slot.refusal.empty()) {
+    return !slot.has_lanes && !slot.hang && slot.process->ending().ran_out_of_memory;
+  }
+  return slot.refusal.find("out of memory") != std::string::npos &&
+         std::ranges::any_of(slots_, [&](const Slot& other) {
+           return &other != &slot && other.gpu == slot.gpu && other.process &&
+                  other.process->whereabouts().has_device;
+         });
+}
+
+WorkerDied WorkerPool::death_of(Slot& slot) {
+  WorkerProcess& process = *slot.process;
+  const ChildProcess::Ending& ending = process.ending();
+  WorkerDied death{.message = process.cause_of_death(slot.hang ? slot.hang->description : "")};
+  if (!slot.refusal.empty()) {
+    death = {WorkerDied::Cause::no_device, slot.refusal};
+  } else if (!slot.hang && ending.was_killed && !ending.ran_out_of_memory) {
+    death.cause = WorkerDied::Cause::killed;
+  } else if (!process.whereabouts().has_device && !ending.ran_out_of_memory) {
+    death.cause = WorkerDied::Cause::no_device;
+    death.message = fmt::format("a worker cannot start on {}: {}", host_name(), death.message);
+  }
+  for (const auto& job : slot.jobs) {
+    death.jobs.push_back(job.first);
+  }
+  const uint64_t named = slot.hang ? slot.hang->job : process.whereabouts().crashed_in.load();
+  death.suspect = named != Whereabouts::kNoJob ? std::optional(named) : std::nullopt;
+  // An earlier job may have damaged the process, but hardly so that it hangs in this one.
+  death.is_certain = slot.orders == 1 ||
+                     (!slot.is_shared() && death.suspect && slot.hang && slot.jobs.contains(named));
+  return death;
 }
 
 }  // namespace packrun

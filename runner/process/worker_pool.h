@@ -1,11 +1,13 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
-#include <set>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "runner/process/watchdog.h"
 #include "runner/process/worker_process.h"
 #include "runner/protocol/run_directory.h"
 
@@ -24,30 +26,45 @@ class WorkerPool {
   /// Takes StartJob, PreloadJob and StopJob. A StopJob for a job that has ended is ignored.
   void deliver(const Message& order);
 
-  /// Waits up to `timeout` for messages. Each job that was started ends with exactly one JobEnded,
-  /// JobStopped, JobSetBack or ProbeEnded, also when its worker dies.
+  /// Waits up to `timeout` for messages, and kills workers that hang. Each job that was started
+  /// ends with exactly one JobEnded, JobStopped, JobSetBack, WorkerDied or ProbeEnded.
   std::vector<Message> poll(std::chrono::microseconds timeout);
 
  private:
+  /// Jobs, with how many seconds each may stand still.
+  using Guests = std::map<uint64_t, double>;
+
   struct Slot {
     int gpu = kCpu;
     bool has_lanes = false;
     std::unique_ptr<WorkerProcess> process;  ///< null after its death
-    std::set<uint64_t> jobs;
-    std::set<uint64_t> probes;
-    std::set<uint64_t> preloads;  ///< their plugins run too, and so could crash it
+    Guests jobs;
+    Guests probes;
+    Guests preloads;  ///< their plugins run too, and so could crash it
+    int64_t orders = 0;
+    Watchdog watchdog;
+    std::optional<Watchdog::Hang> hang;
+    std::string refusal;  ///< why it cannot use its device
+
+    bool is_idle() const { return jobs.empty() && probes.empty(); }
+    bool is_shared() const { return jobs.size() + probes.size() + preloads.size() > 1; }
+    double limit_of(uint64_t job) const;
   };
 
   Slot& slot_for(int gpu, bool has_lanes);
   void launch(Slot& slot);
   void end_idle_gpu_workers();
-  static void collect(Slot& slot, std::vector<Message>& messages);
-  static void bury(Slot& slot, std::vector<Message>& messages);
+  void watch();
+  void collect(Slot& slot, std::vector<Message>& messages) const;
+  void bury(Slot& slot, std::vector<Message>& messages) const;
+  bool lacked_memory(const Slot& slot) const;
+  static WorkerDied death_of(Slot& slot);
 
   RunDirectory directory_;
   int rank_;
   std::unique_ptr<WorkerProcess> spare_;
   std::vector<Slot> slots_;
+  std::chrono::steady_clock::time_point last_watch_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace packrun

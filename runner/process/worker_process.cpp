@@ -1,6 +1,7 @@
 #include "runner/process/worker_process.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,6 +17,20 @@ constexpr int kMostReadsAtOnce = 64;
 std::filesystem::path worker_program() {
   const char* chosen = std::getenv("PACKRUN_WORKER");
   return chosen != nullptr ? chosen : installation_prefix() / "bin" / "packrun-worker";
+}
+
+std::string describe(const ChildProcess::Ending& ending) {
+  if (!ending.was_killed) {
+    return ending.description;
+  }
+  constexpr double kGibibyte = 1 << 30;
+  const double host_bytes =
+      static_cast<double>(::sysconf(_SC_PHYS_PAGES)) * static_cast<double>(::sysconf(_SC_PAGESIZE));
+  return fmt::format(
+      "{} (it held up to {:.2f} GiB of the host's {:.0f} GiB, of which an allocation may allow "
+      "less)",
+      ending.ran_out_of_memory ? "was killed for lack of host memory" : ending.description,
+      static_cast<double>(ending.peak_bytes) / kGibibyte, host_bytes / kGibibyte);
 }
 
 }  // namespace
@@ -39,7 +54,12 @@ WorkerProcess::WorkerProcess(bool may_have_lanes) {
   if (may_have_lanes) {
     defaults["CUDA_DEVICE_MAX_CONNECTIONS"] = "32";
   }
-  child_ = std::make_unique<ChildProcess>(worker_program(), their_channel, their_output, defaults);
+  FileDescriptor their_whereabouts;
+  whereabouts_ = share_whereabouts(their_whereabouts);
+  child_ = std::make_unique<ChildProcess>(
+      worker_program(),
+      ChildProcess::Descriptors{their_output.get(), their_channel.get(), their_whereabouts.get()},
+      defaults);
 }
 
 std::vector<Message> WorkerProcess::exchange() {
@@ -52,8 +72,8 @@ void WorkerProcess::add_readiness(std::vector<pollfd>& descriptors) const {
   descriptors.push_back({output_.get(), POLLIN, 0});
 }
 
-std::string WorkerProcess::cause_of_death() {
-  std::string cause = "the worker " + child_->stop();
+std::string WorkerProcess::cause_of_death(const std::string& hang) {
+  std::string cause = "the worker " + (hang.empty() ? describe(ending()) : hang);
   drain_output();
   if (const std::string words = log_.last_words(); !words.empty()) {
     cause += " after printing: " + words;

@@ -8,6 +8,7 @@
 #include "runner/process/child_process.h"
 #include "runner/process/worker_log.h"
 #include "runner/protocol/channel.h"
+#include "runner/protocol/whereabouts.h"
 
 namespace packrun {
 
@@ -28,8 +29,13 @@ class WorkerProcess {
   /// True once exchange() has returned the last message of a worker that ended.
   bool has_died() const { return channel_->is_closed(); }
 
-  /// How a dead worker ended, with its last words.
-  std::string cause_of_death();
+  /// Kills it if it still runs.
+  const ChildProcess::Ending& ending() { return child_->stop(); }
+
+  /// How a dead worker ended, with its last words. `hang` is what it was killed for, if it was.
+  std::string cause_of_death(const std::string& hang = "");
+
+  const Whereabouts& whereabouts() const { return *whereabouts_; }
 
   /// Kills it without waiting, so that several can be torn down at once.
   void kill() { child_->kill(); }
@@ -42,6 +48,7 @@ class WorkerProcess {
   WorkerLog log_;
   FileDescriptor output_;
   std::unique_ptr<Channel> channel_;
+  std::shared_ptr<const Whereabouts> whereabouts_;
   std::unique_ptr<ChildProcess> child_;
 };
 

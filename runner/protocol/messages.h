@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -87,9 +88,12 @@ struct StartJob {
   int gpu = kCpu;
   bool own_process = false;
   bool wants_profile = false;
-  bool wants_trace = false;  ///< whether that profile should list the kernels
-  bool probe_only = false;   ///< ends with ProbeEnded, and runs nothing
-  bool resumes = false;      ///< from the state that StopJob kept, on any device of the same model
+  bool wants_trace = false;       ///< whether that profile should list the kernels
+  bool probe_only = false;        ///< ends with ProbeEnded, and runs nothing
+  bool resumes = false;           ///< from its checkpoint, on any device of the same model
+  bool may_save = true;           ///< false once it has been resumed and did not repeat its steps
+  bool wants_new_worker = false;  ///< so that no earlier job can be the cause of its fault
+  std::string inputs;             ///< a digest of the files that it reads, for its checkpoints
 };
 
 /// Answered by JobStopped or StopRefused, unless the job ends or is set back first.
@@ -106,6 +110,18 @@ struct JobStopped {
   double fraction = 0;
 };
 
+/// The job has written a checkpoint.
+struct JobSaved {
+  uint64_t index = 0;
+  double fraction = 0;
+};
+
+/// Something that the user should hear of a job that goes on.
+struct JobNote {
+  uint64_t index = 0;
+  std::string text;
+};
+
 /// The job's state cannot be kept, so it goes on running. Never the answer without `keeps_state`.
 struct StopRefused {
   uint64_t index = 0;
@@ -115,7 +131,7 @@ struct StopRefused {
 /// A hint that this job is next on a GPU, so that it can load while others run. It has no answer.
 struct PreloadJob {
   uint64_t index = 0;
-  Settings settings;
+  Job job;
   int gpu = 0;
 };
 
@@ -158,8 +174,9 @@ struct JobEnded {
 enum class Setback {
   not_capturable,
   out_of_memory,
-  own_worker_died,     ///< no other job was in the process
-  shared_worker_died,  ///< any of the jobs in it may be the cause
+  timed_out,
+  bad_checkpoint,  ///< it did not repeat the steps that its checkpoint has a witness of
+  cannot_write,    ///< its weights or predictions
 };
 
 /// The job stopped, and might succeed if it were run another way.
@@ -167,6 +184,21 @@ struct JobSetBack {
   uint64_t index = 0;
   Setback setback = Setback::not_capturable;
   std::string message;
+};
+
+/// From a worker's rank. The jobs that were in it have stopped.
+struct WorkerDied {
+  enum class Cause {
+    fault,      ///< it crashed or hung
+    killed,     ///< from outside
+    no_device,  ///< it could not start, or could not open its GPU
+  };
+
+  Cause cause = Cause::fault;
+  std::string message;
+  std::vector<uint64_t> jobs;       ///< never empty
+  std::optional<uint64_t> suspect;  ///< in whose code it was; that may be a probe or a preload
+  bool is_certain = false;          ///< that its one job was the cause
 };
 
 // Between the coordinator and the other ranks.
@@ -200,8 +232,8 @@ struct EndRun {
 using Message = std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin,
                              PluginDescription, Inspect, Inspection, Inspecting, AssignWorker,
                              StartJob, StopJob, JobStopped, StopRefused, PreloadJob, JobProfiled,
-                             ProbeEnded, JobProgress, JobReached, AskVerdict, Verdict, JobEnded,
-                             JobSetBack, RankHello, BeginRun, Interrupted, EndRun>;
+                             ProbeEnded, JobProgress, JobReached, AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved,
+                             JobNote, WorkerDied, RankHello, BeginRun, Interrupted, EndRun>;
 
 /// Appends one length-prefixed message to `bytes`.
 void encode(const Message& message, std::string& bytes);

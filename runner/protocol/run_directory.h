@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 
 namespace packrun {
@@ -13,15 +14,18 @@ struct RunDirectory {
   std::filesystem::path journal() const { return root / "journal"; }
   std::filesystem::path manifest() const { return root / "manifest.yaml"; }
   std::filesystem::path logs() const { return root / "logs"; }
+  std::filesystem::path checkpoints() const { return root / "checkpoints"; }
 
   std::filesystem::path weights(const std::string& job_id) const {
     return root / "weights" / (job_id + ".safetensors");
   }
 
-  /// The whole state of a job that was stopped part of the way.
+  /// The whole state of a job that is part of the way.
   std::filesystem::path checkpoint(const std::string& job_id) const {
-    return root / "checkpoints" / (job_id + ".safetensors");
+    return checkpoints() / (job_id + ".safetensors");
   }
+  /// The ids of the jobs that have one.
+  std::set<std::string> checkpointed_jobs() const;
 
   /// The record of a job's saved outputs, from which results.h5 copies them.
   std::filesystem::path predictions(const std::string& job_id) const {

@@ -13,4 +13,4 @@ packrun_library(record
     run_store.cpp
     tables.cpp
   PUBLIC packrun_results packrun_support
-  PRIVATE packrun_formats Threads::Threads ZLIB::ZLIB fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE packrun_formats packrun_protocol Threads::Threads ZLIB::ZLIB fmt::fmt nlohmann_json::nlohmann_json)

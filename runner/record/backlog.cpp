@@ -109,4 +109,16 @@ Backlog find_backlog(const Record& record, const RunDirectory& directory, const 
   return backlog;
 }
 
+void remove_stale_checkpoints(const Record& record, const RunDirectory& directory,
+                              const Launch& launch) {
+  const bool starts_afresh = launch.rerun && !is_later_round(record.launches());
+  for (const std::string& id : directory.checkpointed_jobs()) {
+    const JobRecord* known = record.find(id);
+    if (known != nullptr &&
+        ((starts_afresh && known->is_listed) || (known->is_finished() && !known->is_requeued))) {
+      std::filesystem::remove(directory.checkpoint(id));
+    }
+  }
+}
+
 }  // namespace packrun::record

@@ -13,4 +13,9 @@ Backlog find_backlog(const Record& record, const RunDirectory& directory, const 
                      const std::vector<Job>& jobs,
                      const std::unordered_map<std::string, std::string>& inputs);
 
+/// Those of finished jobs, and under --rerun those of all the launch's jobs. The record must know
+/// which jobs are to run again.
+void remove_stale_checkpoints(const Record& record, const RunDirectory& directory,
+                              const Launch& launch);
+
 }  // namespace packrun::record

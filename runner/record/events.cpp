@@ -52,6 +52,8 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("step", event.point.step);
     field("metrics", event.point.metrics);
     field("time", event.time);
+  } else if constexpr (std::is_same_v<Type, Returned>) {
+    field("error", event.error);
   } else if constexpr (std::is_same_v<Type, Ended>) {
     field("state", event.outcome.state);
     field("error", event.outcome.error);

@@ -64,8 +64,10 @@ struct Reached {
   double time = 0;
 };
 
+/// The job is pending again.
 struct Returned {
   std::string job;
+  std::string error;  ///< empty unless the attempt failed, and so counts
 };
 
 struct Ended {

@@ -154,7 +154,13 @@ void Record::on(Reached event) {
 }
 
 void Record::on(const Returned& event) {
-  abandon_attempt(job(event.job));
+  JobRecord& record = job(event.job);
+  if (event.error.empty()) {
+    abandon_attempt(record);
+  } else {
+    record.running.reset();
+    ++record.retries_used;
+  }
 }
 
 void Record::on(Ended event) {
@@ -177,6 +183,7 @@ void Record::on(Ended event) {
                    std::move(saved),
                    event.time};
   record.is_requeued = false;
+  record.retries_used = 0;
   record.running.reset();
 }
 

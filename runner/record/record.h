@@ -43,6 +43,7 @@ struct JobRecord {
   bool is_listed = false;
   bool is_requeued = false;  ///< and has not ended since
   int attempts = 0;
+  int retries_used = 0;  ///< since it last ended
   std::optional<Attempt> running;
   /// A finished job that runs again keeps this until the new attempt ends.
   std::optional<Result> result;

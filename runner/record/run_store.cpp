@@ -169,6 +169,7 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
     }
   }
   sync();
+  record::remove_stale_checkpoints(state.record, state.directory, launch);
   // This also syncs the directory, and with it a new journal's name.
   replace_file(state.directory.manifest(), launch.manifest_text);
   return backlog;
@@ -182,8 +183,8 @@ void RunStore::job_reached(const std::string& id, const HistoryPoint& point) {
   state_->add(record::Reached{id, point, seconds_since_epoch()});
 }
 
-void RunStore::job_returned(const std::string& id) {
-  state_->add(record::Returned{id});
+void RunStore::job_returned(const std::string& id, const std::string& error) {
+  state_->add(record::Returned{id, error});
 }
 
 void RunStore::job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners) {
@@ -193,6 +194,14 @@ void RunStore::job_ended(const std::string& id, const JobOutcome& outcome, int m
 
 void RunStore::decided(const Decision& decision) {
   state_->add(record::Decided{seconds_since_epoch(), decision});
+}
+
+int RunStore::retries_used(const std::string& id) const {
+  return state_->record.find(id)->retries_used;
+}
+
+const std::string& RunStore::inputs_of(const std::string& id) const {
+  return state_->inputs_by_job.at(id);
 }
 
 const record::Record& RunStore::record() const {

@@ -60,15 +60,21 @@ class RunStore {
                     const std::function<void(const std::string&)>& on_wait = {});
   ~RunStore();
 
-  /// Records the launch and its jobs, freezes the manifest and syncs.
+  /// Records the launch and its jobs, freezes the manifest, syncs, and removes the checkpoints
+  /// that no job will use.
   Backlog begin(const Launch& launch, const std::vector<Job>& jobs);
 
   void job_started(const std::string& id, const Placement& placement);
   void job_reached(const std::string& id, const HistoryPoint& point);
-  /// The job is pending again, and that start does not count as an attempt.
-  void job_returned(const std::string& id);
+  /// The job is pending again. That start counts as an attempt, and uses a retry, only if it
+  /// failed.
+  void job_returned(const std::string& id, const std::string& error = "");
   void job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners);
   void decided(const Decision& decision);
+
+  int retries_used(const std::string& id) const;
+  /// A digest of the files that the job reads, as they were at the launch.
+  const std::string& inputs_of(const std::string& id) const;
 
   /// Also holds what is not yet synced.
   const record::Record& record() const;

@@ -33,6 +33,7 @@ add_executable(packrun-worker
   plugins/plugin_library.cpp
   plugins/plugin_model.cpp
   training/checkpoint.cpp
+  training/checkpointer.cpp
   training/objective.cpp
   training/optimizer.cpp
   training/running_job.cpp

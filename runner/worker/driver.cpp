@@ -4,7 +4,10 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <system_error>
 
+#include "runner/protocol/whereabouts.h"
+#include "runner/support/job_output.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/training/timing.h"
 #include "runner/worker/training/weights.h"
@@ -32,13 +35,13 @@ Driver::Driver(Channel& channel, const AssignWorker& assignment, DataCache data)
 
 void Driver::accept(StartJob order) {
   const bool is_preloaded = preloading_.job.valid() && preloaded_index_ == order.index;
-  auto loading = is_preloaded ? std::move(preloading_) : loader_.load(order.job.settings);
+  auto loading = is_preloaded ? std::move(preloading_) : loader_.load(order.index, order.job);
   slots_.push_back({std::move(order), std::move(loading)});
 }
 
 void Driver::preload(PreloadJob hint) {
   preloaded_index_ = hint.index;
-  preloading_ = loader_.load(std::move(hint.settings));
+  preloading_ = loader_.load(hint.index, std::move(hint.job));
 }
 
 void Driver::hear(const Verdict& verdict) {
@@ -70,6 +73,7 @@ std::chrono::microseconds Driver::turn() {
   }
   slots_.remove_if([](const Slot& slot) { return slot.ended; });
   report_progress();
+  publish_slowest_lane();
   if (is_active) {
     return 0us;
   }
@@ -86,6 +90,8 @@ void Driver::prepare_for_absence(const Slot& slow_one) {
 }
 
 Driver::Activity Driver::attend(Slot& slot, Leeway leeway) {
+  const Visit visit(own_whereabouts().driver, slot.order.index);
+  const PrintingAs printing(slot.order.job.id);
   try {
     return slot.ended ? Activity::none : step(slot, leeway);
   } catch (const std::exception& error) {
@@ -120,13 +126,8 @@ Driver::Activity Driver::step(Slot& slot, Leeway leeway) {
 
 Driver::Activity Driver::drive(Slot& slot, Leeway leeway) {
   RunningJob& running = *slot.running;
-  if (slot.stopping) {
-    if (const std::string obstacle = obstacle_to_checkpoint(slot); !obstacle.empty()) {
-      refuse_stop(slot, obstacle);
-    }
-  }
   Activity activity = Activity::none;
-  if (slot.stopping) {
+  if (slot.must_stand_still()) {
     running.drain();
   } else {
     activity = running.advance(leeway);
@@ -145,19 +146,15 @@ Driver::Activity Driver::drive(Slot& slot, Leeway leeway) {
     send_profile(slot, profile_so_far(*slot.job, speedometer));
   }
 
-  if (running.is_over()) {
+  tend_checkpoints(slot);
+  if (slot.ended) {
+    return Activity::quick;
+  }
+  if (running.is_over() && !slot.checkpointer->is_busy()) {
     if (plan.saved_weights != SavedWeights::none || plan.saves_predictions) {
       start_saving(slot);
     } else {
       succeed(slot);
-    }
-    return Activity::quick;
-  }
-  if (slot.stopping && running.is_idle()) {
-    if (slot.stopping->keeps_state) {
-      start_checkpoint(slot);
-    } else {
-      discard(slot);
     }
     return Activity::quick;
   }
@@ -206,18 +203,18 @@ bool Driver::set_up(Slot& slot) {
   }
   slot.running = std::make_unique<RunningJob>(*slot.job, *slot.stepper, *slot.lane, pace,
                                               Umpire(slot.order.job.settings));
-  if (slot.order.resumes && obstacle_to_checkpoint(slot).empty()) {
-    start_resuming(slot);
-  }
+  start_checkpoints(slot);
   return true;
 }
 
 bool Driver::hold_trial(Slot& slot) {
   for (const Segment& segment : typical_segments(slot.job->plan)) {
     if (!slot.stepper->feed(segment.phase).is_ready()) {
+      slot.awaits_trial_batch_since = slot.awaits_trial_batch_since.value_or(Clock::now());
       return false;
     }
   }
+  slot.awaits_trial_batch_since.reset();
   const std::unique_lock alone(trial_mutex(), std::try_to_lock);
   if (!alone) {
     return false;
@@ -245,15 +242,21 @@ void Driver::start_saving(Slot& slot) {
   const Scorebook& book = slot.running->scorebook();
   slot.errand = saver_.run([this, &slot, &book, weights = book.weights_to_save()]() -> Sequel {
     const std::string& id = slot.order.job.id;
-    if (!weights.empty()) {
-      run_between_trials(*device_, [&] { save_tensors(directory_.weights(id), weights); });
-    }
     sdk::Tensors predictions;
     for (const auto& [name, pieces] : book.predictions()) {
       predictions.add(name, at::cat(pieces));
     }
-    if (!predictions.empty()) {
-      save_tensors(directory_.predictions(id), predictions);
+    try {
+      if (!weights.empty()) {
+        run_between_trials(*device_, [&] { save_tensors(directory_.weights(id), weights); });
+      }
+      if (!predictions.empty()) {
+        save_tensors(directory_.predictions(id), predictions);
+      }
+    } catch (const std::system_error& error) {
+      return [this, &slot, cause = std::string(error.what())] {
+        end(slot, JobSetBack{slot.order.index, Setback::cannot_write, cause});
+      };
     }
     return [this, &slot] { succeed(slot); };
   });
@@ -277,7 +280,7 @@ void Driver::fail(Slot& slot, const std::exception& error) {
   }
   const uint64_t index = slot.order.index;
   Message last_word;
-  if (is_out_of_memory(error) && !device_->id().is_cpu()) {
+  if (is_out_of_memory(error)) {
     last_word = JobSetBack{index, Setback::out_of_memory, message};
     idle_lanes_.clear();
     preloading_ = {};
@@ -297,6 +300,7 @@ void Driver::end(Slot& slot, const Message& last_word) {
   if (slot.lane) {
     slot.lane->wait();
   }
+  slot.checkpointer.reset();
   slot.running.reset();
   slot.stepper.reset();
   slot.job.reset();
@@ -313,9 +317,6 @@ void Driver::end(Slot& slot, const Message& last_word) {
     note_stall();
   } else if (slot.lane) {
     idle_lanes_.push_back(std::move(slot.lane));
-  }
-  if (std::holds_alternative<JobEnded>(last_word)) {
-    remove_checkpoint(slot);
   }
   channel_->send(last_word);
   channel_->flush();
@@ -352,6 +353,22 @@ void Driver::report_progress() {
       channel_->send(progress);
     }
   }
+}
+
+void Driver::publish_slowest_lane() const {
+  uint64_t slowest = Whereabouts::kNoJob;
+  Clock::time_point earliest = Clock::time_point::max();
+  for (const Slot& slot : slots_) {
+    const std::optional<Clock::time_point> since =
+        slot.running ? slot.running->waiting_since() : slot.awaits_trial_batch_since;
+    if (since && *since < earliest) {
+      slowest = slot.order.index;
+      earliest = *since;
+    }
+  }
+  Whereabouts::Post& post = own_whereabouts().slowest_lane;
+  post.job.store(slowest, std::memory_order_relaxed);
+  post.changes.store(earliest.time_since_epoch().count(), std::memory_order_relaxed);
 }
 
 }  // namespace packrun::worker

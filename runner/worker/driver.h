@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <future>
+#include <limits>
 #include <list>
 #include <map>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "runner/protocol/channel.h"
 #include "runner/protocol/run_directory.h"
 #include "runner/worker/loader.h"
+#include "runner/worker/training/checkpointer.h"
 #include "runner/worker/training/running_job.h"
 #include "runner/worker/training/trial.h"
 
@@ -43,18 +45,25 @@ class Driver {
     StartJob order;
     Loading loading;
     Stopwatch since_accepted;
-    double earlier_seconds = 0;  ///< before it was resumed
+    double earlier_seconds = 0;                                   ///< before it was resumed
+    double time_limit = std::numeric_limits<double>::infinity();  ///< on seconds()
     std::unique_ptr<Lane> lane;
     std::unique_ptr<LoadedJob> job;
     std::unique_ptr<Stepper> stepper;
     std::unique_ptr<RunningJob> running;
+    std::unique_ptr<Checkpointer> checkpointer;  ///< whenever there is `running`
     /// A helper is reading or writing the job's files, and the job stands still until it is done.
     std::future<Sequel> errand;
     std::optional<StopJob> stopping;
+    std::optional<Clock::time_point> awaits_trial_batch_since;
+    bool has_saved_to_stop = false;
+    bool has_missed_checkpoint = false;
     bool has_failed = false;
     bool ended = false;
 
     double seconds() const { return earlier_seconds + since_accepted.seconds(); }
+    bool is_out_of_time() const { return seconds() > time_limit; }
+    bool must_stand_still() const;
   };
 
   Activity attend(Slot& slot, Leeway leeway);
@@ -71,18 +80,15 @@ class Driver {
   static JobOutcome outcome_of(const Slot& slot, JobState state);
   void note_stall();
   void report_progress();
+  void publish_slowest_lane() const;
 
   // In driver_stopping.cpp.
   Activity withdraw(Slot& slot);
-  void discard(Slot& slot);
-  /// Empty if there is none.
-  std::string obstacle_to_checkpoint(const Slot& slot) const;
-  void refuse_stop(Slot& slot, const std::string& reason);
-  Snapshot snapshot_of(const Slot& slot) const;
-  /// The job must be idle. Unless it is stopping, it goes on afterwards.
-  void start_checkpoint(Slot& slot);
-  void start_resuming(Slot& slot);
-  void remove_checkpoint(const Slot& slot) const;
+  /// Also resumes the job, if its order says so.
+  void start_checkpoints(Slot& slot);
+  /// Ends the job if it has stopped, or is out of time.
+  void tend_checkpoints(Slot& slot);
+  void note(const Slot& slot, const std::string& text);
 
   Channel* channel_;
   RunDirectory directory_;
@@ -91,6 +97,7 @@ class Driver {
   std::unique_ptr<Device> device_;
   Loader loader_;
   HelperThreads saver_{1};
+  Checkpointer::Shared checkpoints_{device_.get(), &saver_, has_lanes_};
   std::map<uint64_t, TrialResult> trials_;  ///< by kind
   std::vector<std::unique_ptr<Lane>> idle_lanes_;
   uint64_t preloaded_index_ = 0;

@@ -1,8 +1,23 @@
-// The driver's part in stopping a job and in resuming it.
-#include "runner/worker/device/arithmetic.h"
+// The driver's part in saving a job, stopping it and resuming it.
+#include <iostream>
+#include <limits>
+#include <utility>
+
 #include "runner/worker/driver.h"
 
 namespace packrun::worker {
+namespace {
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+std::string obstacle_to_checkpoints(const StartJob& order, const PluginModel& model) {
+  if (!model.is_capturable()) {
+    return "the model declares that it cannot be captured, so it may keep state on the host";
+  }
+  return order.may_save ? "" : "it did not repeat its steps when it was last resumed";
+}
+
+}  // namespace
 
 void Driver::stop(const StopJob& order) {
   for (Slot& slot : slots_) {
@@ -18,76 +33,86 @@ Driver::Activity Driver::withdraw(Slot& slot) {
     return Activity::none;
   }
   slot.loading = {};
-  discard(slot);
+  end(slot, JobStopped{slot.order.index});
   return Activity::quick;
 }
 
-void Driver::discard(Slot& slot) {
-  remove_checkpoint(slot);
-  end(slot, JobStopped{slot.order.index, false, slot.running ? slot.running->fraction_done() : 0});
-}
-
-std::string Driver::obstacle_to_checkpoint(const Slot& slot) const {
-  if (!slot.job->model.is_capturable()) {
-    return "the model declares that it cannot be captured, so it may keep state on the host";
+void Driver::start_checkpoints(Slot& slot) {
+  const StartJob& order = slot.order;
+  const std::filesystem::path file = directory_.checkpoint(order.job.id);
+  const std::string obstacle = obstacle_to_checkpoints(order, slot.job->model);
+  slot.checkpointer = std::make_unique<Checkpointer>(
+      Checkpointer::Order{file, order.job.id, order.inputs,
+                          order.job.settings.get_or("checkpoint_every", kNever),
+                          slot.job->plan.arithmetic.deterministic, obstacle},
+      *slot.running, *slot.lane, checkpoints_);
+  slot.time_limit = slot.seconds() + order.job.settings.get_or("timeout", kNever);
+  if (!order.resumes || !obstacle.empty()) {
+    return;
   }
-  // On a GPU only a trial shows that a step depends on nothing but the job's tensors.
-  return has_lanes_ || device_->id().is_cpu()
-             ? ""
-             : "it runs in a process of its own, so it may keep state on the host";
-}
-
-void Driver::refuse_stop(Slot& slot, const std::string& reason) {
-  if (slot.stopping && slot.stopping->keeps_state) {
-    slot.stopping.reset();
-    channel_->send(StopRefused{slot.order.index, reason});
-  }
-}
-
-Snapshot Driver::snapshot_of(const Slot& slot) const {
-  Snapshot snapshot = slot.running->snapshot();
-  snapshot.bookmark.job_id = slot.order.job.id;
-  snapshot.bookmark.device_model = device_->model();
-  snapshot.bookmark.seconds = slot.seconds();
-  return snapshot;
-}
-
-void Driver::start_checkpoint(Slot& slot) {
-  slot.errand = saver_.run([this, &slot, snapshot = snapshot_of(slot)]() mutable -> Sequel {
-    try {
-      // Moved out, so that this thread has let go of the tensors before the job ends.
-      save_checkpoint(directory_.checkpoint(slot.order.job.id), Snapshot(std::move(snapshot)),
-                      *device_);
-    } catch (const std::exception& error) {
-      return [this, &slot, reason = "its state cannot be saved: " + message_of(error)] {
-        slot.running->speedometer().disturb();
-        refuse_stop(slot, reason);
-      };
-    }
-    return [this, &slot] {
-      if (slot.stopping && slot.stopping->keeps_state) {
-        end(slot, JobStopped{slot.order.index, true, slot.running->fraction_done()});
-      }
-    };
-  });
-}
-
-void Driver::start_resuming(Slot& slot) {
   slot.lane->wait();  // for the first values of the tensors that are about to be overwritten
-  slot.errand = saver_.run([this, &slot, fresh = snapshot_of(slot)]() -> Sequel {
-    return [&slot, saved = load_checkpoint(directory_.checkpoint(slot.order.job.id), fresh,
-                                           *device_)]() mutable {
-      if (saved) {
+  slot.errand = saver_.run([this, &slot, file, fresh = slot.checkpointer->snapshot(0)]() -> Sequel {
+    return [this, &slot, found = load_checkpoint(file, fresh, *device_)]() mutable {
+      if (auto* saved = std::get_if<Snapshot>(&found)) {
         slot.earlier_seconds = saved->bookmark.seconds;
-        slot.running->resume(std::move(*saved));
+        slot.checkpointer->resume(std::move(*saved));
+      } else {
+        note(slot, "it starts from its first step, since its checkpoint cannot be used: " +
+                       std::get<std::string>(found));
       }
     };
   });
 }
 
-void Driver::remove_checkpoint(const Slot& slot) const {
-  std::error_code ignored;
-  std::filesystem::remove(directory_.checkpoint(slot.order.job.id), ignored);
+bool Driver::Slot::must_stand_still() const {
+  return checkpointer->holds_job() || is_out_of_time() ||
+         (stopping && !(stopping->keeps_state && checkpointer->needs_steps()));
+}
+
+void Driver::tend_checkpoints(Slot& slot) {
+  using News = Checkpointer::News;
+  Checkpointer& checkpointer = *slot.checkpointer;
+  const uint64_t index = slot.order.index;
+  const bool must_save = slot.stopping && slot.stopping->keeps_state;
+  const News news = checkpointer.tend(must_save && !slot.has_saved_to_stop, slot.seconds());
+  if (news == News::refuted) {
+    end(slot, JobSetBack{index, Setback::bad_checkpoint,
+                         "its steps after the checkpoint gave other numbers than before, so the "
+                         "model keeps state outside its tensors"});
+    return;
+  }
+  if (news == News::saved) {
+    channel_->send(JobSaved{index, checkpointer.saved_fraction().value()});
+    channel_->flush();
+    slot.has_saved_to_stop = must_save;
+  } else if (news == News::failed && must_save) {
+    slot.stopping.reset();
+    slot.running->speedometer().disturb();
+    channel_->send(StopRefused{index, checkpointer.problem()});
+  } else if (news == News::failed && !std::exchange(slot.has_missed_checkpoint, true)) {
+    note(slot, "it gets no checkpoint: " + checkpointer.problem());
+  }
+  // Ending waits for the lane, which would hold up every other job if a kernel never ended.
+  if (!slot.running->is_idle() || slot.running->is_over() || checkpointer.is_busy()) {
+    return;
+  }
+  if (slot.is_out_of_time()) {
+    end(slot,
+        JobSetBack{index, Setback::timed_out,
+                   c10::str("it ran for longer than its `timeout` of ",
+                            slot.order.job.settings.get<double>("timeout"), " s, and was ",
+                            static_cast<int>(100 * slot.running->fraction_done()), "% done")});
+  } else if (slot.stopping && !must_save) {
+    end(slot, JobStopped{index, false, slot.running->fraction_done()});
+  } else if (slot.stopping && (slot.has_saved_to_stop || checkpointer.is_current())) {
+    const std::optional<double> saved = checkpointer.saved_fraction();
+    end(slot, JobStopped{index, saved.has_value(), saved.value_or(0)});
+  }
+}
+
+void Driver::note(const Slot& slot, const std::string& text) {
+  std::cerr << text + '\n';
+  channel_->send(JobNote{slot.order.index, text});
 }
 
 }  // namespace packrun::worker

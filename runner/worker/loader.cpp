@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "runner/protocol/sharing_keys.h"
+#include "runner/protocol/whereabouts.h"
+#include "runner/support/job_output.h"
 #include "runner/worker/stopwatch.h"
 #include "runner/worker/training/weights.h"
 
@@ -32,10 +34,10 @@ std::string build_key(const Settings& settings, const JobPlan& plan, const DataD
                   plan.has(Phase::validation) || plan.has(Phase::scoring));
 }
 
-Loading Loader::load(Settings settings) {
+Loading Loader::load(uint64_t index, Job job) {
   const auto is_taken = std::make_shared<std::atomic_flag>();
-  return {thread_.run([this, is_taken, settings = std::move(settings)] {
-            return is_taken->test_and_set() ? nullptr : load_now(settings);
+  return {thread_.run([this, is_taken, index, job = std::move(job)] {
+            return is_taken->test_and_set() ? nullptr : load_now(index, job);
           }),
           is_taken};
 }
@@ -64,8 +66,11 @@ void Loader::drop_unused() {
   });
 }
 
-std::unique_ptr<LoadedJob> Loader::load_now(const Settings& settings) {
+std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   const std::shared_lock not_during_trial(trial_mutex());
+  const Visit visit(own_whereabouts().loader, index);
+  const PrintingAs printing(order.id);
+  const Settings& settings = order.settings;
   std::shared_ptr<const PlacedData> data = data_.place(settings, *device_);
   JobPlan plan(settings, data->host->description());
   std::unique_ptr<LoadedJob> job;

@@ -30,7 +30,7 @@ class Loader {
  public:
   Loader(DataCache data, Device& device) : data_(std::move(data)), device_(&device) {}
 
-  Loading load(Settings settings);
+  Loading load(uint64_t index, Job job);
 
   /// Offers the model of a finished job, which has been shown to keep no state on the host, to
   /// the next that would only overwrite its weights. Building a model takes far longer than that.
@@ -45,7 +45,7 @@ class Loader {
     PluginModel model;
   };
 
-  std::unique_ptr<LoadedJob> load_now(const Settings& settings);
+  std::unique_ptr<LoadedJob> load_now(uint64_t index, const Job& order);
   PluginModel obtain_model(const Settings& settings, const JobPlan& plan,
                            const DataDescription& data);
 

@@ -5,9 +5,10 @@
 #include <torch/version.h>
 
 #include <csignal>
-#include <cstdio>
 #include <iostream>
 
+#include "runner/protocol/whereabouts.h"
+#include "runner/support/job_output.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/driver.h"
 #include "runner/worker/inspector.h"
@@ -22,8 +23,10 @@ void prepare_process() {
   for (const int signal : kStopSignals) {
     std::signal(signal, SIG_IGN);
   }
+  std::signal(SIGXFSZ, SIG_IGN);  // a write past a limit then fails with a message
   ::fcntl(kWorkerChannelDescriptor, F_SETFD, FD_CLOEXEC);
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // so that a plugin's last line survives its crash
+  own_whereabouts();
+  tag_job_output();
   // Each step frees and allocates the same tensors. By default the larger ones would go back to
   // the kernel every time, and be faulted in again.
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -36,6 +39,10 @@ class Worker {
   void serve() {
     while (!channel_.is_closed()) {
       for (Message& message : channel_.exchange()) {
+        // If the rank died before prepare_process(), nothing would end a plugin that hangs.
+        if (channel_.is_closed()) {
+          std::_Exit(0);
+        }
         std::visit([&](auto& body) { handle(std::move(body)); }, message);
       }
       const std::chrono::microseconds pause = driver_ ? driver_->turn() : std::chrono::minutes(1);
@@ -72,6 +79,7 @@ class Worker {
   void handle(const AssignWorker& assignment) {
     try {
       driver_ = std::make_unique<Driver>(channel_, assignment, std::move(data_));
+      own_whereabouts().has_device = true;
     } catch (const std::exception& error) {
       // No job is to blame, and each that was sent here would fail in turn.
       channel_.send(Interrupted{c10::str("GPU ", assignment.gpu, " of ", host_name(),
@@ -123,9 +131,9 @@ int main() {
     std::cerr << "packrun-worker is started by packrun, and not by hand\n";
     return 2;
   }
-  packrun::worker::prepare_process();
-  packrun::worker::Worker worker;
   try {
+    packrun::worker::prepare_process();
+    static packrun::worker::Worker worker;  // never destroyed, since its threads may be stuck
     worker.serve();
   } catch (const std::exception& error) {
     std::cerr << packrun::worker::message_of(error) << '\n';

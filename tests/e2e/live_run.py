@@ -12,6 +12,20 @@ def children_of(pid):
     return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+def is_running(pid):
+    try:
+        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def await_ends(pids):
+    limit = time.monotonic() + 60
+    while any(map(is_running, pids)):
+        assert time.monotonic() < limit, "a worker outlived its rank"
+        time.sleep(0.01)
+
+
 class LiveRun(Run):
     """Takes what Packrun.run takes. Leaving the `with` block kills it."""
 

@@ -7,11 +7,10 @@ import pty
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 from harness import SOURCE_DIR
+from live_run import await_ends, children_of
 
 DATA = {"plugin": "synthetic", "train": 200, "test": 50}
 SEEDS = {"model": "mlp", "dataset": DATA, "sweep": {"grid": {"seed": [0, 1, 2]}}}
@@ -102,13 +101,6 @@ def test_a_log_is_capped(packrun):
     assert 4 << 20 < log.stat().st_size < (4 << 20) + 100
 
 
-def is_running(pid):
-    try:
-        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_job_that_was_reported_finished_survives_a_signal(packrun, ending):
     quick = {"name": "quick", "model": "mlp", "dataset": DATA}
@@ -119,16 +111,13 @@ def test_a_job_that_was_reported_finished_survives_a_signal(packrun, ending):
     ) as process:
         try:
             assert any("done quick" in line for line in process.stderr)
-            workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+            workers = children_of(process.pid)
             process.send_signal(ending)
             assert process.wait(60) == (-ending if ending == signal.SIGKILL else 75)
         finally:
             process.kill()  # or a failure would wait for the slow job
     assert workers
-    deadline = time.monotonic() + 60
-    while any(map(is_running, workers)):
-        assert time.monotonic() < deadline, "a worker outlived its rank"
-        time.sleep(0.05)
+    await_ends(workers)
     rows = json.loads(packrun("results", "out", "--json").stdout)
     assert rows[0]["state"] == "done"
     assert rows[1]["state"] != "done"

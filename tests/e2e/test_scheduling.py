@@ -52,7 +52,7 @@ def test_running_out_of_memory_is_a_failure_only_alone(pretend):
     entries = [jobs("calm", 2, ms=300), jobs("a", 1, fault="cramped"), jobs("b", 1, fault="huge")]
     rows = pretend(entries, 1, status=1).jobs
     assert list(rows.state) == ["done", "done", "done", "failed"]
-    assert rows.error[3] == "out of memory"
+    assert rows.error[3].endswith("to itself: out of memory")
 
 
 def test_eager_jobs_have_workers_of_their_own_and_cpu_jobs_run_beside(pretend):

@@ -76,7 +76,6 @@ def check_same_result(worker, index, messages, run):
         plain = run.directory / folder / driven.name
         assert driven.exists() == plain.exists()
         assert not plain.exists() or driven.read_bytes() == plain.read_bytes()
-    assert not worker.file("checkpoints", index).exists()
 
 
 def first_steps_done(messages):
@@ -188,7 +187,6 @@ def test_a_job_can_be_dropped_at_any_stage(packrun_anywhere):
 
         assert worker.attempt(0, 50)[-1]["has_state"]
         assert not worker.attempt(0, 100, keeps_state=False, resumes=True)[-1]["has_state"]
-        assert not worker.file("checkpoints", 0).exists()
 
         worker.send("stop", 0)
         worker.send("start", 1)
@@ -202,7 +200,7 @@ def test_a_job_that_cannot_be_saved_goes_on(packrun_anywhere):
     mode = "cpu" if packrun_anywhere.device == "cpu" else "eager"
     with Worker(packrun_anywhere, jobs, mode) as worker:
         (worker.directory / "checkpoints").write_text("in the way of the folder")
-        causes = ["declares", "cannot be saved" if mode == "cpu" else "a process of its own"]
+        causes = ["declares", "cannot be saved"]
         for index, cause in enumerate(causes):
             messages = worker.attempt(index, 10)
             (refusal,) = of_type(messages, "refused")

@@ -1,6 +1,10 @@
 // Stands in for packrun-worker, without LibTorch, so that the real ranks and coordinator can be
 // tested on GPUs that are not there. It claims $FAKE_GPUS of them. A job's model parameters say
 // how long it takes, how much of a GPU it fills, and what goes wrong.
+//
+// $FAKE_BAD_SEED is the seed of jobs that hit a device-side assert, $FAKE_BAD_GPU the GPU where all
+// do, and $FAKE_DEAD_GPU one that cannot be opened. With $FAKE_CURED no job halts.
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +16,7 @@
 
 #include "runner/protocol/channel.h"
 #include "runner/protocol/run_directory.h"
+#include "runner/protocol/whereabouts.h"
 
 namespace packrun {
 namespace {
@@ -20,6 +25,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr double kStepSeconds = 1e-3;
 constexpr double kThrashingSpeed = 0.1;
+constexpr size_t kMostBulkyJobs = 12;
+
+bool is_set_to(const char* variable, int64_t number) {
+  const char* text = std::getenv(variable);
+  return text != nullptr && text == std::to_string(number);
+}
 
 class FakeWorker {
  public:
@@ -30,6 +41,8 @@ class FakeWorker {
       for (const Message& message : channel_.exchange()) {
         std::visit([&](const auto& body) { handle(body); }, message);
       }
+      const Visit alive(own_whereabouts().driver, Whereabouts::kNoJob);
+      save_if_due();
       running_.remove_if([&](const Running& job) { return end_if_due(job); });
       report_progress();
     }
@@ -41,6 +54,9 @@ class FakeWorker {
     Clock::time_point end;
     double steps = 0;
     double first_fraction = 0;
+    Clock::time_point saved_at = Clock::now();
+
+    const std::string& fault() const { return order.job.settings.get<std::string>("model.fault"); }
   };
 
   void handle(const DescribeHost& /*question*/) {
@@ -98,21 +114,44 @@ class FakeWorker {
   void handle(const AssignWorker& assignment) {
     progress_seconds_ = assignment.progress_seconds;
     directory_ = {assignment.run_directory};
+    if (is_set_to("FAKE_DEAD_GPU", assignment.gpu)) {
+      channel_.send(Interrupted{"it has fallen off the bus"});
+      channel_.flush();
+      std::_Exit(1);
+    }
+    own_whereabouts().has_device = true;
   }
 
   void handle(const StopJob& order) {
     running_.remove_if([&](const Running& job) {
-      if (job.order.index != order.index) {
+      if (job.order.index != order.index || job.fault() == "deaf") {
         return false;
       }
       if (order.keeps_state) {
-        const std::filesystem::path file = directory_.checkpoint(job.order.job.id);
-        std::filesystem::create_directories(file.parent_path());
-        std::ofstream(file) << fraction_of(job);
+        save(job);
       }
       channel_.send(JobStopped{order.index, order.keeps_state, fraction_of(job)});
       return true;
     });
+  }
+
+  void save(const Running& job) const {
+    std::filesystem::create_directories(directory_.checkpoints());
+    const std::filesystem::path file = directory_.checkpoint(job.order.job.id);
+    const std::filesystem::path temporary = temporary_beside(file);
+    std::ofstream(temporary) << fraction_of(job);
+    std::filesystem::rename(temporary, file);
+  }
+
+  void save_if_due() {
+    for (Running& job : running_) {
+      if (Clock::now() >=
+          job.saved_at + lasting(job.order.job.settings.get<double>("checkpoint_every"))) {
+        save(job);
+        job.saved_at = Clock::now();
+        channel_.send(JobSaved{job.order.index, fraction_of(job)});
+      }
+    }
   }
 
   static Clock::duration lasting(double seconds) {
@@ -145,8 +184,7 @@ class FakeWorker {
     }
     for (Running& job : running_) {
       double step_seconds = kStepSeconds * std::max(1.0, percent / 100);
-      if (running_.size() > 1 &&
-          job.order.job.settings.get<std::string>("model.fault") == "thrash") {
+      if (running_.size() > 1 && job.fault() == "thrash") {
         step_seconds /= kThrashingSpeed;
         job.end += lasting(progress_seconds_ * (1 - kThrashingSpeed));
       }
@@ -162,17 +200,45 @@ class FakeWorker {
     if (Clock::now() < job.end) {
       return false;
     }
-    const auto& fault = job.order.job.settings.get<std::string>("model.fault");
-    if (fault == "crash") {
-      std::raise(SIGSEGV);
+    const std::string& fault = job.fault();
+    if (fault == "stall") {
+      own_whereabouts().slowest_lane.job = job.order.index;
+      return false;
     }
-    if (fault == "huge" || (fault == "cramped" && running_.size() > 1)) {
+    if ((fault == "halts" || (fault == "throw_then_halt" && job.order.resumes)) &&
+        std::getenv("FAKE_CURED") == nullptr) {
+      return false;
+    }
+    die_if_asked(job);
+    if (fault == "huge" || (fault == "cramped" && running_.size() > 1) ||
+        (fault == "bulky" && running_.size() > kMostBulkyJobs)) {
       channel_.send(JobSetBack{job.order.index, Setback::out_of_memory, "out of memory"});
+    } else if (fault.starts_with("throw")) {
+      channel_.send(JobEnded{job.order.index, {JobState::failed, "the model gave up"}});
     } else {
       channel_.send(
           JobEnded{job.order.index, {.state = JobState::done, .metrics = surroundings(job)}});
     }
     return true;
+  }
+
+  void die_if_asked(const Running& job) {
+    const std::string& fault = job.fault();
+    const bool asserts = fault == "assert" || is_set_to("FAKE_BAD_GPU", job.order.gpu) ||
+                         is_set_to("FAKE_BAD_SEED", job.order.job.settings.get<int64_t>("seed"));
+    if (!asserts && fault != "crash" && fault != "kill" && fault != "hang") {
+      return;
+    }
+    channel_.flush();
+    if (asserts) {
+      std::cerr << "device-side assert\n";
+      std::_Exit(1);
+    }
+    const Visit visit(own_whereabouts().driver, job.order.index);
+    while (fault == "hang") {
+      ::pause();
+    }
+    std::raise(fault == "kill" ? SIGKILL : SIGSEGV);
   }
 
   static Metrics surroundings(const Running& job) {
@@ -199,6 +265,10 @@ class FakeWorker {
 }  // namespace packrun
 
 int main() {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (const int signal : packrun::kStopSignals) {
+    std::signal(signal, SIG_IGN);
+  }
   try {
     packrun::FakeWorker().serve();
   } catch (const std::exception& error) {

@@ -5,9 +5,12 @@
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
+#include <dlfcn.h>
 #include <packrun/basic_model.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 namespace {
@@ -17,13 +20,18 @@ using namespace packrun::sdk;
 class Mischief : public BasicModel {
  public:
   static Parameters declare() {
-    return {parameter<std::string>("does", "nothing", "what it does in each training step")
-                .one_of({"nothing", "throw", "crash", "print", "item", "count", "draw", "declare",
-                         "skip", "echo", "index", "hoard"})};
+    return {
+        parameter<std::string>("does", "nothing", "what it does in each training step")
+            .one_of({"nothing", "throw", "crash", "print", "item", "count", "draw", "declare",
+                     "skip", "echo", "index", "hoard", "abort", "hang", "spin", "drift"}),
+        parameter<int64_t>("after", 0, "how many training steps go well, as the host sees them"),
+        parameter<bool>("in_validation", false, "misbehave there, and not in training")};
   }
 
   Mischief(const Settings& settings, const Task& task)
       : does_(settings.get<std::string>("does")),
+        after_(settings.get<int64_t>("after")),
+        in_validation_(settings.get<bool>("in_validation")),
         weight_(at::randn({task.output_size(), task.input().numel()}).mul(0.1).requires_grad_()),
         bias_(at::zeros({task.output_size()}).requires_grad_()) {}
 
@@ -32,13 +40,17 @@ class Mischief : public BasicModel {
 
   Tensors forward(const Tensors& batch) override {
     const at::Tensor x = batch["x"].flatten(1);
-    // Validation tries at most two samples, so these faults get past it.
+    if (in_validation_ && !at::GradMode::is_enabled() && steps_ > after_) {
+      misbehave(x);
+    }
+    // `packrun validate` tries at most two samples, so these faults get past it.
     if (!at::GradMode::is_enabled() || x.size(0) <= 2) {
       return does_ == "echo" ? Tensors{{"logits", at::linear(x, weight_, bias_)}, {"x", batch["x"]}}
                              : at::linear(x, weight_, bias_);
     }
-    ++steps_;
-    misbehave(x);
+    if (++steps_ > after_ && !in_validation_) {
+      misbehave(x);
+    }
     const bool skips_bias = does_ == "skip" && steps_ % 2 == 1;
     return at::linear(x, weight_, skips_bias ? at::Tensor() : bias_).mul(scale(x));
   }
@@ -51,6 +63,17 @@ class Mischief : public BasicModel {
     if (does_ == "crash") {
       std::cout << "about to crash\n";
       std::raise(SIGSEGV);
+    }
+    if (does_ == "abort") {
+      std::abort();
+    }
+    while (does_ == "hang") {
+      ::pause();
+    }
+    if (does_ == "spin") {
+      // at::cuda::sleep(), found by name so that this file needs no CUDA. It lasts about a minute.
+      reinterpret_cast<void (*)(int64_t)>(::dlsym(RTLD_DEFAULT, "_ZN2at4cuda5sleepEl"))(
+          100'000'000'000);
     }
     if (does_ == "print") {
       std::cout << std::string(1 << 16, 'x') << '\n';
@@ -78,10 +101,15 @@ class Mischief : public BasicModel {
     if (does_ == "draw") {
       return at::rand({}).item<double>();
     }
+    if (does_ == "drift") {
+      return 1 + 1.0 / steps_;
+    }
     return does_ == "count" ? 1 + 0.1 * (steps_ % 3) : 1;
   }
 
   std::string does_;
+  int64_t after_;
+  bool in_validation_;
   at::Tensor weight_;
   at::Tensor bias_;
   int steps_ = 0;

@@ -77,7 +77,9 @@ bool is_out_of_memory(const std::exception& error) {
   // By its text, because a plugin's exception loses its type at the C boundary.
   const std::string message = message_of(error);
   return message.find("out of memory") != std::string::npos ||
-         message.find("_ALLOC_FAILED") != std::string::npos;
+         message.find("_ALLOC_FAILED") != std::string::npos ||
+         message.find("can't allocate memory") != std::string::npos ||
+         message.find("std::bad_alloc") != std::string::npos;
 }
 
 std::string message_of(const std::exception& error) {

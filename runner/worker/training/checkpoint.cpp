@@ -3,8 +3,6 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
-#include <iostream>
-
 #include "formats/array_tensor.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/helper_thread.h"
@@ -23,7 +21,8 @@ Snapshot read_fitting(const std::filesystem::path& file, const Snapshot& fresh) 
   const Bookmark& wanted = fresh.bookmark;
   TORCH_CHECK(found.job_id == wanted.job_id, "it is of the job ", found.job_id);
   TORCH_CHECK(found.device_model == wanted.device_model, "it was made on ", found.device_model);
-  TORCH_CHECK(found.plan == wanted.plan, "the job's data has another size");
+  TORCH_CHECK(found.inputs == wanted.inputs, "a plugin, data or weights file has changed since");
+  TORCH_CHECK(found.plan == wanted.plan, "the job's data has another size, or `save` differs");
   TORCH_CHECK(found.generator.size() == wanted.generator.size(), "its generator is another");
 
   std::map<std::string, at::Tensor> tensors;
@@ -50,13 +49,11 @@ Snapshot read_fitting(const std::filesystem::path& file, const Snapshot& fresh) 
 
 }  // namespace
 
-void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot, Device& device) {
+void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot) {
   CheckpointFile content{snapshot.bookmark};
-  run_between_trials(device, [&] {
-    for (const auto& [name, tensor] : snapshot.live) {
-      content.arrays.push_back({name, formats::to_array(tensor)});
-    }
-  });
+  for (const auto& [name, tensor] : snapshot.live) {
+    content.arrays.push_back({name, formats::to_array(tensor)});
+  }
   for (const auto& [name, pieces] : snapshot.predictions) {
     content.arrays.push_back(
         {c10::str(kPredictionsPrefix, name), formats::to_array(at::cat(pieces))});
@@ -64,16 +61,13 @@ void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot
   write_checkpoint_file(file, std::move(content));
 }
 
-std::optional<Snapshot> load_checkpoint(const std::filesystem::path& file, const Snapshot& fresh,
-                                        Device& device) {
+std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path& file,
+                                                    const Snapshot& fresh, Device& device) {
   Snapshot saved;
   try {
     saved = read_fitting(file, fresh);
   } catch (const std::exception& error) {
-    std::cerr << c10::str("job ", fresh.bookmark.job_id,
-                          " starts from its first step, since its checkpoint cannot be used: ",
-                          message_of(error), '\n');
-    return std::nullopt;
+    return message_of(error);
   }
   run_between_trials(device, [&] {
     const at::NoGradGuard no_gradients;
@@ -85,6 +79,15 @@ std::optional<Snapshot> load_checkpoint(const std::filesystem::path& file, const
   });
   saved.live = fresh.live;
   return saved;
+}
+
+at::Tensor copy_to_host(const at::Tensor& tensor) {
+  return tensor.detach().to(at::kCPU, tensor.scalar_type(), /*non_blocking=*/true, /*copy=*/true);
+}
+
+at::Tensor checksum(const at::Tensor& tensor) {
+  const at::Tensor flat = tensor.detach().contiguous().flatten();
+  return flat.view(flat.element_size() % 4 == 0 ? at::kInt : at::kByte).sum(at::kInt);
 }
 
 }  // namespace packrun::worker

@@ -1,12 +1,12 @@
-// A job's whole state, to and from a file. Both functions are for a helper thread, and the job's
-// lane must be idle until they return.
+// A job's whole state, to and from a file. Both functions are for a helper thread.
 #pragma once
 
 #include <packrun/tensors.h>
 
 #include <filesystem>
 #include <map>
-#include <optional>
+#include <string>
+#include <variant>
 
 #include "runner/worker/device/device.h"
 #include "runner/worker/training/checkpoint_file.h"
@@ -22,11 +22,18 @@ struct Snapshot {
   Predictions predictions;
 };
 
-void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot, Device& device);
+/// `live` must have been replaced by copies on the host.
+void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot);
 
 /// Overwrites the live tensors of a job that has not begun, and returns the rest of its state.
-/// If the file is not wholly fit for that, nothing is changed and the log says why.
-std::optional<Snapshot> load_checkpoint(const std::filesystem::path& file, const Snapshot& fresh,
-                                        Device& device);
+/// If the file is not wholly fit for that, it changes nothing and returns the reason.
+std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path& file,
+                                                    const Snapshot& fresh, Device& device);
+
+/// On a GPU the copy is only queued.
+at::Tensor copy_to_host(const at::Tensor& tensor);
+
+/// A sum of its bits, on its device.
+at::Tensor checksum(const at::Tensor& tensor);
 
 }  // namespace packrun::worker

@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "formats/safetensors.h"
@@ -15,9 +16,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HistoryPoint, epoch, step, metrics)
 namespace worker {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timeline::Position, stage, done)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bookmark, job_id, device_model, plan, seconds, position,
-                                   generator, missed_steps, has_accuracy, own_metrics,
-                                   reported_steps, metrics, history)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Witness, batches, checksum, loss, processor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Bookmark, job_id, device_model, plan, seconds,
+                                                position, generator, missed_steps, has_accuracy,
+                                                own_metrics, reported_steps, metrics, history,
+                                                inputs, fraction, host_generator, witness)
 
 namespace {
 
@@ -69,6 +72,20 @@ int64_t take_number(std::vector<NamedArray>& arrays, const std::string& name) {
   return *reinterpret_cast<const int64_t*>(take(arrays, name, ElementType::int64, 0).data);
 }
 
+std::vector<NamedArray> read_this_version(const std::filesystem::path& path) {
+  std::vector<NamedArray> arrays = formats::read_safetensors(path);
+  if (const int64_t version = take_number(arrays, "version"); version != kVersion) {
+    throw std::runtime_error("it is of version " + std::to_string(version));
+  }
+  return arrays;
+}
+
+Bookmark take_bookmark(std::vector<NamedArray>& arrays) {
+  const Array bookmark = take(arrays, "bookmark", ElementType::uint8, 1);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(bookmark.data);
+  return nlohmann::json::from_cbor(bytes, bytes + bookmark.shape[0]).get<Bookmark>();
+}
+
 }  // namespace
 
 void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile content) {
@@ -88,17 +105,30 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
 }
 
 CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
-  std::vector<NamedArray> arrays = formats::read_safetensors(path);
-  if (const int64_t version = take_number(arrays, "version"); version != kVersion) {
-    throw std::runtime_error("it is of version " + std::to_string(version));
-  }
+  std::vector<NamedArray> arrays = read_this_version(path);
   if (const int64_t checksum = take_number(arrays, "checksum"); checksum != checksum_of(arrays)) {
     throw std::runtime_error("its checksum is wrong");
   }
-  const Array bookmark = take(arrays, "bookmark", ElementType::uint8, 1);
-  const auto* bytes = reinterpret_cast<const uint8_t*>(bookmark.data);
-  return {nlohmann::json::from_cbor(bytes, bytes + bookmark.shape[0]).get<Bookmark>(),
-          std::move(arrays)};
+  Bookmark bookmark = take_bookmark(arrays);
+  return {std::move(bookmark), std::move(arrays)};
+}
+
+Bookmark read_bookmark(const std::filesystem::path& path) {
+  std::vector<NamedArray> arrays = read_this_version(path);
+  return take_bookmark(arrays);
+}
+
+const std::string& processor_name() {
+  static const std::string name = [] {
+    std::ifstream file("/proc/cpuinfo");
+    for (std::string line; std::getline(file, line);) {
+      if (line.starts_with("model name") || line.starts_with("CPU part")) {
+        return line.substr(line.find(':') + 1);
+      }
+    }
+    return std::string();
+  }();
+  return name;
 }
 
 }  // namespace worker

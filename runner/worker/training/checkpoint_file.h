@@ -12,6 +12,14 @@
 
 namespace packrun::worker {
 
+/// What a job's state came to, a few batches after its checkpoint.
+struct Witness {
+  int64_t batches = 0;  ///< of training and scoring, since the job's start; 0 if there is none
+  uint64_t checksum = 0;
+  double loss = 0;  ///< of those few batches
+  std::string processor;
+};
+
 /// The part of a job's state that is not in tensors.
 struct Bookmark {
   std::string job_id;
@@ -26,6 +34,10 @@ struct Bookmark {
   int64_t reported_steps = 0;
   Metrics metrics;
   std::vector<HistoryPoint> history;
+  std::string inputs;  ///< a digest of the files that the job reads
+  double fraction = 0;
+  std::string host_generator;  ///< of a GPU job that has a process to itself
+  Witness witness;
 };
 
 struct CheckpointFile {
@@ -38,5 +50,11 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
 
 /// Throws if the file is missing, damaged or of another version.
 CheckpointFile read_checkpoint_file(const std::filesystem::path& path);
+
+/// The same, but it reads no tensor, and so misses some damage.
+Bookmark read_bookmark(const std::filesystem::path& path);
+
+/// CPUs of one name round alike.
+const std::string& processor_name();
 
 }  // namespace packrun::worker

@@ -13,7 +13,7 @@ std::string outline_of(const JobPlan& plan) {
                              phase->batches, ";")
                   : ";";
   }
-  return text;
+  return plan.saves_predictions ? text + "predictions" : text;
 }
 
 }  // namespace
@@ -98,6 +98,7 @@ void RunningJob::drain() {
   for (; !queued_.empty() && lane_->has_reached(queued_.front().mark); queued_.pop_front()) {
     queued_batches_ -= queued_.front().segment.batches;
     speedometer_.complete(queued_.front().segment, queued_.front().is_set_up);
+    moved_at_ = Clock::now();
   }
 }
 
@@ -170,6 +171,7 @@ void RunningJob::queue(const Segment& segment) {
     speedometer_.disturb();
   }
   timeline_.pass(segment);
+  moved_at_ = queued_.empty() ? Clock::now() : moved_at_;
   queued_.push_back({lane_->mark(), segment, captures || warms_up});
   queued_batches_ += segment.batches;
 }

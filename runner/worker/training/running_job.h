@@ -46,6 +46,12 @@ class RunningJob {
   /// Takes what load_checkpoint() returned, before the first advance().
   void resume(Snapshot snapshot);
 
+  /// Since when its kernels or its next batch have kept it from moving, if they do.
+  std::optional<Clock::time_point> waiting_since() const {
+    return queued_.empty() ? speedometer_.starved_at() : moved_at_;
+  }
+
+  Timeline::Position position() const { return timeline_.position(); }
   double fraction_done() const { return timeline_.fraction_done(); }
   /// All but the index.
   JobProgress report_progress();
@@ -77,6 +83,7 @@ class RunningJob {
   std::array<int, kPhases.size()> group_sizes_{};
   std::deque<Queued> queued_;
   int queued_batches_ = 0;
+  Clock::time_point moved_at_;  ///< when the first of `queued_` became the first
   std::set<Segment> warmed_up_;
   std::map<Segment, Graph> graphs_;
 };

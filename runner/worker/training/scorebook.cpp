@@ -10,14 +10,6 @@
 #include <utility>
 
 namespace packrun::worker {
-namespace {
-
-/// On a GPU the copy is only queued.
-at::Tensor copy_to_host(const at::Tensor& tensor) {
-  return tensor.detach().to(at::kCPU, tensor.scalar_type(), /*non_blocking=*/true, /*copy=*/true);
-}
-
-}  // namespace
 
 Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane)
     : job_(&job), stepper_(&stepper), lane_(&lane) {

@@ -23,6 +23,7 @@ class Speedometer {
   /// The lane is empty and the next batch has not been read; and then it has.
   void starve();
   void feed(Phase phase);
+  std::optional<Clock::time_point> starved_at() const { return starved_at_; }
 
   /// The mean time of a batch, with its wait for data; 0 until one has been timed.
   double batch_seconds(Phase phase) const;

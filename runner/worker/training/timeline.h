@@ -36,6 +36,8 @@ class Timeline {
   struct Position {
     Stage stage = Stage::training;
     std::array<int64_t, kPhases.size()> done{};  ///< the batches of each phase
+
+    bool operator==(const Position&) const = default;
   };
 
   /// `plan` must outlive it.

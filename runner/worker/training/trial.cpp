@@ -144,11 +144,6 @@ class Trial {
                : one.losses.allclose(other.losses, kLooseTolerance, 0, true);
   }
 
-  static at::Tensor checksum(const at::Tensor& tensor) {
-    const at::Tensor flat = tensor.detach().contiguous().flatten();
-    return flat.view(flat.element_size() % 4 == 0 ? at::kInt : at::kByte).sum(at::kInt);
-  }
-
   void try_graphs(const Outcome& eager, TrialResult& result) {
     std::vector<Graph> graphs;
     try {

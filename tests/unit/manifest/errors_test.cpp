@@ -126,14 +126,22 @@ TEST_CASE_FIXTURE(Project, "rules across keys") {
   refuses(with_job("dataset.normalize: {mean: [1, 2], std: [1, 2, 3]}"), {"2 means but 3"});
 }
 
+TEST_CASE_FIXTURE(Project, "limits on time and failures") {
+  for (const std::string text :
+       {"0", "0s", "-5m", "4:00", "5 parsecs", "m", "1h30", "1:2:3:4", "1-2"}) {
+    refuses(with_job("timeout: '" + text + "'"), {"a duration such as 90s"});
+  }
+  refuses(with_job("retries: -1"), {"at least 0"});
+  refuses("max_failures: 0\n" + with_job(""), {"at least 1"});
+}
+
 TEST_CASE_FIXTURE(Project, "what is reserved for later versions is refused as such") {
   for (const char* keys :
-       {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*", "fuse: never", "retries: 1",
-        "timeout: 1s", "checkpoint_every: 1s", "dataset.folds: 5", "dataset.fold: 0",
+       {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*", 
+        "dataset.folds: 5", "dataset.fold: 0",
         "dataset.normalize_y: true", "dataset.target: input"}) {
     refuses(with_job(keys), {"not supported by this version"});
   }
-  refuses("max_failures: 1\n" + with_job(""), {"not supported by this version"});
   refuses("slurm: {time: 1}\n" + with_job(""), {"not supported by this version"});
 }
 

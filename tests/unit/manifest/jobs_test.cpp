@@ -28,18 +28,34 @@ TEST_CASE_FIXTURE(Project, "every default is filled in") {
       "dataset.split_seed=0 dataset.test=0 dataset.train=0 dataset.val_fraction=0 ";
   const std::string model = "model.activation=relu model.hidden=[256] model.plugin=mlp ";
   CHECK(all_settings(job("")) ==
-        "augment.crop_padding=0 augment.flip=false batch_size=32 " + dataset +
-            "deterministic=true device=auto early_stop.method=none epochs=1 " + model +
+        "augment.crop_padding=0 augment.flip=false batch_size=32 checkpoint_every=300 " + dataset +
+            "deterministic=true device=auto early_stop.method=none epochs=1 fuse=auto hang_timeout=600 " + model +
             "optimizer.amsgrad=false optimizer.betas=[0.9,0.999] optimizer.eps=1e-08 "
             "optimizer.lr=0.001 optimizer.maximize=false optimizer.name=adam "
-            "optimizer.weight_decay=0 precision=fp32 save.predictions=false save.weights=none "
+            "optimizer.weight_decay=0 precision=fp32 retries=0 save.predictions=false "
+            "save.weights=none "
             "schedule.name=constant schedule.warmup_steps=0 seed=0 share=auto shuffle=true "
             "task=train threads=1 validate_every=1 epoch ");
-  CHECK(all_settings(job("task: eval")) ==
-        "batch_size=auto " + dataset + "deterministic=true device=auto " + model +
-            "precision=fp32 save.predictions=false seed=0 share=auto split=test task=eval "
-            "threads=1 ");
+  CHECK(
+      all_settings(job("task: eval")) ==
+      "batch_size=auto checkpoint_every=300 " + dataset +
+          "deterministic=true device=auto fuse=auto hang_timeout=600 " + model +
+          "precision=fp32 retries=0 save.predictions=false seed=0 share=auto split=test task=eval "
+          "threads=1 ");
   CHECK(job("optimizer: adamw").settings.get<double>("optimizer.weight_decay") == 0.01);
+}
+
+TEST_CASE_FIXTURE(Project, "durations become seconds, and leave the id alone") {
+  const std::map<std::string, double> seconds{
+      {"90", 90},          {"90s", 90},         {"250ms", 0.25},
+      {"30M", 1800},       {"1h 30m", 5400},    {"1h30m", 5400},
+      {"2.5 hours", 9000}, {"04:00:00", 14400}, {"1-12:00:00", 129600}};
+  for (const auto& entry : seconds) {
+    CAPTURE(entry.first);
+    const Job limited = job("retries: 2, checkpoint_every: 1m, timeout: '" + entry.first + "'");
+    CHECK(limited.settings.get<double>("timeout") == entry.second);
+    CHECK(limited.id == job("").id);
+  }
 }
 
 TEST_CASE("each default has its key's type, and the manual has each key") {

@@ -247,6 +247,25 @@ TEST_CASE("slow intervals undo nothing unless they all are, twice over") {
   CHECK(stops_after({.1, .1, .1, .1, .1, .1, .1, .1, .1, .1}) == 1);
 }
 
+TEST_CASE("a saved state ties a job to its model of device, if there is one") {
+  JobNeeds anywhere = gpu_job();
+  anywhere.may_use_cpu = true;
+  GpuSpec other = h100();
+  other.model = "other";
+  Scheduler scheduler({}, {{h100(), 4}, {other, 4}, {std::nullopt, 4}},
+                      {gpu_job(), anywhere, gpu_job()});
+  scheduler.on_state_found(0, "other", 0.5);
+  scheduler.on_state_found(1, std::nullopt, 0.5);
+  scheduler.on_state_found(2, "absent", 0.5);
+  CHECK(decide(scheduler) == "start 2 on 0, start 0 on 1, start 1 on 2");
+
+  REQUIRE(scheduler.retire(1));
+  CHECK_FALSE(scheduler.retire(0));
+  scheduler.on_returned(0, Retry::as_before);
+  scheduler.on_ended(2);
+  CHECK(decide(scheduler) == "start 0 on 0");
+}
+
 TEST_CASE("the longest job's tail counts towards the finishing time") {
   CHECK(seconds_to_finish(std::vector<Runner>{{10, 0.5}, {10, 0.5}}) == doctest::Approx(20));
   CHECK(seconds_to_finish(std::vector<Runner>{{10, 0.5}, {1, 0.5}}) == doctest::Approx(11));
@@ -287,7 +306,8 @@ TEST_CASE("in random runs every job ends once, within the memory") {
       if (action.type == Action::Type::probe) {
         scheduler.on_probe_ended(action.device);
       } else if (random() % 10 == 0) {
-        scheduler.on_returned(action.job, Retry::alone);
+        scheduler.confine(action.job, random() % 3);
+        scheduler.on_returned(action.job, Retry::as_before);
       } else {
         scheduler.on_ended(action.job);
         REQUIRE(ended.insert(action.job).second);

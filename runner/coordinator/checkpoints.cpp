@@ -1,0 +1,61 @@
+#include "runner/coordinator/checkpoints.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "runner/support/files.h"
+#include "runner/worker/training/checkpoint_file.h"
+
+namespace packrun {
+namespace {
+
+/// An unreadable file is of no model of device. The worker that tries it will say what is wrong.
+worker::Bookmark look_into(const std::filesystem::path& file) {
+  try {
+    return worker::read_bookmark(file);
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
+    : workload_(&workload), scheduler_(&scheduler) {
+  if (workload.directory.root.empty()) {
+    return;
+  }
+  const std::set<std::string> ids = workload.directory.checkpointed_jobs();
+  for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
+    if (const std::string& id = workload.jobs[job].id; ids.contains(id)) {
+      const worker::Bookmark found = look_into(workload.directory.checkpoint(id));
+      const std::string& model = found.device_model;
+      scheduler.on_state_found(job, model != "cpu" ? std::optional(model) : std::nullopt,
+                               found.fraction);
+      furthest_[job] = found.fraction;
+    }
+  }
+}
+
+bool Checkpoints::on_saved(JobIndex job, double fraction) {
+  scheduler_->on_saved(job, fraction);
+  double& furthest = furthest_[job];
+  return std::exchange(furthest, std::max(furthest, fraction)) < fraction;
+}
+
+void Checkpoints::remove(JobIndex job) {
+  scheduler_->on_state_lost(job);
+  if (std::error_code ignored; furthest_.erase(job) > 0 && !workload_->directory.root.empty()) {
+    std::filesystem::remove(workload_->directory.checkpoint(workload_->jobs[job].id), ignored);
+  }
+}
+
+void tidy_checkpoints(const RunDirectory& directory) {
+  remove_temporaries(directory.checkpoints());
+  if (std::error_code ignored; std::filesystem::is_directory(directory.checkpoints(), ignored)) {
+    std::filesystem::remove(directory.checkpoints(), ignored);
+  }
+}
+
+}  // namespace packrun

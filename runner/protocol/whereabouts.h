@@ -1,0 +1,53 @@
+// What a worker publishes of whose code it is in. It lies in memory that the worker shares with its
+// rank, which can read it when the worker hangs and after it has died.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <limits>
+#include <memory>
+
+#include "runner/support/files.h"
+
+namespace packrun {
+
+/// The descriptor on which a worker finds that memory.
+inline constexpr int kWhereaboutsDescriptor = 4;
+
+struct Whereabouts {
+  static constexpr uint64_t kNoJob = std::numeric_limits<uint64_t>::max();
+
+  /// One thread writes it. While neither field changes, nothing moves there.
+  struct Post {
+    std::atomic<uint64_t> job = kNoJob;
+    std::atomic<uint64_t> changes = 0;
+  };
+
+  Post driver;
+  Post loader;
+  Post slowest_lane;  ///< the job that has waited longest for its kernels or its next batch
+  std::atomic<uint64_t> crashed_in = kNoJob;
+  std::atomic<bool> has_device = false;
+};
+
+/// For a rank: new memory, and in `file` a descriptor for the worker.
+std::shared_ptr<const Whereabouts> share_whereabouts(FileDescriptor& file);
+
+/// For a worker, whose first call takes the descriptor. From then on a thread that crashes within
+/// a Visit says so in `crashed_in`.
+Whereabouts& own_whereabouts();
+
+/// While it lives, this thread works for that job.
+class Visit {
+ public:
+  Visit(Whereabouts::Post& post, uint64_t job);
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit();
+
+ private:
+  Whereabouts::Post* post_;
+  uint64_t outer_;
+};
+
+}  // namespace packrun

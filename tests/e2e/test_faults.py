@@ -1,0 +1,152 @@
+"""Real workers and plugins that crash, hang, run out of memory or are interrupted."""
+
+import signal
+
+import numpy as np
+import pytest
+from harness import mpirun
+from live_run import LiveRun
+
+DATA = {"plugin": "synthetic", "train": 2000, "val": 100, "test": 100, "shape": [16]}
+SAVED = {"dataset": DATA, "batch_size": 25, "save": {"weights": "last"}}
+CALM = SAVED | {"name": "calm", "model": {"plugin": "mlp", "hidden": [32], "dropout": 0.3}}
+OFTEN = "checkpoint_every=50ms"
+
+
+def seeds(job, count):
+    return job | {"sweep": {"grid": {"seed": {"range": [0, count]}}}}
+
+
+def mischief(does, **settings):
+    return SAVED | {"name": does, "model": {"plugin": "mischief", "does": does}} | settings
+
+
+def late_mischief(does, step):
+    """A replayed step runs none of the model's code, but its first validation does."""
+    model = {"plugin": "mischief", "does": does, "after": 8, "in_validation": True}
+    return mischief(does, model=model, steps=20_000, validate_every=step)
+
+
+def check_identical(clean, run):
+    """Each job of `clean` ended in `run` as it did there."""
+    ids = clean.jobs.id
+    columns = clean.jobs.filter(regex="^(train_|val_|test_|state$|attempts$|steps_done$)").columns
+    theirs = run.jobs.set_index("id").loc[ids, columns]
+    assert theirs.equals(clean.jobs.set_index("id")[columns])
+    history = run.table("history")
+    assert history[history.job.isin(ids)].reset_index(drop=True).equals(clean.table("history"))
+    for file in (clean.directory / "weights").iterdir():
+        assert (run.directory / "weights" / file.name).read_bytes() == file.read_bytes()
+
+
+def resumed_jobs(run):
+    decisions = run.table("decisions")
+    return set(decisions.job[decisions.reason.str.contains("goes on from its saved state")])
+
+
+def interrupt(packrun, jobs, count=1, ending=signal.SIGINT):
+    with LiveRun(packrun, jobs, OFTEN) as run:
+        run.wait_until(lambda: len(run.checkpoints) >= count)
+        run.process.send_signal(ending)
+        run.await_status(-ending if ending == signal.SIGKILL else 75)
+    return run
+
+
+@pytest.mark.gpu
+def test_of_32_packed_jobs_the_28_bystanders_end_as_in_a_clean_run(packrun_gpu):
+    messages = {
+        "hoard": "Tried to allocate",
+        "crash": "Segmentation fault",
+        "hang": "hung",
+        "index": "assert",
+    }
+    calm = seeds(CALM | {"epochs": 300}, 28)
+    culprits = [late_mischief(does, 2000 * place) for place, does in enumerate(messages, 1)]
+    culprits[2]["hang_timeout"] = "2s"
+    clean = packrun_gpu.run([calm], "--policy=fixed:32", output="clean")
+    run = packrun_gpu.run([calm, *culprits], "--policy=fixed:32", "checkpoint_every=0.3s", status=1)
+    print(run.process.stderr, run.jobs[["name", "state", "attempts", "max_co_runners"]].to_string())
+    check_identical(clean, run)
+    rows = run.jobs.set_index("name")
+    for does, message in messages.items():
+        assert (rows.state[does], rows.attempts[does]) == ("failed", 1)
+        assert message in rows.error[does]
+    assert rows.max_co_runners.max() >= 28
+    assert resumed_jobs(run) & set(clean.jobs.id)
+
+
+@pytest.mark.gpu
+def test_a_kernel_that_does_not_end_fails_only_its_job(packrun_gpu):
+    calm = seeds(CALM | {"epochs": 500}, 3)
+    clean = packrun_gpu.run([calm], output="clean")
+    spinning = late_mischief("spin", 2000) | {"hang_timeout": "3s"}
+    run = packrun_gpu.run([calm, spinning], "checkpoint_every=0.3s", status=1)
+    check_identical(clean, run)
+    assert "hung" in run.jobs.error[3]
+
+
+def test_each_fault_on_the_cpu_has_its_message(packrun):
+    jobs = [
+        mischief("hang", hang_timeout="1s"),
+        mischief("abort"),
+        mischief("hoard"),
+        CALM | {"name": "slow", "epochs": 10**9, "timeout": "1s"},
+        CALM | {"name": "wild", "epochs": 10**9, "optimizer": {"name": "sgd", "lr": 1e30}},
+        CALM,
+    ]
+    rows = packrun.run(jobs, status=1).jobs.set_index("name")
+    assert list(rows.state) == ["failed"] * 4 + ["diverged", "done"]
+    assert set(rows.attempts) == {1}
+    assert "hung" in rows.error["hang"]
+    assert "Aborted" in rows.error["abort"]
+    assert "tried to allocate 281474976710656 bytes" in rows.error["hoard"]
+    assert "`timeout`" in rows.error["slow"]
+
+
+def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_anywhere):
+    jobs = [seeds(CALM | {"epochs": 40 if packrun_anywhere.device == "cpu" else 600}, 2)]
+    clean = packrun_anywhere.run(jobs, output="clean")
+    interrupt(packrun_anywhere, jobs, ending=signal.SIGKILL)
+    interrupt(packrun_anywhere, jobs)
+    run = packrun_anywhere.run(jobs, OFTEN, launcher=mpirun(2))
+    check_identical(clean, run)
+    assert resumed_jobs(run)
+    assert "first step" not in run.process.stderr
+    assert not (run.directory / "checkpoints").exists()
+
+
+@pytest.mark.parametrize(("does", "starts_again"), [("draw", False), ("drift", True)])
+def test_a_model_with_state_on_the_host_never_resumes_wrongly(packrun_anywhere, does, starts_again):
+    jobs = [mischief(does, epochs=60)]
+    clean = packrun_anywhere.run(jobs, output="clean")
+    assert interrupt(packrun_anywhere, jobs).checkpoints
+    run = packrun_anywhere.run(jobs)
+    check_identical(clean, run)
+    assert resumed_jobs(run)
+    assert ("keeps state outside its tensors" in run.process.stderr) == starts_again
+
+
+def test_weights_that_cannot_be_written_fail_no_job(packrun):
+    obstacle = packrun.folder / "out" / "weights"
+    obstacle.parent.mkdir()
+    obstacle.write_text("in the way of the folder")
+    stopped = packrun.run([CALM], status=75)
+    assert str(obstacle) in stopped.process.stderr
+    assert (stopped.job.state, stopped.job.attempts) == ("pending", 0)
+    obstacle.unlink()
+    assert packrun.run([CALM]).job.attempts == 1
+
+
+def test_a_checkpoint_of_other_data_is_reported_and_not_used(packrun):
+    def save_data(seed):
+        np.save(packrun.folder / "x.npy", np.random.default_rng(seed).random((2000, 4)))
+        np.save(packrun.folder / "y.npy", np.arange(2000) % 2)
+
+    data = {"plugin": "npy", "train": {"x": "x.npy", "y": "y.npy"}}
+    jobs = [CALM | {"dataset": data, "epochs": 40}]
+    save_data(0)
+    assert interrupt(packrun, jobs).checkpoints
+    save_data(1)
+    run = packrun.run(jobs)
+    assert "a plugin, data or weights file has changed" in run.process.stderr
+    check_identical(packrun.run(jobs, output="clean"), run)
