@@ -87,6 +87,15 @@ JobCost process_cost(const Profile& profile, const TraceSums& trace) {
           .hold = kSwitchingCost * turn_seconds / std::max(profile.step_seconds, turn_seconds)};
 }
 
+/// A fused job has its multiprocessors to itself, starts almost no kernels and hardly uses memory.
+JobCost fused_cost(const Profile& profile, const GpuSpec& gpu) {
+  const double seconds = profile.step_seconds + profile.data_seconds;
+  const double share =
+      std::min(1.0, static_cast<double>(profile.kernels.front().blocks) / gpu.multiprocessors);
+  return {.load = share * profile.step_seconds / seconds,
+          .host = std::min(1.0, profile.host_seconds / seconds)};
+}
+
 JobCost lane_cost(const Profile& profile, const TraceSums& trace, const GpuSpec& gpu) {
   double step_seconds = profile.step_seconds;
   if (trace.busy_seconds > 0) {
@@ -94,14 +103,14 @@ JobCost lane_cost(const Profile& profile, const TraceSums& trace, const GpuSpec&
     // is much longer than both its kernels and its launch was held up by another process, and is
     // no sign of room.
     const double longest_seconds = trace.busy_seconds + kLongestGapSeconds * trace.kernels;
-    step_seconds = std::clamp(step_seconds, trace.busy_seconds,
+    step_seconds = std::clamp(step_seconds, trace.busy_seconds / profile.streams,
                               std::max(longest_seconds, profile.host_seconds));
   }
   const double seconds = step_seconds + profile.data_seconds;
   JobCost cost{.host = std::min(1.0, profile.host_seconds / seconds)};
   if (trace.busy_seconds > 0) {
     cost.hold = (kFullHold * trace.held_seconds + kStartSeconds * trace.kernels) / seconds;
-    cost.load = trace.used_seconds / seconds;
+    cost.load = std::min(1.0, trace.used_seconds / seconds);
     cost.busy = trace.busy_seconds / seconds;
     cost.delay = kDelaySeconds * trace.wide_kernels / seconds;
   } else {
@@ -277,6 +286,9 @@ std::optional<JobCost> job_cost(const Profile& profile, const GpuSpec& gpu) {
       profile.fits_lane && profile.timed_pair_gain > 0 && profile.step_seconds > 0;
   if (trace.busy_seconds <= 0 && !was_timed) {
     return std::nullopt;
+  }
+  if (profile.is_fused && profile.fits_lane && !was_timed) {
+    return fused_cost(profile, gpu);
   }
   return profile.fits_lane ? lane_cost(profile, trace, gpu) : process_cost(profile, trace);
 }

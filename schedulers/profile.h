@@ -46,6 +46,8 @@ struct Profile {
   int64_t activation_bytes = 0;  ///< the most that a step holds beside the state
   /// Only where kernels could not be traced: the timed gain of two copies on two streams.
   double timed_pair_gain = 0;
+  bool is_fused = false;  ///< its one kernel keeps its multiprocessors from step to step
+  int streams = 1;        ///< on which its branches run side by side
 };
 
 }  // namespace packrun

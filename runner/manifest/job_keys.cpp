@@ -275,9 +275,8 @@ std::string spelt_out(const std::string& name) {
 
 bool is_reserved_job_key(std::string_view name) {
   static constexpr auto kReserved = std::to_array<std::string_view>(
-      {"metrics", "trainable", "weights_skip",
-       "dataset.folds", "dataset.fold", "dataset.normalize_y", "dataset.categorical",
-       "dataset.missing"});
+      {"metrics", "trainable", "weights_skip", "dataset.folds", "dataset.fold",
+       "dataset.normalize_y", "dataset.categorical", "dataset.missing"});
   return std::ranges::find(kReserved, name) != kReserved.end();
 }
 

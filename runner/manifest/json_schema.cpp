@@ -97,7 +97,7 @@ class SchemaWriter {
         {"output", text_schema()},
         {"plugin_path", one_or_list(text_schema())},
         {"max_failures", {{"type", "integer"}, {"minimum", 1}}},
-{"policy",
+        {"policy",
          {{"type", "string"},
           {"pattern", "^(pack|exclusive|fixed:[0-9]+)$"},
           {"examples", Json::array({"pack", "exclusive", "fixed:2"})}}},

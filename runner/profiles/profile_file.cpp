@@ -55,7 +55,7 @@ bool is_plausible(const StoredProfile& stored) {
                     profile.setup_seconds, profile.load_seconds, profile.scoring_seconds) &&
          all_within(0, kMostBytes, profile.memory_bytes, profile.state_bytes,
                     profile.activation_bytes) &&
-         all_within(0, kMostPairGain, profile.timed_pair_gain) &&
+         all_within(0, kMostPairGain, profile.timed_pair_gain) && profile.streams >= 1 &&
          std::ranges::all_of(profile.kernels, is_plausible_kernel);
 }
 

@@ -15,6 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelRecord, seconds, blocks, t
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Profile, fits_lane, step_seconds, memory_bytes,
                                                 kernels, host_seconds, data_seconds, setup_seconds,
                                                 load_seconds, scoring_seconds, state_bytes,
-                                                activation_bytes, timed_pair_gain)
+                                                activation_bytes, timed_pair_gain, is_fused,
+                                                streams)
 
 }  // namespace packrun

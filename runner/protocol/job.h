@@ -77,6 +77,7 @@ struct JobOutcome {
   double seconds = 0;
   int64_t steps_done = 0;
   Metrics metrics;
+  bool fused = false;
 };
 
 }  // namespace packrun

@@ -229,11 +229,12 @@ struct EndRun {
   int status = 0;
 };
 
-using Message = std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin,
-                             PluginDescription, Inspect, Inspection, Inspecting, AssignWorker,
-                             StartJob, StopJob, JobStopped, StopRefused, PreloadJob, JobProfiled,
-                             ProbeEnded, JobProgress, JobReached, AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved,
-                             JobNote, WorkerDied, RankHello, BeginRun, Interrupted, EndRun>;
+using Message =
+    std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin, PluginDescription,
+                 Inspect, Inspection, Inspecting, AssignWorker, StartJob, StopJob, JobStopped,
+                 StopRefused, PreloadJob, JobProfiled, ProbeEnded, JobProgress, JobReached,
+                 AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved, JobNote, WorkerDied,
+                 RankHello, BeginRun, Interrupted, EndRun>;
 
 /// Appends one length-prefixed message to `bytes`.
 void encode(const Message& message, std::string& bytes);

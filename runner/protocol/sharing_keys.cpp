@@ -59,11 +59,11 @@ std::string dataset_key(const Settings& settings) {
 }
 
 std::string computation_key(const Settings& settings) {
-  return spell(
-      settings,
-      {"task", "model.", "batch_size", "precision", "deterministic", "loss", "augment.",
-       "optimizer.name", "optimizer.momentum", "optimizer.amsgrad", "clip_grad_norm", "threads"},
-      Reals::zero_or_not);
+  return spell(settings,
+               {"task", "model.", "batch_size", "precision", "deterministic", "loss", "augment.",
+                "optimizer.name", "optimizer.momentum", "optimizer.amsgrad", "clip_grad_norm",
+                "threads", "fuse", "optimizer.eps"},
+               Reals::zero_or_not);
 }
 
 std::string inspection_key(const Settings& settings) {

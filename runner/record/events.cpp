@@ -60,6 +60,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("seconds", event.outcome.seconds);
     field("steps_done", event.outcome.steps_done);
     field("metrics", event.outcome.metrics);
+    field("fused", event.outcome.fused);
     field("max_co_runners", event.max_co_runners);
     field("time", event.time);
     field("inputs", event.inputs);

@@ -58,7 +58,7 @@ void set_facts(ColumnSequence& row, const JobRecord& record) {
   row.set("name", record.job.name);
   row.set("state", std::string(name_of(record.state())));
   row.set("attempts", int64_t{record.attempts});
-  row.set("fused", false);
+  row.set("fused", result != nullptr && result->outcome.fused);
   row.set("steps_done", result != nullptr ? result->outcome.steps_done : 0);
   row.set("max_co_runners", int64_t{result != nullptr ? result->max_co_runners : 0});
   if (const Attempt* attempt = record.shown_attempt(); attempt != nullptr && attempt->placement) {

@@ -2,6 +2,7 @@
 packrun_library(worker_logic
   SOURCES
     data/holdout.cpp
+    fused/layout.cpp
     kernels/cpu_kernels.cpp
     plugins/stamp.cpp
     training/checkpoint_file.cpp
@@ -34,12 +35,16 @@ add_executable(packrun-worker
   plugins/plugin_model.cpp
   training/checkpoint.cpp
   training/checkpointer.cpp
+  training/fusion.cpp
   training/objective.cpp
   training/optimizer.cpp
   training/running_job.cpp
   training/scorebook.cpp
+  training/side_validation.cpp
+  training/state_copy.cpp
   training/stepper.cpp
   training/timing.cpp
+  training/track.cpp
   training/trial.cpp
   training/weights.cpp)
 target_link_libraries(packrun-worker PRIVATE
@@ -48,7 +53,8 @@ set_target_properties(packrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PACKR
 
 if(PACKRUN_BACKEND STREQUAL "cuda")
   packrun_library(gpu
-    SOURCES device/gpu_cuda.cpp device/lane_cuda.cpp device/trace_cuda.cpp kernels/cuda_kernels.cu
+    SOURCES device/gpu_cuda.cpp device/lane_cuda.cpp device/trace_cuda.cpp
+      fused/launch.cu kernels/cuda_kernels.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
   if(PACKRUN_TESTS)
     # Compiled but not linked, so that one build checks both back ends.

@@ -22,6 +22,13 @@ constexpr auto kPauseWhileIdle = 60s;
 // Memory is cached for each lane apart, so that of a larger job is given back when it ends.
 constexpr int64_t kCachedMemoryDivisor = 40;
 constexpr int kDeviceFaultStatus = 70;
+// More jobs fill each other's gaps, and a second lane for each would only cost time and memory.
+constexpr size_t kMostOverlappingJobs = 4;
+
+bool is_overlap_allowed() {
+  const char* setting = std::getenv("PACKRUN_OVERLAP");  // NOLINT(concurrency-mt-unsafe)
+  return setting == nullptr || std::string_view(setting) != "0";
+}
 
 }  // namespace
 
@@ -29,6 +36,7 @@ Driver::Driver(Channel& channel, const AssignWorker& assignment, DataCache data)
     : channel_(&channel),
       directory_{assignment.run_directory},
       has_lanes_(assignment.has_lanes),
+      may_overlap_(is_overlap_allowed()),
       progress_seconds_(assignment.progress_seconds),
       device_(assignment.gpu == kCpu ? open_cpu() : open_gpu(assignment.gpu)),
       loader_(std::move(data), *device_) {}
@@ -89,7 +97,7 @@ void Driver::prepare_for_absence(const Slot& slow_one) {
   }
 }
 
-Driver::Activity Driver::attend(Slot& slot, Leeway leeway) {
+Activity Driver::attend(Slot& slot, Leeway leeway) {
   const Visit visit(own_whereabouts().driver, slot.order.index);
   const PrintingAs printing(slot.order.job.id);
   try {
@@ -100,7 +108,7 @@ Driver::Activity Driver::attend(Slot& slot, Leeway leeway) {
   }
 }
 
-Driver::Activity Driver::step(Slot& slot, Leeway leeway) {
+Activity Driver::step(Slot& slot, Leeway leeway) {
   if (slot.errand.valid()) {
     if (!is_done(slot.errand)) {
       return Activity::none;
@@ -124,12 +132,13 @@ Driver::Activity Driver::step(Slot& slot, Leeway leeway) {
   return set_up(slot) ? Activity::slow : Activity::none;
 }
 
-Driver::Activity Driver::drive(Slot& slot, Leeway leeway) {
+Activity Driver::drive(Slot& slot, Leeway leeway) {
   RunningJob& running = *slot.running;
   Activity activity = Activity::none;
   if (slot.must_stand_still()) {
     running.drain();
   } else {
+    leeway.has_room = may_overlap_ && slots_.size() <= kMostOverlappingJobs;
     activity = running.advance(leeway);
   }
   for (HistoryPoint& point : running.scorebook().collect()) {
@@ -208,7 +217,7 @@ bool Driver::set_up(Slot& slot) {
 }
 
 bool Driver::hold_trial(Slot& slot) {
-  for (const Segment& segment : typical_segments(slot.job->plan)) {
+  for (const Segment& segment : typical_segments(*slot.job)) {
     if (!slot.stepper->feed(segment.phase).is_ready()) {
       slot.awaits_trial_batch_since = slot.awaits_trial_batch_since.value_or(Clock::now());
       return false;
@@ -327,6 +336,7 @@ JobOutcome Driver::outcome_of(const Slot& slot, JobState state) {
   outcome.seconds = slot.seconds();
   if (slot.running) {
     outcome.steps_done = slot.running->scorebook().steps_done();
+    outcome.fused = slot.job->fusion.has_value();
     outcome.metrics = slot.running->scorebook().metrics();
   }
   return outcome;

@@ -34,7 +34,6 @@ class Driver {
   std::chrono::microseconds turn();
 
  private:
-  using Activity = RunningJob::Activity;
   using Leeway = RunningJob::Leeway;
   /// What is left for the driving thread when a helper has done its part.
   using Sequel = std::function<void()>;
@@ -93,6 +92,7 @@ class Driver {
   Channel* channel_;
   RunDirectory directory_;
   bool has_lanes_;
+  bool may_overlap_;
   double progress_seconds_;
   std::unique_ptr<Device> device_;
   Loader loader_;

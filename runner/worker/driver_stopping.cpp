@@ -27,7 +27,7 @@ void Driver::stop(const StopJob& order) {
   }
 }
 
-Driver::Activity Driver::withdraw(Slot& slot) {
+Activity Driver::withdraw(Slot& slot) {
   // Its plugin may yet crash the worker, and the blame would then fall on another job.
   if (slot.loading.job.valid() && !slot.loading.cancel() && !is_done(slot.loading.job)) {
     return Activity::none;

@@ -13,6 +13,7 @@
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/loader.h"
 #include "runner/worker/setting_error.h"
+#include "runner/worker/training/fusion.h"
 #include "runner/worker/training/weights.h"
 
 namespace packrun::worker {
@@ -186,6 +187,10 @@ const Inspector::ModelReport& Inspector::report_on_model(const Settings& setting
         check_trainable(model.trained_parameters());
       }
       report.metrics = try_forward(model, plan, dataset);
+      if (plan.may_fuse && plan.has(Phase::training) && !model.dense_layers().empty()) {
+        const int64_t rows = *rows_to_try(plan.at(Phase::training), model).rbegin();
+        check_dense_layers(model, data, first_samples(dataset, Split::train, rows));
+      }
     });
   }
   return report;

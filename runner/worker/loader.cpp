@@ -83,6 +83,11 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
     job =
         std::make_unique<LoadedJob>(LoadedJob{std::move(data), std::move(plan), std::move(model)});
   });
+  job->fusion = find_fusion(job->plan, job->data->host->description(), job->model, *device_);
+  if (job->fusion) {
+    job->plan.fuse(job->fusion->layout.step_seconds, job->fusion->widest_layer,
+                   !job->model.has_fixed_batch());
+  }
   job->load_seconds = watch.seconds();
   return job;
 }

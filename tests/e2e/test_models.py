@@ -42,6 +42,23 @@ def lenet():
     return Convnet([1, 6, 16], 5, [2, 0], [400, 120, 84])
 
 
+class Branches(nn.Module):
+    def __init__(self, towers, widths):
+        super().__init__()
+        self.towers = nn.ModuleList(
+            nn.ModuleList(map(nn.Linear, widths, widths[1:])) for _ in range(towers)
+        )
+        self.head = nn.Linear(towers * widths[-1], CLASSES)
+
+    def forward(self, x):
+        tops = []
+        for tower in self.towers:
+            tops.append(x.flatten(1))
+            for layer in tower:
+                tops[-1] = layer(tops[-1]).relu()
+        return self.head(torch.cat(tops, 1))
+
+
 def resnet(depth, cifar_channels=None):
     model = torchvision.models.get_model(f"resnet{depth}", num_classes=CLASSES)
     if cifar_channels:
@@ -105,6 +122,11 @@ CASES = {
         {"plugin": "convnet", "channels": [4], "kernel": 4, "padding": "none", "hidden": []},
         Convnet([2, 4], 4, [0], [4 * 3 * 3]),
         numbers(2, 9, 10),
+    ),
+    "branches": lambda: (
+        {"plugin": "branches", "towers": 5, "hidden": [9, 7]},
+        Branches(5, [6, 9, 7]),
+        numbers(2, 3),
     ),
     "resnet18": lambda: ({"plugin": "resnet"}, resnet(18), numbers(3, 40, 33)),
     "resnet34-cifar": lambda: (

@@ -103,6 +103,12 @@ def classes(tmp_path):
     return Problem(tmp_path, "classes", labels_of)
 
 
+@pytest.fixture(params=["auto", "never"])
+def fuse(request):
+    """Models this small are fused on every device, unless they are told not to be."""
+    return request.param
+
+
 OPTIMIZERS = [
     {"name": "sgd"},
     {"name": "sgd", "lr": 0.1, "weight_decay": 0.01},
@@ -119,9 +125,10 @@ OPTIMIZERS = [
 ]
 
 
-def test_optimizers(packrun_anywhere, classes):
+def test_optimizers(packrun_anywhere, classes, fuse):
     jobs = [classes.job(f"case{i}", optimizer=each) for i, each in enumerate(OPTIMIZERS)]
-    run = packrun_anywhere.run(jobs)
+    run = packrun_anywhere.run(jobs, f"fuse={fuse}")
+    assert set(run.jobs.fused) == {fuse == "auto"}
     for job in jobs:
         model, row = classes.check(run, job)
         for split in ("val", "test"):
@@ -130,7 +137,7 @@ def test_optimizers(packrun_anywhere, classes):
         assert row.steps_done == 8 * STEPS_PER_EPOCH
 
 
-def test_schedules_and_clipping(packrun_anywhere, classes):
+def test_schedules_and_clipping(packrun_anywhere, classes, fuse):
     def warm(step):
         return min(1, (step + 1) / 6)
 
@@ -151,12 +158,13 @@ def test_schedules_and_clipping(packrun_anywhere, classes):
     ]
     sgd = {"name": "sgd", "lr": 0.2, "momentum": 0.5}
     jobs = [classes.job(f"case{i}", optimizer=sgd, **keys) for i, (keys, _) in enumerate(cases)]
-    run = packrun_anywhere.run(jobs)
+    run = packrun_anywhere.run(jobs, f"fuse={fuse}")
+    assert list(run.jobs.fused) == [fuse == "auto" and "clip_grad_norm" not in job for job in jobs]
     for job, (_, factor) in zip(jobs, cases, strict=True):
         classes.check(run, job, rate_factor=factor)
 
 
-def test_losses(packrun_anywhere, tmp_path):
+def test_losses(packrun_anywhere, tmp_path, fuse):
     def flat(loss):
         return lambda output, y: loss(output.view_as(y), y.float())
 
@@ -179,7 +187,8 @@ def test_losses(packrun_anywhere, tmp_path):
     for name, (target_of, outputs, keys, _) in cases.items():
         problems[name] = Problem(tmp_path, name, target_of, outputs)
         jobs[name] = problems[name].job(name, optimizer={"name": "sgd", "lr": 0.05}, **keys)
-    run = packrun_anywhere.run(list(jobs.values()))
+    run = packrun_anywhere.run(list(jobs.values()), f"fuse={fuse}")
+    assert list(run.jobs.fused) == [fuse == "auto" and name != "soft" for name in jobs]
     for name, problem in problems.items():
         model, row = problem.check(run, jobs[name], cases[name][3] or functional.cross_entropy)
         if name in ("binary", "tags"):
@@ -189,7 +198,7 @@ def test_losses(packrun_anywhere, tmp_path):
     assert math.isnan(run.jobs.set_index("name").test_accuracy["mae"])
 
 
-def test_long_runs_and_large_batches(packrun_anywhere, tmp_path):
+def test_long_runs_and_large_batches(packrun_anywhere, tmp_path, fuse):
     """On a GPU these reach graphs of many steps, and the loss kernel's many-block form."""
     sgd = {"name": "sgd", "lr": 0.02, "momentum": 0.9}
     sizes = {"train": 2203, "test": 1500}
@@ -200,7 +209,7 @@ def test_long_runs_and_large_batches(packrun_anywhere, tmp_path):
         (few, few.job("large", optimizer=sgd, batch_size=700)),
         (many, many.job("wide", optimizer=sgd, batch_size=100)),
     ]
-    run = packrun_anywhere.run([job for _, job in cases])
+    run = packrun_anywhere.run([job for _, job in cases], f"fuse={fuse}")
     for problem, job in cases:
         warmup = job.get("schedule", {}).get("warmup_steps", 1)
         problem.check(run, job, rate_factor=lambda step, over=warmup: min(1, (step + 1) / over))
@@ -244,10 +253,10 @@ def test_precisions(packrun_anywhere, classes):
     assert losses["tf32"] == pytest.approx(losses["fp32"], rel=1e-2)
 
 
-def test_history_and_best_weights(packrun_anywhere, classes):
+def test_history_and_best_weights(packrun_anywhere, classes, fuse):
     overfit = {"name": "adam", "lr": 0.2}
     job = classes.job("best", optimizer=overfit, steps=33, validate_every="4 steps")
-    run = packrun_anywhere.run([job | {"save": {"weights": "best"}}])
+    run = packrun_anywhere.run([job | {"save": {"weights": "best"}, "fuse": fuse}])
     history = run.table("history")
     validated = history.dropna(subset="val_loss")
     assert list(validated.step) == [*range(4, 33, 4), 33]

@@ -3,6 +3,7 @@
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/max_pool2d.h>
 
+#include "plugins/models/convnet/stage.h"
 #include "plugins/models/layers.h"
 
 namespace {
@@ -42,6 +43,10 @@ class Convnet : public LayeredModel {
   Tensors forward(const Tensors& batch) override {
     at::Tensor x = images(batch);
     for (const auto& [layer, padding] : convolutions_) {
+      if (const auto staged = packrun::convnet::fused_stage(x, layer.weight, layer.bias, padding)) {
+        x = *staged;
+        continue;
+      }
       x = at::conv2d(x, layer.weight, layer.bias, /*stride=*/1, padding);
       // The same values and gradients as ReLU before pooling, for a quarter of ReLU's work.
       x = at::max_pool2d(x, kPooling).relu();

@@ -63,6 +63,11 @@ class Exported : public sdk::BasicModel {
         .fixed_batch = instances_.front().fit().fixed_batch || instances_.back().fit().fixed_batch};
   }
 
+  std::vector<sdk::DenseLayer> dense_layers() const override {
+    own_tensors();
+    return instances_.front().dense_layers();
+  }
+
   sdk::Tensors parameter_tensors() const override { return tensors({Role::parameter}); }
   sdk::Tensors buffer_tensors() const override { return tensors({Role::buffer}); }
   sdk::Tensors transient_tensors() const override {

@@ -7,6 +7,7 @@
 #include "formats/array_tensor.h"
 #include "formats/mapped_file.h"
 #include "plugins/models/exported/archive.h"
+#include "plugins/models/exported/dense_chain.h"
 #include "plugins/models/exported/recurrent.h"
 #include "plugins/pytorch/file_cache.h"
 
@@ -99,6 +100,15 @@ sdk::Tensors Instance::forward(const sdk::Tensors& batch, Mode mode) const {
     outputs.add(output.name, frame[index_of(output.slot)].toTensor());
   }
   return outputs;
+}
+
+std::vector<sdk::DenseLayer> Instance::dense_layers() const {
+  std::vector<sdk::DenseLayer> layers;
+  for (const auto& [weight, bias, activation] : find_dense_chain(file_->program)) {
+    layers.push_back(
+        {stored_[index_of(weight)].toTensor(), stored_[index_of(bias)].toTensor(), activation});
+  }
+  return layers;
 }
 
 }  // namespace packrun::exported

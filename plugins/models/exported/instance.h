@@ -1,6 +1,6 @@
 #pragma once
 
-#include <packrun/tensors.h>
+#include <packrun/basic_model.h>
 
 #include <filesystem>
 
@@ -37,6 +37,7 @@ class Instance {
   void copy_to(at::Device device) const;
 
   sdk::Tensors forward(const sdk::Tensors& batch, Mode mode) const;
+  std::vector<sdk::DenseLayer> dense_layers() const;
 
  private:
   void borrow(const StoredTensor& stored, const Instance& owner);

@@ -44,7 +44,8 @@ class Mlp : public Model {
   }
 
   Mlp(const Settings& settings, const Task& task)
-      : activation_(activations().at(settings.get<std::string>("activation"))),
+      : activation_name_(settings.get<std::string>("activation")),
+        activation_(activations().at(activation_name_)),
         dropout_(settings.get<double>("dropout")) {
     auto widths = settings.get<std::vector<int64_t>>("hidden");
     widths.push_back(task.output_size());
@@ -64,8 +65,22 @@ class Mlp : public Model {
     return layers_.back()(x);
   }
 
+  std::vector<DenseLayer> dense_layers() const override {
+    if (dropout_ > 0) {
+      return {};
+    }
+    std::vector<DenseLayer> layers;
+    layers.reserve(layers_.size());
+    for (const torch::nn::Linear& layer : layers_) {
+      layers.push_back({layer->weight, layer->bias, activation_name_});
+    }
+    layers.back().activation = "";
+    return layers;
+  }
+
  private:
   std::vector<torch::nn::Linear> layers_;
+  std::string activation_name_;
   Activation activation_;
   double dropout_;
 };

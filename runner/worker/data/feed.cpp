@@ -96,8 +96,21 @@ void Feed::stage() {
   }
 }
 
-std::vector<sdk::Tensors> Feed::gather(const kernels::Kernels& kernels, int count,
-                                       int64_t rows) const {
+std::vector<at::Tensor> Feed::make_room(int count, int64_t rows) const {
+  std::vector<at::Tensor> room;
+  room.reserve(fields_.size());
+  for (const FieldDescription& field : fields_) {
+    const int64_t elements = rows * field.elements();
+    const int64_t stride = (elements + kAlignedElements - 1) / kAlignedElements * kAlignedElements;
+    room.push_back(at::empty(
+        {count, stride},
+        position_.options().dtype(field.storage == Storage::integers ? at::kLong : at::kFloat)));
+  }
+  return room;
+}
+
+kernels::Gather Feed::plan_gather(int count, int64_t rows,
+                                  const std::vector<at::Tensor>& room) const {
   kernels::Gather gather{.order = plan_.order,
                          .first_batch = position(),
                          .batches = count,
@@ -105,25 +118,28 @@ std::vector<sdk::Tensors> Feed::gather(const kernels::Kernels& kernels, int coun
                          .source_is_batch = streams(),
                          .transform = transform_,
                          .field_count = static_cast<int>(fields_.size())};
+  for (size_t index = 0; index < fields_.size(); ++index) {
+    const FieldDescription& field = fields_[index];
+    gather.fields[index] = {
+        source_[index].const_data_ptr(),    room[index].data_ptr(), field.storage,
+        static_cast<int>(field.elements()), room[index].size(1),    field.name == kInputName};
+  }
+  return gather;
+}
+
+std::vector<sdk::Tensors> Feed::gather(const kernels::Kernels& kernels, int count,
+                                       int64_t rows) const {
+  const std::vector<at::Tensor> room = make_room(count, rows);
+  kernels.run(plan_gather(count, rows, room));
   std::vector<sdk::Tensors> batches(static_cast<size_t>(count));
   for (size_t index = 0; index < fields_.size(); ++index) {
     const FieldDescription& field = fields_[index];
-    const int64_t elements = rows * field.elements();
-    const int64_t stride = (elements + kAlignedElements - 1) / kAlignedElements * kAlignedElements;
-    const at::Tensor block = at::empty(
-        {count * stride},
-        position_.options().dtype(field.storage == Storage::integers ? at::kLong : at::kFloat));
-    gather.fields[index] = {
-        source_[index].const_data_ptr(),    block.data_ptr(), field.storage,
-        static_cast<int>(field.elements()), stride,           field.name == kInputName};
     for (int batch = 0; batch < count; ++batch) {
+      const at::Tensor numbers = room[index][batch].narrow(0, 0, rows * field.elements());
       // variable_data() lets a model change one batch in place without autograd suspecting all.
-      batches[batch].add(
-          field.name,
-          block.narrow(0, batch * stride, elements).view(sizes_for(rows, field)).variable_data());
+      batches[batch].add(field.name, numbers.view(sizes_for(rows, field)).variable_data());
     }
   }
-  kernels.run(gather);
   return batches;
 }
 

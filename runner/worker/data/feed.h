@@ -31,8 +31,13 @@ class Feed {
   std::vector<sdk::Tensors> gather(const kernels::Kernels& kernels, int count, int64_t rows) const;
   void advance(int count) const;
 
+  /// Room for `count` batches: a tensor for each field.
+  std::vector<at::Tensor> make_room(int count, int64_t rows) const;
+  /// What gather() has a kernel do. `room` is for at least that many rows.
+  kernels::Gather plan_gather(int count, int64_t rows, const std::vector<at::Tensor>& room) const;
+
   /// On the device: how many batches came before those that gather() gives.
-  const int64_t* position() const { return position_.const_data_ptr<int64_t>(); }
+  int64_t* position() const { return position_.data_ptr<int64_t>(); }
   void seek(int64_t batch);
 
   /// How often the readers can deliver a batch, to judge by the last that was staged.

@@ -15,6 +15,10 @@ class CpuLane final : public Lane {
   Mark mark() override { return 0; }
   bool has_reached(Mark /*mark*/) override { return true; }
   void wait() override {}
+  Lane& companion() override { return *this; }
+  void follow(Lane& /*other*/) override {}
+  void enter_branch(int64_t /*index*/) override {}
+  int join_branches() override { return 1; }
   Graph capture(const std::function<void()>& /*work*/) override {
     throw CaptureError("the CPU has no graphs");
   }
@@ -29,6 +33,9 @@ class Cpu final : public Device {
   std::string model() const override { return "cpu"; }
   int64_t memory_bytes() const override { return 0; }
   std::unique_ptr<Lane> make_lane() override { return std::make_unique<CpuLane>(); }
+  std::optional<fused::Layout> fused_layout(const fused::ChainShape& shape) const override {
+    return fused::choose_cpu_layout(shape);
+  }
   void run_aside(const std::function<void()>& work) override { work(); }
 
   int64_t peak_bytes_of(const std::function<void()>& work) override {

@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "runner/worker/fused/layout.h"
 #include "runner/worker/kernels/kernels.h"
 #include "schedulers/profile.h"
 
@@ -52,7 +54,17 @@ class Lane {
   virtual Mark mark() = 0;
   /// Whether the work before a mark is done. Never blocks.
   virtual bool has_reached(Mark mark) = 0;
+  /// Also for its companion.
   virtual void wait() = 0;
+  /// A second lane for the same job, which lasts as long as this one.
+  virtual Lane& companion() = 0;
+  /// Later work waits, on the device, for what another lane has queued so far.
+  virtual void follow(Lane& other) = 0;
+
+  /// Sends this thread's LibTorch calls to a stream for that branch of a model. Branch 0 is first.
+  virtual void enter_branch(int64_t index) = 0;
+  /// Back to the lane, behind the branches. Returns on how many streams they ran.
+  virtual int join_branches() = 0;
 
   /// Records `work` without running it. A lane's graphs share their scratch memory.
   virtual Graph capture(const std::function<void()>& work) = 0;
@@ -71,6 +83,8 @@ class Device {
   /// 0 for the CPU.
   virtual int64_t memory_bytes() const = 0;
   virtual std::unique_ptr<Lane> make_lane() = 0;
+  /// Nothing if separate kernels are faster here. Any thread may ask.
+  virtual std::optional<fused::Layout> fused_layout(const fused::ChainShape& shape) const = 0;
 
   /// Runs `work` from a helper thread, apart from every lane, and waits for it.
   virtual void run_aside(const std::function<void()>& work) = 0;

@@ -43,7 +43,7 @@ std::string hexadecimal(const cudaUUID_t& uuid) {
 class CudaGpu final : public Device {
  public:
   explicit CudaGpu(c10::DeviceIndex index)
-      : index_(index), lane_streams_(index), helper_streams_(index) {
+      : index_(index), lane_streams_(index), branch_streams_(index), helper_streams_(index) {
     const cudaDeviceProp properties = properties_of(index);
     model_ = properties.name;
     memory_bytes_ = static_cast<int64_t>(properties.totalGlobalMem);
@@ -55,7 +55,14 @@ class CudaGpu final : public Device {
   c10::Device id() const override { return {c10::kCUDA, index_}; }
   std::string model() const override { return model_; }
   int64_t memory_bytes() const override { return memory_bytes_; }
-  std::unique_ptr<Lane> make_lane() override { return make_cuda_lane(lane_streams_.borrow()); }
+  std::unique_ptr<Lane> make_lane() override {
+    return make_cuda_lane(lane_streams_, branch_streams_);
+  }
+
+  std::optional<fused::Layout> fused_layout(const fused::ChainShape& shape) const override {
+    const c10::cuda::CUDAGuard guard(index_);
+    return fused::choose_layout(shape, fused::gpu_limits());
+  }
 
   void run_aside(const std::function<void()>& work) override {
     c10::cuda::set_device(index_);
@@ -91,6 +98,7 @@ class CudaGpu final : public Device {
   std::string model_;
   int64_t memory_bytes_ = 0;
   StreamPool lane_streams_;
+  StreamPool branch_streams_;
   StreamPool helper_streams_;
 };
 

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <list>
+#include <utility>
 
 #include "runner/worker/device/arithmetic.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 using at::cuda::CUDAGraph;
 using c10::cuda::CUDAStream;
+
+constexpr int64_t kMostBranchStreams = 4;  // with the lane itself; more branches take turns on them
 
 using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
 
@@ -26,8 +29,9 @@ Event make_event() {
 
 class CudaLane final : public Lane {
  public:
-  explicit CudaLane(std::shared_ptr<CUDAStream> stream)
+  CudaLane(std::shared_ptr<CUDAStream> stream, StreamPool& branch_pool)
       : stream_(std::move(stream)),
+        branch_pool_(&branch_pool),
         kernels_(stream_->stream()),
         generator_(at::cuda::detail::createCUDAGenerator(stream_->device_index())),
         default_generator_(at::cuda::detail::getDefaultCUDAGenerator(stream_->device_index())) {}
@@ -74,7 +78,46 @@ class CudaLane final : public Lane {
     return true;
   }
 
-  void wait() override { C10_CUDA_CHECK(cudaStreamSynchronize(stream_->stream())); }
+  void wait() override {
+    C10_CUDA_CHECK(cudaStreamSynchronize(stream_->stream()));
+    if (companion_) {
+      companion_->wait();
+    }
+  }
+
+  Lane& companion() override {
+    if (!companion_) {
+      companion_ = make_cuda_lane(*branch_pool_, *branch_pool_);
+    }
+    return *companion_;
+  }
+
+  void follow(Lane& other) override { order(*dynamic_cast<CudaLane&>(other).stream_, *stream_); }
+
+  void enter_branch(int64_t index) override {
+    if (index == 0) {
+      C10_CUDA_CHECK(cudaEventRecord(fork_.get(), stream_->stream()));
+    }
+    const auto side = static_cast<size_t>(index % kMostBranchStreams);
+    if (side > branch_streams_.size()) {
+      branch_streams_.push_back(branch_pool_->borrow());
+    }
+    const CUDAStream& stream = side == 0 ? *stream_ : *branch_streams_.at(side - 1);
+    if (side > open_branches_) {
+      C10_CUDA_CHECK(cudaStreamWaitEvent(stream.stream(), fork_.get()));
+      open_branches_ = side;
+    }
+    c10::cuda::setCurrentCUDAStream(stream);
+  }
+
+  int join_branches() override {
+    c10::cuda::setCurrentCUDAStream(*stream_);
+    const size_t count = std::exchange(open_branches_, 0);
+    for (size_t side = 0; side < count; ++side) {
+      order(*branch_streams_[side], *stream_);
+    }
+    return static_cast<int>(count) + 1;
+  }
 
   Graph capture(const std::function<void()>& work) override {
     const auto graph = std::make_shared<CUDAGraph>();
@@ -94,6 +137,11 @@ class CudaLane final : public Lane {
   }
 
  private:
+  void order(const CUDAStream& earlier, const CUDAStream& later) {
+    C10_CUDA_CHECK(cudaEventRecord(link_.get(), earlier.stream()));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(later.stream(), link_.get()));
+  }
+
   void abandon(const std::shared_ptr<CUDAGraph>& graph) {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     cudaStreamIsCapturing(stream_->stream(), &status);
@@ -116,6 +164,13 @@ class CudaLane final : public Lane {
   }
 
   std::shared_ptr<CUDAStream> stream_;
+  StreamPool* branch_pool_;
+  /// The lane's own, since a graph keeps using the cuBLAS workspace of each stream that it saw.
+  std::vector<std::shared_ptr<CUDAStream>> branch_streams_;
+  size_t open_branches_ = 0;
+  std::unique_ptr<Lane> companion_;
+  Event fork_ = make_event();
+  Event link_ = make_event();
   kernels::CudaKernels kernels_;
   at::Generator generator_;
   at::Generator default_generator_;
@@ -147,8 +202,8 @@ std::shared_ptr<CUDAStream> StreamPool::borrow() {
           }};
 }
 
-std::unique_ptr<Lane> make_cuda_lane(std::shared_ptr<CUDAStream> stream) {
-  return std::make_unique<CudaLane>(std::move(stream));
+std::unique_ptr<Lane> make_cuda_lane(StreamPool& lane_streams, StreamPool& branch_streams) {
+  return std::make_unique<CudaLane>(lane_streams.borrow(), branch_streams);
 }
 
 }  // namespace packrun::worker

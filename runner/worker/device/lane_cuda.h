@@ -25,6 +25,7 @@ class StreamPool {
   std::vector<cudaStream_t> idle_;
 };
 
-std::unique_ptr<Lane> make_cuda_lane(std::shared_ptr<c10::cuda::CUDAStream> stream);
+/// The pools must outlive it.
+std::unique_ptr<Lane> make_cuda_lane(StreamPool& lane_streams, StreamPool& branch_streams);
 
 }  // namespace packrun::worker

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <vector>
 
+#include "runner/worker/fused/lone_team.h"
+#include "runner/worker/fused/steps.h"
 #include "runner/worker/kernels/kernels.h"
 
 // Built twice, with the choice made when the program loads. Neither fuses a multiply with an add,
@@ -16,7 +19,7 @@ namespace {
 PACKRUN_VECTORISED void gather_rows(const Gather& gather) {
   for (int batch = 0; batch < gather.batches; ++batch) {
     for (int row = 0; row < gather.rows; ++row) {
-      gather_row(gather, batch, row, 0, 1);
+      gather_row(gather, source_of(gather, batch, row), batch, row, 0, 1);
     }
   }
 }
@@ -28,7 +31,16 @@ PACKRUN_VECTORISED void update_tensors(const Update& update) {
   }
 }
 
+PACKRUN_VECTORISED void take_steps(const fused::Training& training, float* shared) {
+  fused::Steps(training, fused::LoneTeam{}, shared).run();
+}
+
 }  // namespace
+
+void CpuKernels::run(const fused::Training& training) const {
+  std::vector<fused::Quad> shared(training.layout.shared_floats / 4);
+  take_steps(training, shared.front().at);
+}
 
 void CpuKernels::run(const Gather& gather) const {
   gather_rows(gather);

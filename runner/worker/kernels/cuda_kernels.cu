@@ -1,9 +1,8 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <stdexcept>
-#include <string>
 
+#include "runner/worker/kernels/check_cuda.cuh"
 #include "runner/worker/kernels/kernels.h"
 
 namespace packrun::kernels {
@@ -12,7 +11,8 @@ namespace {
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
 
-constexpr int kGatherThreads = 128;
+constexpr int kGatherThreads = 256;
+constexpr int kGatherRowsPerBlock = 32;
 constexpr int kGatherElementsPerBlock = 2048;
 
 constexpr int kUpdateThreads = 256;
@@ -27,15 +27,21 @@ constexpr int64_t blocks_for(int64_t work, int64_t per_block) {
   return (work + per_block - 1) / per_block;
 }
 
-void check_launch() {
-  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(error));
+__global__ void gather_kernel(const __grid_constant__ Gather gather, int rows_per_block) {
+  const int first = blockIdx.x * rows_per_block;
+  const int count = min(rows_per_block, gather.batches * gather.rows - first);
+  __shared__ RowSource sources[kGatherRowsPerBlock];
+  if (threadIdx.x < count) {
+    const int row = first + threadIdx.x;
+    sources[threadIdx.x] = source_of(gather, row / gather.rows, row % gather.rows);
   }
-}
-
-__global__ void gather_kernel(const __grid_constant__ Gather gather) {
-  gather_row(gather, blockIdx.x / gather.rows, blockIdx.x % gather.rows,
-             blockIdx.y * blockDim.x + threadIdx.x, gridDim.y * blockDim.x);
+  __syncthreads();
+  const int width = kGatherThreads / rows_per_block;
+  if (const int index = threadIdx.x / width; index < count) {
+    const int row = first + index;
+    gather_row(gather, sources[index], row / gather.rows, row % gather.rows,
+               blockIdx.y * width + threadIdx.x % width, gridDim.y * width);
+  }
 }
 
 /// For each tensor, one more than its last block.
@@ -160,9 +166,14 @@ void CudaKernels::run(const Gather& gather) const {
     widest = std::max(widest, gather.fields[index].elements);
   }
   constexpr int64_t kMostGridRows = 65535;
-  const dim3 grid(gather.batches * gather.rows,
+  int rows_per_block = kGatherRowsPerBlock;
+  while (rows_per_block > 1 && int64_t{rows_per_block} * widest > kGatherElementsPerBlock) {
+    rows_per_block /= 2;
+  }
+  const dim3 grid(blocks_for(int64_t{gather.batches} * gather.rows, rows_per_block),
                   std::min(blocks_for(widest, kGatherElementsPerBlock), kMostGridRows));
-  gather_kernel<<<grid, kGatherThreads, 0, static_cast<cudaStream_t>(stream_)>>>(gather);
+  gather_kernel<<<grid, kGatherThreads, 0, static_cast<cudaStream_t>(stream_)>>>(gather,
+                                                                                 rows_per_block);
   check_launch();
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "runner/worker/kernels/quad.h"
 #include "runner/worker/kernels/sample_order.h"
 
 namespace packrun::kernels {
@@ -22,6 +23,9 @@ struct InputTransform {
   int channel_size = 1;  ///< consecutive elements that share a channel
 
   PACKRUN_PORTABLE bool augments() const { return crop_padding > 0 || flip; }
+  PACKRUN_PORTABLE bool is_identity() const {
+    return !augments() && mean == nullptr && divisor == 1;
+  }
 };
 
 /// Integers stay int64, and the rest become float32.
@@ -51,8 +55,8 @@ namespace detail {
 
 template <typename Element>
 PACKRUN_PORTABLE void transform_sample(const InputTransform& transform, uint64_t draw,
-                                       const Element* from, float* to, int elements, int first,
-                                       int stride) {
+                                       const Element* __restrict__ from, float* __restrict__ to,
+                                       int elements, int first, int stride) {
   if (!transform.augments() && transform.mean == nullptr) {
     const float divisor = transform.divisor;
     for (int i = first; i < elements; i += stride) {
@@ -64,6 +68,7 @@ PACKRUN_PORTABLE void transform_sample(const InputTransform& transform, uint64_t
   const int down = static_cast<int>((draw >> 1) % offsets) - transform.crop_padding;
   const int right = static_cast<int>((draw >> 1) / offsets % offsets) - transform.crop_padding;
   const bool flipped = transform.flip && (draw & 1) != 0;
+  PACKRUN_ROLLED
   for (int i = first; i < elements; i += stride) {
     float value = 0;
     if (transform.augments()) {
@@ -86,23 +91,46 @@ PACKRUN_PORTABLE void transform_sample(const InputTransform& transform, uint64_t
 }
 
 template <typename Element>
-PACKRUN_PORTABLE void copy_sample(const Element* from, Element* to, int elements, int first,
-                                  int stride) {
+PACKRUN_PORTABLE void copy_sample(const Element* __restrict__ from, Element* __restrict__ to,
+                                  int elements, int first, int stride) {
   for (int i = first; i < elements; i += stride) {
     to[i] = from[i];
   }
 }
 
+PACKRUN_PORTABLE void copy_floats(const float* from, float* to, int elements, int first,
+                                  int stride) {
+  const uintptr_t addresses = reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to);
+  if (elements % 4 == 0 && addresses % sizeof(Quad) == 0) {
+    copy_sample(reinterpret_cast<const Quad*>(from), reinterpret_cast<Quad*>(to), elements / 4,
+                first, stride);
+  } else {
+    copy_sample(from, to, elements, first, stride);
+  }
+}
+
 }  // namespace detail
 
-/// Writes the elements `first`, `first + stride` and so on of one row of one batch.
-PACKRUN_PORTABLE void gather_row(const Gather& gather, int batch_offset, int row, int first,
-                                 int stride) {
+/// Where one row of the destination comes from. Working it out takes longer than copying a small
+/// sample, so on a GPU one thread does it for many.
+struct RowSource {
+  int64_t sample;
+  uint64_t draw;
+};
+
+PACKRUN_PORTABLE RowSource source_of(const Gather& gather, int batch_offset, int row) {
   const int64_t batch = *gather.first_batch + batch_offset;
   const int64_t sample = gather.order.sample_at(batch, row);
+  return {gather.source_is_batch ? row : sample,
+          gather.transform.augments() ? gather.order.draw_for(batch, sample) : 0};
+}
+
+/// Writes the elements `first`, `first + stride` and so on of one row of one batch.
+PACKRUN_PORTABLE void gather_row(const Gather& gather, RowSource source, int batch_offset, int row,
+                                 int first, int stride) {
   for (int index = 0; index < gather.field_count; ++index) {
     const FieldGather& field = gather.fields[index];
-    const int64_t from = (gather.source_is_batch ? row : sample) * field.elements;
+    const int64_t from = source.sample * field.elements;
     const int64_t to = batch_offset * field.batch_stride + int64_t{row} * field.elements;
     if (field.storage == Storage::integers) {
       detail::copy_sample(static_cast<const int64_t*>(field.source) + from,
@@ -111,17 +139,16 @@ PACKRUN_PORTABLE void gather_row(const Gather& gather, int batch_offset, int row
       continue;
     }
     float* floats = static_cast<float*>(field.destination) + to;
-    const uint64_t draw = gather.order.draw_for(batch, sample);
     if (field.storage == Storage::bytes) {
-      detail::transform_sample(gather.transform, draw,
+      detail::transform_sample(gather.transform, source.draw,
                                static_cast<const uint8_t*>(field.source) + from, floats,
                                field.elements, first, stride);
-    } else if (field.is_input) {
-      detail::transform_sample(gather.transform, draw,
+    } else if (field.is_input && !gather.transform.is_identity()) {
+      detail::transform_sample(gather.transform, source.draw,
                                static_cast<const float*>(field.source) + from, floats,
                                field.elements, first, stride);
     } else {
-      detail::copy_sample(static_cast<const float*>(field.source) + from, floats, field.elements,
+      detail::copy_floats(static_cast<const float*>(field.source) + from, floats, field.elements,
                           first, stride);
     }
   }

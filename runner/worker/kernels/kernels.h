@@ -7,6 +7,10 @@
 #include "runner/worker/kernels/gather.h"
 #include "runner/worker/kernels/update_rule.h"
 
+namespace packrun::fused {
+struct Training;
+}
+
 namespace packrun::kernels {
 
 /// Softmax cross entropy with its gradient, and the running sums of loss and accuracy.
@@ -34,6 +38,7 @@ class Kernels {
   virtual void run(const Gather& gather) const = 0;
   virtual void run(const CrossEntropy& loss) const = 0;
   virtual void run(const Update& update) const = 0;
+  virtual void run(const fused::Training& training) const = 0;
 };
 
 class CpuKernels final : public Kernels {
@@ -41,6 +46,7 @@ class CpuKernels final : public Kernels {
   void run(const Gather& gather) const override;
   void run(const CrossEntropy& loss) const override;
   void run(const Update& update) const override;
+  void run(const fused::Training& training) const override;
 };
 
 /// Defined only in a CUDA build.
@@ -52,6 +58,7 @@ class CudaKernels final : public Kernels {
   void run(const Gather& gather) const override;
   void run(const CrossEntropy& loss) const override;
   void run(const Update& update) const override;
+  void run(const fused::Training& training) const override;
 
  private:
   void* stream_;

@@ -90,23 +90,19 @@ struct StepScalars {
   float gradient_share;  ///< of the new momentum
   float beta2;
   float square_share;
-  float root_correction;
+  float root_scale;
   float epsilon;
 };
 
-PACKRUN_PORTABLE StepScalars step_scalars(const Update& update, const TensorUpdate& tensor) {
-  const UpdateRule& rule = update.rule;
-  const int64_t step = *update.first_step + update.step_offset;
-  const auto own_steps = static_cast<double>(step - tensor.missed_steps + 1);
+/// Without clipping.
+PACKRUN_PORTABLE StepScalars step_scalars(const UpdateRule& rule, int64_t step,
+                                          int64_t missed_steps) {
+  const auto own_steps = static_cast<double>(step - missed_steps + 1);
   const double rate = rule.learning_rate * rule.schedule.factor(step);
   const bool decoupled = rule.method == UpdateRule::Method::adamw;
 
   StepScalars scalars{};
   scalars.gradient_scale = rule.maximize ? -1 : 1;
-  if (update.gradient_norm != nullptr) {
-    const float clip = static_cast<float>(rule.max_gradient_norm) / (*update.gradient_norm + 1e-6F);
-    scalars.gradient_scale *= clip > 1 ? 1 : clip;  // this way round, a NaN gets through
-  }
   scalars.coupled_decay = static_cast<float>(decoupled ? 0 : rule.weight_decay);
   scalars.weight_scale = static_cast<float>(decoupled ? 1 - rate * rule.weight_decay : 1);
   scalars.momentum = static_cast<float>(rule.momentum);
@@ -119,67 +115,82 @@ PACKRUN_PORTABLE StepScalars step_scalars(const Update& update, const TensorUpda
   scalars.gradient_share = static_cast<float>(1 - rule.momentum);
   scalars.beta2 = static_cast<float>(rule.beta2);
   scalars.square_share = static_cast<float>(1 - rule.beta2);
-  scalars.root_correction = static_cast<float>(std::sqrt(1 - std::pow(rule.beta2, own_steps)));
+  scalars.root_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(rule.beta2, own_steps)));
   scalars.epsilon = static_cast<float>(rule.epsilon);
   return scalars;
 }
 
-namespace detail {
+PACKRUN_PORTABLE StepScalars step_scalars(const Update& update, const TensorUpdate& tensor) {
+  StepScalars scalars =
+      step_scalars(update.rule, *update.first_step + update.step_offset, tensor.missed_steps);
+  if (update.gradient_norm != nullptr) {
+    const float clip =
+        static_cast<float>(update.rule.max_gradient_norm) / (*update.gradient_norm + 1e-6F);
+    scalars.gradient_scale *= clip > 1 ? 1 : clip;  // this way round, a NaN gets through
+  }
+  return scalars;
+}
 
-/// The options are template arguments so that each loop is free of branches, and vectorises.
-template <bool IsAdam, int StateCount, bool Nesterov>
-PACKRUN_PORTABLE void update_range(const StepScalars scalars, float* __restrict__ weights,
-                                   const float* __restrict__ gradients, float* __restrict__ means,
-                                   float* __restrict__ squares, float* __restrict__ largest,
-                                   int64_t first, int64_t end, int stride) {
-  for (int64_t i = first; i < end; i += stride) {
-    const float weight = weights[i];
-    const float gradient = gradients[i] * scalars.gradient_scale + scalars.coupled_decay * weight;
-    float direction = gradient;
-    if constexpr (StateCount > 0) {
-      const float mean = scalars.momentum * means[i] + scalars.gradient_share * gradient;
-      means[i] = mean;
-      direction = Nesterov ? gradient + scalars.momentum * mean : mean;
-    }
-    if constexpr (IsAdam) {
-      float square = scalars.beta2 * squares[i] + scalars.square_share * gradient * gradient;
-      squares[i] = square;
-      if constexpr (StateCount == 3) {
-        square = largest[i] > square ? largest[i] : square;
-        largest[i] = square;
+/// A rule's options as constants, so that each loop is free of branches, and vectorises.
+template <int StateCount, bool Nesterov = false>
+struct Variant {
+  static constexpr int kStateCount = StateCount;
+
+  PACKRUN_PORTABLE static void update(const StepScalars scalars, float* __restrict__ weights,
+                                      const float* __restrict__ gradients,
+                                      float* __restrict__ means, float* __restrict__ squares,
+                                      float* __restrict__ largest, int64_t first, int64_t end,
+                                      int stride) {
+    for (int64_t i = first; i < end; i += stride) {
+      const float weight = weights[i];
+      const float gradient = gradients[i] * scalars.gradient_scale + scalars.coupled_decay * weight;
+      float direction = gradient;
+      if constexpr (StateCount > 0) {
+        const float mean = scalars.momentum * means[i] + scalars.gradient_share * gradient;
+        means[i] = mean;
+        direction = Nesterov ? gradient + scalars.momentum * mean : mean;
       }
-      direction /= std::sqrt(square) / scalars.root_correction + scalars.epsilon;
+      if constexpr (StateCount > 1) {
+        float square = scalars.beta2 * squares[i] + scalars.square_share * gradient * gradient;
+        squares[i] = square;
+        if constexpr (StateCount == 3) {
+          square = largest[i] > square ? largest[i] : square;
+          largest[i] = square;
+        }
+        direction =
+            quick_quotient(direction, quick_root(square) * scalars.root_scale + scalars.epsilon);
+      }
+      weights[i] = weight * scalars.weight_scale - scalars.step_size * direction;
     }
-    weights[i] = weight * scalars.weight_scale - scalars.step_size * direction;
+  }
+};
+
+/// Calls `visit` with the rule's Variant.
+template <typename Visit>
+PACKRUN_PORTABLE void with_variant(int state_count, bool nesterov, const Visit& visit) {
+  if (state_count == 0) {
+    visit(Variant<0>{});
+  } else if (state_count == 1 && nesterov) {
+    visit(Variant<1, true>{});
+  } else if (state_count == 1) {
+    visit(Variant<1>{});
+  } else if (state_count == 2) {
+    visit(Variant<2>{});
+  } else {
+    visit(Variant<3>{});
   }
 }
-
-template <bool IsAdam, int StateCount, bool Nesterov>
-PACKRUN_PORTABLE void update_range(const StepScalars& scalars, const TensorUpdate& tensor,
-                                   int64_t first, int64_t end, int stride) {
-  update_range<IsAdam, StateCount, Nesterov>(
-      scalars, tensor.weights, tensor.gradients, tensor.state,
-      StateCount > 1 ? tensor.state + tensor.elements : nullptr,
-      StateCount > 2 ? tensor.state + 2 * tensor.elements : nullptr, first, end, stride);
-}
-
-}  // namespace detail
 
 /// Updates the elements `first`, `first + stride` and so on, below `end`.
 PACKRUN_PORTABLE void update_range(const UpdateRule& rule, const StepScalars& scalars,
                                    const TensorUpdate& tensor, int64_t first, int64_t end,
                                    int stride) {
-  if (rule.state_count() == 0) {
-    detail::update_range<false, 0, false>(scalars, tensor, first, end, stride);
-  } else if (rule.state_count() == 1 && rule.nesterov) {
-    detail::update_range<false, 1, true>(scalars, tensor, first, end, stride);
-  } else if (rule.state_count() == 1) {
-    detail::update_range<false, 1, false>(scalars, tensor, first, end, stride);
-  } else if (rule.state_count() == 2) {
-    detail::update_range<true, 2, false>(scalars, tensor, first, end, stride);
-  } else {
-    detail::update_range<true, 3, false>(scalars, tensor, first, end, stride);
-  }
+  with_variant(rule.state_count(), rule.nesterov, [&](auto variant) {
+    constexpr int kCount = decltype(variant)::kStateCount;
+    variant.update(scalars, tensor.weights, tensor.gradients, tensor.state,
+                   kCount > 1 ? tensor.state + tensor.elements : nullptr,
+                   kCount > 2 ? tensor.state + 2 * tensor.elements : nullptr, first, end, stride);
+  });
 }
 
 }  // namespace packrun::kernels

@@ -111,6 +111,19 @@ Tensors PluginModel::trained_parameters() const {
   return trained;
 }
 
+std::vector<sdk::DenseLayer> PluginModel::dense_layers() const {
+  std::vector<sdk::DenseLayer> layers;
+  if (table_->size > offsetof(PackrunModelTable, dense_layers) && table_->dense_layers != nullptr) {
+    Reply reply("model");
+    reply.on_dense_layer = [&](const at::Tensor& weight, const at::Tensor& bias,
+                               const char* activation) {
+      layers.push_back({weight, bias, activation});
+    };
+    reply.check(table_->dense_layers(object_.get(), reply.get()));
+  }
+  return layers;
+}
+
 void PluginModel::move_to(at::Device device) {
   Reply reply("model");
   reply.check(table_->move_to(object_.get(), device.str().c_str(), reply.get()));
@@ -124,8 +137,9 @@ void PluginModel::set_training(bool training) {
   }
 }
 
-Tensors PluginModel::forward(const Tensors& batch) {
+Tensors PluginModel::forward(const Tensors& batch, std::function<void(int64_t)> on_branch) {
   Reply reply("model");
+  reply.on_branch = std::move(on_branch);
   Tensors outputs =
       reply.check(table_->forward(object_.get(), TensorsView(batch).get(), reply.get()));
   if (outputs.empty() || !outputs.first().defined()) {

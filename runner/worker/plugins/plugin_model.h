@@ -1,8 +1,9 @@
 #pragma once
 
 #include <packrun/abi.h>
-#include <packrun/tensors.h>
+#include <packrun/basic_model.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -34,11 +35,14 @@ class PluginModel {
   bool has_transient_state() const { return !state({PACKRUN_STATE_TRANSIENT}).empty(); }
   /// Each parameter that requires a gradient, once.
   sdk::Tensors trained_parameters() const;
+  /// Empty unless the model says that it is nothing but these.
+  std::vector<sdk::DenseLayer> dense_layers() const;
 
   void move_to(at::Device device);
   void set_training(bool training);
 
-  sdk::Tensors forward(const sdk::Tensors& batch);
+  /// `on_branch` is told what PackrunReply.branch is.
+  sdk::Tensors forward(const sdk::Tensors& batch, std::function<void(int64_t)> on_branch = {});
   at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& batch);
   sdk::Tensors metrics(const sdk::Tensors& outputs, const sdk::Tensors& batch);
 

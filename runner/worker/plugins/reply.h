@@ -2,6 +2,7 @@
 
 #include <packrun/boundary.h>
 
+#include <exception>
 #include <functional>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ class Reply {
 
   /// Throws the plugin's error, if `status` says that there was one, and else returns its tensors.
   Tensors check(PackrunStatus status) {
+    if (branch_error_) {
+      std::rethrow_exception(branch_error_);
+    }
     if (status != 0) {
       throw SettingError(error_.key, error_.message);
     }
@@ -33,6 +37,9 @@ class Reply {
   }
 
   std::function<void(const PackrunParameter&)> on_parameter;
+  std::function<void(const at::Tensor& weight, const at::Tensor& bias, const char* activation)>
+      on_dense_layer;
+  std::function<void(int64_t)> on_branch;  ///< if there is none, branches run in turn
   std::vector<Finding> warnings;
 
  private:
@@ -44,6 +51,7 @@ class Reply {
 
   const char* section_;
   Finding error_;
+  std::exception_ptr branch_error_;
   Tensors tensors_;
   PackrunReply callbacks_{
       sizeof(PackrunReply),
@@ -59,6 +67,20 @@ class Reply {
       },
       [](void* context, const char* name, const PackrunTensor* tensor) {
         of(context).tensors_.add(name, sdk::detail::from_c(tensor));
+      },
+      [](void* context, const PackrunTensor* weight, const PackrunTensor* bias,
+         const char* activation) {
+        of(context).on_dense_layer(sdk::detail::from_c(weight), sdk::detail::from_c(bias),
+                                   activation);
+      },
+      [](void* context, int64_t index) {
+        try {
+          if (of(context).on_branch) {
+            of(context).on_branch(index);
+          }
+        } catch (...) {
+          of(context).branch_error_ = std::current_exception();
+        }
       },
   };
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <set>
+#include <span>
 
 #include "runner/worker/setting_error.h"
 
@@ -179,12 +180,31 @@ JobPlan::JobPlan(const Settings& settings, const DataDescription& data)
                  settings.get<bool>("deterministic"),
                  static_cast<int>(settings.get<int64_t>("threads"))},
       loss(settings.get_or<std::string>("loss", "")),
-      saves_predictions(settings.get<bool>("save.predictions")) {
+      saves_predictions(settings.get<bool>("save.predictions")),
+      may_fuse(settings.get<std::string>("fuse") != "never") {
   Planner planner(settings, data, *this);
   if (settings.get<std::string>("task") == "train") {
     planner.plan_training();
   } else {
     planner.plan_evaluation();
+  }
+}
+
+void JobPlan::fuse(double step_seconds, int64_t widest_layer, bool may_widen) {
+  // Long enough to hide the loading of the weights, and short enough to give others a turn.
+  constexpr double kLaunchSeconds = 0.004;
+  constexpr double kMostSteps = 2000;
+  constexpr int64_t kScoredNumbers = int64_t{1} << 22;
+  fused_steps = static_cast<int>(std::clamp(kLaunchSeconds / step_seconds, 1.0, kMostSteps));
+  const int64_t planned = scoring_batches();
+  for (std::optional<PhasePlan>& phase : std::span(phases).subspan(1)) {
+    if (phase && may_widen) {
+      kernels::SampleOrder& order = phase->order;
+      const int64_t passes = phase->batches / order.batches_per_pass();
+      order.batch_size = std::clamp(kScoredNumbers / widest_layer, order.batch_size, order.samples);
+      phase->batches = passes * order.batches_per_pass();
+      scoring_share = static_cast<double>(scoring_batches()) / static_cast<double>(planned);
+    }
   }
 }
 

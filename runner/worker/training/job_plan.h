@@ -60,6 +60,11 @@ struct JobPlan {
   int64_t scoring_batches() const { return batches(Phase::validation) + batches(Phase::scoring); }
   bool predicts(Phase phase) const { return phase == Phase::scoring && saves_predictions; }
 
+  /// From now on the job trains fused, with steps that are predicted to take so long. Scoring in
+  /// batches of training's size would then take most of its time, so `may_widen` enlarges them.
+  void fuse(double step_seconds, int64_t widest_layer, bool may_widen);
+  bool is_fused(Phase phase) const { return phase == Phase::training && fused_steps > 0; }
+
   /// Each size of batch that the model will see, ascending.
   std::vector<int64_t> batch_sizes() const;
 
@@ -73,6 +78,9 @@ struct JobPlan {
   bool flip = false;
   SavedWeights saved_weights = SavedWeights::none;
   bool saves_predictions = false;  ///< of the scoring phase
+  bool may_fuse = false;
+  int fused_steps = 0;       ///< in one launch, at most; 0 if the job is not fused
+  double scoring_share = 1;  ///< of the scoring batches that were planned, after fuse()
 };
 
 }  // namespace packrun::worker

@@ -56,8 +56,6 @@ Objective::Objective(const JobPlan& plan, const DataDescription& data, const Plu
                      at::Device device)
     : loss_(choose_loss(plan, data, model)),
       data_(&data),
-      scratch_(at::empty({int64_t{2} * kernels::CrossEntropy::kMostBlocks},
-                         at::TensorOptions(device).dtype(at::kDouble))),
       one_(at::ones({}, at::TensorOptions(device))) {}
 
 Objective::Loss Objective::choose_loss(const JobPlan& plan, const DataDescription& data,
@@ -99,6 +97,29 @@ Objective::Loss Objective::choose_loss(const JobPlan& plan, const DataDescriptio
                        "use mse or mae");
   }
   return loss;
+}
+
+std::optional<fused::Loss> Objective::fused_loss(const JobPlan& plan, const DataDescription& data,
+                                                 const PluginModel& model, int64_t outputs) {
+  const Loss loss = choose_loss(plan, data, model);
+  if (loss == Loss::none || loss == Loss::model) {
+    return std::nullopt;
+  }
+  const int64_t answers = data.target.value().elements();
+  if (loss == Loss::cross_entropy) {
+    const bool has_one_label = data.classes > 0 && answers == 1 && outputs >= data.classes;
+    return has_one_label ? std::optional(fused::Loss::cross_entropy) : std::nullopt;
+  }
+  if (answers != outputs) {
+    return std::nullopt;
+  }
+  return loss == Loss::mse   ? fused::Loss::mse
+         : loss == Loss::mae ? fused::Loss::mae
+                             : fused::Loss::bce;
+}
+
+void Objective::expect_sums_of(fused::Loss loss) {
+  has_accuracy_ = loss == fused::Loss::cross_entropy || loss == fused::Loss::bce;
 }
 
 BackwardSeed Objective::add_batch(PluginModel& model, const sdk::Tensors& outputs,
@@ -174,6 +195,8 @@ BackwardSeed Objective::add_labelled(const at::Tensor& prediction, const at::Ten
               prediction.device(), " and its input on ", labels.device());
   const at::Tensor logits = prediction.to(at::kFloat).contiguous();
   const at::Tensor gradient = at::GradMode::is_enabled() ? at::empty_like(logits) : at::Tensor();
+  const at::Tensor scratch =
+      at::empty({int64_t{2} * kernels::CrossEntropy::kMostBlocks}, sums.options());
   kernels.run(kernels::CrossEntropy{
       .logits = logits.const_data_ptr<float>(),
       .labels = labels.const_data_ptr<int64_t>(),
@@ -182,7 +205,7 @@ BackwardSeed Objective::add_labelled(const at::Tensor& prediction, const at::Ten
       .gradient = gradient.defined() ? gradient.data_ptr<float>() : nullptr,
       .row_weight = static_cast<double>(labels.size(0)) / static_cast<double>(labels.numel()),
       .sums = sums.data_ptr<double>(),
-      .scratch = scratch_.data_ptr<double>()});
+      .scratch = scratch.data_ptr<double>()});
   has_accuracy_ = true;
   return {logits, gradient};
 }

@@ -3,10 +3,12 @@
 
 #include <packrun/tensors.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runner/protocol/job.h"
+#include "runner/worker/fused/pointwise.h"
 #include "runner/worker/kernels/kernels.h"
 #include "runner/worker/plugins/plugin_model.h"
 #include "runner/worker/training/checkpoint_file.h"
@@ -28,6 +30,12 @@ class Objective {
   /// Throws SettingError if the loss does not suit the data.
   Objective(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
             at::Device device);
+
+  /// The loss, if a fused step has it, for a model that gives `outputs` numbers for a sample.
+  static std::optional<fused::Loss> fused_loss(const JobPlan& plan, const DataDescription& data,
+                                               const PluginModel& model, int64_t outputs);
+  /// Fused steps add to the sums themselves.
+  void expect_sums_of(fused::Loss loss);
 
   /// Adds a batch to `sums`. The seed is undefined when gradients are off or there is no loss.
   /// Throws SettingError if the outputs do not fit the target.
@@ -56,7 +64,6 @@ class Objective {
 
   Loss loss_;
   const DataDescription* data_;
-  at::Tensor scratch_;
   at::Tensor one_;
   bool has_accuracy_ = false;
   std::vector<std::string> own_metrics_;

@@ -7,6 +7,8 @@
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <algorithm>
+
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
@@ -59,12 +61,13 @@ Optimizer::Optimizer(const kernels::UpdateRule& rule, const sdk::Tensors& parame
 }
 
 void Optimizer::step(const BackwardSeed& seed, const int64_t* first_step, int offset,
-                     const kernels::Kernels& kernels) {
+                     bool is_forked, const kernels::Kernels& kernels) {
   if (!seed.output.requires_grad()) {
     throw SettingError("model", "the loss does not depend on any of the model's parameters");
   }
+  // A saved tensor that was freed on the way could be reused while another stream still reads it.
   const std::vector<at::Tensor> found =
-      torch::autograd::grad({seed.output}, parameters_, {seed.gradient}, /*retain_graph=*/false,
+      torch::autograd::grad({seed.output}, parameters_, {seed.gradient}, /*retain_graph=*/is_forked,
                             /*create_graph=*/false, /*allow_unused=*/true);
   const at::NoGradGuard no_gradients;
   std::vector<at::Tensor> gradients;
@@ -100,6 +103,12 @@ void Optimizer::reset() {
   for (kernels::TensorUpdate& update : updates_) {
     update.missed_steps = 0;
   }
+}
+
+float* Optimizer::state_of(const at::Tensor& parameter) const {
+  const auto found = std::ranges::find_if(
+      parameters_, [&](const at::Tensor& other) { return other.is_same(parameter); });
+  return updates_.at(found - parameters_.begin()).state;
 }
 
 std::vector<int64_t> Optimizer::missed_steps() const {

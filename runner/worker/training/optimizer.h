@@ -17,8 +17,9 @@ class Optimizer {
  public:
   Optimizer(const kernels::UpdateRule& rule, const sdk::Tensors& parameters);
 
-  /// The step's number is `*first_step + offset`, read on the device.
-  void step(const BackwardSeed& seed, const int64_t* first_step, int offset,
+  /// The step's number is `*first_step + offset`, read on the device. With `is_forked`, parts of
+  /// the model ran on other streams.
+  void step(const BackwardSeed& seed, const int64_t* first_step, int offset, bool is_forked,
             const kernels::Kernels& kernels);
 
   /// Forgets every step.
@@ -26,6 +27,7 @@ class Optimizer {
 
   /// The moments of every parameter, in one tensor.
   const at::Tensor& state() const { return state_; }
+  float* state_of(const at::Tensor& parameter) const;
   /// For each parameter, the steps in which it had no gradient.
   std::vector<int64_t> missed_steps() const;
   void set_missed_steps(const std::vector<int64_t>& counts);

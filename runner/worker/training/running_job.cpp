@@ -1,10 +1,10 @@
 #include "runner/worker/training/running_job.h"
 
+#include <algorithm>
+#include <iostream>
+
 namespace packrun::worker {
 namespace {
-
-// Capturing costs about as much as two eager runs.
-constexpr int64_t kLeastReplays = 3;
 
 std::string outline_of(const JobPlan& plan) {
   std::string text;
@@ -13,37 +13,40 @@ std::string outline_of(const JobPlan& plan) {
                              phase->batches, ";")
                   : ";";
   }
-  return plan.saves_predictions ? text + "predictions" : text;
+  return text + (plan.saves_predictions ? "predictions" : "") +
+         (plan.fused_steps > 0 ? ";fused" : "");
 }
 
 }  // namespace
 
 RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire)
-    : plan_(&job.plan),
+    : job_(&job),
+      plan_(&job.plan),
       stepper_(&stepper),
       lane_(&lane),
       pace_(pace),
       timeline_(job.plan),
       scorebook_(job, stepper, lane),
       speedometer_(job.plan.main_phase()),
-      umpire_(std::move(umpire)) {
+      umpire_(std::move(umpire)),
+      track_(job.plan, stepper, lane, pace) {
   lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
-  for (const Phase phase : kPhases) {
-    if (plan_->has(phase)) {
-      group_sizes_[static_cast<size_t>(phase)] =
-          group_size(pace, *plan_, phase, stepper.feed(phase).streams());
-    }
-  }
 }
 
-RunningJob::Activity RunningJob::advance(Leeway leeway) {
-  Activity activity = Activity::none;
+Activity RunningJob::advance(Leeway leeway) {
   // Once, so that a lane that drains as fast as it is filled cannot keep the others waiting.
-  drain();
+  take_stock();
   const int depth =
       queue_depth(pace_, speedometer_.batch_seconds(plan_->main_phase()), leeway.absence_seconds);
+  const Activity activity = fill_lane(leeway, depth);
+  const bool may_be_slow = leeway.may_be_slow && activity != Activity::slow;
+  return side_ ? std::max(activity, side_->advance(depth, may_be_slow)) : activity;
+}
+
+Activity RunningJob::fill_lane(Leeway leeway, int depth) {
+  Activity activity = Activity::none;
   while (activity != Activity::slow && !timeline_.finished() && !scorebook_.diverged() &&
-         queued_batches_ < depth) {
+         track_.load() < depth) {
     const Umpire::Call call = call_on_training();
     if (call == Umpire::Call::wait) {
       break;
@@ -61,14 +64,23 @@ RunningJob::Activity RunningJob::advance(Leeway leeway) {
       activity = Activity::quick;
       continue;
     }
-    const Segment segment = next_segment();
+    if (timeline_.is_about_to_validate()) {
+      if (!place_validation(leeway.has_room)) {
+        break;
+      }
+      if (side_) {
+        activity = Activity::quick;
+        continue;
+      }
+    }
+    const Segment segment = track_.next_segment(timeline_);
     if (!stepper_->feed(segment.phase).is_ready()) {
-      if (queued_.empty()) {
+      if (track_.is_empty()) {
         speedometer_.starve();
       }
       break;
     }
-    const bool is_slow = !graphs_.contains(segment);
+    const bool is_slow = track_.is_slow(segment);
     if (is_slow && !leeway.may_be_slow) {
       return Activity::blocked;
     }
@@ -79,7 +91,7 @@ RunningJob::Activity RunningJob::advance(Leeway leeway) {
 }
 
 Umpire::Call RunningJob::call_on_training() {
-  if (!umpire_.is_watching() || !timeline_.has_just_validated()) {
+  if (!umpire_.is_watching() || side_ || !timeline_.has_just_validated()) {
     return Umpire::Call::go_on;
   }
   // A step that was queued before the reading is in would change the weights that the job ends
@@ -94,19 +106,63 @@ JobState RunningJob::final_state() const {
   return timeline_.has_ended_training_early() ? JobState::stopped : JobState::done;
 }
 
+bool RunningJob::place_validation(bool has_room) {
+  if (is_unjudged_ || (side_ && side_->is_queuing())) {
+    return false;
+  }
+  const bool is_last = timeline_.batches_done(Phase::training) == plan_->batches(Phase::training);
+  if (!side_ && has_room && !is_last && gains_from_overlap(pace_, *plan_) &&
+      !umpire_.asks_coordinator()) {
+    side_.emplace(*job_, *stepper_, *lane_, pace_, scorebook_);
+    std::cerr << "it validates beside its training\n";
+  }
+  if (side_) {
+    is_unjudged_ = umpire_.is_watching() && !is_last;
+    side_->begin(timeline_, is_unjudged_);
+  }
+  return true;
+}
+
 void RunningJob::drain() {
-  for (; !queued_.empty() && lane_->has_reached(queued_.front().mark); queued_.pop_front()) {
-    queued_batches_ -= queued_.front().segment.batches;
-    speedometer_.complete(queued_.front().segment, queued_.front().is_set_up);
-    moved_at_ = Clock::now();
+  take_stock();
+  if (side_) {
+    side_->advance(queue_depth(pace_, 0, 0), /*may_be_slow=*/true);
   }
 }
 
+void RunningJob::take_stock() {
+  while (const std::optional<Track::Queued> finished = track_.take_finished()) {
+    speedometer_.complete(finished->segment, finished->is_set_up);
+  }
+  if (is_unjudged_ && scorebook_.awaits_judgement()) {
+    judge_side_validation();
+  }
+}
+
+void RunningJob::judge_side_validation() {
+  is_unjudged_ = false;
+  if (scorebook_.diverged() || umpire_.call(scorebook_.history()) != Umpire::Call::stop) {
+    scorebook_.go_on();
+    return;
+  }
+  scorebook_.drop_readings();
+  lane_->enter();
+  side_.value().go_back(timeline_);
+  timeline_.end_training();
+  track_.await_lane();
+}
+
 double RunningJob::slow_seconds() const {
-  const Segment segment = next_segment();
-  const double share = segment.phase == plan_->main_phase() ? 1 : kForwardShare;
-  return share * segment.batches *
-         (is_to_be_captured(segment) ? pace_.capture_seconds : pace_.eager_seconds);
+  const double aside = side_ && side_->is_queuing() ? side_->slow_seconds() : 0;
+  return std::max(aside, timeline_.finished() ? 0 : track_.slow_seconds(timeline_));
+}
+
+std::optional<Clock::time_point> RunningJob::waiting_since() const {
+  if (const auto since = track_.waiting_since()) {
+    return since;
+  }
+  return side_ && !side_->track().is_empty() ? side_->track().waiting_since()
+                                             : speedometer_.starved_at();
 }
 
 Snapshot RunningJob::snapshot() const {
@@ -137,43 +193,15 @@ JobProgress RunningJob::report_progress() {
   return progress;
 }
 
-Segment RunningJob::next_segment() const {
-  const Segment single = timeline_.next_segment(1);
-  return is_warm(single) ? timeline_.next_segment(group_sizes_[static_cast<size_t>(single.phase)])
-                         : single;
-}
-
-bool RunningJob::is_warm(const Segment& segment) const {
-  // Libraries set themselves up in the first step of each shape, which cannot be captured.
-  return warmed_up_.contains({segment.phase, 1, segment.rows});
-}
-
-bool RunningJob::is_to_be_captured(const Segment& segment) const {
-  return !graphs_.contains(segment) && is_warm(segment) && replays(pace_, *plan_, segment.phase) &&
-         timeline_.remaining_uses(segment) >= kLeastReplays;
-}
-
 void RunningJob::queue(const Segment& segment) {
   speedometer_.feed(segment.phase);
-  stepper_->feed(segment.phase).stage();
-  const auto run = [&] { return stepper_->run(segment, lane_->kernels()); };
-  const bool captures = is_to_be_captured(segment);
-  const bool warms_up = warmed_up_.insert({segment.phase, 1, segment.rows}).second;
-  if (captures) {
-    graphs_.emplace(segment, lane_->capture(run));
-  }
-  if (const auto graph = graphs_.find(segment); graph != graphs_.end()) {
-    graph->second();
-  } else if (const sdk::Tensors outputs = run(); plan_->predicts(segment.phase)) {
+  const sdk::Tensors outputs = track_.queue(segment, timeline_);
+  if (plan_->predicts(segment.phase)) {
     scorebook_.queue_predictions(outputs);
   }
-  if (captures || warms_up) {
+  if (track_.has_just_set_up()) {
     speedometer_.disturb();
   }
-  timeline_.pass(segment);
-  moved_at_ = queued_.empty() ? Clock::now() : moved_at_;
-  queued_.push_back({lane_->mark(), segment, captures || warms_up});
-  queued_batches_ += segment.batches;
 }
 
 }  // namespace packrun::worker

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <deque>
-#include <map>
-#include <set>
+#include <optional>
 
 #include "runner/worker/training/pace.h"
 #include "runner/worker/training/scorebook.h"
+#include "runner/worker/training/side_validation.h"
 #include "runner/worker/training/speedometer.h"
 #include "runner/worker/training/umpire.h"
 
@@ -17,25 +16,22 @@ class RunningJob {
   /// The three references must outlive it. It starts from the beginning of the job.
   RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire);
 
-  /// Running a step eagerly or capturing a graph is slow: it takes the host's time from other
-  /// lanes. A job is blocked if that is what it must do next.
-  enum class Activity { none, quick, blocked, slow };
-
   struct Leeway {
     bool may_be_slow = false;    ///< once
     double absence_seconds = 0;  ///< for which another job is about to be slow
+    bool has_room = false;       ///< on the device, for validation beside training
   };
 
   /// Queues what the lane has room for.
   Activity advance(Leeway leeway);
-  /// Only takes note of what the lane has finished.
+  /// Takes no more steps, but sees a validation on the second lane through.
   void drain();
 
   /// About how long a blocked job will be slow for.
   double slow_seconds() const;
 
   /// Whether all that was queued is done and collected.
-  bool is_idle() const { return queued_.empty() && !scorebook_.is_waiting(); }
+  bool is_idle() const { return track_.is_empty() && !scorebook_.is_waiting() && !is_unjudged_; }
   /// Whether nothing is left to queue or to wait for.
   bool is_over() const { return (timeline_.finished() || scorebook_.diverged()) && is_idle(); }
   /// How a job that is over has ended.
@@ -47,9 +43,7 @@ class RunningJob {
   void resume(Snapshot snapshot);
 
   /// Since when its kernels or its next batch have kept it from moving, if they do.
-  std::optional<Clock::time_point> waiting_since() const {
-    return queued_.empty() ? speedometer_.starved_at() : moved_at_;
-  }
+  std::optional<Clock::time_point> waiting_since() const;
 
   Timeline::Position position() const { return timeline_.position(); }
   double fraction_done() const { return timeline_.fraction_done(); }
@@ -60,18 +54,15 @@ class RunningJob {
   Umpire& umpire() { return umpire_; }
 
  private:
-  struct Queued {
-    Lane::Mark mark = 0;
-    Segment segment;
-    bool is_set_up = false;
-  };
-
+  Activity fill_lane(Leeway leeway, int depth);
   Umpire::Call call_on_training();
-  Segment next_segment() const;
-  bool is_warm(const Segment& segment) const;
-  bool is_to_be_captured(const Segment& segment) const;
+  /// Returns false if the validation that is due must wait.
+  bool place_validation(bool has_room);
+  void take_stock();
+  void judge_side_validation();
   void queue(const Segment& segment);
 
+  LoadedJob* job_;
   const JobPlan* plan_;
   Stepper* stepper_;
   Lane* lane_;
@@ -80,12 +71,9 @@ class RunningJob {
   Scorebook scorebook_;
   Speedometer speedometer_;
   Umpire umpire_;
-  std::array<int, kPhases.size()> group_sizes_{};
-  std::deque<Queued> queued_;
-  int queued_batches_ = 0;
-  Clock::time_point moved_at_;  ///< when the first of `queued_` became the first
-  std::set<Segment> warmed_up_;
-  std::map<Segment, Graph> graphs_;
+  Track track_;
+  std::optional<SideValidation> side_;
+  bool is_unjudged_ = false;  ///< training has gone past a validation that may yet stop it
 };
 
 }  // namespace packrun::worker

@@ -5,6 +5,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/where.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -24,13 +25,46 @@ Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane)
 void Scorebook::queue_reading(const Milestone& milestone) {
   const at::Tensor sums = copy_to_host(stepper_->sums());
   if (milestone.validated) {
-    keep_if_best();
-    stepper_->sums(Phase::validation).zero_();
+    close_validation();
   }
   if (milestone.ends_epoch) {
     stepper_->sums(Phase::training).zero_();
   }
   copies_.push_back({lane_->mark(), milestone, sums});
+}
+
+void Scorebook::begin_reading(const Milestone& milestone, bool is_judged) {
+  Milestone of_training = milestone;
+  of_training.validated = false;
+  queue_reading(of_training);
+  copies_.back().milestone = milestone;
+  copies_.back().is_aside = true;
+  copies_.back().is_judged = is_judged;
+}
+
+void Scorebook::finish_reading(Lane& other) {
+  Copy& copy = *std::find_if(copies_.rbegin(), copies_.rend(),
+                             [](const Copy& each) { return each.is_aside; });
+  copy.validation_sums = copy_to_host(stepper_->sums(Phase::validation));
+  close_validation();
+  copy.other_lane = &other;
+  copy.other_mark = other.mark();
+}
+
+void Scorebook::drop_readings() {
+  copies_.clear();
+  go_on();
+}
+
+void Scorebook::close_validation() {
+  keep_if_best();
+  stepper_->sums(Phase::validation).zero_();
+}
+
+bool Scorebook::has_arrived(const Copy& copy) const {
+  return lane_->has_reached(copy.mark) &&
+         (!copy.is_aside ||
+          (copy.other_lane != nullptr && copy.other_lane->has_reached(copy.other_mark)));
 }
 
 void Scorebook::queue_predictions(const sdk::Tensors& outputs) {
@@ -45,10 +79,17 @@ void Scorebook::queue_predictions(const sdk::Tensors& outputs) {
 }
 
 std::vector<HistoryPoint> Scorebook::collect() {
-  for (; !copies_.empty() && lane_->has_reached(copies_.front().mark); copies_.pop_front()) {
-    const auto& [mark, milestone, tensors] = copies_.front();
+  for (; !copies_.empty() && !awaits_judgement_ && has_arrived(copies_.front());
+       copies_.pop_front()) {
+    const Copy& copy = copies_.front();
+    const std::optional<Milestone>& milestone = copy.milestone;
+    const sdk::Tensors& tensors = copy.tensors;
+    awaits_judgement_ = copy.is_judged;
     if (diverged_) {
       continue;
+    }
+    if (copy.is_aside) {
+      tensors.first()[static_cast<int64_t>(Phase::validation)].copy_(copy.validation_sums);
     }
     if (!milestone) {
       for (const auto& [name, tensor] : tensors) {
@@ -98,7 +139,7 @@ void Scorebook::keep_if_best() {
   const at::NoGradGuard no_gradients;
   const at::Tensor loss = stepper_->sums(Phase::validation)[0];
   const at::Tensor is_best = loss.lt(best_loss_);
-  best_loss_ = at::where(is_best, loss, best_loss_);
+  at::where_out(best_loss_, is_best, loss, best_loss_);
   auto kept = best_weights_.begin();
   for (const sdk::NamedTensor& current : job_->model.saved_state()) {
     at::Tensor best = (kept++)->tensor;

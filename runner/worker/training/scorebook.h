@@ -19,6 +19,15 @@ class Scorebook {
   Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane);
 
   void queue_reading(const Milestone& milestone);
+  /// The same for a validation that is yet to run on another lane. With `is_judged`, nothing later
+  /// is collected until go_on() or drop_readings().
+  void begin_reading(const Milestone& milestone, bool is_judged);
+  /// `other` is entered, and holds that validation. The weights that it scored stand in.
+  void finish_reading(Lane& other);
+  bool awaits_judgement() const { return awaits_judgement_; }
+  void go_on() { awaits_judgement_ = false; }
+  void drop_readings();
+
   void queue_predictions(const sdk::Tensors& outputs);
 
   /// Takes in the copies that have arrived, and returns the new points of the history.
@@ -45,7 +54,16 @@ class Scorebook {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
     sdk::Tensors tensors;
+    // Of a validation on another lane:
+    bool is_aside = false;
+    bool is_judged = false;
+    Lane* other_lane = nullptr;  ///< null until it is queued
+    Lane::Mark other_mark = 0;
+    at::Tensor validation_sums = {};
   };
+
+  bool has_arrived(const Copy& copy) const;
+  void close_validation();
 
   void keep_if_best();
   Metrics read(const Milestone& milestone, const at::Tensor& sums);
@@ -59,6 +77,7 @@ class Scorebook {
   Metrics metrics_;
   int64_t steps_done_ = 0;
   bool diverged_ = false;
+  bool awaits_judgement_ = false;
   sdk::Tensors best_weights_;
   at::Tensor best_loss_;
   Predictions predictions_;

@@ -21,10 +21,27 @@ Stepper::Stepper(LoadedJob& job, at::Device device)
   if (job.plan.has(Phase::training)) {
     optimizer_.emplace(job.plan.update, job.model.trained_parameters());
   }
+  if (job.fusion) {
+    fused_.emplace(*job.fusion, job.plan, feed(Phase::training), optimizer_.value(),
+                   sums(Phase::training));
+    objective_.expect_sums_of(job.fusion->loss);
+  }
 }
 
-sdk::Tensors Stepper::run(const Segment& segment, const kernels::Kernels& kernels) {
+sdk::Tensors Stepper::run(const Segment& segment, Lane& lane) {
+  const kernels::Kernels& kernels = lane.kernels();
   const bool trains = segment.phase == Phase::training;
+  if (trains && fused_) {
+    fused_->run(segment.batches, segment.rows, kernels);
+    return {};
+  }
+  const auto on_branch = [&](int64_t index) {
+    if (index < 0) {
+      streams_ = std::max(streams_, lane.join_branches());
+    } else {
+      lane.enter_branch(index);
+    }
+  };
   apply(job_->plan.arithmetic);
   job_->model.set_training(trains);
   const at::AutoGradMode gradients(trains);
@@ -38,11 +55,11 @@ sdk::Tensors Stepper::run(const Segment& segment, const kernels::Kernels& kernel
     {
       const AutocastScope autocast(job_->plan.arithmetic.precision, sums_.device().type());
       outputs = {};  // frees the last step's before this one's are made
-      outputs = job_->model.forward(batch);
+      outputs = job_->model.forward(batch, on_branch);
       seed = objective_.add_batch(job_->model, outputs, batch, phase_sums, kernels);
     }
     if (trains) {
-      optimizer_.value().step(seed, source.position(), offset++, kernels);
+      optimizer_.value().step(seed, source.position(), offset++, streams_ > 1, kernels);
     }
   }
   source.advance(segment.batches);

@@ -7,6 +7,7 @@
 #include "runner/worker/data/feed.h"
 #include "runner/worker/plugins/plugin_model.h"
 #include "runner/worker/training/checkpoint.h"
+#include "runner/worker/training/fusion.h"
 #include "runner/worker/training/objective.h"
 #include "runner/worker/training/optimizer.h"
 #include "runner/worker/training/timeline.h"
@@ -18,6 +19,7 @@ struct LoadedJob {
   std::shared_ptr<const PlacedData> data;
   JobPlan plan;
   PluginModel model;
+  std::optional<Fusion> fusion = {};
   double load_seconds = 0;  ///< of the model and its weights
 };
 
@@ -27,10 +29,15 @@ class Stepper {
  public:
   /// `job` must outlive it.
   Stepper(LoadedJob& job, at::Device device);
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+  ~Stepper() = default;
 
   /// Queues a segment's steps, and returns the outputs of the last. Everything that differs from
   /// one call to the next is read on the device, so a call can be captured and replayed.
-  sdk::Tensors run(const Segment& segment, const kernels::Kernels& kernels);
+  sdk::Tensors run(const Segment& segment, Lane& lane);
+  /// The most streams on which the model's branches have run.
+  int streams() const { return streams_; }
 
   /// Back to the first batch, with no sums and no optimizer state. The weights stay.
   void rewind();
@@ -51,6 +58,8 @@ class Stepper {
   Objective objective_;
   std::optional<Optimizer> optimizer_;
   at::Tensor sums_;
+  std::optional<FusedSteps> fused_;
+  int streams_ = 1;
 };
 
 }  // namespace packrun::worker

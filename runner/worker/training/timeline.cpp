@@ -48,10 +48,26 @@ bool Timeline::has_ended_training_early() const {
          batches_done(Phase::training) < plan_->batches(Phase::training);
 }
 
+bool Timeline::is_about_to_validate() const {
+  return stage_ == Stage::validation &&
+         batches_done(Phase::validation) % plan_->at(Phase::validation).order.batches_per_pass() ==
+             0;
+}
+
+void Timeline::skip_validation() {
+  done_[static_cast<size_t>(Phase::validation)] = stage_end();
+  stage_ = Stage::report;
+}
+
 Segment Timeline::next_segment(int group) const {
   const kernels::SampleOrder& order = plan_->at(phase()).order;
   const int64_t first = batches_done(phase());
   const int64_t last = first + group - 1;
+  if (plan_->is_fused(phase()) && order.rows_in(first) == order.batch_size) {
+    const int64_t end = std::min(last + 1, stage_end());
+    const int64_t full = end - first - (order.rows_in(end - 1) == order.batch_size ? 0 : 1);
+    return {phase(), static_cast<int>(full), order.batch_size};
+  }
   const bool fits = last < stage_end() && order.rows_in(last) == order.batch_size;
   return {phase(), fits ? group : 1, order.rows_in(first)};
 }

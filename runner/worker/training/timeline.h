@@ -55,7 +55,12 @@ class Timeline {
   void end_training();
   bool has_ended_training_early() const;
 
-  /// The next `group` batches if they make a segment, or else the next one.
+  bool is_about_to_validate() const;
+  /// On to its milestone.
+  void skip_validation();
+
+  /// The next `group` batches if they make a segment, or else the next one. Fused steps need no
+  /// graph, so they come as many as fit.
   Segment next_segment(int group) const;
   void pass(const Segment& segment);
 

@@ -12,6 +12,7 @@ constexpr int64_t kLaneBytes = int64_t{96} << 20;
 constexpr double kProbedStepSeconds = 0.2;
 constexpr double kProbedScoringSeconds = 0.05;
 constexpr double kPairSeconds = 0.01;
+constexpr int kMostTimedFusedSteps = 128;
 constexpr int kLeastPairSteps = 2;
 constexpr int kMostPairSteps = 200;
 
@@ -44,6 +45,7 @@ class Repeater {
       sum.seconds = watch.seconds();
       round = static_cast<int>(std::clamp(seconds / sum.seconds - 1, 0.0, 1.0) * steps);
     }
+    steps *= segment_.batches;
     return {sum.seconds / steps, sum.data_seconds / steps, sum.host_seconds / steps};
   }
 
@@ -63,7 +65,7 @@ class Repeater {
       feed.stage();
     }
     const Stopwatch launching;
-    stepper_->run(segment_, lane_->kernels());
+    stepper_->run(segment_, *lane_);
     sum.host_seconds += launching.seconds();
   }
 
@@ -81,11 +83,12 @@ Profile eager_profile(const LoadedJob& job, const EagerTiming& step, int64_t pea
                   .load_seconds = job.load_seconds};
   add_memory(job, peak_bytes, false, profile);
   add_driving_costs({.eager_seconds = step.host_seconds}, job.plan, false, profile);
+  profile.host_seconds = step.host_seconds;
   return profile;
 }
 
 Graph warm_up_and_capture(Stepper& stepper, Lane& lane, const Segment& segment) {
-  const auto run = [&] { stepper.run(segment, lane.kernels()); };
+  const auto run = [&] { stepper.run(segment, lane); };
   lane.enter();
   run();
   Graph graph = lane.capture(run);
@@ -112,11 +115,15 @@ Timing time_calls(Lane& lane, int count, const std::function<void()>& call) {
   return {mean, host_seconds[(host_seconds.size() - 1) / 2]};
 }
 
-std::vector<Segment> typical_segments(const JobPlan& plan) {
+std::vector<Segment> typical_segments(const LoadedJob& job) {
+  const JobPlan& plan = job.plan;
   std::vector<Segment> segments;
   for (const Phase phase : kPhases) {
     if (plan.has(phase) && segments.size() < 2) {
-      segments.push_back({phase, 1, plan.at(phase).order.batch_size});
+      const int batches = plan.is_fused(phase) && job.data->is_resident
+                              ? std::min(plan.fused_steps, kMostTimedFusedSteps)
+                              : 1;
+      segments.push_back({phase, batches, plan.at(phase).order.batch_size});
     }
   }
   return segments;
@@ -126,16 +133,16 @@ void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Prof
   const int copies = job.plan.has(Phase::training) ? job.plan.update.state_count() : 0;
   profile.state_bytes = job.model.state_bytes() * (1 + copies);
   profile.activation_bytes = peak_bytes;
-  if (peak_bytes > 0) {  // which the CPU cannot measure
+  if (peak_bytes > 0 || profile.is_fused) {  // The CPU cannot measure it.
     profile.memory_bytes =
-        kLaneBytes + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
+        kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
   }
 }
 
 Profile probe_eagerly(LoadedJob& job, Stepper& stepper, Lane& lane, Device& device) {
   int64_t peak_bytes = 0;
   std::vector<EagerTiming> timings;
-  for (const Segment& segment : typical_segments(job.plan)) {
+  for (const Segment& segment : typical_segments(job)) {
     Repeater repeater(job.plan, stepper, lane, segment);
     peak_bytes = std::max(peak_bytes, device.peak_bytes_of([&] { repeater.time(0, 1); }));
     timings.push_back(timings.empty() ? repeater.time(kProbedStepSeconds, 2)
@@ -143,6 +150,7 @@ Profile probe_eagerly(LoadedJob& job, Stepper& stepper, Lane& lane, Device& devi
   }
   Profile profile = eager_profile(job, timings.front(), peak_bytes);
   profile.scoring_seconds = job.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
+  profile.scoring_seconds *= job.plan.scoring_share;
   return profile;
 }
 
@@ -154,6 +162,8 @@ Profile profile_so_far(const LoadedJob& job, const Speedometer& speedometer) {
                                      speedometer.batch_seconds(Phase::scoring));
   if (profile.scoring_seconds == 0 && job.plan.scoring_batches() > 0) {
     profile.scoring_seconds = (step - data) * kForwardShare + data;
+  } else {
+    profile.scoring_seconds *= job.plan.scoring_share;
   }
   return profile;
 }
@@ -169,7 +179,7 @@ double time_pair(const Settings& settings, LoadedJob& job, Stepper& stepper, Lan
   twin.model.move_to(device.id());
   Stepper twin_stepper(twin, device.id());  // if its data streams, it sees a batch of zeros
 
-  const Segment segment = typical_segments(job.plan).front();
+  const Segment segment = typical_segments(job).front();
   const Graph twin_step = warm_up_and_capture(twin_stepper, *twin_lane, segment);
   const Graph step = warm_up_and_capture(stepper, lane, segment);
   twin_step();  // a graph's first launch uploads it

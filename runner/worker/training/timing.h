@@ -17,8 +17,8 @@ struct Timing {
 Timing time_calls(Lane& lane, int count, const std::function<void()>& call);
 
 /// One full batch of the job's main phase, then one of the next if there is one. Validation stands
-/// for scoring: the kernels are alike.
-std::vector<Segment> typical_segments(const JobPlan& plan);
+/// for scoring: the kernels are alike. Fused steps come several at once, as they will in the job.
+std::vector<Segment> typical_segments(const LoadedJob& job);
 
 /// Fills in the sizes, given the most that a step allocates. `fits_lane` is left alone.
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile);

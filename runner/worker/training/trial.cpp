@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "runner/worker/device/arithmetic.h"
+#include "runner/worker/training/state_copy.h"
 #include "runner/worker/training/timing.h"
 
 namespace packrun::worker {
@@ -17,8 +18,20 @@ constexpr double kTimingSeconds = 0.002;
 // A graph keeps a second copy of a step's memory. A job that needs this share of the GPU would
 // risk running out for no gain: its kernels are far longer than their launches.
 constexpr int64_t kLargeJobDivisor = 8;
+// Overlapping takes memory that the scheduler does not count, so it is for jobs below this share.
+constexpr int64_t kSmallJobDivisor = 50;
 // Kernels that are not deterministic still agree this well over a few steps.
 constexpr double kLooseTolerance = 1e-3;
+
+KernelRecord fused_kernel(const fused::Layout& layout, double step_seconds) {
+  constexpr int kBlockRegisters = 1 << 16;
+  return {.seconds = step_seconds,
+          .blocks = layout.blocks,
+          .threads = fused::kThreads,
+          .registers_per_thread = kBlockRegisters / fused::kThreads,
+          .shared_bytes = layout.shared_floats * static_cast<int>(sizeof(float)),
+          .name = "fused_steps_kernel"};
+}
 
 class Trial {
  public:
@@ -27,7 +40,7 @@ class Trial {
         stepper_(stepper),
         lane_(lane),
         device_(device),
-        segments_(typical_segments(job.plan)),
+        segments_(typical_segments(job)),
         state_(job.model.whole_state()),
         state_bytes_(job.model.state_bytes()) {
     for (const at::Tensor& tensor : state_) {
@@ -46,7 +59,7 @@ class Trial {
     const auto play_eagerly = [&] { return play([&](size_t segment) { run_eagerly(segment); }); };
     const Outcome eager = play_eagerly();
     record_times(eager.timings, result);
-    result.pace.eager_seconds = eager.timings.front().host_seconds;
+    result.pace.eager_seconds = unfused_share() * eager.timings[unfused_segment()].host_seconds;
 
     if (!job_.model.is_capturable()) {
       result.obstacle = "the model declares that it cannot be captured";
@@ -58,12 +71,19 @@ class Trial {
       result.obstacle = "repeating its step gives other numbers";  // so the trial cannot be undone
     }
     profile.fits_lane = result.obstacle.empty();
+    profile.is_fused = job_.fusion.has_value();
+    profile.streams = stepper_.streams();
+    result.pace.may_overlap = result.pace.uses_graphs && segments_.size() > 1 &&
+                              is_small(state_bytes_ + peak_bytes) && evaluates_apart();
     add_memory(job_, peak_bytes, result.pace.uses_graphs, profile);
     if (const Feed& feed = stepper_.feed(segments_.front().phase); feed.streams()) {
       profile.data_seconds = std::max(copy_seconds, feed.supply_seconds() - profile.step_seconds);
       profile.step_seconds += profile.fits_lane ? 0 : profile.data_seconds;
     }
-    if (trace) {
+    if (job_.fusion) {
+      profile.kernels = {fused_kernel(job_.fusion->layout, profile.step_seconds)};
+      result.was_traced = true;
+    } else if (trace) {
       profile.kernels = trace_step();
     }
     if (trace && profile.kernels.empty() && result.pace.uses_graphs && !is_large(state_bytes_)) {
@@ -84,6 +104,12 @@ class Trial {
   };
 
   bool is_large(int64_t bytes) const { return bytes > device_.memory_bytes() / kLargeJobDivisor; }
+  bool is_small(int64_t bytes) const { return bytes < device_.memory_bytes() / kSmallJobDivisor; }
+
+  /// The segment that shows what running eagerly and capturing cost, and the factor that makes
+  /// that the cost of a step.
+  size_t unfused_segment() const { return job_.fusion ? segments_.size() - 1 : 0; }
+  double unfused_share() const { return unfused_segment() > 0 ? 1 / kForwardShare : 1; }
 
   /// Gives each segment the one batch that it will see if its data streams, and returns how long
   /// the first took to reach the device.
@@ -98,11 +124,12 @@ class Trial {
   }
 
   void record_times(const std::vector<Timing>& timings, TrialResult& result) const {
-    result.pace.step_seconds = result.profile.step_seconds = timings.front().seconds;
+    result.pace.step_seconds = result.profile.step_seconds =
+        timings.front().seconds / segments_.front().batches;
     result.profile.scoring_seconds = job_.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
   }
 
-  void run_eagerly(size_t segment) { stepper_.run(segments_[segment], lane_.kernels()); }
+  void run_eagerly(size_t segment) { stepper_.run(segments_[segment], lane_); }
 
   void run_round() {
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
@@ -129,6 +156,11 @@ class Trial {
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       outcome.timings.push_back(time_calls(lane_, kComparedSteps, [&] { step(segment); }));
     }
+    return summed_up(std::move(outcome));
+  }
+
+  /// The first checksum is of the sums, and the rest are of the state.
+  Outcome summed_up(Outcome outcome) const {
     std::vector<at::Tensor> checksums{checksum(stepper_.sums())};
     for (const at::Tensor& tensor : state_) {
       checksums.push_back(checksum(tensor).to(device_.id()));
@@ -136,6 +168,29 @@ class Trial {
     outcome.checksums = at::stack(checksums).cpu();
     outcome.losses = stepper_.sums().select(1, 0).cpu();
     return outcome;
+  }
+
+  /// Whether evaluation draws no random numbers, changes no tensor, and reads the weights only
+  /// through tensors, so that a copy can stand in for them.
+  bool evaluates_apart() {
+    restore();
+    const std::string generator = lane_.generator_state();
+    const at::Tensor before = summed_up({}).checksums;
+    run_eagerly(1);
+    const Outcome usual = summed_up({});
+    if (lane_.generator_state() != generator ||
+        !usual.checksums.slice(0, 1).equal(before.slice(0, 1))) {
+      return false;
+    }
+    const StateCopy copy(job_.model, device_.id());
+    copy.take();
+    for (const sdk::NamedTensor& parameter : job_.model.trained_parameters()) {
+      parameter.tensor.detach().zero_();
+    }
+    stepper_.rewind();
+    const StateCopy::StandIn stand_in(copy);
+    run_eagerly(1);
+    return agree(summed_up({}), usual);
   }
 
   bool agree(const Outcome& one, const Outcome& other) const {
@@ -149,9 +204,10 @@ class Trial {
     try {
       for (size_t segment = 0; segment < segments_.size(); ++segment) {
         const Stopwatch watch;
-        graphs.push_back(lane_.capture([&] { run_eagerly(segment); }));
-        if (segment == 0) {
-          result.pace.capture_seconds = watch.seconds();
+        const Graph step = [this, segment] { run_eagerly(segment); };
+        graphs.push_back(job_.plan.is_fused(segments_[segment].phase) ? step : lane_.capture(step));
+        if (segment == unfused_segment()) {
+          result.pace.capture_seconds = unfused_share() * watch.seconds();
         }
       }
     } catch (const CaptureError& error) {
@@ -188,7 +244,7 @@ class Trial {
     Lane& lane = fresh ? *fresh : lane_;
     lane_.wait();
     lane.enter();
-    return device_.trace([&] { stepper_.run(segments_.front(), lane.kernels()); });
+    return device_.trace([&] { stepper_.run(segments_.front(), lane); });
   }
 
   LoadedJob& job_;

@@ -18,8 +18,9 @@ class Umpire {
 
   explicit Umpire(const Settings& settings);
 
-  /// If so, nothing may be queued behind a validation until call() has said `go_on`.
+  /// If so, no step behind a validation counts until call() has said `go_on`.
   bool is_watching() const { return method_ != Method::none; }
+  bool asks_coordinator() const { return method_ == Method::asha; }
 
   /// `history` ends with the validation, and has only grown since the last call.
   Call call(const std::vector<HistoryPoint>& history);

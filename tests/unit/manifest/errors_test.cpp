@@ -137,9 +137,8 @@ TEST_CASE_FIXTURE(Project, "limits on time and failures") {
 
 TEST_CASE_FIXTURE(Project, "what is reserved for later versions is refused as such") {
   for (const char* keys :
-       {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*", 
-        "dataset.folds: 5", "dataset.fold: 0",
-        "dataset.normalize_y: true", "dataset.target: input"}) {
+       {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*", "dataset.folds: 5",
+        "dataset.fold: 0", "dataset.normalize_y: true", "dataset.target: input"}) {
     refuses(with_job(keys), {"not supported by this version"});
   }
   refuses("slurm: {time: 1}\n" + with_job(""), {"not supported by this version"});

@@ -29,7 +29,9 @@ TEST_CASE_FIXTURE(Project, "every default is filled in") {
   const std::string model = "model.activation=relu model.hidden=[256] model.plugin=mlp ";
   CHECK(all_settings(job("")) ==
         "augment.crop_padding=0 augment.flip=false batch_size=32 checkpoint_every=300 " + dataset +
-            "deterministic=true device=auto early_stop.method=none epochs=1 fuse=auto hang_timeout=600 " + model +
+            "deterministic=true device=auto early_stop.method=none epochs=1 fuse=auto "
+            "hang_timeout=600 " +
+            model +
             "optimizer.amsgrad=false optimizer.betas=[0.9,0.999] optimizer.eps=1e-08 "
             "optimizer.lr=0.001 optimizer.maximize=false optimizer.name=adam "
             "optimizer.weight_decay=0 precision=fp32 retries=0 save.predictions=false "

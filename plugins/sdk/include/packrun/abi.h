@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 #define PACKRUN_ABI_MAJOR 1
-#define PACKRUN_ABI_MINOR 0
+#define PACKRUN_ABI_MINOR 1
 
 /* A plugin exports `const PackrunPlugin* packrun_plugin(void)`. */
 #define PACKRUN_ENTRY_POINT "packrun_plugin"
@@ -145,6 +145,12 @@ typedef struct PackrunReply {
   void (*warning)(void* context, const char* parameter, const char* message);
   void (*parameter)(void* context, const PackrunParameter* parameter);
   void (*tensor)(void* context, const char* name, const PackrunTensor* tensor);
+  /* Since 1.1. */
+  void (*dense_layer)(void* context, const PackrunTensor* weight, const PackrunTensor* bias,
+                      const char* activation);
+  /* Since 1.1, during `forward`. The thread's later operators belong to the branch `index`, counted
+   * from 0; a negative index ends the branches. None may use what another makes. */
+  void (*branch)(void* context, int64_t index);
 } PackrunReply;
 
 /* One thread at a time calls a model, but not always the same one. */
@@ -168,6 +174,9 @@ typedef struct PackrunModelTable {
   /* Replies with a named scalar for each of the model's own metrics: means over the batch. */
   PackrunStatus (*metrics)(void* model, PackrunTensors outputs, PackrunTensors batch,
                            const PackrunReply* reply);
+  /* Since 1.1, and may be null. Replies with each dense layer, if the model is nothing but those.
+   */
+  PackrunStatus (*dense_layers)(void* model, const PackrunReply* reply);
 } PackrunModelTable;
 
 /* Any number of threads may call a dataset at once. Splits are "train", "val" and "test". */

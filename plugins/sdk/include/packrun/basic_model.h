@@ -3,9 +3,12 @@
 #pragma once
 
 #include <packrun/boundary.h>
+#include <packrun/branches.h>
 #include <packrun/task.h>
 
 #include <memory>
+#include <string>
+#include <vector>
 
 namespace packrun::sdk {
 
@@ -19,6 +22,13 @@ struct Traits {
   bool fixed_weights = false;
   /// True if only the task's batch sizes work, so that validation may not try a smaller one.
   bool fixed_batch = false;
+};
+
+/// `activation(linear(x, weight, bias))`.
+struct DenseLayer {
+  at::Tensor weight;
+  at::Tensor bias;
+  std::string activation;  ///< relu, tanh, sigmoid, gelu, silu, or empty for none
 };
 
 /// A derived class has a constructor `(const Settings&, const Task&)`, which builds the model on
@@ -44,6 +54,10 @@ class BasicModel {
   /// Scalars that are means over the batch, with the same names each time. The results hold
   /// their means over a split as SPLIT_NAME.
   virtual Tensors metrics(const Tensors& /*outputs*/, const Tensors& /*batch*/) { return {}; }
+
+  /// Optional, for a model whose forward() only flattens its one input and passes it through these
+  /// layers, and that has no metrics(). packrun may then train it fused, many times faster.
+  virtual std::vector<DenseLayer> dense_layers() const { return {}; }
 
   /// Named as in a state dict, where a tied tensor appears under each of its names.
   virtual Tensors parameter_tensors() const = 0;
@@ -135,6 +149,7 @@ inline constexpr PackrunModelTable model_table{
       return guarded(reply, [&] { model_of(model).set_training(training != 0); });
     },
     [](void* model, PackrunTensors batch, const PackrunReply* reply) {
+      const BranchHost host(reply);
       return guarded(reply, [&] { reply_with(reply, model_of(model).forward(from_c(batch))); });
     },
     [](void* model, PackrunTensors outputs, PackrunTensors batch, const PackrunReply* reply) {
@@ -144,6 +159,14 @@ inline constexpr PackrunModelTable model_table{
     [](void* model, PackrunTensors outputs, PackrunTensors batch, const PackrunReply* reply) {
       return guarded(reply, [&] {
         reply_with(reply, model_of(model).metrics(from_c(outputs), from_c(batch)));
+      });
+    },
+    [](void* model, const PackrunReply* reply) {
+      return guarded(reply, [&] {
+        for (const DenseLayer& layer : model_of(model).dense_layers()) {
+          reply->dense_layer(reply->context, to_c(layer.weight), to_c(layer.bias),
+                             layer.activation.c_str());
+        }
       });
     },
 };

@@ -1,0 +1,1 @@
+packrun_builtin_plugin(branches branches.cpp)

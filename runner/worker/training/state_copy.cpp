@@ -1,0 +1,40 @@
+#include "runner/worker/training/state_copy.h"
+
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+
+#include <set>
+
+namespace packrun::worker {
+
+StateCopy::StateCopy(const PluginModel& model, at::Device device) {
+  std::set<const void*> seen;
+  for (const at::Tensor& tensor : model.whole_state()) {
+    const at::Storage& storage = tensor.storage();
+    if (tensor.device() == device && storage.nbytes() > 0 &&
+        seen.insert(storage.unsafeGetStorageImpl()).second) {
+      // Tensors of one type are copied by one kernel.
+      const at::ScalarType type = storage.nbytes() % 4 == 0 ? at::kInt : at::kByte;
+      originals_.push_back(at::empty({0}, at::TensorOptions(device).dtype(type)).set_(storage));
+      copies_.push_back(at::empty_like(originals_.back()));
+    }
+  }
+}
+
+void StateCopy::take() const {
+  at::_foreach_copy_(copies_, originals_);
+}
+
+void StateCopy::put_back() const {
+  at::_foreach_copy_(originals_, copies_);
+}
+
+void StateCopy::swap() const {
+  for (size_t index = 0; index < copies_.size(); ++index) {
+    std::swap(originals_[index].storage().mutable_data_ptr(),
+              copies_[index].storage().mutable_data_ptr());
+  }
+}
+
+}  // namespace packrun::worker

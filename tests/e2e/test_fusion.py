@@ -1,0 +1,165 @@
+"""Fused jobs against unfused ones. test_training.py compares both with PyTorch."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pytorch_reference import save_plainly
+from safetensors.torch import save_file
+from test_models import Convnet
+from torch import nn
+from torch.nn import functional
+
+DATA = {"plugin": "synthetic", "train": 203, "val": 50, "test": 70, "shape": [9], "classes": 3}
+SMALL = {
+    "model": {"plugin": "mlp", "hidden": [10]},
+    "dataset": DATA,
+    "optimizer": {"name": "sgd", "lr": 0.02, "momentum": 0.9},
+    "batch_size": 10,
+    "epochs": 2,
+    "save": {"weights": "last"},
+}
+TINY = SMALL | {
+    "model": {"plugin": "mlp", "hidden": [512], "activation": "tanh"},
+    "dataset": DATA | {"train": 5010, "shape": [256], "classes": 10},
+    "batch_size": 25,
+}
+
+
+def mlp(hidden, activation="tanh"):
+    return {"plugin": "mlp", "hidden": hidden, "activation": activation}
+
+
+def check_fused_as_unfused(packrun, jobs):
+    fused = packrun.run(jobs, output="fused")
+    unfused = packrun.run(jobs, "fuse=never", output="unfused")
+    assert list(fused.jobs.fused) == [True] * len(jobs)
+    assert not unfused.jobs.fused.any()
+    for job in fused.jobs.id:
+        torch.testing.assert_close(fused.weights(job), unfused.weights(job), rtol=1e-3, atol=1e-4)
+    ours, theirs = (
+        run.table("history").set_index(["job", "step"]).sort_index().filter(like="loss")
+        for run in (fused, unfused)
+    )
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3)
+    np.testing.assert_allclose(fused.jobs.test_loss, unfused.jobs.test_loss, rtol=1e-3)
+
+
+def test_activations_depths_and_transformed_data(packrun_anywhere, tmp_path):
+    generator = np.random.default_rng(0)
+    np.save(tmp_path / "x.npy", generator.integers(0, 256, (53, 2, 3, 5), dtype=np.uint8))
+    np.save(tmp_path / "y.npy", np.arange(53) % 3)
+    split = {"x": "x.npy", "y": "y.npy"}
+    images = {"plugin": "npy", "train": split, "test": split, "normalize": "standard"}
+    jobs = [SMALL | {"model": mlp([10], each)} for each in ("relu", "sigmoid", "gelu", "silu")]
+    jobs += [
+        SMALL | {"model": mlp([7, 12, 5]), "validate_every": "8 steps", "optimizer": "adamw"},
+        SMALL | {"dataset": images, "augment": {"flip": True, "crop_padding": 1}},
+        SMALL | {"model": "chain"},
+    ]
+    check_fused_as_unfused(packrun_anywhere, jobs)
+
+
+@pytest.mark.gpu
+def test_models_that_take_many_blocks(packrun_gpu):
+    wide = TINY["dataset"] | {"train": 700, "shape": [783]}
+    jobs = [
+        TINY | {"epochs": 1},
+        TINY | {"dataset": wide, "model": mlp([250]), "batch_size": 32, "optimizer": "adam"},
+        TINY | {"dataset": wide | {"shape": [100]}, "model": mlp([256, 200, 256], "gelu")},
+    ]
+    check_fused_as_unfused(packrun_gpu, jobs)
+
+
+def test_company_changes_no_bit_and_a_nan_stays_with_its_job(packrun_anywhere):
+    job = TINY | {"epochs": 40} if packrun_anywhere.device == "cuda" else SMALL
+    wild = job | {"optimizer": {"name": "sgd", "lr": 1e38, "momentum": 0.9, "weight_decay": 1}}
+    seeds = {"sweep": {"grid": {"seed": {"range": [0, 20]}}}}
+    alone = packrun_anywhere.run([job | {"seed": 3}], output="alone")
+    together = packrun_anywhere.run([wild, job | seeds], output="together")
+    assert together.jobs.fused.all()
+    assert list(together.jobs.state) == ["diverged"] + ["done"] * 20
+    assert together.jobs.train_loss.nunique() == 20
+    torch.testing.assert_close(together.weights(alone.job.id), alone.weights(), rtol=0, atol=0)
+    assert together.jobs.set_index("id").train_loss[alone.job.id] == alone.job.train_loss
+    if packrun_anywhere.device == "cuda":
+        assert together.jobs.max_co_runners.max() >= 8
+
+
+def test_what_cannot_be_fused_runs_as_ever(packrun):
+    changes = [
+        {"model": {"plugin": "mlp", "hidden": [10], "dropout": 0.1}},
+        {"model": mlp([])},
+        {"model": mlp([2000])},
+        {"model": {"plugin": "chain", "claims": "softsign"}},
+        {"precision": "bf16"},
+        {"optimizer": {"name": "adam", "eps": 0}, "model": mlp([10])},
+    ]
+    rows = packrun.run([SMALL | change for change in changes]).jobs
+    assert list(rows.state) == ["done"] * len(changes)
+    assert not rows.fused.any()
+
+
+def test_a_plugin_whose_layers_are_not_its_model_is_refused(packrun):
+    untrue = SMALL | {"model": {"plugin": "chain", "claims": "tanh"}}
+    assert "dense_layers() do not compute what its forward() does" in packrun.refusal([untrue])
+    measuring = SMALL | {"model": {"plugin": "chain", "measures": True}}
+    assert "both dense_layers() and metrics()" in packrun.refusal([measuring])
+    assert packrun.run([measuring], "fuse=never").job.test_size > 0
+
+
+def test_an_exported_model_is_fused_only_if_it_is_a_plain_chain(packrun_anywhere, tmp_path):
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x).relu() + x)
+
+    def chain(*middle):
+        return nn.Sequential(nn.Flatten(), nn.Linear(9, 9), *middle, nn.Linear(9, 3))
+
+    frozen = chain(nn.ReLU())
+    frozen[1].bias.requires_grad_(False)
+    shared = nn.Linear(9, 9)
+    models = {
+        "plain": chain(nn.ReLU(inplace=True), nn.Dropout(0), nn.Linear(9, 9), nn.GELU()),
+        "approximate": chain(nn.GELU("tanh")),
+        "twice": chain(nn.ReLU(), nn.Tanh()),
+        "unbiased": chain(nn.Linear(9, 9, bias=False)),
+        "tied": chain(shared, nn.ReLU(), shared),
+        "frozen": frozen,
+        "residual": Residual(nn.Linear(9, 9), nn.Linear(9, 3)),
+    }
+    jobs = []
+    for name, model in models.items():
+        path = save_plainly(model, torch.randn(3, 9), tmp_path / f"{name}.pt2")
+        jobs.append(SMALL | {"name": name, "model": {"plugin": "exported", "path": path}})
+    assert list(packrun_anywhere.run(jobs).jobs.query("fused").name) == ["plain"]
+    check_fused_as_unfused(packrun_anywhere, jobs[:1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "channels", "kernel", "features"),
+    [((1, 28, 28), [6, 16], 5, 400), ((3, 13, 18), [5, 7], 3, 42)],
+)
+def test_convnets_own_kernels_train_as_pytorch_does(packrun_gpu, shape, channels, kernel, features):
+    torch.manual_seed(0)
+    folder = packrun_gpu.folder
+    model = Convnet([shape[0], *channels], kernel, [kernel // 2, 0], [features])
+    x, y = torch.randn(70, *shape), torch.arange(70) % 5
+    np.save(folder / "x.npy", x.numpy())
+    np.save(folder / "y.npy", y.numpy())
+    save_file(model.state_dict(), folder / "first.safetensors")
+    job = SMALL | {
+        "model": {"plugin": "convnet", "channels": channels, "kernel": kernel, "hidden": []},
+        "dataset": {"plugin": "npy", "train": {"x": "x.npy", "y": "y.npy"}},
+        "weights": "first.safetensors",
+        "shuffle": False,
+        "epochs": 1,
+    }
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
+    for inputs, labels in zip(x.split(10), y.split(10), strict=True):
+        optimizer.zero_grad()
+        functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+    trained = packrun_gpu.run([job]).weights()
+    torch.testing.assert_close(trained, dict(model.state_dict()), rtol=1e-3, atol=5e-5)

@@ -1,0 +1,67 @@
+"""Work on a second stream gives the bits that it gives in turn."""
+
+import pandas as pd
+import pytest
+import torch
+
+pytestmark = pytest.mark.gpu
+
+DATA = {"plugin": "synthetic", "train": 2010, "val": 1010, "test": 100, "shape": [1, 16, 16]}
+JOB = {
+    "dataset": DATA,
+    "optimizer": {"name": "adam", "lr": 0.01},
+    "batch_size": 20,
+    "epochs": 12,
+    "save": {"weights": "best"},
+}
+PATIENT = JOB | {
+    "epochs": 200,
+    "validate_every": "150 steps",
+    "early_stop": {"method": "patience", "metric": "val_loss", "patience": 2},
+    "save": {"weights": "last"},
+}
+OVERLAP_NOTE = "it validates beside its training"
+
+
+def results_of(run):
+    history = run.table("history").sort_values(["job", "step"], ignore_index=True)
+    return run.jobs.filter(regex="^(state|steps_done|train_|val_|test_)"), history
+
+
+def test_validation_beside_training(packrun_gpu):
+    dropout = {"plugin": "mlp", "dropout": 0.2}
+    jobs = {
+        "fused": JOB | {"model": "mlp"},
+        "dropout": JOB | {"model": dropout},
+        "norm": JOB | {"model": {"plugin": "resnet"}, "batch_size": 335, "epochs": 5},
+        "forked": JOB | {"model": "branches"},
+        "fused-patient": PATIENT | {"model": "mlp"},
+        "patient": PATIENT | {"model": dropout},
+        "counting": JOB | {"model": "counting_norm"},
+    }
+    entries = [job | {"name": name} for name, job in jobs.items()]
+    beside = packrun_gpu.run(entries, "--policy=fixed:2", output="beside")
+    packrun_gpu.env["PACKRUN_OVERLAP"] = "0"
+    in_turn = packrun_gpu.run(entries, "--policy=fixed:2", output="in-turn")
+
+    rows = beside.jobs.set_index("name")
+    assert list(rows.index[rows.state == "stopped"]) == ["fused-patient", "patient"]
+    for ours, theirs in zip(results_of(beside), results_of(in_turn), strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+    for job in rows.id:
+        torch.testing.assert_close(beside.weights(job), in_turn.weights(job), rtol=0, atol=0)
+    for name, job in rows.id.items():
+        # That model's evaluation changes a buffer.
+        has_overlapped = OVERLAP_NOTE in packrun_gpu("logs", "beside", job).stdout
+        assert has_overlapped == (name != "counting"), name
+    assert OVERLAP_NOTE not in packrun_gpu("logs", "in-turn").stdout
+
+
+def test_forked_branches(packrun_gpu):
+    job = JOB | {"model": {"plugin": "branches", "towers": 5}, "epochs": 4}
+    job["sweep"] = {"grid": {"seed": [0, 1, 2], "model.fork": [True, False]}}
+    run = packrun_gpu.run([job])
+    assert "eager" not in set(run.table("decisions").action)
+    for _, pair in run.jobs.groupby("seed"):
+        forked, in_turn = (run.weights(each) for each in pair.id)
+        torch.testing.assert_close(forked, in_turn, rtol=0, atol=0)
