@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <iostream>
 
 namespace packrun::cli {
@@ -41,21 +40,6 @@ std::string short_path(const std::filesystem::path& path) {
   const std::filesystem::path relative =
       path.lexically_normal().lexically_proximate(std::filesystem::current_path());
   return *relative.begin() == ".." ? path : relative;
-}
-
-std::string quote_for_shell(const std::string& word) {
-  constexpr std::string_view kPlainMarks = "_-./=:,+@";
-  const auto is_plain = [&](unsigned char c) {
-    return std::isalnum(c) != 0 || kPlainMarks.find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) {
-    return word;
-  }
-  std::string quoted = "'";
-  for (const char c : word) {
-    quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  }
-  return quoted + '\'';
 }
 
 }  // namespace packrun::cli

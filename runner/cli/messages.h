@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runner/manifest/diagnostic.h"
+#include "runner/support/shell.h"
 
 namespace packrun::cli {
 
@@ -23,8 +24,5 @@ std::string counted(size_t count, const std::string& noun);
 
 /// Relative to the current directory, if it lies under that.
 std::string short_path(const std::filesystem::path& path);
-
-/// For a command that a user is invited to paste.
-std::string quote_for_shell(const std::string& word);
 
 }  // namespace packrun::cli

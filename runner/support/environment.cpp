@@ -1,0 +1,30 @@
+#include "runner/support/environment.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace packrun {
+
+std::string text_variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? text : "";
+}
+
+int64_t number_variable(const char* name) {
+  return std::strtoll(text_variable(name).c_str(), nullptr, 10);
+}
+
+std::map<std::string, std::string> variables_starting(std::string_view prefix) {
+  std::map<std::string, std::string> found;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (text.starts_with(prefix) && equals != std::string_view::npos) {
+      found.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return found;
+}
+
+}  // namespace packrun
