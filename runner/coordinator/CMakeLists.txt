@@ -6,6 +6,7 @@ packrun_library(coordinator
     decisions.cpp
     devices.cpp
     examiner.cpp
+    gpu_audit.cpp
     halving.cpp
     inquest.cpp
     pipeline.cpp

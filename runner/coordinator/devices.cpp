@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <map>
+#include <sstream>
 
 namespace packrun {
 namespace {
@@ -31,13 +33,32 @@ std::map<Thing, size_t> share_out(const std::map<Thing, std::vector<size_t>>& cl
 
 }  // namespace
 
+std::vector<std::string> named_gpus(const std::string& visible_devices) {
+  std::vector<std::string> names;
+  std::istringstream list(visible_devices);
+  for (std::string name; std::getline(list >> std::ws, name, ',');) {
+    const bool is_index = std::isdigit(static_cast<unsigned char>(name[0])) != 0;
+    if (!is_index && !name.starts_with("GPU-") && !name.starts_with("MIG-")) {
+      break;
+    }
+    names.push_back(name);
+  }
+  return names;
+}
+
+std::string identity_of(const Gpu& gpu, const RankHello& rank) {
+  const std::vector<std::string> names = named_gpus(rank.visible_devices);
+  const auto index = static_cast<size_t>(gpu.index);
+  return index < names.size() && names[index].starts_with("MIG-") ? names[index] : gpu.uuid;
+}
+
 std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks) {
   using OnHost = std::pair<int, std::string>;
   std::map<OnHost, std::vector<size_t>> gpu_claims;
   std::map<std::pair<int, int>, std::vector<size_t>> cpu_claims;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     for (const Gpu& gpu : ranks[rank].description.gpus) {
-      gpu_claims[{ranks[rank].host_leader, gpu.uuid}].push_back(rank);
+      gpu_claims[{ranks[rank].host_leader, identity_of(gpu, ranks[rank])}].push_back(rank);
     }
     for (const int cpu : ranks[rank].cpus) {
       cpu_claims[{ranks[rank].host_leader, cpu}].push_back(rank);
@@ -54,7 +75,7 @@ std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks) {
     const RankHello& hello = ranks[rank];
     std::vector<Gpu> owned = hello.description.gpus;
     std::erase_if(owned, [&](const Gpu& gpu) {
-      return gpu_owners.at({hello.host_leader, gpu.uuid}) != rank;
+      return gpu_owners.at({hello.host_leader, identity_of(gpu, hello)}) != rank;
     });
     const int cores = std::min(core_counts[rank], hello.cpu_limit);
     const auto gpu_count = static_cast<int>(owned.size());

@@ -19,7 +19,15 @@ struct OwnedDevice {
   std::string name() const { return gpu == kCpu ? "cpu" : "cuda:" + std::to_string(gpu); }
 };
 
-/// Gives each GPU, known by its UUID, and each core of a host to exactly one of the ranks that can
+/// The GPUs that a CUDA_VISIBLE_DEVICES asks for. As in CUDA, the list ends at an entry that is no
+/// index or UUID, such as -1 or NoDevFiles.
+std::vector<std::string> named_gpus(const std::string& visible_devices);
+
+/// The same for every rank that sees the GPU: its UUID, or for a MIG slice, which may report the
+/// whole card's, the slice's name.
+std::string identity_of(const Gpu& gpu, const RankHello& rank);
+
+/// Gives each GPU and each core of a host to exactly one of the ranks that can
 /// use it, as evenly as it can. Every rank gets a CPU device of at least one core.
 std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks);
 

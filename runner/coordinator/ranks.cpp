@@ -3,8 +3,10 @@
 #include <optional>
 #include <thread>
 
+#include "runner/mpi/launch.h"
 #include "runner/process/cores.h"
 #include "runner/process/signals.h"
+#include "runner/support/environment.h"
 #include "runner/support/errors.h"
 
 namespace packrun {
@@ -15,6 +17,8 @@ constexpr std::chrono::microseconds kMpiInterval{1000};
 
 RankHello introduce(const World& world, Examiner& examiner) {
   RankHello hello{host_name(), world.host_leader(), allowed_cpus(), cpu_limit()};
+  hello.visible_devices = text_variable("CUDA_VISIBLE_DEVICES");
+  hello.allocated_gpus = allocated_gpus();
   try {
     hello.description = examiner.describe_host();
   } catch (const std::exception& error) {

@@ -2,12 +2,12 @@
 
 #include <mpi.h>
 
-#include <array>
 #include <list>
 #include <map>
 #include <thread>
 
 #include "runner/mpi/launch.h"
+#include "runner/mpi/library.h"
 
 namespace packrun {
 namespace {
@@ -40,7 +40,8 @@ World::World() {
   if (launched == 1) {
     return;
   }
-  MPI_Init(nullptr, nullptr);
+  int granted = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   if (size_ != launched) {
@@ -73,14 +74,7 @@ World::~World() {
 }
 
 std::string World::library_version() const {
-  if (!transfers_) {
-    return "";
-  }
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  const std::string version = text.data();
-  return version.substr(0, version.find_first_of(",\n"));
+  return transfers_ ? mpi_version() : "";
 }
 
 void World::send(int rank, const Message& message) {
