@@ -28,6 +28,7 @@ endfunction()
 packrun_install_source(plugins/sdk/include/packrun include)
 packrun_install_source(plugins/templates share/packrun)
 packrun_install_source(runner/html/report share/packrun)
+packrun_install_source(slurm share/packrun)
 packrun_install_source(python/packrun_export.py share/packrun)
 
 # These load no library from the build tree, so the search paths that they were linked with are

@@ -1,8 +1,10 @@
 add_executable(packrun
+  batch_command.cpp
   closing.cpp
   command.cpp
   commands.cpp
   completion_command.cpp
+  doctor_command.cpp
   explain_command.cpp
   help.cpp
   installed_plugins.cpp
@@ -21,14 +23,16 @@ add_executable(packrun
   report_json.cpp
   results_command.cpp
   run_command.cpp
+  run_options.cpp
   schema_command.cpp
   sources.cpp
   status_command.cpp
   status_text.cpp
+  submit_command.cpp
   validate_command.cpp)
 target_link_libraries(packrun PRIVATE
   packrun_accuracy packrun_coordinator packrun_record packrun_reports packrun_results
-  packrun_html packrun_simulator
+  packrun_doctor packrun_html packrun_simulator packrun_slurm
   CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 target_compile_definitions(packrun PRIVATE PACKRUN_VERSION="${PROJECT_VERSION}")
 set_target_properties(packrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PACKRUN_PROGRAM_DIR})

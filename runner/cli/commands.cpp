@@ -3,7 +3,9 @@
 namespace packrun::cli {
 
 // Each is defined in the file of its name.
+Command batch_command();
 Command completion_command();
+Command doctor_command();
 Command explain_command();
 Command logs_command();
 Command measure_command();
@@ -17,6 +19,7 @@ Command results_command();
 Command run_command(const std::string& command_line);
 Command schema_command();
 Command status_command();
+Command submit_command();
 Command validate_command();
 
 std::vector<Command> all_commands(const std::string& command_line) {
@@ -25,6 +28,8 @@ std::vector<Command> all_commands(const std::string& command_line) {
       run_command(command_line),
       validate_command(),
       plan_command(),
+      submit_command(),
+      batch_command(),
       // Watching
       status_command(),
       logs_command(),
@@ -37,6 +42,7 @@ std::vector<Command> all_commands(const std::string& command_line) {
       profile_command(),
       measure_command(),
       // The installation
+      doctor_command(),
       plugins_command(),
       new_plugin_command(),
       schema_command(),

@@ -1,32 +1,30 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 
 #include "runner/cli/closing.h"
 #include "runner/cli/command.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/progress.h"
+#include "runner/cli/run_options.h"
 #include "runner/coordinator/checked_manifest.h"
 #include "runner/coordinator/checkpoints.h"
+#include "runner/coordinator/gpu_audit.h"
 #include "runner/coordinator/ranks.h"
 #include "runner/coordinator/remaining_work.h"
+#include "runner/mpi/binding.h"
 #include "runner/process/signals.h"
+#include "runner/slurm/allocation.h"
+#include "runner/slurm/requeue.h"
 #include "runner/support/errors.h"
 #include "runner/support/printable.h"
 
 namespace packrun::cli {
 namespace {
 
-struct RunOptions {
-  std::string manifest;
-  std::vector<std::string> overrides;
-  std::optional<std::string> output;
-  std::optional<std::string> device;
-  std::optional<std::string> policy;
-  bool rerun = false;
-  bool retry_failed = false;
+struct Request : RunOptions {
+  bool requeue = false;
   std::string command_line;  ///< for the record
 };
 
@@ -34,6 +32,20 @@ using Clock = std::chrono::steady_clock;
 
 bool is_gpu(const OwnedDevice& device) {
   return device.gpu != kCpu;
+}
+
+/// Throws if jobs that would take a GPU cannot have those that the run was given.
+void require_promised_gpus(const CheckedManifest& checked, const std::vector<RankHello>& ranks) {
+  if (std::ranges::none_of(checked.needs, &JobNeeds::on_gpu)) {
+    return;
+  }
+  for (const Finding& finding : audit_gpus(ranks, requested_gpus())) {
+    const std::string text = finding.message + "\n  " + finding.suggestion;
+    if (finding.is_error) {
+      throw SetupError(text);
+    }
+    std::cerr << "warning: " + text + '\n';
+  }
 }
 
 /// Sends `device: auto` to the CPU if there is no GPU, and refuses `device: cuda`.
@@ -53,23 +65,22 @@ void settle_devices(CheckedManifest& checked, const std::vector<OwnedDevice>& de
   }
 }
 
-Launch describe_launch(const RunOptions& options, const Manifest& manifest, const World& world,
+Launch describe_launch(const Request& options, const Manifest& manifest, const World& world,
                        const HostDescription& host, const Workload& workload) {
   Launch launch{manifest.name, manifest.text, {}, options.rerun, options.retry_failed};
-  const char* slurm_job = std::getenv("SLURM_JOB_ID");
   launch.provenance = {
       {"command", options.command_line},
       {"cuda_version", host.cuda_version},
       {"hardware", describe_devices(workload.devices)},
       {"host", host_name()},
       {"libtorch_version", host.libtorch_version},
-      {"manifest_path", std::filesystem::absolute(options.manifest)},
+      {"manifest_path", manifest.file},
       {"mpi_version", world.library_version()},
       {"packrun_version", PACKRUN_VERSION},
       {"policy", options.policy.value_or(manifest.policy)},
       {"ranks", std::to_string(world.size())},
-      {"slurm_job_id", slurm_job != nullptr ? slurm_job : ""},
   };
+  launch.provenance.merge(slurm::provenance());
   return launch;
 }
 
@@ -91,14 +102,25 @@ void announce(const std::string& name, const Workload& workload, const Backlog& 
   }
 }
 
-ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
-  const Clock::time_point start = Clock::now();
-  std::vector<std::string> overrides = options.overrides;
-  if (options.device) {
-    overrides.push_back("device=" + *options.device);
+void explain_stop(Ending ending) {
+  if (ending == Ending::too_many_failures) {
+    std::cerr << "The run stops, since `max_failures` jobs have failed. The same command runs "
+                 "the jobs that are left.\n";
+  } else if (ending == Ending::deadline) {
+    std::cerr << "The run stops, since the Slurm job's time limit is near.\n";
+  } else if (ending == Ending::warned && slurm::current_job()) {
+    std::cerr << "The run stops on Slurm's warning.\n";
   }
+}
+
+/// `end` is set once the jobs have stopped in good order and the results are written.
+ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd& end) {
+  if (options.requeue && !slurm::current_job()) {
+    throw SetupError("--requeue works only in a job that sbatch has started");
+  }
+  const Clock::time_point start = Clock::now();
   examiner.wake_gpus(world.size() == 1 && options.device != "cpu");
-  CheckedManifest checked = check_manifest(options.manifest, overrides, examiner);
+  CheckedManifest checked = check_manifest(options.manifest, options.all_overrides(), examiner);
   Manifest& manifest = checked.manifest;
   if (!print_diagnostics(manifest.diagnostics)) {
     return ExitStatus::bad_input;
@@ -107,6 +129,7 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
   const std::vector<RankHello> ranks = greet_ranks(world, examiner);
   const HostDescription& host = ranks.front().description;
   workload.devices = assign_devices(ranks);
+  require_promised_gpus(checked, ranks);
   settle_devices(checked, workload.devices, host.why_no_gpu);
 
   const RunDirectory directory{options.output ? std::filesystem::absolute(*options.output)
@@ -128,16 +151,14 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
     RankCluster cluster(world, directory, examiner.release());
     Progress progress(workload, store, directory);
     StoredLedger ledger(store);
-    const Ending ending = coordinate(workload, cluster, ledger, progress).ending;
-    if (ending == Ending::too_many_failures) {
-      std::cerr << "The run stops, since `max_failures` jobs have failed. The same command runs "
-                   "the jobs that are left.\n";
-    }
-    if (ending == Ending::finished || ending == Ending::too_many_failures) {
+    workload.seconds_allowed = slurm::seconds_to_work(std::cerr);
+    const RunEnd reached = coordinate(workload, cluster, ledger, progress);
+    if (reached.ending == Ending::finished || reached.ending == Ending::too_many_failures) {
       const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0;
       status = has_failures ? ExitStatus::job_failed : ExitStatus::finished;
     }
     store.write_results();
+    end = reached;
     closing.sum_up(progress, backlog, store.record());
   } catch (const std::exception& error) {
     // A full disk, say. What the journal holds is safe, so this is an interruption like another.
@@ -145,12 +166,14 @@ ExitStatus lead(const RunOptions& options, World& world, Examiner& examiner) {
     status = ExitStatus::interrupted;
   }
   tidy_checkpoints(directory);
+  explain_stop(end.ending);
   std::cerr << closing.text(status, std::chrono::duration<double>(Clock::now() - start).count());
   return status;
 }
 
-ExitStatus execute(const RunOptions& options) {
+ExitStatus execute(const Request& options) {
   leave_on_stop_signals();
+  undo_default_binding();
   Examiner examiner;  // first, so that LibTorch loads while MPI starts
   World world;
   if (world.rank() != 0) {
@@ -158,7 +181,11 @@ ExitStatus execute(const RunOptions& options) {
   }
   ExitStatus status = ExitStatus::bad_input;
   try {
-    status = lead(options, world, examiner);
+    RunEnd end;
+    status = lead(options, world, examiner, end);
+    if (options.requeue && status == ExitStatus::interrupted && end.ending != Ending::finished) {
+      std::cerr << slurm::requeue_if_due(end) + '\n';
+    }
   } catch (const std::exception& error) {
     // Here and not in main(): once the other ranks exit, the launcher may kill this one.
     print_error(error);
@@ -170,17 +197,11 @@ ExitStatus execute(const RunOptions& options) {
 }  // namespace
 
 Command run_command(const std::string& command_line) {
-  const auto options = std::make_shared<RunOptions>();
+  const auto options = std::make_shared<Request>();
   options->command_line = command_line;
-  std::vector<Option> list{
-      manifest_argument(&options->manifest),
-      overrides_argument(&options->overrides),
-      {"--output DIR", &options->output, "The run directory; runs/NAME by default"},
-      {"--device auto|cpu|cuda|any", &options->device, "Where every job runs"},
-      policy_option(&options->policy),
-      {"--rerun", &options->rerun, "Run finished jobs again"},
-      {"--retry-failed", &options->retry_failed, "Run failed jobs again"},
-  };
+  std::vector<Option> list = options->options();
+  list.push_back(
+      {"--requeue", &options->requeue, "Under sbatch, requeue the job if time runs out"});
   std::vector<Example> examples{
       {"study.yaml", "Run a study, or go on with it"},
       {"study.yaml epochs=1 --output runs/trial", "Try it briefly, in another directory"},

@@ -33,8 +33,7 @@ void add_folder_tree(const Path& folder, std::vector<Path>& folders) {
 }
 
 std::vector<Path> match_part(const std::vector<Path>& folders, const std::string& part,
-                             Place place) {
-  const std::string expanded = expand_variables(part, place);
+                             const std::string& expanded) {
   std::vector<Path> matches;
   for (const Path& folder : folders) {
     if (part == "**") {
@@ -58,8 +57,12 @@ std::vector<Path> match_part(const std::vector<Path>& folders, const std::string
 }  // namespace
 
 std::vector<Path> match_files(const Node& pattern, const PathResolver& paths) {
-  // The folders before the first wildcard are an ordinary path, whatever they expand to.
   const std::string& text = pattern.text;
+  auto& known = paths.lookups().matches;
+  if (const auto found = known.find(text); found != known.end()) {
+    return found->second;
+  }
+  // The folders before the first wildcard are an ordinary path, whatever they expand to.
   const size_t start = text.rfind('/', text.find_first_of(kWildcards)) + 1;
   const std::string fixed = text.substr(0, start);
   const fs::path folder = paths.resolve(fixed, pattern.place);
@@ -67,7 +70,7 @@ std::vector<Path> match_files(const Node& pattern, const PathResolver& paths) {
   std::vector<Path> matches{{fixed, folder}};
   const fs::path parts = text.substr(start) + (fs::path(text).filename() == "**" ? "/*" : "");
   for (const fs::path& part : parts) {
-    matches = match_part(matches, part, pattern.place);
+    matches = match_part(matches, part, paths.expand_variables(part.native(), pattern.place));
   }
   if (matches.empty()) {
     throw Mistake{
@@ -76,7 +79,7 @@ std::vector<Path> match_files(const Node& pattern, const PathResolver& paths) {
         suggest_file(folder)};
   }
   std::ranges::sort(matches, natural_less, &Path::written);
-  return matches;
+  return known[text] = std::move(matches);
 }
 
 }  // namespace packrun::manifest

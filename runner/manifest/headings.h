@@ -22,6 +22,7 @@ inline constexpr auto kTopHeadings = std::to_array<Heading>({
     {"plugin_path", "folders that are searched for plugins before packrun's own"},
     {"policy", "how jobs share a GPU: pack, exclusive or fixed:N"},
     {"max_failures", "how many jobs may fail before the run stops"},
+    {"slurm", "sbatch's options by their long names, for packrun submit"},
     {"datasets", "datasets by name"},
     {"defaults", "job keys for every entry"},
     {"jobs", "the entries, each of which makes one job or many"},

@@ -6,6 +6,7 @@
 #include "runner/manifest/headings.h"
 #include "runner/manifest/json_values.h"
 #include "runner/manifest/plugin_catalog.h"
+#include "runner/manifest/slurm_block.h"
 
 namespace packrun::manifest {
 namespace {
@@ -101,6 +102,7 @@ class SchemaWriter {
          {{"type", "string"},
           {"pattern", "^(pack|exclusive|fixed:[0-9]+)$"},
           {"examples", Json::array({"pack", "exclusive", "fixed:2"})}}},
+        {"slurm", slurm()},
         {"datasets", {{"type", "object"}, {"additionalProperties", dataset}}},
         {"defaults", mapping(any_job_, Form::value, "")},
         {"jobs", list_of(entry())},
@@ -114,6 +116,18 @@ class SchemaWriter {
   }
 
  private:
+  static Json slurm() {
+    Json options = Json::object();
+    for (std::string name : sbatch_option_names()) {
+      options[name] = true;
+      std::ranges::replace(name, '-', '_');
+      options[name] = true;
+    }
+    Json schema = closed(std::move(options));
+    schema["patternProperties"]["^--"] = true;
+    return schema;
+  }
+
   Json entry() {
     Json schema = mapping(any_job_, Form::value, "");
     schema["properties"].update(described(kEntryHeadings, {{"name", text_schema()},

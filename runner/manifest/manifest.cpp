@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "runner/manifest/frozen.h"
 #include "runner/manifest/job_list.h"
 #include "runner/manifest/outline.h"
 #include "runner/manifest/resolver.h"
@@ -24,6 +25,15 @@ std::filesystem::path default_output(std::string name) {
   return std::filesystem::current_path() / "runs" / name;
 }
 
+FrozenManifest read_source(const std::filesystem::path& file, Reporter& reporter) {
+  if (file.extension() != kFrozenExtension) {
+    return {.file = std::filesystem::absolute(file), .text = read_source_text(file, reporter)};
+  }
+  FrozenManifest frozen = thaw(file);
+  reporter = Reporter(frozen.file.string() + " (as submitted)");
+  return frozen;
+}
+
 }  // namespace
 
 Manifest load_manifest(const ManifestRequest& request) {
@@ -33,9 +43,13 @@ Manifest load_manifest(const ManifestRequest& request) {
   outline->name = request.file.stem().string();
   JobList list;
   try {
-    result.text = read_source_text(request.file, reporter);
+    FrozenManifest source = read_source(request.file, reporter);
+    result.file = std::move(source.file);
+    result.text = std::move(source.text);
+    result.lookups = std::move(source.lookups);
+    outline->name = result.file.stem().string();
     const NodePtr document = parse_yaml(result.text, false, reporter);
-    const PathResolver paths(request.file);
+    const PathResolver paths(result.file, result.lookups);
     read_outline(*document, request.overrides, paths, reporter, *outline);
     Resolver resolver(request, *outline, paths, reporter);
     list = list_jobs(*outline, resolver, reporter);
@@ -47,11 +61,13 @@ Manifest load_manifest(const ManifestRequest& request) {
   result.output = outline->output.empty() ? default_output(outline->name) : outline->output;
   result.policy = outline->policy;
   result.max_failures = outline->max_failures;
+  result.slurm = outline->slurm;
   result.jobs = std::move(list.jobs);
   result.dependencies = std::move(list.dependencies);
   result.diagnostics = reporter.take();
   result.locate = [outline, origins = std::move(list.origins),
-                   places = Reporter(request.file.string())](size_t job, std::string_view key) {
+                   places = Reporter(reporter.location({}).file)](size_t job,
+                                                                  std::string_view key) {
     const auto& [entry, point] = origins.at(job);
     if (key == "from" && !entry->from.empty()) {
       return places.location(entry->from.front().place);

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "runner/manifest/diagnostic.h"
+#include "runner/manifest/lookups.h"
+#include "runner/manifest/sbatch_options.h"
 #include "runner/protocol/dependency.h"
 #include "runner/protocol/job.h"
 #include "runner/protocol/plugin_description.h"
@@ -21,6 +23,9 @@ struct Manifest {
   std::filesystem::path output;  ///< absolute
   std::string policy;            ///< "pack", "exclusive" or "fixed:N"
   std::optional<int64_t> max_failures;
+  SbatchOptions slurm;
+  std::filesystem::path file;  ///< absolute; for a frozen manifest, its original
+  Lookups lookups;
   /// In manifest order, but behind those that they depend on, and with distinct ids. Jobs whose
   /// own settings have errors are left out. One made by `from` has its parent's id as `parent`.
   std::vector<Job> jobs;
@@ -31,7 +36,7 @@ struct Manifest {
 };
 
 struct ManifestRequest {
-  std::filesystem::path file;
+  std::filesystem::path file;          ///< YAML, or a frozen manifest
   std::vector<std::string> overrides;  ///< each is KEY=VALUE
   /// Searched for NAME.so after the manifest's plugin_path.
   std::vector<std::filesystem::path> plugin_folders;

@@ -7,6 +7,7 @@
 #include "runner/manifest/headings.h"
 #include "runner/manifest/limits.h"
 #include "runner/manifest/lineage.h"
+#include "runner/manifest/slurm_block.h"
 #include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
 #include "runner/support/text.h"
@@ -81,6 +82,9 @@ class OutlineReader {
              [&](const NodePtr& node) { outline_.max_failures = read_max_failures(*node); });
     read_key("output", [&](const NodePtr& node) { read_output(*node); });
     read_key("plugin_path", [&](const NodePtr& node) { read_plugin_path(node); });
+    read_key("slurm", [&](const NodePtr& node) {
+      outline_.slurm = read_slurm_block(*node, paths_, reporter_);
+    });
     read_key("datasets", [&](const NodePtr& node) { read_datasets(*node); });
     read_key("defaults", [&](const NodePtr& node) { read_defaults(node); });
     for (const std::string& text : overrides) {
@@ -131,8 +135,6 @@ class OutlineReader {
     for (const Member& member : document.members) {
       if (std::ranges::count(known, member.key) > 0) {
         values_[member.key] = member.value;
-      } else if (member.key == "slurm") {
-        reporter_.error(not_supported(member.place, member.key));
       } else if (!is_free_key(member.key)) {
         const auto meant = nearest_word(member.key, known);
         const bool defines_job = member.value->members.empty() || member.value->find("plugin");

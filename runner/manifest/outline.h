@@ -10,6 +10,7 @@
 #include "runner/manifest/assignment.h"
 #include "runner/manifest/links.h"
 #include "runner/manifest/paths.h"
+#include "runner/manifest/sbatch_options.h"
 #include "runner/manifest/sweep.h"
 
 namespace packrun::manifest {
@@ -30,6 +31,7 @@ struct Outline {
   std::string policy = "pack";
   std::optional<int64_t> max_failures;
   std::vector<std::filesystem::path> plugin_path;
+  SbatchOptions slurm;
   /// False if an error hid some plugins or datasets, so that an unknown name may be right.
   bool names_are_complete = true;
 

@@ -43,7 +43,7 @@ fs::path tidy(const fs::path& path) {
 
 }  // namespace
 
-std::string expand_variables(std::string_view text, Place place) {
+std::string PathResolver::expand_variables(std::string_view text, Place place) const {
   std::string expanded;
   for (size_t start = text.find("${"); start != kNowhere; start = text.find("${")) {
     const size_t end = text.find('}', start);
@@ -52,21 +52,24 @@ std::string expand_variables(std::string_view text, Place place) {
                     "inside {...} or [...], put the path in quotes"};
     }
     const std::string name(text.substr(start + 2, end - start - 2));
-    const char* value = std::getenv(name.c_str());
+    const auto known = lookups_->variables.find(name);
+    const char* value =
+        known != lookups_->variables.end() ? known->second.c_str() : std::getenv(name.c_str());
     if (value == nullptr || *value == 0) {
       throw Mistake{place,
                     fmt::format("the environment variable {} is {}", in_quotes(name),
                                 value == nullptr ? "not set" : "empty"),
                     "export it, or write the path in full"};
     }
+    lookups_->variables.try_emplace(name, value);
     expanded.append(text.substr(0, start)).append(value);
     text.remove_prefix(end + 1);
   }
   return expanded.append(text);
 }
 
-PathResolver::PathResolver(const fs::path& manifest)
-    : folder_(fs::absolute(manifest).parent_path()) {}
+PathResolver::PathResolver(const fs::path& manifest, Lookups& lookups)
+    : folder_(fs::absolute(manifest).parent_path()), lookups_(&lookups) {}
 
 fs::path PathResolver::resolve(std::string_view written, Place place) const {
   std::string home;

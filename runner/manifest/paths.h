@@ -5,19 +5,23 @@
 #include <string>
 #include <string_view>
 
+#include "runner/manifest/lookups.h"
 #include "runner/manifest/yaml.h"
 #include "runner/support/value.h"
 
 namespace packrun::manifest {
 
-/// Replaces each ${VAR}. Throws Mistake if one is unset or empty.
-std::string expand_variables(std::string_view text, Place place);
-
 /// Makes paths absolute: from the manifest's folder, or for the command line the current one.
 /// Its functions throw Mistake.
 class PathResolver {
  public:
-  explicit PathResolver(const std::filesystem::path& manifest);
+  /// Variables and globs are taken from `lookups`, and added to it if they are not there.
+  PathResolver(const std::filesystem::path& manifest, Lookups& lookups);
+
+  Lookups& lookups() const { return *lookups_; }
+
+  /// Replaces each ${VAR}, which must not be unset or empty.
+  std::string expand_variables(std::string_view text, Place place) const;
 
   /// Expands ~ and ${VAR}. The file need not exist.
   std::filesystem::path resolve(std::string_view written, Place place) const;
@@ -29,6 +33,7 @@ class PathResolver {
   std::string advice_on_missing(const Node& node, const std::filesystem::path& resolved) const;
 
   std::filesystem::path folder_;
+  Lookups* lookups_;
   /// A search for a near name reads a whole folder: too slow for each of thousands of errors.
   mutable int searches_left_ = 50;
 };

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import SOURCE_DIR, Packrun
+from slurm_cluster import private_slurm
 
 EVERYTHING_SKIPPED = 77
 
@@ -56,6 +57,13 @@ def packrun_gpu(build_dir, tmp_path):
 def packrun_anywhere(request, build_dir, tmp_path):
     """Runs the test twice: on the CPU, and on a GPU."""
     return Packrun(build_dir, tmp_path, request.param)
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """The words that run a command inside a private two-node cluster."""
+    with private_slurm() as words:
+        yield words
 
 
 @pytest.fixture(scope="session")

@@ -93,11 +93,13 @@ class Run:
 class Packrun:
     def __init__(self, build_dir, folder, device):
         self.build_dir = build_dir
-        self.program = build_dir / "bin" / "packrun"
+        self.program = build_dir / os.environ.get("PACKRUN_TEST_PROGRAM", "bin/packrun")
         self.folder = folder
         self.device = device
         self.env = {
-            **os.environ,
+            # Also where the tests themselves run in a Slurm job, no test may reach that Slurm.
+            **{name: value for name, value in os.environ.items() if not name.startswith("SLURM_")},
+            "SLURM_CONF": os.devnull,
             "PACKRUN_PLUGIN_PATH": str(build_dir / "tests" / "plugins"),
             "PACKRUN_CACHE": str(folder / ".cache"),
             "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -1,13 +1,7 @@
 """Runs under mpirun and srun."""
 
-import os
-import shutil
-import subprocess
-import tempfile
-
-import pytest
 import torch
-from harness import SOURCE_DIR, mpirun
+from harness import mpirun
 
 SWEEP = {
     "model": {"plugin": "mlp", "hidden": [32], "dropout": 0.3},
@@ -41,22 +35,6 @@ def test_every_rank_shares_the_exit_status(packrun):
     assert list(run.jobs.state) == ["done"] * 9 + ["failed"]
     refused = packrun.run([SWEEP | {"epoch": 1}], status=2, launcher=mpirun(2))
     assert refused.process.stderr.count("1 error") == 1
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    """The words that run a command inside a private two-node cluster."""
-    if os.geteuid() != 0 or not all(map(shutil.which, ("slurmctld", "munged", "ip", "unshare"))):
-        pytest.skip("a private Slurm needs root, slurm-wlm, munge and iproute2")
-    if subprocess.run(["unshare", "--net", "--pid", "--fork", "true"], check=False).returncode:
-        pytest.skip("a private Slurm needs namespaces")
-    # Short, for the sockets in it, and open to all, as munged demands.
-    with tempfile.TemporaryDirectory(prefix="slurm") as parent:
-        os.chmod(parent, 0o755)
-        cluster = ["env", f"DIR={parent}/c", SOURCE_DIR / "tests" / "slurm-cluster"]
-        subprocess.run([*cluster, "start"], check=True)
-        yield [*cluster, "exec"]
-        subprocess.run([*cluster, "stop"], check=True)
 
 
 def test_srun_on_two_nodes(packrun, slurm):

@@ -71,6 +71,8 @@ def test_it_marks_the_lines_that_validation_refuses(packrun, schema):
     marked = {error.path[1] for error in schema.iter_errors(yaml.safe_load(text))}
     assert marked == refused == set(range(len(BAD)))
     assert not schema.is_valid({"jobs": [{}], "polcy": "pack"})
+    assert schema.is_valid({"jobs": [{}], "slurm": {"cpus_per_task": 2, "--site": "x"}})
+    assert not schema.is_valid({"jobs": [{}], "slurm": {"partiton": "gpu"}})
 
 
 def test_it_accepts_every_example(schema):

@@ -13,10 +13,12 @@
 #include <fstream>
 #include <iostream>
 #include <list>
+#include <sstream>
 
 #include "runner/protocol/channel.h"
 #include "runner/protocol/run_directory.h"
 #include "runner/protocol/whereabouts.h"
+#include "runner/support/environment.h"
 
 namespace packrun {
 namespace {
@@ -30,6 +32,25 @@ constexpr size_t kMostBulkyJobs = 12;
 bool is_set_to(const char* variable, int64_t number) {
   const char* text = std::getenv(variable);
   return text != nullptr && text == std::to_string(number);
+}
+
+/// Their UUIDs. FAKE_GPUS=visible claims those of CUDA_VISIBLE_DEVICES.
+std::vector<std::string> pretended_gpus() {
+  std::vector<std::string> uuids(static_cast<size_t>(number_variable("FAKE_GPUS")));
+  std::ranges::generate(uuids, [next = 0]() mutable { return std::to_string(next++); });
+  if (text_variable("FAKE_GPUS") == "visible") {
+    std::istringstream list(text_variable("CUDA_VISIBLE_DEVICES"));
+    for (std::string name; std::getline(list, name, ',');) {
+      uuids.push_back(name);
+    }
+  }
+  return uuids;
+}
+
+/// Every job ends once the file that FAKE_FINISH names is there.
+bool is_told_to_finish() {
+  static const std::string file = text_variable("FAKE_FINISH");
+  return !file.empty() && std::filesystem::exists(file);
 }
 
 class FakeWorker {
@@ -60,11 +81,11 @@ class FakeWorker {
   };
 
   void handle(const DescribeHost& /*question*/) {
-    HostDescription host;
-    const char* count = std::getenv("FAKE_GPUS");
-    for (int gpu = 0; gpu < std::stoi(count != nullptr ? count : "0"); ++gpu) {
-      host.gpus.push_back(
-          {gpu, std::to_string(gpu), {"Fake GPU", int64_t{80} << 30, 132, 2048, 32, 65536, 65536}});
+    HostDescription host{.cuda_version = "13.0"};
+    for (const std::string& uuid : pretended_gpus()) {
+      host.gpus.push_back({static_cast<int>(host.gpus.size()),
+                           uuid,
+                           {"Fake GPU", int64_t{80} << 30, 132, 2048, 32, 65536, 65536}});
     }
     channel_.send(host);
   }
@@ -125,6 +146,10 @@ class FakeWorker {
   void handle(const StopJob& order) {
     running_.remove_if([&](const Running& job) {
       if (job.order.index != order.index || job.fault() == "deaf") {
+        return false;
+      }
+      if (job.fault() == "unsavable") {
+        channel_.send(StopRefused{order.index, "it was told to refuse"});
         return false;
       }
       if (order.keeps_state) {
@@ -197,7 +222,7 @@ class FakeWorker {
   }
 
   bool end_if_due(const Running& job) {
-    if (Clock::now() < job.end) {
+    if (Clock::now() < job.end && !is_told_to_finish()) {
       return false;
     }
     const std::string& fault = job.fault();

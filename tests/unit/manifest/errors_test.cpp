@@ -141,7 +141,6 @@ TEST_CASE_FIXTURE(Project, "what is reserved for later versions is refused as su
         "dataset.fold: 0", "dataset.normalize_y: true", "dataset.target: input"}) {
     refuses(with_job(keys), {"not supported by this version"});
   }
-  refuses("slurm: {time: 1}\n" + with_job(""), {"not supported by this version"});
 }
 
 TEST_CASE_FIXTURE(Project, "mistakes on the command line") {

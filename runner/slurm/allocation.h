@@ -1,0 +1,26 @@
+// The Slurm job that this process runs in.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <ostream>
+#include <string>
+
+#include "runner/slurm/queue.h"
+
+namespace packrun::slurm {
+
+/// None outside Slurm.
+std::optional<JobId> current_job();
+
+/// How often it has been requeued.
+int restart_count();
+
+/// For the record of a launch. The values are empty outside Slurm.
+std::map<std::string, std::string> provenance();
+
+/// From now until a run should begin to save its jobs, so that it is done before the time limit.
+/// None if there is no limit, or, with a warning, if Slurm does not tell.
+std::optional<double> seconds_to_work(std::ostream& warnings);
+
+}  // namespace packrun::slurm

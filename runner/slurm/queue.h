@@ -1,0 +1,37 @@
+// Talking to Slurm's controller, through its own programs. These throw SetupError with its words.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "runner/slurm/tool.h"
+
+namespace packrun::slurm {
+
+struct JobId {
+  std::string number;   ///< or NUMBER_TASK, for a task of an array
+  std::string cluster;  ///< empty for the local one
+};
+
+struct JobStatus {
+  std::string state;   ///< such as PENDING; whatever ends a job, it is COMPLETING at first
+  std::string reason;  ///< such as TimeLimit
+  std::optional<int64_t> end_time;
+  std::optional<int64_t> preempt_time;
+  int restarts = 0;
+  int exit_status = 0;  ///< of the script; 0 also if a signal ended it
+
+  bool is_over() const;
+};
+
+/// `arguments` end with the script.
+JobId submit(const Words& arguments);
+
+/// None if Slurm does not know the job, as some minutes after it ends.
+std::optional<JobStatus> status_of(const JobId& job);
+
+/// Without `even_if_ended`, Slurm leaves alone a job that has ended, such as by scancel.
+void requeue(const JobId& job, bool even_if_ended);
+
+}  // namespace packrun::slurm

@@ -1,0 +1,80 @@
+#include "runner/slurm/requeue.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "runner/protocol/channel.h"
+#include "runner/slurm/allocation.h"
+#include "runner/support/errors.h"
+
+namespace packrun::slurm {
+namespace {
+
+/// Slurm signals every process of a job, and squeue and scontrol inherit this mask.
+void block_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : kStopSignals) {
+    sigaddset(&signals, signal);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+std::string carry_out(Sequel sequel, const JobId& job) {
+  if (sequel == Sequel::stalled) {
+    return "is not requeued, since no job got any further in this round. Submit it again with a "
+           "longer --time";
+  }
+  if (sequel == Sequel::stopped) {
+    return "was told to stop, so it is not requeued";
+  }
+  if (sequel != Sequel::requeued) {
+    requeue(job, sequel == Sequel::requeue_ended);
+  }
+  return "is requeued, and goes on when it next starts";
+}
+
+}  // namespace
+
+Sequel sequel_of(const RunEnd& end, const JobStatus& job, int restarts) {
+  if (job.restarts > restarts) {
+    return Sequel::requeued;
+  }
+  const bool is_running = job.state == "RUNNING";
+  // Being preempted says nothing against the next round, so it needs no progress. A job that ended
+  // later than its notice was cancelled by hand.
+  if (job.preempt_time && (is_running || job.end_time == job.preempt_time)) {
+    return is_running ? Sequel::requeue : Sequel::requeue_ended;
+  }
+  const bool is_out_of_time = is_running
+                                  ? end.ending == Ending::warned || end.ending == Ending::deadline
+                                  : job.reason == "TimeLimit";
+  if (!is_out_of_time) {
+    return Sequel::stopped;
+  }
+  if (!end.made_progress) {
+    return Sequel::stalled;
+  }
+  return is_running ? Sequel::requeue : Sequel::requeue_ended;
+}
+
+std::string requeue_if_due(const RunEnd& end) {
+  const JobId job = current_job().value_or(JobId{});
+  block_stop_signals();
+  JobStatus status{.state = "RUNNING"};
+  try {
+    status = status_of(job).value_or(status);
+  } catch (const SetupError&) {  // NOLINT(bugprone-empty-catch)
+    // To take it for running is safe: Sequel::requeue does nothing to a job that is not.
+  }
+  try {
+    return fmt::format("Slurm job {} {}.", job.number,
+                       carry_out(sequel_of(end, status, restart_count()), job));
+  } catch (const SetupError& error) {
+    return fmt::format("Slurm job {} cannot be requeued: {}\nSubmit it again to go on.", job.number,
+                       error.what());
+  }
+}
+
+}  // namespace packrun::slurm

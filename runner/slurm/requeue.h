@@ -1,0 +1,26 @@
+// Whether a batch job goes back into the queue when its run stops early.
+#pragma once
+
+#include <string>
+
+#include "runner/coordinator/run_end.h"
+#include "runner/slurm/queue.h"
+
+namespace packrun::slurm {
+
+enum class Sequel {
+  requeue,        ///< unless it has been cancelled by then
+  requeue_ended,  ///< Slurm has ended it, for its time limit or for another job
+  requeued,       ///< Slurm has done so itself
+  stalled,        ///< its time was up before it got any further, so it would go round for ever
+  stopped,        ///< somebody meant it to stop
+};
+
+/// `job` is what Slurm says now, and `restarts` the count that this round began with.
+Sequel sequel_of(const RunEnd& end, const JobStatus& job, int restarts);
+
+/// Decides for the current job and acts, and returns what to tell the user. Call it last, since
+/// Slurm ends a job that is requeued. A refusal by Slurm becomes the message.
+std::string requeue_if_due(const RunEnd& end);
+
+}  // namespace packrun::slurm
