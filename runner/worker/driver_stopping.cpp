@@ -55,6 +55,9 @@ void Driver::start_checkpoints(Slot& slot) {
     return [this, &slot, found = load_checkpoint(file, fresh, *device_)]() mutable {
       if (auto* saved = std::get_if<Snapshot>(&found)) {
         slot.earlier_seconds = saved->bookmark.seconds;
+        if (slot.job->fusion) {  // Its steps run none of the plugin's code, and come in leaps.
+          saved->bookmark.witness = {};
+        }
         slot.checkpointer->resume(std::move(*saved));
       } else {
         note(slot, "it starts from its first step, since its checkpoint cannot be used: " +

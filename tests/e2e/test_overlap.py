@@ -15,6 +15,7 @@ JOB = {
     "save": {"weights": "best"},
 }
 PATIENT = JOB | {
+    "dataset": DATA | {"test": 0},
     "epochs": 200,
     "validate_every": "150 steps",
     "early_stop": {"method": "patience", "metric": "val_loss", "patience": 2},

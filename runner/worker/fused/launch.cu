@@ -7,6 +7,8 @@
 #include "runner/worker/kernels/check_cuda.cuh"
 #include "runner/worker/kernels/kernels.h"
 
+#pragma nv_diag_suppress 177  // Before sm_80 the kernel is empty, and its parts are unused.
+
 namespace packrun::fused {
 namespace {
 

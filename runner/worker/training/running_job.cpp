@@ -154,15 +154,16 @@ void RunningJob::judge_side_validation() {
 
 double RunningJob::slow_seconds() const {
   const double aside = side_ && side_->is_queuing() ? side_->slow_seconds() : 0;
-  return std::max(aside, timeline_.finished() ? 0 : track_.slow_seconds(timeline_));
+  const bool has_segment = !timeline_.finished() && !timeline_.due_milestone();
+  return std::max(aside, has_segment ? track_.slow_seconds(timeline_) : 0);
 }
 
 std::optional<Clock::time_point> RunningJob::waiting_since() const {
   if (const auto since = track_.waiting_since()) {
     return since;
   }
-  return side_ && !side_->track().is_empty() ? side_->track().waiting_since()
-                                             : speedometer_.starved_at();
+  const auto aside = side_ ? side_->waiting_since() : std::nullopt;
+  return aside ? aside : speedometer_.starved_at();
 }
 
 Snapshot RunningJob::snapshot() const {

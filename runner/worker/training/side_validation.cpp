@@ -32,10 +32,14 @@ Activity SideValidation::advance(int depth, bool may_be_slow) {
   const StateCopy::StandIn stand_in(weights_);
   Activity activity = Activity::none;
   while (!cursor_.due_milestone()) {
-    if (activity == Activity::slow || track_.load() >= depth ||
-        !stepper_->feed(Phase::validation).is_ready()) {
+    if (activity == Activity::slow || track_.load() >= depth) {
       return activity;
     }
+    if (!stepper_->feed(Phase::validation).is_ready()) {
+      starved_at_ = starved_at_.value_or(Clock::now());
+      return activity;
+    }
+    starved_at_.reset();
     const Segment segment = track_.next_segment(cursor_);
     const bool is_slow = track_.is_slow(segment);
     if (is_slow && !may_be_slow) {

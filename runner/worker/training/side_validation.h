@@ -22,7 +22,10 @@ class SideValidation {
 
   /// Whether some of the validation is yet to be queued.
   bool is_queuing() const { return is_queuing_; }
-  const Track& track() const { return track_; }
+  /// Since when its kernels or its next batch have kept it from moving, if they do.
+  std::optional<Clock::time_point> waiting_since() const {
+    return track_.is_empty() ? starved_at_ : track_.waiting_since();
+  }
   double slow_seconds() const { return track_.slow_seconds(cursor_); }
 
  private:
@@ -33,6 +36,7 @@ class SideValidation {
   Track track_;
   Timeline cursor_;
   bool is_queuing_ = false;
+  std::optional<Clock::time_point> starved_at_;
 };
 
 }  // namespace packrun::worker

@@ -43,6 +43,22 @@ double gain_of(const Profile& profile, int copies, const GpuSpec& gpu = h100()) 
 
 }  // namespace
 
+TEST_CASE("fused jobs gain in full until the multiprocessors run out") {
+  Profile fused = one_kernel(15e-6, 12);
+  fused.is_fused = true;
+  CHECK(gain_of(fused, 4) == doctest::Approx(4).epsilon(0.01));
+  CHECK(gain_of(fused, 32) == doctest::Approx(132.0 / 12).epsilon(0.01));
+}
+
+TEST_CASE("branches that run side by side leave less room than in turn") {
+  Profile in_turn = one_kernel(100e-6, 40);
+  in_turn.kernels.push_back(in_turn.kernels.front());
+  Profile forked = in_turn;
+  in_turn.step_seconds *= 2;
+  forked.streams = 2;
+  CHECK(gain_of(forked, 16) < 0.7 * gain_of(in_turn, 16));
+}
+
 TEST_CASE("the scarcest resource limits the blocks on a multiprocessor") {
   CHECK(resident_blocks({0, 1, 32, 16, 0}, h100()) == 32);
   CHECK(resident_blocks({0, 1, 500, 16, 0}, h100()) == 4);
