@@ -99,12 +99,7 @@ int follow(World& world, Examiner& examiner) {
         catch_stop_signals();
         workers.emplace(RunDirectory{begin->run_directory}, world.rank(), examiner.release());
       } else {
-        try {
-          workers.value().deliver(envelope.message);
-        } catch (const std::exception& error) {
-          // Leaving would hang rank 0, which waits for that job.
-          world.send(0, Interrupted{host_name() + ": " + error.what()});
-        }
+        workers.value().deliver(envelope.message);
       }
     }
     if (!workers) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace packrun {
 namespace {
@@ -63,8 +64,8 @@ void WorkerPool::deliver(const Message& order) {
   if (start != nullptr && start->wants_new_worker && slot.orders > 0 && slot.is_idle()) {
     slot = Slot{slot.gpu, slot.has_lanes};
   }
-  if (!slot.process) {
-    launch(slot);
+  if (!slot.process && !launch(slot, order)) {
+    return;
   }
   ++slot.orders;
   if (start != nullptr) {
@@ -85,8 +86,8 @@ std::vector<Message> WorkerPool::poll(std::chrono::microseconds timeout) {
       slot.process->add_readiness(descriptors);
     }
   }
-  wait_for(descriptors, timeout);
-  std::vector<Message> messages;
+  std::vector<Message> messages = std::exchange(refusals_, {});
+  wait_for(descriptors, messages.empty() ? timeout : std::chrono::microseconds(0));
   auto descriptor = descriptors.begin();
   for (Slot& slot : slots_) {
     if (!slot.process) {
@@ -127,11 +128,21 @@ void WorkerPool::end_idle_gpu_workers() {
   }
 }
 
-void WorkerPool::launch(Slot& slot) {
-  slot.process = spare_ ? std::move(spare_) : std::make_unique<WorkerProcess>(slot.has_lanes);
+bool WorkerPool::launch(Slot& slot, const Message& order) {
+  try {
+    slot.process = spare_ ? std::move(spare_) : std::make_unique<WorkerProcess>(slot.has_lanes);
+  } catch (const std::exception& error) {
+    refusals_.emplace_back(Interrupted{host_name() + ": " + error.what()});
+    if (const auto* start = std::get_if<StartJob>(&order)) {
+      refusals_.push_back(start->probe_only ? Message(ProbeEnded{start->index})
+                                            : JobStopped{start->index});
+    }
+    return false;
+  }
   slot.process->log().write_to(directory_.logs() /
                                fmt::format("rank{}-worker{}.log", rank_, &slot - slots_.data()));
   slot.process->send(AssignWorker{slot.gpu, slot.has_lanes, directory_.root});
+  return true;
 }
 
 void WorkerPool::watch() {

@@ -27,7 +27,8 @@ class WorkerPool {
   void deliver(const Message& order);
 
   /// Waits up to `timeout` for messages, and kills workers that hang. Each job that was started
-  /// ends with exactly one JobEnded, JobStopped, JobSetBack, WorkerDied or ProbeEnded.
+  /// ends with exactly one JobEnded, JobStopped, JobSetBack, WorkerDied or ProbeEnded. If
+  /// no worker could be started for it, Interrupted comes first.
   std::vector<Message> poll(std::chrono::microseconds timeout);
 
  private:
@@ -52,7 +53,7 @@ class WorkerPool {
   };
 
   Slot& slot_for(int gpu, bool has_lanes);
-  void launch(Slot& slot);
+  bool launch(Slot& slot, const Message& order);
   void end_idle_gpu_workers();
   void watch();
   void collect(Slot& slot, std::vector<Message>& messages) const;
@@ -64,6 +65,7 @@ class WorkerPool {
   int rank_;
   std::unique_ptr<WorkerProcess> spare_;
   std::vector<Slot> slots_;
+  std::vector<Message> refusals_;  ///< for the next poll()
   std::chrono::steady_clock::time_point last_watch_ = std::chrono::steady_clock::now();
 };
 
