@@ -3,6 +3,7 @@ packrun_library(coordinator
     checked_manifest.cpp
     checkpoints.cpp
     coordinator.cpp
+    coordinator_faults.cpp
     decisions.cpp
     devices.cpp
     examiner.cpp

@@ -5,24 +5,19 @@
 #include <algorithm>
 #include <csignal>
 #include <limits>
-#include <map>
-#include <set>
 #include <utility>
 
-#include "runner/coordinator/checkpoints.h"
+#include "runner/coordinator/coordinator_loop.h"
 #include "runner/coordinator/decisions.h"
-#include "runner/coordinator/drain.h"
-#include "runner/coordinator/inquest.h"
-#include "schedulers/scheduler.h"
 
 namespace packrun {
 namespace {
 
 constexpr std::chrono::milliseconds kTick{100};  // also how long outcomes are gathered for one sync
 constexpr double kHistorySyncSeconds = 5;
-constexpr double kFirstResultsSeconds = 1;
 constexpr double kLeastResultsSeconds = 15;
 constexpr int kResultsTimeDivisor = 50;  // rewriting results.h5 takes at most this share of a run
+constexpr double kResultsSecondsPerJob = 2e-5;  // a guess, until it has been written once
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
 
@@ -35,10 +30,6 @@ std::vector<DeviceSpec> specs_of(const std::vector<OwnedDevice>& devices) {
   return specs;
 }
 
-std::string full_name(const OwnedDevice& device) {
-  return fmt::format("{}/{}", device.host, device.name());
-}
-
 Ending ending_for(int signal) {
   if (signal == SIGUSR1) {
     return Ending::warned;
@@ -46,389 +37,262 @@ Ending ending_for(int signal) {
   return signal == SIGTERM ? Ending::terminated : Ending::interrupted;
 }
 
-class Coordinator {
- public:
-  Coordinator(const Workload& workload, Cluster& cluster, Ledger& ledger, RunObserver& observer)
-      : workload_(workload),
-        cluster_(cluster),
-        ledger_(ledger),
-        observer_(observer),
-        scheduler_(workload.policy, specs_of(workload.devices), workload.needs) {
-    for (const KnownProfile& known : workload.profiles) {
-      scheduler_.on_profiled(known.job, known.device, known.profile);
-    }
-    for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
-      if (pipeline_.is_blocked(job)) {
-        scheduler_.block(job);
-      }
-    }
-    scheduler_.on_clock(cluster_.now());
-  }
-
-  RunEnd run() {
-    release_dependents();
-    while (!scheduler_.finished() && !drain_.is_over(cluster_.now())) {
-      if (cluster_.now() >= deadline_) {
-        begin_drain(Ending::deadline);
-      }
-      for (const Action& action : drain_.cause() ? std::vector<Action>() : scheduler_.decide()) {
-        carry_out(action);
-      }
-      const std::vector<Envelope> news = cluster_.poll(kTick);
-      scheduler_.on_clock(cluster_.now());
-      for (const Envelope& envelope : news) {
-        std::visit([&](const auto& message) { on(message); }, envelope.message);
-      }
-      if (cluster_.now() >= next_tick_) {
-        tick();
-      }
-    }
-    for (const auto& entry : running_) {
-      ledger_.job_returned(id_of(entry.first), "");
-    }
-    sync();
-    if (!error_.empty()) {
-      ledger_.write_results();
-      throw std::runtime_error(error_);
-    }
-    return {scheduler_.finished() ? Ending::finished : drain_.cause().value(), made_progress_};
-  }
-
- private:
-  struct Running {
-    DeviceIndex device = 0;
-    double since = 0;
-  };
-
-  const std::string& id_of(JobIndex job) const { return workload_.jobs[job].id; }
-
-  Job order_for(JobIndex job) const {
-    return with_parents_weights(workload_.jobs[job], workload_.directory);
-  }
-
-  void carry_out(const Action& action) {
-    const OwnedDevice& device = workload_.devices[action.device];
-    if (action.type == Action::Type::preload) {
-      cluster_.deliver(device.rank, PreloadJob{action.job, order_for(action.job), device.gpu});
-      return;
-    }
-    record(action.job, action.device, name_of(action), reason_for(action), action.predicted_gain,
-           action.measured_gain);
-    if (action.type == Action::Type::stop) {
-      cluster_.deliver(device.rank, StopJob{action.job});
-    } else if (action.type == Action::Type::start || action.type == Action::Type::probe) {
-      start(action, device);
-    }
-  }
-
-  void start(const Action& action, const OwnedDevice& device) {
-    const bool is_probe = action.type == Action::Type::probe;
-    if (is_probe) {
-      probes_[action.job] = action.device;
-    } else {
-      running_[action.job] = {action.device, cluster_.now()};
-      ledger_.job_started(id_of(action.job), {device.host, device.rank, device.name()});
-      halving_.on_started(id_of(action.job));
-      observer_.on_progress(action.job, 0);
-    }
-    cluster_.deliver(device.rank, StartJob{.index = action.job,
-                                           .job = order_for(action.job),
-                                           .kind = workload_.needs[action.job].kind,
-                                           .gpu = device.gpu,
-                                           .own_process = action.own_process,
-                                           .wants_profile = action.wants_profile,
-                                           .wants_trace = action.wants_profile &&
-                                                          workload_.policy.asks_cost_model,
-                                           .probe_only = is_probe,
-                                           .resumes = action.resumes,
-                                           .may_save = !unrepeatable_.contains(action.job),
-                                           .wants_new_worker = inquest_.is_isolated(action.job),
-                                           .inputs = ledger_.inputs_of(id_of(action.job))});
-  }
-
-  void on(const JobProfiled& message) {
-    const DeviceIndex device =
-        message.from_probe ? probes_.at(message.index) : running_.at(message.index).device;
-    scheduler_.on_profiled(message.index, device, message.profile);
-    if (workload_.keep_profile) {
-      workload_.keep_profile({message.index, device, message.profile});
-    }
-    if (message.from_probe && !message.obstacle.empty() && workload_.devices[device].spec.gpu) {
-      explain_eagerness(message.index, device, message.obstacle);
-    }
-  }
-
-  void on(const ProbeEnded& message) {
-    scheduler_.on_probe_ended(probes_.extract(message.index).mapped());
-  }
-
-  void on(const JobProgress& message) {
-    scheduler_.on_progress(
-        message.index, {message.fraction, message.steps_done, message.seconds, message.is_steady});
-    observer_.on_progress(message.index, message.fraction);
-  }
-
-  void on(const JobSaved& message) {
-    made_progress_ = checkpoints_.on_saved(message.index, message.fraction) || made_progress_;
-    inquest_.on_saved(message.index);
-  }
-
-  void on(const JobNote& message) { observer_.on_note(message.index, message.text); }
-
-  void on(const JobStopped& message) {
-    if (message.has_state) {
-      on(JobSaved{message.index, message.fraction});
-    }
-    scheduler_.on_stopped(message.index,
-                          message.has_state ? std::optional(message.fraction) : std::nullopt);
-    note_return(message.index);
-  }
-
-  void on(const StopRefused& message) {
-    drain_.let_go(message.index);
-    scheduler_.on_stop_refused(message.index);
-    record(message.index, running_.at(message.index).device, "stay",
-           "its state cannot be kept: " + message.reason);
-  }
-
-  void on(const JobReached& message) {
-    ledger_.job_reached(id_of(message.index), message.point);
-    halving_.on_reached(id_of(message.index), message.point);
-  }
-
-  void on(const AskVerdict& question) {
-    const std::string& id = id_of(question.index);
-    const OwnedDevice& device = workload_.devices[running_.at(question.index).device];
-    const auto [stops, reason] = halving_.judge(id, question.step);
-    if (!reason.empty()) {
-      ledger_.decided({id, full_name(device), "cull", kNoNumber, kNoNumber, reason, question.step});
-    }
-    cluster_.deliver(device.rank, Verdict{question.index, question.step, stops});
-  }
-
-  void on(const JobEnded& message) {
-    if (message.outcome.state == JobState::failed && tries_again(message)) {
-      return;
-    }
-    const DeviceIndex device = running_.at(message.index).device;
-    ledger_.job_ended(id_of(message.index), message.outcome,
-                      scheduler_.max_co_runners(message.index));
-    scheduler_.on_ended(message.index);
-    running_.erase(message.index);
-    drain_.let_go(message.index);
-    made_progress_ = true;
-    unsynced_.push_back(message);
-    halving_.on_ended(id_of(message.index), message.outcome.state);
-    pipeline_.on_ended(message.index, message.outcome.state);
-    release_dependents();
-    const bool has_failed = message.outcome.state == JobState::failed;
-    if (const auto faulty = inquest_.on_ended(message.index, device, !has_failed)) {
-      retire(*faulty, message.index,
-             fmt::format("{} jobs in a row failed there and finished on another GPU",
-                         Inquest::kMostStrikes));
-    }
-    if (has_failed && ++failures_ == workload_.max_failures) {
-      begin_drain(Ending::too_many_failures);
-    }
-  }
-
-  bool tries_again(const JobEnded& failure) {
-    const JobIndex job = failure.index;
-    const int64_t allowed = 1 + workload_.jobs[job].settings.get_or<int64_t>("retries", 0);
-    const int attempt = 1 + ledger_.retries_used(id_of(job));
-    if (attempt >= allowed) {
-      return false;
-    }
-    send_back(job,
-              fmt::format("attempt {} of {} failed: {}", attempt, allowed, failure.outcome.error),
-              /*is_charged=*/true);
-    made_progress_ = true;
-    next_sync_ = 0;
-    return true;
-  }
-
-  void charge(JobIndex job, const std::string& error) {
-    on(JobEnded{job, {JobState::failed, error, cluster_.now() - running_.at(job).since}});
-  }
-
-  void release_dependents() {
-    for (const auto& [job, why_skipped] : pipeline_.take_releases()) {
-      if (why_skipped.empty()) {
-        scheduler_.on_unblocked(job);
-        continue;
-      }
-      unsynced_.push_back({job, {JobState::skipped, why_skipped}});
-      ledger_.job_ended(id_of(job), unsynced_.back().outcome, 0);
-      scheduler_.on_skipped(job);
-    }
-  }
-
-  void on(const JobSetBack& message) {
-    const JobIndex job = message.index;
-    const DeviceIndex device = running_.at(job).device;
-    const std::string& cause = message.message;
-    switch (message.setback) {
-      case Setback::not_capturable:
-        explain_eagerness(job, device, cause);
-        scheduler_.on_returned(job, Retry::in_own_process);
-        note_return(job);
-        break;
-      case Setback::out_of_memory:
-        checkpoints_.on_worker_died(job);
-        if (inquest_.convicts_of_memory(job, device)) {
-          charge(job, "it ran out of memory, even with the device to itself: " + cause);
-        } else {
-          send_back(job, "it will run again, with more room: " + cause);
-        }
-        break;
-      case Setback::timed_out:
-        if (tries_again({job, {JobState::failed, cause}})) {
-          checkpoints_.remove(job);  // which holds the time that was used up
-        } else {
-          charge(job, cause);
-        }
-        break;
-      case Setback::bad_checkpoint:
-        unrepeatable_.insert(job);
-        checkpoints_.remove(job);
-        send_back(job, "it starts again from its first step: " + cause);
-        break;
-      case Setback::cannot_write:
-        send_back(job, "it will run again: " + cause);
-        on(Interrupted{cause});
-        break;
-    }
-  }
-
-  void on(const WorkerDied& death) {
-    const JobIndex first = death.jobs.front();
-    const DeviceIndex device = running_.at(first).device;
-    for (const JobIndex job : death.jobs) {
-      checkpoints_.on_worker_died(job);
-    }
-    const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
-    const bool is_excused = lacks_device || scheduler_.is_retired(device);
-    if (!is_excused && inquest_.convicts(death, device)) {
-      charge(first, death.message);
-      return;
-    }
-    for (const JobIndex job : death.jobs) {
-      send_back(job, "it will run again, and is not charged: " + death.message);
-    }
-    if (lacks_device && !scheduler_.is_retired(device) && !retire(device, first, death.message)) {
-      on(Interrupted{death.message});
-    }
-  }
-
-  /// `job` is the one that showed the fault.
-  bool retire(DeviceIndex index, JobIndex job, const std::string& cause) {
-    if (!scheduler_.retire(index)) {
-      return false;
-    }
-    inquest_.on_retired(index);
-    const OwnedDevice& device = workload_.devices[index];
-    const std::string reason =
-        fmt::format("{}/{} is taken out of use: {}", device.host, device.name(), cause);
-    record(job, index, "retire", reason);
-    observer_.on_note(job, reason);
-    return true;
-  }
-
-  void send_back(JobIndex job, const std::string& reason, bool is_charged = false) {
-    record(job, running_.at(job).device, "requeue", reason);
-    observer_.on_note(job, reason);
-    scheduler_.on_returned(job, Retry::as_before);
-    note_return(job, is_charged ? reason : "");
-  }
-
-  void note_return(JobIndex job, const std::string& error = "") {
-    ledger_.job_returned(id_of(job), error);
-    running_.erase(job);
-    drain_.let_go(job);
-    observer_.on_returned(job);
-  }
-
-  void explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause) {
-    const std::string reason = "it will run eagerly: " + cause;
-    record(job, device, "eager", reason);
-    observer_.on_note(job, reason);
-  }
-
-  void on(const Interrupted& message) {
-    error_ += error_.empty() ? message.error : "";
-    begin_drain(ending_for(message.signal));
-  }
-
-  void begin_drain(Ending cause) {
-    if (!drain_.begin(cause, cluster_.now())) {
-      return;
-    }
-    for (const auto& [job, running] : running_) {
-      drain_.await(job);
-      cluster_.deliver(workload_.devices[running.device].rank, StopJob{job});
-    }
-  }
-
-  template <typename Other>
-  void on(const Other& /*message*/) {
-    throw std::logic_error("the coordinator got a message that is not for it");
-  }
-
-  void record(JobIndex job, DeviceIndex index, const std::string& action, const std::string& reason,
-              std::optional<double> predicted_gain = {}, std::optional<double> measured_gain = {}) {
-    ledger_.decided({id_of(job), full_name(workload_.devices[index]), action,
-                     predicted_gain.value_or(kNoNumber), measured_gain.value_or(kNoNumber),
-                     reason});
-  }
-
-  void tick() {
-    if (!unsynced_.empty() || cluster_.now() >= next_sync_) {
-      sync();
-    }
-    if (const double start = cluster_.now(); start >= next_results_) {
-      ledger_.write_results();
-      next_results_ =
-          start + std::max(kLeastResultsSeconds, (cluster_.now() - start) * kResultsTimeDivisor);
-    }
-    observer_.on_tick();
-    next_tick_ = cluster_.now() + std::chrono::duration<double>(kTick).count();
-  }
-
-  void sync() {
-    ledger_.sync();
-    next_sync_ = cluster_.now() + kHistorySyncSeconds;
-    for (const JobEnded& ended : std::exchange(unsynced_, {})) {
-      if (is_finished(ended.outcome.state)) {
-        checkpoints_.remove(ended.index);
-      }
-      observer_.on_ended(ended.index, ended.outcome);
-    }
-  }
-
-  const Workload& workload_;
-  Cluster& cluster_;
-  Ledger& ledger_;
-  RunObserver& observer_;
-  Scheduler scheduler_;
-  Checkpoints checkpoints_{workload_, scheduler_};
-  Inquest inquest_{workload_, scheduler_};
-  Pipeline pipeline_ = workload_.pipeline;
-  Halving halving_ = workload_.halving;
-  std::map<JobIndex, Running> running_;
-  std::map<JobIndex, DeviceIndex> probes_;
-  std::set<JobIndex> unrepeatable_;  ///< they resumed to other numbers, and so are not saved
-  int64_t failures_ = 0;
-  std::vector<JobEnded> unsynced_;
-  Drain drain_;
-  double deadline_ = cluster_.now() + workload_.seconds_allowed.value_or(kNever);
-  bool made_progress_ = false;
-  std::string error_;
-  double next_tick_ = 0;
-  double next_sync_ = 0;
-  double next_results_ = cluster_.now() + kFirstResultsSeconds;
-};
-
 }  // namespace
+
+Coordinator::Coordinator(const Workload& workload, Cluster& cluster, Ledger& ledger,
+                         RunObserver& observer)
+    : workload_(workload),
+      cluster_(cluster),
+      ledger_(ledger),
+      observer_(observer),
+      scheduler_(workload.policy, specs_of(workload.devices), workload.needs),
+      deadline_(cluster.now() + workload.seconds_allowed.value_or(kNever)),
+      next_results_(cluster.now() + 1 +
+                    static_cast<double>(workload.jobs.size()) * kResultsSecondsPerJob *
+                        kResultsTimeDivisor) {
+  for (const KnownProfile& known : workload.profiles) {
+    scheduler_.on_profiled(known.job, known.device, known.profile);
+  }
+  for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
+    if (pipeline_.is_blocked(job)) {
+      scheduler_.block(job);
+    }
+  }
+  scheduler_.on_clock(cluster_.now());
+}
+
+RunEnd Coordinator::run() {
+  release_dependents();
+  while (!scheduler_.finished() && !drain_.is_over(cluster_.now())) {
+    if (cluster_.now() >= deadline_) {
+      begin_drain(Ending::deadline);
+    }
+    for (const Action& action : drain_.cause() ? std::vector<Action>() : scheduler_.decide()) {
+      carry_out(action);
+    }
+    const std::vector<Envelope> news = cluster_.poll(kTick);
+    scheduler_.on_clock(cluster_.now());
+    for (const Envelope& envelope : news) {
+      std::visit([&](const auto& message) { on(message); }, envelope.message);
+    }
+    if (cluster_.now() >= next_tick_) {
+      tick();
+    }
+  }
+  for (const auto& entry : running_) {
+    ledger_.job_returned(id_of(entry.first), "");
+  }
+  sync();
+  if (!error_.empty()) {
+    ledger_.write_results();
+    throw std::runtime_error(error_);
+  }
+  return {scheduler_.finished() ? Ending::finished : drain_.cause().value(), made_progress_};
+}
+
+Job Coordinator::order_for(JobIndex job) const {
+  return with_parents_weights(workload_.jobs[job], workload_.directory);
+}
+
+void Coordinator::carry_out(const Action& action) {
+  const OwnedDevice& device = workload_.devices[action.device];
+  if (action.type == Action::Type::preload) {
+    cluster_.deliver(device.rank, PreloadJob{action.job, order_for(action.job), device.gpu});
+    return;
+  }
+  record(action.job, action.device, name_of(action), reason_for(action), action.predicted_gain,
+         action.measured_gain);
+  if (action.type == Action::Type::stop) {
+    cluster_.deliver(device.rank, StopJob{action.job});
+  } else if (action.type == Action::Type::start || action.type == Action::Type::probe) {
+    start(action, device);
+  }
+}
+
+void Coordinator::start(const Action& action, const OwnedDevice& device) {
+  const bool is_probe = action.type == Action::Type::probe;
+  if (is_probe) {
+    probes_[action.job] = action.device;
+  } else {
+    running_[action.job] = {action.device, cluster_.now()};
+    ledger_.job_started(id_of(action.job), {device.host, device.rank, device.name()});
+    halving_.on_started(id_of(action.job));
+    observer_.on_progress(action.job, 0);
+  }
+  cluster_.deliver(device.rank,
+                   StartJob{.index = action.job,
+                            .job = order_for(action.job),
+                            .kind = workload_.needs[action.job].kind,
+                            .gpu = device.gpu,
+                            .own_process = action.own_process,
+                            .wants_profile = action.wants_profile,
+                            .wants_trace = action.wants_profile && workload_.policy.asks_cost_model,
+                            .probe_only = is_probe,
+                            .resumes = action.resumes,
+                            .may_save = !unrepeatable_.contains(action.job),
+                            .wants_new_worker = inquest_.is_isolated(action.job),
+                            .inputs = ledger_.inputs_of(id_of(action.job))});
+}
+
+void Coordinator::on(const JobProfiled& message) {
+  const DeviceIndex device =
+      message.from_probe ? probes_.at(message.index) : running_.at(message.index).device;
+  scheduler_.on_profiled(message.index, device, message.profile);
+  if (workload_.keep_profile) {
+    workload_.keep_profile({message.index, device, message.profile});
+  }
+  if (message.from_probe && !message.obstacle.empty() && workload_.devices[device].spec.gpu) {
+    explain_eagerness(message.index, device, message.obstacle);
+  }
+}
+
+void Coordinator::on(const ProbeEnded& message) {
+  scheduler_.on_probe_ended(probes_.extract(message.index).mapped());
+}
+
+void Coordinator::on(const JobProgress& message) {
+  scheduler_.on_progress(
+      message.index, {message.fraction, message.steps_done, message.seconds, message.is_steady});
+  observer_.on_progress(message.index, message.fraction);
+}
+
+void Coordinator::on(const JobNote& message) {
+  observer_.on_note(message.index, message.text);
+}
+
+void Coordinator::on(const JobStopped& message) {
+  if (message.has_state) {
+    on(JobSaved{message.index, message.fraction});
+  }
+  scheduler_.on_stopped(message.index,
+                        message.has_state ? std::optional(message.fraction) : std::nullopt);
+  note_return(message.index);
+}
+
+void Coordinator::on(const StopRefused& message) {
+  drain_.let_go(message.index);
+  scheduler_.on_stop_refused(message.index);
+  record(message.index, running_.at(message.index).device, "stay",
+         "its state cannot be kept: " + message.reason);
+}
+
+void Coordinator::on(const JobReached& message) {
+  ledger_.job_reached(id_of(message.index), message.point);
+  halving_.on_reached(id_of(message.index), message.point);
+}
+
+void Coordinator::on(const AskVerdict& question) {
+  const std::string& id = id_of(question.index);
+  const DeviceIndex device = running_.at(question.index).device;
+  const auto [stops, reason] = halving_.judge(id, question.step);
+  if (!reason.empty()) {
+    ledger_.decided(
+        {id, name_of_device(device), "cull", kNoNumber, kNoNumber, reason, question.step});
+  }
+  cluster_.deliver(workload_.devices[device].rank, Verdict{question.index, question.step, stops});
+}
+
+void Coordinator::on(const JobEnded& message) {
+  if (message.outcome.state == JobState::failed && tries_again(message)) {
+    return;
+  }
+  const DeviceIndex device = running_.at(message.index).device;
+  ledger_.job_ended(id_of(message.index), message.outcome,
+                    scheduler_.max_co_runners(message.index));
+  scheduler_.on_ended(message.index);
+  running_.erase(message.index);
+  drain_.let_go(message.index);
+  made_progress_ = true;
+  unsynced_.push_back(message);
+  halving_.on_ended(id_of(message.index), message.outcome.state);
+  pipeline_.on_ended(message.index, message.outcome.state);
+  release_dependents();
+  const bool has_failed = message.outcome.state == JobState::failed;
+  if (const auto faulty = inquest_.on_ended(message.index, device, !has_failed)) {
+    retire(*faulty, message.index,
+           fmt::format("{} jobs in a row failed there and finished on another GPU",
+                       Inquest::kMostStrikes));
+  }
+  if (has_failed && ++failures_ == workload_.max_failures) {
+    begin_drain(Ending::too_many_failures);
+  }
+}
+
+void Coordinator::release_dependents() {
+  for (const auto& [job, why_skipped] : pipeline_.take_releases()) {
+    if (why_skipped.empty()) {
+      scheduler_.on_unblocked(job);
+      continue;
+    }
+    unsynced_.push_back({job, {JobState::skipped, why_skipped}});
+    ledger_.job_ended(id_of(job), unsynced_.back().outcome, 0);
+    scheduler_.on_skipped(job);
+  }
+}
+
+void Coordinator::note_return(JobIndex job, const std::string& error) {
+  ledger_.job_returned(id_of(job), error);
+  running_.erase(job);
+  drain_.let_go(job);
+  observer_.on_returned(job);
+}
+
+void Coordinator::explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause) {
+  const std::string reason = "it will run eagerly: " + cause;
+  record(job, device, "eager", reason);
+  observer_.on_note(job, reason);
+}
+
+void Coordinator::on(const Interrupted& message) {
+  error_ += error_.empty() ? message.error : "";
+  begin_drain(ending_for(message.signal));
+}
+
+void Coordinator::begin_drain(Ending cause) {
+  if (!drain_.begin(cause, cluster_.now())) {
+    return;
+  }
+  for (const auto& [job, running] : running_) {
+    drain_.await(job);
+    cluster_.deliver(workload_.devices[running.device].rank, StopJob{job});
+  }
+}
+
+void Coordinator::record(JobIndex job, DeviceIndex index, const std::string& action,
+                         const std::string& reason, std::optional<double> predicted_gain,
+                         std::optional<double> measured_gain) {
+  ledger_.decided({id_of(job), name_of_device(index), action, predicted_gain.value_or(kNoNumber),
+                   measured_gain.value_or(kNoNumber), reason});
+}
+
+void Coordinator::tick() {
+  if (!unsynced_.empty() || cluster_.now() >= next_sync_) {
+    sync();
+  }
+  if (const double start = cluster_.now(); start >= next_results_) {
+    ledger_.write_results();
+    next_results_ =
+        start + std::max(kLeastResultsSeconds, (cluster_.now() - start) * kResultsTimeDivisor);
+  }
+  observer_.on_tick();
+  next_tick_ = cluster_.now() + std::chrono::duration<double>(kTick).count();
+}
+
+void Coordinator::sync() {
+  ledger_.sync();
+  next_sync_ = cluster_.now() + kHistorySyncSeconds;
+  for (const JobEnded& ended : std::exchange(unsynced_, {})) {
+    if (is_finished(ended.outcome.state)) {
+      checkpoints_.remove(ended.index);
+    }
+    observer_.on_ended(ended.index, ended.outcome);
+  }
+}
+
+std::string Coordinator::name_of_device(DeviceIndex index) const {
+  const OwnedDevice& device = workload_.devices[index];
+  return fmt::format("{}/{}", device.host, device.name());
+}
 
 RunEnd coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger,
                   RunObserver& observer) {

@@ -1,0 +1,107 @@
+// The coordinator's part in what goes wrong: who is charged, and who runs again.
+#include <fmt/format.h>
+
+#include "runner/coordinator/coordinator_loop.h"
+
+namespace packrun {
+
+void Coordinator::on(const JobSaved& message) {
+  made_progress_ = checkpoints_.on_saved(message.index, message.fraction) || made_progress_;
+  inquest_.on_saved(message.index);
+}
+
+bool Coordinator::tries_again(const JobEnded& failure) {
+  const JobIndex job = failure.index;
+  const int64_t allowed = 1 + workload_.jobs[job].settings.get_or<int64_t>("retries", 0);
+  const int attempt = 1 + ledger_.retries_used(id_of(job));
+  if (attempt >= allowed) {
+    return false;
+  }
+  send_back(job,
+            fmt::format("attempt {} of {} failed: {}", attempt, allowed, failure.outcome.error),
+            /*is_charged=*/true);
+  made_progress_ = true;
+  next_sync_ = 0;
+  return true;
+}
+
+void Coordinator::charge(JobIndex job, const std::string& error) {
+  on(JobEnded{job, {JobState::failed, error, cluster_.now() - running_.at(job).since}});
+}
+
+void Coordinator::on(const JobSetBack& message) {
+  const JobIndex job = message.index;
+  const DeviceIndex device = running_.at(job).device;
+  const std::string& cause = message.message;
+  switch (message.setback) {
+    case Setback::not_capturable:
+      explain_eagerness(job, device, cause);
+      scheduler_.on_returned(job, Retry::in_own_process);
+      note_return(job);
+      break;
+    case Setback::out_of_memory:
+      checkpoints_.on_worker_died(job);
+      if (inquest_.convicts_of_memory(job, device)) {
+        charge(job, "it ran out of memory, even with the device to itself: " + cause);
+      } else {
+        send_back(job, "it will run again, with more room: " + cause);
+      }
+      break;
+    case Setback::timed_out:
+      if (tries_again({job, {JobState::failed, cause}})) {
+        checkpoints_.remove(job);  // which holds the time that was used up
+      } else {
+        charge(job, cause);
+      }
+      break;
+    case Setback::bad_checkpoint:
+      unrepeatable_.insert(job);
+      checkpoints_.remove(job);
+      send_back(job, "it starts again from its first step: " + cause);
+      break;
+    case Setback::cannot_write:
+      send_back(job, "it will run again: " + cause);
+      on(Interrupted{cause});
+      break;
+  }
+}
+
+void Coordinator::on(const WorkerDied& death) {
+  const JobIndex first = death.jobs.front();
+  const DeviceIndex device = running_.at(first).device;
+  for (const JobIndex job : death.jobs) {
+    checkpoints_.on_worker_died(job);
+  }
+  const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
+  const bool is_excused = lacks_device || scheduler_.is_retired(device);
+  if (!is_excused && inquest_.convicts(death, device)) {
+    charge(first, death.message);
+    return;
+  }
+  for (const JobIndex job : death.jobs) {
+    send_back(job, "it will run again, and is not charged: " + death.message);
+  }
+  if (lacks_device && !scheduler_.is_retired(device) && !retire(device, first, death.message)) {
+    on(Interrupted{death.message});
+  }
+}
+
+bool Coordinator::retire(DeviceIndex index, JobIndex job, const std::string& cause) {
+  if (!scheduler_.retire(index)) {
+    return false;
+  }
+  inquest_.on_retired(index);
+  const std::string reason = name_of_device(index) + " is taken out of use: " + cause;
+  record(job, index, "retire", reason);
+  observer_.on_note(job, reason);
+  return true;
+}
+
+void Coordinator::send_back(JobIndex job, const std::string& reason, bool is_charged) {
+  record(job, running_.at(job).device, "requeue", reason);
+  observer_.on_note(job, reason);
+  scheduler_.on_returned(job, Retry::as_before);
+  note_return(job, is_charged ? reason : "");
+}
+
+}  // namespace packrun

@@ -1,0 +1,94 @@
+// What is behind coordinate().
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "runner/coordinator/checkpoints.h"
+#include "runner/coordinator/coordinator.h"
+#include "runner/coordinator/drain.h"
+#include "runner/coordinator/inquest.h"
+#include "schedulers/scheduler.h"
+
+namespace packrun {
+
+class Coordinator {
+ public:
+  Coordinator(const Workload& workload, Cluster& cluster, Ledger& ledger, RunObserver& observer);
+
+  RunEnd run();
+
+ private:
+  struct Running {
+    DeviceIndex device = 0;
+    double since = 0;
+  };
+
+  const std::string& id_of(JobIndex job) const { return workload_.jobs[job].id; }
+
+  Job order_for(JobIndex job) const;
+  void carry_out(const Action& action);
+  void start(const Action& action, const OwnedDevice& device);
+  void on(const JobProfiled& message);
+  void on(const ProbeEnded& message);
+  void on(const JobProgress& message);
+  void on(const JobNote& message);
+  void on(const JobStopped& message);
+  void on(const StopRefused& message);
+  void on(const JobReached& message);
+  void on(const AskVerdict& question);
+  void on(const JobEnded& message);
+  void release_dependents();
+  void note_return(JobIndex job, const std::string& error = "");
+  void explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause);
+  void on(const Interrupted& message);
+  void begin_drain(Ending cause);
+  void record(JobIndex job, DeviceIndex index, const std::string& action, const std::string& reason,
+              std::optional<double> predicted_gain = {}, std::optional<double> measured_gain = {});
+  void tick();
+  void sync();
+  std::string name_of_device(DeviceIndex index) const;
+
+  template <typename Other>
+  void on(const Other& /*message*/) {
+    throw std::logic_error("the coordinator got a message that is not for it");
+  }
+
+  // In coordinator_faults.cpp.
+  void on(const JobSaved& message);
+  bool tries_again(const JobEnded& failure);
+  void charge(JobIndex job, const std::string& error);
+  void on(const JobSetBack& message);
+  void on(const WorkerDied& death);
+  /// `job` is the one that showed the fault.
+  bool retire(DeviceIndex index, JobIndex job, const std::string& cause);
+  void send_back(JobIndex job, const std::string& reason, bool is_charged = false);
+
+  const Workload& workload_;
+  Cluster& cluster_;
+  Ledger& ledger_;
+  RunObserver& observer_;
+  Scheduler scheduler_;
+  Checkpoints checkpoints_{workload_, scheduler_};
+  Inquest inquest_{workload_, scheduler_};
+  Pipeline pipeline_ = workload_.pipeline;
+  Halving halving_ = workload_.halving;
+  std::map<JobIndex, Running> running_;
+  std::map<JobIndex, DeviceIndex> probes_;
+  std::set<JobIndex> unrepeatable_;  ///< they resumed to other numbers, and so are not saved
+  int64_t failures_ = 0;
+  std::vector<JobEnded> unsynced_;
+  Drain drain_;
+  double deadline_;
+  bool made_progress_ = false;
+  std::string error_;
+  double next_tick_ = 0;
+  double next_sync_ = 0;
+  double next_results_;
+};
+
+}  // namespace packrun
