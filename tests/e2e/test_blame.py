@@ -118,7 +118,7 @@ def test_a_shortage_of_memory_teaches_the_scheduler(pretend):
 
 def test_a_gpu_that_keeps_failing_is_given_up(packrun, pretend):
     packrun.env["FAKE_BAD_GPU"] = "1"
-    run = pretend([jobs("a", 40, ms=20, percent=60)], gpus=2)
+    run = pretend([jobs("a", 40, ms=20, percent=100)], gpus=2)
     assert set(run.jobs.attempts) == {1}
     assert set(run.jobs.device_used) == {"cuda:0"}
     decisions = run.table("decisions")

@@ -32,6 +32,7 @@ def test_a_signal_ends_the_run_with_no_attempt_counted(packrun, ending):
 
 
 def test_a_signal_to_one_rank_saves_the_jobs_of_all(packrun):
+    pretend_gpus(packrun, 5)  # one for each job, so that none is moved
     # Only the drain can write these jobs' checkpoints. The last job shows that they have begun.
     entries = [jobs("long", 4, ms=10**9), jobs("brief", 1, ms=700)]
     with LiveRun(packrun, entries, launcher=mpirun(2)) as run:

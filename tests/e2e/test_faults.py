@@ -9,7 +9,8 @@ from live_run import LiveRun
 
 DATA = {"plugin": "synthetic", "train": 2000, "val": 100, "test": 100, "shape": [16]}
 SAVED = {"dataset": DATA, "batch_size": 25, "save": {"weights": "last"}}
-CALM = SAVED | {"name": "calm", "model": {"plugin": "mlp", "hidden": [32], "dropout": 0.3}}
+MLP = {"plugin": "mlp", "hidden": [32], "dropout": 0.3}
+CALM = SAVED | {"name": "calm", "model": MLP, "fuse": "never"}
 OFTEN = "checkpoint_every=50ms"
 
 
@@ -44,9 +45,16 @@ def resumed_jobs(run):
     return set(decisions.job[decisions.reason.str.contains("goes on from its saved state")])
 
 
-def interrupt(packrun, jobs, count=1, ending=signal.SIGINT):
+def interrupt(packrun, jobs, ending=signal.SIGINT):
+    """As soon as the run has written a checkpoint."""
+
+    def written():
+        files = packrun.folder.glob("out/checkpoints/[!.]*")
+        return {(file.name, file.stat().st_mtime_ns) for file in files}
+
+    earlier = written()
     with LiveRun(packrun, jobs, OFTEN) as run:
-        run.wait_until(lambda: len(run.checkpoints) >= count)
+        run.wait_until(lambda: written() - earlier)
         run.process.send_signal(ending)
         run.await_status(-ending if ending == signal.SIGKILL else 75)
     return run
@@ -104,7 +112,9 @@ def test_each_fault_on_the_cpu_has_its_message(packrun):
 
 
 def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_anywhere):
-    jobs = [seeds(CALM | {"epochs": 40 if packrun_anywhere.device == "cpu" else 600}, 2)]
+    epochs = 30 if packrun_anywhere.device == "cpu" else 600
+    fused = {"model": MLP | {"dropout": 0}, "fuse": "auto", "epochs": 8 * epochs}
+    jobs = [CALM | {"epochs": epochs}, CALM | fused]
     clean = packrun_anywhere.run(jobs, output="clean")
     interrupt(packrun_anywhere, jobs, ending=signal.SIGKILL)
     interrupt(packrun_anywhere, jobs)
@@ -143,7 +153,7 @@ def test_a_checkpoint_of_other_data_is_reported_and_not_used(packrun):
         np.save(packrun.folder / "y.npy", np.arange(2000) % 2)
 
     data = {"plugin": "npy", "train": {"x": "x.npy", "y": "y.npy"}}
-    jobs = [CALM | {"dataset": data, "epochs": 40}]
+    jobs = [CALM | {"dataset": data, "epochs": 25}]
     save_data(0)
     assert interrupt(packrun, jobs).checkpoints
     save_data(1)
