@@ -12,11 +12,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from contenders import PACKRUN, gpu_name, manifest_of, timed
+from contenders import PACKRUN, SOURCE_DIR, gpu_name, timed
 
 LOOK_SECONDS = 0.2
 PARTS = 10
 NEVER = "365d"
+LENET = SOURCE_DIR / "jobs" / "bench" / "lenet.yaml"
 
 
 def run_watched(manifest: Path, settings: list[str], look: Callable[[int, Path], None]) -> float:
@@ -41,7 +42,17 @@ def run_watched(manifest: Path, settings: list[str], look: Callable[[int, Path],
     return seconds
 
 
-def resident_mebibytes(pid: int | str) -> float:
+def children_of(parent: int) -> list[int]:
+    """By a search, since not every kernel lists them."""
+    children = []
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(file.read_text().rpartition(")")[2].split()[1]) == parent:
+                children.append(int(file.parent.name))
+    return children
+
+
+def resident_mebibytes(pid: int) -> float:
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGESIZE") / 2**20
 
@@ -59,8 +70,7 @@ def memory(options: argparse.Namespace) -> None:
     def look(pid: int, _: Path) -> None:
         query = ["--query-gpu=memory.used", "--format=csv,noheader,nounits"]
         on_gpus = sum(map(float, timed(["nvidia-smi", *query])[1].split()))
-        workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        in_workers = sum(map(resident_mebibytes, workers))
+        in_workers = sum(map(resident_mebibytes, children_of(pid)))
         samples.append((time.perf_counter() - start, on_gpus, in_workers, resident_mebibytes(pid)))
 
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as manifest:
@@ -84,7 +94,7 @@ def time_lenet(epochs: int, interval: str) -> tuple[float, int]:
             seen.add((file.name, file.stat().st_mtime_ns))
 
     settings = [f"epochs={epochs}", f"checkpoint_every={interval}"]
-    return run_watched(manifest_of("lenet"), settings, look), len(seen)
+    return run_watched(LENET, settings, look), len(seen)
 
 
 def checkpoints(options: argparse.Namespace) -> None:
