@@ -27,6 +27,7 @@ add_executable(packrun
   schema_command.cpp
   sources.cpp
   status_command.cpp
+  status_source.cpp
   status_text.cpp
   submit_command.cpp
   validate_command.cpp)

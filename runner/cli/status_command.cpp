@@ -5,8 +5,8 @@
 
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
+#include "runner/cli/status_source.h"
 #include "runner/cli/status_text.h"
-#include "runner/reports/status_note.h"
 #include "runner/support/job_output.h"
 
 namespace packrun::cli {
@@ -66,6 +66,7 @@ Json status_json(const RunStatus& status) {
           {"heartbeat_time", status.holder ? Json(status.holder->heartbeat) : Json()},
           {"host", status.holder ? status.holder->host : status.fact("host")},
           {"slurm_job_id", status.holder ? status.holder->slurm_job : status.fact("slurm_job_id")},
+          {"queue", status.queue.empty() ? Json() : Json(status.queue)},
           {"jobs", status.jobs},
           {"counts", counts},
           {"seconds_left", or_null(status.seconds_left)},
@@ -74,27 +75,6 @@ Json status_json(const RunStatus& status) {
           {"best", list_of(best, best_json)},
           {"failures", list_of(failures, failure_json)}};
 }
-
-class StatusSource {
- public:
-  explicit StatusSource(RunDirectory directory) : directory_(std::move(directory)) {}
-
-  RunStatus read() {
-    if (std::optional<RunStatus> noted = reports::read_status_note(directory_)) {
-      return std::move(*noted);
-    }
-    if (run_) {
-      run_->refresh();
-    } else {
-      run_.emplace(directory_, record::Detail::jobs);
-    }
-    return reports::status_of(*run_);
-  }
-
- private:
-  RunDirectory directory_;
-  std::optional<record::RunReader> run_;
-};
 
 /// Draws over the previous frame, as much as the screen has room for.
 std::string frame_of(std::string_view text, size_t rows) {
@@ -110,7 +90,7 @@ void watch(StatusSource& source, const StatusOptions& options) {
   for (bool is_over = false; !is_over && std::cout.flush();) {
     const auto start = std::chrono::steady_clock::now();
     const RunStatus status = source.read();
-    is_over = status.state != RunState::running;
+    is_over = status.state != RunState::running && status.state != RunState::queued;
     const std::string text = status_text(status, options.directory, Painter(STDOUT_FILENO));
     if (options.json) {
       print_json(status_json(status), /*indent=*/-1);

@@ -61,6 +61,8 @@ std::string headline(const RunStatus& status, const Painter& paint) {
       return fmt::format("{} ({}; last seen {} ago)", paint(Style::red, word),
                          status.holder.value().description(),
                          since(status.holder.value().heartbeat, status.time));
+    case RunState::queued:
+      return fmt::format("{} ({})", word, status.queue);
     default:
       return paint(status.state == RunState::finished ? Style::green : Style::yellow, word);
   }
@@ -103,14 +105,8 @@ std::string advice(const RunStatus& status, const std::filesystem::path& directo
   if (status.state != RunState::interrupted && status.state != RunState::dead) {
     return "";
   }
-  std::string text;
-  if (const std::string job = printable(status.fact("slurm_job_id")); !job.empty()) {
-    text = fmt::format("If Slurm has requeued it, it goes on by itself: squeue -j {}\n", job);
-  }
-  if (const std::string command = status.fact("command"); !command.empty()) {
-    text += "The same command goes on with it: " + printable(command) + '\n';
-  }
-  return text;
+  const std::string command = printable(status.fact("command"));
+  return command.empty() ? "" : "The same command goes on with it: " + command + '\n';
 }
 
 }  // namespace

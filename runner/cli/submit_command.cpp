@@ -6,6 +6,7 @@
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/run_options.h"
+#include "runner/cli/status_source.h"
 #include "runner/coordinator/checked_manifest.h"
 #include "runner/coordinator/workload.h"
 #include "runner/manifest/frozen.h"
@@ -136,6 +137,7 @@ ExitStatus execute(const SubmitOptions& options) {
     Words arguments = script.other_options();
     arguments.push_back(keep(folder, ".sbatch", script.text()));
     const slurm::JobId job = slurm::submit(arguments);
+    note_submission({directory}, job);
     report["job_id"] = job.number;
     report["cluster"] = job.cluster.empty() ? Json() : Json(job.cluster);
     std::cout << (options.json ? "" : job.number + '\n') << std::flush;

@@ -120,7 +120,7 @@ JobState present_state(const JobRecord& job, size_t live_launch) {
 }  // namespace
 
 const char* name_of(RunState state) {
-  constexpr std::array kNames{"running", "finished", "interrupted", "dead"};
+  constexpr std::array kNames{"running", "finished", "interrupted", "dead", "queued"};
   return kNames.at(static_cast<size_t>(state));
 }
 

@@ -53,6 +53,7 @@ enum class RunState {
   finished,     ///< every job has ended
   interrupted,  ///< it ended in good order, with jobs left
   dead,         ///< it was killed, or its host was lost
+  queued,       ///< not alive, but Slurm is going to start it
 };
 
 const char* name_of(RunState state);
@@ -67,6 +68,7 @@ struct RunStatus {
   std::optional<double> seconds_left;
   std::vector<DeviceStatus> devices;  ///< those that a live run has used
   Standing standing;
+  std::string queue;  ///< what Slurm says of a run that is `queued`
 
   /// From the launch's provenance; empty if it has no such key.
   std::string fact(const std::string& key) const;

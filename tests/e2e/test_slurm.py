@@ -157,6 +157,26 @@ def test_what_slurm_refuses_is_told(user):
     assert "invalid partition" in refused.stderr
 
 
+def test_status_finds_a_job_that_is_queued_or_requeued(user):
+    def status(expected=0):
+        process = user.packrun("status", "out", status=expected, launcher=user.slurm)
+        return process.stdout + process.stderr
+
+    job = user.start([QUICK], hold=True)
+    assert f"queued (Slurm job {job.number} is PENDING: JobHeldUser)" in status()
+    user("scancel", job.number)
+    assert "no run has started" in status(2)
+
+    job = start_long_jobs(user)
+    assert "manifest: running" in status()
+    (user.packrun.folder / "out" / "slurm" / "submitted").unlink()  # as after a plain sbatch
+    user("scontrol", "requeuehold", job.number)
+    job.wait_until(lambda: "manifest: queued" in status())
+    user("scancel", job.number)
+    job.await_end("CANCELLED")
+    assert "The same command goes on with it" in status()
+
+
 def test_a_warning_requeues_the_job_and_it_finishes(user):
     job = start_long_jobs(user, nodes=2)
     user("scancel", "--batch", "--signal=USR1", job.number)

@@ -5,10 +5,11 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 
-from harness import TIME_LIMIT_SECONDS, pretend_gpus, pretend_jobs
+from harness import SOURCE_DIR, TIME_LIMIT_SECONDS, pretend_gpus, pretend_jobs
 from live_run import LiveRun
 
 DATA = {"plugin": "synthetic", "train": 8, "val": 50, "shape": [2], "classes": 2}
@@ -119,6 +120,17 @@ def test_a_large_runs_own_status_is_used_only_while_it_holds(packrun):
     assert status_of(packrun)["jobs"] == 5001
 
 
+def test_version_1_of_a_runs_own_status_still_reads(packrun):
+    journal = packrun.folder / "out" / "journal"
+    journal.parent.mkdir()
+    shutil.copy(SOURCE_DIR / "tests" / "e2e" / "status_v1", journal.parent / ".packrun-status")
+    journal.write_bytes(bytes(3815869))  # only its size and time are looked at
+    os.utime(journal, ns=(1798205409627350891,) * 2)
+    status = status_of(packrun)
+    assert (status["state"], status["counts"]["done"]) == ("finished", 5000)
+    assert status["best"][0]["label"] == "fit seed=0"
+
+
 def test_watching_ends_with_the_run(packrun):
     pretend_gpus(packrun, 1)
     ours, theirs = pty.openpty()
@@ -142,6 +154,21 @@ def test_watching_ends_with_the_run(packrun):
     frames = shown.decode().split("\x1b[H")
     assert "manifest: running" in frames[1]
     assert "manifest: interrupted" in frames[-1]
+
+
+def test_logs_give_each_job_its_own_lines(packrun):
+    run = packrun.run([mischief("echo", 2), mischief("crash", 1)], status=1)
+    first, second, crash = run.jobs.id
+    texts = [job["text"] for job in json.loads(packrun("logs", "out", "echo", "--json").stdout)]
+    assert [text.count("batch ") for text in texts] == [1, 1]
+    assert texts[0] != texts[1]
+    assert packrun("logs", "out", first[:8]).stdout == texts[0]
+    assert f"==> echo seed=1 ({second}) <==\n{texts[1]}" in packrun("logs", "out", "echo").stdout
+    crashed = packrun("logs", "out", "crash")
+    assert set(crashed.stdout.splitlines()) == {"about to crash"}
+    assert "Segmentation fault" in crashed.stderr
+    assert f"{crash}| about to crash" in packrun("logs", "out").stdout
+    assert "'echo'" in packrun("logs", "out", "ecko", status=2).stderr.replace("`", "'")
 
 
 def test_what_is_no_run_directory_is_refused(packrun):
