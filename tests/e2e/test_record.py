@@ -8,6 +8,7 @@ import sys
 import h5py
 import pytest
 from harness import pretend_gpus, pretend_jobs
+from kill_at_random import JOBS, Trial
 from live_run import LiveRun
 
 ENDLESS = pretend_jobs("endless", 1, ms=10**9)
@@ -56,6 +57,11 @@ def test_a_disk_that_fills_at_any_stage_loses_nothing(packrun):
     jobs = [pretend_jobs(f"job{index}", 1, ms=index) for index in range(100)]
     sizes = (4, 8, 32, 64, 96, 128, 144, 160, 192, 1024)
     assert {fill_disk(packrun, jobs, size) for size in sizes} == {0, 2, 75}
+
+
+def test_weights_and_checkpoints_that_find_no_room_fail_no_job(packrun):
+    jobs = [job | {"model": {"plugin": "mlp", "hidden": [2048]}} for job in JOBS[:4]]
+    assert fill_disk(packrun, jobs, 512) == 75
 
 
 def test_results_can_be_read_during_a_run_where_flock_fails(packrun):
@@ -107,3 +113,8 @@ def test_results_of_a_newer_format_are_left_alone(packrun):
     before = contents(directory)
     assert "needs a newer packrun" in packrun.run([pretend_jobs("a", 2)], status=2).process.stderr
     assert contents(directory) == before
+
+
+def test_kills_at_random_moments_change_no_result(packrun):
+    tally = Trial(packrun, seed=0).run(kills=6)
+    assert {tally[victim] for victim in ("worker", "rank", "everything")} == {2}
