@@ -23,7 +23,9 @@ Job small_job(Examiner& examiner) {
   // In memory, so that a full disk is not blamed on LibTorch.
   const FileDescriptor file(::memfd_create("manifest", MFD_CLOEXEC));
   const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-  write_all(file, "jobs: [{model: mlp, dataset: {plugin: synthetic, train: 1024}, epochs: 100}]\n",
+  write_all(file,
+            "jobs: [{model: mlp, dataset: {plugin: synthetic, train: 1024}, epochs: 100,"
+            " fuse: never}]\n",
             path);
   Manifest manifest = check_manifest(path, {}, examiner).manifest;
   for (const Diagnostic& diagnostic : manifest.diagnostics) {

@@ -43,9 +43,8 @@ def training_batches(packrun, dataset, output="out", **settings):
     logs = sorted((run.directory / "logs").iterdir())
     # On a GPU the first worker only finds that the model cannot be captured.
     lines = logs[-1].read_text().splitlines()
-    return [
-        [float(word) for word in line.split()[1:]] for line in lines if line.startswith("batch")
-    ]
+    printed = [line.partition("| batch") for line in lines]
+    return [[float(word) for word in numbers.split()] for _, found, numbers in printed if found]
 
 
 def numbered(folder, count):

@@ -23,8 +23,11 @@ def mischief(does, **settings):
 
 
 def late_mischief(does, step):
-    """A replayed step runs none of the model's code, but its first validation does."""
-    model = {"plugin": "mischief", "does": does, "after": 8, "in_validation": True}
+    """A replayed step runs none of the model's code, but its first validation does.
+
+    A trial validates before the host has seen six steps.
+    """
+    model = {"plugin": "mischief", "does": does, "after": 6, "in_validation": True}
     return mischief(does, model=model, steps=20_000, validate_every=step)
 
 

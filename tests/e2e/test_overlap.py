@@ -41,6 +41,7 @@ def test_validation_beside_training(packrun_gpu):
         "counting": JOB | {"model": "counting_norm"},
     }
     entries = [job | {"name": name} for name, job in jobs.items()]
+    packrun_gpu.env["PACKRUN_OVERLAP"] = "1"
     beside = packrun_gpu.run(entries, "--policy=fixed:2", output="beside")
     packrun_gpu.env["PACKRUN_OVERLAP"] = "0"
     in_turn = packrun_gpu.run(entries, "--policy=fixed:2", output="in-turn")

@@ -1,6 +1,7 @@
 #include "runner/worker/training/running_job.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iostream>
 
 namespace packrun::worker {
@@ -114,7 +115,9 @@ bool RunningJob::place_validation(bool has_room) {
   if (!side_ && has_room && !is_last && gains_from_overlap(pace_, *plan_) &&
       !umpire_.asks_coordinator()) {
     side_.emplace(*job_, *stepper_, *lane_, pace_, scorebook_);
-    std::cerr << "it validates beside its training\n";
+    if (std::getenv("PACKRUN_OVERLAP") != nullptr) {
+      std::cerr << "it validates beside its training\n";
+    }
   }
   if (side_) {
     is_unjudged_ = umpire_.is_watching() && !is_last;

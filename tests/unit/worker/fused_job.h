@@ -23,12 +23,12 @@ struct FusedJob {
   };
 
   FusedJob(std::vector<int64_t> widths, int64_t batch_size, int64_t samples,
-           const kernels::UpdateRule& rule, Activation activation, Loss loss)
-      : shape{std::move(widths), batch_size, rule.state_count()},
+           const kernels::UpdateRule& update, Activation between, Loss objective)
+      : shape{std::move(widths), batch_size, update.state_count()},
         order{samples, batch_size, true, 7},
-        rule(rule),
-        activation(activation),
-        loss(loss) {
+        rule(update),
+        activation(between),
+        loss(objective) {
     std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): to be repeatable
     const auto draw = [&](int64_t count, float low, float high) {
       std::vector<float> numbers(count);
