@@ -180,7 +180,10 @@ def test_a_data_set_is_opened_once_in_each_worker(packrun_anywhere):
     sweep = {"grid": {"seed": {"range": [0, 4]}, "dataset.samples": [10, 20]}}
     data = {"plugin": "endless", "samples": 10}
     run = packrun_anywhere.run([{"model": "mlp", "dataset": data, "sweep": sweep}])
-    logs = [log.read_text().splitlines() for log in (run.directory / "logs").iterdir()]
+    logs = [
+        [line.rpartition("| ")[2] for line in log.read_text().splitlines()]
+        for log in (run.directory / "logs").iterdir()
+    ]
     assert {line for log in logs for line in log} == {"opened 10", "opened 20"}
     assert all(len(log) == len(set(log)) for log in logs)
 
