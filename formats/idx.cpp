@@ -9,7 +9,7 @@ namespace packrun::formats {
 namespace {
 
 constexpr size_t kMagicBytes = 4;  // two zeros, the type, and the number of axes
-constexpr size_t kMaxHeaderBytes = kMagicBytes + 255 * sizeof(uint32_t);
+constexpr size_t kMaxIdxHeaderBytes = kMagicBytes + 255 * sizeof(uint32_t);
 
 std::optional<ElementType> type_in(std::string_view header) {
   if (header.size() < kMagicBytes || header[0] != 0 || header[1] != 0) {
@@ -36,7 +36,7 @@ std::optional<ElementType> type_in(std::string_view header) {
 }  // namespace
 
 StoredArray parse_idx(const Bytes& file) {
-  const Bytes header = content_of(file, kMaxHeaderBytes);
+  const Bytes header = content_of(file, kMaxIdxHeaderBytes);
   const std::optional<ElementType> type = type_in(header.text());
   if (!type) {
     throw_wrong_content(header, "an idx file");

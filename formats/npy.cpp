@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
-constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
+constexpr size_t kMaxNpyHeaderBytes = size_t{128} << 10U;
 
 constexpr TypeNames<12> kTypeCodes{{
     {"b1", ElementType::boolean},
@@ -126,7 +126,7 @@ bool is_npy(const Bytes& file) {
 }
 
 StoredArray parse_npy(const Bytes& file) {
-  const Bytes start = content_of(file, kMaxHeaderBytes);
+  const Bytes start = content_of(file, kMaxNpyHeaderBytes);
   if (!is_npy(start)) {
     throw_wrong_content(start, "a .npy file");
   }

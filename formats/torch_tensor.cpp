@@ -12,7 +12,7 @@ constexpr std::string_view kRebuild = "_rebuild_";
 constexpr int kMaxWrappers = 4;
 
 // Types that PyTorch gained later have no storage class: an untyped one comes with a dtype.
-constexpr TypeNames<14> kTypeNames{{
+constexpr TypeNames<14> kTorchTypeNames{{
     {"BoolStorage", ElementType::boolean},
     {"ByteStorage", ElementType::uint8},
     {"CharStorage", ElementType::int8},
@@ -59,7 +59,7 @@ TorchTensor describe_plain_tensor(std::string_view function, const Object* argum
   }
   const TorchStorage storage = describe_storage(*item<Object*>(arguments, 0));
   const ElementType type =
-      has_dtype ? tensor_type(kTypeNames, item<Object*>(arguments, 6)->name) : storage.type;
+      has_dtype ? tensor_type(kTorchTypeNames, item<Object*>(arguments, 6)->name) : storage.type;
   // A last dictionary holds flags that change what the stored numbers mean.
   const Object* flags = pickle::object_in(arguments->items.back());
   if (flags != nullptr && !flags->entries.empty() && flags->entries[0] == Value("neg")) {
@@ -104,7 +104,7 @@ TorchStorage describe_storage(const Object& storage) {
   if (pickle::object_in(id->items.back()) != nullptr) {
     throw FormatError("it views a storage as PyTorch 0.3 did: load it in Python and save it again");
   }
-  return {item<std::string_view>(id, 2), tensor_type(kTypeNames, item<Object*>(id, 1)->name)};
+  return {item<std::string_view>(id, 2), tensor_type(kTorchTypeNames, item<Object*>(id, 1)->name)};
 }
 
 }  // namespace packrun::formats

@@ -17,17 +17,17 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Signature {
+struct ByteOrderMark {
   std::string_view start;
   const char* name;
 };
 
 // UTF-32LE comes first because its mark starts with UTF-16LE's.
-constexpr std::array<Signature, 5> kByteOrderMarks{{{"\xFF\xFE\0\0"sv, "UTF-32LE"},
-                                                    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
-                                                    {"\xFF\xFE", "UTF-16LE"},
-                                                    {"\xFE\xFF", "UTF-16BE"},
-                                                    {"\xEF\xBB\xBF", "UTF-8"}}};
+constexpr std::array<ByteOrderMark, 5> kByteOrderMarks{{{"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                                        {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                                        {"\xFF\xFE", "UTF-16LE"},
+                                                        {"\xFE\xFF", "UTF-16BE"},
+                                                        {"\xEF\xBB\xBF", "UTF-8"}}};
 
 /// Returns false, with the text so far in `text`, at bytes that `encoding` does not allow.
 bool convert(std::string_view bytes, const char* encoding, std::string& text) {
@@ -71,7 +71,7 @@ const char* unmarked_utf16(std::string_view bytes) {
 
 DecodedText to_utf8(std::string_view bytes, std::string& converted) {
   const auto mark = std::ranges::find_if(
-      kByteOrderMarks, [&](const Signature& each) { return bytes.starts_with(each.start); });
+      kByteOrderMarks, [&](const ByteOrderMark& each) { return bytes.starts_with(each.start); });
   const char* encoding = nullptr;
   if (mark != kByteOrderMarks.end()) {
     bytes.remove_prefix(mark->start.size());

@@ -35,7 +35,7 @@ std::string time_limit(double seconds) {
                      minutes / 60 % 24, minutes % 60);
 }
 
-void print_as_json(const Plan& plan, const std::string& policy) {
+void print_plan_as_json(const Plan& plan, const std::string& policy) {
   Json groups = Json::array();
   for (const PlannedGroup& group : plan.groups) {
     groups.push_back({{"name", group.name},
@@ -92,7 +92,7 @@ ExitStatus execute(const PlanOptions& options) {
     std::cerr << "note: " + printable(plan.note) + '\n';
   }
   if (options.json) {
-    print_as_json(plan, policy);
+    print_plan_as_json(plan, policy);
   } else {
     print_as_text(plan, policy);
   }

@@ -14,7 +14,6 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::string_view kWildcards = "*?[";
-constexpr size_t kNowhere = std::string_view::npos;
 
 Path below(const Path& folder, const std::string& written, const std::string& name) {
   return {fs::path(folder.written) / written, fs::path(folder.resolved) / name};
@@ -38,7 +37,7 @@ std::vector<Path> match_part(const std::vector<Path>& folders, const std::string
   for (const Path& folder : folders) {
     if (part == "**") {
       add_folder_tree(folder, matches);
-    } else if (part.find_first_of(kWildcards) == kNowhere) {
+    } else if (part.find_first_of(kWildcards) == std::string::npos) {
       Path child = below(folder, part, expanded);
       if (std::error_code error; fs::exists(child.resolved, error)) {
         matches.push_back(std::move(child));

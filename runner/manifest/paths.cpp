@@ -18,8 +18,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 // Empty if there is no such user: "~draft.csv" is then a file's name, as it is to a shell.
 std::string home_of(const std::string& user) {
   const char* home = std::getenv("HOME");
@@ -45,9 +43,9 @@ fs::path tidy(const fs::path& path) {
 
 std::string PathResolver::expand_variables(std::string_view text, Place place) const {
   std::string expanded;
-  for (size_t start = text.find("${"); start != kNowhere; start = text.find("${")) {
+  for (size_t start = text.find("${"); start != std::string::npos; start = text.find("${")) {
     const size_t end = text.find('}', start);
-    if (end == kNowhere) {
+    if (end == std::string::npos) {
       throw Mistake{place, "the '${' in " + in_quotes(text) + " has no '}'",
                     "inside {...} or [...], put the path in quotes"};
     }
@@ -101,13 +99,13 @@ std::string PathResolver::advice_on_missing(const Node& node, const fs::path& re
   if (std::error_code error; fs::is_symlink(resolved, error)) {
     return "it is a link to " + in_quotes(fs::read_symlink(resolved, error).string());
   }
-  if (node.text.find('\\') != kNowhere) {
+  if (node.text.find('\\') != std::string::npos) {
     return "use '/' between folders";
   }
-  if (node.text.find_first_of("*?") != kNowhere) {
+  if (node.text.find_first_of("*?") != std::string::npos) {
     return "for one job per match, write {glob: PATTERN} as an axis under sweep.grid";
   }
-  if (node.text.find('$') != kNowhere && node.text.find("${") == kNowhere) {
+  if (node.text.find('$') != std::string::npos && node.text.find("${") == std::string::npos) {
     return "a variable is written ${NAME}";
   }
   if (searches_left_ > 0) {

@@ -65,8 +65,11 @@ std::optional<std::string> sbatch_folder_of(std::string_view pattern) {
   const char special = special_mark_of(pattern);
   std::string folder;
   for (size_t i = 0; i < pattern.rfind('/') + 1; ++i) {
-    if (pattern[i] == special && pattern[++i] != special) {
-      return std::nullopt;
+    if (pattern[i] == special) {
+      ++i;
+      if (pattern[i] != special) {
+        return std::nullopt;
+      }
     }
     folder += pattern[i];
   }

@@ -13,8 +13,6 @@
 namespace packrun::manifest {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 std::string_view last_part(std::string_view key) {
   return key.substr(key.rfind('.') + 1);
 }
@@ -109,7 +107,7 @@ std::string advice_on_form(const std::string& key, const Assignment& assignment)
   if (assignment.value->kind == Kind::missing && parse_integer(name)) {
     return "a comma ends a value inside {...}: write 0.5 or 20_000, and a list as [A, B]";
   }
-  if (assignment.key().find_first_of(":=") != kNowhere) {
+  if (assignment.key().find_first_of(":=") != std::string::npos) {
     return "write KEY: VALUE, with a space after the colon";
   }
   if (key == "from" || key == "after") {
@@ -206,13 +204,13 @@ Rejection reject(const Assignment& assignment, const Schema& schema) {
     if (is_reserved_job_key(part)) {
       return {not_supported(assignment.path.place_of(part.size()), part), part, part};
     }
-    if (known != nullptr && end == kNowhere) {
+    if (known != nullptr && end == std::string::npos) {
       return not_applicable(*known, *schema.unmet_condition(*known), assignment, schema);
     }
     if (!is_group(part, schema)) {
       return known != nullptr ? not_a_group(*known, assignment) : unknown(part, assignment, schema);
     }
-    if (end == kNowhere) {
+    if (end == std::string::npos) {
       const Names parts = parts_after(key + ".", all_keys(schema));
       return {
           wrong_value(*assignment.value, key, "a mapping", "its keys are " + listed(parts, "and")),

@@ -13,7 +13,6 @@
 namespace packrun::manifest {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 // Above this a double no longer holds every whole number.
 constexpr double kLargestExact = 9007199254740991.0;
 
@@ -149,11 +148,11 @@ std::string advice_on(const Node& node, const JobKey& key) {
   if (node.kind == Kind::list) {
     return "to try each of several values, list them under sweep.grid";
   }
-  if (node.text.find(',') != kNowhere) {
+  if (node.text.find(',') != std::string::npos) {
     return parameter.is_list ? "a list is written [A, B]"
                              : "a number has no commas: write 0.5, or 20_000";
   }
-  if (node.text.find("${") != kNowhere) {
+  if (node.text.find("${") != std::string::npos) {
     return "variables are expanded only in paths; pass " + parameter.name +
            "=VALUE on the command line";
   }
@@ -170,7 +169,7 @@ Value read_item(const Node& node, const JobKey& key, const PathResolver& paths) 
       key.parameter.type != ValueType::text) {
     throw wrong_value(node, name, describe(key), "to leave it unset, write null");
   }
-  if (node.kind == Kind::scalar && node.text.find('\0') == kNowhere) {
+  if (node.kind == Kind::scalar && node.text.find('\0') == std::string::npos) {
     if (std::ranges::count(key.reserved_values, node.text) > 0) {
       throw not_supported(node.place, name + ": " + node.text);
     }
@@ -206,7 +205,7 @@ Value read_value(const Node& node, const JobKey& key, const PathResolver& paths)
 }
 
 const std::string& read_text(const Node& node, std::string_view key) {
-  if (node.kind != Kind::scalar || node.text.empty() || node.text.find('\0') != kNowhere) {
+  if (node.kind != Kind::scalar || node.text.empty() || node.text.find('\0') != std::string::npos) {
     throw wrong_value(node, key, "text", node.kind == Kind::null ? "put it in quotes" : "");
   }
   return node.text;

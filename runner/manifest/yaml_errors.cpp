@@ -12,8 +12,6 @@ namespace {
 
 namespace yaml_cpp = YAML::ErrorMsg;
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
@@ -32,8 +30,8 @@ std::string_view line_of(std::string_view text, int number) {
 int colon_without_space(std::string_view line) {
   const size_t start = line.find_first_not_of(" -");
   const size_t colon = line.find_first_of(":# ", start);
-  const bool found =
-      colon != kNowhere && line[colon] == ':' && colon + 1 < line.size() && line[colon + 1] != ' ';
+  const bool found = colon != std::string::npos && line[colon] == ':' && colon + 1 < line.size() &&
+                     line[colon + 1] != ' ';
   return found ? static_cast<int>(colon) + 1 : 0;
 }
 
@@ -43,7 +41,7 @@ std::optional<Place> open_quote(std::string_view text, int last) {
   for (int number = 1; number <= last && !text.empty(); ++number) {
     const std::string_view line = take_line(text);
     const size_t quote = std::min(line.find(": \""), line.find(": '"));
-    if (quote < line.find('#') && line.find(line[quote + 2], quote + 3) == kNowhere) {
+    if (quote < line.find('#') && line.find(line[quote + 2], quote + 3) == std::string::npos) {
       place = {number, static_cast<int>(quote) + 3};
     }
   }
@@ -77,7 +75,7 @@ Mistake explain_syntax_error(std::string_view text, Place place, const std::stri
             "use single quotes, and '/' between folders"};
   }
   if (complaint == yaml_cpp::END_OF_MAP_FLOW || complaint == yaml_cpp::END_OF_SEQ_FLOW) {
-    if (line.find("${") != kNowhere) {
+    if (line.find("${") != std::string::npos) {
       return {place, message + "inside {...} or [...], a path with ${VAR} needs quotes",
               "write it as \"${VAR}/file\""};
     }
@@ -93,7 +91,7 @@ Mistake explain_syntax_error(std::string_view text, Place place, const std::stri
       return {{number, column}, message + "this ':' does not end a key", "put a space after it"};
     }
     if (const size_t dash = std::min(suspect.find("–"), suspect.find("—"));
-        dash != kNowhere && dash == suspect.find_first_not_of(' ')) {
+        dash != std::string::npos && dash == suspect.find_first_not_of(' ')) {
       return {{number, static_cast<int>(dash) + 1},
               message + "this is a long dash",
               "an item of a list starts with '- '"};

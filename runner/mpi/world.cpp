@@ -21,13 +21,13 @@ bool is_complete(MPI_Request& request) {
   return complete != 0;
 }
 
+}  // namespace
+
 struct Transfer {
   int rank = 0;
   std::string bytes;
   MPI_Request request = MPI_REQUEST_NULL;
 };
-
-}  // namespace
 
 struct World::Transfers {
   std::map<int, std::string> queued;
