@@ -14,7 +14,7 @@ packrun_library(worker_logic
   PUBLIC packrun_abi packrun_formats packrun_protocol
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_source_files_properties(kernels/cpu_kernels.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-math-errno;-ffp-contract=off")
+  COMPILE_OPTIONS "$<$<NOT:$<BOOL:${PACKRUN_SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
 add_executable(packrun-worker
   data/data_cache.cpp

@@ -21,6 +21,16 @@ usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "scripts/${0##*/}"; }
 # cached NAME: prints a variable of the configured build.
 cached() { sed -n "s/^$1:[A-Z]*=//p" build/CMakeCache.txt; }
 
+# configure_beside FOLDER OPTION...: configures another build, on the dependencies of the first.
+configure_beside() {
+  local name known=()
+  for name in CMAKE_MAKE_PROGRAM CMAKE_PREFIX_PATH LibTorch_CPU_LIBRARY Python3_EXECUTABLE; do
+    known+=("-D$name=$(cached "$name")")
+  done
+  "$(cached CMAKE_COMMAND)" -S . -G "$(cached CMAKE_GENERATOR)" --log-level=WARNING "${known[@]}" \
+    -B "$@" >&2
+}
+
 # The memory that is free, within the limits of a container, allocation or login session.
 available_bytes() {
   local bytes group limit
