@@ -170,8 +170,8 @@ class FakeWorker {
 
   void save_if_due() {
     for (Running& job : running_) {
-      if (Clock::now() >=
-          job.saved_at + lasting(job.order.job.settings.get<double>("checkpoint_every"))) {
+      const double interval = job.order.job.settings.get_or("checkpoint_every", 0.0);
+      if (interval > 0 && Clock::now() >= job.saved_at + lasting(interval)) {
         save(job);
         job.saved_at = Clock::now();
         channel_.send(JobSaved{job.order.index, fraction_of(job)});

@@ -15,7 +15,7 @@ constexpr int64_t kMostPinnedBytes = int64_t{256} << 20;
 constexpr int64_t kWitnessedBatches = 4;
 constexpr double kWitnessedSeconds = 1;  // so that slow steps do not delay a stop for long
 // Kernels that are not deterministic, or those of another CPU, agree this well over a few steps.
-constexpr double kLooseTolerance = 1e-3;
+constexpr double kWitnessTolerance = 1e-3;
 
 int64_t bytes_of(const sdk::Tensors& tensors) {
   int64_t bytes = 0;
@@ -42,7 +42,7 @@ int64_t batches_at(const Timeline::Position& position) {
 }
 
 bool nearly_equal(double one, double other) {
-  return std::isfinite(one) ? std::abs(one - other) <= kLooseTolerance * std::abs(one)
+  return std::isfinite(one) ? std::abs(one - other) <= kWitnessTolerance * std::abs(one)
                             : !std::isfinite(other);
 }
 
