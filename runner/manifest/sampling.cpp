@@ -30,7 +30,9 @@ double between_in_ratio(double low, double high, uint64_t bits) {
 std::string rounded(double value, double low, double high) {
   const double size = std::max(std::abs(low), std::abs(high));
   int digits = kLeastDigits;
-  for (double width = (high - low) * 10; width < size && digits < kMostDigits; width *= 10) {
+  double width = (high - low) * 10;
+  while (width < size && digits < kMostDigits) {
+    width *= 10;
     ++digits;
   }
   const double near = parse_real(fmt::format("{:.{}g}", value, digits)).value_or(value);

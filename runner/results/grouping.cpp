@@ -93,7 +93,7 @@ int64_t add_metric(Table& groups, const std::string& metric, const std::vector<d
 }
 
 std::string spread_text(const Cell& mean, const Cell& deviation) {
-  const std::string text = rounded_text(std::get<double>(mean));
+  std::string text = rounded_text(std::get<double>(mean));
   if (is_missing(deviation)) {
     return text;
   }

@@ -92,6 +92,7 @@ std::vector<uint32_t> Column::ranks(size_t rows) const {
     place_of_cell.push_back(&places[&cell]);
   }
   std::vector<std::pair<const Cell*, uint32_t*>> distinct;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): they are sorted next
   for (auto& [cell, place] : places) {
     distinct.emplace_back(cell, &place);
   }

@@ -126,7 +126,7 @@ Words without_variables(const Words& prefixes, const Words& command) {
 std::optional<std::filesystem::path> find_on_path(const std::string& program) {
   std::istringstream folders(text_variable("PATH"));
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::filesystem::path file = std::filesystem::path(folder) / program;
+    std::filesystem::path file = std::filesystem::path(folder) / program;
     if (::access(file.c_str(), X_OK) == 0) {
       return file;
     }
