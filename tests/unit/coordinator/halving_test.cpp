@@ -39,7 +39,8 @@ struct Search {
         start(running.emplace_back(*next));
       }
       std::erase_if(running, [&](int job) {
-        return ++epochs[job] == kEpochs || stops(job, epochs[job], job);
+        ++epochs[job];
+        return epochs[job] == kEpochs || stops(job, epochs[job], job);
       });
     }
     return epochs;
