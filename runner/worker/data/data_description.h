@@ -54,6 +54,9 @@ struct DataDescription {
   std::optional<FieldDescription> target;
   int64_t classes = 0;                   ///< 0 unless the target holds class labels
   bool plugin_numbered_classes = false;  ///< so a model that has more may number them otherwise
+  /// With `normalize_y`, each number of a target is stored as (y - mean) / deviation. Else empty.
+  std::vector<double> target_mean;
+  std::vector<double> target_deviation;
   BySplit<int64_t> samples;
   BySplit<bool> has_target;
 
