@@ -76,11 +76,16 @@ Entry read_entry(const std::string& name, const json& description) {
   return {name, type, shape, static_cast<size_t>(offsets[0]), static_cast<size_t>(offsets[1])};
 }
 
-std::vector<Entry> read_header(std::string_view text) {
-  const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
+json take_header(ByteReader& reader) {
+  json header =
+      json::parse(reader.take(reader.read<uint64_t>()), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) {
     throw FormatError("its safetensors header is damaged: it is not a JSON object");
   }
+  return header;
+}
+
+std::vector<Entry> read_entries(const json& header) {
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {
     if (item.key() != kMetadataKey) {
@@ -98,9 +103,10 @@ size_t data_size(const Array& array) {
   return byte_count(array.shape, element_size(array.type));
 }
 
-std::string make_header(const std::vector<const NamedArray*>& tensors) {
+std::string make_header(const std::vector<const NamedArray*>& tensors, Metadata metadata) {
   // Hugging Face's loaders refuse a file that does not name its framework.
-  json header = {{kMetadataKey, {{"format", "pt"}}}};
+  metadata["format"] = "pt";
+  json header = {{kMetadataKey, metadata}};
   size_t offset = 0;
   for (const NamedArray* tensor : tensors) {
     const Array& array = tensor->array;
@@ -132,7 +138,7 @@ std::vector<NamedArray> parse_safetensors(const Bytes& file) {
     throw_wrong_content(file, "a safetensors file");
   }
   ByteReader reader(file.text());
-  std::vector<Entry> entries = read_header(reader.take(reader.read<uint64_t>()));
+  std::vector<Entry> entries = read_entries(take_header(reader));
 
   std::vector<NamedArray> tensors;
   size_t end = 0;
@@ -158,7 +164,20 @@ std::vector<NamedArray> read_safetensors(const std::filesystem::path& path) {
   return parse_file(path, parse_safetensors);
 }
 
-void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors) {
+Metadata parse_safetensors_metadata(const Bytes& file) {
+  ByteReader reader(file.text());
+  json header = take_header(reader);
+  Metadata metadata;
+  for (const auto& item : header[kMetadataKey].items()) {
+    if (item.value().is_string()) {
+      metadata[item.key()] = item.value().get<std::string>();
+    }
+  }
+  return metadata;
+}
+
+void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors,
+                       const Metadata& metadata) {
   // The format allows no padding, so the widest types go first to keep every tensor aligned.
   std::vector<const NamedArray*> order;
   order.reserve(tensors.size());
@@ -168,7 +187,7 @@ void write_safetensors(const std::filesystem::path& path, const std::vector<Name
   std::stable_sort(order.begin(), order.end(), [](const NamedArray* a, const NamedArray* b) {
     return element_size(a->array.type) > element_size(b->array.type);
   });
-  const std::string header = make_header(order);
+  const std::string header = make_header(order, metadata);
   const uint64_t header_size = header.size();
 
   std::ofstream file(path, std::ios::binary);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "formats/array.h"
@@ -14,7 +16,13 @@ std::vector<NamedArray> parse_safetensors(const Bytes& file);
 
 bool is_safetensors(const Bytes& file);
 
+using Metadata = std::map<std::string, std::string>;
+
+/// The texts in the header's `__metadata__`.
+Metadata parse_safetensors_metadata(const Bytes& file);
+
 /// The arrays must be contiguous.
-void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors);
+void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors,
+                       const Metadata& metadata = {});
 
 }  // namespace packrun::formats

@@ -64,6 +64,7 @@ struct Inspection {
   int64_t steps_per_epoch = 0;
   /// By name, if the job saves weights or has a parent, and its model can be built.
   std::map<std::string, std::vector<int64_t>> tensor_shapes;
+  std::string statistics;  ///< how its data is prepared, as its weights would record it
 };
 
 /// Sent during Inspect, so that a crash can be blamed on the setting in hand.

@@ -7,6 +7,9 @@
 
 namespace packrun {
 
+/// Not for manifests: stands in for the statistics in a parent's weights, until those exist.
+inline constexpr const char* kParentsStatisticsKey = "weights.statistics";
+
 /// "mse", "mae" or "bce", which say something of what the target holds; otherwise empty.
 std::string loss_on_values(const Settings& settings);
 

@@ -54,16 +54,17 @@ struct DataDescription {
   std::optional<FieldDescription> target;
   int64_t classes = 0;                   ///< 0 unless the target holds class labels
   bool plugin_numbered_classes = false;  ///< so a model that has more may number them otherwise
+  bool target_is_input = false;          ///< batches then hold `x` twice, and it is stored once
   /// With `normalize_y`, each number of a target is stored as (y - mean) / deviation. Else empty.
   std::vector<double> target_mean;
   std::vector<double> target_deviation;
   BySplit<int64_t> samples;
   BySplit<bool> has_target;
 
-  /// The inputs, then the target if the split has one.
+  /// What is stored: the inputs, then the target if the split has one of its own.
   std::vector<FieldDescription> fields(Split split) const {
     std::vector<FieldDescription> all = inputs;
-    if (target && has_target[split]) {
+    if (target && has_target[split] && !target_is_input) {
       all.push_back(*target);
     }
     return all;

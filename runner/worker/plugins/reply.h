@@ -40,6 +40,8 @@ class Reply {
   std::function<void(const at::Tensor& weight, const at::Tensor& bias, const char* activation)>
       on_dense_layer;
   std::function<void(int64_t)> on_branch;  ///< if there is none, branches run in turn
+  std::function<void(const PackrunColumn&)> on_column;
+  std::vector<std::string> class_names;
   std::vector<Finding> warnings;
 
  private:
@@ -82,6 +84,8 @@ class Reply {
           of(context).branch_error_ = std::current_exception();
         }
       },
+      [](void* context, const PackrunColumn* column) { of(context).on_column(*column); },
+      [](void* context, const char* name) { of(context).class_names.emplace_back(name); },
   };
 };
 

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 #define PACKRUN_ABI_MAJOR 1
-#define PACKRUN_ABI_MINOR 1
+#define PACKRUN_ABI_MINOR 2
 
 /* A plugin exports `const PackrunPlugin* packrun_plugin(void)`. */
 #define PACKRUN_ENTRY_POINT "packrun_plugin"
@@ -121,6 +121,15 @@ typedef struct PackrunTask {
   size_t batch_size_count;
 } PackrunTask;
 
+/* One column of a dataset whose input "x" is a table. */
+typedef struct PackrunColumn {
+  size_t size;
+  const char* name;
+  uint32_t is_categorical; /* its cells are then positions in `categories` */
+  const char* const* categories;
+  size_t category_count;
+} PackrunColumn;
+
 /* Bits of PackrunModelTable.traits. */
 enum {
   PACKRUN_MODEL_NOT_CAPTURABLE = 1, /* a replay of one recorded step would be wrong */
@@ -151,6 +160,9 @@ typedef struct PackrunReply {
   /* Since 1.1, during `forward`. The thread's later operators belong to the branch `index`, counted
    * from 0; a negative index ends the branches. None may use what another makes. */
   void (*branch)(void* context, int64_t index);
+  /* Since 1.2. */
+  void (*column)(void* context, const PackrunColumn* column);
+  void (*class_name)(void* context, const char* name);
 } PackrunReply;
 
 /* One thread at a time calls a model, but not always the same one. */
@@ -192,6 +204,9 @@ typedef struct PackrunDatasetTable {
   /* `indices` is int64. Replies with CPU tensors that have a row for each. */
   PackrunStatus (*read)(void* dataset, const char* split, const PackrunTensor* indices,
                         const PackrunReply* reply);
+  /* Since 1.2, and may be null. Replies with each column, if "x" is a table, and with the name of
+   * each class, if they have names. A table's cell may be NaN, for a missing value. */
+  PackrunStatus (*legend)(void* dataset, const PackrunReply* reply);
 } PackrunDatasetTable;
 
 typedef struct PackrunPlugin {

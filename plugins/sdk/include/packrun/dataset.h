@@ -7,6 +7,13 @@
 
 namespace packrun::sdk {
 
+/// One column of a table.
+struct Column {
+  std::string name;
+  bool is_categorical = false;  ///< its cells are then positions in `categories`
+  std::vector<std::string> categories;
+};
+
 /// A derived class has a constructor `(const Settings&)`, and may have
 /// `static Parameters declare()`. Splits are "train", "val" and "test". packrun does the
 /// splitting, normalising, shuffling and batching, and calls these from several threads at once.
@@ -27,6 +34,13 @@ class Dataset {
 
   /// 0 leaves it to packrun to tell from "y" whether there are classes, and how many.
   virtual int64_t class_count() const { return 0; }
+
+  /// The name of each class, or none. Weights record them, so that other data is numbered alike.
+  virtual std::vector<std::string> class_names() const { return {}; }
+
+  /// Makes "x" a table with these columns, where NaN is a missing value. packrun fills those in
+  /// and makes categories one-hot, going by the training part alone.
+  virtual std::vector<Column> columns() const { return {}; }
 };
 
 /// A dataset whose constructor puts every split in memory.
@@ -69,6 +83,22 @@ inline const Dataset& dataset_of(void* handle) {
   return *static_cast<const Dataset*>(handle);
 }
 
+inline void reply_with_legend(const PackrunReply* reply, const Dataset& dataset) {
+  for (const Column& column : dataset.columns()) {
+    std::vector<const char*> categories;
+    categories.reserve(column.categories.size());
+    for (const std::string& category : column.categories) {
+      categories.push_back(category.c_str());
+    }
+    const PackrunColumn view{sizeof(PackrunColumn), column.name.c_str(), column.is_categorical,
+                             categories.data(), categories.size()};
+    reply->column(reply->context, &view);
+  }
+  for (const std::string& name : dataset.class_names()) {
+    reply->class_name(reply->context, name.c_str());
+  }
+}
+
 template <typename Class>
 inline constexpr PackrunDatasetTable dataset_table{
     sizeof(PackrunDatasetTable),
@@ -86,6 +116,9 @@ inline constexpr PackrunDatasetTable dataset_table{
     [](void* dataset, const char* split, const PackrunTensor* indices, const PackrunReply* reply) {
       return guarded(reply,
                      [&] { reply_with(reply, dataset_of(dataset).read(split, from_c(indices))); });
+    },
+    [](void* dataset, const PackrunReply* reply) {
+      return guarded(reply, [&] { reply_with_legend(reply, dataset_of(dataset)); });
     },
 };
 

@@ -45,7 +45,9 @@ struct Task {
   /// How many numbers to predict for a sample: one for each class, or for each target value.
   int64_t output_size() const {
     if (classes == 0 && !target) {
-      throw std::runtime_error("the model takes its output size from 'y', and the data has none");
+      throw std::runtime_error(
+          "the model takes its output size from 'y', and the data has none: give the dataset one, "
+          "or 'target: input'");
     }
     return classes > 0 ? classes : target->numel();
   }
