@@ -40,8 +40,9 @@ struct Candidate {
   std::vector<std::string> names;
   bool has_known = false;
   bool spans_table = false;  ///< it is as wide as the rows around it, which a title is not
+  size_t rows_split = 0;     ///< by the delimiter; it counts only when no column is known
 
-  auto merit() const { return std::tuple(has_known, spans_table); }
+  auto merit() const { return std::tuple(has_known, spans_table, rows_split); }
 };
 
 std::optional<Candidate> best_row(std::string_view text, char delimiter, const std::string& known) {
@@ -61,8 +62,10 @@ std::optional<Candidate> best_row(std::string_view text, char delimiter, const s
     }
     ++seen;
     Candidate row{delimiter, rows.number(), column_names(rows.cells(), delimiter)};
-    row.has_known = std::ranges::any_of(
-        row.names, [&](const std::string& name) { return folded(name) == known; });
+    row.rows_split = known.empty() ? widths.size() : 0;
+    row.has_known = !known.empty() && std::ranges::any_of(row.names, [&](const std::string& name) {
+      return folded(name) == known;
+    });
     row.spans_table = rows.cells().size() >= widths[widths.size() / 2];
     if (!best || row.merit() > best->merit()) {
       best = std::move(row);

@@ -13,9 +13,9 @@ namespace packrun::formats::csv {
 
 class Header {
  public:
-  /// The header is the row near the top of `text` that names the column `known`. Without a
-  /// `delimiter` or a `sep=` line, each usual one is tried. Throws FormatError if there is no
-  /// table.
+  /// The header is the row near the top of `text` that names the column `known`, or if that is
+  /// empty, the first that is as wide as the table. Without a `delimiter` or a `sep=` line, each
+  /// usual one is tried. Throws FormatError if there is no table.
   Header(std::string_view text, std::string_view known, std::optional<char> delimiter);
 
   char delimiter() const { return delimiter_; }

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -22,9 +23,14 @@ constexpr std::array kGroupMarks{","sv,      "."sv,      " "sv,      "'"sv,
 // Spreadsheets write these in the language of their menus.
 constexpr std::array kTrue{"true"sv, "wahr"sv, "vrai"sv, "verdadero"sv, "verdadeiro"sv, "vero"sv};
 constexpr std::array kFalse{"false"sv, "falsch"sv, "faux"sv, "falso"sv};
-constexpr std::array kMissing{"na"sv,      "n/a"sv,     "#n/a"sv,  "<na>"sv,     "nan"sv,  "-nan"sv,
-                              "null"sv,    "none"sv,    "?"sv,     "-"sv,        "inf"sv,  "-inf"sv,
-                              "#div/0!"sv, "#value!"sv, "#ref!"sv, "infinity"sv, "#num!"sv};
+constexpr std::array kMissing{"na"sv,      "n/a"sv,     "#n/a"sv,  "<na>"sv, "nan"sv,
+                              "-nan"sv,    "null"sv,    "none"sv,  "?"sv,    "-"sv,
+                              "#div/0!"sv, "#value!"sv, "#ref!"sv, "#num!"sv};
+constexpr std::array kInfinite{"inf"sv, "-inf"sv, "infinity"sv, "-infinity"sv};
+constexpr std::array kMissingInPandas{""sv,         "#N/A"sv, "#N/A N/A"sv, "#NA"sv,    "-1.#IND"sv,
+                                      "-1.#QNAN"sv, "-NaN"sv, "-nan"sv,     "1.#IND"sv, "1.#QNAN"sv,
+                                      "<NA>"sv,     "N/A"sv,  "NA"sv,       "NULL"sv,   "NaN"sv,
+                                      "None"sv,     "n/a"sv,  "nan"sv,      "null"sv};
 
 bool is_one_of(Spellings spellings, std::string_view text) {
   return std::ranges::find(spellings, text) != spellings.end();
@@ -160,7 +166,28 @@ Readings read_number(std::string_view cell) {
 }
 
 bool marks_missing_value(std::string_view cell) {
-  return is_one_of(kMissing, folded(cell));
+  return is_missing_number(cell) || is_one_of(kInfinite, folded(cell));
+}
+
+bool is_missing_number(std::string_view cell) {
+  return is_missing_text(cell) || is_one_of(kMissing, folded(cell));
+}
+
+bool is_missing_text(std::string_view cell) {
+  return is_one_of(kMissingInPandas, cell);
+}
+
+std::string category_of(std::string_view cell) {
+  if (cell.find_first_of(".,") != std::string_view::npos &&
+      cell.find_first_not_of("0123456789.,+-eE") == std::string_view::npos) {
+    const auto [with_point, with_comma] = read_number(cell);
+    const double value = with_point.value_or(with_comma.value_or(0));
+    if (with_point.has_value() != with_comma.has_value() && value == std::floor(value) &&
+        std::abs(value) < 0x1p53) {
+      return std::to_string(static_cast<int64_t>(value));
+    }
+  }
+  return std::string(cell);
 }
 
 }  // namespace packrun::formats::csv

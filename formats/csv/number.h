@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace packrun::formats::csv {
@@ -19,5 +20,14 @@ Readings read_number(std::string_view cell);
 
 /// Whether the cell is how some program writes a value that is missing or not finite: NA, inf.
 bool marks_missing_value(std::string_view cell);
+
+/// The same, but for infinities.
+bool is_missing_number(std::string_view cell);
+
+/// Whether pandas reads the cell as missing. That leaves "none", "?" and "-" to be categories.
+bool is_missing_text(std::string_view cell);
+
+/// The cell, but "3" for "3.0", which is how pandas writes codes once one of them is missing.
+std::string category_of(std::string_view cell);
 
 }  // namespace packrun::formats::csv

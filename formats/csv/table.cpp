@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <span>
+#include <unordered_map>
 
 #include "formats/bytes.h"
 #include "formats/csv/encoding.h"
@@ -26,18 +29,39 @@ struct Column {
   Evidence evidence;
   size_t ambiguous_row = 0;  ///< of the first such cell, or 0
   std::string ambiguous_text;
+  Categories categories;
+  std::unordered_map<std::string, size_t> category_positions;
+
+  size_t position_of(const std::string& category) {
+    const auto [entry, is_new] =
+        category_positions.try_emplace(category, category_positions.size());
+    if (is_new) {
+      categories.value().push_back(category);
+    }
+    return entry->second;
+  }
 };
+
+/// A column by which the header can be found; empty if there is none.
+std::string_view known_column(const Options& options) {
+  if (!options.target.empty()) {
+    return options.target;
+  }
+  const std::vector<std::string>& names =
+      options.inputs.empty() ? options.categorical : options.inputs;
+  return names.empty() ? std::string_view() : names.front();
+}
 
 class TableReader {
  public:
   TableReader(std::string_view text, const Options& options)
       : text_(text),
         stated_decimal_(options.decimal),
-        has_target_(!options.target.empty()),
-        header_(text,
-                has_target_ || options.inputs.empty() ? options.target : options.inputs.front(),
-                options.delimiter) {
+        missing_(options.missing),
+        has_target_(!options.target.empty() && !options.skips_target),
+        header_(text, known_column(options), options.delimiter) {
     choose_columns(options);
+    mark_categorical(options);
   }
 
   Table read() {
@@ -52,7 +76,8 @@ class TableReader {
 
  private:
   void choose_columns(const Options& options) {
-    const size_t target = has_target_ ? header_.find(options.target) : header_.names().size();
+    const size_t target =
+        options.target.empty() ? header_.names().size() : header_.find(options.target);
     for (const std::string& name : options.inputs) {
       columns_.push_back({header_.find(name)});
       if (columns_.back().position == target) {
@@ -80,30 +105,74 @@ class TableReader {
     }
   }
 
+  std::span<Column> inputs() {
+    return std::span(columns_).first(columns_.size() - (has_target_ ? 1 : 0));
+  }
+
+  void mark_categorical(const Options& options) {
+    for (const std::string& name : options.categorical) {
+      const size_t position = at_place("'categorical'", [&] { return header_.find(name); });
+      if (has_target_ && position == columns_.back().position) {
+        throw FormatError(fmt::format(
+            "'categorical' is for inputs, and {} is the target: leave it out, and state 'target: "
+            "classes' if it holds numbers",
+            quoted_text(name)));
+      }
+      for (Column& column : inputs()) {
+        if (column.position == position) {
+          column.categories.emplace();
+        }
+      }
+    }
+    for (size_t input = 0; input < options.categories.size(); ++input) {
+      if (const Categories& known = options.categories[input]) {
+        columns_.at(input).categories.emplace();
+        for (const std::string& category : *known) {
+          columns_[input].position_of(category);
+        }
+      }
+    }
+  }
+
   Table read_rows() {
     Table table;
-    const size_t input_count = columns_.size() - (has_target_ ? 1 : 0);
-    for (size_t i = 0; i < input_count; ++i) {
-      table.input_names.push_back(header_.names()[columns_[i].position]);
-    }
     for (RowReader row(text_, header_.delimiter()); row.next();) {
-      if (row.number() <= header_.row() || header_.is_repeated_by(row.cells())) {
-        continue;
-      }
-      check_unnamed_cells(row);
-      for (size_t i = 0; i < input_count; ++i) {
-        table.inputs.push_back(read_input(row, columns_[i]));
-      }
-      if (has_target_) {
-        const std::string_view target = cell(row, columns_.back());
-        table.targets.push_back(
-            {std::string(target), number(target, row.number(), columns_.back()), row.number()});
+      if (row.number() > header_.row() && !header_.is_repeated_by(row.cells())) {
+        check_unnamed_cells(row);
+        add_row(row, table);
       }
     }
     if (table.inputs.empty()) {
-      throw FormatError(fmt::format("there is no data below the header in row {}", header_.row()));
+      throw FormatError(
+          table.dropped_rows.empty()
+              ? fmt::format("there is no data below the header in row {}", header_.row())
+              : "every row has a missing cell, so 'missing: drop' leaves none: list the inputs in "
+                "'x' without the column that is empty, or use 'missing: mean'");
+    }
+    for (const Column& column : inputs()) {
+      table.input_names.push_back(header_.names()[column.position]);
+      table.categories.push_back(column.categories);
     }
     return table;
+  }
+
+  void add_row(const RowReader& row, Table& table) {
+    const size_t start = table.inputs.size();
+    bool has_gap = false;
+    for (Column& column : inputs()) {
+      has_gap = std::isnan(table.inputs.emplace_back(read_input(row, column))) || has_gap;
+    }
+    const std::string_view target = has_target_ ? cell(row, columns_.back()) : "";
+    if (missing_ == Missing::drop && (has_gap || (has_target_ && is_missing_text(target)))) {
+      table.inputs.resize(start);
+      table.dropped_rows.push_back(row.number());
+    } else if (has_target_) {
+      if (target.empty()) {
+        refuse_gap(row, columns_.back(), kRemedyForTarget);
+      }
+      table.targets.push_back(
+          {std::string(target), number(target, row.number(), columns_.back()), row.number()});
+    }
   }
 
   void check_unnamed_cells(const RowReader& row) const {
@@ -126,16 +195,12 @@ class TableReader {
     }
   }
 
+  /// Empty past the end of the row.
   std::string_view cell(const RowReader& row, const Column& column) const {
     if (column.position >= row.cells().size()) {
-      fail(row.number(), column,
-           fmt::format("the cell is empty or missing; the row has no value after column {} of {}",
-                       row.cells().size(), header_.names().size()));
+      return {};
     }
     const Cell& found = row.cells()[column.position];
-    if (found.text.empty()) {
-      fail(row.number(), column, "the cell is empty: fill it in, or remove the row");
-    }
     if (found.open_quote) {
       fail(row.number(), column,
            fmt::format("the quote that starts {} does not close at the end of a cell",
@@ -144,15 +209,41 @@ class TableReader {
     return found.text;
   }
 
+  [[noreturn]] void refuse_gap(const RowReader& row, const Column& column,
+                               std::string_view remedy) const {
+    const std::string_view text = cell(row, column);
+    std::string cause =
+        text.empty() ? "the cell is empty" : quoted_text(text) + " marks a missing value";
+    if (column.position >= row.cells().size()) {
+      cause += fmt::format(" or missing; the row has no value after column {} of {}",
+                           row.cells().size(), header_.names().size());
+    }
+    fail(row.number(), column, fmt::format("{}: {}", cause, remedy));
+  }
+
+  float read_gap(const RowReader& row, const Column& column) const {
+    if (missing_ == Missing::error) {
+      refuse_gap(row, column, "fill it in, or set 'missing' to mean or drop");
+    }
+    return std::numeric_limits<float>::quiet_NaN();
+  }
+
   float read_input(const RowReader& row, Column& column) const {
     const std::string_view text = cell(row, column);
+    if (column.categories) {
+      return is_missing_text(text) ? read_gap(row, column)
+                                   : static_cast<float>(column.position_of(category_of(text)));
+    }
     const std::optional<double> value = number(text, row.number(), column);
     if (!value) {
+      if (is_missing_number(text)) {
+        return read_gap(row, column);
+      }
       fail(row.number(), column,
-           quoted_text(text) +
-               (marks_missing_value(text)
-                    ? " is missing or not finite: fill it in, or remove the row"
-                    : " is not a number: correct it, or list only numeric columns in 'x'"));
+           quoted_text(text) + (marks_missing_value(text)
+                                    ? " is not finite: correct it, or remove the row"
+                                    : " is not a number: correct it, list the column in "
+                                      "'categorical', or list the inputs in 'x' without it"));
     }
     // Halfway from the largest float to the next power of two, from where values round to infinity.
     constexpr double kOverflow = 0x1.ffffffp127;
@@ -225,6 +316,7 @@ class TableReader {
 
   std::string_view text_;
   std::optional<char> stated_decimal_;
+  Missing missing_;
   bool has_target_;
   Header header_;
   std::vector<Column> columns_;   ///< the inputs, then any target

@@ -8,11 +8,25 @@
 
 namespace packrun::formats::csv {
 
+/// What becomes of a row with a missing cell.
+enum class Missing {
+  error,
+  drop,
+  keep,  ///< as NaN, in an input; a target must still be there
+};
+
+/// The categories of one input, in the order that they were met. None for numbers.
+using Categories = std::optional<std::vector<std::string>>;
+
 struct Options {
-  std::string target;               ///< the name of a column; if empty, `inputs` is not
+  std::string target;               ///< the name of a column, or empty
   std::vector<std::string> inputs;  ///< if empty, every other column but an unnamed index
   std::optional<char> delimiter;    ///< one that is_delimiter() allows; else it is detected
   std::optional<char> decimal;      ///< '.' or ','; else it is detected
+  Missing missing = Missing::error;
+  std::vector<std::string> categorical;  ///< names of columns
+  std::vector<Categories> categories;    ///< in its place: an earlier table's, to go on from
+  bool skips_target = false;             ///< its column is no input, and is not read
 };
 
 /// One cell of the target column. Whether the column holds numbers or labels depends on all of
@@ -23,10 +37,15 @@ struct Target {
   size_t row = 0;
 };
 
+inline constexpr std::string_view kRemedyForTarget =
+    "no mean can stand in for a target, so fill it in, or set 'missing' to drop";
+
 struct Table {
   std::vector<std::string> input_names;
-  std::vector<float> inputs;  ///< finite, row after row
+  std::vector<Categories> categories;  ///< for each input
+  std::vector<float> inputs;  ///< row after row: finite numbers, positions of categories, or NaN
   std::vector<Target> targets;
+  std::vector<size_t> dropped_rows;
 };
 
 /// Reads the bytes of a file, which must hold at least one sample. Throws FormatError, with the

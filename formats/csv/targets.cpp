@@ -23,6 +23,7 @@ struct Survey {
   std::string first_missing;
   std::set<double> numbers;  ///< the first few distinct ones
   bool fractions = false;
+  bool can_drop_missing = true;
 };
 
 Survey survey(const std::vector<TargetColumn>& splits) {
@@ -42,6 +43,7 @@ Survey survey(const std::vector<TargetColumn>& splits) {
                      marks_missing_value(cell.text) ? found.first_missing : found.first_text;
                  first.empty()) {
         first = place(cell);
+        found.can_drop_missing = is_missing_text(cell.text);
       }
     }
   }
@@ -85,8 +87,9 @@ TargetValues read_targets(const std::vector<TargetColumn>& splits) {
   const Survey found = survey(splits);
   if (!found.numbers.empty() && found.first_text.empty()) {
     if (!found.first_missing.empty()) {
-      throw FormatError(found.first_missing +
-                        " is missing or not finite: fill it in, or remove the row");
+      throw FormatError(
+          fmt::format("{} is missing or not finite: {}", found.first_missing,
+                      found.can_drop_missing ? kRemedyForTarget : "fill it in, or remove the row"));
     }
     return as_numbers(splits);
   }

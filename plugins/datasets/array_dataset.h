@@ -38,7 +38,8 @@ class ArrayDataset : public sdk::Dataset {
     return fields;
   }
 
-  int64_t class_count() const override { return class_count_; }
+  int64_t class_count() const override { return std::ssize(class_names_); }
+  std::vector<std::string> class_names() const override { return class_names_; }
 
  protected:
   /// Opens the array "x" or "y" of a split. A FormatError is shown at that parameter's line.
@@ -115,7 +116,7 @@ class ArrayDataset : public sdk::Dataset {
     }
     formats::NumberedLabels labels = formats::number_labels(texts);
     settle_labels(settings, labels, training);
-    class_count_ = std::ssize(labels.names);
+    class_names_ = labels.names;
     for (size_t i = 0; i < labelled.size(); ++i) {
       int64_t* numbered = labels.splits[i].data();
       labelled[i]->classes = at::from_blob(numbered, labelled[i]->y->shape(), at::kLong).clone();
@@ -123,7 +124,7 @@ class ArrayDataset : public sdk::Dataset {
   }
 
   std::map<std::string, Split> splits_;
-  int64_t class_count_ = 0;
+  std::vector<std::string> class_names_;
 };
 
 }  // namespace packrun::datasets

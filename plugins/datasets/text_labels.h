@@ -74,13 +74,7 @@ inline void settle_labels(const sdk::Settings& settings, formats::NumberedLabels
                             "), and 'classes' cannot say where others would go: list them all in "
                             "'labels' instead, in the model's order"));
   }
-  if (is_stated) {
-    return;
-  }
-  if (!training) {
-    settings.warn("", "text labels are numbered from these files alone (" +
-                          detail::numbering(labels.names) +
-                          "); if the model knows others, or another order, list them in 'labels'");
+  if (is_stated || !training) {
     return;
   }
   const std::set<int64_t> trained(labels.splits[*training].begin(), labels.splits[*training].end());

@@ -178,11 +178,12 @@ bool has_failed(const std::optional<Probe>& probe) {
 ExitStatus execute(const ProfileOptions& options) {
   Examiner examiner;
   examiner.wake_gpus(/*may_claim=*/false);
-  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
+  CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
   const HostDescription host = examiner.describe_host();
+  stand_in_for_parents(checked);
   std::vector<Kind> kinds = kinds_in(checked);
   const std::set<int64_t> sizes(options.batch_sizes.begin(), options.batch_sizes.end());
   record::InputScanner scanner;

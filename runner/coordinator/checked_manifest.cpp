@@ -42,6 +42,9 @@ class JobChecker {
     const Job& job = manifest_.jobs[index];
     const Settings& settings = job.settings;
     Examined& examined = examine(settings);
+    if (settings.get_or<std::string>("save.weights", "none") != "none") {
+      savers_[job.id] = &examined;
+    }
     checked_.inspections.push_back(examined.inspection);
     // Once for each entry, since two entries can have the same fault.
     const auto [first_seed, is_new_entry] =
@@ -104,16 +107,24 @@ class JobChecker {
   };
 
   Examined& examine(const Settings& settings) {
-    const auto [entry, is_new] = examined_.try_emplace(inspection_key(settings));
+    const Value* parent_id = settings.find("parent");
+    const Examined* parent =
+        parent_id != nullptr ? savers_.at(parent_id->as<std::string>()) : nullptr;
+    const auto [entry, is_new] = examined_.try_emplace(
+        inspection_key(settings) + (parent != nullptr ? std::to_string(parent->dataset) : ""));
     Examined& examined = entry->second;
     if (is_new) {
-      examined.inspection = std::make_shared<const Inspection>(examiner_.inspect(settings));
+      Settings asked = settings;
+      if (parent != nullptr) {
+        asked.set(kParentsStatisticsKey, {parent->inspection->statistics});
+      }
+      examined.inspection = std::make_shared<const Inspection>(examiner_.inspect(asked));
       std::string kind = kind_key(settings, *examined.inspection, scanner_);
       examined.kind = kinds_(kind);
       if (examined.kind == checked_.kind_keys.size()) {
         checked_.kind_keys.push_back(std::move(kind));
       }
-      examined.dataset = datasets_(dataset_key(settings));
+      examined.dataset = datasets_(dataset_key(settings) + examined.inspection->statistics);
     }
     return examined;
   }
@@ -149,6 +160,7 @@ class JobChecker {
   Examiner& examiner_;
   std::unordered_map<std::string, Examined> examined_;
   record::InputScanner scanner_;
+  std::unordered_map<std::string, const Examined*> savers_;  ///< of weights, by id
   Numbering kinds_;
   Numbering datasets_;
   std::set<std::string> warned_entries_;
@@ -187,6 +199,14 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
   }
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;
+}
+
+void stand_in_for_parents(CheckedManifest& checked) {
+  for (size_t job = 0; job < checked.manifest.jobs.size(); ++job) {
+    if (Settings& settings = checked.manifest.jobs[job].settings; settings.has("parent")) {
+      settings.set(kParentsStatisticsKey, {checked.inspections[job]->statistics});
+    }
+  }
 }
 
 }  // namespace packrun

@@ -29,4 +29,7 @@ std::vector<std::filesystem::path> plugin_folders();
 CheckedManifest check_manifest(const std::filesystem::path& file,
                                const std::vector<std::string>& overrides, Examiner& examiner);
 
+/// Lets jobs with a parent be timed before its weights exist, by giving them its statistics.
+void stand_in_for_parents(CheckedManifest& checked);
+
 }  // namespace packrun

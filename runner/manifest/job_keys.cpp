@@ -28,7 +28,6 @@ class Row {
   Row& below(double maximum) { return at_most(maximum).set(key_.excludes_maximum, true); }
   Row& one_of(const Words& choices) { return set(key_.parameter.choices, choices); }
   Row& first_of(const Words& choices) { return one_of(choices).by_default({choices.front()}); }
-  Row& reserving(const Words& values) { return set(key_.reserved_values, values); }
   Row& instead_of(const Words& rivals) { return set(key_.rivals, rivals); }
   Row& written_as(Syntax syntax) { return set(key_.syntax, syntax); }
   Row& not_in_id() { return set(key_.in_id, false); }
@@ -107,6 +106,11 @@ void add_dataset_keys(std::vector<JobKey>& table) {
       .by_default({0.0})
       .at_least(0)
       .below(1);
+  all.integer("dataset.folds", "how many parts the training split is cut into, to cross-validate")
+      .at_least(2)
+      .at_most(kMaxCount);
+  all.integer("dataset.fold", "the part that is held out for validation, from 0")
+      .at_most(kMaxCount);
   all.integer("dataset.split_seed", "chooses the samples that are held out").by_default({0});
   all.text("dataset.normalize", "how inputs are scaled; by default unit for bytes, else none")
       .one_of({"unit", "standard", "none"})
@@ -118,9 +122,9 @@ void add_dataset_keys(std::vector<JobKey>& table) {
       .list()
       .above(0)
       .instead_of({"dataset.normalize"});
-  all.text("dataset.target", "what y holds; by default it is inferred")
-      .one_of({"classes", "values"})
-      .reserving({"input"});
+  all.flag("dataset.normalize_y", false, "standardise the target by the training split");
+  all.text("dataset.target", "what y holds, or input for an autoencoder; by default it is inferred")
+      .one_of({"classes", "values", "input"});
   all.integer("dataset.classes", "the number of classes; by default it is inferred")
       .at_least(2)
       .at_most(kMaxCount);
@@ -274,9 +278,8 @@ std::string spelt_out(const std::string& name) {
 }
 
 bool is_reserved_job_key(std::string_view name) {
-  static constexpr auto kReserved = std::to_array<std::string_view>(
-      {"metrics", "trainable", "weights_skip", "dataset.folds", "dataset.fold",
-       "dataset.normalize_y", "dataset.categorical", "dataset.missing"});
+  static constexpr auto kReserved =
+      std::to_array<std::string_view>({"metrics", "trainable", "weights_skip"});
   return std::ranges::find(kReserved, name) != kReserved.end();
 }
 

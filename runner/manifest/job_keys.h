@@ -39,8 +39,6 @@ struct JobKey {
   bool in_id = true;
   /// Other ways to say the same thing. Setting this key replaces them in lower layers.
   std::vector<std::string> rivals;
-  /// Values that a later version will accept.
-  std::vector<std::string> reserved_values;
   /// Takes this key's place in a job that sets the key `parameter.text_if_set`.
   std::shared_ptr<const JobKey> as_text;
 };

@@ -64,6 +64,61 @@ void check_normalization(const Settings& settings, Rules& broken) {
   }
 }
 
+void check_folds(const Settings& settings, Rules& broken) {
+  constexpr const char* kFolds = "dataset.folds";
+  constexpr const char* kFold = "dataset.fold";
+  if (!settings.has(kFolds)) {
+    if (settings.has(kFold)) {
+      broken.push_back({{kFold, kFolds},
+                        "'dataset.fold' needs 'dataset.folds'",
+                        "say how many there are, as in folds: 5"});
+    }
+    return;
+  }
+  const auto folds = settings.get<int64_t>(kFolds);
+  if (settings.get_or("dataset.val_fraction", 0.0) > 0) {
+    broken.push_back(
+        {{"dataset.val_fraction", kFolds},
+         "'dataset.folds' and 'dataset.val_fraction' both choose the validation samples",
+         "remove one of them"});
+  }
+  if (settings.has(kFold)) {
+    if (settings.get<int64_t>(kFold) >= folds) {
+      broken.push_back(
+          {{kFold, kFolds},
+           fmt::format("there is no fold {} of {}", settings.get<int64_t>(kFold), folds),
+           fmt::format("folds are numbered from 0 to {}", folds - 1)});
+    }
+  } else if (settings.get_or<std::string>("split", "") != "test") {
+    broken.push_back(
+        {{kFolds, kFold, "split", "task"},
+         "'dataset.folds' needs 'dataset.fold', the one that this job holds out",
+         fmt::format("for a job for each, add sweep: {{grid: {{dataset.fold: {{range: [0, "
+                     "{}]}}}}}}; to hold out none, set dataset.folds: null",
+                     folds)});
+  }
+}
+
+void check_target(const Settings& settings, Rules& broken) {
+  constexpr const char* kNormalize = "dataset.normalize_y";
+  if (!settings.get_or(kNormalize, false)) {
+    return;
+  }
+  const auto target = settings.get_or<std::string>("dataset.target", "");
+  const auto loss = settings.get_or<std::string>("loss", "");
+  if (target == "classes" || target == "input") {
+    broken.push_back({{kNormalize, "dataset.target"},
+                      "'dataset.normalize_y' does not go with 'target: " + target + "'",
+                      target == "input"
+                          ? "remove it: 'normalize' scales the input and so the target"
+                          : "remove it: it is for a target of quantities"});
+  } else if (loss == "bce" || loss == "cross_entropy") {
+    broken.push_back({{kNormalize, "loss"},
+                      "'dataset.normalize_y' does not go with 'loss: " + loss + "'",
+                      "remove it, or use mse or mae"});
+  }
+}
+
 void check_early_stop(const Settings& settings, Rules& broken) {
   constexpr const char* kMetric = "early_stop.metric";
   if (!settings.has(kMetric)) {
@@ -88,6 +143,8 @@ std::vector<BrokenRule> broken_rules(const Settings& settings, const Schema& sch
   check_required(settings, schema, broken);
   check_optimizer(settings, broken);
   check_normalization(settings, broken);
+  check_folds(settings, broken);
+  check_target(settings, broken);
   check_early_stop(settings, broken);
   if (schema.choices.value_of("task") == "train" && settings.at("batch_size").is<std::string>()) {
     broken.push_back({{"batch_size"},

@@ -69,6 +69,8 @@ std::optional<std::string> synonym_of(std::string_view name) {
       {"reduction_factor", "early_stop.reduction"},
       {"depends_on", "after"},
       {"validation_split", "dataset.val_fraction"},
+      {"n_splits", "dataset.folds"},
+      {"kfold", "dataset.folds"},
   });
   for (const auto& [synonym, key] : kSynonyms) {
     if (synonym == name) {

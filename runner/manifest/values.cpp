@@ -170,9 +170,6 @@ Value read_item(const Node& node, const JobKey& key, const PathResolver& paths) 
     throw wrong_value(node, name, describe(key), "to leave it unset, write null");
   }
   if (node.kind == Kind::scalar && node.text.find('\0') == std::string::npos) {
-    if (std::ranges::count(key.reserved_values, node.text) > 0) {
-      throw not_supported(node.place, name + ": " + node.text);
-    }
     if (key.parameter.type != ValueType::path) {
       if (Value value = parse_scalar(node.text, key); !value.is_none()) {
         return value;

@@ -140,6 +140,7 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
           host.why_no_gpu);
     }
   }
+  stand_in_for_parents(checked);
   Workload workload{std::move(checked.manifest.jobs), std::move(checked.needs), request.policy,
                     devices_for(host, wants_gpu, request.devices)};
   workload.pipeline = Pipeline::of_all(checked.manifest.dependencies, workload.jobs.size());

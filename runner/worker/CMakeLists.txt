@@ -1,7 +1,9 @@
 # The parts that need no tensors, which compile quickly and have unit tests.
 packrun_library(worker_logic
   SOURCES
+    data/columns.cpp
     data/holdout.cpp
+    data/statistics.cpp
     fused/layout.cpp
     kernels/cpu_kernels.cpp
     plugins/stamp.cpp
@@ -12,7 +14,7 @@ packrun_library(worker_logic
     training/timeline.cpp
     training/umpire.cpp
   PUBLIC packrun_abi packrun_formats packrun_protocol
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PRIVATE packrun_csv fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_source_files_properties(kernels/cpu_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<NOT:$<BOOL:${PACKRUN_SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
@@ -21,7 +23,9 @@ add_executable(packrun-worker
   data/dataset.cpp
   data/feed.cpp
   data/input_scale.cpp
+  data/samples.cpp
   data/survey.cpp
+  data/target.cpp
   device/arithmetic.cpp
   device/cpu.cpp
   driver.cpp

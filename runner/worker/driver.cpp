@@ -257,7 +257,9 @@ void Driver::start_saving(Slot& slot) {
     }
     try {
       if (!weights.empty()) {
-        run_between_trials(*device_, [&] { save_tensors(directory_.weights(id), weights); });
+        run_between_trials(*device_, [&] {
+          save_tensors(directory_.weights(id), weights, slot.job->data->host->statistics());
+        });
       }
       if (!predictions.empty()) {
         save_tensors(directory_.predictions(id), predictions);

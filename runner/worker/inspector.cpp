@@ -28,6 +28,9 @@ sdk::Tensors first_samples(const Dataset& dataset, Split split, int64_t rows) {
               field.storage == kernels::Storage::bytes ? tensor->to(at::kFloat) : *tensor);
     ++tensor;
   }
+  if (dataset.description().target_is_input) {
+    batch.add(kTargetName, batch[kInputName].clone());
+  }
   return batch;
 }
 
@@ -98,17 +101,22 @@ void check_watched_metric(const Settings& settings, const std::vector<std::strin
 Inspection Inspector::inspect(const Settings& settings) {
   Inspection inspection;
   std::vector<Finding>& findings = inspection.findings;
-  if (const auto broken = broken_datasets_.find(dataset_key(settings));
-      broken != broken_datasets_.end()) {
+  std::string data_key;
+  attempt("weights", findings, [&] { data_key = DataCache::key_of(settings); });
+  if (!findings.empty()) {
+    return inspection;
+  }
+  if (const auto broken = broken_datasets_.find(data_key); broken != broken_datasets_.end()) {
     return {broken->second};
   }
   std::shared_ptr<const Dataset> dataset;
   attempt("dataset", findings, [&] { dataset = data_->open(settings); });
   if (!dataset) {
-    return {broken_datasets_[dataset_key(settings)] = findings};
+    return {broken_datasets_[data_key] = findings};
   }
   findings = dataset->warnings();
   inspection.dataset_bytes = dataset->description().bytes();
+  inspection.statistics = dataset->statistics();
 
   std::optional<JobPlan> plan;
   attempt("dataset", findings, [&] { plan.emplace(settings, dataset->description()); });

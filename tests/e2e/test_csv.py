@@ -91,7 +91,10 @@ def test_errors_name_the_file_and_the_place(packrun, table):
             "narrow.csv: there is no column 'sold'": {**good, **csv("narrow.csv")},
             "lists 1 columns, but the first split has 3": {**good, **csv("good.csv", x=["sold"])},
             "cut.csv.gz: ": csv("cut.csv.gz", "train"),
-            "'train' needs 'y'": {"plugin": "csv", "train": {"path": "good.csv"}},
+            "takes its output size from 'y'": {
+                "plugin": "csv",
+                "train": {"path": "good.csv", "x": INPUTS},
+            },
             "csv needs a split": {"plugin": "csv"},
             "'delimiter' must be tab, or one": {**good, "delimiter": "::"},
         },

@@ -8,7 +8,11 @@ namespace {
 using namespace packrun::formats;
 
 void read_samples(const Bytes& bytes) {
-  const csv::Table table = csv::read_table(bytes.text(), {"y"});
+  csv::Options options{.target = "y", .missing = static_cast<csv::Missing>(bytes.size % 3)};
+  if (bytes.text().starts_with(",a,")) {
+    options.categorical = {"a"};
+  }
+  const csv::Table table = csv::read_table(bytes.text(), options);
   const csv::TargetValues targets = csv::read_targets({{"file", "y", table.targets}});
   const size_t rows =
       targets.splits.empty() ? targets.labels.splits.at(0).size() : targets.splits.at(0).size();

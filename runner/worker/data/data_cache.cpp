@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "runner/protocol/sharing_keys.h"
+#include "runner/worker/data/samples.h"
 #include "schedulers/needs.h"
 
 namespace packrun::worker {
@@ -41,6 +42,10 @@ Dataset::Chunk upload(const Dataset& dataset, Split split, at::Device device) {
 
 }  // namespace
 
+std::string DataCache::key_of(const Settings& settings) {
+  return dataset_key(settings) + Heritage(settings).key;
+}
+
 std::shared_ptr<const Dataset> DataCache::open(const Settings& settings) {
   return entry_for(settings).host;
 }
@@ -50,6 +55,13 @@ std::shared_ptr<const PlacedData> DataCache::place(const Settings& settings, Dev
   Entry& entry = entry_for(settings);
   if (entry.placed) {
     return entry.placed;
+  }
+  // A job that scores its parent's weights on its parent's data needs no second copy.
+  const auto twin = std::ranges::find_if(
+      entries_, [&](const Entry& other) { return other.placed && other.content == entry.content; });
+  if (twin != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, twin);
+    return twin->placed;
   }
   const auto placed = std::make_shared<PlacedData>();
   placed->host = entry.host;
@@ -74,15 +86,24 @@ void DataCache::drop_unused() {
 }
 
 DataCache::Entry& DataCache::entry_for(const Settings& settings) {
-  const std::string key = dataset_key(settings);
+  Heritage heritage(settings);
+  const std::string key = dataset_key(settings) + heritage.key;
   const auto found = std::find_if(entries_.begin(), entries_.end(),
                                   [&](const Entry& entry) { return entry.key == key; });
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
-  } else {
-    trim_unused(unused_bytes_, kUnusedCount);
-    entries_.push_front({key, std::make_shared<Dataset>(settings)});
+    return entries_.front();
   }
+  const Settings reading = Samples::settings_for(settings, heritage);
+  std::erase_if(samples_, [](const auto& each) { return each.second.expired(); });
+  std::weak_ptr<const Samples>& known = samples_[dataset_key(reading)];
+  std::shared_ptr<const Samples> samples = known.lock();  // before their last user may be dropped
+  trim_unused(unused_bytes_, kUnusedCount);
+  if (!samples) {
+    known = samples = std::make_shared<const Samples>(reading);
+  }
+  const auto dataset = std::make_shared<const Dataset>(settings, samples, std::move(heritage));
+  entries_.push_front({key, dataset_key(settings) + dataset->statistics(), dataset});
   return entries_.front();
 }
 

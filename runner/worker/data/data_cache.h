@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -21,6 +22,9 @@ struct PlacedData {
 /// For one thread at a time. Data that no job is using goes, oldest first, when room is short.
 class DataCache {
  public:
+  /// Equal for jobs that get the same Dataset. Throws SettingError for damaged weights.
+  static std::string key_of(const Settings& settings);
+
   std::shared_ptr<const Dataset> open(const Settings& settings);
 
   /// Only one device may ever be named.
@@ -31,6 +35,7 @@ class DataCache {
  private:
   struct Entry {
     std::string key;
+    std::string content;  ///< equal for data sets that came to the same by different ways
     std::shared_ptr<const Dataset> host;
     std::shared_ptr<const PlacedData> placed;
   };
@@ -40,6 +45,7 @@ class DataCache {
 
   int64_t unused_bytes_ = int64_t{2} << 30;
   std::list<Entry> entries_;  ///< the most recently used first
+  std::map<std::string, std::weak_ptr<const Samples>> samples_;
 };
 
 }  // namespace packrun::worker

@@ -1,14 +1,19 @@
 #include "runner/worker/data/dataset.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
-#include <cmath>
+#include <span>
 
+#include "formats/bytes.h"
+#include "formats/listing.h"
 #include "runner/protocol/sharing_keys.h"
+#include "runner/worker/data/columns.h"
 #include "runner/worker/data/holdout.h"
+#include "runner/worker/data/input_scale.h"
+#include "runner/worker/data/samples.h"
+#include "runner/worker/data/target.h"
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
@@ -19,35 +24,52 @@ using kernels::Storage;
 // The largest value of an input that holds pixels lies between these.
 constexpr double kLeastBrightest = 31;
 constexpr double kBrightest = 255;
-constexpr int64_t kChunkBytes = int64_t{4} << 20;
-// A split up to this size stays in memory, so that the plugin reads it only once.
-constexpr int64_t kKeptBytes = int64_t{256} << 20;
-
-int64_t rows_per_chunk(int64_t sample_bytes) {
-  return std::max<int64_t>(1, kChunkBytes / std::max<int64_t>(1, sample_bytes));
-}
-
-at::Tensor range(int64_t first, int64_t end) {
-  return at::arange(first, end, at::kLong);
-}
 
 at::Tensor to_tensor(std::vector<int64_t>& numbers) {
   return at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kLong).clone();
 }
 
-FieldDescription describe_input(const FieldSurvey& field, bool scaled) {
+std::span<float> floats_of(const at::Tensor& tensor) {
+  return {tensor.data_ptr<float>(), static_cast<size_t>(tensor.numel())};
+}
+
+int64_t bytes_of_sample(const DataDescription& data, Split split) {
+  int64_t bytes = 0;
+  for (const FieldDescription& field : data.fields(split)) {
+    bytes += field.sample_bytes();
+  }
+  return bytes;
+}
+
+FieldDescription describe_input(const FieldSurvey& field, bool holds_quantities) {
   const bool is_x = field.name == kInputName;
   if (is_x && field.type == at::kByte) {
     return {field.name, field.shape, Storage::bytes};
   }
   const bool holds_ids = !at::isFloatingType(field.type) && field.smallest.value >= 0 &&
                          field.largest.value < 0x1p53 &&
-                         !(is_x && (scaled || field.type == at::kBool));
+                         !(is_x && (holds_quantities || field.type == at::kBool));
   if (holds_ids) {
     return {field.name, field.shape, Storage::integers,
             static_cast<int64_t>(field.largest.value) + 1};
   }
   return {field.name, field.shape, Storage::floats};
+}
+
+/// An embedding must also cover the ids that these files happen to lack.
+int64_t ids_known(const Samples& samples, const FieldSurvey& input, const Heritage& heritage) {
+  const FieldSurvey* target = samples.survey().find(kTargetName);
+  const bool predicts_ids =
+      target != nullptr && !input.shape.empty() && target->shape == input.shape;
+  return std::max(predicts_ids ? samples.class_count() : 0,
+                  heritage.saved.input ? heritage.saved.input->ids : 0);
+}
+
+bool holds_pixels(const Samples& samples) {
+  const FieldSurvey* input = samples.survey().find(kInputName);
+  return input != nullptr && input->smallest.value >= 0 && input->largest.value > kLeastBrightest &&
+         input->largest.value <= kBrightest &&
+         std::ranges::none_of(samples.legend().columns, &Column::is_categorical);
 }
 
 }  // namespace
@@ -62,124 +84,88 @@ std::vector<int64_t> sizes_for(int64_t rows, const FieldDescription& field) {
   return sizes;
 }
 
-Dataset::Dataset(const Settings& settings)
-    : plugin_(settings),
-      channels_last_(settings.get<bool>("dataset.channels_last")),
-      warnings_(plugin_->warnings()) {
-  Survey survey;
+Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> samples,
+                 Heritage heritage)
+    : samples_(std::move(samples)), warnings_(samples_->warnings()) {
   for (const Split split : kSplits) {
     sources_[split].split = split;
-    description_.samples[split] = plugin_->sample_count(split);
-    survey_split(split, survey);
+    description_.samples[split] = samples_->count(split);
   }
-  describe(settings, survey);
-  if (std::all_of(kSplits.begin(), kSplits.end(), [&](Split split) {
-        return description_.samples[split] == 0 || !kept_[split].empty();
-      })) {
-    plugin_.reset();
+  target_ = std::make_shared<Target>(settings, *samples_, heritage, warnings_);
+  describe_inputs(settings, heritage, target_->is_input());
+  hold_out_validation(settings);
+
+  std::vector<Column> columns = choose_columns(heritage);
+  const FieldDescription* input = description_.find_input(kInputName);
+  const bool has_training = description_.samples[Split::train] > 0;
+  InputFacts facts{input, holds_pixels(*samples_)};
+  facts.indicators = encoder_ ? encoder_->indicators() : std::vector<int64_t>();
+  if (has_training) {
+    facts.training_part = [&](const Visitor& visit) { scan_input(Split::train, visit); };
   }
-  hold_out_validation(settings, survey);
-  const auto input =
-      std::find_if(survey.fields.begin(), survey.fields.end(),
-                   [](const FieldSurvey& field) { return field.name == kInputName; });
-  const bool holds_pixels = input != survey.fields.end() && input->smallest.value >= 0 &&
-                            input->largest.value > kLeastBrightest &&
-                            input->largest.value <= kBrightest;
-  scale_ = choose_input_scale(settings, description_, holds_pixels, [&](const auto& visit) {
-    const auto position = description_.find_input(kInputName) - description_.inputs.data();
-    read_chunks(Split::train,
-                [&](int64_t /*first*/, const Chunk& chunk) { visit(chunk[position]); });
-  });
+  scale_ = choose_input_scale(settings, facts, heritage, warnings_);
+  target_->standardize([&](const Visitor& visit) { scan(Split::train, kTargetName, visit); });
+  target_->describe(description_);
+  if (target_->is_input() && loss_on_values(settings) == "bce") {
+    check_probabilities();
+  }
+
+  Statistics statistics{.target = target_->statistics()};
+  if (input != nullptr) {
+    statistics.input = statistics_of(*input, scale_);
+    statistics.input->columns = std::move(columns);
+  }
+  statistics_ = text_of(statistics);
 }
 
 Dataset::Chunk Dataset::read(Split split, const at::Tensor& samples) const {
-  const Source& source = sources_[split];
-  const at::Tensor indices =
-      source.samples.defined() ? source.samples.index_select(0, samples) : samples;
-  const bool is_kept = !kept_[source.split].empty();
-  const sdk::Tensors raw = is_kept ? kept_[source.split] : read_plugin(source.split, indices);
+  const sdk::Tensors unprepared = read_unprepared(split, samples);
   Chunk chunk;
   for (const FieldDescription& field : description_.fields(split)) {
-    const at::Tensor rows = is_kept ? raw[field.name].index_select(0, indices) : raw[field.name];
-    chunk.push_back(rows.to(scalar_type_of(field.storage))
-                        .reshape(sizes_for(indices.size(0), field))
-                        .contiguous());
+    chunk.push_back(prepare(field, unprepared[field.name]));
   }
   return chunk;
 }
 
 void Dataset::read_chunks(Split split,
                           const std::function<void(int64_t, const Chunk&)>& visit) const {
-  int64_t sample_bytes = 0;
-  for (const FieldDescription& field : description_.fields(split)) {
-    sample_bytes += field.sample_bytes();
-  }
-  const int64_t samples = description_.samples[split];
-  const int64_t rows = rows_per_chunk(sample_bytes);
-  for (int64_t first = 0; first < samples; first += rows) {
-    visit(first, read(split, range(first, std::min(samples, first + rows))));
-  }
+  in_chunks(description_.samples[split], bytes_of_sample(description_, split),
+            [&](int64_t first, const at::Tensor& samples) { visit(first, read(split, samples)); });
 }
 
-sdk::Tensors Dataset::read_plugin(Split split, const at::Tensor& samples) const {
-  sdk::Tensors fields;
-  for (auto [name, tensor] : plugin_.value().read(split, samples)) {
-    if (channels_last_ && name == kInputName) {
-      if (tensor.dim() != 4) {
-        throw SettingError("dataset.channels_last",
-                           c10::str("`channels_last` is for H x W x C images, and a sample has the "
-                                    "shape ",
-                                    tensor.sizes().slice(1)));
-      }
-      tensor = tensor.permute({0, 3, 1, 2});
-    }
-    // LibTorch can do little with wide unsigned types but convert them.
-    const bool is_awkward = c10::isBarebonesUnsignedType(tensor.scalar_type());
-    fields.add(name, is_awkward ? tensor.to(at::kLong) : tensor.detach());
-  }
-  return fields;
+sdk::Tensors Dataset::read_unprepared(Split split, const at::Tensor& samples) const {
+  const Source& source = sources_[split];
+  return samples_->read(
+      source.split, source.samples.defined() ? source.samples.index_select(0, samples) : samples);
 }
 
-void Dataset::survey_split(Split split, Survey& survey) {
-  const int64_t samples = description_.samples[split];
-  if (samples == 0) {
-    return;
+at::Tensor Dataset::prepare(const FieldDescription& field, const at::Tensor& rows) const {
+  const std::vector<int64_t> sizes = sizes_for(rows.size(0), field);
+  if (encoder_ && field.name == kInputName) {
+    at::Tensor features = at::zeros(sizes, at::kFloat);
+    encoder_->encode(floats_of(rows), floats_of(features));
+    return features;
   }
-  const sdk::Tensors example = read_plugin(split, range(0, 1));
-  int64_t sample_bytes = 1;
-  for (const sdk::NamedTensor& field : example) {
-    sample_bytes += static_cast<int64_t>(field.tensor.nbytes());
-  }
-  if (samples <= kKeptBytes / sample_bytes) {
-    for (const auto& [name, tensor] : example) {
-      std::vector<int64_t> sizes = tensor.sizes().vec();
-      sizes.front() = samples;
-      kept_[split].add(name, at::empty(sizes, tensor.options()));
-    }
-  }
-  const int64_t rows = rows_per_chunk(sample_bytes);
-  for (int64_t first = 0; first < samples; first += rows) {
-    const int64_t count = std::min(rows, samples - first);
-    const sdk::Tensors chunk = read_plugin(split, range(first, first + count));
-    survey.add(split, first, chunk);
-    for (const auto& [name, whole] : kept_[split]) {
-      whole.narrow(0, first, count).copy_(chunk[name]);
-    }
-  }
+  const at::Tensor values = field.name == kTargetName ? target_->prepare(rows) : rows;
+  return values.to(scalar_type_of(field.storage)).reshape(sizes).contiguous();
 }
 
-void Dataset::describe(const Settings& settings, const Survey& survey) {
-  for (const FieldSurvey& field : survey.fields) {
+void Dataset::scan(Split split, const char* field, const Visitor& visit) const {
+  in_chunks(description_.samples[split], bytes_of_sample(description_, split),
+            [&](int64_t /*first*/, const at::Tensor& samples) {
+              visit(read_unprepared(split, samples)[field]);
+            });
+}
+
+void Dataset::scan_input(Split split, const Visitor& visit) const {
+  const FieldDescription& input = *description_.find_input(kInputName);
+  scan(split, kInputName, [&](const at::Tensor& rows) { visit(prepare(input, rows)); });
+}
+
+void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage,
+                              bool are_targets) {
+  for (const FieldSurvey& field : samples_->survey().fields) {
     if (field.name == kTargetName) {
-      find_classes(settings, survey, field);
-      description_.target = {field.name, field.shape,
-                             description_.classes > 0 ? Storage::integers : Storage::floats,
-                             description_.classes};
-      if (field.is_column && description_.classes == 0) {
-        description_.target->shape = {
-            1};  // a model's own loss would broadcast against another shape
-      }
-      description_.has_target = field.present;
       continue;
     }
     for (const Split split : kSplits) {
@@ -188,7 +174,11 @@ void Dataset::describe(const Settings& settings, const Survey& survey) {
                            c10::str("`", name_of(split), "` lacks the input `", field.name, "`"));
       }
     }
-    description_.inputs.push_back(describe_input(field, asks_for_scaling(settings)));
+    FieldDescription& input = description_.inputs.emplace_back(
+        describe_input(field, are_targets || will_scale(settings, heritage)));
+    if (input.name == kInputName && input.storage == Storage::integers) {
+      input.value_count = std::max(input.value_count, ids_known(*samples_, field, heritage));
+    }
   }
   if (description_.inputs.empty()) {
     throw SettingError("dataset", "the data set has no samples",
@@ -199,59 +189,110 @@ void Dataset::describe(const Settings& settings, const Survey& survey) {
                        c10::str("the data set has ", description_.inputs.size(),
                                 " inputs; the limit is ", kernels::Gather::kMostFields - 1));
   }
-  if (!description_.target) {
-    // A model can then still be sized to make predictions.
-    description_.classes = settings.get_or("dataset.classes", plugin_.value().class_count());
+}
+
+void Dataset::hold_out_validation(const Settings& settings) {
+  const std::vector<double> no_labels;
+  std::optional<Holdout> parts = choose_holdout(
+      settings, description_.samples[Split::train], description_.samples[Split::val] > 0,
+      target_->has_classes() ? samples_->survey().labels[Split::train] : no_labels);
+  if (parts) {
+    sources_[Split::train] = {Split::train, to_tensor(parts->kept)};
+    sources_[Split::val] = {Split::train, to_tensor(parts->held_out)};
+    description_.samples[Split::train] = std::ssize(parts->kept);
+    description_.samples[Split::val] = std::ssize(parts->held_out);
+    target_->lend_training_targets_to_validation();
   }
 }
 
-void Dataset::find_classes(const Settings& settings, const Survey& survey,
-                           const FieldSurvey& target) {
-  const int64_t from_plugin = plugin_.value().class_count();
-  const int64_t stated_classes = settings.get_or("dataset.classes", from_plugin);
-  auto stated_target = settings.get_or<std::string>("dataset.target", "");
-  const std::string loss = loss_on_values(settings);
-  if (stated_target.empty() && stated_classes == 0 && !loss.empty() &&
-      (loss != "bce" || !target.shape.empty())) {
-    stated_target = "values";
+std::vector<Column> Dataset::choose_columns(Heritage& heritage) {
+  const std::vector<Column>& given = samples_->legend().columns;
+  if (given.empty() || description_.find_input(kInputName) == nullptr) {
+    return {};
   }
-  description_.classes = count_classes(survey, target, stated_target, stated_classes);
-  description_.plugin_numbered_classes = from_plugin > 0 && !settings.has("dataset.classes");
-  if (description_.classes == 0 || !stated_target.empty() || stated_classes > 0) {
-    return;
+  if (heritage.saved.input && !heritage.saved.input->columns.empty()) {
+    std::vector<Column> saved = heritage.saved.input->columns;
+    const std::string misfit = misfit_of_columns(given, saved);
+    const std::vector<std::string> unused = unused_columns(given, saved);
+    if (!misfit.empty() && !heritage.skips_layers) {
+      throw SettingError("dataset", misfit,
+                         "columns are matched by name; to train on others, leave the first layer "
+                         "out with `weights_skip`");
+    }
+    if (!unused.empty() && !heritage.skips_layers) {
+      warnings_.push_back({false, "dataset",
+                           "the weights were trained without these columns, which are left out: " +
+                               formats::listing(unused)});
+    }
+    if (!heritage.skips_layers || (misfit.empty() && unused.empty())) {
+      prepare_columns(saved, heritage.trains);
+      return saved;
+    }
+    heritage.saved.input.reset();
+    warnings_.push_back({false, "dataset",
+                         "the weights were trained on other columns, so these are measured anew",
+                         "`weights_skip` should leave out the first layer"});
   }
-  if (const std::string doubt = doubt_about_labels(survey, description_.classes); !doubt.empty()) {
+  std::vector<Column> measured = measure_columns();
+  prepare_columns(measured, false);
+  return measured;
+}
+
+std::vector<Column> Dataset::measure_columns() {
+  const std::vector<Column>& given = samples_->legend().columns;
+  ColumnTally tally(given);
+  const auto add = [&](const at::Tensor& rows) { tally.add(floats_of(rows)); };
+  if (description_.samples[Split::train] > 0) {
+    scan(Split::train, kInputName, add);
+    return tally.measure(warnings_);
+  }
+  scan(Split::val, kInputName, add);
+  scan(Split::test, kInputName, add);
+  const char* remedy = "add the `train` split, or use weights that packrun saved from it";
+  if (const std::string* column = tally.find_gap()) {
+    throw SettingError("dataset.missing",
+                       c10::str("the column ", formats::quoted_text(*column),
+                                " needs its mean from a `train` split, and there is none"),
+                       remedy);
+  }
+  if (std::ranges::any_of(given, &Column::is_categorical)) {
     warnings_.push_back(
-        {false, "dataset", doubt,
-         "state `target: values` if it holds quantities, or else `target: classes`"});
+        {false, "dataset.categorical",
+         "categories are taken from these files alone, and the model may know others", remedy});
+  }
+  return tally.measure(warnings_);
+}
+
+void Dataset::prepare_columns(const std::vector<Column>& columns, bool checks_training_part) {
+  const std::vector<Column>& given = samples_->legend().columns;
+  encoder_ = std::make_shared<const ColumnEncoder>(given, columns);
+  std::ranges::find(description_.inputs, kInputName, &FieldDescription::name)->shape = {
+      encoder_->width()};
+  if (encoder_->indicators().empty()) {
+    return;
+  }
+  for (const Split split : kSplits) {
+    // That a held-out part has some rare category is only to be expected.
+    if (split == Split::train ? checks_training_part : sources_[split].split == split) {
+      ColumnTally tally(given);
+      scan(split, kInputName, [&](const at::Tensor& rows) { tally.add(floats_of(rows)); });
+      tally.warn_of_new_categories(columns, name_of(split), warnings_);
+    }
   }
 }
 
-void Dataset::hold_out_validation(const Settings& settings, const Survey& survey) {
-  const std::string key = "dataset.val_fraction";
-  const auto fraction = settings.get<double>(key);
-  if (fraction == 0) {
-    return;
+void Dataset::check_probabilities() const {
+  for (const Split split : kSplits) {
+    scan_input(split, [&](const at::Tensor& rows) {
+      const at::Tensor values = scaled(rows, scale_);
+      if (values.min().item<float>() < 0 || values.max().item<float>() > 1) {
+        throw SettingError("loss",
+                           c10::str("`loss: bce` needs targets from 0 to 1, and the inputs of `",
+                                    name_of(split), "` lie outside that, after `normalize`"),
+                           "use mse, or `normalize: unit` for pixels");
+      }
+    });
   }
-  if (description_.samples[Split::val] > 0) {
-    throw SettingError(key, "the data set has both a `val` split and a `val_fraction`",
-                       "remove one of them");
-  }
-  const int64_t samples = description_.samples[Split::train];
-  const int64_t count = std::llround(fraction * static_cast<double>(samples));
-  if (count == 0 || count == samples) {
-    throw SettingError(
-        key, c10::str("a `val_fraction` of ", fraction, " of ", samples,
-                      " training samples leaves `", count == 0 ? "val" : "train", "` empty"));
-  }
-  Holdout parts =
-      hold_out(samples, count, static_cast<uint64_t>(settings.get<int64_t>("dataset.split_seed")),
-               description_.classes > 0 ? survey.labels[Split::train] : std::vector<double>{});
-  sources_[Split::train] = {Split::train, to_tensor(parts.kept)};
-  sources_[Split::val] = {Split::train, to_tensor(parts.held_out)};
-  description_.samples[Split::train] = samples - count;
-  description_.samples[Split::val] = count;
-  description_.has_target[Split::val] = description_.has_target[Split::train];
 }
 
 }  // namespace packrun::worker

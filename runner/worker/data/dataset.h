@@ -1,30 +1,48 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <packrun/tensors.h>
 
 #include <functional>
-#include <optional>
+#include <memory>
+#include <string>
 #include <vector>
 
+#include "runner/protocol/finding.h"
+#include "runner/support/settings.h"
 #include "runner/worker/data/data_description.h"
-#include "runner/worker/data/input_scale.h"
-#include "runner/worker/data/survey.h"
-#include "runner/worker/plugins/plugin_dataset.h"
 
 namespace packrun::worker {
 
-/// A plugin's data in host memory or on disk: checked, split, and in the types that batches are
-/// made from. Any thread may read it.
+class ColumnEncoder;
+class Samples;
+class Target;
+struct Column;
+struct Heritage;
+
+/// The input becomes (x / divisor - mean) / deviation.
+struct InputScale {
+  float divisor = 1;
+  at::Tensor mean;  ///< float32, one for each channel; undefined if there is none
+  at::Tensor deviation;
+  int64_t channel_size = 1;  ///< consecutive elements that share a channel
+};
+
+/// A plugin's samples, split and prepared, in the types that batches are made from. What is
+/// measured for that comes from the training part alone, or from the job's weights. Any thread may
+/// read it.
 class Dataset {
  public:
   using Chunk = std::vector<at::Tensor>;  ///< in the order of DataDescription::fields()
 
-  /// Reads it all once. Throws SettingError for data that cannot be used.
-  explicit Dataset(const Settings& settings);
+  /// Throws SettingError for data that cannot be used.
+  Dataset(const Settings& settings, std::shared_ptr<const Samples> samples, Heritage heritage);
 
   const DataDescription& description() const { return description_; }
   const InputScale& scale() const { return scale_; }
   const std::vector<Finding>& warnings() const { return warnings_; }
+  /// How it is prepared, as weights record it.
+  const std::string& statistics() const { return statistics_; }
 
   /// `samples` is int64.
   Chunk read(Split split, const at::Tensor& samples) const;
@@ -39,19 +57,28 @@ class Dataset {
     Split split = Split::train;
     at::Tensor samples;  ///< undefined for all of them
   };
+  using Visitor = std::function<void(const at::Tensor&)>;
 
-  sdk::Tensors read_plugin(Split split, const at::Tensor& samples) const;
-  void survey_split(Split split, Survey& survey);
-  void describe(const Settings& settings, const Survey& survey);
-  void find_classes(const Settings& settings, const Survey& survey, const FieldSurvey& target);
-  void hold_out_validation(const Settings& settings, const Survey& survey);
+  sdk::Tensors read_unprepared(Split split, const at::Tensor& samples) const;
+  at::Tensor prepare(const FieldDescription& field, const at::Tensor& rows) const;
+  /// Visits one field of a whole split, as the plugin gave it.
+  void scan(Split split, const char* field, const Visitor& visit) const;
+  void scan_input(Split split, const Visitor& visit) const;
 
-  std::optional<PluginDataset> plugin_;  ///< released if everything is kept
-  bool channels_last_;
-  BySplit<sdk::Tensors> kept_;  ///< each of the plugin's splits that is small enough
+  void describe_inputs(const Settings& settings, const Heritage& heritage, bool are_targets);
+  void hold_out_validation(const Settings& settings);
+  std::vector<Column> choose_columns(Heritage& heritage);
+  std::vector<Column> measure_columns();
+  void prepare_columns(const std::vector<Column>& columns, bool checks_training_part);
+  void check_probabilities() const;
+
+  std::shared_ptr<const Samples> samples_;
   BySplit<Source> sources_;
+  std::shared_ptr<const ColumnEncoder> encoder_;  ///< null unless `x` is a table
+  std::shared_ptr<Target> target_;
   DataDescription description_;
   InputScale scale_;
+  std::string statistics_;
   std::vector<Finding> warnings_;
 };
 

@@ -52,6 +52,13 @@ Feed::Feed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase ph
     source_.push_back(at::zeros(sizes_for(plan_.order.batch_size, fields_[field]),
                                 position_.options().dtype(scalar_type_of(fields_[field].storage))));
   }
+  // The input is gathered twice, so that a model which changes it in place leaves the target alone.
+  if (const DataDescription& description = data_->host->description();
+      description.target_is_input) {
+    const FieldDescription* input = description.find_input(kInputName);
+    fields_.emplace_back(*input).name = kTargetName;
+    source_.push_back(at::Tensor(source_[input - description.inputs.data()]));
+  }
 }
 
 Feed::Batch Feed::read(const Dataset& dataset, const PhasePlan& plan, int64_t batch, bool pin) {
@@ -120,9 +127,11 @@ kernels::Gather Feed::plan_gather(int count, int64_t rows,
                          .field_count = static_cast<int>(fields_.size())};
   for (size_t index = 0; index < fields_.size(); ++index) {
     const FieldDescription& field = fields_[index];
+    const bool is_input = field.name == kInputName ||
+                          (field.name == kTargetName && data_->host->description().target_is_input);
     gather.fields[index] = {
         source_[index].const_data_ptr(),    room[index].data_ptr(), field.storage,
-        static_cast<int>(field.elements()), room[index].size(1),    field.name == kInputName};
+        static_cast<int>(field.elements()), room[index].size(1),    is_input};
   }
   return gather;
 }

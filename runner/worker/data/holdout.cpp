@@ -1,31 +1,84 @@
 #include "runner/worker/data/holdout.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "runner/worker/kernels/sample_order.h"
+#include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
+namespace {
 
-Holdout hold_out(int64_t samples, int64_t count, uint64_t seed, const std::vector<double>& labels) {
+/// Puts the samples in a random order with each class together, and asks `holds_out()` about each
+/// in turn. Evenly spaced picks from that order are stratified.
+template <typename Picker>
+Holdout pick_samples(const Settings& settings, int64_t samples, const std::vector<double>& labels,
+                     Picker holds_out) {
+  const auto seed = static_cast<uint64_t>(settings.get<int64_t>("dataset.split_seed"));
   std::vector<int64_t> order(static_cast<size_t>(samples));
   for (int64_t position = 0; position < samples; ++position) {
     order[position] = kernels::permute(kernels::mix(seed, 1), samples, position);
   }
   if (!labels.empty()) {
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int64_t left, int64_t right) { return labels[left] < labels[right]; });
+    std::ranges::stable_sort(order, {}, [&](int64_t sample) { return labels[sample]; });
   }
-  // Evenly spaced picks from that order.
   Holdout parts;
-  int64_t credit = 0;
   for (const int64_t sample : order) {
-    credit += count;
-    (credit >= samples ? parts.held_out : parts.kept).push_back(sample);
-    credit %= samples;
+    (holds_out() ? parts.held_out : parts.kept).push_back(sample);
   }
-  std::sort(parts.kept.begin(), parts.kept.end());
-  std::sort(parts.held_out.begin(), parts.held_out.end());
+  std::ranges::sort(parts.kept);
+  std::ranges::sort(parts.held_out);
   return parts;
+}
+
+Holdout hold_out_fold(const Settings& settings, int64_t samples,
+                      const std::vector<double>& labels) {
+  const auto folds = settings.get<int64_t>("dataset.folds");
+  const auto fold = settings.get<int64_t>("dataset.fold");
+  if (folds > samples) {
+    throw SettingError(
+        "dataset.folds",
+        fmt::format("{} folds need at least as many samples, and `train` has {}", folds, samples));
+  }
+  int64_t position = 0;
+  return pick_samples(settings, samples, labels, [&] { return position++ % folds == fold; });
+}
+
+Holdout hold_out_fraction(const Settings& settings, int64_t samples,
+                          const std::vector<double>& labels) {
+  const auto fraction = settings.get<double>("dataset.val_fraction");
+  const int64_t count = std::llround(fraction * static_cast<double>(samples));
+  if (count == 0 || count == samples) {
+    throw SettingError(
+        "dataset.val_fraction",
+        fmt::format("a `val_fraction` of {} of {} training samples leaves `{}` empty", fraction,
+                    samples, count == 0 ? "val" : "train"));
+  }
+  int64_t credit = 0;
+  return pick_samples(settings, samples, labels, [&] {
+    credit = credit % samples + count;
+    return credit >= samples;
+  });
+}
+
+}  // namespace
+
+std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples, bool has_val,
+                                      const std::vector<double>& labels) {
+  const bool has_fold = settings.has("dataset.fold");
+  if (!has_fold && settings.get<double>("dataset.val_fraction") == 0) {
+    return std::nullopt;
+  }
+  if (has_val) {
+    const std::string key = has_fold ? "folds" : "val_fraction";
+    throw SettingError("dataset." + key,
+                       fmt::format("the data set has both a `val` split and `{}`", key),
+                       "remove one of them");
+  }
+  return has_fold ? hold_out_fold(settings, samples, labels)
+                  : hold_out_fraction(settings, samples, labels);
 }
 
 }  // namespace packrun::worker

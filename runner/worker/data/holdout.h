@@ -1,7 +1,11 @@
+// Validation samples that are taken from the training split: `val_fraction`, or one of `folds`.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
+
+#include "runner/support/settings.h"
 
 namespace packrun::worker {
 
@@ -11,8 +15,10 @@ struct Holdout {
   std::vector<int64_t> held_out;
 };
 
-/// Holds out `count` of `samples` at random. With `labels`, one for each sample, each class gives
-/// its share to within one sample.
-Holdout hold_out(int64_t samples, int64_t count, uint64_t seed, const std::vector<double>& labels);
+/// None if the settings hold nothing out of the `samples` of the training split. With `labels`, one
+/// for each sample, each class gives its share to within one sample. Throws SettingError if a part
+/// would be empty, or the data has a `val` split already.
+std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples, bool has_val,
+                                      const std::vector<double>& labels);
 
 }  // namespace packrun::worker

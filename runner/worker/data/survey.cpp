@@ -79,17 +79,6 @@ std::pair<std::unordered_set<double>, size_t> tally(const Survey& survey) {
   return {std::move(distinct), count};
 }
 
-bool look_like_labels(const Survey& survey, const FieldSurvey& target) {
-  if (target.smallest.value < 0) {
-    return false;
-  }
-  const auto [distinct, count] = tally(survey);
-  const bool fill_their_range =
-      target.smallest.value <= 1 && 2 * static_cast<double>(distinct.size()) > target.largest.value;
-  return target.largest.value < kFewClasses ||
-         (fill_their_range && count >= kLeastSamplesPerClass * distinct.size());
-}
-
 }  // namespace
 
 std::string Sighting::to_string() const {
@@ -134,6 +123,22 @@ void Survey::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
       labels[split].insert(labels[split].end(), first, first + numbers.numel());
     }
   }
+}
+
+const FieldSurvey* Survey::find(std::string_view name) const {
+  const auto found = std::ranges::find(fields, name, &FieldSurvey::name);
+  return found == fields.end() ? nullptr : &*found;
+}
+
+bool look_like_labels(const Survey& survey, const FieldSurvey& target) {
+  if (!target.all_whole || !target.shape.empty() || target.smallest.value < 0) {
+    return false;
+  }
+  const auto [distinct, count] = tally(survey);
+  const bool fill_their_range =
+      target.smallest.value <= 1 && 2 * static_cast<double>(distinct.size()) > target.largest.value;
+  return target.largest.value < kFewClasses ||
+         (fill_their_range && count >= kLeastSamplesPerClass * distinct.size());
 }
 
 std::string doubt_about_labels(const Survey& survey, int64_t classes) {

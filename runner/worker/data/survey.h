@@ -40,10 +40,15 @@ struct Survey {
   /// whose shape or type differs from what it was before.
   void add(Split split, int64_t first_sample, const sdk::Tensors& chunk);
 
+  /// Null if there is no such field.
+  const FieldSurvey* find(std::string_view name) const;
+
   std::vector<FieldSurvey> fields;
   /// The target of each sample, where that is one number.
   BySplit<std::vector<double>> labels;
 };
+
+bool look_like_labels(const Survey& survey, const FieldSurvey& target);
 
 /// Why labels that were only inferred to be classes may not be; empty if there is no doubt.
 std::string doubt_about_labels(const Survey& survey, int64_t classes);

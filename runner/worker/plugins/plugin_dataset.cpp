@@ -32,6 +32,23 @@ int64_t PluginDataset::class_count() const {
   return count;
 }
 
+Legend PluginDataset::legend() const {
+  Legend legend;
+  if (table_->size > offsetof(PackrunDatasetTable, legend) && table_->legend != nullptr) {
+    Reply reply("dataset");
+    reply.on_column = [&](const PackrunColumn& column) {
+      legend.columns.push_back({column.name, column.is_categorical != 0});
+      if (column.is_categorical != 0) {
+        legend.columns.back().categories.assign(column.categories,
+                                                column.categories + column.category_count);
+      }
+    };
+    reply.check(table_->legend(object_.get(), reply.get()));
+    legend.class_names = std::move(reply.class_names);
+  }
+  return legend;
+}
+
 Tensors PluginDataset::read(Split split, const at::Tensor& indices) const {
   Reply reply("dataset");
   Tensors fields = reply.check(

@@ -9,8 +9,15 @@
 #include "runner/protocol/finding.h"
 #include "runner/support/settings.h"
 #include "runner/worker/data/data_description.h"
+#include "runner/worker/data/statistics.h"
 
 namespace packrun::worker {
+
+/// The names that a plugin gives to its data. Either list may be empty.
+struct Legend {
+  std::vector<Column> columns;
+  std::vector<std::string> class_names;
+};
 
 /// A dataset plugin's object, behind its C table. Its errors are thrown as SettingError.
 class PluginDataset {
@@ -20,6 +27,7 @@ class PluginDataset {
 
   int64_t sample_count(Split split) const;
   int64_t class_count() const;
+  Legend legend() const;
   /// Checks that each tensor is on the CPU and has a row for each index.
   sdk::Tensors read(Split split, const at::Tensor& indices) const;
 

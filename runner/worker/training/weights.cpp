@@ -5,6 +5,7 @@
 #include "formats/array_tensor.h"
 #include "formats/safetensors.h"
 #include "runner/support/files.h"
+#include "runner/worker/data/statistics.h"
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
@@ -47,14 +48,19 @@ void load_weights(const std::filesystem::path& file, const sdk::Tensors& state) 
   }
 }
 
-void save_tensors(const std::filesystem::path& file, const sdk::Tensors& tensors) {
+void save_tensors(const std::filesystem::path& file, const sdk::Tensors& tensors,
+                  const std::string& statistics) {
+  formats::Metadata metadata;
+  if (!statistics.empty()) {
+    metadata[kStatisticsEntry] = statistics;
+  }
   std::vector<formats::NamedArray> arrays;
   for (const auto& [name, tensor] : tensors) {
     arrays.push_back({name, formats::to_array(tensor)});
   }
   std::filesystem::create_directories(file.parent_path());
   replace_file(file, [&](const std::filesystem::path& temporary) {
-    formats::write_safetensors(temporary, arrays);
+    formats::write_safetensors(temporary, arrays, metadata);
   });
 }
 

@@ -19,7 +19,9 @@ void check_weights(const std::filesystem::path& file,
 /// Copies the file's tensors into `state`, on whatever device that is.
 void load_weights(const std::filesystem::path& file, const sdk::Tensors& state);
 
-/// Writes safetensors, whole or not at all, making the folder if need be.
-void save_tensors(const std::filesystem::path& file, const sdk::Tensors& tensors);
+/// Writes safetensors, whole or not at all, making the folder if need be. Weights come with the
+/// `statistics` of their data.
+void save_tensors(const std::filesystem::path& file, const sdk::Tensors& tensors,
+                  const std::string& statistics = "");
 
 }  // namespace packrun::worker

@@ -187,7 +187,7 @@ TEST_CASE("a broken or ambiguous file is refused with its row, column and cause"
       {"a,y\n1,5,0\n2,5,1\n", "row 2 has 3 cells"},
       {"a,,y\n1,2,0\n", "row 2, column 2: '2' is in a column with no name"},
       {"a,y\nred,0\n", "row 2, column 'a': 'red' is not a number"},
-      {"a,y\nNaN,0\n", "row 2, column 'a': 'NaN' is missing or not finite"},
+      {"a,y\nNaN,0\n", "row 2, column 'a': 'NaN' marks a missing value"},
       {"a,y\n1e39,0\n", "row 2, column 'a': '1e39' is too large"},
       {"a,y\n1,\"cat\n2,\"dog\"\n", "row 2, column 'y': the quote that starts"},
       {"a;y\n7;0\n1.234;0\n", "row 3, column 'a': '1.234' could hold a decimal mark"},
@@ -202,6 +202,41 @@ TEST_CASE("a broken or ambiguous file is refused with its row, column and cause"
   for (const Case& each : cases) {
     CAPTURE(each.bytes);
     CHECK_THROWS_WITH_AS(read(each.bytes, each.options), Contains(each.message), FormatError);
+  }
+}
+
+TEST_CASE("categories are numbered as they are met, and later tables go on from there") {
+  const Table first = read("k,a,y\nred,1,0\n3.0,2,0\n3,3,0\n007,4,0\n3.5,5,0\nred,6,0\n",
+                           {.target = "y", .categorical = {"K"}});
+  CHECK(first.categories == std::vector<Categories>{Texts{"red", "3", "007", "3.5"}, std::nullopt});
+  CHECK(first.inputs == Floats{0, 1, 1, 2, 1, 3, 2, 4, 3, 5, 0, 6});
+  const Table second = read("a;k;y\n1;blue;0\n2;3,0;0\n",
+                            {.target = "y", .inputs = {"k", "a"}, .categories = first.categories});
+  CHECK(second.inputs == Floats{4, 1, 1, 2});
+}
+
+TEST_CASE("rows with missing cells are dropped or kept") {
+  const std::string bytes = "y,a,k\n0,1,none\n1,?,b\n\n2,3\n3,4,NA\n4,5,b\n";
+  const Table dropped =
+      read(bytes + ",6,b\n", {.target = "y", .missing = Missing::drop, .categorical = {"k"}});
+  CHECK(dropped.inputs == Floats{1, 0, 5, 1});
+  CHECK(labels(dropped) == Texts{"0", "4"});
+  CHECK(dropped.dropped_rows == std::vector<size_t>{3, 5, 6, 8});
+
+  Floats kept = read(bytes, {.target = "y", .missing = Missing::keep, .categorical = {"k"}}).inputs;
+  std::ranges::replace_if(
+      kept, [](float cell) { return std::isnan(cell); }, -1);
+  CHECK(kept == Floats{1, 0, -1, 1, 3, -1, 4, -1, 5, 1});
+}
+
+TEST_CASE("a header is found with no column to look for") {
+  for (const std::string bytes :
+       {"a,b\n1.5,2\n3,4\n", ",a,b\n0,1.5,2\n1,3,4\n", "a;b\n1,5;2\n3;4\n",
+        "Sales; all\na,b\n1.5,2\n3,4\n", "# a b\n1.5 2\n3 4\n"}) {
+    CAPTURE(bytes);
+    const Table table = read(bytes, {});
+    CHECK(table.input_names == Texts{"a", "b"});
+    CHECK(table.inputs == Floats{1.5, 2, 3, 4});
   }
 }
 

@@ -136,10 +136,23 @@ TEST_CASE_FIXTURE(Project, "limits on time and failures") {
 }
 
 TEST_CASE_FIXTURE(Project, "what is reserved for later versions is refused as such") {
-  for (const char* keys :
-       {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*", "dataset.folds: 5",
-        "dataset.fold: 0", "dataset.normalize_y: true", "dataset.target: input"}) {
+  for (const char* keys : {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*"}) {
     refuses(with_job(keys), {"not supported by this version"});
+  }
+}
+
+TEST_CASE_FIXTURE(Project, "folds and targets that contradict other keys") {
+  refuses(with_job("dataset.fold: 0"), {"'dataset.fold' needs 'dataset.folds'"});
+  refuses(with_job("dataset.folds: 5"), {"sweep: {grid: {dataset.fold: {range: [0, 5]}}}"});
+  refuses(with_job("dataset.folds: 5, task: eval, split: val"), {"needs 'dataset.fold'"});
+  CHECK(job("dataset.folds: 5, task: eval").settings.has("dataset.folds"));
+  refuses(with_job("dataset.folds: 5, dataset.fold: 5"), {"no fold 5 of 5", "from 0 to 4"});
+  refuses(with_job("dataset.folds: 1, dataset.fold: 0"), {"at least 2"});
+  refuses(with_job("dataset.folds: 5, dataset.fold: 0, dataset.val_fraction: 0.1"),
+          {"both choose"});
+  for (const std::string other :
+       {"dataset.target: classes", "dataset.target: input", "loss: bce", "loss: cross_entropy"}) {
+    refuses(with_job("dataset.normalize_y: true, " + other), {"does not go with"});
   }
 }
 

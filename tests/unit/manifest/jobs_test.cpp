@@ -24,7 +24,8 @@ std::string all_settings(const Job& job) {
 
 TEST_CASE_FIXTURE(Project, "every default is filled in") {
   const std::string dataset =
-      "dataset=synthetic dataset.channels_last=false dataset.classes=10 dataset.plugin=synthetic "
+      "dataset=synthetic dataset.channels_last=false dataset.classes=10 "
+      "dataset.normalize_y=false dataset.plugin=synthetic "
       "dataset.split_seed=0 dataset.test=0 dataset.train=0 dataset.val_fraction=0 ";
   const std::string model = "model.activation=relu model.hidden=[256] model.plugin=mlp ";
   CHECK(all_settings(job("")) ==

@@ -1,0 +1,238 @@
+#include "runner/worker/data/columns.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "formats/bytes.h"
+#include "formats/csv/number.h"
+#include "formats/csv/rows.h"
+#include "formats/listing.h"
+#include "runner/worker/setting_error.h"
+
+namespace packrun::worker {
+namespace {
+
+using formats::quoted_text;
+
+constexpr const char* kCategoricalKey = "dataset.categorical";
+constexpr size_t kMostCategories = 1000;
+// From so many on, a category for every other row is more likely a name than a kind.
+constexpr size_t kDoubtfulCategories = 20;
+
+/// Finds columns by name, or else by one that differs only in case or spacing.
+class ColumnFinder {
+ public:
+  explicit ColumnFinder(const std::vector<Column>& columns) {
+    for (const Column& column : columns) {
+      exact_.emplace(column.name, &column);
+      alike_.emplace(formats::csv::folded(column.name), &column);
+    }
+  }
+
+  const Column* find(const std::string& name) const {
+    if (const auto found = exact_.find(name); found != exact_.end()) {
+      return found->second;
+    }
+    const std::string folded = formats::csv::folded(name);
+    return alike_.count(folded) == 1 ? alike_.find(folded)->second : nullptr;
+  }
+
+ private:
+  std::unordered_map<std::string, const Column*> exact_;
+  std::unordered_multimap<std::string, const Column*> alike_;
+};
+
+/// By value if all are numbers, and else by their UTF-8 bytes.
+void sort_categories(std::vector<std::string>& categories) {
+  std::ranges::sort(categories);
+  std::map<std::string, double> values;
+  for (const std::string& category : categories) {
+    const auto [with_point, with_comma] = formats::csv::read_number(category);
+    if (!with_point && !with_comma) {
+      return;
+    }
+    values[category] = with_point.value_or(with_comma.value_or(0));
+  }
+  std::ranges::stable_sort(categories, {},
+                           [&](const std::string& name) { return values.at(name); });
+}
+
+/// False for NaN.
+bool is_position(float cell, size_t count) {
+  return cell >= 0 && cell < static_cast<float>(count);
+}
+
+void check_category_count(const Column& column, int64_t rows, std::vector<Finding>& warnings) {
+  const char* remedy = "if it names the rows, list the inputs in `x` without it";
+  const size_t count = column.categories.size();
+  if (count > kMostCategories) {
+    throw SettingError(kCategoricalKey,
+                       fmt::format("the column {} has more than {} categories, which is the limit",
+                                   quoted_text(column.name), kMostCategories),
+                       fmt::format("{}; else merge the rare ones", remedy));
+  }
+  if (count >= kDoubtfulCategories && 2 * static_cast<int64_t>(count) > rows) {
+    warnings.push_back({false, kCategoricalKey,
+                        fmt::format("most rows have a category of their own in the column {}",
+                                    quoted_text(column.name)),
+                        remedy});
+  }
+}
+
+}  // namespace
+
+ColumnTally::ColumnTally(const std::vector<Column>& columns) : columns_(&columns) {
+  for (const Column& column : columns) {
+    counts_.emplace_back().occurs.resize(column.categories.size());
+  }
+}
+
+void ColumnTally::add(std::span<const float> rows) {
+  for (; !rows.empty(); rows = rows.subspan(counts_.size()), ++rows_) {
+    for (size_t column = 0; column < counts_.size(); ++column) {
+      const float cell = rows[column];
+      Count& count = counts_[column];
+      if (is_position(cell, count.occurs.size())) {
+        count.occurs[static_cast<size_t>(cell)] = true;
+        ++count.cells;
+      } else if (!(*columns_)[column].is_categorical && !std::isnan(cell)) {
+        count.sum += cell;
+        ++count.cells;
+      }
+    }
+  }
+}
+
+std::vector<Column> ColumnTally::measure(std::vector<Finding>& warnings) const {
+  std::vector<Column> measured;
+  for (size_t index = 0; index < counts_.size(); ++index) {
+    const Column& column = (*columns_)[index];
+    const Count& count = counts_[index];
+    if (count.cells == 0) {
+      throw SettingError("dataset.missing",
+                         fmt::format("the column {} has no value in any row that is trained on",
+                                     quoted_text(column.name)),
+                         "list the inputs in `x` without it");
+    }
+    measured.push_back({column.name, column.is_categorical, categories_in(index),
+                        count.sum / static_cast<double>(count.cells)});
+    check_category_count(measured.back(), rows_, warnings);
+  }
+  return measured;
+}
+
+const std::string* ColumnTally::find_gap() const {
+  for (size_t index = 0; index < counts_.size(); ++index) {
+    if (!(*columns_)[index].is_categorical && counts_[index].cells < rows_) {
+      return &(*columns_)[index].name;
+    }
+  }
+  return nullptr;
+}
+
+void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const std::string& split,
+                                         std::vector<Finding>& warnings) const {
+  const ColumnFinder finder(*columns_);
+  for (const Column& wanted : known) {
+    const std::set<std::string_view> names(wanted.categories.begin(), wanted.categories.end());
+    std::vector<std::string> unknown;
+    for (const std::string& name : categories_in(finder.find(wanted.name) - columns_->data())) {
+      if (!names.contains(name)) {
+        unknown.push_back(quoted_text(name));
+      }
+    }
+    if (!unknown.empty()) {
+      warnings.push_back(
+          {false, "dataset." + split,
+           fmt::format("in `{}`, the column {} has categories that training has not seen, which "
+                       "become all zeros: {}",
+                       split, quoted_text(wanted.name), formats::listing(unknown))});
+    }
+  }
+}
+
+std::vector<std::string> ColumnTally::categories_in(size_t column) const {
+  std::vector<std::string> names;
+  for (size_t category = 0; category < counts_[column].occurs.size(); ++category) {
+    if (counts_[column].occurs[category]) {
+      names.push_back((*columns_)[column].categories[category]);
+    }
+  }
+  sort_categories(names);
+  return names;
+}
+
+std::string misfit_of_columns(const std::vector<Column>& given, const std::vector<Column>& wanted) {
+  const ColumnFinder finder(given);
+  for (const Column& column : wanted) {
+    const Column* found = finder.find(column.name);
+    if (found == nullptr) {
+      return fmt::format("the weights need the column {}, which is not among the inputs",
+                         quoted_text(column.name));
+    }
+    if (found->is_categorical != column.is_categorical) {
+      return fmt::format("the weights take the column {} as {}, and `categorical` {} it",
+                         quoted_text(column.name), column.is_categorical ? "categories" : "numbers",
+                         column.is_categorical ? "does not list" : "lists");
+    }
+  }
+  return "";
+}
+
+std::vector<std::string> unused_columns(const std::vector<Column>& given,
+                                        const std::vector<Column>& wanted) {
+  const ColumnFinder finder(given);
+  std::set<const Column*> used;
+  for (const Column& column : wanted) {
+    used.insert(finder.find(column.name));
+  }
+  std::vector<std::string> names;
+  for (const Column& column : given) {
+    if (!used.contains(&column)) {
+      names.push_back(quoted_text(column.name));
+    }
+  }
+  return names;
+}
+
+ColumnEncoder::ColumnEncoder(const std::vector<Column>& given, const std::vector<Column>& wanted)
+    : column_count_(given.size()) {
+  const ColumnFinder finder(given);
+  for (const Column& column : wanted) {
+    const Column* source = finder.find(column.name);
+    Rule& rule =
+        rules_.emplace_back(Rule{static_cast<size_t>(source - given.data()), column.is_categorical,
+                                 width_, static_cast<float>(column.mean)});
+    width_ += column.is_categorical ? 0 : 1;
+    std::map<std::string_view, int64_t> features;
+    for (const std::string& category : column.categories) {
+      features[category] = indicators_.emplace_back(width_++);
+    }
+    for (const std::string& category : source->categories) {
+      const auto found = features.find(category);
+      rule.features.push_back(found != features.end() ? found->second : -1);
+    }
+  }
+}
+
+void ColumnEncoder::encode(std::span<const float> rows, std::span<float> features) const {
+  for (; !rows.empty(); rows = rows.subspan(column_count_), features = features.subspan(width_)) {
+    for (const Rule& rule : rules_) {
+      const float cell = rows[rule.column];
+      if (!rule.is_categorical) {
+        features[rule.feature] = std::isnan(cell) ? rule.filler : cell;
+      } else if (is_position(cell, rule.features.size())) {
+        if (const int64_t feature = rule.features[static_cast<size_t>(cell)]; feature >= 0) {
+          features[feature] = 1;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace packrun::worker

@@ -1,0 +1,155 @@
+#include "runner/worker/data/samples.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "runner/worker/plugins/plugin_library.h"
+#include "runner/worker/setting_error.h"
+
+namespace packrun::worker {
+namespace {
+
+constexpr int64_t kChunkBytes = int64_t{4} << 20;
+// A split up to this size stays in memory, so that the plugin reads it only once.
+constexpr int64_t kKeptBytes = int64_t{256} << 20;
+
+/// None if the weights know of no such column.
+Value categorical_columns(const Heritage& heritage) {
+  Value::List names;
+  if (heritage.saved.input && !heritage.skips_layers) {
+    for (const Column& column : heritage.saved.input->columns) {
+      if (column.is_categorical) {
+        names.push_back({column.name});
+      }
+    }
+  }
+  return names.empty() ? Value{} : Value{std::move(names)};
+}
+
+/// The survey would refuse a table's missing cells.
+sdk::Tensors without_gaps(const sdk::Tensors& chunk) {
+  sdk::Tensors filled;
+  for (const auto& [name, tensor] : chunk) {
+    filled.add(name, name == kInputName ? tensor.masked_fill(tensor.isnan(), 0) : tensor);
+  }
+  return filled;
+}
+
+}  // namespace
+
+void in_chunks(int64_t count, int64_t sample_bytes,
+               const std::function<void(int64_t, const at::Tensor&)>& visit) {
+  const int64_t rows = std::max<int64_t>(1, kChunkBytes / std::max<int64_t>(1, sample_bytes));
+  for (int64_t first = 0; first < count; first += rows) {
+    visit(first, at::arange(first, std::min(count, first + rows), at::kLong));
+  }
+}
+
+Settings Samples::settings_for(const Settings& job, const Heritage& heritage) {
+  Settings settings;
+  for (const char* key : {"dataset.plugin", "dataset.channels_last"}) {
+    settings.set(key, job.at(key));
+  }
+  if (job.get_or<std::string>("dataset.target", "") == "input") {
+    settings.set("dataset.target", {"input"});
+  }
+  const PluginLibrary& library = load_plugin(job.get<Path>("dataset.plugin").resolved);
+  for (const Parameter& parameter : library.description.parameters) {
+    const std::string key = "dataset." + parameter.name;
+    if (const Value* value = job.find(key)) {
+      settings.set(key, *value);
+    } else if (parameter.name == "categorical") {
+      settings.set(key, categorical_columns(heritage));
+    }
+  }
+  return settings;
+}
+
+Samples::Samples(const Settings& settings)
+    : plugin_(settings),
+      channels_last_(settings.get<bool>("dataset.channels_last")),
+      ignores_target_(settings.get_or<std::string>("dataset.target", "") == "input"),
+      class_count_(plugin_->class_count()),
+      legend_(plugin_->legend()),
+      warnings_(plugin_->warnings()) {
+  for (const Split split : kSplits) {
+    counts_[split] = plugin_->sample_count(split);
+    survey_split(split);
+  }
+  if (std::ranges::all_of(
+          kSplits, [&](Split split) { return counts_[split] == 0 || !kept_[split].empty(); })) {
+    plugin_.reset();
+  }
+}
+
+sdk::Tensors Samples::read(Split split, const at::Tensor& indices) const {
+  if (kept_[split].empty()) {
+    return read_plugin(split, indices);
+  }
+  sdk::Tensors fields;
+  for (const auto& [name, whole] : kept_[split]) {
+    fields.add(name, whole.index_select(0, indices));
+  }
+  return fields;
+}
+
+sdk::Tensors Samples::read_plugin(Split split, const at::Tensor& indices) const {
+  sdk::Tensors fields;
+  for (const auto& [name, given] : plugin_.value().read(split, indices)) {
+    if (ignores_target_ && name == kTargetName) {
+      continue;
+    }
+    const at::Tensor tensor = name == kInputName ? arrange_input(given) : given;
+    // LibTorch can do little with wide unsigned types but convert them.
+    const bool is_awkward = c10::isBarebonesUnsignedType(tensor.scalar_type());
+    fields.add(name, is_awkward ? tensor.to(at::kLong) : tensor.detach());
+  }
+  return fields;
+}
+
+at::Tensor Samples::arrange_input(const at::Tensor& input) const {
+  const at::IntArrayRef shape = input.sizes().slice(1);
+  if (channels_last_ && shape.size() != 3) {
+    throw SettingError(
+        "dataset.channels_last",
+        c10::str("`channels_last` is for H x W x C images, and a sample has the shape ", shape));
+  }
+  if (legend_.columns.empty()) {
+    return channels_last_ ? input.permute({0, 3, 1, 2}) : input;
+  }
+  if (!shape.equals({std::ssize(legend_.columns)})) {
+    throw SettingError("dataset", c10::str("the plugin names ", legend_.columns.size(),
+                                           " columns, and a sample of `x` has the shape ", shape));
+  }
+  return input.to(at::kFloat).contiguous();
+}
+
+void Samples::survey_split(Split split) {
+  const int64_t samples = counts_[split];
+  if (samples == 0) {
+    return;
+  }
+  const sdk::Tensors example = read_plugin(split, at::arange(1, at::kLong));
+  int64_t sample_bytes = 1;
+  for (const sdk::NamedTensor& field : example) {
+    sample_bytes += static_cast<int64_t>(field.tensor.nbytes());
+  }
+  if (samples <= kKeptBytes / sample_bytes) {
+    for (const auto& [name, tensor] : example) {
+      std::vector<int64_t> sizes = tensor.sizes().vec();
+      sizes.front() = samples;
+      kept_[split].add(name, at::empty(sizes, tensor.options()));
+    }
+  }
+  in_chunks(samples, sample_bytes, [&](int64_t first, const at::Tensor& indices) {
+    const sdk::Tensors chunk = read_plugin(split, indices);
+    survey_.add(split, first, legend_.columns.empty() ? chunk : without_gaps(chunk));
+    for (const auto& [name, whole] : kept_[split]) {
+      whole.narrow(0, first, indices.size(0)).copy_(chunk[name]);
+    }
+  });
+}
+
+}  // namespace packrun::worker

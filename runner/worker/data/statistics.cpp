@@ -1,0 +1,176 @@
+#include "runner/worker/data/statistics.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "formats/array.h"
+#include "formats/mapped_file.h"
+#include "formats/safetensors.h"
+#include "runner/protocol/sharing_keys.h"
+#include "runner/worker/setting_error.h"
+
+namespace packrun::worker {
+namespace {
+
+using formats::FormatError;
+using nlohmann::json;
+
+constexpr int kStatisticsVersion = 1;
+constexpr std::array<std::string_view, 3> kTargetKinds{"classes", "values", "input"};
+
+template <typename Part>
+void write_scale(const Part& part, json& object) {
+  if (!part.mean.empty()) {
+    object["mean"] = part.mean;
+    object["std"] = part.deviation;
+  }
+}
+
+json input_json(const InputStatistics& input) {
+  json object{{"bytes", input.holds_bytes}, {"divisor", input.divisor}};
+  if (input.ids > 0) {
+    object["ids"] = input.ids;
+  }
+  for (const Column& column : input.columns) {
+    object["columns"].push_back(column.is_categorical
+                                    ? json{{"name", column.name}, {"categories", column.categories}}
+                                    : json{{"name", column.name}, {"mean", column.mean}});
+  }
+  write_scale(input, object);
+  return object;
+}
+
+json target_json(const TargetStatistics& target) {
+  json object{{"kind", kTargetKinds.at(static_cast<size_t>(target.kind))}, {"shape", target.shape}};
+  if (target.classes > 0) {
+    object["classes"] = target.classes;
+  }
+  if (!target.labels.empty()) {
+    object["labels"] = target.labels;
+  }
+  write_scale(target, object);
+  return object;
+}
+
+void require_sound(bool is_sound, std::string_view member) {
+  if (!is_sound) {
+    throw FormatError(fmt::format("its statistics are damaged: '{}' cannot be right", member));
+  }
+}
+
+template <typename Part>
+void read_scale(const json& object, Part& part) {
+  part.mean = object.value("mean", part.mean);
+  part.deviation = object.value("std", part.deviation);
+  require_sound(part.mean.size() == part.deviation.size() &&
+                    std::ranges::all_of(part.deviation, [](double each) { return each > 0; }),
+                "std");
+}
+
+InputStatistics read_input_statistics(const json& object) {
+  InputStatistics input{.holds_bytes = object.at("bytes").get<bool>(),
+                        .ids = object.value("ids", int64_t{0}),
+                        .divisor = object.at("divisor").get<float>()};
+  require_sound(input.divisor > 0, "divisor");
+  for (const json& entry : object.value("columns", json::array())) {
+    Column& column = input.columns.emplace_back();
+    entry.at("name").get_to(column.name);
+    column.is_categorical = entry.contains("categories");
+    if (column.is_categorical) {
+      entry.at("categories").get_to(column.categories);
+      require_sound(!column.categories.empty(), "categories");
+    } else {
+      entry.at("mean").get_to(column.mean);
+    }
+  }
+  read_scale(object, input);
+  return input;
+}
+
+TargetStatistics read_target_statistics(const json& object) {
+  const auto* kind = std::ranges::find(kTargetKinds, object.at("kind").get<std::string>());
+  require_sound(kind != kTargetKinds.end(), "kind");
+  TargetStatistics target{.kind = static_cast<TargetStatistics::Kind>(kind - kTargetKinds.begin()),
+                          .shape = object.at("shape").get<std::vector<int64_t>>(),
+                          .classes = object.value("classes", int64_t{0}),
+                          .labels = object.value("labels", std::vector<std::string>())};
+  read_scale(object, target);
+  require_sound(std::ranges::all_of(target.shape, [](int64_t size) { return size > 0; }), "shape");
+  require_sound(
+      target.kind == TargetStatistics::Kind::classes ? target.classes > 0 : target.classes == 0,
+      "classes");
+  require_sound(target.labels.empty() || std::ssize(target.labels) == target.classes, "labels");
+  require_sound(target.mean.empty() || (target.kind == TargetStatistics::Kind::values &&
+                                        target.mean.size() == formats::byte_count(target.shape, 1)),
+                "mean");
+  return target;
+}
+
+std::string statistics_in(const std::string& weights) {
+  return formats::parse_file(weights, [](const formats::Bytes& file) {
+    return formats::is_safetensors(file)
+               ? formats::parse_safetensors_metadata(file)[kStatisticsEntry]
+               : std::string();
+  });
+}
+
+}  // namespace
+
+std::string text_of(const Statistics& statistics) {
+  json object{{"version", kStatisticsVersion}};
+  if (statistics.input) {
+    object["input"] = input_json(*statistics.input);
+  }
+  if (statistics.target) {
+    object["target"] = target_json(*statistics.target);
+  }
+  return object.dump(-1, ' ', /*ensure_ascii=*/false, json::error_handler_t::replace);
+}
+
+Statistics parse_statistics(std::string_view text) {
+  try {
+    const json object = json::parse(text);
+    if (const json& version = object.at("version"); version != kStatisticsVersion) {
+      throw FormatError(fmt::format(
+          "its statistics have version {}, and this packrun reads version {}: use a newer packrun",
+          version.dump(), kStatisticsVersion));
+    }
+    Statistics statistics;
+    if (object.contains("input")) {
+      statistics.input = read_input_statistics(object.at("input"));
+    }
+    if (object.contains("target")) {
+      statistics.target = read_target_statistics(object.at("target"));
+    }
+    return statistics;
+  } catch (const json::exception& error) {
+    throw FormatError(fmt::format("its statistics are damaged: {}", error.what()));
+  }
+}
+
+Heritage::Heritage(const Settings& settings) {
+  const std::string file = settings.get_or("weights", Path{}).resolved;
+  try {
+    key = file.empty() ? settings.get_or<std::string>(kParentsStatisticsKey, "")
+                       : statistics_in(file);
+    if (key.empty()) {
+      return;
+    }
+    saved = formats::at_place(file, [&] { return parse_statistics(key); });
+  } catch (const FormatError& error) {
+    throw SettingError("weights", error.what());
+  }
+  trains = settings.get<std::string>("task") == "train";
+  predicts = !trains && settings.get<bool>("save.predictions");
+  skips_layers = !settings.get_or("weights_skip", Value::List()).empty();
+  if (skips_layers) {
+    saved.target.reset();
+  }
+  key += fmt::format("{:d}{:d}{:d}", trains, predicts, skips_layers);
+}
+
+}  // namespace packrun::worker

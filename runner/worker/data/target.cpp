@@ -1,0 +1,265 @@
+#include "runner/worker/data/target.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <map>
+
+#include "formats/bytes.h"
+#include "formats/listing.h"
+#include "runner/protocol/sharing_keys.h"
+#include "runner/worker/setting_error.h"
+
+namespace packrun::worker {
+namespace {
+
+constexpr const char* kNormalizeTargetKey = "dataset.normalize_y";
+
+/// The weights' target, if `field` could hold the same.
+const TargetStatistics* matching_target(const Heritage& heritage, const FieldSurvey& field) {
+  const std::optional<TargetStatistics>& saved = heritage.saved.target;
+  if (!saved || saved->kind == TargetStatistics::Kind::input) {
+    return nullptr;
+  }
+  const bool matches =
+      saved->kind == TargetStatistics::Kind::classes
+          ? field.all_whole && field.shape.size() == saved->shape.size()
+          : c10::multiply_integers(field.shape) == c10::multiply_integers(saved->shape);
+  return matches ? &*saved : nullptr;
+}
+
+std::string numbering_of(const std::vector<std::string>& names) {
+  std::vector<std::string> items;
+  items.reserve(names.size());
+  for (const std::string& name : names) {
+    items.push_back(c10::str(formats::quoted_text(name), " = ", items.size()));
+  }
+  return formats::listing(items);
+}
+
+/// Labels such as 1, 2 and "3+" are text, but a file that lacks the last holds only numbers. This
+/// names those that occur, and leaves the others empty.
+std::vector<std::string> numbers_as_names(const Survey& survey, int64_t classes) {
+  std::vector<std::string> names(static_cast<size_t>(classes));
+  for (const Split split : kSplits) {
+    for (const double label : survey.labels[split]) {
+      names[static_cast<size_t>(label)] = std::to_string(static_cast<int64_t>(label));
+    }
+  }
+  return names;
+}
+
+bool is_number(const std::string& name) {
+  return name.find_first_not_of("0123456789") == std::string::npos;
+}
+
+std::vector<double> doubles_of(const at::Tensor& tensor) {
+  const auto* first = tensor.const_data_ptr<double>();
+  return {first, first + tensor.numel()};
+}
+
+}  // namespace
+
+Target::Target(const Settings& settings, const Samples& samples, const Heritage& heritage,
+               std::vector<Finding>& warnings) {
+  const FieldSurvey* field = samples.survey().find(kTargetName);
+  const auto stated = settings.get_or<std::string>("dataset.target", "");
+  const std::optional<TargetStatistics>& inherited = heritage.saved.target;
+  const bool continues_autoencoder = stated.empty() && inherited &&
+                                     inherited->kind == Kind::input &&
+                                     (field == nullptr || !heritage.trains);
+  const TargetStatistics* saved = nullptr;
+  if (stated == "input" || continues_autoencoder) {
+    const FieldSurvey* input = samples.survey().find(kInputName);
+    if (input == nullptr) {
+      throw SettingError("dataset.target", "`target: input` needs an input `x`, and there is none");
+    }
+    statistics_ = {.kind = Kind::input};
+    present_ = input->present;
+  } else if (field != nullptr) {
+    saved = matching_target(heritage, *field);
+    present_ = field->present;
+    find_kind(settings, samples, *field, saved, warnings);
+    if (has_classes()) {
+      number_classes(settings, samples, saved, warnings);
+    }
+  } else if (inherited && inherited->kind != Kind::input && heritage.predicts) {
+    statistics_ = inherited;
+    return;
+  } else {
+    // A model can then still be sized to make predictions.
+    classes_without_target_ = settings.get_or("dataset.classes", samples.class_count());
+  }
+  choose_scale(settings, heritage, saved, warnings);
+}
+
+void Target::find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
+                       const TargetStatistics* saved, std::vector<Finding>& warnings) {
+  const Survey& survey = samples.survey();
+  const int64_t stated_classes = settings.get_or("dataset.classes", samples.class_count());
+  auto stated = settings.get_or<std::string>("dataset.target", "");
+  if (stated.empty() && stated_classes == 0) {
+    const std::string loss = loss_on_values(settings);
+    const bool loss_needs_values = !loss.empty() && (loss != "bce" || !field.shape.empty());
+    if (saved != nullptr && !loss_needs_values) {
+      stated = saved->kind == Kind::classes ? "classes" : "values";
+    } else if (loss_needs_values ||
+               (settings.get<bool>(kNormalizeTargetKey) && !look_like_labels(survey, field))) {
+      stated = "values";
+    }
+  }
+  const int64_t classes = count_classes(survey, field, stated, stated_classes);
+  // A model's own loss would broadcast a column against another shape.
+  const bool keeps_column = field.is_column && classes == 0;
+  statistics_ = {.kind = classes > 0 ? Kind::classes : Kind::values,
+                 .shape = keeps_column ? std::vector<int64_t>{1} : field.shape,
+                 .classes = classes};
+  if (classes == 0 || !stated.empty() || stated_classes > 0) {
+    return;
+  }
+  if (const std::string doubt = doubt_about_labels(survey, classes); !doubt.empty()) {
+    warnings.push_back(
+        {false, "dataset", doubt,
+         "state `target: values` if it holds quantities, or else `target: classes`"});
+  }
+}
+
+void Target::number_classes(const Settings& settings, const Samples& samples,
+                            const TargetStatistics* saved, std::vector<Finding>& warnings) {
+  TargetStatistics& own = statistics_.value();
+  const std::vector<std::string>& names = samples.legend().class_names;
+  const bool states_count = settings.has("dataset.classes");
+  const bool states_labels = settings.has("dataset.labels");
+  const bool knows_labels = saved != nullptr && !saved->labels.empty();
+  plugin_numbered_classes_ = samples.class_count() > 0 && !states_count;
+  if (std::ssize(names) == own.classes) {
+    own.labels = names;
+  }
+  if (states_labels) {
+    if (knows_labels && saved->labels != names) {
+      warnings.push_back(
+          {false, "dataset.labels",
+           "the weights number the classes otherwise: " + numbering_of(saved->labels),
+           "leave `labels` out to use their numbering"});
+    }
+  } else if (!names.empty() && knows_labels) {
+    renumber(names, *saved);
+  } else if (!names.empty()) {
+    if (samples.count(Split::train) == 0) {
+      warnings.push_back({false, "dataset",
+                          "text labels are numbered from these files alone: " + numbering_of(names),
+                          "if the model knows others, or another order, list them in `labels`"});
+    }
+  } else if (saved != nullptr && !states_count) {
+    if (own.shape.empty() && std::ranges::any_of(saved->labels, is_number)) {
+      renumber(numbers_as_names(samples.survey(), own.classes), *saved);
+    } else if (saved->classes >= own.classes) {
+      own.classes = saved->classes;
+      own.labels = saved->labels;
+    }
+  }
+}
+
+void Target::renumber(const std::vector<std::string>& names, const TargetStatistics& saved) {
+  std::map<std::string_view, int64_t> known;
+  for (int64_t number = 0; number < saved.classes; ++number) {
+    known[saved.labels[number]] = number;
+  }
+  std::vector<int64_t> numbers;
+  for (const std::string& name : names) {
+    const auto found = known.find(name);
+    if (found == known.end() && !name.empty()) {
+      throw SettingError("dataset",
+                         c10::str("the data has the label ", formats::quoted_text(name),
+                                  ", and the weights know only ", numbering_of(saved.labels)),
+                         "to train on other classes, leave the last layer out with `weights_skip`");
+    }
+    numbers.push_back(found != known.end() ? found->second : 0);
+  }
+  class_numbers_ = at::tensor(numbers, at::kLong);
+  statistics_.value().classes = saved.classes;
+  statistics_.value().labels = saved.labels;
+}
+
+void Target::choose_scale(const Settings& settings, const Heritage& heritage,
+                          const TargetStatistics* saved, std::vector<Finding>& warnings) {
+  const bool is_asked_for = settings.get<bool>(kNormalizeTargetKey);
+  if (saved != nullptr && !saved->mean.empty()) {
+    if (!is(Kind::values) || loss_on_values(settings) == "bce") {
+      throw SettingError("dataset",
+                         "the weights were trained with `normalize_y`, so they predict quantities, "
+                         "and this job takes `y` for labels",
+                         "use `target: values` with mse or mae, or leave the last layer out with "
+                         "`weights_skip`");
+    }
+    statistics_.value().mean = saved->mean;
+    statistics_.value().deviation = saved->deviation;
+    return;
+  }
+  if (!is_asked_for) {
+    return;
+  }
+  if (!is(Kind::values)) {
+    throw SettingError(kNormalizeTargetKey,
+                       c10::str("`normalize_y` is for a `y` that holds quantities, and this ",
+                                has_classes() ? "one holds classes" : "job has none"),
+                       has_classes() ? "remove it, or state `target: values`" : "remove it");
+  }
+  if (saved != nullptr) {
+    warnings.push_back({false, kNormalizeTargetKey,
+                        c10::str("the weights were trained without `normalize_y`, so ",
+                                 heritage.trains ? "they start out predicting on another scale"
+                                                 : "it is not applied")});
+  }
+  needs_measuring_ = saved == nullptr || heritage.trains;
+  if (needs_measuring_ && !present_[Split::train]) {
+    throw SettingError(kNormalizeTargetKey,
+                       "`normalize_y` measures the `y` of a `train` split, and there is none",
+                       "add it, or use weights that packrun saved from it");
+  }
+}
+
+void Target::standardize(const ChunkSource& training_part) {
+  if (needs_measuring_) {
+    TargetStatistics& own = statistics_.value();
+    const Moments moments = measure_channels(training_part, c10::multiply_integers(own.shape), 1);
+    own.mean = doubles_of(moments.mean);
+    own.deviation = doubles_of(moments.deviation.masked_fill(moments.deviation.eq(0), 1));
+  }
+}
+
+void Target::describe(DataDescription& data) {
+  if (!statistics_) {
+    data.classes = classes_without_target_;
+    return;
+  }
+  TargetStatistics& own = *statistics_;
+  if (own.kind == Kind::input) {
+    own.shape = data.find_input(kInputName)->shape;
+  }
+  data.target = {kTargetName, own.shape,
+                 own.classes > 0 ? kernels::Storage::integers : kernels::Storage::floats,
+                 own.classes};
+  data.classes = own.classes;
+  data.plugin_numbered_classes = plugin_numbered_classes_;
+  data.target_is_input = own.kind == Kind::input;
+  data.target_mean = own.mean;
+  data.target_deviation = own.deviation;
+  data.has_target = present_;
+}
+
+at::Tensor Target::prepare(const at::Tensor& rows) const {
+  if (class_numbers_.defined()) {
+    return class_numbers_.index_select(0, rows.to(at::kLong).flatten());
+  }
+  const TargetStatistics& own = statistics_.value();
+  if (own.mean.empty()) {
+    return rows;
+  }
+  return rows.to(at::kDouble)
+      .reshape({rows.size(0), -1})
+      .sub(at::tensor(own.mean, at::kDouble))
+      .div(at::tensor(own.deviation, at::kDouble));
+}
+
+}  // namespace packrun::worker
