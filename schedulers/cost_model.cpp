@@ -93,7 +93,8 @@ JobCost fused_cost(const Profile& profile, const GpuSpec& gpu) {
   const double share =
       std::min(1.0, static_cast<double>(profile.kernels.front().blocks) / gpu.multiprocessors);
   return {.load = share * profile.step_seconds / seconds,
-          .host = std::min(1.0, profile.host_seconds / seconds)};
+          .host = std::min(1.0, profile.host_seconds / seconds),
+          .is_fused = true};
 }
 
 JobCost lane_cost(const Profile& profile, const TraceSums& trace, const GpuSpec& gpu) {
@@ -157,7 +158,7 @@ class Slowdowns {
     const double total = sum_over_lanes(odds);
     for_lanes([&](const JobCost& cost, double& slowdown) {
       const double own = odds(cost, slowdown);
-      slowdown *= 1 + kWaitingShare * (total - own) / (1 + own);
+      slowdown *= cost.is_fused ? 1 : 1 + kWaitingShare * (total - own) / (1 + own);
     });
   }
 

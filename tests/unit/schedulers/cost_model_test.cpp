@@ -48,6 +48,13 @@ TEST_CASE("fused jobs gain in full until the multiprocessors run out") {
   fused.is_fused = true;
   CHECK(gain_of(fused, 4) == doctest::Approx(4).epsilon(0.01));
   CHECK(gain_of(fused, 32) == doctest::Approx(132.0 / 12).epsilon(0.01));
+
+  // Beside a job that holds the GPU, only the one that must start kernels waits.
+  const JobCost holder = job_cost(one_kernel(100e-6, 200), h100()).value();
+  const JobCost kept = job_cost(fused, h100()).value();
+  const JobCost started = job_cost(one_kernel(15e-6, 12), h100()).value();
+  CHECK(speeds_of({{&kept}, {&holder}})[0] > 0.9);
+  CHECK(speeds_of({{&started}, {&holder}})[0] < 0.5);
 }
 
 TEST_CASE("branches that run side by side leave less room than in turn") {
