@@ -54,6 +54,7 @@ struct Reading {
   std::map<size_t, const SavedTensor*> matched;  ///< by index in `wanted`
   size_t right_shapes = 0;
   std::vector<const SavedTensor*> extra;
+  std::vector<std::string> skipped;
 
   auto rank() const {
     return std::tuple(right_shapes, matched.size(), extra.empty(), has_usual_keys, has_usual_prefix,
@@ -62,7 +63,7 @@ struct Reading {
 };
 
 /// Adds a reading for no prefix, and for each prefix that matches more names than a shorter one.
-void add_readings(const StateDict& dict, const std::vector<WantedTensor>& wanted,
+void add_readings(const StateDict& dict, const Wanted& wanted,
                   const std::map<std::string, size_t, std::less<>>& index_of, bool unwrap,
                   std::vector<Reading>& readings) {
   std::map<std::string, Reading> by_prefix;
@@ -72,8 +73,12 @@ void add_readings(const StateDict& dict, const std::vector<WantedTensor>& wanted
     for (size_t parts = 0; parts <= kMaxPrefixParts; ++parts) {
       Reading& reading = by_prefix[name.substr(0, name.size() - rest.size())];
       const auto found = index_of.find(rest);
-      if (found != index_of.end() && reading.matched.emplace(found->second, &tensor).second) {
-        const bool fits = tensor.fault.empty() && tensor.shape == wanted[found->second].shape;
+      if (matches_any(wanted.skipped, std::string(rest))) {
+        reading.skipped.emplace_back(rest);
+      } else if (found != index_of.end() &&
+                 reading.matched.emplace(found->second, &tensor).second) {
+        const bool fits =
+            tensor.fault.empty() && tensor.shape == wanted.tensors[found->second].shape;
         reading.right_shapes += fits ? 1 : 0;
       } else {
         reading.extra.push_back(&tensor);
@@ -102,14 +107,14 @@ void add_readings(const StateDict& dict, const std::vector<WantedTensor>& wanted
 }
 
 /// The best first.
-std::vector<Reading> rank_readings(const std::vector<StateDict>& dicts,
-                                   const std::vector<WantedTensor>& wanted) {
+std::vector<Reading> rank_readings(const std::vector<StateDict>& dicts, const Wanted& wanted) {
   std::vector<Reading> readings;
   // Names are tried as they are too, since a model may have its own part called "module".
   for (const bool unwrap : {true, false}) {
     std::map<std::string, size_t, std::less<>> index_of;
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      index_of.emplace(unwrap ? without(kWrappers, wanted[i].name) : wanted[i].name, i);
+    for (size_t i = 0; i < wanted.tensors.size(); ++i) {
+      const std::string& name = wanted.tensors[i].name;
+      index_of.emplace(unwrap ? without(kWrappers, name) : name, i);
     }
     for (const StateDict& dict : dicts) {
       add_readings(dict, wanted, index_of, unwrap, readings);
@@ -125,15 +130,15 @@ std::string place_text(const Reading& reading) {
   return place.empty() ? "the top level" : quoted_text(place.substr(0, place.size() - 1));
 }
 
-std::vector<std::string> missing_names(const Reading& reading,
-                                       const std::vector<WantedTensor>& wanted) {
+std::vector<std::string> missing_names(const Reading& reading, const Wanted& wanted) {
   std::set<size_t> ties_present;
   for (const auto& match : reading.matched) {
-    ties_present.insert(wanted[match.first].tie);
+    ties_present.insert(wanted.tensors[match.first].tie);
   }
   std::vector<std::string> missing;
-  for (const WantedTensor& tensor : wanted) {
-    if (!ties_present.contains(tensor.tie) && !tensor.name.ends_with("num_batches_tracked")) {
+  for (const WantedTensor& tensor : wanted.tensors) {
+    if (!ties_present.contains(tensor.tie) && !matches_any(wanted.skipped, tensor.name) &&
+        !tensor.name.ends_with("num_batches_tracked")) {
       missing.push_back(quoted_text(tensor.name));
     }
   }
@@ -159,8 +164,9 @@ std::string last_layer_hint(const Reading& reading, const std::vector<WantedTens
   }
   const auto& [layer, saved_outputs, model_outputs] = *changes.begin();
   return fmt::format(
-      "\n  Only the last layer differs: it has {} outputs in the file and {} in the model. {}",
-      saved_outputs, model_outputs,
+      "\n  Only the last layer differs: it has {} outputs in the file and {} in the model. "
+      "To train a new one, set weights_skip to {}*. {}",
+      saved_outputs, model_outputs, layer,
       saved_outputs == 1
           ? "One logit for two classes goes with `loss: bce`"
           : fmt::format("If the data lacks some of the file's classes, set dataset.classes to {}, "
@@ -168,7 +174,20 @@ std::string last_layer_hint(const Reading& reading, const std::vector<WantedTens
                         saved_outputs));
 }
 
-void require_fit(const Reading& reading, const std::vector<WantedTensor>& wanted) {
+void require_skipped_tensors(const Reading& reading, const Wanted& wanted) {
+  std::vector<std::string> names = reading.skipped;
+  for (const WantedTensor& tensor : wanted.tensors) {
+    names.push_back(tensor.name);
+  }
+  if (const std::string* idle = find_idle_pattern(wanted.skipped, names)) {
+    throw FormatError(fmt::format(
+        "{} in weights_skip matches no tensor of the file or of the model, whose parts are {}",
+        quoted_text(*idle), listing(top_level_patterns(names))));
+  }
+}
+
+void require_fit(const Reading& reading, const Wanted& wanted) {
+  require_skipped_tensors(reading, wanted);
   const std::vector<std::string> missing = missing_names(reading, wanted);
   std::vector<std::string> extra;
   for (const SavedTensor* tensor : reading.extra) {
@@ -179,10 +198,10 @@ void require_fit(const Reading& reading, const std::vector<WantedTensor>& wanted
     if (!saved->fault.empty()) {
       throw FormatError(fmt::format("tensor {}: {}", quoted_text(saved->name), saved->fault));
     }
-    if (saved->shape != wanted[index].shape) {
+    if (saved->shape != wanted.tensors[index].shape) {
       misshapen.push_back(fmt::format("{} ({} in the file, {} in the model)",
                                       quoted_text(saved->name), shape_text(saved->shape),
-                                      shape_text(wanted[index].shape)));
+                                      shape_text(wanted.tensors[index].shape)));
     }
   }
   std::string problems;
@@ -195,10 +214,10 @@ void require_fit(const Reading& reading, const std::vector<WantedTensor>& wanted
   report("extra", extra);
   report("misshapen", misshapen);
   if (!problems.empty()) {
-    throw FormatError(
-        fmt::format("the weights{} do not fit the model{}{}",
-                    reading.place.empty() ? "" : " under " + place_text(reading), problems,
-                    missing.empty() && extra.empty() ? last_layer_hint(reading, wanted) : ""));
+    throw FormatError(fmt::format(
+        "the weights{} do not fit the model{}{}",
+        reading.place.empty() ? "" : " under " + place_text(reading), problems,
+        missing.empty() && extra.empty() ? last_layer_hint(reading, wanted.tensors) : ""));
   }
 }
 
@@ -217,14 +236,14 @@ bool is_same_view(const std::optional<Array>& a, const std::optional<Array>& b) 
 }  // namespace
 
 std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dicts,
-                                              const std::vector<WantedTensor>& wanted) {
+                                              const Wanted& wanted) {
   const std::vector<Reading> readings = rank_readings(dicts, wanted);
   const Reading& best = readings.front();
   require_fit(best, wanted);
-  std::vector<std::optional<Array>> arrays = load(best, wanted.size());
+  std::vector<std::optional<Array>> arrays = load(best, wanted.tensors.size());
   for (const Reading& rival : readings) {
     if (rival.rank() == best.rank() && rival.matched != best.matched &&
-        !std::equal(arrays.begin(), arrays.end(), load(rival, wanted.size()).begin(),
+        !std::equal(arrays.begin(), arrays.end(), load(rival, arrays.size()).begin(),
                     is_same_view)) {
       throw FormatError(fmt::format(
           "the weights under {} and under {} fit the model equally well. Save the ones that you "

@@ -27,6 +27,6 @@ struct StateDict {
 /// Picks the dictionary, and the prefix of its names, that fit `wanted` best, and loads from it
 /// as read_weights() describes. `dicts` must not be empty.
 std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dicts,
-                                              const std::vector<WantedTensor>& wanted);
+                                              const Wanted& wanted);
 
 }  // namespace packrun::formats

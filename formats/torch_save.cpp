@@ -17,7 +17,7 @@ constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\
 constexpr size_t kLegacyMagicWithin = 32;
 
 Arrays load_weights(const pickle::Pickle& saved, const FindStorage& find_storage,
-                    const std::vector<WantedTensor>& wanted) {
+                    const Wanted& wanted) {
   // A storage that many tensors share is inflated, verified or aligned only once.
   std::map<std::string_view, Bytes> storages;
   const LoadTensor load = [&](const TorchTensor& tensor) {
@@ -56,7 +56,7 @@ std::string find_folder(const ZipArchive& archive) {
   return pickle->substr(0, pickle->rfind('/') + 1);
 }
 
-Arrays parse_zip(const Bytes& file, const std::vector<WantedTensor>& wanted, Checksums checksums) {
+Arrays parse_zip(const Bytes& file, const Wanted& wanted, Checksums checksums) {
   const ZipArchive archive(file);
   const std::string folder = find_folder(archive);
   if (archive.contains(folder + "byteorder") &&
@@ -100,7 +100,7 @@ std::map<std::string_view, Bytes> find_legacy_storages(const Bytes& file, ByteRe
   return storages;
 }
 
-Arrays parse_legacy(const Bytes& file, const std::vector<WantedTensor>& wanted) {
+Arrays parse_legacy(const Bytes& file, const Wanted& wanted) {
   if (file.text().substr(0, kLegacyMagicWithin).find(kLegacyMagic) == std::string_view::npos) {
     throw FormatError(
         "it is a pickle that torch.save did not write. Load it in Python, and save the state dict "
@@ -127,8 +127,7 @@ bool may_be_torch_save(const Bytes& file) {
   return is_zip(file) || file.text().starts_with(kPickleStart);
 }
 
-Arrays parse_torch_save(const Bytes& file, const std::vector<WantedTensor>& wanted,
-                        Checksums checksums) {
+Arrays parse_torch_save(const Bytes& file, const Wanted& wanted, Checksums checksums) {
   return is_zip(file) ? parse_zip(file, wanted, checksums) : parse_legacy(file, wanted);
 }
 

@@ -9,8 +9,7 @@ namespace packrun::formats {
 bool may_be_torch_save(const Bytes& file);
 
 /// As parse_weights().
-std::vector<std::optional<Array>> parse_torch_save(const Bytes& file,
-                                                   const std::vector<WantedTensor>& wanted,
+std::vector<std::optional<Array>> parse_torch_save(const Bytes& file, const Wanted& wanted,
                                                    Checksums checksums);
 
 }  // namespace packrun::formats

@@ -8,8 +8,7 @@
 
 namespace packrun::formats {
 
-std::vector<std::optional<Array>> parse_weights(const Bytes& file,
-                                                const std::vector<WantedTensor>& wanted,
+std::vector<std::optional<Array>> parse_weights(const Bytes& file, const Wanted& wanted,
                                                 Checksums checksums) {
   // safetensors comes first, since the length that it starts with can look like a pickle.
   if (is_safetensors(file)) {
@@ -27,8 +26,7 @@ std::vector<std::optional<Array>> parse_weights(const Bytes& file,
 }
 
 std::vector<std::optional<Array>> read_weights(const std::filesystem::path& path,
-                                               const std::vector<WantedTensor>& wanted,
-                                               Checksums checksums) {
+                                               const Wanted& wanted, Checksums checksums) {
   return parse_file(path,
                     [&](const Bytes& file) { return parse_weights(file, wanted, checksums); });
 }

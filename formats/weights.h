@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/array.h"
+#include "formats/name_patterns.h"
 
 namespace packrun::formats {
 
@@ -17,19 +18,25 @@ struct WantedTensor {
   size_t tie = 0;  ///< equal for the names of one tied tensor, and for no others
 };
 
+/// What is to be loaded from a file.
+struct Wanted {
+  std::vector<WantedTensor> tensors;
+  NamePatterns skipped = {};  ///< whether the model has them, the file, or both
+};
+
 /// Whether to verify the checksums of tensors' data, where a file has them. That reads the data.
 enum class Checksums { skip, verify };
 
 /// Reads a safetensors file, a torch.save state dict or a training checkpoint, and returns the
 /// array for each of `wanted`. One is absent only where it need not be loaded: a tied tensor that
-/// the file holds under another name, or a batch norm's num_batches_tracked. The data is mapped,
-/// not read. Throws FormatError, listing any missing, extra and misshapen tensors.
+/// the file holds under another name, a batch norm's num_batches_tracked, or one that is skipped.
+/// The data is mapped, not read. Throws FormatError, listing any missing, extra and misshapen
+/// tensors.
 std::vector<std::optional<Array>> read_weights(const std::filesystem::path& path,
-                                               const std::vector<WantedTensor>& wanted,
+                                               const Wanted& wanted,
                                                Checksums checksums = Checksums::skip);
 
-std::vector<std::optional<Array>> parse_weights(const Bytes& file,
-                                                const std::vector<WantedTensor>& wanted,
+std::vector<std::optional<Array>> parse_weights(const Bytes& file, const Wanted& wanted,
                                                 Checksums checksums = Checksums::skip);
 
 }  // namespace packrun::formats

@@ -70,9 +70,13 @@ void add_general_keys(std::vector<JobKey>& table) {
   all.text("task", "what the job does").first_of({"train", "eval"});
   all.path("model.plugin", "a model plugin's name, or the path of its .so file").required();
   all.path("weights", "a weights file to start from or to evaluate");
+  all.text("weights_skip", "patterns of the tensors not to load, such as fc.*").list();
   all.integer("seed", "seeds initial weights, shuffling and dropout").by_default({0});
   all.text("loss", "by default cross_entropy for classes and mse for values")
       .one_of({"cross_entropy", "mse", "mae", "bce", "model"});
+  all.text("metrics", "what to measure on each scored split, beside loss and accuracy")
+      .list()
+      .one_of({"f1_macro", "auroc", "top5", "rmse", "mae", "r2", "perplexity"});
   all.text("precision", "of the arithmetic").first_of({"fp32", "tf32", "bf16"});
   all.flag("deterministic", true, "use only kernels that repeat exactly");
   all.integer("threads", "CPU threads for this job").by_default({1}).at_least(1).at_most(1024);
@@ -161,6 +165,7 @@ void add_task_keys(std::vector<JobKey>& table) {
       .at_least(1)
       .at_most(kMaxCount)
       .written_as(Syntax::interval);
+  train.text("trainable", "patterns of the only tensors to train, such as fc.*").list();
   train.real("clip_grad_norm", "the largest norm of all gradients together").above(0);
   train.integer("augment.crop_padding", "pad images by this much, then crop at random")
       .by_default({0})
@@ -275,12 +280,6 @@ std::string spelt_out(const std::string& name) {
     return name + ".name";
   }
   return name == "early_stop" ? name + ".method" : name;
-}
-
-bool is_reserved_job_key(std::string_view name) {
-  static constexpr auto kReserved =
-      std::to_array<std::string_view>({"metrics", "trainable", "weights_skip"});
-  return std::ranges::find(kReserved, name) != kReserved.end();
 }
 
 }  // namespace packrun::manifest

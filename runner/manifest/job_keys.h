@@ -59,9 +59,6 @@ inline bool is_optional(const Parameter& parameter) {
   return !parameter.required && parameter.default_value.is_none();
 }
 
-/// Whether a later version will accept this job key.
-bool is_reserved_job_key(std::string_view name);
-
 /// Whether `key` is nested in `group`, as "optimizer.lr" is in "optimizer".
 inline bool is_within(std::string_view key, std::string_view group) {
   return key.size() > group.size() && key[group.size()] == '.' && key.starts_with(group);

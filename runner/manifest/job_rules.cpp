@@ -146,6 +146,12 @@ std::vector<BrokenRule> broken_rules(const Settings& settings, const Schema& sch
   check_folds(settings, broken);
   check_target(settings, broken);
   check_early_stop(settings, broken);
+  if (const Value* trainable = settings.find("trainable");
+      trainable != nullptr && trainable->as<Value::List>().empty()) {
+    broken.push_back({{"trainable"},
+                      "'trainable' is empty, so nothing would be trained",
+                      "write \"*\" to train every tensor"});
+  }
   if (schema.choices.value_of("task") == "train" && settings.at("batch_size").is<std::string>()) {
     broken.push_back({{"batch_size"},
                       "'batch_size: auto' is only for jobs with task: eval",

@@ -203,9 +203,6 @@ Rejection reject(const Assignment& assignment, const Schema& schema) {
   for (size_t end = key.find('.');; end = key.find('.', end + 1)) {
     const std::string part = key.substr(0, end);
     const JobKey* known = schema.find(part) != nullptr ? schema.find(part) : find_job_key(part);
-    if (is_reserved_job_key(part)) {
-      return {not_supported(assignment.path.place_of(part.size()), part), part, part};
-    }
     if (known != nullptr && end == std::string::npos) {
       return not_applicable(*known, *schema.unmet_condition(*known), assignment, schema);
     }

@@ -62,7 +62,7 @@ std::string computation_key(const Settings& settings) {
   return spell(settings,
                {"task", "model.", "batch_size", "precision", "deterministic", "loss", "augment.",
                 "optimizer.name", "optimizer.momentum", "optimizer.amsgrad", "clip_grad_norm",
-                "threads", "fuse", "optimizer.eps"},
+                "threads", "fuse", "optimizer.eps", "metrics", "trainable"},
                Reals::zero_or_not);
 }
 

@@ -34,12 +34,15 @@ add_executable(packrun-worker
   inspector.cpp
   loader.cpp
   main.cpp
+  plugins/freezing.cpp
   plugins/plugin_dataset.cpp
   plugins/plugin_library.cpp
   plugins/plugin_model.cpp
   training/checkpoint.cpp
   training/checkpointer.cpp
+  training/class_scores.cpp
   training/fusion.cpp
+  training/grader.cpp
   training/objective.cpp
   training/optimizer.cpp
   training/running_job.cpp

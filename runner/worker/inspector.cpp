@@ -46,18 +46,25 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
                                      const Dataset& dataset) {
   Objective objective(plan, dataset.description(), model, at::kCPU);
   const at::Tensor sums = at::zeros({Objective::kSumCount}, at::kDouble);
+  const kernels::CpuKernels kernels;
 
   for (const Phase phase : kPhases) {
     if (!plan.has(phase)) {
       continue;
+    }
+    std::optional<Grader> grader;
+    if (Grader::is_needed(plan, phase, dataset.description())) {
+      grader.emplace(plan, phase, dataset.description(), objective.loss(), at::kCPU);
     }
     const at::AutoGradMode gradients(phase == Phase::training);  // a loss may call autograd
     model.set_training(phase == Phase::training);
     const std::set<int64_t> sizes = rows_to_try(plan.at(phase), model);
     for (auto rows = sizes.rbegin(); rows != sizes.rend(); ++rows) {
       const sdk::Tensors batch = first_samples(dataset, plan.at(phase).split, *rows);
+      sdk::Tensors outputs;
       try {
-        objective.add_batch(model, model.forward(batch), batch, sums, kernels::CpuKernels());
+        outputs = model.forward(batch);
+        objective.add_batch(model, outputs, batch, sums, kernels);
       } catch (const SettingError& error) {
         if (rows != sizes.rbegin()) {
           throw SettingError(
@@ -72,6 +79,10 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
                                           batch.first().sizes(), ", with the batch first")
                                : error.suggestion());
       }
+      if (grader) {
+        const int64_t position = 0;
+        grader->add_batch(outputs, batch, &position, 0, kernels);
+      }
     }
   }
   Metrics metrics;
@@ -82,7 +93,43 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
   for (const auto& metric : metrics) {
     names.push_back(metric.first);
   }
+  for (const std::string& metric : plan.metrics) {
+    names.push_back("val_" + metric);
+  }
   return names;
+}
+
+/// Norm layers are held still. Anything else that changes a buffer would break the promise.
+void check_frozen(const sdk::Tensors& buffers, const std::function<void()>& train) {
+  std::vector<at::Tensor> before;
+  for (const sdk::NamedTensor& buffer : buffers) {
+    before.push_back(checksum(buffer.tensor));
+  }
+  train();
+  auto old = before.begin();
+  for (const auto& [name, tensor] : buffers) {
+    if (!checksum(tensor).equal(*old++)) {
+      throw SettingError("trainable",
+                         c10::str("the model changes its buffer `", name, "` as it trains"),
+                         "add that to `trainable`");
+    }
+  }
+}
+
+/// A head that is neither loaded nor trained stays random.
+void check_skipped(const Settings& settings, const std::vector<formats::WantedTensor>& state,
+                   std::vector<Finding>& findings) {
+  const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
+  const formats::NamePatterns trainable = texts_of(settings, "trainable");
+  for (const formats::WantedTensor& tensor : state) {
+    if (!trainable.empty() && formats::matches_any(skipped, tensor.name) &&
+        !formats::matches_any(trainable, tensor.name)) {
+      findings.push_back({false, "trainable",
+                          c10::str("`", tensor.name, "` is neither loaded nor trained"),
+                          "add it to `trainable`, or take it out of `weights_skip`"});
+      return;
+    }
+  }
 }
 
 void check_watched_metric(const Settings& settings, const std::vector<std::string>& metrics,
@@ -136,7 +183,9 @@ Inspection Inspector::inspect(const Settings& settings) {
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
   check_watched_metric(settings, model.metrics, findings);
   const bool has_parent = settings.has("parent");
+  const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
   if (model.state) {
+    check_skipped(settings, *model.state, findings);
     // A real parameter may set a width.
     int64_t elements = 0;
     for (const formats::WantedTensor& tensor : *model.state) {
@@ -148,15 +197,21 @@ Inspection Inspector::inspect(const Settings& settings) {
     inspection.data_shape += c10::str(";", elements);
   }
   const Value* weights = settings.find("weights");
-  inspection.weights_follow_seed = weights == nullptr && !has_parent && !model.has_fixed_weights;
-  if (inspection.weights_follow_seed && model.state && !model.state->empty() &&
+  const bool loads_weights = weights != nullptr || has_parent;
+  if (!loads_weights && !skipped.empty()) {
+    findings.push_back({true, "weights_skip", "`weights_skip` is set, and no weights are loaded",
+                        "give the job `weights` or `from`"});
+  }
+  inspection.weights_follow_seed = (!loads_weights || !skipped.empty()) && !model.has_fixed_weights;
+  if (inspection.weights_follow_seed && !loads_weights && model.state && !model.state->empty() &&
       !plan->has(Phase::training)) {
     findings.push_back(
         {false, "task", "this job scores a model that has not been trained", "give it `weights`"});
   }
   if (weights != nullptr && model.state) {
-    attempt("weights", findings,
-            [&] { check_weights(weights->as<Path>().resolved, *model.state); });
+    attempt("weights", findings, [&] {
+      check_weights(weights->as<Path>().resolved, {*model.state, skipped});
+    });
   }
   return inspection;
 }
@@ -194,7 +249,8 @@ const Inspector::ModelReport& Inspector::report_on_model(const Settings& setting
       if (plan.has(Phase::training)) {
         check_trainable(model.trained_parameters());
       }
-      report.metrics = try_forward(model, plan, dataset);
+      check_frozen(model.frozen_buffers(),
+                   [&] { report.metrics = try_forward(model, plan, dataset); });
       if (plan.may_fuse && plan.has(Phase::training) && !model.dense_layers().empty()) {
         const int64_t rows = *rows_to_try(plan.at(Phase::training), model).rbegin();
         check_dense_layers(model, data, first_samples(dataset, Split::train, rows));

@@ -16,7 +16,7 @@ constexpr int64_t kIdleMemoryDivisor = 50;
 constexpr size_t kMostIdleModels = 64;
 
 bool can_reuse_model(const Settings& settings, const JobPlan& plan) {
-  return !plan.has(Phase::training) && settings.has("weights");
+  return !plan.has(Phase::training) && settings.has("weights") && !settings.has("weights_skip");
 }
 
 }  // namespace
@@ -78,16 +78,17 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   device_->run_aside([&] {
     PluginModel model = obtain_model(settings, plan, data->host->description());
     if (const Value* weights = settings.find("weights")) {
-      load_weights(weights->as<Path>().resolved, model.saved_state());
+      load_weights(weights->as<Path>().resolved, model.saved_state(),
+                   texts_of(settings, "weights_skip"));
     }
     job =
         std::make_unique<LoadedJob>(LoadedJob{std::move(data), std::move(plan), std::move(model)});
   });
   job->fusion = find_fusion(job->plan, job->data->host->description(), job->model, *device_);
   if (job->fusion) {
-    job->plan.fuse(job->fusion->layout.step_seconds, job->fusion->widest_layer,
-                   !job->model.has_fixed_batch());
+    job->plan.fuse(job->fusion->layout.step_seconds);
   }
+  widen_scoring(job->plan, job->model);
   job->load_seconds = watch.seconds();
   return job;
 }

@@ -12,6 +12,7 @@ JOB = {
     "optimizer": {"name": "adam", "lr": 0.01},
     "batch_size": 20,
     "epochs": 12,
+    "metrics": ["f1_macro", "auroc"],
     "save": {"weights": "best"},
 }
 PATIENT = JOB | {

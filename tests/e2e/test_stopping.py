@@ -32,6 +32,7 @@ def varied_jobs(device):
     length = 1 if device == "cpu" else 10
     saves = {"weights": "best", "predictions": True}
     trained = {"dataset": IMAGES, "batch_size": 16, "save": saves, "validate_every": "5 steps"}
+    trained["metrics"] = ["f1_macro", "auroc", "top5"]
     return [
         trained
         | {
@@ -52,6 +53,7 @@ def varied_jobs(device):
             "model": {"plugin": "mlp", "hidden": [8]},
             "dataset": {"plugin": "synthetic", "test": 12001, "shape": [4]},
             "batch_size": 2,
+            "metrics": ["auroc", "top5"],
             "save": {"predictions": True},
         },
     ]

@@ -147,7 +147,12 @@ Fit fit_to_task(const Program& program, const sdk::Task& task) {
   for (const Input& input : program.inputs) {
     names.push_back({input.name});
   }
-  const auto fields = pytorch::bind_inputs(names, task);
+  // Only a model that works out its own loss may see the answers.
+  sdk::Task offer = task;
+  if (program.returns_loss && task.target && names.size() > task.inputs.size()) {
+    offer.inputs.push_back(*task.target);
+  }
+  const auto fields = pytorch::bind_inputs(names, offer);
   Fit fit;
   InputShapes shapes;
   for (size_t i = 0; i < fields.size(); ++i) {

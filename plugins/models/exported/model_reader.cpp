@@ -185,6 +185,10 @@ class ModelReader {
         const Slot* slot = std::get_if<Slot>(&outputs[i].value);
         if (slot != nullptr && spec.value.at("arg").contains("as_tensor")) {
           program_.outputs.push_back({names[leaf], *slot});
+          const std::string& value = text_of(spec.value.at("arg").at("as_tensor").at("name"));
+          program_.returns_loss =
+              program_.returns_loss || names[leaf] == "loss" ||
+              items_of(module_.at("graph").at("tensor_values").at(value).at("sizes")).empty();
         }
         ++leaf;
       } else {

@@ -107,6 +107,7 @@ struct Program {
   std::vector<Input> inputs;
   std::vector<Call> calls;
   std::vector<Output> outputs;            ///< never empty
+  bool returns_loss = false;              ///< an output is one number, or is named "loss"
   std::vector<std::string> guards;        ///< Python conditions on the inputs' sizes
   std::optional<bool> declared_training;  ///< known if packrun_export.py wrote the file
   std::string overlapping;                ///< two parameters that share memory without being tied

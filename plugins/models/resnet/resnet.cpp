@@ -144,7 +144,7 @@ class Resnet : public LayeredModel {
     const at::Tensor x =
         at::conv2d(input, unit.weight, {}, unit.filter.stride, unit.filter.kernel / 2);
     // PyTorch checks this in Python. The operator itself would put NaN in the running variance.
-    if (training() && x.numel() == unit.filter.channels) {
+    if (training() && unit.norm.weight.requires_grad() && x.numel() == unit.filter.channels) {
       throw std::runtime_error(
           "batch norm needs more than one sample in a training batch once the image is 1x1");
     }

@@ -46,6 +46,10 @@ void CpuKernels::run(const Gather& gather) const {
   gather_rows(gather);
 }
 
+void CpuKernels::run(const Deposit& deposit) const {
+  deposit.copy(0, 1);
+}
+
 void CpuKernels::run(const Update& update) const {
   update_tensors(update);
 }

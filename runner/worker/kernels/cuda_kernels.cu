@@ -44,6 +44,10 @@ __global__ void gather_kernel(const __grid_constant__ Gather gather, int rows_pe
   }
 }
 
+__global__ void deposit_kernel(const Deposit deposit) {
+  deposit.copy(int64_t{blockIdx.x} * blockDim.x + threadIdx.x, int64_t{gridDim.x} * blockDim.x);
+}
+
 /// For each tensor, one more than its last block.
 struct BlockEnds {
   int ends[Update::kMostTensors];
@@ -174,6 +178,12 @@ void CudaKernels::run(const Gather& gather) const {
                   std::min(blocks_for(widest, kGatherElementsPerBlock), kMostGridRows));
   gather_kernel<<<grid, kGatherThreads, 0, static_cast<cudaStream_t>(stream_)>>>(gather,
                                                                                  rows_per_block);
+  check_launch();
+}
+
+void CudaKernels::run(const Deposit& deposit) const {
+  deposit_kernel<<<blocks_for(deposit.count, kGatherElementsPerBlock), kGatherThreads, 0,
+                   static_cast<cudaStream_t>(stream_)>>>(deposit);
   check_launch();
 }
 

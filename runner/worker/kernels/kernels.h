@@ -27,6 +27,26 @@ struct CrossEntropy {
   double* scratch = nullptr;  ///< 2 * kMostBlocks numbers, for a GPU
 };
 
+/// Copies a batch's numbers to their place among those of its whole split, which is read in order.
+struct Deposit {
+  const double* numbers = nullptr;
+  int64_t count = 0;
+  double* whole = nullptr;
+  int64_t sample_size = 0;
+  SampleOrder order;
+  const int64_t* position = nullptr;
+  int offset = 0;  ///< batches after `*position`
+
+  PACKRUN_PORTABLE void copy(int64_t first, int64_t stride) const {
+    const int64_t batch = (*position + offset) % order.batches_per_pass();
+    const int64_t start = batch * order.batch_size * sample_size;
+    // A trial repeats a full batch wherever it is, so that may overhang the end.
+    for (int64_t at = first; at < count && start + at < order.samples * sample_size; at += stride) {
+      whole[start + at] = numbers[at];
+    }
+  }
+};
+
 /// Each gives the same bits every time. On a GPU they only queue work, so they can be captured.
 class Kernels {
  public:
@@ -37,6 +57,7 @@ class Kernels {
 
   virtual void run(const Gather& gather) const = 0;
   virtual void run(const CrossEntropy& loss) const = 0;
+  virtual void run(const Deposit& deposit) const = 0;
   virtual void run(const Update& update) const = 0;
   virtual void run(const fused::Training& training) const = 0;
 };
@@ -45,6 +66,7 @@ class CpuKernels final : public Kernels {
  public:
   void run(const Gather& gather) const override;
   void run(const CrossEntropy& loss) const override;
+  void run(const Deposit& deposit) const override;
   void run(const Update& update) const override;
   void run(const fused::Training& training) const override;
 };
@@ -57,6 +79,7 @@ class CudaKernels final : public Kernels {
 
   void run(const Gather& gather) const override;
   void run(const CrossEntropy& loss) const override;
+  void run(const Deposit& deposit) const override;
   void run(const Update& update) const override;
   void run(const fused::Training& training) const override;
 

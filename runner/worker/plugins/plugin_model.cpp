@@ -43,8 +43,8 @@ Tensors without_repeats(const Tensors& tensors) {
 
 }  // namespace
 
-PluginModel::PluginModel(const Settings& settings, const JobPlan& plan,
-                         const DataDescription& data) {
+PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const DataDescription& data)
+    : trainable_(texts_of(settings, "trainable")) {
   const PluginLibrary& library = load_plugin(settings.get<Path>("model.plugin").resolved);
   table_ = library.table->model;
 
@@ -78,6 +78,13 @@ PluginModel::PluginModel(const Settings& settings, const JobPlan& plan,
   object_ = {object, table_->destroy};
   reply.check(table_->traits(object, reply.get(), &traits_));
   warnings_ = std::move(reply.warnings);
+  freeze();
+}
+
+void PluginModel::freeze() {
+  if (!trainable_.empty()) {
+    frozen_ = {trainable_, state({PACKRUN_STATE_PARAMETERS}), state({PACKRUN_STATE_BUFFERS})};
+  }
 }
 
 Tensors PluginModel::saved_state() const {
@@ -127,6 +134,7 @@ std::vector<sdk::DenseLayer> PluginModel::dense_layers() const {
 void PluginModel::move_to(at::Device device) {
   Reply reply("model");
   reply.check(table_->move_to(object_.get(), device.str().c_str(), reply.get()));
+  freeze();  // the tensors may be new ones
 }
 
 void PluginModel::set_training(bool training) {
@@ -140,6 +148,7 @@ void PluginModel::set_training(bool training) {
 Tensors PluginModel::forward(const Tensors& batch, std::function<void(int64_t)> on_branch) {
   Reply reply("model");
   reply.on_branch = std::move(on_branch);
+  const FrozenTensors::Scope holding_still(frozen_);
   Tensors outputs =
       reply.check(table_->forward(object_.get(), TensorsView(batch).get(), reply.get()));
   if (outputs.empty() || !outputs.first().defined()) {

@@ -10,6 +10,7 @@
 
 #include "runner/protocol/finding.h"
 #include "runner/support/settings.h"
+#include "runner/worker/plugins/freezing.h"
 #include "runner/worker/training/job_plan.h"
 
 namespace packrun::worker {
@@ -35,6 +36,8 @@ class PluginModel {
   bool has_transient_state() const { return !state({PACKRUN_STATE_TRANSIENT}).empty(); }
   /// Each parameter that requires a gradient, once.
   sdk::Tensors trained_parameters() const;
+  /// Those that `trainable` leaves out.
+  const sdk::Tensors& frozen_buffers() const { return frozen_.buffers(); }
   /// Empty unless the model says that it is nothing but these.
   std::vector<sdk::DenseLayer> dense_layers() const;
 
@@ -48,12 +51,15 @@ class PluginModel {
 
  private:
   sdk::Tensors state(std::initializer_list<uint32_t> parts) const;
+  void freeze();
 
   const PackrunModelTable* table_;
   std::shared_ptr<void> object_;
   uint32_t traits_ = 0;
   std::optional<bool> training_;
   std::vector<Finding> warnings_;
+  formats::NamePatterns trainable_;
+  FrozenTensors frozen_;
 };
 
 }  // namespace packrun::worker

@@ -85,7 +85,22 @@ std::optional<Fusion> find_fusion(const JobPlan& plan, const DataDescription& da
   if (!loss || !layout) {
     return std::nullopt;
   }
-  return Fusion{std::move(layers), *layout, *loss, std::ranges::max(widths)};
+  return Fusion{std::move(layers), *layout, *loss};
+}
+
+void widen_scoring(JobPlan& plan, const PluginModel& model) {
+  if (!plan.has(Phase::training) || model.has_fixed_batch() || model.has_loss()) {
+    return;
+  }
+  int64_t widest = 0;
+  for (const sdk::DenseLayer& layer : model.dense_layers()) {
+    for (const int64_t size : layer.weight.sizes()) {
+      widest = std::max(widest, size);
+    }
+  }
+  if (widest > 0) {
+    plan.widen_scoring(widest);
+  }
 }
 
 void check_dense_layers(PluginModel& model, const DataDescription& data,

@@ -15,13 +15,16 @@ struct Fusion {
   std::vector<sdk::DenseLayer> layers;
   fused::Layout layout;
   fused::Loss loss = fused::Loss::cross_entropy;
-  int64_t widest_layer = 0;
 };
 
 /// Nothing if the job cannot be fused, or would be slower. The answer follows from the job's
 /// settings and the device's model.
 std::optional<Fusion> find_fusion(const JobPlan& plan, const DataDescription& data,
                                   const PluginModel& model, const Device& device);
+
+/// Has a training job score in large batches if its model is only dense layers, whose results
+/// cannot depend on a batch's other samples.
+void widen_scoring(JobPlan& plan, const PluginModel& model);
 
 /// Throws SettingError if the model lists dense layers that would be fused, and they do not give
 /// its output for `batch`, on the CPU.

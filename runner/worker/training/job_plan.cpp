@@ -174,12 +174,21 @@ class Planner {
 
 }  // namespace
 
+std::vector<std::string> texts_of(const Settings& settings, std::string_view key) {
+  std::vector<std::string> texts;
+  for (const Value& item : settings.get_or(key, Value::List())) {
+    texts.push_back(item.as<std::string>());
+  }
+  return texts;
+}
+
 JobPlan::JobPlan(const Settings& settings, const DataDescription& data)
     : seed(static_cast<uint64_t>(settings.get<int64_t>("seed"))),
       arithmetic{choice<Precision>(settings, "precision", {"fp32", "tf32", "bf16"}),
                  settings.get<bool>("deterministic"),
                  static_cast<int>(settings.get<int64_t>("threads"))},
       loss(settings.get_or<std::string>("loss", "")),
+      metrics(texts_of(settings, "metrics")),
       saves_predictions(settings.get<bool>("save.predictions")),
       may_fuse(settings.get<std::string>("fuse") != "never") {
   Planner planner(settings, data, *this);
@@ -190,15 +199,18 @@ JobPlan::JobPlan(const Settings& settings, const DataDescription& data)
   }
 }
 
-void JobPlan::fuse(double step_seconds, int64_t widest_layer, bool may_widen) {
+void JobPlan::fuse(double step_seconds) {
   // Long enough to hide the loading of the weights, and short enough to give others a turn.
   constexpr double kLaunchSeconds = 0.004;
   constexpr double kMostSteps = 2000;
-  constexpr int64_t kScoredNumbers = int64_t{1} << 22;
   fused_steps = static_cast<int>(std::clamp(kLaunchSeconds / step_seconds, 1.0, kMostSteps));
+}
+
+void JobPlan::widen_scoring(int64_t widest_layer) {
+  constexpr int64_t kScoredNumbers = int64_t{1} << 22;
   const int64_t planned = scoring_batches();
   for (std::optional<PhasePlan>& phase : std::span(phases).subspan(1)) {
-    if (phase && may_widen) {
+    if (phase) {
       kernels::SampleOrder& order = phase->order;
       const int64_t passes = phase->batches / order.batches_per_pass();
       order.batch_size = std::clamp(kScoredNumbers / widest_layer, order.batch_size, order.samples);

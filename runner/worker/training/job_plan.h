@@ -30,6 +30,9 @@ enum class Phase { training, validation, scoring };
 
 inline constexpr std::array kPhases{Phase::training, Phase::validation, Phase::scoring};
 
+/// Empty if the setting is absent.
+std::vector<std::string> texts_of(const Settings& settings, std::string_view key);
+
 /// About how much of a training step a batch in evaluation mode costs, where it was not timed.
 inline constexpr double kForwardShare = 1.0 / 3;
 
@@ -60,9 +63,11 @@ struct JobPlan {
   int64_t scoring_batches() const { return batches(Phase::validation) + batches(Phase::scoring); }
   bool predicts(Phase phase) const { return phase == Phase::scoring && saves_predictions; }
 
-  /// From now on the job trains fused, with steps that are predicted to take so long. Scoring in
-  /// batches of training's size would then take most of its time, so `may_widen` enlarges them.
-  void fuse(double step_seconds, int64_t widest_layer, bool may_widen);
+  /// Enlarges the batches in which a chain of dense layers is scored. At training's size they
+  /// could take most of its time.
+  void widen_scoring(int64_t widest_layer);
+  /// From now on the job trains fused, with steps that are predicted to take so long.
+  void fuse(double step_seconds);
   bool is_fused(Phase phase) const { return phase == Phase::training && fused_steps > 0; }
 
   /// Each size of batch that the model will see, ascending.
@@ -72,6 +77,7 @@ struct JobPlan {
   uint64_t seed = 0;
   Arithmetic arithmetic;
   std::string loss;  ///< as written; empty leaves the choice to the model and the data
+  std::vector<std::string> metrics;
   kernels::UpdateRule update;
   int64_t validate_every_steps = 0;
   int crop_padding = 0;
@@ -80,7 +86,7 @@ struct JobPlan {
   bool saves_predictions = false;  ///< of the scoring phase
   bool may_fuse = false;
   int fused_steps = 0;       ///< in one launch, at most; 0 if the job is not fused
-  double scoring_share = 1;  ///< of the scoring batches that were planned, after fuse()
+  double scoring_share = 1;  ///< of the scoring batches that were planned, after widen_scoring()
 };
 
 }  // namespace packrun::worker

@@ -7,6 +7,7 @@
 #include <ATen/ops/l1_loss.h>
 #include <ATen/ops/mse_loss.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <map>
@@ -30,7 +31,9 @@ void add_mean(const at::Tensor& sums, int64_t slot, const at::Tensor& mean, int6
       "model",
       c10::str("for a batch whose target has the shape ", target.sizes(), " the model gives ",
                prediction.sizes(), ", and the loss needs ", wanted),
-      "check that the model was made for this data, and the data set's `target`");
+      prediction.dim() == 0
+          ? "if that number is the model's own loss, state `loss: model`"
+          : "check that the model was made for this data, and the data set's `target`");
 }
 
 void check_class_count(int64_t outputs, const DataDescription& data) {
@@ -50,21 +53,48 @@ void check_class_count(int64_t outputs, const DataDescription& data) {
   }
 }
 
+bool is_metric_name(const std::string& name) {
+  return !name.empty() && name != "loss" && std::ranges::all_of(name, [](unsigned char character) {
+    return std::isalnum(character) != 0 || character == '_';
+  });
+}
+
+bool is_loss_or_number(const sdk::NamedTensor& output) {
+  return output.name == "loss" || !output.tensor.defined() || output.tensor.dim() == 0;
+}
+
+/// Whether a built-in loss is of a target that `normalize_y` scaled.
+bool is_scaled(Objective::Loss loss, const DataDescription& data) {
+  return !data.target_deviation.empty() &&
+         (loss == Objective::Loss::mse || loss == Objective::Loss::mae);
+}
+
 }  // namespace
+
+const at::Tensor& prediction_among(const sdk::Tensors& outputs) {
+  const auto found = std::ranges::find_if_not(outputs, is_loss_or_number);
+  return found == outputs.end() ? outputs.first() : found->tensor;
+}
 
 Objective::Objective(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
                      at::Device device)
     : loss_(choose_loss(plan, data, model)),
       data_(&data),
-      one_(at::ones({}, at::TensorOptions(device))) {}
+      one_(at::ones({}, at::TensorOptions(device))) {
+  if (!is_scaled(loss_, data)) {
+    return;
+  }
+  const std::vector<double>& units = data.target_deviation;
+  if (units.size() == 1) {
+    loss_unit_ = loss_ == Loss::mse ? units[0] * units[0] : units[0];
+  } else {
+    target_units_ = at::tensor(units, at::kDouble).to(device);
+  }
+}
 
 Objective::Loss Objective::choose_loss(const JobPlan& plan, const DataDescription& data,
                                        const PluginModel& model) {
   if (plan.loss == "model" || (plan.loss.empty() && model.has_loss())) {
-    if (!model.has_loss()) {
-      throw SettingError("loss", "`loss: model` needs a model that has a loss of its own",
-                         "choose cross_entropy, mse, mae or bce");
-    }
     return Loss::model;
   }
   const bool trains = plan.has(Phase::training);
@@ -72,7 +102,9 @@ Objective::Loss Objective::choose_loss(const JobPlan& plan, const DataDescriptio
   if (!data.has_target[split]) {
     if (trains || !plan.saves_predictions) {
       throw SettingError("dataset", c10::str("`", name_of(split), "` has no target `y`"),
-                         trains ? "give it one" : "give it one, or ask for `save.predictions`");
+                         trains
+                             ? "give it one; without labels, use `target: input` or `loss: model`"
+                             : "give it one, or ask for `save.predictions`");
     }
     return Loss::none;
   }
@@ -110,7 +142,7 @@ std::optional<fused::Loss> Objective::fused_loss(const JobPlan& plan, const Data
     const bool has_one_label = data.classes > 0 && answers == 1 && outputs >= data.classes;
     return has_one_label ? std::optional(fused::Loss::cross_entropy) : std::nullopt;
   }
-  if (answers != outputs) {
+  if (answers != outputs || (answers > 1 && is_scaled(loss, data))) {
     return std::nullopt;
   }
   return loss == Loss::mse   ? fused::Loss::mse
@@ -130,15 +162,23 @@ BackwardSeed Objective::add_batch(PluginModel& model, const sdk::Tensors& output
   if (loss_ == Loss::none || lacks_labels) {
     return {};
   }
-  const at::Tensor& prediction = outputs.first();
+  const at::Tensor& prediction = prediction_among(outputs);
   const int64_t rows = batch.first().size(0);
   BackwardSeed seed;
   if (loss_ == Loss::cross_entropy && data_->classes > 0) {
     seed = add_labelled(prediction, *target, sums, kernels);
   } else {
-    const at::Tensor loss = loss_ == Loss::model ? model.loss(outputs, batch)
+    const at::Tensor loss = loss_ == Loss::model ? loss_of_model(model, outputs, batch, sums)
                                                  : loss_on_values(prediction, *target, sums);
-    add_mean(sums, kLossSum, loss, rows);
+    if (target_units_.defined()) {
+      const at::Tensor errors = prediction.detach()
+                                    .reshape({rows, -1})
+                                    .sub(target->reshape({rows, -1}))
+                                    .mul(target_units_);
+      add_mean(sums, kLossSum, (loss_ == Loss::mse ? errors.square() : errors.abs()).mean(), rows);
+    } else {
+      add_mean(sums, kLossSum, loss, rows);
+    }
     seed = {loss.reshape({}).to(at::kFloat), one_};
   }
   const at::NoGradGuard no_gradients;
@@ -154,7 +194,8 @@ void Objective::report(const double* sums, int64_t samples, Split split, Metrics
     return;
   }
   const auto put = [&](const std::string& name, int64_t slot) {
-    metrics[c10::str(name_of(split), "_", name)] = sums[slot] / static_cast<double>(samples);
+    metrics[std::string(name_of(split)) + "_" + name] =
+        (slot == kLossSum ? loss_unit_ : 1) * sums[slot] / static_cast<double>(samples);
   };
   put("loss", kLossSum);
   if (has_accuracy_) {
@@ -163,6 +204,23 @@ void Objective::report(const double* sums, int64_t samples, Split split, Metrics
   for (int64_t own = 0; own < std::ssize(own_metrics_); ++own) {
     put(own_metrics_[own], kFirstOwnSum + own);
   }
+}
+
+sdk::Tensors Objective::in_target_units(const sdk::Tensors& outputs) const {
+  const int64_t numbers = std::ssize(data_->target_mean);
+  sdk::Tensors converted;
+  for (const auto& [name, tensor] : outputs) {
+    const bool is_scaled_prediction = numbers > 0 && tensor.is_same(prediction_among(outputs)) &&
+                                      tensor.numel() == tensor.size(0) * numbers;
+    converted.add(name, is_scaled_prediction
+                            ? tensor.reshape({-1, numbers})
+                                  .mul(at::tensor(data_->target_deviation, at::kDouble))
+                                  .add(at::tensor(data_->target_mean, at::kDouble))
+                                  .to(at::kFloat)
+                                  .view(tensor.sizes())
+                            : tensor);
+  }
+  return converted;
 }
 
 void Objective::add_to(Bookmark& bookmark) const {
@@ -213,7 +271,8 @@ BackwardSeed Objective::add_labelled(const at::Tensor& prediction, const at::Ten
 at::Tensor Objective::loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
                                      const at::Tensor& sums) {
   // Broadcasting a column against a row would give a loss that looks right and is not.
-  if (prediction.numel() != target.numel() || prediction.size(0) != target.size(0)) {
+  if (prediction.dim() == 0 || prediction.numel() != target.numel() ||
+      prediction.size(0) != target.size(0)) {
     refuse_output(prediction, target, "as many numbers as the target has");
   }
   const at::Tensor wanted = target.to(at::kFloat);
@@ -232,6 +291,33 @@ at::Tensor Objective::loss_on_values(const at::Tensor& prediction, const at::Ten
   }
 }
 
+at::Tensor Objective::loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
+                                    const sdk::Tensors& batch, const at::Tensor& sums) {
+  if (model.has_loss()) {
+    return model.loss(outputs, batch);
+  }
+  const at::Tensor* named = outputs.find("loss");
+  at::Tensor loss = named != nullptr ? *named : at::Tensor();
+  sdk::Tensors terms;
+  for (const auto& [name, tensor] : outputs) {
+    if (!tensor.defined() || tensor.dim() > 0 || name == "loss") {
+      continue;
+    }
+    if (!loss.defined() && tensor.is_floating_point()) {
+      loss = tensor;
+    } else if (is_metric_name(name)) {
+      terms.add(name, tensor);
+    }
+  }
+  if (!loss.defined() || !loss.is_floating_point()) {
+    throw SettingError("loss", "`loss: model` needs a model that has a loss of its own",
+                       "have it return one number, or an output named `loss`; or choose "
+                       "cross_entropy, mse, mae or bce");
+  }
+  add_own_metrics(terms, batch.first().size(0), sums);
+  return loss.dim() == 0 ? loss : loss.mean();
+}
+
 void Objective::add_accuracy(const at::Tensor& right, const at::Tensor& sums) {
   sums[kAccuracySum].add_(right.sum(at::kDouble),
                           static_cast<double>(right.size(0)) / static_cast<double>(right.numel()));
@@ -245,10 +331,7 @@ void Objective::add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const
       known = own_metrics_.insert(known, name);
     }
     const int64_t slot = kFirstOwnSum + (known - own_metrics_.begin());
-    const bool is_plain = !name.empty() && std::all_of(name.begin(), name.end(), [](char c) {
-      return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
-    });
-    if (!is_plain || name == "loss" || !mean.defined() || mean.numel() != 1 || slot >= kSumCount) {
+    if (!is_metric_name(name) || !mean.defined() || mean.numel() != 1 || slot >= kSumCount) {
       throw SettingError("model", c10::str("the model's metric '", name, "' cannot be used"),
                          c10::str("a model may have ", kSumCount - kFirstOwnSum,
                                   " metrics, each one number, named with letters, digits and _, "

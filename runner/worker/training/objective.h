@@ -21,15 +21,22 @@ struct BackwardSeed {
   at::Tensor gradient;
 };
 
+/// The first output that is not a loss or another single number, if there is one; else the first.
+const at::Tensor& prediction_among(const sdk::Tensors& outputs);
+
 /// Metrics are kept on the device, as float64 sums over samples.
 class Objective {
  public:
+  enum class Loss { none, cross_entropy, mse, mae, bce, model };
+
   /// The loss, the accuracy, and the model's own.
   static constexpr int64_t kSumCount = 32;
 
   /// Throws SettingError if the loss does not suit the data.
   Objective(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
             at::Device device);
+
+  Loss loss() const { return loss_; }
 
   /// The loss, if a fused step has it, for a model that gives `outputs` numbers for a sample.
   static std::optional<fused::Loss> fused_loss(const JobPlan& plan, const DataDescription& data,
@@ -45,13 +52,14 @@ class Objective {
   /// Names and averages a copy of the sums over `samples` samples of a split.
   void report(const double* sums, int64_t samples, Split split, Metrics& metrics) const;
 
+  /// Undoes `normalize_y` in a batch of outputs that are on the host.
+  sdk::Tensors in_target_units(const sdk::Tensors& outputs) const;
+
   /// Which metrics the sums hold is learnt from the first batches.
   void add_to(Bookmark& bookmark) const;
   void resume(const Bookmark& bookmark);
 
  private:
-  enum class Loss { none, cross_entropy, mse, mae, bce, model };
-
   static Loss choose_loss(const JobPlan& plan, const DataDescription& data,
                           const PluginModel& model);
   bool fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const;
@@ -59,12 +67,18 @@ class Objective {
                             const at::Tensor& sums, const kernels::Kernels& kernels);
   at::Tensor loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
                             const at::Tensor& sums);
+  at::Tensor loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
+                           const sdk::Tensors& batch, const at::Tensor& sums);
   void add_accuracy(const at::Tensor& right, const at::Tensor& sums);
   void add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums);
 
   Loss loss_;
   const DataDescription* data_;
   at::Tensor one_;
+  // A loss is reported in the target's own units: by a factor, or if the target has several
+  // numbers, by a second loss that weighs each.
+  double loss_unit_ = 1;
+  at::Tensor target_units_;
   bool has_accuracy_ = false;
   std::vector<std::string> own_metrics_;
 };

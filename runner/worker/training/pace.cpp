@@ -21,7 +21,7 @@ constexpr int kMostBatchesForAbsence = 720;
 constexpr int kLeastLaunchLoad = 10;
 constexpr int kMostLaunchLoad = 60;
 // Between validations that are closer, the host could not keep up with two lanes.
-constexpr double kLeastOverlapSeconds = 0.0004;
+constexpr double kLeastOverlapSeconds = 0.0001;
 
 int steps_in(double seconds, double step_seconds, int least, int most) {
   return static_cast<int>(std::clamp<double>(std::ceil(seconds / step_seconds), least, most));

@@ -24,13 +24,17 @@ Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane)
 
 void Scorebook::queue_reading(const Milestone& milestone) {
   const at::Tensor sums = copy_to_host(stepper_->sums());
+  at::Tensor tally;
   if (milestone.validated) {
+    tally = close_grader(Phase::validation);
     close_validation();
+  } else if (milestone.scored) {
+    tally = close_grader(Phase::scoring);
   }
   if (milestone.ends_epoch) {
     stepper_->sums(Phase::training).zero_();
   }
-  copies_.push_back({lane_->mark(), milestone, sums});
+  copies_.push_back({lane_->mark(), milestone, sums, tally});
 }
 
 void Scorebook::begin_reading(const Milestone& milestone, bool is_judged) {
@@ -46,6 +50,7 @@ void Scorebook::finish_reading(Lane& other) {
   Copy& copy = *std::find_if(copies_.rbegin(), copies_.rend(),
                              [](const Copy& each) { return each.is_aside; });
   copy.validation_sums = copy_to_host(stepper_->sums(Phase::validation));
+  copy.tally = close_grader(Phase::validation);
   close_validation();
   copy.other_lane = &other;
   copy.other_mark = other.mark();
@@ -59,6 +64,11 @@ void Scorebook::drop_readings() {
 void Scorebook::close_validation() {
   keep_if_best();
   stepper_->sums(Phase::validation).zero_();
+}
+
+at::Tensor Scorebook::close_grader(Phase phase) const {
+  const Grader* grader = stepper_->grader(phase);
+  return grader != nullptr ? grader->close() : at::Tensor();
 }
 
 bool Scorebook::has_arrived(const Copy& copy) const {
@@ -92,11 +102,12 @@ std::vector<HistoryPoint> Scorebook::collect() {
       tensors.first()[static_cast<int64_t>(Phase::validation)].copy_(copy.validation_sums);
     }
     if (!milestone) {
-      for (const auto& [name, tensor] : tensors) {
+      for (const auto& [name, tensor] : stepper_->objective().in_target_units(tensors)) {
         // Out of pinned memory, which is scarce.
         predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
       }
-    } else if (Metrics metrics = read(*milestone, tensors.first()); !milestone->scored) {
+    } else if (Metrics metrics = read(*milestone, tensors.first(), copy.tally);
+               !milestone->scored) {
       history_.push_back({milestone->epoch, milestone->step, std::move(metrics)});
     }
   }
@@ -147,10 +158,12 @@ void Scorebook::keep_if_best() {
   }
 }
 
-Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums) {
+Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums,
+                        const at::Tensor& tally) {
   Metrics metrics;
   const auto add = [&](Phase phase, int64_t samples) {
-    const double* row = sums[static_cast<int64_t>(phase)].const_data_ptr<double>();
+    const double* row =
+        sums.const_data_ptr<double>() + static_cast<int64_t>(phase) * Objective::kSumCount;
     stepper_->objective().report(row, samples, job_->plan.at(phase).split, metrics);
     diverged_ = diverged_ || !std::isfinite(row[0]);
   };
@@ -160,6 +173,9 @@ Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums) {
   if (milestone.validated || milestone.scored) {
     const Phase phase = milestone.scored ? Phase::scoring : Phase::validation;
     add(phase, job_->plan.at(phase).order.samples);
+    if (tally.defined()) {
+      stepper_->grader(phase)->report(tally, metrics);
+    }
   }
   steps_done_ = milestone.step;
   if (milestone.validated && !best_weights_.empty()) {

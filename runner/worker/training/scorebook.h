@@ -54,6 +54,7 @@ class Scorebook {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
     sdk::Tensors tensors;
+    at::Tensor tally = {};  ///< of the grader, if the milestone ends a pass that has one
     // Of a validation on another lane:
     bool is_aside = false;
     bool is_judged = false;
@@ -65,8 +66,9 @@ class Scorebook {
   bool has_arrived(const Copy& copy) const;
   void close_validation();
 
+  at::Tensor close_grader(Phase phase) const;
   void keep_if_best();
-  Metrics read(const Milestone& milestone, const at::Tensor& sums);
+  Metrics read(const Milestone& milestone, const at::Tensor& sums, const at::Tensor& tally);
 
   LoadedJob* job_;
   Stepper* stepper_;

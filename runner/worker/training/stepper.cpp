@@ -17,6 +17,10 @@ Stepper::Stepper(LoadedJob& job, at::Device device)
     if (job.plan.has(phase)) {
       feeds_.try_emplace(phase, job.data, job.plan, phase, device);
     }
+    if (const DataDescription& data = job.data->host->description();
+        Grader::is_needed(job.plan, phase, data)) {
+      graders_.try_emplace(phase, job.plan, phase, data, objective_.loss(), device);
+    }
   }
   if (job.plan.has(Phase::training)) {
     optimizer_.emplace(job.plan.update, job.model.trained_parameters());
@@ -59,11 +63,29 @@ sdk::Tensors Stepper::run(const Segment& segment, Lane& lane) {
       seed = objective_.add_batch(job_->model, outputs, batch, phase_sums, kernels);
     }
     if (trains) {
-      optimizer_.value().step(seed, source.position(), offset++, streams_ > 1, kernels);
+      optimizer_.value().step(seed, source.position(), offset, streams_ > 1, kernels);
+    } else if (const Grader* marks = grader(segment.phase)) {
+      marks->add_batch(outputs, batch, source.position(), offset, kernels);
     }
+    ++offset;
   }
   source.advance(segment.batches);
   return outputs;
+}
+
+const Grader* Stepper::grader(Phase phase) const {
+  const auto found = graders_.find(phase);
+  return found == graders_.end() ? nullptr : &found->second;
+}
+
+int64_t Stepper::grader_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& entry : graders_) {
+    for (const sdk::NamedTensor& part : entry.second.state()) {
+      bytes += static_cast<int64_t>(part.tensor.nbytes());
+    }
+  }
+  return bytes;
 }
 
 void Stepper::rewind() {
@@ -72,6 +94,9 @@ void Stepper::rewind() {
   }
   if (optimizer_) {
     optimizer_->reset();
+  }
+  for (const auto& entry : graders_) {
+    entry.second.reset();
   }
   sums_.zero_();
 }
@@ -85,6 +110,13 @@ void Stepper::add_to(Snapshot& snapshot) const {
     }
   }
   snapshot.live.add("sums", sums_);
+  for (const auto& [phase, marks] : graders_) {
+    for (const auto& [name, tensor] : marks.state()) {
+      if (tensor.numel() > 0) {
+        snapshot.live.add(c10::str("metrics.", static_cast<int>(phase), ".", name), tensor);
+      }
+    }
+  }
   if (optimizer_) {
     snapshot.live.add("optimizer", optimizer_->state());
     snapshot.bookmark.missed_steps = optimizer_->missed_steps();

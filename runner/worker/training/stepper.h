@@ -8,6 +8,7 @@
 #include "runner/worker/plugins/plugin_model.h"
 #include "runner/worker/training/checkpoint.h"
 #include "runner/worker/training/fusion.h"
+#include "runner/worker/training/grader.h"
 #include "runner/worker/training/objective.h"
 #include "runner/worker/training/optimizer.h"
 #include "runner/worker/training/timeline.h"
@@ -48,6 +49,10 @@ class Stepper {
   Feed& feed(Phase phase) { return feeds_.at(phase); }
   const Objective& objective() const { return objective_; }
 
+  /// Null if the phase has no `metrics` to work out.
+  const Grader* grader(Phase phase) const;
+  int64_t grader_bytes() const;
+
   /// A row of Objective::kSumCount for each phase.
   const at::Tensor& sums() const { return sums_; }
   at::Tensor sums(Phase phase) const { return sums_[static_cast<int64_t>(phase)]; }
@@ -56,6 +61,7 @@ class Stepper {
   LoadedJob* job_;
   std::map<Phase, Feed> feeds_;
   Objective objective_;
+  std::map<Phase, Grader> graders_;
   std::optional<Optimizer> optimizer_;
   at::Tensor sums_;
   std::optional<FusedSteps> fused_;

@@ -76,6 +76,7 @@ class Trial {
     result.pace.may_overlap = result.pace.uses_graphs && segments_.size() > 1 &&
                               is_small(state_bytes_ + peak_bytes) && evaluates_apart();
     add_memory(job_, peak_bytes, result.pace.uses_graphs, profile);
+    profile.memory_bytes += stepper_.grader_bytes();
     if (const Feed& feed = stepper_.feed(segments_.front().phase); feed.streams()) {
       profile.data_seconds = std::max(copy_seconds, feed.supply_seconds() - profile.step_seconds);
       profile.step_seconds += profile.fits_lane ? 0 : profile.data_seconds;

@@ -11,8 +11,8 @@
 namespace packrun::worker {
 namespace {
 
-auto read_fitting(const std::filesystem::path& file,
-                  const std::vector<formats::WantedTensor>& wanted, formats::Checksums checksums) {
+auto read_fitting(const std::filesystem::path& file, const formats::Wanted& wanted,
+                  formats::Checksums checksums) {
   try {
     return formats::read_weights(file, wanted, checksums);
   } catch (const formats::FormatError& error) {
@@ -31,13 +31,14 @@ std::vector<formats::WantedTensor> wanted_tensors(const sdk::Tensors& state) {
   return wanted;
 }
 
-void check_weights(const std::filesystem::path& file,
-                   const std::vector<formats::WantedTensor>& wanted) {
+void check_weights(const std::filesystem::path& file, const formats::Wanted& wanted) {
   read_fitting(file, wanted, formats::Checksums::skip);
 }
 
-void load_weights(const std::filesystem::path& file, const sdk::Tensors& state) {
-  const auto arrays = read_fitting(file, wanted_tensors(state), formats::Checksums::verify);
+void load_weights(const std::filesystem::path& file, const sdk::Tensors& state,
+                  const formats::NamePatterns& skipped) {
+  const auto arrays =
+      read_fitting(file, {wanted_tensors(state), skipped}, formats::Checksums::verify);
   const at::NoGradGuard no_gradients;
   auto array = arrays.begin();
   for (const sdk::NamedTensor& item : state) {

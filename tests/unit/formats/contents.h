@@ -67,7 +67,7 @@ inline std::string safetensors_contents(const formats::Bytes& file) {
 inline std::string weights_contents(const formats::Bytes& file) {
   const std::vector<formats::WantedTensor> wanted{{"fc.weight", {2, 3}, 0}, {"fc.bias", {2}, 1}};
   std::string bytes;
-  for (const auto& array : parse_weights(file, wanted, formats::Checksums::verify)) {
+  for (const auto& array : parse_weights(file, {wanted}, formats::Checksums::verify)) {
     bytes += elements(array.value());
   }
   return bytes;

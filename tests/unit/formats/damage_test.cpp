@@ -100,8 +100,8 @@ TEST_CASE("tensor data is verified only when that is asked for") {
   std::string bytes = sample("plain.pt");
   bytes.replace(bytes.find(bytes_of<float>({6, 7})), 4, bytes_of<float>({8}));
   const std::vector<WantedTensor> wanted{{"fc.weight", {2, 3}, 0}, {"fc.bias", {2}, 1}};
-  CHECK(elements(*parse_weights(copy_bytes(bytes), wanted)[1]) == bytes_of<float>({8, 7}));
-  CHECK_REFUSED(parse_weights(copy_bytes(bytes), wanted, Checksums::verify),
+  CHECK(elements(*parse_weights(copy_bytes(bytes), {wanted})[1]) == bytes_of<float>({8, 7}));
+  CHECK_REFUSED(parse_weights(copy_bytes(bytes), {wanted}, Checksums::verify),
                 "tensor 'fc.bias': entry 'plain/data/1': it is damaged: its checksum is wrong");
 }
 

@@ -36,7 +36,8 @@ Array read(const std::string& pickle, int64_t size = 2) {
       pickle.find("FloatStorage") == std::string::npos
           ? "]."
           : "]" + text("0") + "a." + bytes_of<int64_t>({3}) + bytes_of<float>({1, 2, 3});
-  return *parse_weights(copy_bytes(start + pickle + "." + storages), {{"w", {size}}}).front();
+  return *parse_weights(copy_bytes(start + pickle + "." + storages), {.tensors = {{"w", {size}}}})
+              .front();
 }
 
 std::string state_dict(const std::string& value) {

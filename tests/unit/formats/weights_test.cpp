@@ -40,7 +40,7 @@ std::vector<WantedTensor> model(const Names& names) {
 Names chosen(const std::vector<StateDict>& dicts,
              const std::vector<WantedTensor>& wanted = model({"a.w", "b.w"})) {
   Names names;
-  for (const std::optional<Array>& array : fit_weights(dicts, wanted)) {
+  for (const std::optional<Array>& array : fit_weights(dicts, {wanted})) {
     names.emplace_back(array ? reinterpret_cast<const char*>(array->data) : "absent");
   }
   return names;

@@ -135,12 +135,6 @@ TEST_CASE_FIXTURE(Project, "limits on time and failures") {
   refuses("max_failures: 0\n" + with_job(""), {"at least 1"});
 }
 
-TEST_CASE_FIXTURE(Project, "what is reserved for later versions is refused as such") {
-  for (const char* keys : {"metrics: [top5]", "trainable: fc.*", "weights_skip: fc.*"}) {
-    refuses(with_job(keys), {"not supported by this version"});
-  }
-}
-
 TEST_CASE_FIXTURE(Project, "folds and targets that contradict other keys") {
   refuses(with_job("dataset.fold: 0"), {"'dataset.fold' needs 'dataset.folds'"});
   refuses(with_job("dataset.folds: 5"), {"sweep: {grid: {dataset.fold: {range: [0, 5]}}}"});
