@@ -10,6 +10,7 @@ from overhead import overhead
 from packrun_contenders import Packrun, Plan
 from peer_contenders import Peer
 from reading import results, status
+from studies import studies
 
 Contender = Packrun | Plan | Peer
 
@@ -169,8 +170,9 @@ WORKLOADS = {
     )
 }
 
-# Measurements of packrun by itself, which need no GPU. Each is given an empty folder.
+# Measurements that bring their own contenders. Each is given an empty folder.
 CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {
+    "studies": studies,
     "overhead": overhead,
     "status": status,
     "results": results,

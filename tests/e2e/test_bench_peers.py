@@ -1,5 +1,6 @@
 """The benchmark's peers do the work that packrun does, and do it right."""
 
+import gc
 import json
 import math
 import sys
@@ -32,6 +33,7 @@ RESNET = Kind(Model("resnet"), 4, 3, (3, 16, 16), 8, "sgd", 0.9)
 @pytest.fixture
 def arithmetic():
     """The peers' settings, but without TF32, whose rounding would hide small faults."""
+    gc.collect()  # a graph of the last test that is destroyed during a capture breaks it
     threads = torch.get_num_threads()
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         peer.use_packruns_arithmetic(threads=1)

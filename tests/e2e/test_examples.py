@@ -20,7 +20,7 @@ def test_fashion_mnist(packrun):
 
 
 @pytest.mark.parametrize(
-    ("name", "jobs"), [("tiny", 256), ("lenet", 64), ("saturated", 4), ("mixed", 54)]
+    ("name", "jobs"), [("tiny", 256), ("lenet", 64), ("saturated", 4), ("mixed", 54), ("towers", 1)]
 )
 def test_benchmarks_are_valid(packrun, name, jobs):
     report = json.loads(packrun("validate", JOBS / "bench" / f"{name}.yaml", "--json").stdout)
