@@ -8,6 +8,14 @@ if(PACKRUN_MISSING)
 endif()
 find_package(LibTorch 2.10 REQUIRED)
 
+set(PACKRUN_IMAGES ON)
+if(PACKRUN_MISSING_FOR_IMAGES)
+  set(PACKRUN_IMAGES OFF)
+  list(JOIN PACKRUN_MISSING_FOR_IMAGES ", " missing)
+  message(NOTICE "packrun: building without the dataset `images` (not found: ${missing}). It needs "
+                 "libjpeg-turbo and libpng with their headers; see docs/install.md.")
+endif()
+
 set(PACKRUN_CUDA AUTO CACHE STRING "Build the GPU path: ON, OFF, or AUTO (if it can be built)")
 set(PACKRUN_BACKEND cpu)
 if(PACKRUN_CUDA)

@@ -27,6 +27,15 @@ if(PACKRUN_TESTS)
   packrun_find(doctest)
 endif()
 
+# Only the plugin `images` needs these.
+set(PACKRUN_MISSING_FOR_IMAGES)
+foreach(name JPEG PNG)
+  find_package(${name} QUIET)
+  if(NOT ${name}_FOUND)
+    list(APPEND PACKRUN_MISSING_FOR_IMAGES ${name})
+  endif()
+endforeach()
+
 if(yaml-cpp_FOUND AND NOT TARGET yaml-cpp::yaml-cpp)
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)  # the name before yaml-cpp 0.8
 endif()

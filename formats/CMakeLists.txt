@@ -14,6 +14,7 @@ packrun_library(formats
     safetensors.cpp
     state_dict.cpp
     stored_array.cpp
+    tokens.cpp
     torch_save.cpp
     torch_state.cpp
     torch_tensor.cpp
@@ -23,3 +24,6 @@ packrun_library(formats
   PRIVATE fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 add_subdirectory(csv)
+if(PACKRUN_IMAGES)
+  add_subdirectory(images)
+endif()

@@ -3,5 +3,6 @@ cmake_minimum_required(VERSION 3.25)
 project(packrun_probe LANGUAGES C CXX)
 
 include(../Libraries.cmake)
+list(APPEND PACKRUN_MISSING ${PACKRUN_MISSING_FOR_IMAGES})
 list(JOIN PACKRUN_MISSING " " missing)
 file(WRITE ${PROJECT_BINARY_DIR}/missing.txt "${missing}\n")

@@ -3,17 +3,14 @@
 
 #include <packrun/dataset.h>
 
-#include <array>
 #include <functional>
 #include <optional>
-#include <span>
 
 #include "formats/array_tensor.h"
+#include "plugins/datasets/splits.h"
 #include "plugins/datasets/text_labels.h"
 
 namespace packrun::datasets {
-
-inline constexpr std::array kSplits{"train", "val", "test"};
 
 /// Reads rows only as they are asked for. A Source is one array in a file, with the members of
 /// formats::StoredSource.
@@ -27,9 +24,7 @@ class ArrayDataset : public sdk::Dataset {
 
   sdk::Tensors read(const std::string& name, const at::Tensor& indices) const override {
     const Split& split = splits_.at(name);
-    const at::Tensor contiguous = indices.contiguous();
-    const std::span rows(contiguous.const_data_ptr<int64_t>(),
-                         static_cast<size_t>(indices.numel()));
+    const std::vector<int64_t> rows = samples_of(indices);
     sdk::Tensors fields{{"x", formats::to_tensor(split.x.read_rows(rows))}};
     if (split.y) {
       fields.add("y", split.classes.defined() ? split.classes.index_select(0, indices)
@@ -66,15 +61,6 @@ class ArrayDataset : public sdk::Dataset {
     std::optional<Source> y;
     at::Tensor classes;  ///< stands for `y` if that holds text
   };
-
-  template <typename Read>
-  static auto blaming(const std::string& parameter, const Read& read) {
-    try {
-      return read();
-    } catch (const formats::FormatError& error) {
-      throw sdk::ParameterError(parameter, error.what());
-    }
-  }
 
   static Split open_split(const sdk::Settings& settings, const std::string& name,
                           const Open& open) {

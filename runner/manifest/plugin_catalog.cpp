@@ -75,6 +75,11 @@ std::string PluginCatalog::search(const std::string& name) const {
 
 Mistake PluginCatalog::not_found(const Assignment& assignment, PluginKind kind) const {
   const Node& node = *assignment.value;
+  if (kind == PluginKind::dataset && node.text == "images" && !assignment.is_shorthand()) {
+    return {node.place, "this packrun was built without the dataset plugin 'images'",
+            "install libjpeg-turbo and libpng with their headers (on Debian, libjpeg-dev and "
+            "libpng-dev), and build it again"};
+  }
   Names entries;
   if (kind == PluginKind::dataset && assignment.is_shorthand()) {
     for (const auto& [name, assignments] : outline_.datasets) {

@@ -5,11 +5,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
+#include "runner/process/cores.h"
+
 namespace packrun {
 namespace {
+
+// Each thread holds a whole photograph, and a host may have a worker without lanes on every core.
+constexpr int kMostDecodeThreads = 32;
+constexpr int kMostDecodeThreadsWithoutLanes = 4;
 
 // So that a worker that prints without end cannot keep its rank from other work.
 constexpr int kMostReadsAtOnce = 64;
@@ -54,6 +61,8 @@ WorkerProcess::WorkerProcess(bool may_have_lanes) {
   if (may_have_lanes) {
     defaults["CUDA_DEVICE_MAX_CONNECTIONS"] = "32";
   }
+  defaults["PACKRUN_DECODE_THREADS"] = std::to_string(
+      std::min(cpu_limit(), may_have_lanes ? kMostDecodeThreads : kMostDecodeThreadsWithoutLanes));
   FileDescriptor their_whereabouts;
   whereabouts_ = share_whereabouts(their_whereabouts);
   child_ = std::make_unique<ChildProcess>(

@@ -42,6 +42,7 @@ std::string file_fingerprint(const fs::path& path) {
 
 std::string folder_fingerprint(const fs::path& folder) {
   std::vector<std::pair<std::string, uintmax_t>> files;
+  uintmax_t bytes = 0;
   fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink |
                                                      fs::directory_options::skip_permission_denied);
   for (; entry != fs::recursive_directory_iterator(); ++entry) {
@@ -50,10 +51,12 @@ std::string folder_fingerprint(const fs::path& folder) {
       entry.disable_recursion_pending();
     } else if (entry->is_regular_file()) {
       files.emplace_back(entry->path().lexically_relative(folder), entry->file_size());
+      bytes += files.back().second;
     }
   }
   std::ranges::sort(files);
-  const size_t stride = (files.size() + kSampledFiles - 1) / kSampledFiles;
+  const size_t stride =
+      bytes <= kWholeFileBytes ? 1 : (files.size() + kSampledFiles - 1) / kSampledFiles;
   std::string listing;
   for (size_t index = 0; index < files.size(); ++index) {
     const auto& [name, size] = files[index];

@@ -10,8 +10,8 @@
 namespace packrun::record {
 
 /// Depends on contents alone, so touching or copying does not change it. A file over 4 MiB is
-/// judged by its size and 64 samples; a folder by its files' names and sizes and the contents of
-/// 16 of them.
+/// judged by its size and 64 samples; a folder over 4 MiB by its files' names and sizes and the
+/// contents of 16 of them.
 std::string fingerprint(const std::filesystem::path& path);
 
 /// The resolved path of each file in the settings, by key; for one in a list, "KEY[INDEX]".

@@ -132,6 +132,31 @@ void check_skipped(const Settings& settings, const std::vector<formats::WantedTe
   }
 }
 
+/// Whether each label of the first samples is the next token of the input.
+bool predicts_next_token(const Dataset& dataset, Split split) {
+  constexpr int64_t kSamplesTried = 16;
+  const DataDescription& data = dataset.description();
+  const FieldDescription* input = data.find_input(kInputName);
+  if (input == nullptr || input->storage != kernels::Storage::integers || data.classes == 0 ||
+      !data.has_target[split] || input->shape.size() != 1 || input->shape != data.target->shape) {
+    return false;
+  }
+  const sdk::Tensors batch =
+      first_samples(dataset, split, std::min(kSamplesTried, data.samples[split]));
+  return batch[kInputName].slice(1, 1).equal(batch[kTargetName].slice(1, 0, -1));
+}
+
+void check_causal(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                  std::vector<Finding>& findings) {
+  const Value* causal = settings.find("model.causal");
+  if (causal != nullptr && causal->is<bool>() && !causal->as<bool>() &&
+      predicts_next_token(dataset, plan.at(plan.main_phase()).split)) {
+    findings.push_back({false, "model",
+                        "the target is the next token, and this model sees its answers",
+                        "set `causal: true`"});
+  }
+}
+
 void check_watched_metric(const Settings& settings, const std::vector<std::string>& metrics,
                           std::vector<Finding>& findings) {
   const std::string metric =
@@ -181,6 +206,7 @@ Inspection Inspector::inspect(const Settings& settings) {
 
   const ModelReport& model = report_on_model(settings, *plan, *dataset);
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
+  check_causal(settings, *plan, *dataset, findings);
   check_watched_metric(settings, model.metrics, findings);
   const bool has_parent = settings.has("parent");
   const formats::NamePatterns skipped = texts_of(settings, "weights_skip");

@@ -42,7 +42,7 @@ mpi_spec() {
 
 take_conda_route() {
   local major=12 specs=(cmake ninja make ccache gxx=14 binutils zlib fmt cli11 nlohmann_json
-    yaml-cpp 'hdf5=*=nompi*')
+    yaml-cpp libjpeg-turbo libpng 'hdf5=*=nompi*')
   if [[ $tests == ON ]]; then specs+=(doctest); fi
 
   mpicc=$(find_mpicc)

@@ -17,8 +17,12 @@ install_debian_packages() {
       doctest) packages+=(doctest-dev) ;;
     esac
   done
-  apt_install "${packages[@]}"
-  missing=$(missing_packages "$tests")
+  if ((${#packages[@]})); then apt_install "${packages[@]}"; fi
+  # The build can do without these, as it must on a cluster that lacks them and gives no root.
+  if [[ $missing == *@(JPEG|PNG)* ]] && ! (apt_install libjpeg-dev libpng-dev); then
+    say "going on without the dataset 'images'"
+  fi
+  missing=$(missing_packages "$tests" | sed -E 's/ ?(JPEG|PNG)//g')
 }
 
 # The wheels on PyPI are built for one version of CUDA each. Both also run without a GPU.

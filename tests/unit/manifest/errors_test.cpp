@@ -100,6 +100,7 @@ TEST_CASE_FIXTURE(Project, "files and plugins that are not there") {
   refuses(with_job("weights: plugins\\mlp.so"), {"use '/'"});
   refuses(with_job("weights: '${PACKRUN_TEST_UNSET}/a'"), {"'PACKRUN_TEST_UNSET' is not set"});
   refuses("datasets: {d: {plugin: other}}\n" + with_job("dataset: d"), {"is no dataset plugin"});
+  refuses(with_job("dataset: {plugin: images}"), {"built without", "libpng-dev"});
   refuses(with_job("model: synthetic"), {"is a dataset plugin"});
   refuses("datasets: {fashion: {plugin: synthetic}}\n" + with_job("dataset: fashoin"),
           {"'fashion'?"});

@@ -44,6 +44,21 @@ TEST_CASE("a folder's fingerprint follows its files, but not hidden ones") {
   CHECK(fingerprint(folder) != original);
 }
 
+TEST_CASE("every file of a small folder counts, and every size in a large one") {
+  const ScratchFolder scratch;
+  for (int file = 10; file < 50; ++file) {
+    scratch.write("cat/" + std::to_string(file), "one");
+  }
+  const std::string small = fingerprint(scratch.path());
+  scratch.write("cat/11", "two");
+  CHECK(fingerprint(scratch.path()) != small);
+
+  scratch.write("cat/large", std::string(5 << 20, 'a'));
+  const std::string large = fingerprint(scratch.path());
+  scratch.write("cat/11", "three");
+  CHECK(fingerprint(scratch.path()) != large);
+}
+
 TEST_CASE_FIXTURE(ScratchRun, "a changed input keeps its results, with one warning that names it") {
   const Path data{"data.npy", scratch.write("data.npy", "old")};
   const Path other{"other.npy", scratch.write("other.npy", "same")};

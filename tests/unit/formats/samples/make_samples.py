@@ -1,6 +1,6 @@
-"""Writes the files beside it with NumPy, PyTorch and safetensors.
+"""Writes the files beside it with NumPy, PyTorch, safetensors and PIL.
 
-Each holds the numbers 0 to 5 as a 2 x 3 array; weights also hold a bias of 6 and 7.
+All but the images hold the numbers 0 to 5 as a 2 x 3 array; weights also hold a bias of 6 and 7.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 
@@ -63,7 +64,19 @@ def save_arrays():
     Path("plain.idx.gz").write_bytes(gzip.compress(idx, mtime=0))
 
 
+def save_images():
+    ramp = np.arange(9 * 17 * 3).reshape(9, 17, 3)
+    image = Image.fromarray(ramp.astype("u1"))
+    image.save("plain.png")
+    image.quantize(4).save("palette.png")
+    Image.fromarray(ramp[..., 0].astype("u2")).save("grey16.png")
+    image.save("plain.jpg", optimize=True)
+    image.save("progressive.jpg", progressive=True)
+    image.convert("CMYK").save("cmyk.jpg", optimize=True)
+
+
 if __name__ == "__main__":
     os.chdir(Path(__file__).parent)
     save_weights()
     save_arrays()
+    save_images()

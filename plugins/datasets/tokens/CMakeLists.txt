@@ -1,0 +1,2 @@
+packrun_builtin_plugin(tokens tokens.cpp)
+target_link_libraries(tokens PRIVATE packrun_formats)
