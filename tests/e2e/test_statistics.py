@@ -115,6 +115,7 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
     wide = arrays(tmp_path, "wide", test=(x[later].astype("i8"), names[y[later]]))
     first_two = arrays(tmp_path, "two", test=(x[y < 2], names[y[y < 2]]))
     as_numbers = arrays(tmp_path, "numbers", test=(x[y < 2], y[y < 2] + 1))
+    turned = arrays(tmp_path, "turned", test=(x.transpose(0, 2, 3, 1), y))
     plain = {"from": "plain"}
     run = packrun.run(
         [
@@ -126,6 +127,7 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
             score("overruled", only | {"normalize": "unit"}),
             FIT | {"name": "plain", "dataset": numbered},
             score("fewer", numbered | {"train": {}, "normalize": "standard"}) | plain,
+            score("turned", turned) | plain,
         ]
     )
     loss = run.jobs.set_index("name").test_loss
@@ -134,7 +136,30 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
     assert loss["fewer"] == loss["plain"]
     assert "inputs that were scaled otherwise" in run.process.stderr
     assert "without `normalize: standard`, so it is not applied" in run.process.stderr
+    assert "samples of shape [3, 2, 2], and these have [2, 2, 3]" in run.process.stderr
     assert "from these files alone" not in run.process.stderr
+
+
+def test_a_new_head_gets_the_new_datas_target(packrun, tmp_path):
+    table = houses(30, 1)
+    data = csv(tmp_path, train=("train.csv", houses(40, 0))) | PREPARED
+    classes = csv(tmp_path, train=("classes.csv", table.assign(price=["low", "high"] * 15)))
+    narrow = csv(tmp_path, train=("narrow.csv", table.drop(columns="rooms")))
+    tune = {"from": "fit", "save": {"weights": "last"}}
+    run = packrun.run(
+        [
+            FIT | {"dataset": data, "save": {}},
+            tune
+            | {"name": "head", "weights_skip": ["layers.1.*"]}
+            | {"dataset": classes | PREPARED | {"normalize_y": False}},
+            tune | {"name": "all", "weights_skip": ["layers.0.*"], "dataset": narrow | PREPARED},
+        ]
+    )
+    saved = {row.name: statistics(run, row.id) for row in run.jobs.itertuples()}
+    assert saved["head"]["input"] == saved["fit"]["input"]
+    assert saved["head"]["target"]["labels"] == ["high", "low"]
+    assert saved["all"]["input"]["mean"][0] == pytest.approx(table.area.mean())
+    assert saved["all"]["target"]["mean"] == pytest.approx([table.price.mean()])
 
 
 def sample_weights(path, text=SAMPLE):

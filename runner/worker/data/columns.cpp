@@ -67,7 +67,7 @@ bool is_position(float cell, size_t count) {
   return cell >= 0 && cell < static_cast<float>(count);
 }
 
-void check_category_count(const Column& column, int64_t rows, std::vector<Finding>& warnings) {
+void check_categories(const Column& column, int64_t rows, std::vector<Finding>& warnings) {
   const char* remedy = "if it names the rows, list the inputs in `x` without it";
   const size_t count = column.categories.size();
   if (count > kMostCategories) {
@@ -81,6 +81,17 @@ void check_category_count(const Column& column, int64_t rows, std::vector<Findin
                         fmt::format("most rows have a category of their own in the column {}",
                                     quoted_text(column.name)),
                         remedy});
+  }
+  std::map<std::string, std::string_view> by_folded_name;
+  for (const std::string& name : column.categories) {
+    const auto [alike, is_new] = by_folded_name.emplace(formats::csv::folded(name), name);
+    if (!is_new) {
+      warnings.push_back(
+          {false, kCategoricalKey,
+           fmt::format("{} and {} are different categories of the column {}",
+                       quoted_text(alike->second), quoted_text(name), quoted_text(column.name))});
+      return;
+    }
   }
 }
 
@@ -121,7 +132,7 @@ std::vector<Column> ColumnTally::measure(std::vector<Finding>& warnings) const {
     }
     measured.push_back({column.name, column.is_categorical, categories_in(index),
                         count.sum / static_cast<double>(count.cells)});
-    check_category_count(measured.back(), rows_, warnings);
+    check_categories(measured.back(), rows_, warnings);
   }
   return measured;
 }

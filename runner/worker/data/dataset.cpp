@@ -72,6 +72,20 @@ bool holds_pixels(const Samples& samples) {
          std::ranges::none_of(samples.legend().columns, &Column::is_categorical);
 }
 
+/// A model that flattens its input would not notice.
+void check_axes(const FieldDescription& input, const Heritage& heritage,
+                std::vector<Finding>& warnings) {
+  const std::optional<InputStatistics>& saved = heritage.saved.input;
+  if (saved && saved->shape != input.shape &&
+      std::ranges::is_permutation(saved->shape, input.shape)) {
+    warnings.push_back(
+        {false, "dataset",
+         c10::str("the weights were trained on samples of shape ", at::IntArrayRef(saved->shape),
+                  ", and these have ", at::IntArrayRef(input.shape)),
+         "H x W x C images need `channels_last` as it was in training"});
+  }
+}
+
 }  // namespace
 
 at::ScalarType scalar_type_of(Storage storage) {
@@ -97,10 +111,12 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
 
   std::vector<Column> columns = choose_columns(heritage);
   const FieldDescription* input = description_.find_input(kInputName);
-  const bool has_training = description_.samples[Split::train] > 0;
+  if (input != nullptr) {
+    check_axes(*input, heritage, warnings_);
+  }
   InputFacts facts{input, holds_pixels(*samples_)};
   facts.indicators = encoder_ ? encoder_->indicators() : std::vector<int64_t>();
-  if (has_training) {
+  if (description_.samples[Split::train] > 0) {
     facts.training_part = [&](const Visitor& visit) { scan_input(Split::train, visit); };
   }
   scale_ = choose_input_scale(settings, facts, heritage, warnings_);

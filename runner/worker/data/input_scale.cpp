@@ -195,7 +195,8 @@ at::Tensor scaled(const at::Tensor& samples, const InputScale& scale) {
 }
 
 InputStatistics statistics_of(const FieldDescription& input, const InputScale& scale) {
-  InputStatistics statistics{.holds_bytes = input.storage == kernels::Storage::bytes,
+  InputStatistics statistics{.shape = input.shape,
+                             .holds_bytes = input.storage == kernels::Storage::bytes,
                              .ids = input.value_count,
                              .divisor = scale.divisor};
   if (scale.mean.defined()) {

@@ -31,7 +31,7 @@ void write_scale(const Part& part, json& object) {
 }
 
 json input_json(const InputStatistics& input) {
-  json object{{"bytes", input.holds_bytes}, {"divisor", input.divisor}};
+  json object{{"shape", input.shape}, {"bytes", input.holds_bytes}, {"divisor", input.divisor}};
   if (input.ids > 0) {
     object["ids"] = input.ids;
   }
@@ -72,7 +72,8 @@ void read_scale(const json& object, Part& part) {
 }
 
 InputStatistics read_input_statistics(const json& object) {
-  InputStatistics input{.holds_bytes = object.at("bytes").get<bool>(),
+  InputStatistics input{.shape = object.at("shape").get<std::vector<int64_t>>(),
+                        .holds_bytes = object.at("bytes").get<bool>(),
                         .ids = object.value("ids", int64_t{0}),
                         .divisor = object.at("divisor").get<float>()};
   require_sound(input.divisor > 0, "divisor");

@@ -24,6 +24,7 @@ struct Column {
 
 /// Of the input `x`.
 struct InputStatistics {
+  std::vector<int64_t> shape;
   bool holds_bytes = false;
   int64_t ids = 0;  ///< for an input of ids, how many there are
   std::vector<Column> columns;
