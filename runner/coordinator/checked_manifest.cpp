@@ -9,9 +9,11 @@
 #include <sstream>
 #include <unordered_map>
 
+#include "formats/name_patterns.h"
 #include "runner/coordinator/halving.h"
 #include "runner/profiles/kind_key.h"
 #include "runner/protocol/sharing_keys.h"
+#include "runner/worker/training/job_plan.h"
 
 namespace packrun {
 namespace {
@@ -83,9 +85,12 @@ class JobChecker {
     if (given.tensor_shapes.empty() || !compared_.emplace(&given, &wanted).second) {
       return;
     }
+    const formats::NamePatterns skipped =
+        worker::texts_of(manifest_.jobs[child].settings, "weights_skip");
     for (const auto& [name, shape] : wanted.tensor_shapes) {
       const auto found = given.tensor_shapes.find(name);
-      if (found == given.tensor_shapes.end() || found->second != shape) {
+      if ((found == given.tensor_shapes.end() || found->second != shape) &&
+          !formats::matches_any(skipped, name)) {
         report_misfit(
             child, found == given.tensor_shapes.end()
                        ? fmt::format("they lack `{}`", name)
@@ -93,7 +98,11 @@ class JobChecker {
         return;
       }
     }
-    if (!wanted.tensor_shapes.empty() && given.tensor_shapes.size() > wanted.tensor_shapes.size()) {
+    const auto is_extra = [&](const auto& tensor) {
+      return !wanted.tensor_shapes.contains(tensor.first) &&
+             !formats::matches_any(skipped, tensor.first);
+    };
+    if (!wanted.tensor_shapes.empty() && std::ranges::any_of(given.tensor_shapes, is_extra)) {
       report_misfit(child, "they hold more tensors");
     }
   }
@@ -142,11 +151,12 @@ class JobChecker {
   }
 
   void report_misfit(size_t child, const std::string& how) {
-    report(child, {true, "from",
-                   fmt::format("the weights of `{}` will not fit this job's model: {}",
-                               manifest_.jobs[child].settings.get<std::string>("from"), how),
-                   "a model takes its sizes from its data, so both data sets need the same shape "
-                   "and classes; `dataset.classes` states them"});
+    report(child,
+           {true, "from",
+            fmt::format("the weights of `{}` will not fit this job's model: {}",
+                        manifest_.jobs[child].settings.get<std::string>("from"), how),
+            "a model takes its sizes from its data, so both data sets need the same shape "
+            "and classes; `dataset.classes` states them, and `weights_skip` leaves a layer out"});
   }
 
   void report(size_t job, const Finding& finding) {

@@ -19,7 +19,6 @@ FIT = {
     "model": {"plugin": "mlp", "hidden": [8]},
     "epochs": 3,
     "batch_size": 16,
-    "fuse": "never",  # a fused job scores in other batches, which round otherwise
     "save": {"predictions": True},
 }
 LINEAR = {"task": "eval", "model": {"plugin": "mlp", "hidden": []}, "save": {"predictions": True}}
@@ -48,7 +47,6 @@ def score(name, dataset, **keys):
         "task": "eval",
         "from": "fit",
         "dataset": dataset,
-        "batch_size": 16,
         "save": {"predictions": True},
     } | keys
 
