@@ -59,6 +59,13 @@ def packrun_anywhere(request, build_dir, tmp_path):
     return Packrun(build_dir, tmp_path, request.param)
 
 
+@pytest.fixture
+def images_plugin(build_dir):
+    """Skips the test in a build without the dataset `images`."""
+    if not (build_dir / "lib" / "packrun" / "images.so").exists():
+        pytest.skip("this build found no libjpeg or no libpng")
+
+
 @pytest.fixture(scope="module")
 def slurm():
     """The words that run a command inside a private two-node cluster."""

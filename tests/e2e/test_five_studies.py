@@ -51,6 +51,7 @@ def test_checkpoint_metrics(run_study):
         assert scores.clean.iloc[-1] > max(scores.clean.iloc[0], scores.noisy.iloc[-1])
 
 
+@pytest.mark.usefixtures("images_plugin")
 @pytest.mark.parametrize("backbone", ["made-up", "pretrained"])
 def test_fine_tune(run_study, request, backbone):
     source = request.getfixturevalue("pretrained_resnet18") if backbone == "pretrained" else None

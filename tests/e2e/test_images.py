@@ -14,10 +14,7 @@ CLASSES = ["10", "2", "Zebra", "ant", "ant-eater", "émeu"]
 SMALL = encoded(noise(8, 8), "png")
 
 
-@pytest.fixture(autouse=True)
-def _needs_plugin(build_dir):
-    if not (build_dir / "lib" / "packrun" / "images.so").exists():
-        pytest.skip("this build has no libjpeg or libpng")
+pytestmark = pytest.mark.usefixtures("images_plugin")
 
 
 def images(path, split="test", **keys):
