@@ -57,8 +57,10 @@ class Scheduler {
   /// No job starts on that GPU any more. False if it is a CPU, the last GPU, or retired already.
   bool retire(DeviceIndex index);
 
-  /// Before the first decide(): the job depends on others, until one of the next two is called.
+  /// Before the first decide(): the job depends on others, until it is unblocked or skipped.
   void block(JobIndex job) { line_.remove(job); }
+  /// For a blocked job. Its kind is no higher than the highest that the scheduler began with.
+  void redefine(JobIndex job, const JobNeeds& needs) { jobs_[job].needs = needs; }
   void on_unblocked(JobIndex job);
   void on_skipped(JobIndex /*job*/) { --unfinished_; }
 

@@ -78,6 +78,8 @@ std::vector<Kind> kinds_in(const CheckedManifest& checked) {
     kind.wants_gpu = kind.wants_gpu || device != "cpu";
     kind.wants_cpu = kind.wants_cpu || (device != "auto" && device != "cuda");
   }
+  // Those that only some winners of a `from.best` would bring.
+  std::erase_if(kinds, [](const Kind& kind) { return kind.report.jobs == 0; });
   for (Kind& kind : kinds) {
     kind.report.label = label_of(kind.subject.job, kinds);
   }

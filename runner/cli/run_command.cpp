@@ -13,6 +13,7 @@
 #include "runner/coordinator/gpu_audit.h"
 #include "runner/coordinator/ranks.h"
 #include "runner/coordinator/remaining_work.h"
+#include "runner/coordinator/settler.h"
 #include "runner/mpi/binding.h"
 #include "runner/process/signals.h"
 #include "runner/slurm/allocation.h"
@@ -63,6 +64,9 @@ void settle_devices(CheckedManifest& checked, const std::vector<OwnedDevice>& de
     }
     checked.needs[job].on_gpu = false;
   }
+  for (JobNeeds& needs : checked.variant_needs) {
+    needs.on_gpu = false;
+  }
 }
 
 Launch describe_launch(const Request& options, const Manifest& manifest, const World& world,
@@ -88,6 +92,9 @@ void announce(const std::string& name, const Workload& workload, const Backlog& 
               const std::string& why_no_gpu) {
   for (const std::string& warning : backlog.warnings) {
     std::cerr << "warning: " + warning + '\n';
+  }
+  for (const std::string& note : backlog.notes) {
+    std::cerr << "note: " + printable(note) + '\n';
   }
   std::vector<OwnedDevice> used = workload.devices;
   const bool has_gpu = std::any_of(used.begin(), used.end(), is_gpu);
@@ -136,11 +143,12 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
                                               : manifest.output};
   RunStore store(directory, [](const std::string& why) { std::cerr << why + '\n'; });
   catch_stop_signals();
-  const Backlog backlog =
-      store.begin(describe_launch(options, manifest, world, host, workload), manifest.jobs);
+  Settler settler(checked, store);
+  const Backlog backlog = settler.begin(describe_launch(options, manifest, world, host, workload));
   workload.directory = directory;
   workload.max_failures = manifest.max_failures;
   add_remaining_work(checked, backlog, store.record(), options.rerun, workload);
+  settler.attach(backlog, workload);
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
   use_cache(workload, cache, checked.kind_keys);
   announce(printable(manifest.name), workload, backlog, host.why_no_gpu);

@@ -13,6 +13,8 @@ packrun_library(coordinator
     pipeline.cpp
     ranks.cpp
     remaining_work.cpp
+    settler.cpp
+    winner.cpp
     workload.cpp
   PUBLIC packrun_manifest packrun_mpi packrun_profiles packrun_schedulers
   PRIVATE packrun_worker_logic fmt::fmt)

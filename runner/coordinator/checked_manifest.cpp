@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <set>
@@ -40,14 +41,45 @@ class JobChecker {
   JobChecker(CheckedManifest& checked, Examiner& examiner)
       : checked_(checked), manifest_(checked.manifest), examiner_(examiner) {}
 
-  JobNeeds check(size_t index) {
-    const Job& job = manifest_.jobs[index];
+  void check_all() {
+    const Contests& contests = manifest_.contests;
+    for (size_t index = 0; index < manifest_.jobs.size(); ++index) {
+      const auto open = contests.open_jobs.find(index);
+      if (open == contests.open_jobs.end()) {
+        checked_.needs.push_back(check(index, manifest_.jobs[index], checked_.inspections));
+        continue;
+      }
+      const size_t first = open->second.first_variant;
+      for (size_t variant = first; variant < first + open->second.variants.size(); ++variant) {
+        checked_.variant_needs.push_back(
+            check(index, contests.variants[variant], checked_.variant_inspections));
+      }
+      checked_.needs.push_back(checked_.variant_needs[first]);
+      checked_.inspections.push_back(checked_.variant_inspections[first]);
+    }
+    std::set<size_t> seen;
+    for (const auto& [index, open] : contests.open_jobs) {
+      if (open.contest && seen.insert(*open.contest).second) {
+        check_ranked_metric(index, contests.all[*open.contest]);
+      }
+    }
+  }
+
+ private:
+  using Inspections = std::vector<std::shared_ptr<const Inspection>>;
+
+  /// `job` is the one at `index`, or a variant of it. Its inspection is added to `inspections`.
+  JobNeeds check(size_t index, const Job& job, Inspections& inspections) {
     const Settings& settings = job.settings;
     Examined& examined = examine(settings);
+    inspections.push_back(examined.inspection);
+    if (const Value* parent = settings.find("parent")) {
+      check_inheritance(index, settings, *savers_.at(parent->as<std::string>())->inspection,
+                        *examined.inspection);
+    }
     if (settings.get_or<std::string>("save.weights", "none") != "none") {
       savers_[job.id] = &examined;
     }
-    checked_.inspections.push_back(examined.inspection);
     // Once for each entry, since two entries can have the same fault.
     const auto [first_seed, is_new_entry] =
         examined.seed_by_entry.try_emplace(job.name, settings.get<int64_t>("seed"));
@@ -57,7 +89,7 @@ class JobChecker {
       }
     }
     if (uses_halving(settings)) {
-      check_first_rung(index, *examined.inspection);
+      check_first_rung(index, job, *examined.inspection);
     }
     if (first_seed->second != settings.get<int64_t>("seed") &&
         !examined.inspection->weights_follow_seed && settings.get<std::string>("task") == "train" &&
@@ -77,16 +109,13 @@ class JobChecker {
             .work = work_of(*examined.inspection)};
   }
 
-  /// Once both have been checked. The parent's weights do not exist yet, but their shapes are
-  /// known.
-  void check_inheritance(size_t parent, size_t child) {
-    const Inspection& given = *checked_.inspections[parent];
-    const Inspection& wanted = *checked_.inspections[child];
+  /// The parent's weights do not exist yet, but their shapes are known.
+  void check_inheritance(size_t child, const Settings& settings, const Inspection& given,
+                         const Inspection& wanted) {
     if (given.tensor_shapes.empty() || !compared_.emplace(&given, &wanted).second) {
       return;
     }
-    const formats::NamePatterns skipped =
-        worker::texts_of(manifest_.jobs[child].settings, "weights_skip");
+    const formats::NamePatterns skipped = worker::texts_of(settings, "weights_skip");
     for (const auto& [name, shape] : wanted.tensor_shapes) {
       const auto found = given.tensor_shapes.find(name);
       if ((found == given.tensor_shapes.end() || found->second != shape) &&
@@ -107,7 +136,30 @@ class JobChecker {
     }
   }
 
- private:
+  /// Only a worker knows what a model measures, so it is asked again, with `ranked_by`.
+  void check_ranked_metric(size_t child, const Contest& contest) {
+    std::set<const Inspection*> asked;
+    for (const size_t candidate : contest.candidates) {
+      const Inspection& known = *checked_.inspections[candidate];
+      if (!asked.insert(&known).second || std::ranges::any_of(known.findings, &Finding::is_error)) {
+        continue;
+      }
+      Settings settings = manifest_.jobs[candidate].settings;
+      settings.set("ranked_by", {contest.objective.metric});
+      if (settings.has("parent")) {
+        settings.set(kParentsStatisticsKey, {known.statistics});
+      }
+      for (Finding& finding : examiner_.inspect(settings).findings) {
+        if (finding.key == "from.best") {
+          finding.message =
+              fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, finding.message);
+          report(child, finding);
+          return;
+        }
+      }
+    }
+  }
+
   struct Examined {
     std::shared_ptr<const Inspection> inspection;
     size_t kind = 0;
@@ -138,15 +190,16 @@ class JobChecker {
     return examined;
   }
 
-  void check_first_rung(size_t job, const Inspection& inspection) {
-    const auto epochs = manifest_.jobs[job].settings.get<double>("early_stop.min_epochs");
+  void check_first_rung(size_t index, const Job& job, const Inspection& inspection) {
+    const auto epochs = job.settings.get<double>("early_stop.min_epochs");
     if (inspection.training_steps > 0 && epochs * static_cast<double>(inspection.steps_per_epoch) >=
                                              static_cast<double>(inspection.training_steps)) {
-      report(job, {false, "early_stop.min_epochs",
-                   fmt::format("ASHA cannot stop jobs of `{}` that end by epoch {}, where it first "
-                               "compares them",
-                               manifest_.jobs[job].name, epochs),
-                   "raise `epochs`, or lower `early_stop.min_epochs` and `validate_every`"});
+      report(index,
+             {false, "early_stop.min_epochs",
+              fmt::format("ASHA cannot stop jobs of `{}` that end by epoch {}, where it first "
+                          "compares them",
+                          job.name, epochs),
+              "raise `epochs`, or lower `early_stop.min_epochs` and `validate_every`"});
     }
   }
 
@@ -198,15 +251,7 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
       load_manifest({file, overrides, plugin_folders(), [&](const std::filesystem::path& plugin) {
                        return examiner.describe_plugin(plugin);
                      }})};
-  JobChecker checker(checked, examiner);
-  for (size_t job = 0; job < checked.manifest.jobs.size(); ++job) {
-    checked.needs.push_back(checker.check(job));
-  }
-  for (const Dependency& dependency : checked.manifest.dependencies) {
-    for (size_t i = 0; dependency.needs_weights && i < dependency.later.size(); ++i) {
-      checker.check_inheritance(dependency.earlier.front(), dependency.later[i]);
-    }
-  }
+  JobChecker(checked, examiner).check_all();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;
 }

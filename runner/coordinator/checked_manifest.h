@@ -18,6 +18,9 @@ struct CheckedManifest {
   std::vector<JobNeeds> needs;
   /// One for each job, and never null. Alike jobs share one.
   std::vector<std::shared_ptr<const Inspection>> inspections;
+  /// As those two, for each of Contests::variants.
+  std::vector<JobNeeds> variant_needs;
+  std::vector<std::shared_ptr<const Inspection>> variant_inspections;
   /// By JobNeeds::kind: a text that names the kind in every run, until its model's files change.
   std::vector<std::string> kind_keys;
 };

@@ -28,13 +28,20 @@ Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
   }
   const std::set<std::string> ids = workload.directory.checkpointed_jobs();
   for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
-    if (const std::string& id = workload.jobs[job].id; ids.contains(id)) {
-      const worker::Bookmark found = look_into(workload.directory.checkpoint(id));
-      const std::string& model = found.device_model;
-      scheduler.on_state_found(job, model != "cpu" ? std::optional(model) : std::nullopt,
-                               found.fraction);
-      furthest_[job] = found.fraction;
+    if (ids.contains(workload.jobs[job].id)) {
+      look_for(job);
     }
+  }
+}
+
+void Checkpoints::look_for(JobIndex job) {
+  const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
+  if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
+    const worker::Bookmark found = look_into(file);
+    const std::string& model = found.device_model;
+    scheduler_->on_state_found(job, model != "cpu" ? std::optional(model) : std::nullopt,
+                               found.fraction);
+    furthest_[job] = found.fraction;
   }
 }
 

@@ -13,6 +13,9 @@ class Checkpoints {
   /// Finds those of earlier launches. Both must outlive it.
   Checkpoints(const Workload& workload, Scheduler& scheduler);
 
+  /// Likewise, for a waiting job that had another id at the start.
+  void look_for(JobIndex job);
+
   /// Of a running job. Returns whether the job had none that was as far on.
   bool on_saved(JobIndex job, double fraction);
   /// Its worker may have written one that it had no time to report.

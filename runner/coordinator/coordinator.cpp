@@ -219,15 +219,51 @@ void Coordinator::on(const JobEnded& message) {
 }
 
 void Coordinator::release_dependents() {
-  for (const auto& [job, why_skipped] : pipeline_.take_releases()) {
-    if (why_skipped.empty()) {
-      scheduler_.on_unblocked(job);
-      continue;
+  bool has_settled = false;
+  // An open job that does not run releases others in turn.
+  for (auto releases = pipeline_.take_releases(); !releases.empty();
+       releases = pipeline_.take_releases()) {
+    for (const auto& [job, why_skipped] : releases) {
+      if (!why_skipped.empty()) {
+        pass_over(job, {JobState::skipped, why_skipped});
+      } else if (workload_.open_jobs.contains(job)) {
+        settle(job);
+        has_settled = true;
+      } else {
+        scheduler_.on_unblocked(job);
+      }
     }
-    unsynced_.push_back({job, {JobState::skipped, why_skipped}});
-    ledger_.job_ended(id_of(job), unsynced_.back().outcome, 0);
-    scheduler_.on_skipped(job);
   }
+  if (has_settled) {
+    sync();  // so that a winner stands through a crash, once a job has started for it
+  }
+}
+
+void Coordinator::settle(JobIndex job) {
+  const auto [outcome, follows_failure, note] = workload_.settle(job);
+  if (!note.empty()) {
+    observer_.on_note(job, note);
+  }
+  if (!outcome) {
+    scheduler_.redefine(job, workload_.needs[job]);
+    scheduler_.on_unblocked(job);
+    checkpoints_.look_for(job);
+    return;
+  }
+  pass_over(job, *outcome);
+  if (outcome->state == JobState::skipped) {
+    pipeline_.on_skipped(job, follows_failure);
+  } else {
+    pipeline_.on_ended(job, outcome->state);
+  }
+}
+
+void Coordinator::pass_over(JobIndex job, const JobOutcome& outcome) {
+  unsynced_.push_back({job, outcome});
+  if (outcome.state == JobState::skipped) {
+    ledger_.job_ended(id_of(job), outcome, 0);
+  }
+  scheduler_.on_skipped(job);
 }
 
 void Coordinator::note_return(JobIndex job, const std::string& error) {

@@ -43,6 +43,9 @@ class Coordinator {
   void on(const AskVerdict& question);
   void on(const JobEnded& message);
   void release_dependents();
+  void settle(JobIndex job);
+  /// It does not run: it is skipped, or the record has its outcome already.
+  void pass_over(JobIndex job, const JobOutcome& outcome);
   void note_return(JobIndex job, const std::string& error = "");
   void explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause);
   void on(const Interrupted& message);

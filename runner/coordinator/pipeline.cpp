@@ -15,7 +15,8 @@ Pipeline::Pipeline(const std::vector<Dependency>& dependencies, const std::vecto
   }
   std::vector<std::pair<size_t, JobState>> past;
   for (const Dependency& dependency : dependencies) {
-    Wait wait{dependency.name, dependency.needs_weights, dependency.earlier.size()};
+    Wait wait{dependency.name, dependency.needs_weights, dependency.ranks,
+              dependency.earlier.size()};
     for (const size_t place : dependency.later) {
       if (const auto found = index_of.find(place); found != index_of.end() && wait.unended > 0) {
         wait.later.push_back(found->second);
@@ -48,6 +49,12 @@ void Pipeline::on_ended(JobIndex job, JobState state) {
   pass_on();
 }
 
+void Pipeline::on_skipped(JobIndex job, bool follows_failure) {
+  ended_.emplace_back(
+      job, Fate{follows_failure ? JobState::failed : JobState::skipped, /*was_skipped=*/true});
+  pass_on();
+}
+
 std::vector<Pipeline::Release> Pipeline::take_releases() {
   for (const Release& release : releases_) {
     blocked_.erase(release.job);
@@ -68,8 +75,8 @@ void Pipeline::pass_on() {
 }
 
 void Pipeline::count_down(Wait& wait, Fate fate) {
-  const bool skips =
-      wait.needs_weights ? !has_succeeded(fate.state) : fate.state == JobState::failed;
+  const bool skips = wait.needs_weights ? !has_succeeded(fate.state)
+                                        : !wait.ranks && fate.state == JobState::failed;
   if (--wait.unended > 0 && !skips) {
     return;
   }

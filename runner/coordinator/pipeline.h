@@ -14,7 +14,8 @@
 namespace packrun {
 
 /// A job with `from` is skipped unless its parent leaves weights. One with `after` needs nothing
-/// of the others, and is skipped only for a failure, which a later launch may mend.
+/// of the others, and is skipped only for a failure, which a later launch may mend. One with
+/// `from.best` waits for all candidates, however they end.
 class Pipeline {
  public:
   /// What becomes of a job that was blocked.
@@ -40,6 +41,9 @@ class Pipeline {
   /// Not for the jobs that it has skipped itself.
   void on_ended(JobIndex job, JobState state);
 
+  /// For a job that it has released, and that is skipped after all.
+  void on_skipped(JobIndex job, bool follows_failure);
+
   /// Each blocked job is given once.
   std::vector<Release> take_releases();
 
@@ -47,6 +51,7 @@ class Pipeline {
   struct Wait {
     std::string name;
     bool needs_weights = false;
+    bool ranks = false;
     size_t unended = 0;
     std::vector<JobIndex> later;
   };

@@ -38,11 +38,21 @@ void add_remaining_work(CheckedManifest& checked, const Backlog& backlog,
   workload.pipeline = Pipeline(checked.manifest.dependencies, backlog.jobs,
                                [&](size_t job) { return record.find(jobs[job].id)->state(); });
   bool has_halving = false;
-  for (size_t job = 0; job < jobs.size(); ++job) {
-    if (uses_halving(jobs[job].settings)) {
-      workload.halving.enter(jobs[job], checked.inspections[job]->steps_per_epoch);
+  const auto enter = [&](const Job& job, const Inspection& inspection) {
+    if (uses_halving(job.settings)) {
+      workload.halving.enter(job, inspection.steps_per_epoch);
       has_halving = true;
     }
+  };
+  const Contests& contests = checked.manifest.contests;
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    if (!contests.open_jobs.contains(job)) {
+      enter(jobs[job], *checked.inspections[job]);
+    }
+  }
+  // Only those that start are compared.
+  for (size_t variant = 0; variant < contests.variants.size(); ++variant) {
+    enter(contests.variants[variant], *checked.variant_inspections[variant]);
   }
   if (has_halving) {
     recall(record, jobs, rerun, workload.halving);

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,14 @@ struct KnownProfile {
   Profile profile;
 };
 
+/// What becomes of an open job, once those that it depends on have ended.
+struct Settlement {
+  /// Set if it is not to run: it is skipped, or this is its result from an earlier launch.
+  std::optional<JobOutcome> outcome;
+  bool follows_failure = false;  ///< for one that is skipped
+  std::string note;
+};
+
 struct Workload {
   std::vector<Job> jobs;
   std::vector<JobNeeds> needs;  ///< one for each job
@@ -35,6 +44,9 @@ struct Workload {
   RunDirectory directory;  ///< empty for a simulated run
   Pipeline pipeline;       ///< as it stands at the start
   Halving halving;         ///< likewise
+  /// Those that are stand-ins, until `settle` replaces their elements of `jobs` and `needs`.
+  std::set<JobIndex> open_jobs;
+  std::function<Settlement(JobIndex)> settle;
 };
 
 /// Throws SetupError for any other text than parse_policy() reads.

@@ -1,6 +1,7 @@
 packrun_library(manifest
   SOURCES
     axis.cpp json_schema.cpp json_values.cpp lineage.cpp links.cpp resolver_survey.cpp sampling.cpp
+    best.cpp candidates.cpp job_list_contests.cpp resolver_refit.cpp
     frozen.cpp sbatch_options.cpp slurm_block.cpp
     assignment.cpp diagnostic.cpp glob.cpp job_id.cpp job_keys.cpp job_list.cpp job_rules.cpp
     duration.cpp

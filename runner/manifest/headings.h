@@ -31,8 +31,14 @@ inline constexpr auto kTopHeadings = std::to_array<Heading>({
 inline constexpr auto kEntryHeadings = std::to_array<Heading>({
     {"name", "the name of the entry's jobs"},
     {"sweep", "makes a job for each combination of its parts"},
-    {"from", "makes the jobs once for each job of these entries, with its model and weights"},
+    {"from", "makes the jobs once for each job of these entries, or only for the best"},
     {"after", "the jobs start when every job of these entries has ended"},
+});
+
+inline constexpr auto kFromHeadings = std::to_array<Heading>({
+    {"job", "the entry, or entries, whose jobs compete"},
+    {"best", "the metric that ranks them; max: or min: before it says which is better"},
+    {"mean_over", "ranks means over these keys, and trains afresh with the best settings"},
 });
 
 inline constexpr auto kSweepHeadings = std::to_array<Heading>({

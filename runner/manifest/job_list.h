@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runner/manifest/contests.h"
 #include "runner/manifest/outline.h"
 #include "runner/manifest/resolver.h"
 #include "runner/protocol/dependency.h"
@@ -18,6 +19,7 @@ struct JobList {
   std::vector<Job> jobs;
   std::vector<Origin> origins;  ///< of each job
   std::vector<Dependency> dependencies;
+  Contests contests;
 };
 
 /// The jobs that have no errors, once each. The jobs of an entry share one base of settings.

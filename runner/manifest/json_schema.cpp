@@ -128,11 +128,19 @@ class SchemaWriter {
     return schema;
   }
 
+  static Json from() {
+    const Json names = one_or_list(text_schema());
+    Json best = closed(
+        described(kFromHeadings, {{"job", names}, {"best", text_schema()}, {"mean_over", names}}));
+    best["required"] = Json::array({"job", "best"});
+    return any_of({names, best});
+  }
+
   Json entry() {
     Json schema = mapping(any_job_, Form::value, "");
     schema["properties"].update(described(kEntryHeadings, {{"name", text_schema()},
                                                            {"sweep", sweep()},
-                                                           {"from", one_or_list(text_schema())},
+                                                           {"from", from()},
                                                            {"after", one_or_list(text_schema())}}));
     return schema;
   }

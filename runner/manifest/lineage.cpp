@@ -39,6 +39,43 @@ void name_parent(const Job& parent, Settings& child) {
   }
 }
 
+bool names_parent(std::string_view key) {
+  return key == "parent" || key == "parent.save.weights";
+}
+
+bool is_left_to_winner(std::string_view key, const Best& best) {
+  // A refit has more data than its candidates, and often more epochs.
+  return key != "timeout" && !best.averages(key);
+}
+
+void share_parent(const Job& winner, Settings& refit) {
+  for (const auto& [key, value] : winner.settings.flatten()) {
+    if (names_parent(key)) {
+      refit.set(key, value);
+    }
+  }
+}
+
+void name_contest(const Best& best, Settings& child) {
+  child.set("from.best", {best.text});
+  Value::List keys;
+  for (const Best::Key& key : best.mean_over) {
+    keys.push_back({key.name});
+  }
+  if (!keys.empty()) {
+    child.set("from.mean_over", {std::move(keys)});
+  }
+}
+
+void show_winner(const Job& winner, Settings& refit) {
+  refit.set("from", {winner.name});
+  if (refit.has("parent")) {
+    for (const auto& [key, value] : winner.settings.flatten("parent.")) {
+      refit.set("parent." + key, value);
+    }
+  }
+}
+
 void show_parent(const Job& parent, const Stack& parents_stack, Settings& child) {
   child.set("from", {parent.name});
   for (const auto& [key, value] : parent.settings.flatten("parent.")) {

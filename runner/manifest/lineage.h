@@ -4,6 +4,8 @@
 #include <functional>
 #include <string_view>
 
+#include "runner/manifest/assignment.h"
+#include "runner/manifest/best.h"
 #include "runner/manifest/schema.h"
 #include "runner/protocol/job.h"
 
@@ -24,8 +26,23 @@ void inherit(std::string_view group, const Settings& parent, const Schema& schem
 /// if those are the best ones.
 void name_parent(const Job& parent, Settings& child);
 
+/// Whether name_parent() may set it.
+bool names_parent(std::string_view key);
+
+/// Whether a refit has the winner's value of `key`, unless its entry gives one.
+bool is_left_to_winner(std::string_view key, const Best& best);
+
+/// A refit starts from the weights that the winner started from, if those were a parent's.
+void share_parent(const Job& winner, Settings& refit);
+
+/// Sets `from.best` and `from.mean_over`, which count for the id.
+void name_contest(const Best& best, Settings& child);
+
 /// Sets the keys that only show in the results: `from`, and `parent.KEY` for each key that the
 /// parent's stack sweeps or that the parent shows likewise.
 void show_parent(const Job& parent, const Stack& parents_stack, Settings& child);
+
+/// Likewise for a refit: `from`, and what the winner shows of its own parent.
+void show_winner(const Job& winner, Settings& refit);
 
 }  // namespace packrun::manifest

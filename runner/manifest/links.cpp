@@ -128,13 +128,14 @@ void check_job_count(const std::vector<Entry>& entries) {
   std::vector<size_t> counts;
   size_t total = 0;
   for (const Entry& entry : entries) {
-    size_t parents = entry.from.empty() ? 1 : 0;
+    size_t parents = 0;
     for (const Link& link : entry.from) {
       for (const Entry* parent : link.entries) {
         parents += counts[static_cast<size_t>(parent - entries.data())];
       }
     }
-    total += counts.emplace_back(parents * entry.sweep.size());
+    total +=
+        counts.emplace_back((entry.from.empty() || entry.best ? 1 : parents) * entry.sweep.size());
     if (total > kMaxJobs) {
       throw too_many_jobs(entry.place);
     }
@@ -154,10 +155,9 @@ std::vector<Link> read_links(const Member& member, Reporter& reporter) {
       continue;
     }
     links.push_back({"", item->place});
-    reporter.error(
-        member.key == "from" && item->find("best") != nullptr
-            ? not_supported(item->place, "from.best")
-            : wrong_value(*item, member.key, "the name of an entry, or a list of names"));
+    reporter.error(wrong_value(
+        *item, member.key, "the name of an entry, or a list of names",
+        item->find("best") != nullptr ? "write from: {job: [NAME, ...], best: METRIC}" : ""));
   }
   return links;
 }

@@ -64,11 +64,15 @@ Manifest load_manifest(const ManifestRequest& request) {
   result.slurm = outline->slurm;
   result.jobs = std::move(list.jobs);
   result.dependencies = std::move(list.dependencies);
+  result.contests = std::move(list.contests);
   result.diagnostics = reporter.take();
   result.locate = [outline, origins = std::move(list.origins),
                    places = Reporter(reporter.location({}).file)](size_t job,
                                                                   std::string_view key) {
     const auto& [entry, point] = origins.at(job);
+    if (key == "from.best" && entry->best) {
+      return places.location(entry->best->place);
+    }
     if (key == "from" && !entry->from.empty()) {
       return places.location(entry->from.front().place);
     }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runner/manifest/contests.h"
 #include "runner/manifest/diagnostic.h"
 #include "runner/manifest/lookups.h"
 #include "runner/manifest/sbatch_options.h"
@@ -30,6 +31,7 @@ struct Manifest {
   /// own settings have errors are left out. One made by `from` has its parent's id as `parent`.
   std::vector<Job> jobs;
   std::vector<Dependency> dependencies;
+  Contests contests;
   std::vector<Diagnostic> diagnostics;
   /// Where jobs[job] got a dotted key; for a key that was not written, the nearest place above it.
   std::function<SourceLocation(size_t job, std::string_view key)> locate;

@@ -247,19 +247,41 @@ class OutlineReader {
     link_entries(outline_.entries, reporter_);
   }
 
+  void read_contest(const Node& from, Entry& entry) {
+    entry.best = read_best(from, reporter_);
+    if (const Member* job = from.find("job")) {
+      entry.from = read_links({"from.job", job->place, job->value}, reporter_);
+    }
+    if (entry.from.empty()) {
+      entry.from.push_back({"", from.place});
+      if (!entry.best->has_errors) {
+        reporter_.error({from.place, "'from.job' names no entry", "write job: NAME"});
+      }
+    }
+  }
+
   Entry read_entry(const Node& node, size_t position) {
     Entry entry{.name = fmt::format("job-{}", position), .place = node.place};
     Node settings{.kind = Kind::mapping};
+    Node dotted_from{.kind = Kind::mapping, .place = node.place};
     for (const Member& member : node.members) {
       if (member.key == "name") {
         attempt([&] { entry.name = read_text(*member.value, "name"); });
       } else if (member.key == "sweep") {
         entry.sweep = Sweep(*member.value, flattener(Layer::sweep), paths_, reporter_);
+      } else if (member.key == "from" && member.value->kind == Kind::mapping) {
+        read_contest(*member.value, entry);
+      } else if (is_within(member.key, "from") && node.find("from") == nullptr) {
+        dotted_from.members.push_back(
+            {member.key.substr(member.key.find('.') + 1), member.place, member.value});
       } else if (member.key == "from" || member.key == "after") {
         (member.key == "from" ? entry.from : entry.after) = read_links(member, reporter_);
       } else {
         settings.members.push_back(member);
       }
+    }
+    if (!dotted_from.members.empty()) {
+      read_contest(dotted_from, entry);
     }
     entry.assignments =
         flattener(Layer::job).flatten({}, std::make_shared<Node>(std::move(settings)));
@@ -298,6 +320,20 @@ void choose_dataset(const Outline& outline, Stack& stack) {
   }
 }
 
+// Through an anchor, a refit may repeat what its candidates started from before their sweep.
+bool is_shared_with_candidates(const Assignment& assignment, const Entry& refit,
+                               const Assignments& defaults) {
+  const auto has_it = [&](const Assignments& assignments) {
+    return std::ranges::any_of(assignments, [&](const Assignment& other) {
+      return other.value == assignment.value && other.key() == assignment.key();
+    });
+  };
+  return has_it(defaults) || std::ranges::any_of(refit.from, [&](const Link& link) {
+           return std::ranges::any_of(
+               link.entries, [&](const Entry* other) { return has_it(other->assignments); });
+         });
+}
+
 }  // namespace
 
 Stack Outline::stack(const Entry& entry, size_t point, Layer top) const {
@@ -312,7 +348,14 @@ Stack Outline::stack(const Entry& entry, size_t point, Layer top) const {
   entry.sweep.push_point(point, stack);
   push(overrides);
   std::erase_if(stack, [&](const Assignment* assignment) { return assignment->layer > top; });
-  if (!entry.from.empty()) {
+  if (entry.is_refit()) {
+    std::erase_if(stack, [&](const Assignment* each) {
+      return each->layer == Layer::command_line
+                 ? is_replaced_by_parent(*each)
+                 : is_left_to_winner(each->key(), *entry.best) &&
+                       is_shared_with_candidates(*each, entry, defaults);
+    });
+  } else if (!entry.from.empty()) {
     std::erase_if(stack, [](const Assignment* each) { return is_replaced_by_parent(*each); });
   }
   choose_dataset(*this, stack);

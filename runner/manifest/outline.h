@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runner/manifest/assignment.h"
+#include "runner/manifest/best.h"
 #include "runner/manifest/links.h"
 #include "runner/manifest/paths.h"
 #include "runner/manifest/sbatch_options.h"
@@ -23,6 +24,10 @@ struct Entry {
   Sweep sweep;
   std::vector<Link> from;
   std::vector<Link> after;
+  std::optional<Best> best;  ///< if `from` is a mapping
+
+  /// Whether it takes a winner's settings, and not its weights.
+  bool is_refit() const { return best && !best->mean_over.empty(); }
 };
 
 struct Outline {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runner/manifest/draft.h"
 #include "runner/manifest/job_id.h"
 #include "runner/manifest/job_rules.h"
 #include "runner/manifest/lineage.h"
@@ -28,40 +29,49 @@ Value with_unit(const Value& value, const JobKey& key, const Settings& job) {
              : value;
 }
 
+void give_units(const Draft& draft, Settings& settings) {
+  for (const auto& [name, choice] : draft.strongest) {
+    const Value* value = choice.key->syntax == Syntax::interval ? settings.find(name) : nullptr;
+    if (value != nullptr) {
+      settings.set(std::string(name), with_unit(*value, *choice.key, settings));
+    }
+  }
+}
+
 }  // namespace
 
-/// A job in the making.
-struct Resolver::Draft {
-  struct Choice {
-    const Assignment* assignment;
-    const JobKey* key;
-  };
-
-  const Schema& schema;
-  std::map<std::string_view, Choice> strongest;
-  std::vector<std::string_view> faulty_keys;  ///< whose errors have been reported
-
-  /// Whether the key was written for this job, and so wins over its parent's.
-  bool owns(std::string_view key) const {
-    const auto found = strongest.find(key);
-    return found != strongest.end() && !yields_to_parent(*found->second.assignment);
+Choices Resolver::choices_of(const Job& job) {
+  Choices choices;
+  for (const std::string_view selector : kSelectors) {
+    if (const Value* value = job.settings.find(selector)) {
+      choices.select(selector, value->as<std::string>());
+    }
   }
-
-  /// Whether the job gives `key` a value, or tries to.
-  bool sets(std::string_view key) const {
-    const auto found = strongest.find(key);
-    return found != strongest.end() ? found->second.assignment->value->kind != Kind::null
-                                    : std::ranges::count(faulty_keys, key) > 0;
+  for (size_t kind = 0; kind < kPluginKeys.size(); ++kind) {
+    choices.plugins[kind] = &plugins_.at(job.settings.get<Path>(kPluginKeys[kind]));
   }
-};
+  return choices;
+}
 
-const Schema& Resolver::schema_of(const Stack& stack, const Choices::Plugins& inherited) {
-  Choices choices{.plugins = inherited};
+Choices Resolver::handed_down(Choices parents, const Entry& entry) {
+  for (size_t i = 0; i < kSelectors.size(); ++i) {
+    if (!entry.is_refit() || entry.best->averages(kSelectors[i])) {
+      parents.selected[i] = {};
+    }
+  }
+  return parents;
+}
+
+const Schema& Resolver::schema_of(const Stack& stack, const Choices& inherited) {
+  Choices choices{.plugins = inherited.plugins};
   for (size_t i = 0; i < kSelectors.size(); ++i) {
     const JobKey& key = *find_job_key(kSelectors[i]);
     const Assignment* assignment = find_assignment(stack, kSelectors[i]);
     if (assignment == nullptr) {
-      choices.selected[i] = key.parameter.default_value.as<std::string>();
+      choices.selected[i] = inherited.selected[i];
+      if (choices.selected[i].empty()) {
+        choices.selected[i] = key.parameter.default_value.as<std::string>();
+      }
     } else if (const auto& value = read(*assignment, key)) {
       choices.selected[i] = value->as<std::string>();
     }
@@ -108,9 +118,9 @@ void Resolver::apply(const Assignment& assignment, Draft& draft) {
     draft.faulty_keys.push_back(*meant);
     return;
   }
-  const JobKey* key = draft.schema.find(assignment.key());
+  const JobKey* key = draft.schema->find(assignment.key());
   if (key == nullptr ||
-      (assignment.value->kind == Kind::mapping && is_group(assignment.key(), draft.schema))) {
+      (assignment.value->kind == Kind::mapping && is_group(assignment.key(), *draft.schema))) {
     return;
   }
   const Place place = assignment.path.place_of(assignment.key().size());
@@ -155,7 +165,7 @@ std::optional<Value> Resolver::value_at(const Assignment& assignment, const JobK
 }
 
 Settings Resolver::settings_of(Draft& draft, size_t point) {
-  Settings settings({}, draft.schema.defaults);
+  Settings settings({}, draft.schema->defaults);
   for (const auto& [name, choice] : draft.strongest) {
     const JobKey& key = *choice.key;
     const bool is_text = key.as_text && draft.sets(key.parameter.text_if_set);
@@ -168,13 +178,7 @@ Settings Resolver::settings_of(Draft& draft, size_t point) {
   if (settings.has("steps")) {
     settings.set("epochs", {});
   }
-  for (const auto& [name, choice] : draft.strongest) {
-    const Value* value = choice.key->syntax == Syntax::interval ? settings.find(name) : nullptr;
-    if (value != nullptr) {
-      settings.set(std::string(name), with_unit(*value, *choice.key, settings));
-    }
-  }
-  const Plugin* dataset = draft.schema.choices.plugin_over("dataset.plugin")->value_or(nullptr);
+  const Plugin* dataset = draft.schema->choices.plugin_over("dataset.plugin")->value_or(nullptr);
   if (dataset != nullptr && !settings.has("dataset")) {
     settings.set("dataset", {dataset->name});
   }
@@ -197,9 +201,9 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
            "remove it; a parameter such as model.dropout may still be changed");
   }
   const auto is_own = [&](std::string_view key) { return draft.owns(key); };
-  inherit("model", parent.settings, draft.schema, is_own, settings);
+  inherit("model", parent.settings, *draft.schema, is_own, settings);
   if (!draft.strongest.contains("dataset.plugin")) {
-    inherit("dataset", parent.settings, draft.schema, is_own, settings);
+    inherit("dataset", parent.settings, *draft.schema, is_own, settings);
   }
   name_parent(parent, settings);
 }
@@ -225,26 +229,30 @@ bool Resolver::is_excluded(const Entry& entry, const Settings& settings, const S
   return is_dropped;
 }
 
-std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job* parent) {
+std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job* parent,
+                                     const std::set<std::string>& tuned_keys) {
   const Stack stack = outline_.stack(entry, point);
-  Choices::Plugins inherited;
-  for (size_t kind = 0; parent != nullptr && kind < inherited.size(); ++kind) {
-    inherited[kind] = &plugins_.at(parent->settings.get<Path>(kPluginKeys[kind]));
-  }
-  Draft draft{schema_of(stack, inherited)};
+  Draft draft{
+      &schema_of(stack, parent != nullptr ? handed_down(choices_of(*parent), entry) : Choices())};
   for (const Assignment* assignment : stack) {
     apply(*assignment, draft);
   }
   Settings settings = settings_of(draft, point);
-  if (parent != nullptr) {
+  if (parent != nullptr && entry.is_refit()) {
+    take_settings(entry, *parent, tuned_keys, draft, settings);
+  } else if (parent != nullptr) {
     descend(*parent, draft, settings);
   }
+  if (entry.best) {
+    name_contest(*entry.best, settings);
+  }
+  give_units(draft, settings);
   // Before the rules, since a combination may be excluded because it breaks one.
-  if (is_excluded(entry, settings, draft.schema)) {
+  if (is_excluded(entry, settings, *draft.schema)) {
     return std::nullopt;
   }
 
-  const std::vector<BrokenRule> broken = broken_rules(settings, draft.schema);
+  const std::vector<BrokenRule> broken = broken_rules(settings, *draft.schema);
   for (const BrokenRule& rule : broken) {
     const bool follows_from_error =
         std::ranges::find_first_of(rule.keys, draft.faulty_keys, is_affected) != rule.keys.end();
@@ -256,7 +264,7 @@ std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job
   if (!broken.empty() || !draft.faulty_keys.empty()) {
     return std::nullopt;
   }
-  return Job{job_id(settings, draft.schema), entry.name, std::move(settings)};
+  return Job{job_id(settings, *draft.schema), entry.name, std::move(settings)};
 }
 
 }  // namespace packrun::manifest

@@ -14,6 +14,8 @@
 
 namespace packrun::manifest {
 
+struct Draft;
+
 /// A key need not apply to every job that it reaches: a momentum in "defaults" is for the jobs
 /// that use SGD. It is a mistake only if it applies to none, which takes a look at all jobs before
 /// the first is made.
@@ -24,8 +26,13 @@ class Resolver {
            Reporter& reporter);
 
   /// One point of an entry, with its settings over its schema's defaults. Nothing if it is
-  /// excluded or has errors, which are reported. `parent` is null unless the entry has `from`.
-  std::optional<Job> resolve(const Entry& entry, size_t point, const Job* parent);
+  /// excluded or has errors, which are reported. `parent` is null unless the entry has `from`;
+  /// for a refit it is one of the winners, and `tuned_keys` are the contest's.
+  std::optional<Job> resolve(const Entry& entry, size_t point, const Job* parent,
+                             const std::set<std::string>& tuned_keys = {});
+
+  /// Equal for the candidates that differ only in the keys of `mean_over`.
+  std::string group_of(const Job& candidate, const Best& best);
 
   /// Whether it has dropped a job so far.
   bool has_used(const Exclusion& exclusion) const { return used_exclusions_.contains(&exclusion); }
@@ -40,17 +47,24 @@ class Resolver {
     /// Its value as each key that it was read as; nothing where that gave an error.
     std::map<const JobKey*, std::optional<Value>> readings;
   };
-  struct Draft;
 
   // In resolver_survey.cpp.
-  void survey_entry(const Entry& entry, const Choices::Plugins& inherited,
-                    std::set<Choices::Plugins>& used);
-  const Schema& survey(const Stack& stack, const Choices::Plugins& inherited, bool is_whole_job);
+  void survey_entry(const Entry& entry, const Choices& inherited, std::set<Choices>& used);
+  const Schema& survey(const Stack& stack, const Choices& inherited, bool is_whole_job);
   void survey(const Assignment& assignment, const Schema& schema, bool is_whole_job);
   void report_rejected();
 
-  /// A plugin that the stack does not name is the `inherited` one.
-  const Schema& schema_of(const Stack& stack, const Choices::Plugins& inherited);
+  // In resolver_refit.cpp.
+  void take_settings(const Entry& entry, const Job& winner, const std::set<std::string>& tuned_keys,
+                     Draft& draft, Settings& settings);
+  void drop_what_needs_others(const Entry& entry, const Job& winner, Draft& draft,
+                              Settings& settings);
+
+  /// What the stack does not choose is `inherited`, or else the default.
+  const Schema& schema_of(const Stack& stack, const Choices& inherited);
+  Choices choices_of(const Job& job);
+  /// The part of a parent's choices that the entry's jobs start from.
+  static Choices handed_down(Choices parents, const Entry& entry);
   const std::optional<Value>& read(const Assignment& assignment, const JobKey& key);
   std::optional<Value> convert(const Node& node, const JobKey& key);
   std::optional<Value> value_at(const Assignment& assignment, const JobKey& key, size_t point);

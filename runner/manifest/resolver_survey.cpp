@@ -48,33 +48,34 @@ Resolver::Resolver(const ManifestRequest& request, const Outline& outline,
     survey(stack, {}, false);
   }
   survey(outline.stack({}, 0, Layer::defaults), {}, false);
-  std::map<const Entry*, std::set<Choices::Plugins>> used;
+  std::map<const Entry*, std::set<Choices>> used;
   for (const Entry& entry : outline.entries) {
-    std::set<Choices::Plugins> of_parents;
+    std::set<Choices> of_parents;
     for (const Link& link : entry.from) {
       for (const Entry* parent : link.entries) {
-        of_parents.insert(used[parent].begin(), used[parent].end());
+        for (const Choices& choices : used[parent]) {
+          of_parents.insert(handed_down(choices, entry));
+        }
       }
     }
     if (of_parents.empty()) {
       of_parents.emplace();
     }
-    for (const Choices::Plugins& inherited : of_parents) {
+    for (const Choices& inherited : of_parents) {
       survey_entry(entry, inherited, used[&entry]);
     }
   }
   report_rejected();
 }
 
-void Resolver::survey_entry(const Entry& entry, const Choices::Plugins& inherited,
-                            std::set<Choices::Plugins>& used) {
+void Resolver::survey_entry(const Entry& entry, const Choices& inherited, std::set<Choices>& used) {
   survey(outline_.stack(entry, 0, Layer::job), inherited, false);
   for (size_t point = 0; point < entry.sweep.size(); ++point) {
     if (!outline_.overrides.empty()) {
       survey(outline_.stack(entry, point, Layer::sweep), inherited, false);
     }
     const Schema& schema = survey(outline_.stack(entry, point), inherited, true);
-    used.insert(schema.choices.plugins);
+    used.insert(schema.choices);
     for (const Exclusion& exclusion : entry.sweep.exclusions()) {
       for (const Assignment& assignment : exclusion.values) {
         survey(assignment, schema, true);
@@ -83,8 +84,7 @@ void Resolver::survey_entry(const Entry& entry, const Choices::Plugins& inherite
   }
 }
 
-const Schema& Resolver::survey(const Stack& stack, const Choices::Plugins& inherited,
-                               bool is_whole_job) {
+const Schema& Resolver::survey(const Stack& stack, const Choices& inherited, bool is_whole_job) {
   const Schema& schema = schema_of(stack, inherited);
   for (const Assignment* assignment : stack) {
     survey(*assignment, schema, is_whole_job);

@@ -8,6 +8,11 @@ std::string_view Choices::value_of(std::string_view selector) const {
   return selected.at(std::ranges::find(kSelectors, selector) - kSelectors.begin());
 }
 
+void Choices::select(std::string_view selector, std::string_view value) {
+  selected.at(std::ranges::find(kSelectors, selector) - kSelectors.begin()) =
+      *std::ranges::find(find_job_key(selector)->parameter.choices, value);
+}
+
 const std::optional<const Plugin*>* Choices::plugin_over(std::string_view key) const {
   for (const PluginKind kind : {PluginKind::model, PluginKind::dataset}) {
     if (is_within(key, name_of(kind))) {

@@ -26,6 +26,8 @@ struct Choices {
   Plugins plugins;
 
   std::string_view value_of(std::string_view selector) const;
+  /// `value` is one of the selector's choices, and need not outlive the call.
+  void select(std::string_view selector, std::string_view value);
 
   /// For a key under "model." or "dataset.", that element of `plugins`; otherwise null.
   const std::optional<const Plugin*>* plugin_over(std::string_view key) const;

@@ -72,8 +72,4 @@ Mistake too_many_jobs(Place place) {
           "sweep fewer values, or split the manifest"};
 }
 
-Mistake not_supported(Place place, const std::string& what) {
-  return {place, in_quotes(what) + " is not supported by this version of packrun", "remove it"};
-}
-
 }  // namespace packrun::manifest

@@ -31,7 +31,4 @@ Mistake given_twice(std::string_view key, Place first, Place second);
 
 Mistake too_many_jobs(Place place);
 
-/// For what the interface reserves but this version does not do.
-Mistake not_supported(Place place, const std::string& what);
-
 }  // namespace packrun::manifest

@@ -12,7 +12,8 @@ struct Dependency {
   std::string name;  ///< of the earlier jobs' entry
   std::vector<size_t> earlier;
   std::vector<size_t> later;
-  bool needs_weights = false;  ///< for `from`; otherwise it is an `after`
+  bool needs_weights = false;  ///< for a plain `from`
+  bool ranks = false;          ///< for `from.best`; with neither, it is an `after`
 };
 
 }  // namespace packrun

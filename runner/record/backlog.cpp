@@ -22,19 +22,6 @@ bool is_readable(const std::filesystem::path& safetensors) {
   }
 }
 
-bool lacks_something(const Job& job, const Result& result, const RunDirectory& directory) {
-  const Saved asked = Saved::asked_by(job.settings);
-  // A job that diverged may have had nothing to save, and would only diverge again.
-  const auto is_lost = [&](const std::filesystem::path& file) {
-    return has_succeeded(result.outcome.state) && !is_readable(file);
-  };
-  if (asked.weights != "none" &&
-      (asked.weights != result.saved.weights || is_lost(directory.weights(job.id)))) {
-    return true;
-  }
-  return asked.predictions && (!result.saved.predictions || is_lost(directory.predictions(job.id)));
-}
-
 std::set<std::string> changed_files(const Job& job, const Fingerprints& then,
                                     const Fingerprints& now) {
   std::set<std::string> changed;
@@ -79,6 +66,24 @@ bool is_later_round(const std::vector<Launched>& launches) {
 }
 
 }  // namespace
+
+bool lacks_something(const Job& job, const Result& result, const RunDirectory& directory) {
+  const Saved asked = Saved::asked_by(job.settings);
+  // A job that diverged may have had nothing to save, and would only diverge again.
+  const auto is_lost = [&](const std::filesystem::path& file) {
+    return has_succeeded(result.outcome.state) && !is_readable(file);
+  };
+  if (asked.weights != "none" &&
+      (asked.weights != result.saved.weights || is_lost(directory.weights(job.id)))) {
+    return true;
+  }
+  return asked.predictions && (!result.saved.predictions || is_lost(directory.predictions(job.id)));
+}
+
+bool is_asked_again(const Record& record, const Launch& launch, const JobRecord& job) {
+  return (launch.rerun || (launch.retry_failed && job.state() == JobState::failed)) &&
+         !is_later_round(record.launches());
+}
 
 Backlog find_backlog(const Record& record, const RunDirectory& directory, const Launch& launch,
                      const std::vector<Job>& jobs,

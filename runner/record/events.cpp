@@ -42,6 +42,8 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("files", event.files);
   } else if constexpr (std::is_same_v<Type, Listed>) {
     field("jobs", event.jobs);
+  } else if constexpr (std::is_same_v<Type, Settled>) {
+    field("as", event.as);
   } else if constexpr (std::is_same_v<Type, Started>) {
     field("host", event.placement.host);
     field("rank", event.placement.rank);
@@ -78,8 +80,8 @@ constexpr void for_each_field(Described& event, const auto& field) {
 
 /// In the order of Event's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<Event>> kTypes{
-    "launch", "base",  "job",    "inputs", "list",    "requeue",
-    "start",  "point", "return", "end",    "decision"};
+    "launch", "base",  "job",    "inputs", "list",     "requeue",
+    "start",  "point", "return", "end",    "decision", "settle"};
 
 /// Appends JSON text. A tree of Json for each record would cost several times as much.
 struct Encoder {

@@ -47,6 +47,12 @@ struct Listed {
   std::vector<std::string> jobs;
 };
 
+/// Which job takes the place of a listed one that only stands in for it.
+struct Settled {
+  std::string job;
+  std::string as;  ///< empty if that is open again
+};
+
 /// A job that had ended is to run again.
 struct Requeued {
   std::string job;
@@ -84,7 +90,7 @@ struct Decided {
 };
 
 using Event = std::variant<Launched, BaseDefined, JobDefined, InputsDefined, Listed, Requeued,
-                           Started, Reached, Returned, Ended, Decided>;
+                           Started, Reached, Returned, Ended, Decided, Settled>;
 
 /// One line of JSON. Numbers are kept bit for bit, text is repaired, and a Path becomes its text
 /// as written.

@@ -59,6 +59,9 @@ std::vector<const JobRecord*> Record::shown_jobs() const {
   shown.reserve(jobs_.size());
   for (size_t place = 0; place < listed_.size(); ++place) {
     shown.push_back(is_in_place(jobs_, listed_, place) ? &jobs_[place] : find(listed_[place]));
+    if (const JobRecord* settled = settled_as(listed_[place])) {
+      shown.back() = settled;
+    }
   }
   for (const JobRecord& record : jobs_) {
     if (!record.is_listed && record.is_finished()) {
@@ -66,6 +69,11 @@ std::vector<const JobRecord*> Record::shown_jobs() const {
     }
   }
   return shown;
+}
+
+const JobRecord* Record::settled_as(const std::string& stand_in) const {
+  const auto found = settled_.find(stand_in);
+  return found == settled_.end() ? nullptr : find(found->second);
 }
 
 const Fingerprints* Record::find_inputs(const std::string& digest) const {
@@ -124,6 +132,30 @@ void Record::on(Listed event) {
         true;
   }
   listed_ = std::move(event.jobs);
+  for (const auto& [stand_in, id] : std::map(settled_)) {
+    if (job(stand_in).is_listed) {
+      job(id).is_listed = true;
+    } else {
+      unsettle(stand_in);
+    }
+  }
+}
+
+void Record::on(const Settled& event) {
+  unsettle(job(event.job).job.id);
+  if (!event.as.empty()) {
+    job(event.as).is_listed = true;
+    settled_[event.job] = event.as;
+  }
+}
+
+/// The job keeps its result, but under a name that no query for the present winner's will match.
+void Record::unsettle(const std::string& stand_in) {
+  if (const auto settled = settled_.extract(stand_in)) {
+    JobRecord& record = job(settled.mapped());
+    record.is_listed = false;
+    record.job.name += kSupersededSuffix;
+  }
 }
 
 void Record::on(const Requeued& event) {

@@ -13,6 +13,9 @@
 
 namespace packrun::record {
 
+/// Ends the name of a job that was made from a winner, and no longer stands for its entry.
+inline constexpr std::string_view kSupersededSuffix = " (superseded)";
+
 /// The files that a job leaves in the run directory.
 struct Saved {
   std::string weights = "none";  ///< or "last", or "best"
@@ -76,17 +79,22 @@ class Record {
   const std::vector<Decided>& decisions() const { return decisions_; }
   bool has_base(const std::string& base) const { return bases_.contains(base); }
 
+  /// The job that has taken a stand-in's place, or null.
+  const JobRecord* settled_as(const std::string& stand_in) const;
+
   /// Null for an unknown digest.
   const Fingerprints* find_inputs(const std::string& digest) const;
 
  private:
   JobRecord& job(const std::string& id);
+  void unsettle(const std::string& stand_in);
 
   void on(Launched event);
   void on(BaseDefined event);
   void on(JobDefined event);
   void on(InputsDefined event);
   void on(Listed event);
+  void on(const Settled& event);
   void on(const Requeued& event);
   void on(Started event);
   void on(Reached event);
@@ -101,6 +109,7 @@ class Record {
   std::deque<JobRecord> jobs_;
   std::unordered_map<std::string, size_t> job_index_;
   std::vector<std::string> listed_;
+  std::map<std::string, std::string> settled_;  ///< by a listed stand-in
   std::vector<Decided> decisions_;
 };
 

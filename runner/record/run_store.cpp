@@ -67,6 +67,9 @@ struct RunStore::State {
   record::Record record;
   record::JournalWriter journal;
   std::unordered_map<std::string, std::string> inputs_by_job;
+  std::map<std::shared_ptr<const Settings::Entries>, std::string> bases{{nullptr, ""}};
+  record::InputScanner scanner;
+  Launch launch;
 
   State(RunDirectory where, const record::RunLock::WaitNotice& on_wait)
       : directory(prepared(std::move(where))),
@@ -82,7 +85,7 @@ struct RunStore::State {
     journal.append(json);
   }
 
-  void add_launch(const Launch& launch) {
+  void add_launch() {
     if (record.launches().empty() && fs::exists(directory.manifest()) &&
         read_file(directory.manifest()) != launch.manifest_text) {
       throw SetupError(fmt::format("a run would replace {}; choose another --output",
@@ -114,28 +117,40 @@ struct RunStore::State {
     }
   }
 
+  void define(const Job& job) {
+    const auto [base, is_new] = bases.try_emplace(job.settings.base());
+    if (is_new) {
+      base->second = add_base(*base->first);
+    }
+    add_job(job, base->second);
+    const Value* parent = job.settings.find("parent");
+    const record::InputsDefined inputs = scanner.scan(
+        job.settings, parent != nullptr ? inputs_by_job.at(parent->as<std::string>()) : "");
+    if (record.find_inputs(inputs.inputs) == nullptr) {
+      add(inputs);
+    }
+    inputs_by_job[job.id] = inputs.inputs;
+  }
+
   void add_jobs(const std::vector<Job>& jobs) {
-    std::map<const Settings::Entries*, std::string> bases{{nullptr, ""}};
-    record::InputScanner scanner;
     record::Listed listed;
     for (const Job& job : jobs) {
-      const auto [base, is_new] = bases.try_emplace(job.settings.base().get());
-      if (is_new) {
-        base->second = add_base(*base->first);
-      }
-      add_job(job, base->second);
-      const Value* parent = job.settings.find("parent");
-      const record::InputsDefined inputs = scanner.scan(
-          job.settings, parent != nullptr ? inputs_by_job.at(parent->as<std::string>()) : "");
-      if (record.find_inputs(inputs.inputs) == nullptr) {
-        add(inputs);
-      }
-      inputs_by_job[job.id] = inputs.inputs;
+      define(job);
       listed.jobs.push_back(job.id);
     }
     if (listed.jobs != record.listed()) {
       add(std::move(listed));
     }
+  }
+
+  Backlog queue(const std::vector<Job>& jobs) {
+    Backlog backlog = record::find_backlog(record, directory, launch, jobs, inputs_by_job);
+    for (const size_t index : backlog.jobs) {
+      if (record.find(jobs[index].id)->result) {
+        add(record::Requeued{jobs[index].id});
+      }
+    }
+    return backlog;
   }
 };
 
@@ -159,20 +174,39 @@ RunStore::~RunStore() {
 
 Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
   State& state = *state_;
-  state.add_launch(launch);
+  state.launch = launch;
+  state.add_launch();
   state.add_jobs(jobs);
-  Backlog backlog =
-      record::find_backlog(state.record, state.directory, launch, jobs, state.inputs_by_job);
-  for (const size_t index : backlog.jobs) {
-    if (state.record.find(jobs[index].id)->result) {
-      state.add(record::Requeued{jobs[index].id});
-    }
-  }
+  Backlog backlog = state.queue(jobs);
   sync();
   record::remove_stale_checkpoints(state.record, state.directory, launch);
   // This also syncs the directory, and with it a new journal's name.
   replace_file(state.directory.manifest(), launch.manifest_text);
   return backlog;
+}
+
+Backlog RunStore::settle(const std::string& stand_in, const Job& job) {
+  State& state = *state_;
+  state.define(job);
+  if (state.record.settled_as(stand_in) != state.record.find(job.id)) {
+    state.add(record::Settled{stand_in, job.id});
+  }
+  return state.queue({job});
+}
+
+void RunStore::reopen(const std::string& stand_in) {
+  State& state = *state_;
+  if (const record::JobRecord* job = state.record.settled_as(stand_in)) {
+    // It may win again only in a later round of a Slurm job, for which the options do not count.
+    if (job->result && record::is_asked_again(state.record, state.launch, *job)) {
+      state.add(record::Requeued{job->job.id});
+    }
+    state.add(record::Settled{stand_in, ""});
+  }
+}
+
+bool RunStore::lacks_something(const Job& job) const {
+  return record::lacks_something(job, *state_->record.find(job.id)->result, state_->directory);
 }
 
 void RunStore::job_started(const std::string& id, const Placement& placement) {

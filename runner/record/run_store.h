@@ -32,6 +32,7 @@ struct Backlog {
   size_t finished = 0;       ///< finished earlier, and kept
   size_t failed = 0;         ///< failed earlier, and not tried again
   std::vector<std::string> warnings;
+  std::vector<std::string> notes;
 };
 
 struct Placement {
@@ -63,6 +64,15 @@ class RunStore {
   /// Records the launch and its jobs, freezes the manifest, syncs, and removes the checkpoints
   /// that no job will use.
   Backlog begin(const Launch& launch, const std::vector<Job>& jobs);
+
+  /// Puts `job` in the place of a stand-in that begin() was given, and says as begin() would
+  /// whether it is to run.
+  Backlog settle(const std::string& stand_in, const Job& job);
+  /// The stand-in has its place again, if an earlier launch settled it.
+  void reopen(const std::string& stand_in);
+
+  /// Whether a job that has a result must run again, for weights or predictions.
+  bool lacks_something(const Job& job) const;
 
   void job_started(const std::string& id, const Placement& placement);
   void job_reached(const std::string& id, const HistoryPoint& point);

@@ -35,6 +35,10 @@ bool is_cull(const Decided* row) {
   return row->decision.action == "cull";
 }
 
+bool is_choice(const Decided* row) {
+  return row->decision.action == "choose";
+}
+
 /// A `stay` takes back the stop before it.
 bool is_removal(const Decided* row) {
   const std::string& action = row->decision.action;
@@ -61,6 +65,9 @@ std::string unended_dependency(const JobRecord& job, const record::Record& recor
   };
   if (!parent.empty() && is_unended(record.find(parent))) {
     return "its parent " + parent;
+  }
+  if (settings.has("from.best") && !settings.has("winner.jobs")) {
+    return "every job that competes for the best " + settings.get<std::string>("from.best");
   }
   for (const Value& name : settings.get_or("after", Value::List())) {
     if (std::ranges::any_of(record.shown_jobs(), [&](const JobRecord* other) {
@@ -177,6 +184,13 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
   if (const auto cull = std::find_if(rows.rbegin(), rows.rend(), is_cull);
       cull != rows.rend() && job.state() == JobState::stopped) {
     explanation.why += fmt::format(" ASHA stopped it: {}.", (*cull)->decision.reason);
+  }
+  if (const auto choice = std::find_if(rows.rbegin(), rows.rend(), is_choice);
+      choice != rows.rend()) {
+    explanation.why += fmt::format(" It was made on finding that {}.", (*choice)->decision.reason);
+  }
+  if (job.job.name.ends_with(record::kSupersededSuffix)) {
+    explanation.why += " The manifest or the ranking has changed since.";
   }
   if (job.state() == JobState::failed) {
     explanation.why += " It failed: " + job.result->outcome.error;

@@ -25,7 +25,7 @@ void JobLabels::add(const Job& job) {
       // The data set's name stands for all its keys.
       const bool is_implied =
           key.starts_with("dataset.") && differs(job.settings, *entry.first, "dataset");
-      if (!is_implied && differs(job.settings, *entry.first, key)) {
+      if (!is_implied && !key.starts_with("winner.") && differs(job.settings, *entry.first, key)) {
         entry.varying_keys.insert(key);
       }
     }

@@ -4,8 +4,10 @@
 
 namespace packrun::reports {
 
-TimeLeft::TimeLeft(const std::vector<JobNeeds>& jobs) : jobs_(&jobs), kinds_(count_kinds(jobs)) {
+TimeLeft::TimeLeft(const std::vector<JobNeeds>& jobs) : kinds_(count_kinds(jobs)) {
   for (JobIndex job = 0; job < jobs.size(); ++job) {
+    const Work& work = jobs[job].work;
+    jobs_.push_back({jobs[job].kind, std::max(1.0, work.steps + work.scoring_batches)});
     kind_of(job).waiting_batches += batches_of(job);
   }
 }
@@ -60,18 +62,13 @@ std::optional<double> TimeLeft::seconds(double now) const {
   double longest = 0;
   for (const auto& [job, reached] : running_) {
     const double left =
-        (1 - reached.fraction) * batches_of(job) * batch_seconds(kinds_[(*jobs_)[job].kind]);
+        (1 - reached.fraction) * batches_of(job) * batch_seconds(kinds_[jobs_[job].kind]);
     total += left;
     longest = std::max(longest, left);
   }
   // The mean so far, since jobs that have just ended are not replaced yet.
   const double mean_at_once = all.timed_seconds / (now - first_start_.value_or(0));
   return std::max(longest, total / std::max(mean_at_once, static_cast<double>(running_.size())));
-}
-
-double TimeLeft::batches_of(JobIndex job) const {
-  const Work& work = (*jobs_)[job].work;
-  return std::max(1.0, work.steps + work.scoring_batches);
 }
 
 void TimeLeft::learn(JobIndex job, const Running& reached) {

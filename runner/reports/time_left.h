@@ -12,7 +12,6 @@ namespace packrun::reports {
 /// many have run at once. Times are in seconds, on any one clock.
 class TimeLeft {
  public:
-  /// `jobs` must outlive it.
   explicit TimeLeft(const std::vector<JobNeeds>& jobs);
 
   /// Also when the job starts, with a fraction of 0.
@@ -37,11 +36,16 @@ class TimeLeft {
     double timed_seconds = 0;
   };
 
-  double batches_of(JobIndex job) const;
-  Kind& kind_of(JobIndex job) { return kinds_[(*jobs_)[job].kind]; }
+  double batches_of(JobIndex job) const { return jobs_[job].batches; }
+  Kind& kind_of(JobIndex job) { return kinds_[jobs_[job].kind]; }
   void learn(JobIndex job, const Running& reached);
 
-  const std::vector<JobNeeds>* jobs_;
+  struct Size {
+    size_t kind = 0;
+    double batches = 0;
+  };
+
+  std::vector<Size> jobs_;
   std::vector<Kind> kinds_;
   std::map<JobIndex, Running> running_;
   std::optional<double> first_start_;

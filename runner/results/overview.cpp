@@ -106,7 +106,8 @@ std::vector<std::string> varying_settings(const Table& jobs) {
     }
     const Variety variety = variety_of(column, jobs.rows());
     // A parent's id is shown only where its settings do not identify it.
-    if (variety == Variety::one_value_or_none || column.name() == "parent") {
+    if (variety == Variety::one_value_or_none || column.name() == "parent" ||
+        column.name().starts_with("winner.")) {
       optional.push_back(&column);
     } else if (variety == Variety::several_values && !follows_from_dataset(jobs, column)) {
       varying.push_back(&column);

@@ -156,6 +156,10 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
     plan.note += plan.note.empty() ? "" : "; ";
     plan.note += "the plan lets every job train to its end, so `early_stop` can only shorten it";
   }
+  if (!checked.manifest.contests.all.empty()) {
+    plan.note += plan.note.empty() ? "" : "; ";
+    plan.note += "for `from.best` the plan supposes that the first candidate wins";
+  }
   plan.devices = describe_devices(workload.devices);
 
   ModelledPhysics physics(workload);

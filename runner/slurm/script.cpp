@@ -102,10 +102,12 @@ SbatchOptions options_for(const Manifest& manifest, const std::filesystem::path&
   }
   int64_t threads = 1;
   bool needs_gpu = false;
-  for (const Job& job : manifest.jobs) {
+  const auto provide_for = [&](const Job& job) {
     threads = std::max(threads, job.settings.get<int64_t>("threads"));
     needs_gpu |= job.settings.get<std::string>("device") == "cuda";
-  }
+  };
+  std::ranges::for_each(manifest.jobs, provide_for);
+  std::ranges::for_each(manifest.contests.variants, provide_for);
   // A whole node comes with all that it has.
   if (threads > 1 && !has_any(options, {"cpus-per-task", "cpus-per-gpu", "exclusive"})) {
     options["cpus-per-task"] = std::to_string(threads);

@@ -10,6 +10,7 @@
 #include "formats/listing.h"
 #include "runner/protocol/sharing_keys.h"
 #include "runner/support/metrics.h"
+#include "runner/support/text.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/loader.h"
 #include "runner/worker/setting_error.h"
@@ -168,6 +169,40 @@ void check_watched_metric(const Settings& settings, const std::vector<std::strin
   }
 }
 
+/// `ranked_by` is no key of a manifest: it names the metric of a `from.best` that ranks this job.
+void check_ranked_metric(const Settings& settings, const JobPlan& plan, const DataDescription& data,
+                         const std::vector<std::string>& metrics, std::vector<Finding>& findings) {
+  const auto metric = settings.get_or<std::string>("ranked_by", "");
+  if (metric.empty() || metrics.empty()) {
+    return;
+  }
+  const std::string split = metric.substr(0, metric.find('_'));
+  const bool is_scored = std::ranges::any_of(plan.phases, [&](const auto& phase) {
+    return phase && name_of(phase->split) == split &&
+           data.has_target[phase->split] == data.has_target[Split::train];
+  });
+  if (!is_scored) {
+    findings.push_back({true, "from.best", c10::str("has no `", split, "` split to score"),
+                        split == "val" ? "give its data set `val`, `val_fraction` or `folds`"
+                                       : "rank by a metric of `val`"});
+    return;
+  }
+  // `test` is scored as `val` is.
+  const std::string alike = split == "train" ? "train_" : "val_";
+  std::vector<std::string> measured;
+  for (const std::string& name : metrics) {
+    if (name.starts_with(alike)) {
+      measured.push_back(split + "_" + name.substr(alike.size()));
+    }
+  }
+  if (!measured.empty() && std::ranges::count(measured, metric) == 0) {
+    const std::optional<std::string> nearest = nearest_word(metric, measured);
+    findings.push_back({true, "from.best", c10::str("does not measure `", metric, "`"),
+                        c10::str(nearest ? "did you mean `" + *nearest + "`? It" : "it", " has ",
+                                 formats::listing(measured), ", and `metrics` adds others")});
+  }
+}
+
 }  // namespace
 
 Inspection Inspector::inspect(const Settings& settings) {
@@ -208,6 +243,7 @@ Inspection Inspector::inspect(const Settings& settings) {
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
   check_causal(settings, *plan, *dataset, findings);
   check_watched_metric(settings, model.metrics, findings);
+  check_ranked_metric(settings, *plan, dataset->description(), model.metrics, findings);
   const bool has_parent = settings.has("parent");
   const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
   if (model.state) {

@@ -18,6 +18,7 @@ GOOD = [
     "dataset: {normalize: {mean: 0, std: [1]}}, epochs: 2, early_stop: asha",
     "dataset.normalize.mean: 0, dataset.normalize: {std: 2}",
     "task: eval, batch_size: auto, from: fit, after: [fit]",
+    "from: {job: [fit], best: 'min:val_loss'}",
     "sweep: {grid: {optimizer: [adam, {name: sgd}], seed: {range: [1, 3]}, model: {hidden: [4]}}}",
     "sweep: {zip: [{epochs: [3, 4], optimizer: {lr: [1, 2]}}], exclude: {epochs: 3}}",
     "sweep: {random: {samples: 2, seed: 1, optimizer: {lr: {log_uniform: [1e-3, 1]}}}}",
@@ -37,6 +38,7 @@ BAD = [
     "model: {plugin: mlp, channels: [4]}",
     "model: {plugin: mlp, activation: rleu}",
     "dataset: {plugin: synthetic, train: {x: a.npy}}",
+    "from: {job: job-1, bets: val_loss}",
     "sweep: {gird: {seed: [1]}}",
     "sweep: {grid: {epochs: [1, 0]}}",
     "sweep: {grid: {epochs: {uniform: [1, 2]}}}",
@@ -87,6 +89,7 @@ def test_the_reference_names_every_key(schema):
     top = schema.schema["properties"]
     entry = top["jobs"]["items"]["properties"]
     keys = {*top, *entry, *entry["sweep"]["properties"]}
+    keys |= {f"from.{key}" for key in entry["from"]["anyOf"][1]["properties"]}
     # Groups are known by their keys, and plugins have pages of their own.
     groups = {key.rpartition(".")[0] for key in keys}
     assert {key for key in keys - groups if not key.startswith(("model.", "dataset."))} <= written

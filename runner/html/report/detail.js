@@ -6,7 +6,7 @@ function decisionText(row) {
   return element(
     "p",
     {},
-    quiet(`${when}, ${actions.text(row)} on ${where}: `),
+    quiet(`${when}, ${actions.text(row)}${where && ` on ${where}`}: `),
     decisions.column("reason").text(row),
   );
 }

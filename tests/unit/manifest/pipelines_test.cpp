@@ -121,7 +121,6 @@ TEST_CASE_FIXTURE(Project, "a mistake in a pipeline is one error") {
   refuses(with_child("from: child"), {"cycle: 'child' -> 'child'"});
   refuses(kHead + "  - {name: a, after: c}\n  - {name: b, from: a}\n  - {name: c, from: b}\n",
           {"cycle: 'a' -> 'c' -> 'b' -> 'a'"});
-  refuses(with_child("from: {job: fit, best: val_loss}"), {"not supported by this version"});
   refuses(with_child("from: [[fit]]"), {"the name of an entry"});
   refuses(with_child("form: fit"), {"'from'?"});
   refuses(with_child("from: fit, weights: a.npy"), {"cannot both"});

@@ -18,6 +18,47 @@ std::vector<Job> saving_weights(const char* which) {
 
 }  // namespace
 
+TEST_CASE_FIXTURE(ScratchRun, "a stand-in gives its row to the job that it is settled as") {
+  const auto settle_as = [&](const char* id) {
+    RunStore store(directory);
+    store.begin(launch, {make_job("open"), make_job("other")});
+    const bool runs = !store.settle("open", make_job(id)).jobs.empty();
+    if (runs) {
+      run_job(store, id, done(1));
+    }
+    return runs;
+  };
+  CHECK(settle_as("a"));
+  CHECK_FALSE(settle_as("a"));
+  CHECK(column("id") == Texts{"a", "other"});
+  CHECK(settle_as("b"));
+  CHECK(column("id") == Texts{"b", "other", "a"});
+  CHECK(column("name") == Texts{"fit", "fit", "fit (superseded)"});
+
+  SUBCASE("an earlier one comes back with its result") {
+    CHECK_FALSE(settle_as("a"));
+    CHECK(column("id") == Texts{"a", "other", "b"});
+    CHECK(column("name") == Texts{"fit", "fit", "fit (superseded)"});
+  }
+  SUBCASE("the stand-in leaves the manifest") {
+    run({make_job("other")});
+    CHECK(column("name") == Texts{"fit", "fit (superseded)", "fit (superseded)"});
+  }
+  SUBCASE("a rerun that Slurm requeues before the winner is known still reruns it") {
+    launch.rerun = true;
+    launch.provenance = {{"slurm_job_id", "7"}, {"slurm_restart_count", "0"}};
+    {
+      RunStore store(directory);
+      store.begin(launch, {make_job("open"), make_job("other")});
+      store.reopen("open");
+    }
+    CHECK(column("state") == Texts{"pending", "pending", "done", "done"});
+    launch.provenance["slurm_restart_count"] = "1";
+    CHECK(settle_as("b"));
+    CHECK_FALSE(settle_as("b"));
+  }
+}
+
 TEST_CASE_FIXTURE(ScratchRun, "jobs that ended run again only when asked") {
   const std::vector<Job> jobs{make_job("a"), make_job("b"), make_job("c"), make_job("d")};
   {
