@@ -23,7 +23,9 @@ def run_study(packrun_anywhere, monkeypatch):
         adjust_data(packrun.folder)
         manifest = SOURCE_DIR / "jobs" / f"{study}.yaml"
         run = packrun.run(manifest, *overrides, output=f"runs/{study}")
-        assert "warning" not in run.process.stderr
+        # An override of a swept key leaves fewer jobs, and a warning says so.
+        warnings = [line for line in run.process.stderr.splitlines() if "warning:" in line]
+        assert all("same as an earlier one" in line for line in warnings), warnings
         assert set(run.jobs.state) == {"done"}
         assert not run.table("decisions").reason.str.contains("eagerly").any()
         for command in re.findall(r"^#   packrun (results .*)", manifest.read_text(), re.MULTILINE):
