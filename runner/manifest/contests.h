@@ -24,7 +24,7 @@ struct Contest {
   std::set<std::string> tuned_keys;  ///< those that are swept, and not averaged over
 
   /// Without `mean_over` each candidate is a group of its own.
-  const std::string& group_of(const std::string& id) const {
+  std::string group_of(const std::string& id) const {
     return group_by_id.empty() ? id : group_by_id.at(id);
   }
 };

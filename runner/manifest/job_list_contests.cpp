@@ -79,7 +79,7 @@ void Lister::add_open_jobs(const Entry& entry, const std::vector<Source>& source
       if (!job) {
         continue;
       }
-      const std::string& key = contest ? contest->group_of(source.job->id) : source.job->id;
+      const std::string key = contest ? contest->group_of(source.job->id) : source.job->id;
       job->id = unused_id(entry.is_refit() ? stable_hash(job->id + key) : job->id);
       share_base(*job);
       open.variants[key] = contests_.variants.size();
