@@ -63,8 +63,8 @@ void split_layers(const ChainShape& shape, Layout& layout) {
   }
 }
 
-/// Everything but the tile, the optimizer's state and the partial sums, whose size it returns.
-int64_t allot(Layout& layout, Allotter& shared, Allotter& workspace) {
+/// Everything but the tile and the optimizer's state.
+void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
   const int64_t rows = layout.padded_rows;
   int64_t partials = int64_t{kThreads} * sizeof(kernels::RowSource) / sizeof(float);
   for (int index = 0; index < layout.layer_count; ++index) {
@@ -90,12 +90,11 @@ int64_t allot(Layout& layout, Allotter& shared, Allotter& workspace) {
           workspace.take(layout.blocks * rows * (is_last ? 2 * layer.units : layer.depth));
     }
   }
-  layout.row_labels = shared.take_shared(rows);
+  layout.partials = shared.take_shared(partials);
   layout.row_scores = shared.take_shared(2 * rows);
   layout.scalars =
       shared.take_shared(kMostChunkSteps * sizeof(kernels::StepScalars) / sizeof(float));
   layout.sums = shared.take_shared(2 * sizeof(double) / sizeof(float));
-  return partials;
 }
 
 /// Returns the width of the widest tile that is fetched.
@@ -168,22 +167,17 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   }
   Allotter shared;
   Allotter workspace;
-  const int64_t partials = allot(layout, shared, workspace);
+  allot(layout, shared, workspace);
   layout.state = state_is_shared ? shared.take(layout.state_floats)
                                  : workspace.take(int64_t{blocks} * layout.state_floats);
 
   const int64_t room = shared_bytes / int64_t{sizeof(float)} - shared.used;
-  const int64_t widest =
-      ((room - partials) / layout.padded_rows - stride_of(0)) / kGranule * kGranule;
+  const int64_t widest = (room / layout.padded_rows - stride_of(0)) / kGranule * kGranule;
   if (widest < std::min(deepest, kNarrowestTile)) {
     return std::nullopt;
   }
   const int tile_width = cut_tiles(widest, layout);
-  const int64_t tile = int64_t{layout.padded_rows} * stride_of(tile_width);
-  const int64_t either = std::max(tile, partials);
-  layout.fetches_ahead = layout.layer_count == 2 && tile_width >= deepest && 2 * either <= room;
-  layout.tile = shared.take_shared(layout.fetches_ahead ? either : tile);
-  layout.partials = shared.take_shared(layout.fetches_ahead ? either : partials);
+  layout.tile = shared.take_shared(int64_t{layout.padded_rows} * stride_of(tile_width));
   layout.shared_floats = static_cast<int>(shared.used);
   layout.workspace_floats = workspace.used;
   layout.step_seconds = predict_step_seconds(layout);

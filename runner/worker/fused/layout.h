@@ -82,10 +82,6 @@ struct Layout {
   // In shared memory:
   int tile = 0;
   int partials = 0;
-  /// The tile and the partial sums swap places at each step, so that the next step's inputs can
-  /// arrive during the backward pass.
-  bool fetches_ahead = false;
-  int row_labels = 0;
   int row_scores = 0;
   int scalars = 0;
   int sums = 0;

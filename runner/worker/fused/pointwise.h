@@ -74,44 +74,28 @@ struct RowScore {
   float right;
 };
 
-/// Replaces a sample's logits with the gradient of the mean loss over `rows` samples. They are
-/// padded to whole quads, and taken a quad at a time so that a lone thread waits less.
-PACKRUN_PORTABLE RowScore score_label(float* logits, int classes, int label, int rows) {
-  const float own = logits[label];
+/// Replaces a sample's logits with the gradient of the mean loss over `rows` samples.
+PACKRUN_PORTABLE RowScore score_label(float* logits, int classes, int64_t label, int rows) {
   float largest = logits[0];
   int predicted = 0;
-  PACKRUN_ROLLED
-  for (int first = 0; first < classes; first += 4) {
-    const kernels::Quad quad = kernels::quad_at(logits + first);
-    for (int i = 0; i < 4; ++i) {
-      if (first + i < classes && quad.at[i] > largest) {
-        largest = quad.at[i];
-        predicted = first + i;
-      }
+  for (int i = 1; i < classes; ++i) {
+    if (logits[i] > largest) {
+      largest = logits[i];
+      predicted = i;
     }
   }
+  const float margin = logits[label] - largest;
   float total = 0;
-  PACKRUN_ROLLED
-  for (int first = 0; first < classes; first += 4) {
-    kernels::Quad quad = kernels::quad_at(logits + first);
-    for (int i = 0; i < 4; ++i) {
-      const float odds = std::exp(quad.at[i] - largest);
-      quad.at[i] = first + i < classes ? odds : 0;
-      total += quad.at[i];
-    }
-    kernels::quad_at(logits + first) = quad;
+  for (int i = 0; i < classes; ++i) {
+    logits[i] = std::exp(logits[i] - largest);
+    total += logits[i];
   }
   const float share = kernels::quick_quotient(1, static_cast<float>(rows));
   const float scale = kernels::quick_quotient(share, total);
-  PACKRUN_ROLLED
-  for (int first = 0; first < classes; first += 4) {
-    kernels::Quad quad = kernels::quad_at(logits + first);
-    for (int i = 0; i < 4; ++i) {
-      quad.at[i] = quad.at[i] * scale - (first + i == label ? share : 0);
-    }
-    kernels::quad_at(logits + first) = quad;
+  for (int i = 0; i < classes; ++i) {
+    logits[i] = logits[i] * scale - (i == label ? share : 0);
   }
-  return {std::log(total) - (own - largest), predicted == label ? 1.0F : 0.0F};
+  return {std::log(total) - margin, predicted == label ? 1.0F : 0.0F};
 }
 
 /// The same for the losses that compare each output with a number.

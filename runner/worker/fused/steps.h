@@ -36,7 +36,7 @@ class Steps {
       team_.meet();
       PACKRUN_ROLLED
       for (int step = 0; step < count; ++step) {
-        take_step(step, step + 1 < count);
+        take_step(step);
       }
     }
     PACKRUN_ROLLED
@@ -56,16 +56,11 @@ class Steps {
   PACKRUN_PORTABLE int last() const { return layout_.layer_count - 1; }
   PACKRUN_PORTABLE int rows() const { return job_.gather.rows; }
   PACKRUN_PORTABLE Part part(int index) const { return {job_, index, team_.block(), shared_}; }
-  PACKRUN_PORTABLE bool is_swapped(int step) const {
-    return layout_.fetches_ahead && step % 2 != 0;
+  PACKRUN_PORTABLE Matrix tile(int index) const {
+    return {shared_ + layout_.tile, stride_of(layout_.layers[index].tile_width)};
   }
-  PACKRUN_PORTABLE Matrix tile(int index, int step) const {
-    return {shared_ + (is_swapped(step) ? layout_.partials : layout_.tile),
-            stride_of(layout_.layers[index].tile_width)};
-  }
-  PACKRUN_PORTABLE Forward forward_of(const Part& layer, int step) const {
-    return {layer.layout, layout_.padded_rows / 4,
-            shared_ + (is_swapped(step) ? layout_.tile : layout_.partials)};
+  PACKRUN_PORTABLE Forward forward_of(const Part& layer) const {
+    return {layer.layout, layout_.padded_rows / 4, shared_ + layout_.partials};
   }
   PACKRUN_PORTABLE double* sums() const {
     return reinterpret_cast<double*>(shared_ + layout_.sums);
@@ -73,33 +68,25 @@ class Steps {
   PACKRUN_PORTABLE RowScore* row_scores() const {
     return reinterpret_cast<RowScore*>(shared_ + layout_.row_scores);
   }
-  PACKRUN_PORTABLE int* row_labels() const {
-    return reinterpret_cast<int*>(shared_ + layout_.row_labels);
-  }
   PACKRUN_PORTABLE kernels::StepScalars* scalars() const {
     return reinterpret_cast<kernels::StepScalars*>(shared_ + layout_.scalars);
   }
 
-  PACKRUN_PORTABLE void take_step(int step, bool has_next) const {
+  PACKRUN_PORTABLE void take_step(int step) const {
     PACKRUN_ROLLED
     for (int index = 0; index < last(); ++index) {
       forward_hidden(index, step);
     }
     forward_last(step);
     score(step);
-    if (layout_.fetches_ahead && has_next) {
-      request_inputs(0, step + 1, 0);
-    }
-    team_.sync();
-    add_scores();
     PACKRUN_ROLLED
     for (int index = last(); index >= 0; --index) {
       backward(index, step);
     }
   }
 
-  /// Starts bringing a hidden layer's inputs into the tile, from the column `first`.
-  PACKRUN_PORTABLE void request_inputs(int index, int step, int first) const {
+  /// Brings a hidden layer's inputs into the tile, from the column `first`.
+  PACKRUN_PORTABLE void fetch_inputs(int index, int step, int first) const {
     const kernels::FieldGather& field = job_.gather.fields[Training::kInputField];
     const LayerLayout& before = layout_.layers[index > 0 ? index - 1 : 0];
     const Matrix inputs =
@@ -111,7 +98,7 @@ class Steps {
     for (int item = team_.thread(); item < rows() * quads.value; item += team_.threads()) {
       const int row = quads.into(item);
       const int column = first + 4 * (item - row * quads.value);
-      Quad& fetched = tile(index, step).quad(row, column - first);
+      Quad& fetched = tile(index).quad(row, column - first);
       if (inputs.stride % 4 == 0 && column < inputs.stride) {
         team_.fetch(fetched, inputs.quad(row, column));
         continue;
@@ -120,20 +107,18 @@ class Steps {
         fetched.at[i] = column + i < inputs.stride ? inputs.at(row, column + i) : 0;
       }
     }
+    team_.fetched();
   }
 
   PACKRUN_PORTABLE void forward_hidden(int index, int step) const {
     const Part layer = part(index);
-    const Forward forward = forward_of(layer, step);
+    const Forward forward = forward_of(layer);
     PACKRUN_ROLLED
     for (int first = 0; first < layer.layout.depth; first += layer.layout.tile_width) {
       const int width = least(layer.layout.tile_width, layer.layout.depth - first);
-      if (!layout_.fetches_ahead || step == 0) {
-        request_inputs(index, step, first);
-      }
-      team_.fetched();
-      forward.multiply(team_, tile(index, step),
-                       {&layer.weights.at(0, first), layer.weights.stride}, width, first == 0);
+      fetch_inputs(index, step, first);
+      forward.multiply(team_, tile(index), {&layer.weights.at(0, first), layer.weights.stride},
+                       width, first == 0);
       team_.sync();
     }
     const bool is_for_all = index + 1 < last();
@@ -161,8 +146,7 @@ class Steps {
   /// Leaves the whole output in the last layer's slopes, in every block.
   PACKRUN_PORTABLE void forward_last(int step) const {
     const Part layer = part(last());
-    const Forward forward = forward_of(layer, step);
-    note_labels(step);
+    const Forward forward = forward_of(layer);
     forward.multiply(team_, part(last() - 1).values, layer.weights, layer.layout.depth, true);
     team_.sync();
     // A quick block writes the next step's share while a slow one still reads this one's.
@@ -205,17 +189,6 @@ class Steps {
     return sum;
   }
 
-  /// By the last threads, which have least to do, so that score() need not wait for memory.
-  PACKRUN_PORTABLE void note_labels(int step) const {
-    const kernels::FieldGather& field = job_.gather.fields[Training::kTargetField];
-    const int count = job_.loss == Loss::cross_entropy ? rows() : 0;
-    PACKRUN_ROLLED
-    for (int row = team_.threads() - 1 - team_.thread(); row < count; row += team_.threads()) {
-      const int64_t* labels = static_cast<const int64_t*>(field.destination);
-      row_labels()[row] = static_cast<int>(labels[step * field.batch_stride + row]);
-    }
-  }
-
   /// Turns the output into its gradient.
   PACKRUN_PORTABLE void score(int step) const {
     const Part layer = part(last());
@@ -225,19 +198,17 @@ class Steps {
     for (int row = team_.thread(); row < rows(); row += team_.threads()) {
       float* const outputs = &layer.slopes.at(row, 0);
       const int64_t offset = step * field.batch_stride + int64_t{row} * field.elements;
-      if (job_.loss == Loss::cross_entropy) {
-        row_scores()[row] = score_label(outputs, count, row_labels()[row], rows());
-      } else if (field.storage == kernels::Storage::integers) {
-        const int64_t* labels = static_cast<const int64_t*>(field.destination) + offset;
-        row_scores()[row] = score_values(job_.loss, outputs, count, labels, rows());
-      } else {
+      if (field.storage != kernels::Storage::integers) {
         const float* targets = static_cast<const float*>(field.destination) + offset;
         row_scores()[row] = score_values(job_.loss, outputs, count, targets, rows());
+        continue;
       }
+      const int64_t* labels = static_cast<const int64_t*>(field.destination) + offset;
+      row_scores()[row] = job_.loss == Loss::cross_entropy
+                              ? score_label(outputs, count, *labels, rows())
+                              : score_values(job_.loss, outputs, count, labels, rows());
     }
-  }
-
-  PACKRUN_PORTABLE void add_scores() const {
+    team_.sync();
     if (team_.block() == 0 && team_.thread() == team_.threads() - 1) {
       double loss = 0;
       double right = 0;
@@ -309,12 +280,11 @@ class Steps {
     }
     const int tile_width = layer.layout.tile_width;
     const bool has_inputs = index + 1 >= last() && depth <= tile_width;
-    const Matrix inputs = layer.is_last ? part(index - 1).values : tile(index, step);
+    const Matrix inputs = layer.is_last ? part(index - 1).values : tile(index);
     PACKRUN_ROLLED
     for (int first = 0; first < depth; first += tile_width) {
       if (!has_inputs) {
-        request_inputs(index, step, first);
-        team_.fetched();
+        fetch_inputs(index, step, first);
       }
       weight_gradients(team_, layer.slopes, inputs, layer.layout, rows(), depth - first,
                        [&](int unit, int column, const Quad(&gradients)[4]) {
