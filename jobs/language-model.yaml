@@ -14,8 +14,8 @@ jobs:
     schedule: {name: cosine, warmup_steps: 20}
     clip_grad_norm: 1
     batch_size: 16
-    steps: 2000
-    validate_every: 500 steps
+    steps: 500
+    validate_every: 100 steps
     metrics: [perplexity]
     sweep:
       grid: {model.layers: [1, 2, 4], optimizer.lr: [1e-3, 2e-3, 5e-3, 1e-2]}

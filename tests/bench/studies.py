@@ -9,14 +9,13 @@ import h5py
 import numpy as np
 from contenders import HERE, PACKRUN, SOURCE_DIR, Timing, gpu_name, timed
 
-LOOP_SECONDS = 3
-# What shows that a contender learned.
-METRICS = {
-    "cross-validation": "val_rmse",
-    "checkpoint-metrics": "test_f1_macro",
-    "fine-tune": "val_accuracy",
-    "autoencoder": "val_r2",
-    "language-model": "val_perplexity",
+# The metric that shows whether a contender learned, and N: the loop is timed on every Nth job.
+STUDIES = {
+    "cross-validation": ("val_rmse", 49),
+    "checkpoint-metrics": ("test_f1_macro", 1),
+    "fine-tune": ("val_accuracy", 4),
+    "autoencoder": ("val_r2", 14),
+    "language-model": ("val_perplexity", 4),
 }
 
 
@@ -26,8 +25,8 @@ def spread(metric: str, scores: list[float]) -> str:
 
 def studies(folder: Path) -> Iterator[Timing]:
     gpu_name()
-    timed([sys.executable, HERE / "study_data.py", folder])
-    for study, metric in METRICS.items():
+    timed([sys.executable, HERE / "study_data.py", folder, *STUDIES])
+    for study, (metric, stride) in STUDIES.items():
         manifest = SOURCE_DIR / "jobs" / f"{study}.yaml"
         run = [PACKRUN, "run", manifest, "--device", "cuda", "--output", folder / study]
         seconds, _ = timed(run, environment={"DATA": str(folder)})
@@ -37,11 +36,11 @@ def studies(folder: Path) -> Iterator[Timing]:
         note = f"{len(scores)} jobs, up to {at_once} at once; {spread(metric, scores)}"
         yield Timing(f"{study}: packrun", seconds, note=note)
 
-        loop = [sys.executable, HERE / "study_loops.py", study, folder, LOOP_SECONDS]
+        loop = [sys.executable, HERE / "study_loops.py", study, folder, stride]
         loop_seconds, output = timed(loop)
         outcome = json.loads(output)
-        loop_seconds += outcome["seconds_to_add"]
+        loop_seconds += outcome["left_out"] * outcome["seconds_each"]
         note = f"{loop_seconds / seconds:.1f} times packrun's; {spread(metric, outcome['scores'])}"
-        if is_scaled := len(outcome["scores"]) < outcome["jobs"]:
-            note += f"; scaled from {len(outcome['scores'])} of {outcome['jobs']} jobs"
+        if is_scaled := outcome["left_out"] > 0:
+            note += f"; scaled from {len(outcome['scores'])} jobs"
         yield Timing(f"{study}: Python loop", loop_seconds, is_scaled=is_scaled, note=note)

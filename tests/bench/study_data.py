@@ -1,4 +1,4 @@
-"""Makes up the files that the five studies in jobs/ read. Usage: study_data.py [--small] FOLDER"""
+"""Makes up the files that the five studies in jobs/ read."""
 
 import argparse
 import runpy
@@ -39,7 +39,7 @@ def tabular(folder: Path, rows: int) -> None:
 
 def checkpoints(folder: Path, images: int, count: int) -> None:
     """Two test sets of unequal classes, and checkpoints from along a short training run."""
-    patterns = functional.interpolate(torch.randn(CLASSES, 1, 4, 4), size=28) * 12 + 128
+    patterns = functional.interpolate(torch.randn(CLASSES, 1, 4, 4), size=28) * 20 + 60
 
     def draw(samples: int, noise: float) -> tuple[torch.Tensor, torch.Tensor]:
         labels = torch.multinomial(1 / torch.arange(2, CLASSES + 2), samples, replacement=True)
@@ -51,10 +51,10 @@ def checkpoints(folder: Path, images: int, count: int) -> None:
         x, y = draw(images, noise)
         np.savez(folder / f"{name}.npz", x=x.numpy(), y=y.numpy())
     network = build(Model("convnet"), (1, 28, 28), "cpu")
-    optimizer = torch.optim.Adam(network.parameters(), 3e-3)
+    optimizer = torch.optim.Adam(network.parameters(), 1e-3)
     (folder / "checkpoints").mkdir(exist_ok=True)
     for number in range(count):
-        for _ in range(120 // count):
+        for _ in range(200 // count):
             x, y = draw(64, 50)
             optimizer.zero_grad()
             torch.autograd.backward(functional.cross_entropy(network(x / 255), y))
@@ -125,7 +125,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--small", action="store_true", help="enough to try a study on a CPU")
+    parser.add_argument("studies", nargs="*", default=list(MAKERS), metavar="STUDY")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name in MAKERS:
+    for name in options.studies:
         make(name, options.folder.resolve(), options.small)

@@ -1,14 +1,13 @@
-"""Each study in jobs/ as a plain PyTorch loop. Usage: study_loops.py STUDY FOLDER SECONDS
+"""Each study in jobs/ as a plain PyTorch loop. Usage: study_loops.py STUDY FOLDER N
 
-Data stays on the device and optimizers are fused. It runs the study's jobs in a random order until
-the seconds are over, and prints what it did as JSON.
+Data stays on the device and optimizers are fused. It runs the study's first job and every Nth of the
+others, and prints what it did as JSON.
 """
 
 import functools
 import itertools
 import json
 import math
-import random
 import runpy
 import sys
 import time
@@ -227,25 +226,17 @@ def language_model(folder: Path) -> list[Job]:
     return [functools.partial(job, settings) for settings in settings_of("language-model")]
 
 
-def main(study: str, folder: Path, seconds: float) -> None:
+def main(study: str, folder: Path, stride: int) -> None:
     use_packruns_arithmetic(threads=1)
     loops = [cross_validation, checkpoint_metrics, fine_tune, autoencoder, language_model]
-    jobs = {loop.__name__.replace("_", "-"): loop for loop in loops}[study](folder)
-    random.Random(0).shuffle(jobs)
-    scores = [jobs[0]()]  # which loads the GPU's libraries, and so stands for no other job
+    first, *rest = {loop.__name__.replace("_", "-"): loop for loop in loops}[study](folder)
+    scores = [first()]  # which loads the GPU's libraries, and so stands for no other job
     start = time.perf_counter()
-    for job in jobs[1:]:
-        scores.append(job())
-        if time.perf_counter() - start > seconds:
-            break
+    scores += [job() for job in rest[::stride]]
     each = (time.perf_counter() - start) / (len(scores) - 1)
-    outcome = {
-        "scores": scores,
-        "jobs": len(jobs),
-        "seconds_to_add": each * (len(jobs) - len(scores)),
-    }
-    json.dump(outcome, sys.stdout)
+    left_out = 1 + len(rest) - len(scores)
+    json.dump({"scores": scores, "left_out": left_out, "seconds_each": each}, sys.stdout)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), float(sys.argv[3]))
+    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
