@@ -1,7 +1,7 @@
 """Each study in jobs/ as a plain PyTorch loop. Usage: study_loops.py STUDY FOLDER N
 
-Data stays on the device and optimizers are fused. It runs the study's first job and every Nth of the
-others, and prints what it did as JSON.
+Data stays on the device and optimizers are fused. It runs the study's first job and every Nth of
+the others, and prints what it did as JSON.
 """
 
 import functools

@@ -31,24 +31,20 @@ void Scorebook::queue_reading(const Milestone& milestone) {
   } else if (milestone.scored) {
     tally = close_grader(Phase::scoring);
   }
-  if (milestone.ends_epoch) {
-    stepper_->sums(Phase::training).zero_();
-  }
+  close_epoch(milestone);
   copies_.push_back({lane_->mark(), milestone, sums, tally});
 }
 
 void Scorebook::begin_reading(const Milestone& milestone, bool is_judged) {
-  Milestone of_training = milestone;
-  of_training.validated = false;
-  queue_reading(of_training);
-  copies_.back().milestone = milestone;
-  copies_.back().is_aside = true;
-  copies_.back().is_judged = is_judged;
+  // A copy to the host on this lane would let the validation fill the GPU ahead of the next step.
+  close_epoch(milestone);
+  copies_.push_back({.milestone = milestone, .is_aside = true, .is_judged = is_judged});
 }
 
-void Scorebook::finish_reading(Lane& other) {
+void Scorebook::finish_reading(Lane& other, const at::Tensor& sums) {
   Copy& copy = *std::find_if(copies_.rbegin(), copies_.rend(),
                              [](const Copy& each) { return each.is_aside; });
+  copy.tensors = copy_to_host(sums);
   copy.validation_sums = copy_to_host(stepper_->sums(Phase::validation));
   copy.tally = close_grader(Phase::validation);
   close_validation();
@@ -59,6 +55,12 @@ void Scorebook::finish_reading(Lane& other) {
 void Scorebook::drop_readings() {
   copies_.clear();
   go_on();
+}
+
+void Scorebook::close_epoch(const Milestone& milestone) {
+  if (milestone.ends_epoch) {
+    stepper_->sums(Phase::training).zero_();
+  }
 }
 
 void Scorebook::close_validation() {

@@ -22,8 +22,9 @@ class Scorebook {
   /// The same for a validation that is yet to run on another lane. With `is_judged`, nothing later
   /// is collected until go_on() or drop_readings().
   void begin_reading(const Milestone& milestone, bool is_judged);
-  /// `other` is entered, and holds that validation. The weights that it scored stand in.
-  void finish_reading(Lane& other);
+  /// `other` is entered, and holds that validation. The weights that it scored stand in, and
+  /// `sums` are as they were at begin_reading().
+  void finish_reading(Lane& other, const at::Tensor& sums);
   bool awaits_judgement() const { return awaits_judgement_; }
   void go_on() { awaits_judgement_ = false; }
   void drop_readings();
@@ -53,7 +54,7 @@ class Scorebook {
   struct Copy {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
-    sdk::Tensors tensors;
+    sdk::Tensors tensors = {};
     at::Tensor tally = {};  ///< of the grader, if the milestone ends a pass that has one
     // Of a validation on another lane:
     bool is_aside = false;
@@ -64,6 +65,7 @@ class Scorebook {
   };
 
   bool has_arrived(const Copy& copy) const;
+  void close_epoch(const Milestone& milestone);
   void close_validation();
 
   at::Tensor close_grader(Phase phase) const;

@@ -7,7 +7,7 @@ SideValidation::SideValidation(LoadedJob& job, Stepper& stepper, Lane& main, con
     : stepper_(&stepper),
       main_(&main),
       scorebook_(&scorebook),
-      weights_(job.model, stepper.sums().device()),
+      weights_(job.model, stepper.sums()),
       track_(job.plan, stepper, main.companion(), pace),
       cursor_(job.plan) {}
 
@@ -48,7 +48,7 @@ Activity SideValidation::advance(int depth, bool may_be_slow) {
     track_.queue(segment, cursor_);
     activity = is_slow ? Activity::slow : Activity::quick;
   }
-  scorebook_->finish_reading(track_.lane());
+  scorebook_->finish_reading(track_.lane(), weights_.sums());
   cursor_.pass_milestone();
   is_queuing_ = false;
   return activity;

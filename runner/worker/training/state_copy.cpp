@@ -8,7 +8,9 @@
 
 namespace packrun::worker {
 
-StateCopy::StateCopy(const PluginModel& model, at::Device device) {
+StateCopy::StateCopy(const PluginModel& model, const at::Tensor& sums)
+    : sums_(at::empty_like(sums)) {
+  const at::Device device = sums.device();
   std::set<const void*> seen;
   for (const at::Tensor& tensor : model.whole_state()) {
     const at::Storage& storage = tensor.storage();
@@ -20,6 +22,8 @@ StateCopy::StateCopy(const PluginModel& model, at::Device device) {
       copies_.push_back(at::empty_like(originals_.back()));
     }
   }
+  originals_.push_back(sums.view(at::kInt));
+  copies_.push_back(sums_.view(at::kInt));
 }
 
 void StateCopy::take() const {
@@ -27,11 +31,13 @@ void StateCopy::take() const {
 }
 
 void StateCopy::put_back() const {
-  at::_foreach_copy_(originals_, copies_);
+  if (const size_t count = copies_.size() - 1; count > 0) {
+    at::_foreach_copy_({originals_.data(), count}, {copies_.data(), count});
+  }
 }
 
 void StateCopy::swap() const {
-  for (size_t index = 0; index < copies_.size(); ++index) {
+  for (size_t index = 0; index + 1 < copies_.size(); ++index) {
     std::swap(originals_[index].storage().mutable_data_ptr(),
               copies_[index].storage().mutable_data_ptr());
   }

@@ -10,7 +10,10 @@ namespace packrun::worker {
 /// queued on the lane that is entered.
 class StateCopy {
  public:
-  StateCopy(const PluginModel& model, at::Device device);
+  /// take() also copies `sums`, in the same kernel, but they never stand in.
+  StateCopy(const PluginModel& model, const at::Tensor& sums);
+
+  const at::Tensor& sums() const { return sums_; }
 
   void take() const;
   void put_back() const;
@@ -31,7 +34,8 @@ class StateCopy {
   /// Exchanges the memory under the tensors, so that every view that a plugin keeps follows.
   void swap() const;
 
-  std::vector<at::Tensor> originals_;  ///< each covers one whole storage
+  at::Tensor sums_;
+  std::vector<at::Tensor> originals_;  ///< each covers one whole storage; the last is of the sums
   std::vector<at::Tensor> copies_;
 };
 

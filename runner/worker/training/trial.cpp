@@ -183,7 +183,7 @@ class Trial {
         !usual.checksums.slice(0, 1).equal(before.slice(0, 1))) {
       return false;
     }
-    const StateCopy copy(job_.model, device_.id());
+    const StateCopy copy(job_.model, stepper_.sums());
     copy.take();
     for (const sdk::NamedTensor& parameter : job_.model.trained_parameters()) {
       parameter.tensor.detach().zero_();
