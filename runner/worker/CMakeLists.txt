@@ -63,6 +63,8 @@ if(PACKRUN_BACKEND STREQUAL "cuda")
     SOURCES device/gpu_cuda.cpp device/lane_cuda.cpp device/trace_cuda.cpp
       fused/launch.cu kernels/cuda_kernels.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
+  # Nothing refers to it, so a library would leave it out.
+  target_sources(packrun-worker PRIVATE device/linear_cuda.cpp)
   if(PACKRUN_TESTS)
     # Compiled but not linked, so that one build checks both back ends.
     packrun_library(no_gpu SOURCES device/gpu_cpu.cpp PRIVATE LibTorch::cpu)
