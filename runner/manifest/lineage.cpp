@@ -17,7 +17,8 @@ bool yields_to_parent(const Assignment& assignment) {
 }
 
 bool is_replaced_by_parent(const Assignment& assignment) {
-  return (assignment.key() == "model.plugin" || assignment.key() == "weights") &&
+  return (assignment.key() == "model.plugin" || assignment.key() == "weights" ||
+          assignment.key() == "weights_skip") &&
          (yields_to_parent(assignment) || assignment.layer == Layer::command_line);
 }
 

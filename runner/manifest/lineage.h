@@ -17,7 +17,7 @@ bool yields_to_parent(const Assignment& assignment);
 /// Whether it names a model or weights, and is meant for the jobs that have no parent.
 bool is_replaced_by_parent(const Assignment& assignment);
 
-/// Copies the parent's keys of `group`, which is "model" or "dataset", but for those of which
+/// Copies the parent's keys of `group`, a key or a mapping of them, but for those of which
 /// `is_own` says that the child has set them, or a rival of theirs.
 void inherit(std::string_view group, const Settings& parent, const Schema& schema,
              const std::function<bool(std::string_view)>& is_own, Settings& child);

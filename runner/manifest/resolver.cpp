@@ -202,8 +202,21 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
   }
   const auto is_own = [&](std::string_view key) { return draft.owns(key); };
   inherit("model", parent.settings, *draft.schema, is_own, settings);
+  inherit("loss", parent.settings, *draft.schema, is_own,
+          settings);  // it gives outputs their meaning
   if (!draft.strongest.contains("dataset.plugin")) {
     inherit("dataset", parent.settings, *draft.schema, is_own, settings);
+  } else if (draft.strongest.contains("dataset") &&
+             settings.get_or<std::string>("dataset", "") ==
+                 parent.settings.get<std::string>("dataset")) {
+    // Another part would hold samples that the parent has trained on.
+    const auto is_written = [&](std::string_view key) {
+      return is_own(key) && draft.strongest.at(key).assignment->layer != Layer::datasets;
+    };
+    for (const char* key :
+         {"dataset.folds", "dataset.fold", "dataset.val_fraction", "dataset.split_seed"}) {
+      inherit(key, parent.settings, *draft.schema, is_written, settings);
+    }
   }
   name_parent(parent, settings);
 }

@@ -83,6 +83,33 @@ jobs:
   CHECK(column(all, "parent.dataset") == "- - a b a b");
 }
 
+TEST_CASE_FIXTURE(Project, "a child holds out what its parent did, if they name one data set") {
+  const auto all = jobs(R"(
+datasets: {a: {plugin: synthetic, folds: 3, fold: 0}, b: {plugin: synthetic, folds: 2, fold: 0}}
+defaults: {model: mlp, dataset: a}
+jobs:
+  - {name: fit, dataset.split_seed: 7, sweep: {grid: {dataset.fold: [1, 2]}}}
+  - {from: fit, task: eval, split: val}
+  - {from: fit, dataset: a}
+  - {from: fit, dataset.fold: 0}
+  - {from: fit, dataset: b}
+)");
+  CHECK(column(all, "dataset.fold") == "1 2 1 2 1 2 0 0 0 0");
+  CHECK(column(all, "dataset.split_seed") == "7 7 7 7 7 7 7 7 0 0");
+}
+
+TEST_CASE_FIXTURE(Project, "a child has its parent's loss, and loads all its tensors") {
+  const auto all = jobs(R"(
+defaults: {model: mlp, dataset: synthetic, weights: a.npy, weights_skip: fc.*, loss: mse}
+jobs:
+  - {name: fit, loss: mae}
+  - {from: fit, task: eval}
+  - {from: fit, loss: bce, weights_skip: head.*}
+)");
+  CHECK(column(all, "loss") == "mae mae bce");
+  CHECK(column(all, "weights_skip") == R"(["fc.*"] - ["head.*"])");
+}
+
 TEST_CASE_FIXTURE(Project, "entries may be written in any order, and form chains") {
   const Manifest manifest = load(kHead + R"(
   - {name: last, after: [score, other], seed: 9}
