@@ -221,7 +221,8 @@ class Csv : public TensorDataset {
     }
     if (input_names_.empty()) {
       input_names_ = table.input_names;
-      if (options.inputs.empty() && counts_rows(table)) {
+      // Without training, the weights may name the inputs.
+      if (options.inputs.empty() && split == "train" && counts_rows(table)) {
         settings.warn(split + ".path", "the column " + quoted_text(input_names_.front()) +
                                            " only counts the rows, and is used as an input; list "
                                            "the inputs in 'x' to leave it out");

@@ -30,6 +30,11 @@ std::vector<std::string> activation_names() {
   return names;
 }
 
+/// The layer itself would call addmm, which is slower for small batches on a GPU.
+at::Tensor through(const torch::nn::Linear& layer, const at::Tensor& x) {
+  return at::linear(x, layer->weight, layer->bias);
+}
+
 class Mlp : public Model {
  public:
   static Parameters declare() {
@@ -60,9 +65,9 @@ class Mlp : public Model {
   Tensors forward(const Tensors& batch) override {
     at::Tensor x = batch["x"].reshape({batch["x"].size(0), -1}).to(at::kFloat);
     for (size_t i = 0; i + 1 < layers_.size(); ++i) {
-      x = at::dropout(activation_(layers_[i](x)), dropout_, is_training());
+      x = at::dropout(activation_(through(layers_[i], x)), dropout_, is_training());
     }
-    return layers_.back()(x);
+    return through(layers_.back(), x);
   }
 
   std::vector<DenseLayer> dense_layers() const override {
