@@ -121,13 +121,15 @@ void check_frozen(const sdk::Tensors& buffers, const std::function<void()>& trai
 void check_skipped(const Settings& settings, const std::vector<formats::WantedTensor>& state,
                    std::vector<Finding>& findings) {
   const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
+  const bool trains = settings.get<std::string>("task") == "train";
   const formats::NamePatterns trainable = texts_of(settings, "trainable");
   for (const formats::WantedTensor& tensor : state) {
-    if (!trainable.empty() && formats::matches_any(skipped, tensor.name) &&
-        !formats::matches_any(trainable, tensor.name)) {
-      findings.push_back({false, "trainable",
+    const bool is_trained =
+        trains && (trainable.empty() || formats::matches_any(trainable, tensor.name));
+    if (!is_trained && formats::matches_any(skipped, tensor.name)) {
+      findings.push_back({false, "weights_skip",
                           c10::str("`", tensor.name, "` is neither loaded nor trained"),
-                          "add it to `trainable`, or take it out of `weights_skip`"});
+                          "train it, or take it out of `weights_skip`"});
       return;
     }
   }

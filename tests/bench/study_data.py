@@ -118,7 +118,11 @@ MAKERS: dict[str, Callable[[Path, bool], None]] = {
 
 def make(study: str, folder: Path, small: bool) -> None:
     torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    # On a busy machine, threads with this little work each would mostly wait for each other.
+    torch.set_num_threads(1 if small else threads)
     MAKERS[study](folder, small)
+    torch.set_num_threads(threads)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,9 @@ def test_frozen_tensors_keep_their_bits_and_the_rest_train_as_in_pytorch(packrun
     torch.save(resnet.state_dict(), folder / "resnet.pt")
     torch.jit.script(small).save(folder / "scripted.pt")
     built_in = {"model": "resnet", "weights": "resnet.pt"}
-    exported = {"model": export(small, data.example, folder / "small.pt2")}
+    half_frozen = copy.deepcopy(small)
+    half_frozen[3].requires_grad_(False)  # which `trainable` overrules
+    exported = {"model": export(half_frozen, data.example, folder / "small.pt2")}
     scripted = {"model": {"plugin": "torchscript", "path": "scripted.pt"}}
     cases = {
         "head": (resnet, built_in | {"trainable": ["fc.*"]}),
@@ -174,5 +176,6 @@ def test_patterns_that_cannot_be_meant_are_refused(packrun):
     assert "set weights_skip to layers.1.*" in packrun.refusal([loading])
     assert "nothing would be trained" in packrun.refusal([MLP | {"trainable": []}])
     untrained = loading | {"weights_skip": "layers.1.*", "trainable": "layers.0.*"}
-    warning = packrun("validate", packrun.manifest([untrained])).stderr
-    assert "`layers.1.weight` is neither loaded nor trained" in warning
+    scoring = loading | {"weights_skip": "layers.1.*", "task": "eval", "split": "train"}
+    warnings = packrun("validate", packrun.manifest([untrained, scoring])).stderr
+    assert warnings.count("`layers.1.weight` is neither loaded nor trained") == 2

@@ -28,7 +28,12 @@ class OnlyLoss(nn.Module):
 
 class LossLast(OnlyLoss):
     def forward(self, x):
-        return self.rebuild(x), super().forward(x)
+        return self.encoder(x), self.rebuild(x), super().forward(x)
+
+
+class Undecided(OnlyLoss):
+    def forward(self, x):
+        return self.encoder(x).abs().mean(), super().forward(x)
 
 
 class WithTerms(OnlyLoss):
@@ -116,11 +121,20 @@ def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
 def test_the_loss_must_be_there_and_be_asked_for(packrun, data):
     model = export(OnlyLoss(), data.example, packrun.folder / "only.pt2")
     rebuilding = {"model": model, "dataset": unlabelled(data) | {"target": "input"}}
+    undecided = export(Undecided(), data.example, packrun.folder / "undecided.pt2")
+    np.save(packrun.folder / "grids.npy", np.zeros((4, 2, 3), "f"))
+    turning = nn.Sequential(nn.Flatten(), nn.Linear(6, 6), nn.Unflatten(1, (3, 2)))
+    turned = {
+        "model": export(turning, torch.zeros(2, 2, 3), packrun.folder / "turned.pt2"),
+        "dataset": {"plugin": "npy", "train": {"x": "grids.npy"}, "target": "input"},
+    }
     plain = {"model": "mlp", "dataset": data.entry, "loss": "model"}
     check_refusals(
         packrun,
         {
             "needs a model that has a loss of its own": plain,
+            "several numbers, and none is named": plain | {"model": undecided},
+            "flat or in its shape": turned,
             "need a prediction of the target": rebuilding | {"loss": "model", "metrics": ["r2"]},
         },
     )

@@ -93,9 +93,8 @@ FrozenTensors::FrozenTensors(const formats::NamePatterns& trainable, const sdk::
                        "its parts are " + formats::listing(formats::top_level_patterns(names)));
   }
   for (const auto& [name, tensor] : parameters) {
-    if (!named.contains(tensor.unsafeGetTensorImpl())) {
-      tensor.set_requires_grad(false);
-    }
+    tensor.set_requires_grad(named.contains(tensor.unsafeGetTensorImpl()) &&
+                             tensor.is_floating_point());
   }
   for (const auto& [name, tensor] : buffers) {
     if (!named.contains(tensor.unsafeGetTensorImpl()) && tensor.has_storage()) {

@@ -15,7 +15,8 @@ namespace packrun::worker {
 class FrozenTensors {
  public:
   FrozenTensors() = default;
-  /// Turns off their gradients. Throws SettingError for a pattern that names nothing.
+  /// Turns their gradients off, and the others' on. Throws SettingError for a pattern that names
+  /// nothing.
   FrozenTensors(const formats::NamePatterns& trainable, const sdk::Tensors& parameters,
                 const sdk::Tensors& buffers);
 

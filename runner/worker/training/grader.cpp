@@ -111,10 +111,10 @@ void Grader::refuse_prediction(const at::Tensor& prediction) const {
 void Grader::add_batch(const sdk::Tensors& outputs, const sdk::Tensors& batch,
                        const int64_t* position, int offset, const kernels::Kernels& kernels) const {
   const at::NoGradGuard no_gradients;
-  const at::Tensor& prediction = prediction_among(outputs);
+  const at::Tensor& prediction = prediction_among(outputs, *data_);
   const at::Tensor& target = batch[kTargetName];
   if (prediction.dim() == 0 || prediction.size(0) != target.size(0) ||
-      (target_ != Target::labels && prediction.numel() != target.numel())) {
+      (target_ != Target::labels && !fits_values(prediction, data_->target.value()))) {
     refuse_prediction(prediction);
   }
   if (target_ == Target::quantities) {

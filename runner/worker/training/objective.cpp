@@ -71,7 +71,24 @@ bool is_scaled(Objective::Loss loss, const DataDescription& data) {
 
 }  // namespace
 
-const at::Tensor& prediction_among(const sdk::Tensors& outputs) {
+bool fits_values(const at::Tensor& output, const FieldDescription& target) {
+  if (output.dim() == 0 || output.numel() != output.size(0) * target.elements()) {
+    return false;
+  }
+  std::vector<int64_t> given = output.sizes().slice(1).vec();
+  std::vector<int64_t> wanted = target.shape;
+  std::erase(given, 1);
+  std::erase(wanted, 1);
+  return given.size() <= 1 || wanted.size() <= 1 || given == wanted;
+}
+
+const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescription& data) {
+  for (const sdk::NamedTensor& output : outputs) {
+    if (data.target && data.classes == 0 && !is_loss_or_number(output) &&
+        fits_values(output.tensor, *data.target)) {
+      return output.tensor;
+    }
+  }
   const auto found = std::ranges::find_if_not(outputs, is_loss_or_number);
   return found == outputs.end() ? outputs.first() : found->tensor;
 }
@@ -162,7 +179,7 @@ BackwardSeed Objective::add_batch(PluginModel& model, const sdk::Tensors& output
   if (loss_ == Loss::none || lacks_labels) {
     return {};
   }
-  const at::Tensor& prediction = prediction_among(outputs);
+  const at::Tensor& prediction = prediction_among(outputs, *data_);
   const int64_t rows = batch.first().size(0);
   BackwardSeed seed;
   if (loss_ == Loss::cross_entropy && data_->classes > 0) {
@@ -210,7 +227,8 @@ sdk::Tensors Objective::in_target_units(const sdk::Tensors& outputs) const {
   const int64_t numbers = std::ssize(data_->target_mean);
   sdk::Tensors converted;
   for (const auto& [name, tensor] : outputs) {
-    const bool is_scaled_prediction = numbers > 0 && tensor.is_same(prediction_among(outputs)) &&
+    const bool is_scaled_prediction = numbers > 0 &&
+                                      tensor.is_same(prediction_among(outputs, *data_)) &&
                                       tensor.numel() == tensor.size(0) * numbers;
     converted.add(name, is_scaled_prediction
                             ? tensor.reshape({-1, numbers})
@@ -271,9 +289,8 @@ BackwardSeed Objective::add_labelled(const at::Tensor& prediction, const at::Ten
 at::Tensor Objective::loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
                                      const at::Tensor& sums) {
   // Broadcasting a column against a row would give a loss that looks right and is not.
-  if (prediction.dim() == 0 || prediction.numel() != target.numel() ||
-      prediction.size(0) != target.size(0)) {
-    refuse_output(prediction, target, "as many numbers as the target has");
+  if (!fits_values(prediction, data_->target.value()) || prediction.size(0) != target.size(0)) {
+    refuse_output(prediction, target, "as many numbers as the target has, flat or in its shape");
   }
   const at::Tensor wanted = target.to(at::kFloat);
   const at::Tensor given = prediction.to(at::kFloat).reshape(target.sizes());
@@ -303,7 +320,11 @@ at::Tensor Objective::loss_of_model(PluginModel& model, const sdk::Tensors& outp
     if (!tensor.defined() || tensor.dim() > 0 || name == "loss") {
       continue;
     }
-    if (!loss.defined() && tensor.is_floating_point()) {
+    if (named == nullptr && tensor.is_floating_point()) {
+      if (loss.defined()) {
+        throw SettingError("loss", "the model returns several numbers, and none is named `loss`",
+                           "return a dict that has the key `loss`, or only one number");
+      }
       loss = tensor;
     } else if (is_metric_name(name)) {
       terms.add(name, tensor);

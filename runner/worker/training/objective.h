@@ -21,8 +21,12 @@ struct BackwardSeed {
   at::Tensor gradient;
 };
 
-/// The first output that is not a loss or another single number, if there is one; else the first.
-const at::Tensor& prediction_among(const sdk::Tensors& outputs);
+/// Whether a batch of outputs has a number for each of a target's. One of the two may be flat.
+bool fits_values(const at::Tensor& output, const FieldDescription& target);
+
+/// The first output that fits a target of values, or else the first that is not a loss or another
+/// single number, or else the first.
+const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescription& data);
 
 /// Metrics are kept on the device, as float64 sums over samples.
 class Objective {
