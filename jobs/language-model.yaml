@@ -1,4 +1,6 @@
 # Small transformers that predict the next byte of a text.
+# `python tests/bench/study_data.py --small FOLDER` makes up data for it.
+# It is sized for a GPU. On a CPU, add steps=30.
 #
 #   DATA=FOLDER packrun run jobs/language-model.yaml
 #   packrun results runs/language-model --pivot model.layers,optimizer.lr --metric val_perplexity
