@@ -16,9 +16,18 @@
 namespace packrun::worker {
 namespace {
 
-// The rows of a tally. One of classes has a single column, and one of quantities a column for each.
-enum ClassRow : uint8_t { kInTopFive, kSurprise, kF1, kAuroc };
-enum QuantityRow : uint8_t { kSquares, kDistances, kHasOrigin, kOrigin, kShifts, kShiftSquares };
+// The rows of a tally of classes, which has one column.
+constexpr int64_t kInTopFive = 0;
+constexpr int64_t kSurprise = 1;
+constexpr int64_t kF1 = 2;
+constexpr int64_t kAuroc = 3;
+// Those of a tally of quantities, which has a column for each.
+constexpr int64_t kSquares = 0;
+constexpr int64_t kDistances = 1;
+constexpr int64_t kHasOrigin = 2;
+constexpr int64_t kOrigin = 3;
+constexpr int64_t kShifts = 4;
+constexpr int64_t kShiftSquares = 5;
 constexpr int64_t kTallyRows = kShiftSquares + 1;
 
 constexpr int64_t kMostRecordedNumbers = int64_t{1} << 28;
