@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <map>
+
 #include "runner/cli/messages.h"
 #include "runner/cli/status_text.h"
 #include "runner/reports/packing_saving.h"
@@ -13,6 +15,22 @@ namespace packrun::cli {
 namespace {
 
 constexpr double kLeastSavingSeconds = 0.1;
+
+/// A line for each entry that has taken the best of others.
+std::string winners_text(const record::Record& record) {
+  std::map<std::string, std::string> by_entry;
+  for (const auto& [time, decided] : record.decisions()) {
+    const record::JobRecord* job = decided.action == "choose" ? record.find(decided.job) : nullptr;
+    if (job != nullptr && job->is_listed) {
+      by_entry[job->job.name] = decided.reason;
+    }
+  }
+  std::string text;
+  for (const auto& [name, reason] : by_entry) {
+    text += printable(fmt::format("For {}, {}.", name, reason)) + '\n';
+  }
+  return text;
+}
 
 }  // namespace
 
@@ -33,11 +51,15 @@ void Closing::sum_up(const Progress& progress, const Backlog& backlog,
   add(backlog.failed, "failed earlier (--retry-failed tries them again)");
   add(progress.jobs_left(), "left");
 
-  const reports::RunStatus status = reports::status_of(record, std::nullopt);
+  reports::RunStatus status = reports::status_of(record, std::nullopt);
   if (status.jobs >= reports::kLeastJobsForNote) {
     reports::write_status_note({directory_}, status);
   }
-  findings_ = standing_text(status.standing, directory_, Painter(STDERR_FILENO));
+  findings_ = winners_text(record);
+  if (!findings_.empty()) {
+    status.standing.best.clear();  // one lucky fold would seem to contradict the best mean
+  }
+  findings_ += standing_text(status.standing, directory_, Painter(STDERR_FILENO));
   if (const double saved = reports::seconds_saved_by_packing(record);
       saved >= kLeastSavingSeconds) {
     findings_ += fmt::format("Packing saved about {} over one job at a time (an estimate).\n",

@@ -47,6 +47,8 @@ def test_a_refit_is_the_job_that_one_would_write_for_the_best_mean(packrun_anywh
     assert json.loads(refit["winner.jobs"]) == list(winners.id)
     assert refit["winner.score"] == pytest.approx(means.min(), rel=1e-12)
     assert "1 could not win" in run.process.stderr
+    assert "For refit, the best of 4 settings is `cv` optimizer.lr=0.1," in run.process.stderr
+    assert "Best by" not in run.process.stderr
     assert only(run, "score").parent == refit.id
     assert only(run, "score").test_loss == pytest.approx(refit.test_loss, rel=1e-5)
 
