@@ -85,7 +85,9 @@ class JobChecker {
         examined.seed_by_entry.try_emplace(job.name, settings.get<int64_t>("seed"));
     if (is_new_entry) {
       for (const Finding& finding : examined.inspection->findings) {
-        report(index, finding);
+        if (finding.kind == Finding::Kind::remark) {
+          report(index, finding);
+        }
       }
     }
     if (uses_halving(settings)) {

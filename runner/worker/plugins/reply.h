@@ -86,6 +86,12 @@ class Reply {
       },
       [](void* context, const PackrunColumn* column) { of(context).on_column(*column); },
       [](void* context, const char* name) { of(context).class_names.emplace_back(name); },
+      [](void* context, const char* path) {
+        of(context).warnings.push_back(Finding::file_read(of(context).section_, path));
+      },
+      [](void* context, const char* fault) {
+        of(context).warnings.push_back(Finding::correction(of(context).section_, fault));
+      },
   };
 };
 

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 #define PACKRUN_ABI_MAJOR 1
-#define PACKRUN_ABI_MINOR 2
+#define PACKRUN_ABI_MINOR 3
 
 /* A plugin exports `const PackrunPlugin* packrun_plugin(void)`. */
 #define PACKRUN_ENTRY_POINT "packrun_plugin"
@@ -163,6 +163,9 @@ typedef struct PackrunReply {
   /* Since 1.2. */
   void (*column)(void* context, const PackrunColumn* column);
   void (*class_name)(void* context, const char* name);
+  /* Since 1.3, during `create`. Both become part of the identity of the job's result. */
+  void (*also_reads)(void* context, const char* path);
+  void (*corrects)(void* context, const char* fault);
 } PackrunReply;
 
 /* One thread at a time calls a model, but not always the same one. */

@@ -208,6 +208,18 @@ class Settings {
     reply_->warning(reply_->context, parameter.c_str(), message.c_str());
   }
 
+  /// Names a file or folder that the plugin reads and no parameter names, so that jobs run again
+  /// when it changes.
+  void also_reads(const std::string& path) const {
+    reply_->also_reads(reply_->context, path.c_str());
+  }
+
+  /// Names a fault of an earlier version of the plugin that these settings met, so that results
+  /// from before it was mended run again. Changing the words runs them again too.
+  void corrects(const std::string& fault) const {
+    reply_->corrects(reply_->context, fault.c_str());
+  }
+
  private:
   const PackrunValue* find(std::string_view name) const {
     for (size_t i = 0; i < settings_.count; ++i) {
