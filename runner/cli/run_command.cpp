@@ -162,7 +162,8 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
     workload.seconds_allowed = slurm::seconds_to_work(std::cerr);
     const RunEnd reached = coordinate(workload, cluster, ledger, progress);
     if (reached.ending == Ending::finished || reached.ending == Ending::too_many_failures) {
-      const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0;
+      const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0 ||
+                                progress.count(JobState::skipped) > settler.excluded_jobs();
       status = has_failures ? ExitStatus::job_failed : ExitStatus::finished;
     }
     store.write_results();

@@ -68,6 +68,24 @@ void Settler::attach(const Backlog& backlog, Workload& workload) {
   workload.settle = [this, &workload](JobIndex index) { return settle_in(workload, index); };
 }
 
+size_t Settler::excluded_jobs() const {
+  std::set<size_t> excluded;
+  const auto is_excluded = [&](size_t place) { return excluded.contains(place); };
+  const auto has_no_use_for = [&](size_t contest) {
+    const auto winner = winners_.find(contest);
+    return (winner != winners_.end() && winner->second) ||
+           std::ranges::all_of(contests_.all[contest].candidates, is_excluded);
+  };
+  for (const auto& [place, open] : contests_.open_jobs) {
+    if (!settled_.contains(place) &&
+        (open.contest ? has_no_use_for(*open.contest)
+                      : settled_.contains(open.parent) || is_excluded(open.parent))) {
+      excluded.insert(place);
+    }
+  }
+  return excluded.size();
+}
+
 /// A finished candidate that another has beaten is not run again for weights that nobody will use.
 void Settler::spare_beaten_candidates() {
   std::set<size_t> beaten = contests_.saved_in_case;

@@ -26,6 +26,9 @@ class Settler {
   /// Sets the workload's `settle` for those others. It must not move.
   void attach(const Backlog& backlog, Workload& workload);
 
+  /// How many jobs are skipped only because `sweep.exclude` does not want them for the winner.
+  size_t excluded_jobs() const;
+
  private:
   struct Settled {
     size_t variant = 0;

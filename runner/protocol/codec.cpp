@@ -36,7 +36,8 @@ PACKRUN_FIELDS(PluginDescription, kind, help, parameters, error)
 PACKRUN_FIELDS(Inspect, settings)
 PACKRUN_FIELDS(Finding, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, findings, data_shape, dataset_bytes, weights_follow_seed, training_steps,
-               scoring_batches, batch_size, steps_per_epoch, tensor_shapes, statistics)
+               scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
+               statistics)
 PACKRUN_FIELDS(Inspecting, key)
 PACKRUN_FIELDS(AssignWorker, gpu, has_lanes, run_directory, progress_seconds)
 PACKRUN_FIELDS(Job, id, name, settings)

@@ -62,6 +62,8 @@ struct Inspection {
   int64_t scoring_batches = 0;  ///< of every validation and of the final scoring
   int64_t batch_size = 0;
   int64_t steps_per_epoch = 0;
+  std::string loss;         ///< as `loss` names it, also where the model or the data chose it
+  bool has_target = false;  ///< one of its own, and not the input
   /// By name, if the job saves weights or has a parent, and its model can be built.
   std::map<std::string, std::vector<int64_t>> tensor_shapes;
   std::string statistics;  ///< how its data is prepared, as its weights would record it

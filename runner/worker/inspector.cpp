@@ -242,6 +242,8 @@ Inspection Inspector::inspect(const Settings& settings) {
                plan->has(Phase::validation) || plan->has(Phase::scoring));
 
   const ModelReport& model = report_on_model(settings, *plan, *dataset);
+  inspection.loss = model.loss;
+  inspection.has_target = dataset->description().target && !dataset->description().target_is_input;
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
   check_causal(settings, *plan, *dataset, findings);
   check_watched_metric(settings, model.metrics, findings);
@@ -315,6 +317,7 @@ const Inspector::ModelReport& Inspector::report_on_model(const Settings& setting
       }
       check_frozen(model.frozen_buffers(),
                    [&] { report.metrics = try_forward(model, plan, dataset); });
+      report.loss = Objective(plan, data, model, at::kCPU).loss_name();
       if (plan.may_fuse && plan.has(Phase::training) && !model.dense_layers().empty()) {
         const int64_t rows = *rows_to_try(plan.at(Phase::training), model).rbegin();
         check_dense_layers(model, data, first_samples(dataset, Split::train, rows));

@@ -26,6 +26,7 @@ class Inspector {
     std::optional<std::vector<formats::WantedTensor>> state;  ///< if it could be built
     bool has_fixed_weights = false;
     std::vector<std::string> metrics;  ///< of `train` and `val`, if it could be tried
+    std::string loss;
   };
 
   /// Runs one part of the inspection. An error is added to `findings`, at `key` unless it names

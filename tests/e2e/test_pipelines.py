@@ -66,11 +66,24 @@ def test_children_of_a_job_that_failed_or_diverged_are_skipped(packrun):
     assert list(scores.attempts) == [1, 0, 0]
     assert list(named(run, "last").state) == ["skipped"]
 
-    # Without the failure nothing holds `last` up, and a skipped job is no failure.
+    # Without the failure nothing holds `last` up, but a wanted job has still not run.
     fit["sweep"]["exclude"] = [{"model.does": "throw"}]
-    jobs = packrun.run([fit, SCORE, last]).jobs.set_index("id")
+    jobs = packrun.run([fit, SCORE, last], status=1).jobs.set_index("id")
     assert jobs.state[named(run, "last").id.item()] == "done"
     assert jobs.state[scores.id.iloc[2]] == "skipped"
+
+
+def test_a_job_that_never_ran_gives_status_1_unless_it_is_not_wanted(packrun):
+    wild = FIT | {"optimizer": {"name": "sgd", "lr": 1e38}}
+    best = {"name": "best", "from": {"job": "fit", "best": "val_loss", "mean_over": "seed"}}
+    for _ in range(2):
+        run = packrun.run([wild, best], status=1)
+        assert list(run.jobs.state) == ["diverged", "diverged", "skipped"]
+
+    fit = FIT | {"sweep": {"grid": {"seed": [0, 1], "optimizer.lr": [0, 0.01]}}}
+    best["sweep"] = {"grid": {"epochs": [1, 2]}, "exclude": {"epochs": 2, "optimizer.lr": 0.01}}
+    run = packrun.run([fit, best, SCORE | {"from": "best"}], output="excluded")
+    assert list(run.jobs.state[4:]) == ["done", "skipped", "done", "skipped"]
 
 
 def test_validation_finds_weights_that_will_not_fit(packrun):

@@ -10,6 +10,7 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "runner/worker/setting_error.h"
@@ -221,6 +222,21 @@ void Objective::report(const double* sums, int64_t samples, Split split, Metrics
   for (int64_t own = 0; own < std::ssize(own_metrics_); ++own) {
     put(own_metrics_[own], kFirstOwnSum + own);
   }
+}
+
+const char* Objective::loss_name() const {
+  constexpr std::array kNames{"none", "cross_entropy", "mse", "mae", "bce", "model"};
+  return kNames.at(static_cast<size_t>(loss_));
+}
+
+std::optional<int64_t> Objective::slot_of(std::string_view metric) const {
+  if (const auto own = std::ranges::find(own_metrics_, metric); own != own_metrics_.end()) {
+    return kFirstOwnSum + (own - own_metrics_.begin());
+  }
+  if (metric == "accuracy" && has_accuracy_) {
+    return kAccuracySum;
+  }
+  return metric == "loss" ? std::optional(kLossSum) : std::nullopt;
 }
 
 sdk::Tensors Objective::in_target_units(const sdk::Tensors& outputs) const {

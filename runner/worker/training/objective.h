@@ -41,6 +41,7 @@ class Objective {
             at::Device device);
 
   Loss loss() const { return loss_; }
+  const char* loss_name() const;
 
   /// The loss, if a fused step has it, for a model that gives `outputs` numbers for a sample.
   static std::optional<fused::Loss> fused_loss(const JobPlan& plan, const DataDescription& data,
@@ -55,6 +56,9 @@ class Objective {
 
   /// Names and averages a copy of the sums over `samples` samples of a split.
   void report(const double* sums, int64_t samples, Split split, Metrics& metrics) const;
+
+  /// Where the sums hold a metric such as "accuracy", if the batches so far have had it.
+  std::optional<int64_t> slot_of(std::string_view metric) const;
 
   /// Undoes `normalize_y` in a batch of outputs that are on the host.
   sdk::Tensors in_target_units(const sdk::Tensors& outputs) const;
