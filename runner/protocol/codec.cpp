@@ -59,6 +59,7 @@ PACKRUN_FIELDS(JobEnded, index, outcome)
 PACKRUN_FIELDS(JobSetBack, index, setback, message)
 PACKRUN_FIELDS(JobSaved, index, fraction)
 PACKRUN_FIELDS(JobNote, index, text)
+PACKRUN_FIELDS(JobResumed, index, how, reason)
 PACKRUN_FIELDS(WorkerDied, cause, message, jobs, suspect, is_certain)
 PACKRUN_FIELDS(RankHello, host, host_leader, cpus, cpu_limit, description, error, visible_devices,
                allocated_gpus)

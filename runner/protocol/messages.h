@@ -93,7 +93,7 @@ struct StartJob {
   bool wants_profile = false;
   bool wants_trace = false;       ///< whether that profile should list the kernels
   bool probe_only = false;        ///< ends with ProbeEnded, and runs nothing
-  bool resumes = false;           ///< from its checkpoint, on any device of the same model
+  bool resumes = false;           ///< from its checkpoint
   bool may_save = true;           ///< false once it has been resumed and did not repeat its steps
   bool wants_new_worker = false;  ///< so that no earlier job can be the cause of its fault
   std::string inputs;             ///< a digest of the files that it reads, for its checkpoints
@@ -123,6 +123,19 @@ struct JobSaved {
 struct JobNote {
   uint64_t index = 0;
   std::string text;
+};
+
+/// The job does not simply go on from its checkpoint as it was. The run keeps a record of it.
+struct JobResumed {
+  enum class How {
+    moved,            ///< on another device, or fused where it was not, or the reverse
+    restarted,        ///< from its first step; the checkpoint has been set aside
+    restarted_again,  ///< likewise, and not for the first time
+  };
+
+  uint64_t index = 0;
+  How how = How::moved;
+  std::string reason;
 };
 
 /// The job's state cannot be kept, so it goes on running. Never the answer without `keeps_state`.
@@ -236,8 +249,8 @@ using Message =
     std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin, PluginDescription,
                  Inspect, Inspection, Inspecting, AssignWorker, StartJob, StopJob, JobStopped,
                  StopRefused, PreloadJob, JobProfiled, ProbeEnded, JobProgress, JobReached,
-                 AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved, JobNote, WorkerDied,
-                 RankHello, BeginRun, Interrupted, EndRun>;
+                 AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved, JobNote, JobResumed,
+                 WorkerDied, RankHello, BeginRun, Interrupted, EndRun>;
 
 /// Appends one length-prefixed message to `bytes`.
 void encode(const Message& message, std::string& bytes);

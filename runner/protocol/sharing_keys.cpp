@@ -70,7 +70,7 @@ std::string inspection_key(const Settings& settings) {
   return dataset_key(settings) + computation_key(settings) +
          spell(settings,
                {"model.", "weights", "split", "save.", "epochs", "steps", "validate_every", "from",
-                "early_stop.metric"},
+                "early_stop.metric", "untrained", "stochastic_eval", "bidirectional"},
                Reals::exact);
 }
 

@@ -60,8 +60,12 @@ class TensorDataset : public Dataset {
   }
 
  protected:
-  /// Each field has a row for each sample.
+  /// `split` is "train", "val" or "test". Each field has a row for each sample.
   void add_split(const std::string& split, Tensors fields) {
+    if (split != "train" && split != "val" && split != "test") {
+      throw std::invalid_argument("the data set has a split named `" + split +
+                                  "`, which would never be read: name it train, val or test");
+    }
     for (const auto& [name, tensor] : fields) {
       if (tensor.dim() == 0 || tensor.size(0) != fields.first().size(0)) {
         throw ParameterError(
