@@ -43,6 +43,17 @@ std::vector<Best::Key> read_averaged_keys(const NodePtr& node) {
   return keys;
 }
 
+std::vector<std::string> read_across(const NodePtr& node) {
+  std::vector<std::string> keys;
+  for (const NodePtr& item : items_of(node)) {
+    if (!keys.emplace_back(read_text(*item, "from.across")).starts_with("dataset.")) {
+      throw wrong_value(*item, "from.across", "keys of the data set, such as dataset.window",
+                        "jobs may differ in the model's and the optimizer's keys without it");
+    }
+  }
+  return keys;
+}
+
 }  // namespace
 
 bool Best::Key::covers(std::string_view key) const {
@@ -64,6 +75,8 @@ Best read_best(const Node& from, Reporter& reporter) {
         best.place = member.value->place;
       } else if (member.key == "mean_over") {
         best.mean_over = read_averaged_keys(member.value);
+      } else if (member.key == "across") {
+        best.across = read_across(member.value);
       } else if (member.key != "job" && !is_free_key(member.key)) {
         throw Mistake{member.place, "unknown key " + in_quotes("from." + member.key),
                       suggest(member.key, known, "its keys are " + listed(known, "and"))};

@@ -23,6 +23,7 @@ struct Best {
   std::string text;            ///< the metric as it was written
   Place place;                 ///< of that
   std::vector<Key> mean_over;  ///< by name
+  std::vector<std::string> across;
   bool has_errors = false;
 
   bool averages(std::string_view key) const;

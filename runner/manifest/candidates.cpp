@@ -54,11 +54,11 @@ void check_group_sizes(const Best& best, const std::map<std::string, std::set<si
       std::ranges::count_if(groups, [&](const auto& group) { return group.second.size() < full; });
   const Place place = best.mean_over.front().place;
   if (smaller > 0) {
-    reporter.warning({place,
-                      fmt::format("{} of the {} settings of {} cannot win, for having fewer than "
-                                  "the {} jobs that others have",
-                                  smaller, groups.size(), in_quotes(contest.name), full),
-                      "give every setting the same values of the keys in 'mean_over'"});
+    reporter.error({place,
+                    fmt::format("{} of the {} settings of {} have fewer than the {} jobs that "
+                                "others have, so their means cannot be compared",
+                                smaller, groups.size(), in_quotes(contest.name), full),
+                    "give every setting the same values of the keys in 'mean_over'"});
   } else if (full == 1) {
     reporter.warning({place,
                       fmt::format("each mean is over one job: no two of {} differ only in the keys "
@@ -76,12 +76,7 @@ std::vector<Source> form_groups(const Best& best, const std::vector<Source>& can
     return {};
   }
   std::erase_if(contest.tuned_keys, [&](const std::string& key) { return best.averages(key); });
-  if (contest.tuned_keys.contains("dataset.fold") && varies_in(candidates, "dataset.fold")) {
-    reporter.warning({best.place,
-                      "the folds of " + in_quotes(contest.name) +
-                          " compete with each other, so the easiest one will win",
-                      "to cross-validate, put dataset.fold in 'from.mean_over'"});
-  }
+  contest.across = best.across;
   if (best.mean_over.empty()) {
     return candidates;
   }

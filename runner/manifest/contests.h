@@ -22,6 +22,7 @@ struct Contest {
   /// By a candidate's id, a hash of its settings but those of `mean_over`. Empty without that key.
   std::unordered_map<std::string, std::string> group_by_id;
   std::set<std::string> tuned_keys;  ///< those that are swept, and not averaged over
+  std::vector<std::string> across;   ///< dataset keys that are stated to leave the metric alike
 
   /// Without `mean_over` each candidate is a group of its own.
   std::string group_of(const std::string& id) const {

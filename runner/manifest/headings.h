@@ -39,6 +39,7 @@ inline constexpr auto kFromHeadings = std::to_array<Heading>({
     {"job", "the entry, or entries, whose jobs compete"},
     {"best", "the metric that ranks them; max: or min: before it says which is better"},
     {"mean_over", "ranks means over these keys, and trains afresh with the best settings"},
+    {"across", "dataset keys that differ, and leave the scored samples and targets the same"},
 });
 
 inline constexpr auto kSweepHeadings = std::to_array<Heading>({

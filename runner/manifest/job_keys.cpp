@@ -194,9 +194,12 @@ void add_early_stop_keys(std::vector<JobKey>& table) {
   Section{table, {"task", {"train"}}}
       .text("early_stop.method", "how to decide that a job has trained enough")
       .first_of({"none", "patience", "asha"});
-  Section{table, {"early_stop.method", {"patience", "asha"}}}
-      .text("early_stop.metric", "what to judge by; max: or min: before it says which is better")
-      .by_default({"val_loss"});
+  for (const Condition& use : {Condition{"early_stop.method", {"patience", "asha"}},
+                               Condition{"save.weights", {"best"}}}) {
+    Section{table, use}
+        .text("early_stop.metric", "what to judge by; max: or min: before it says which is better")
+        .by_default({"val_loss"});
+  }
 
   const Section patience{table, {"early_stop.method", {"patience"}}};
   patience.integer("early_stop.patience", "validations in a row that may bring no improvement")

@@ -27,8 +27,8 @@ struct Condition {
 };
 
 /// The keys that conditions ask about.
-inline constexpr std::array<std::string_view, 4> kSelectors{"task", "optimizer.name",
-                                                            "schedule.name", "early_stop.method"};
+inline constexpr std::array<std::string_view, 5> kSelectors{
+    "task", "optimizer.name", "schedule.name", "early_stop.method", "save.weights"};
 
 struct JobKey {
   Parameter parameter;

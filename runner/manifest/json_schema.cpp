@@ -130,8 +130,9 @@ class SchemaWriter {
 
   static Json from() {
     const Json names = one_or_list(text_schema());
-    Json best = closed(
-        described(kFromHeadings, {{"job", names}, {"best", text_schema()}, {"mean_over", names}}));
+    Json best = closed(described(
+        kFromHeadings,
+        {{"job", names}, {"best", text_schema()}, {"mean_over", names}, {"across", names}}));
     best["required"] = Json::array({"job", "best"});
     return any_of({names, best});
   }

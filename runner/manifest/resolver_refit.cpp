@@ -91,27 +91,38 @@ void Resolver::drop_what_needs_others(const Entry& entry, const Job& winner, Dra
                                       Settings& settings) {
   const bool has_lost_validation =
       names_validation_data(winner.settings) && !names_validation_data(settings);
-  if (has_lost_validation && !draft.states("save.weights") &&
-      settings.get_or<std::string>("save.weights", "") == "best") {
-    settings.set("save.weights", {"last"});
-  }
+  Choices choices = draft.schema->choices;
+  const std::string_view method = choices.value_of("early_stop.method");
+  const bool drops_best = has_lost_validation && !draft.states("save.weights") &&
+                          choices.value_of("save.weights") == "best";
   // ASHA has no others to compare a refit with.
-  const std::string_view method = draft.schema->choices.value_of("early_stop.method");
-  if (draft.states("early_stop") ||
-      !(method == "asha" || (method == "patience" && has_lost_validation))) {
+  const bool drops_method = !draft.states("early_stop") &&
+                            (method == "asha" || (method == "patience" && has_lost_validation));
+  if (!drops_best && !drops_method) {
     return;
   }
-  if (method == "patience" && !draft.states("epochs") && !draft.states("steps")) {
-    reporter_.warning({entry.place,
-                       in_quotes(entry.name) + " has no validation data for the winner's "
-                                               "'early_stop', and so will train to the end",
-                       "give it its own 'epochs', or a 'dataset.val_fraction' to stop by"});
+  if ((drops_best || method == "patience") && !draft.states("epochs") && !draft.states("steps")) {
+    reporter_.error({entry.place,
+                     "validation chose how long the winner trained, and " + in_quotes(entry.name) +
+                         " has no validation data",
+                     "give it its own 'epochs' or 'steps', or a 'dataset.val_fraction' to go by"});
+    draft.faulty_keys.emplace_back();
   }
-  Choices choices = draft.schema->choices;
-  choices.select("early_stop.method", "none");
+  const auto choose = [&](const char* selector, const char* value) {
+    choices.select(selector, value);
+    settings.set(selector, {value});
+  };
+  if (drops_best) {
+    choose("save.weights", "last");
+  }
+  if (drops_method) {
+    choose("early_stop.method", "none");
+  }
   draft.schema = &schema_of({}, choices);
   Settings::Entries kept = settings.own();
-  std::erase_if(kept, [](const auto& setting) { return is_within(setting.first, "early_stop"); });
+  std::erase_if(kept, [&](const auto& setting) {
+    return is_within(setting.first, "early_stop") && draft.schema->find(setting.first) == nullptr;
+  });
   settings = Settings(std::move(kept), draft.schema->defaults);
 }
 

@@ -69,8 +69,9 @@ def test_a_refit_over_folds_trains_on_every_sample(packrun):
     cv = search([], dataset=DATA | {"val": 0, "folds": 2}, batch_size=10)
     cv["sweep"]["grid"] = {"optimizer.lr": [1e-4, 0.1], "dataset.fold": [0, 1]}
     cv |= {"early_stop": {"method": "patience", "patience": 5}, "save.weights": "best"}
-    run = packrun.run([cv, REFIT | {"from": OVER_SEEDS | {"mean_over": ["dataset.fold"]}}, SCORE])
-    assert "'refit' has no validation data" in run.process.stderr
+    refit = REFIT | {"from": OVER_SEEDS | {"mean_over": ["dataset.fold"]}}
+    assert "give it its own 'epochs'" in packrun.refusal([cv, refit])
+    run = packrun.run([cv, refit | {"epochs": 2}, SCORE])
     assert list(run.jobs.steps_done[:5]) == [10, 10, 10, 10, 20]
     refit = only(run, "refit")
     assert (refit["optimizer.lr"], refit["save.weights"]) == (0.1, "last")

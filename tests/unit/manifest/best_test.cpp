@@ -107,7 +107,7 @@ TEST_CASE_FIXTURE(Project, "a refit over folds holds none out, unless it says wh
         "  - {from: {job: cv, best: val_loss, mean_over: " +
         averaged + "}, " + keys + "}\n");
   };
-  for (const char* keys : {"task: train", "dataset: a", "dataset: b"}) {
+  for (const char* keys : {"epochs: 2", "epochs: 2, dataset: a", "steps: 9, dataset: b"}) {
     const std::vector<Job> refits = variants_of(study(keys));
     CHECK(column(refits, "dataset.folds") == "- -");
     CHECK(column(refits, "dataset.fold") == "- -");
@@ -116,8 +116,7 @@ TEST_CASE_FIXTURE(Project, "a refit over folds holds none out, unless it says wh
   CHECK(column(variants_of(study("dataset.val_fraction: 0.1")), "save.weights") == "best best");
   CHECK(column(variants_of(study("sweep: {grid: {dataset.fold: [0, 1]}}")), "dataset.folds") ==
         "3 3 3 3");
-  CHECK(printed(study("task: train", "seed")).find("the easiest one will win") !=
-        std::string::npos);
+  CHECK(printed(study("task: train")).find("its own 'epochs'") != std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Project, "an anchor that the candidates use too does not undo their sweep") {
@@ -142,10 +141,13 @@ TEST_CASE_FIXTURE(Project, "a refit drops what needs validation data that it lac
   CHECK(column(dropped, "early_stop.method") == "none none");
   CHECK(column(dropped, "early_stop.metric") == "- -");
   CHECK(column(dropped, "save.weights") == "last last");
-  CHECK(printed(load(with_refit(kOverSeeds + ", dataset: whole"), patient))
-            .find("will train to the end") != std::string::npos);
+  const Manifest endless = load(with_refit(kOverSeeds + ", dataset: whole"), patient);
+  CHECK(printed(endless).find("error: validation chose how long") != std::string::npos);
   CHECK(column(variants_of(load(with_refit(kOverSeeds), {"early_stop=asha"})),
                "early_stop.method") == "none none");
+  const Texts halved{"early_stop={method: asha, metric: val_accuracy}", "save.weights=best"};
+  CHECK(column(variants_of(load(with_refit(kOverSeeds), halved)), "early_stop.metric") ==
+        "val_accuracy val_accuracy");
 }
 
 TEST_CASE_FIXTURE(Project, "without mean_over the best job is a parent") {
@@ -208,6 +210,7 @@ TEST_CASE_FIXTURE(Project, "a mistake in from.best is one error") {
   refuses(from("job: cv, best: val_loss, mean_over: [sead]"), {"does not sweep", "'seed'?"});
   refuses(from("job: cv, best: val_loss, mean_over: [lr]"), {"'optimizer.lr'?"});
   refuses(from("job: cv, best: val_loss, mean_over: [batch_size]"), {"it sweeps"});
+  refuses(from("job: cv, best: val_loss, across: [loss]"), {"keys of the data set"});
   refuses(with_refit("from: [{job: cv, best: val_loss}]"), {"job: [NAME, ...]"});
   refuses(with_refit(kOverSeeds + ", task: eval"), {"no weights to evaluate"});
   refuses(with_refit(kOverSeeds + ", optimizer.betas: [0.9, 0.9]"), {"optimizer.betas"});
@@ -216,13 +219,13 @@ TEST_CASE_FIXTURE(Project, "a mistake in from.best is one error") {
           {"jobs that train"});
 }
 
-TEST_CASE_FIXTURE(Project, "groups that cannot be compared get a warning") {
+TEST_CASE_FIXTURE(Project, "groups of other sizes are refused, and groups of one get a warning") {
   const auto warning = [&](const std::string& sweep) {
     return printed(
         load(kHead + "  - {name: cv, sweep: {" + sweep + "}}\n  - {" + kOverSeeds + "}"));
   };
   CHECK(warning("grid: {seed: [0, 1], epochs: [1, 2]}, exclude: [{seed: 1, epochs: 2}]")
-            .find("1 of the 2 settings of 'cv' cannot win") != std::string::npos);
+            .find("error: 1 of the 2 settings of 'cv' have fewer") != std::string::npos);
   CHECK(warning("zip: {seed: [0, 1], epochs: [1, 2]}").find("over one job") != std::string::npos);
 }
 

@@ -166,6 +166,11 @@ TEST_CASE_FIXTURE(Project, "early_stop") {
   CHECK(asha.id != job("").id);
   CHECK(job("early_stop: {method: asha, reduction: 2}", {"early_stop=none"}).id == job("").id);
   job("early_stop: {method: patience, patience: 1, metric: 'max:val_reward'}");
+  CHECK(job("save.weights: best").id == job("").id);
+  CHECK(job("save.weights: best, early_stop.metric: val_accuracy").id != job("").id);
+  CHECK(job("early_stop: {method: asha, metric: val_accuracy}", {"early_stop=none"}).id ==
+        job("").id);
+  refuses(with_job("early_stop.metric: val_accuracy"), {"does not apply"});
   refuses(with_job("early_stop: {patience: 2}"), {"set early_stop.method to patience"});
   refuses(with_job("early_stop: patience"), {"'early_stop.patience' is missing"});
   refuses(with_job("early_stop: {method: asha, reduction: 1}"), {"at least 2"});
