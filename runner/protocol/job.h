@@ -71,6 +71,12 @@ struct HistoryPoint {
   Metrics metrics;
 };
 
+/// Hashes of the files that a job left in the run directory; empty for one that it did not.
+struct Checksums {
+  std::string weights;
+  std::string predictions;
+};
+
 struct JobOutcome {
   JobState state = JobState::failed;  ///< never pending or running
   std::string error;                  ///< why it failed or was skipped
@@ -78,6 +84,9 @@ struct JobOutcome {
   int64_t steps_done = 0;
   Metrics metrics;
   bool fused = false;
+  bool captured = false;  ///< its steps were replayed from a graph
+  std::string failure;    ///< for a failed job: error, crash, timeout, hang or memory
+  Checksums checksums;
 };
 
 }  // namespace packrun

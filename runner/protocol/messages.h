@@ -117,6 +117,8 @@ struct JobStopped {
 struct JobSaved {
   uint64_t index = 0;
   double fraction = 0;
+  int64_t steps_done = 0;
+  double seconds = 0;
 };
 
 /// Something that the user should hear of a job that goes on.
@@ -215,6 +217,7 @@ struct WorkerDied {
   std::vector<uint64_t> jobs;       ///< never empty
   std::optional<uint64_t> suspect;  ///< in whose code it was; that may be a probe or a preload
   bool is_certain = false;          ///< that its one job was the cause
+  bool hung = false;
 };
 
 // Between the coordinator and the other ranks.

@@ -16,6 +16,9 @@ struct RunDirectory {
   std::filesystem::path logs() const { return root / "logs"; }
   std::filesystem::path checkpoints() const { return root / "checkpoints"; }
 
+  /// Has `weights` and `predictions` of its own, for results that are not a job's present one.
+  RunDirectory superseded() const { return {root / "superseded"}; }
+
   std::filesystem::path weights(const std::string& job_id) const {
     return root / "weights" / (job_id + ".safetensors");
   }

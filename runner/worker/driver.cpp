@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "runner/protocol/whereabouts.h"
+#include "runner/support/file_hash.h"
 #include "runner/support/job_output.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/training/timing.h"
@@ -163,7 +164,7 @@ Activity Driver::drive(Slot& slot, Leeway leeway) {
     if (plan.saved_weights != SavedWeights::none || plan.saves_predictions) {
       start_saving(slot);
     } else {
-      succeed(slot);
+      succeed(slot, {});
     }
     return Activity::quick;
   }
@@ -255,27 +256,32 @@ void Driver::start_saving(Slot& slot) {
     for (const auto& [name, pieces] : book.predictions()) {
       predictions.add(name, at::cat(pieces));
     }
+    Checksums checksums;
     try {
       if (!weights.empty()) {
         run_between_trials(*device_, [&] {
           save_tensors(directory_.weights(id), weights, slot.job->data->host->statistics());
         });
+        checksums.weights = hash_file(directory_.weights(id));
       }
       if (!predictions.empty()) {
         save_tensors(directory_.predictions(id), predictions);
+        checksums.predictions = hash_file(directory_.predictions(id));
       }
     } catch (const std::system_error& error) {
       return [this, &slot, cause = std::string(error.what())] {
         end(slot, JobSetBack{slot.order.index, Setback::cannot_write, cause});
       };
     }
-    return [this, &slot] { succeed(slot); };
+    return [this, &slot, checksums] { succeed(slot, checksums); };
   });
 }
 
-void Driver::succeed(Slot& slot) {
-  const JobOutcome outcome = outcome_of(slot, slot.running->final_state());
-  if (has_lanes_ && trials_.at(slot.order.kind).pace.uses_graphs) {
+void Driver::succeed(Slot& slot, const Checksums& checksums) {
+  JobOutcome outcome = outcome_of(slot, slot.running->final_state());
+  outcome.checksums = checksums;
+  outcome.captured = has_lanes_ && trials_.at(slot.order.kind).pace.uses_graphs;
+  if (outcome.captured) {
     loader_.recycle(slot.order.job.settings, *slot.job);
   }
   end(slot, JobEnded{slot.order.index, outcome});

@@ -73,7 +73,7 @@ class Driver {
   bool hold_trial(Slot& slot);
   void send_profile(Slot& slot, Profile profile, const std::string& obstacle = "");
   void start_saving(Slot& slot);
-  void succeed(Slot& slot);
+  void succeed(Slot& slot, const Checksums& checksums);
   void fail(Slot& slot, const std::exception& error);
   void end(Slot& slot, const Message& last_word);
   static JobOutcome outcome_of(const Slot& slot, JobState state);
