@@ -5,6 +5,7 @@ jobs:
     model: {plugin: exported, path: "${BENCH_DATA}/tiny.pt2"}
     dataset: {plugin: synthetic, train: 5000, shape: [256]}
     optimizer: {name: sgd, momentum: 0.9}
+    same_start: true  # the seeds only make more jobs
     batch_size: 25
     steps: 20_000
     sweep:

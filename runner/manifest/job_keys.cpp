@@ -88,6 +88,17 @@ void add_general_keys(std::vector<JobKey>& table) {
   all.flag("save.predictions", false, "keep the model's outputs in the results").not_in_id();
 }
 
+/// Each states that what validation would take for a mistake is meant. None changes a result.
+void add_intent_keys(std::vector<JobKey>& table) {
+  const auto intent = [&](const char* name, const char* help) {
+    Section{table}.add(name, ValueType::boolean, help).not_in_id();
+  };
+  intent("same_start", "the seeds of this job are meant to start from the same weights");
+  intent("untrained", "tensors that are neither loaded nor trained are meant to be used");
+  intent("stochastic_eval", "a C++ model is meant to keep layers in training mode when scored");
+  intent("bidirectional", "the model's own loss allows for its seeing later positions");
+}
+
 void add_failure_keys(std::vector<JobKey>& table) {
   const Section all{table};
   const auto duration = [&](const char* name, const char* help) {
@@ -259,6 +270,7 @@ const std::vector<JobKey>& job_keys() {
   static const std::vector<JobKey> table = [] {
     std::vector<JobKey> rows;
     add_general_keys(rows);
+    add_intent_keys(rows);
     add_failure_keys(rows);
     add_dataset_keys(rows);
     add_task_keys(rows);

@@ -202,6 +202,11 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
   }
   const auto is_own = [&](std::string_view key) { return draft.owns(key); };
   inherit("model", parent.settings, *draft.schema, is_own, settings);
+  for (const char* trait : {"stochastic_eval", "bidirectional"}) {
+    if (parent.settings.has(trait) && !is_own(trait)) {
+      settings.set(trait, parent.settings.at(trait));
+    }
+  }
   inherit("loss", parent.settings, *draft.schema, is_own,
           settings);  // it gives outputs their meaning
   if (!draft.strongest.contains("dataset.plugin")) {

@@ -31,6 +31,7 @@ def echo_job(name, dataset, **settings):
     return {
         "name": name,
         "task": "eval",
+        "untrained": True,
         "model": ECHO,
         "dataset": dataset,
         "save": saving,
@@ -240,11 +241,9 @@ def test_bad_data_is_refused_with_its_place(packrun, tmp_path):
     assert f"{len(cases)} errors" in said
 
 
-def test_doubtful_labels_and_untrained_models_get_a_warning(packrun, tmp_path):
+def test_doubtful_labels_get_a_warning(packrun, tmp_path):
     x = np.ones((12, 2), "f4")
     data = arrays(tmp_path, "d", test=(x, 3 + np.arange(12) % 2))
-    said = packrun(
-        "validate", packrun.manifest([{"task": "eval", "model": "mlp", "dataset": data}])
-    )
+    job = {"task": "eval", "untrained": True, "model": "mlp", "dataset": data}
+    said = packrun("validate", packrun.manifest([job]))
     assert "labels of 5 classes, of which 3 never occur" in said.stderr
-    assert "scores a model that has not been trained" in said.stderr

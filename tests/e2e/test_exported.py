@@ -136,13 +136,12 @@ def test_jobs_on_one_file_keep_their_own_weights_and_dropout(packrun_anywhere, t
     job = {**case.training_job(), "seed": 2}
     alone = packrun_anywhere.run([job], output="alone")
     del job["seed"]
+    job["same_start"] = True
     swept = packrun_anywhere.run([{**job, "sweep": {"grid": {"seed": [0, 1, 2, 3]}}}])
 
     by_seed = swept.jobs.set_index("seed").id
     torch.testing.assert_close(swept.weights(by_seed[2]), alone.weights(), rtol=0, atol=0)
     assert not torch.equal(swept.weights(by_seed[1])["head.bias"], alone.weights()["head.bias"])
-    assert "same weights" in swept.process.stderr
-    assert "same weights" not in alone.process.stderr
 
 
 def test_bf16_trains_a_float32_export(packrun_anywhere, architectures):

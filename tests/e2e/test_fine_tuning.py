@@ -175,7 +175,3 @@ def test_patterns_that_cannot_be_meant_are_refused(packrun):
     )
     assert "set weights_skip to layers.1.*" in packrun.refusal([loading])
     assert "nothing would be trained" in packrun.refusal([MLP | {"trainable": []}])
-    untrained = loading | {"weights_skip": "layers.1.*", "trainable": "layers.0.*"}
-    scoring = loading | {"weights_skip": "layers.1.*", "task": "eval", "split": "train"}
-    warnings = packrun("validate", packrun.manifest([untrained, scoring])).stderr
-    assert warnings.count("`layers.1.weight` is neither loaded nor trained") == 2

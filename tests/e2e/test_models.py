@@ -284,7 +284,12 @@ def test_later_token_changes_no_earlier_prediction(packrun_anywhere):
     model = {"plugin": "transformer", "causal": True, "vocabulary": 11}
     run = packrun_anywhere.run(
         [
-            scoring(model, dataset(packrun_anywhere.folder, tokens, y, f"{name}.h5"), name=name)
+            scoring(
+                model,
+                dataset(packrun_anywhere.folder, tokens, y, f"{name}.h5"),
+                name=name,
+                untrained=True,
+            )
             for name, tokens in {"before": x, "after": changed}.items()
         ]
     )

@@ -21,7 +21,12 @@ def cached_files(packrun):
 
 def test_each_kind_is_measured_on_the_cpu(packrun):
     sweep = {"grid": {"model.hidden": [[8], [16]], "seed": [0, 1, 2]}}
-    score = MLP | {"name": "score", "task": "eval", "dataset": DATA | {"test": 150}}
+    score = MLP | {
+        "name": "score",
+        "task": "eval",
+        "untrained": True,
+        "dataset": DATA | {"test": 150},
+    }
     report = profile(packrun, [MLP | {"sweep": sweep}, score], "--batch-sizes", "100,5,1000")
     assert report["gpu"] is None
     assert report["why_no_gpu"]

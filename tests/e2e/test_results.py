@@ -29,7 +29,7 @@ def study(build_dir, tmp_path_factory):
     grid = {"optimizer.lr": [0.1, 0.01], "seed": [0, HUGE_SEED]}
     jobs = [
         {**JOB, "name": "größe", "epochs": 2, "sweep": {"grid": grid}},
-        {**JOB, "name": "score", "task": "eval", "save": {"predictions": True}},
+        {**JOB, "name": "score", "task": "eval", "untrained": True, "save": {"predictions": True}},
     ]
     packrun = Packrun(build_dir, tmp_path_factory.mktemp("study"), "cpu")
     return packrun.run(jobs, output="runs/demo")

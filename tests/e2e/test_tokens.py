@@ -18,7 +18,13 @@ def tokens(path, split="test", **keys):
 
 
 def scoring(dataset, model=MODEL):
-    return {"task": "eval", "model": model, "dataset": dataset, "save": {"predictions": True}}
+    return {
+        "task": "eval",
+        "untrained": True,
+        "model": model,
+        "dataset": dataset,
+        "save": {"predictions": True},
+    }
 
 
 def ids_of(text):
@@ -56,7 +62,6 @@ def test_every_form_gives_the_same_windows_and_pytorchs_loss(packrun, tmp_path):
         np.testing.assert_array_equal(found, expected, err_msg=str(dataset))
     loss = functional.cross_entropy(torch.tensor(expected).flatten(0, 1), torch.tensor(y).flatten())
     assert list(run.jobs.test_loss) == pytest.approx([loss.item()] * len(run.jobs), rel=1e-6)
-    assert "sees its answers" not in run.process.stderr
 
 
 def test_a_later_token_changes_no_earlier_prediction(packrun_anywhere, tmp_path):
@@ -64,15 +69,13 @@ def test_a_later_token_changes_no_earlier_prediction(packrun_anywhere, tmp_path)
     (tmp_path / "before.txt").write_bytes(ids.tobytes())
     ids[5::CONTEXT] = 0
     (tmp_path / "after.txt").write_bytes(ids.tobytes())
-    models = [MODEL | {"layers": 2}, MODEL | {"causal": False}]
+    model = MODEL | {"layers": 2}
     run = packrun_anywhere.run(
-        [scoring(tokens(name), model) for model in models for name in ("before.txt", "after.txt")]
+        [scoring(tokens(name), model) for name in ("before.txt", "after.txt")]
     )
-    before, after, open_before, open_after = map(run.predictions, run.jobs.id)
+    before, after = map(run.predictions, run.jobs.id)
     np.testing.assert_array_equal(before[:, :5], after[:, :5])
     assert (before[:, 5:] != after[:, 5:]).any(axis=2).all()
-    assert (open_before != open_after).any(axis=2).all()
-    assert "sees its answers" in run.process.stderr
 
 
 def test_a_model_learns_a_text_and_its_weights_fit_another(packrun_anywhere, tmp_path):

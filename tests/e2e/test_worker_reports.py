@@ -10,7 +10,12 @@ TRAINED = {
     "epochs": 40,
     "save": {"weights": "last"},
 }
-SCORED = {"task": "eval", "model": TRAINED["model"], "dataset": TRAINED["dataset"]}
+SCORED = {
+    "task": "eval",
+    "untrained": True,
+    "model": TRAINED["model"],
+    "dataset": TRAINED["dataset"],
+}
 UNSCORED = TRAINED | {"dataset": {"plugin": "synthetic", "train": 1000, "shape": [8]}}
 WEIGHT_BYTES = 4 * (8 * 16 + 16 + 16 * 10 + 10)
 
