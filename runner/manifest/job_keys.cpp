@@ -129,7 +129,11 @@ void add_dataset_keys(std::vector<JobKey>& table) {
   all.integer("dataset.split_seed", "chooses the samples that are held out").by_default({0});
   all.text("dataset.normalize", "how inputs are scaled; by default unit for bytes, else none")
       .one_of({"unit", "standard", "none"})
-      .instead_of({"dataset.normalize.mean", "dataset.normalize.std"});
+      .instead_of({"dataset.normalize.divisor", "dataset.normalize.mean", "dataset.normalize.std"});
+  all.real("dataset.normalize.divisor", "divides the input first; by default 255 for bytes, else 1")
+      .at_least(1e-30)
+      .at_most(1e30)
+      .instead_of({"dataset.normalize"});
   all.real("dataset.normalize.mean", "subtracted from each channel")
       .list()
       .instead_of({"dataset.normalize"});
@@ -144,6 +148,9 @@ void add_dataset_keys(std::vector<JobKey>& table) {
       .at_least(2)
       .at_most(kMaxCount);
   all.flag("dataset.channels_last", false, "samples are stored as height x width x channels");
+  all.add("dataset.allow_overlap", ValueType::boolean,
+          "val or test is meant to hold samples that were trained on")
+      .not_in_id();
 }
 
 void add_batch_size(const Section& section, const Value& default_value) {

@@ -18,6 +18,8 @@ def check_samples(packrun, datasets, x, y, classes=0, split="test"):
     outputs = x @ weight.T
     loss = functional.cross_entropy(outputs, y) if classes else ((outputs[:, 0] - y) ** 2).mean()
 
+    if classes:  # text labels are numbered as in `train`
+        datasets = {name: {"train": dict(data[split])} | data for name, data in datasets.items()}
     job = {
         "task": "eval",
         "split": split,

@@ -49,6 +49,7 @@ def job(name, plugin, split, **dataset):
         "name": name,
         "model": {"plugin": "mlp", "hidden": [8]},
         "dataset": {"plugin": plugin, "train": split, "test": dict(split), "normalize": "none"}
+        | {"allow_overlap": True}
         | dataset,
         "batch_size": 16,
     }

@@ -51,6 +51,7 @@ def test_activations_depths_and_transformed_data(packrun_anywhere, tmp_path):
     np.save(tmp_path / "y.npy", np.arange(53) % 3)
     split = {"x": "x.npy", "y": "y.npy"}
     images = {"plugin": "npy", "train": split, "test": split, "normalize": "standard"}
+    images["allow_overlap"] = True
     jobs = [SMALL | {"model": mlp([10], each)} for each in ("relu", "sigmoid", "gelu", "silu")]
     jobs += [
         SMALL | {"model": mlp([7, 12, 5]), "validate_every": "8 steps", "optimizer": "adamw"},

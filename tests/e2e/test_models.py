@@ -159,7 +159,8 @@ def dataset(folder, x, y, name="data.h5"):
     with h5py.File(folder / name, "w") as file:
         file["x"], file["y"] = x.numpy(), y.numpy()
     split = {"path": name, "x": "x", "y": "y"}
-    return {"plugin": "hdf5", "train": split, "test": split, "target": "classes"}
+    splits = {"train": split, "test": split, "allow_overlap": True}
+    return {"plugin": "hdf5", "target": "classes"} | splits
 
 
 def scoring(model, data, **keys):

@@ -173,7 +173,7 @@ def test_every_kind_of_file_gives_the_predictions_of_pytorch(packrun, model, inp
 def test_saved_weights_load_in_pytorch(packrun_anywhere, model, inputs):
     torch.save(model.state_dict(), "start.pt")
     training = job("start.pt", "train", task="train", save={"weights": "last", "predictions": True})
-    training["dataset"]["test"] = training["dataset"]["train"].copy()
+    training["dataset"] |= {"test": training["dataset"]["train"].copy(), "allow_overlap": True}
 
     run = packrun_anywhere.run([training])
 
