@@ -12,13 +12,22 @@
 
 namespace packrun::pytorch {
 
+/// Whose tests of `self.training` were fixed when the graph was recorded.
+enum class FixedCode {
+  none,          ///< it is scripted throughout
+  torch_layers,  ///< only torch.nn's own, whose modes show as switches
+  any,
+};
+
 /// What a graph shows of its mode. Each text is one example, or empty if there is none.
 struct ModeSigns {
   std::optional<bool> declared_training;  ///< known if packrun_export.py wrote the file
-  bool follows_mode = false;              ///< it reads `self.training` as it runs
-  std::string switched_on;                ///< an operator that is set for training
-  std::string switched_off;               ///< an operator that is set for evaluation
-  std::string obstacle;                   ///< what it still does with every switch off
+  FixedCode fixed_code = FixedCode::any;
+  bool follows_mode = false;      ///< some of it reads `self.training` as it runs
+  bool flagged_training = false;  ///< a trace's own flag, which may have changed since
+  std::string switched_on;        ///< an operator that is set for training
+  std::string switched_off;       ///< an operator that is set for evaluation
+  std::string obstacle;           ///< what it still does with every switch off
 
   void note_switch(const std::string& op, bool on) { (on ? switched_on : switched_off) = op; }
   void note_random(const std::string& op) { obstacle = "draws random numbers in " + op; }
@@ -35,15 +44,18 @@ enum class Switch {
 /// without running statistics, which uses the batch's in both modes.
 Switch switch_of(std::string_view argument, bool lacks_statistics);
 
-/// `path` and `eval_path`. `file` describes the first, as in "a torch.export .pt2 file".
+/// `path`, `eval_path` and `mode`. `file` describes the first, as in "a torch.export .pt2 file".
 sdk::Parameters file_parameters(const std::string& file);
 
 /// Runs `body`, and has whatever it throws shown at the manifest line of `parameter`.
 void blaming(const std::string& parameter, const std::function<void()>& body);
 
-/// Throws ParameterError if the graphs cannot run in the task's modes, and warns where that cannot
-/// be told. `evaluation` is null without `eval_path`. Returns whether to evaluate with a copy of
-/// the main graph that has every switch off.
+/// Whether the manifest says that the graph of `path` serves both modes.
+bool serves_both_modes(const sdk::Settings& settings);
+
+/// Throws ParameterError unless the graphs are known, or stated, to suit the task's modes.
+/// `evaluation` is null if there is only one. Returns whether to evaluate with a copy of the main
+/// graph that has every switch off.
 bool check_modes(const ModeSigns& main, const ModeSigns* evaluation, const sdk::Task& task,
                  const sdk::Settings& settings);
 

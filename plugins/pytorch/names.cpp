@@ -40,6 +40,14 @@ std::vector<const sdk::Field*> bind_inputs(const std::vector<ModelInput>& inputs
   return bound;
 }
 
+sdk::Task offering_target(const sdk::Task& task, size_t required_inputs) {
+  sdk::Task offer = task;
+  if (task.target && required_inputs > task.inputs.size()) {
+    offer.inputs.push_back(*task.target);
+  }
+  return offer;
+}
+
 std::string member_name(std::string_view parent, std::string_view key) {
   return (parent == kOutputName ? "" : std::string(parent) + ".") + std::string(key);
 }

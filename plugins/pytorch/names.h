@@ -19,6 +19,13 @@ struct ModelInput {
 std::vector<const sdk::Field*> bind_inputs(const std::vector<ModelInput>& inputs,
                                            const sdk::Task& task);
 
+/// The task with its target as a last input, if a model with `required_inputs` has room for it.
+/// Only a model that works out its own loss may be offered the answers.
+sdk::Task offering_target(const sdk::Task& task, size_t required_inputs);
+
+/// The name of the output that is a model's own loss.
+inline constexpr std::string_view kLossName = "loss";
+
 /// The name of a model's whole result.
 inline constexpr std::string_view kOutputName = "output";
 

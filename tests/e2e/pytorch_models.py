@@ -88,6 +88,11 @@ class TestsItsMode(Headed):
         return self.head(hidden.tanh() if self.training else hidden.sin())
 
 
+class Dropping(Headed):
+    def forward(self, x):
+        return self.head(functional.dropout(self.body(x), 0.5, self.training))
+
+
 class StochasticDepth(Headed):
     """Always drops its branch in training, so that no random number changes the result."""
 

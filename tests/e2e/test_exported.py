@@ -85,7 +85,7 @@ def test_constructs_train_as_in_pytorch(packrun_anywhere, constructs):
     assert "warning" not in train_and_check(packrun_anywhere, constructs).lower()
 
 
-def test_a_lone_training_export_is_evaluated_with_its_switches_off(
+def test_a_lone_training_export_of_torchs_layers_is_evaluated_with_its_switches_off(
     packrun_anywhere, tmp_path, features
 ):
     torch.manual_seed(0)
@@ -97,12 +97,44 @@ def test_a_lone_training_export_is_evaluated_with_its_switches_off(
             path = save_plainly(model, features.example, tmp_path / f"{name}.pt2", decompose)
             group.append(Case(name, model, features, {"plugin": "exported", "path": path}))
 
-    said = train_and_check(packrun_anywhere, cases)
-    assert "tests self.training itself" in said
-    assert said.count("run_decompositions()") == 1
+    assert "warning" not in train_and_check(packrun_anywhere, cases)
     run = packrun_anywhere.run([case.evaluation_job() for case in scored], output="scored")
     for case in scored:
         check_outputs(run, case, case.model, packrun_anywhere.device)
+
+
+def test_the_evaluation_graph_is_the_twin_beside_the_file_or_as_stated(packrun, tmp_path, features):
+    def plain(name, model, mode):
+        path = save_plainly(model, features.example, tmp_path / f"{name}.pt2")
+        return Case(name, model, features, {"plugin": "exported", "path": path, "mode": mode})
+
+    torch.manual_seed(0)
+    twin = exported_case(tmp_path, "twin", models.TestsItsMode(), features)
+    del twin.entry["eval_path"]
+    older = {"plugin": "exported", "path": str(pt2_sample.SAMPLES / "torch-2.10.pt2")}
+    cases = [
+        twin,
+        Case("older", pt2_sample.Sample(), features, older, output_names=["logits", "extra.1"]),
+        plain("evaluation", models.TestsItsMode().eval(), "eval"),
+        plain("both", models.Dropping(), "both"),
+    ]
+    run = packrun.run([case.evaluation_job() for case in cases])
+    for case in cases:
+        check_outputs(run, case, case.model, "cpu")
+    assert "warning" not in run.process.stderr
+
+
+def test_a_backbone_in_evaluation_mode_trains_as_in_pytorch(packrun, tmp_path, features):
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            return super().train(False)
+
+    torch.manual_seed(0)
+    body = [nn.Linear(FEATURES, 8), nn.BatchNorm1d(8), nn.Dropout()]
+    model = nn.Sequential(nn.Sequential(*body).eval(), nn.Linear(8, CLASSES))
+    case = exported_case(tmp_path, "frozen", model, features)
+    case.model = nn.Sequential(Frozen(*body), model[1])
+    train_and_check(packrun, [case])
 
 
 def test_an_exported_mlp_trains_to_the_same_bits_as_mlp(packrun_anywhere, tmp_path, features):
@@ -170,6 +202,7 @@ def test_other_precisions_and_axes_of_size_one_are_converted(packrun, tmp_path, 
     for dtype in (torch.float64, torch.float16, torch.bfloat16):
         model = nn.Sequential(nn.Flatten(), nn.Linear(FEATURES, CLASSES)).to(dtype)
         entry = export(model, features.example[:, None].to(dtype), tmp_path / f"{dtype}.x.pt2")
+        entry["as_float32"] = dtype == torch.float64
         cases.append(Case(str(dtype), model.float(), features, entry))
     assert "will run in float32" in train_and_check(packrun, cases)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import zipfile
 
 import pytest
@@ -19,8 +20,8 @@ def features(tmp_path):
     return Data(tmp_path / "features", (FEATURES,))
 
 
-def job(path, data, eval_path=None, **settings):
-    model = {"plugin": "exported", "path": str(path)}
+def job(path, data, eval_path=None, mode=None, **settings):
+    model = {"plugin": "exported", "path": str(path)} | ({"mode": mode} if mode else {})
     if eval_path:
         model["eval_path"] = str(eval_path)
     return {"model": model, "dataset": data.entry, "batch_size": BATCH, **settings}
@@ -58,9 +59,11 @@ def test_wrong_modes(packrun, tmp_path, features):
             ),
             "saved in training mode; save": job(declared["path"], features, declared["path"]),
             "draws random numbers in aten.bernoulli_.*'eval_path'": job(
-                plain("depth", models.StochasticDepth()), features
+                plain("depth", models.StochasticDepth()), features, mode="both"
             ),
-            "updates 'mean'.*'eval_path'": job(plain("mean", models.Averaging()), features),
+            "updates 'mean'.*'eval_path'": job(
+                plain("mean", models.Averaging()), features, mode="both"
+            ),
             "not the model of 'path', which has no tensor": job(
                 declared["path"], features, evaluation
             ),
@@ -68,21 +71,72 @@ def test_wrong_modes(packrun, tmp_path, features):
     )
 
 
-def test_a_frozen_batch_norm_is_reported_unless_the_helper_saved_it(packrun, tmp_path, features):
-    class Frozen(nn.BatchNorm1d):
-        def train(self, mode=True):
-            return super().train(False)
+def test_a_mode_that_cannot_be_known_must_be_stated(packrun, tmp_path, features):
+    class Calibrated(nn.Module):
+        """Leaves no trace in a training graph."""
 
-    model = nn.Sequential(Frozen(FEATURES), nn.Dropout(), nn.Linear(FEATURES, CLASSES)).train()
-    plain = save_plainly(model, features.example, tmp_path / "plain.pt2")
-    entry = export(model, features.example, tmp_path / "declared.pt2")
+        def forward(self, x):
+            return x if self.training else x / 2
 
-    def said(path):
-        manifest = packrun.manifest([job(path, features, entry["eval_path"])])
-        return packrun("validate", manifest).stderr
+    def plain(name, model):
+        return save_plainly(model, features.example, tmp_path / f"{name}.pt2")
 
-    assert "fixed in evaluation mode" in said(plain)
-    assert "warning" not in said(entry["path"])
+    def helped(name, model):
+        return export(model, features.example, tmp_path / f"{name}.pt2")
+
+    def scoring(*arguments, **keys):
+        return job(*arguments, task="eval", **keys)
+
+    testing, dropping = plain("testing", models.TestsItsMode()), plain("drop", models.Dropping())
+    hidden = plain("hidden", nn.Sequential(nn.Linear(FEATURES, CLASSES), Calibrated()))
+    alone, stale = (helped(name, models.TestsItsMode()) for name in ("alone", "stale"))
+    other = helped("other", models.Dropping())
+    shutil.move(alone["eval_path"], tmp_path / "moved.pt2")
+    shutil.copy(other["eval_path"], stale["eval_path"])
+
+    unknown = "does not show the model's mode.*'mode: eval'.*'eval_path'"
+    lone = "saved in training mode, and its tests.*'mode: both'.*'eval_path'"
+    refusals = [
+        (unknown, scoring(testing, features)),
+        (unknown, scoring(hidden, features)),
+        (lone, scoring(dropping, features)),
+        (lone, scoring(alone["path"], features)),
+        (lone, job(testing, features, mode="train")),
+        ("does not show whether .* training mode; state 'mode: train'", job(testing, features)),
+        ("'mode' says .* so it cannot be trained", job(testing, features, mode="eval")),
+        ("so 'mode' cannot be eval", scoring(dropping, features, mode="eval")),
+        ("stale.eval.pt2 is not the evaluation graph", scoring(stale["path"], features)),
+        ("exported from another model", job(alone["path"], features, other["eval_path"])),
+    ]
+    errors = re.findall("error: .*", packrun.refusal([entry for _, entry in refusals]))
+    for (pattern, _), error in zip(refusals, errors, strict=True):
+        assert re.search(pattern, error)
+
+
+def test_a_graph_whose_gradients_may_be_wrong_is_only_scored(packrun, tmp_path, features):
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, gradient: -gradient)
+
+    class Adversarial(models.Headed):
+        def forward(self, x):
+            return self.head(Reversed.apply(self.body(x)))
+
+    class Detaching(models.Headed):
+        """None of its operators shows that it was decomposed."""
+
+        def forward(self, x):
+            return (x @ self.body.weight).detach() @ self.head.weight.T
+
+    paths = {
+        r"run_decompositions\(\)": save_plainly(
+            Detaching(), features.example, tmp_path / "detaching.pt2", decompose=True
+        ),
+        "autograd.Function": save_plainly(Adversarial(), features.example, tmp_path / "a.pt2"),
+    }
+    jobs = {cause: job(path, features, path) for cause, path in paths.items()}
+    check_refusals(packrun, jobs)
+    packrun("validate", packrun.manifest([entry | {"task": "eval"} for entry in jobs.values()]))
 
 
 def test_data_that_does_not_fit(packrun, tmp_path, features):
@@ -113,6 +167,10 @@ def test_data_that_does_not_fit(packrun, tmp_path, features):
             ),
             r"shape \[3, 4, 4\], and the dataset's 'x' has \[6\]": job(images, features),
             "channels_last: true": job(images, Data(tmp_path / "hwc", (4, 4, 3))),
+            "float64 weights.*as_float32": job(
+                saved("double", nn.Linear(FEATURES, CLASSES).double(), features.example.double()),
+                features,
+            ),
             "takes integers": job(tokens, features),
             "ids up to 11, and the embedding .* has only 11 rows": job(
                 tokens, Data(tmp_path / "ids", (FEATURES,), ids=VOCABULARY + 1)

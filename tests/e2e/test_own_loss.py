@@ -1,6 +1,7 @@
-"""`loss: model`, for an exported model that returns its loss."""
+"""An exported or scripted model that returns its loss."""
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -49,6 +50,24 @@ class Supervised(OnlyLoss):
         return functional.cross_entropy(logits, labels, label_smoothing=0.2), logits
 
 
+class Smoothed(OnlyLoss):
+    def forward(self, x, labels):
+        logits = self.encoder(x)
+        loss = functional.cross_entropy(logits, labels, label_smoothing=0.2)
+        return {"logits": logits, "loss": loss, "size": logits.abs().mean()}
+
+
+class Result(NamedTuple):
+    loss: torch.Tensor
+    logits: torch.Tensor
+
+
+class Penalised(OnlyLoss):
+    def forward(self, x):
+        logits = self.encoder(x)
+        return Result(logits.square().mean(), logits)
+
+
 def loss_of(model, x, y):
     outputs = model(x, y) if isinstance(model, Supervised) else model(x)
     if isinstance(outputs, dict):
@@ -69,7 +88,11 @@ def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
     torch.manual_seed(0)
     models = {kind.__name__: kind() for kind in (OnlyLoss, LossLast, WithTerms, Supervised)}
     extras = {
-        "LossLast": {"dataset": unlabelled(data) | {"target": "input"}, "metrics": ["mae"]},
+        "LossLast": {
+            "dataset": unlabelled(data) | {"target": "input"},
+            "metrics": ["mae"],
+            "loss": "model",
+        },
         "Supervised": {"dataset": data.entry, "metrics": ["perplexity"]},
     }
     jobs = []
@@ -80,7 +103,6 @@ def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
                 "name": name,
                 "model": export(model, example, packrun_anywhere.folder / f"{name}.pt2"),
                 "dataset": unlabelled(data),
-                "loss": "model",
                 "epochs": 5,
                 "batch_size": BATCH,
                 "shuffle": False,
@@ -118,9 +140,31 @@ def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
     assert rows.test_perplexity["Supervised"] == pytest.approx(perplexity, 1e-5)
 
 
-def test_the_loss_must_be_there_and_be_asked_for(packrun, data):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_output_named_loss_is_the_default_and_yields_to_a_named_loss(packrun, data):
+    torch.manual_seed(0)
+    x, y = data.x["test"], data.y["test"]
+    smoothed, penalised = Smoothed().requires_grad_(False), Penalised().requires_grad_(False)
+    torch.jit.script(smoothed).save(packrun.folder / "dict.pt")
+    torch.jit.script(penalised).save(packrun.folder / "tuple.pt")
+    own, plain = smoothed(x, y)["loss"], functional.cross_entropy(smoothed.encoder(x), y)
+    exported = export(smoothed, (x, y), packrun.folder / "dict.pt2", training=False)
+    cases = [
+        ({"model": exported}, own),
+        ({"model": exported, "loss": "cross_entropy"}, plain),
+        ({"model": {"plugin": "torchscript", "path": "dict.pt"}}, own),
+        ({"model": {"plugin": "torchscript", "path": "tuple.pt"}}, penalised(x).loss),
+    ]
+    rows = packrun.run([job | {"task": "eval", "dataset": data.entry} for job, _ in cases]).jobs
+
+    assert list(rows.test_loss) == pytest.approx([loss.item() for _, loss in cases], 1e-5)
+    assert list(rows.test_size.notna()) == [True, False, True, False]
+
+
+def test_the_loss_must_be_there_and_be_plain_to_see(packrun, data):
     model = export(OnlyLoss(), data.example, packrun.folder / "only.pt2")
     rebuilding = {"model": model, "dataset": unlabelled(data) | {"target": "input"}}
+    unnamed = export(LossLast(), data.example, packrun.folder / "unnamed.pt2")
     undecided = export(Undecided(), data.example, packrun.folder / "undecided.pt2")
     np.save(packrun.folder / "grids.npy", np.zeros((4, 2, 3), "f"))
     turning = nn.Sequential(nn.Flatten(), nn.Linear(6, 6), nn.Unflatten(1, (3, 2)))
@@ -134,8 +178,9 @@ def test_the_loss_must_be_there_and_be_asked_for(packrun, data):
         {
             "needs a model that has a loss of its own": plain,
             "several numbers, and none is named": plain | {"model": undecided},
+            "`output.2` may be a loss": {"model": unnamed, "dataset": data.entry},
             "flat or in its shape": turned,
             "need a prediction of the target": rebuilding | {"loss": "model", "metrics": ["r2"]},
         },
     )
-    assert "state `loss: model`" in packrun.refusal([rebuilding])
+    assert "state `loss: model`" in packrun.refusal([rebuilding | {"loss": "mse"}])

@@ -42,6 +42,24 @@ class WithDefault(models.Headed):
         return self.head(hidden), {"hidden": hidden}
 
 
+class WarmingUp(models.Headed):
+    """Assigns to a number and to a buffer."""
+
+    capturable = False
+
+    def __init__(self):
+        super().__init__()
+        self.steps = 0
+        self.register_buffer("scale", torch.ones(FEATURES))
+
+    def forward(self, x):
+        hidden = self.body(x) * self.scale
+        if self.training:
+            self.steps += 1
+            self.scale = self.scale + hidden.detach().abs().mean(0) / self.steps
+        return self.head(hidden)
+
+
 class OnItsDevice(models.Headed):
     def forward(self, x):
         ramp = torch.tensor([1.0, 2, 3, 4, 5, 6], device=x.device)
@@ -74,8 +92,8 @@ def entry(path, eval_path=None):
     )
 
 
-def job(data, path, eval_path=None):
-    return {"model": entry(path, eval_path), "dataset": data.entry, "batch_size": BATCH}
+def job(data, path, eval_path=None, **keys):
+    return {"model": entry(path, eval_path) | keys, "dataset": data.entry, "batch_size": BATCH}
 
 
 def test_scripted_models_train_as_in_pytorch(packrun_anywhere, tmp_path, features):
@@ -89,9 +107,11 @@ def test_scripted_models_train_as_in_pytorch(packrun_anywhere, tmp_path, feature
         case("lstm", models.Recurrent(), Data(tmp_path / "series", (5, FEATURES))),
         case("tied", models.Tied(), Data(tmp_path / "tokens", (7,), ids=VOCABULARY)),
         case("mode", models.TestsItsMode()),
+        case("assigning", WarmingUp()),
+        case("modeless", OnItsDevice()),
         case("default", WithDefault(), output_names=["output.0", "output.1.hidden"]),
     ]
-    train_and_check(packrun_anywhere, cases)
+    assert "warning" not in train_and_check(packrun_anywhere, cases)
 
 
 def test_traces_of_both_modes_train_as_in_pytorch(packrun_anywhere, tmp_path, features):
@@ -103,13 +123,15 @@ def test_traces_of_both_modes_train_as_in_pytorch(packrun_anywhere, tmp_path, fe
     assert "warning" not in train_and_check(packrun_anywhere, cases)
 
 
-def test_a_lone_training_trace_is_evaluated_with_its_switches_off(packrun, tmp_path, features):
+def test_a_lone_training_trace_of_torchs_layers_is_evaluated_with_its_switches_off(
+    packrun, tmp_path, features
+):
     def case(dropout):
         model = models.with_warm_statistics(models.normalised(dropout), (FEATURES,))
         path = traced(model, features, tmp_path / f"{dropout}.pt", training=True)
         return Case("traced", model, features, entry(path))
 
-    assert "tests self.training itself" in train_and_check(packrun, [case(0.0)])
+    assert "warning" not in train_and_check(packrun, [case(0.0)])
     dropping = case(0.5)
     run = packrun.run([dropping.evaluation_job()], output="scored")
     check_outputs(run, dropping, dropping.model, "cpu")
@@ -136,7 +158,7 @@ def test_a_trace_made_on_a_gpu_runs_on_the_cpu(packrun, tmp_path, features):
         assert "cuda:0" in [value for _, value, _ in pickletools.genops(new.read("cpu/data.pkl"))]
         assert any(b'"cuda:0"' in new.read(name) for name in new.namelist())
 
-    case = Case("gpu", model, features, entry("gpu.pt"))
+    case = Case("gpu", model, features, entry("gpu.pt") | {"mode": "eval"})
     check_outputs(packrun.run([case.evaluation_job()]), case, model, "cpu")
 
 
@@ -154,8 +176,10 @@ def test_what_cannot_run_exactly_is_refused(packrun, tmp_path, features):
                 features, trace("evaluation", models.normalised(), False)
             ),
             r"training mode \(aten::batch_norm is on\)": job(features, training, training),
-            "draws random numbers": job(features, trace("depth", models.StochasticDepth(), True)),
-            "updates 'mean'": job(features, trace("mean", models.Averaging(), True)),
+            "draws random numbers": job(
+                features, trace("depth", models.StochasticDepth(), True), mode="both"
+            ),
+            "updates 'mean'": job(features, trace("mean", models.Averaging(), True), mode="both"),
             "not the model of 'path'": job(features, training, trace("other", linear, False)),
             "nothing for the model's input 'group'": job(
                 features, scripted(models.TwoInputs(), tmp_path / "two.pt")
@@ -170,6 +194,25 @@ def test_what_cannot_run_exactly_is_refused(packrun, tmp_path, features):
             ),
         },
     )
+
+
+def test_a_trace_of_the_users_code_must_state_its_mode(packrun, tmp_path, features):
+    def scoring(path):
+        return job(features, path) | {"task": "eval"}
+
+    def trace(name, model):
+        return traced(model, features, tmp_path / f"{name}.pt", training=True)
+
+    testing = trace("testing", models.TestsItsMode())
+    torch.jit.load(testing).eval().save(tmp_path / "relabelled.pt")
+    around_script = models.TestsItsMode()
+    around_script.body = torch.jit.script(nn.Sequential(nn.Dropout(0.0), around_script.body))
+    torch.jit.trace(around_script, features.example).save(tmp_path / "around.pt")
+    paths = [testing, "relabelled.pt", "around.pt", trace("dropping", models.Dropping())]
+
+    said = packrun.refusal([*map(scoring, paths), job(features, "relabelled.pt")])
+    assert said.count("so scores could be wrong") == len(paths)
+    assert said.count("state 'mode: train'") == 1
 
 
 def test_damaged_files_get_an_error(packrun, tmp_path, features):

@@ -1,7 +1,7 @@
 # The reader has no LibTorch, so that it can be fuzzed.
 packrun_library(pt2
   SOURCES archive.cpp dense_chain.cpp feeds.cpp graph_reader.cpp guards.cpp model_reader.cpp
-    numbers.cpp
+    numbers.cpp origin.cpp
   PUBLIC packrun_formats packrun_pytorch
   PRIVATE nlohmann_json::nlohmann_json)
 

@@ -176,6 +176,7 @@ Program read_entries(const Entries& entries) {
     read_json(entries, kModeEntry, [&](const Json& note) {
       require(integer_of(note.at("version")) == 1, "a newer packrun_export.py wrote it");
       program.declared_training = note.at("training").get<bool>();
+      program.pair = note.contains("pair") ? text_of(note.at("pair")) : "";
     });
   }
   return program;

@@ -49,6 +49,8 @@ class Compiler {
 
   Plan compile() && {
     plan_.signs.declared_training = program_.declared_training;
+    plan_.signs.fixed_code = program_.origin.only_torch_layers ? pytorch::FixedCode::torch_layers
+                                                               : pytorch::FixedCode::any;
     for (const Call& call : program_.calls) {
       Step step = resolve(call, precision_);
       follow_writes(step, follow_switches(step));

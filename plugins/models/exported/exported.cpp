@@ -3,52 +3,91 @@
 
 #include <algorithm>
 
+#include "formats/array_tensor.h"
 #include "plugins/models/exported/instance.h"
+#include "plugins/pytorch/file_cache.h"
+#include "plugins/pytorch/own_loss.h"
 
 namespace packrun::exported {
 namespace {
 
-/// The file does not say so, but torch.nn's layers become these operators only in that way.
-bool seems_decomposed(const Program& program) {
-  static const std::set<std::string_view> signs{
-      "aten.addmm.default",          "aten.convolution.default",
-      "aten._softmax.default",       "aten.native_layer_norm.default",
-      "aten.native_dropout.default", "aten._native_batch_norm_legit_functional.default"};
-  return !program.declared_training.has_value() &&
-         std::ranges::any_of(program.calls,
-                             [](const Call& call) { return signs.contains(call.op); });
+bool have_equal_tensors(const Program& first, const Program& second) {
+  return std::ranges::equal(first.tensors, second.tensors,
+                            [](const StoredTensor& a, const StoredTensor& b) {
+                              return a.name == b.name && a.array.type == b.array.type &&
+                                     formats::to_tensor(a.array).equal(formats::to_tensor(b.array));
+                            });
+}
+
+/// Whether one call of the helper wrote both. Its first release left no mark of that.
+bool are_twins(const Program& training, const Program& evaluation) {
+  return evaluation.declared_training == false && training.pair == evaluation.pair &&
+         (!training.pair.empty() || have_equal_tensors(training, evaluation));
+}
+
+/// Why training the graph would not be training the model; empty if it would.
+std::string obstacle_to_training(const Program& program) {
+  if (!program.overlapping.empty()) {
+    return "the parameters " + program.overlapping +
+           " share memory, and training would part them; use one Parameter, and take views of it "
+           "in forward()";
+  }
+  if (program.origin.decomposed && !program.origin.only_torch_layers) {
+    return "the model has been through run_decompositions(), which drops detach and no_grad, so "
+           "it cannot be trained; export it without that";
+  }
+  if (program.origin.applies_function && !program.declared_training.has_value()) {
+    return "the model applies an autograd.Function, whose backward the file lacks, so it cannot "
+           "be trained; export it with packrun_export.py, which checks the gradients";
+  }
+  return "";
+}
+
+void check_precision(const Precision& precision, const sdk::Settings& settings) {
+  if (settings.has("as_float32") && settings.get<bool>("as_float32")) {
+    return;
+  }
+  for (const at::ScalarType type : precision.replaced()) {
+    if (type == at::kDouble) {
+      throw sdk::ParameterError("path",
+                                "the model has float64 weights, and packrun computes in float32; "
+                                "state 'as_float32: true' if that is precise enough");
+    }
+    settings.warn("path", c10::str("the model was exported with ", type, " weights, and will run ",
+                                   "in float32, or as the job's 'precision' says"));
+  }
 }
 
 class Exported : public sdk::BasicModel {
  public:
-  static sdk::Parameters declare() { return pytorch::file_parameters("a torch.export .pt2 file"); }
+  static sdk::Parameters declare() {
+    sdk::Parameters parameters = pytorch::file_parameters("a torch.export .pt2 file");
+    parameters.push_back(
+        sdk::optional<bool>("as_float32", "run a model that has float64 weights in float32"));
+    return parameters;
+  }
 
   Exported(const sdk::Settings& settings, const sdk::Task& task) {
     instances_.reserve(2);
-    add_instance("path", settings, task);
-    if (settings.has("eval_path")) {
-      add_instance("eval_path", settings, task);
-    }
+    pytorch::blaming(
+        "path", [&] { instances_.emplace_back(settings.get<std::string>("path"), task, nullptr); });
     const CompiledFile& file = instances_.front().file();
+    if (const std::string obstacle = obstacle_to_training(file.program);
+        task.trains && !obstacle.empty()) {
+      throw sdk::ParameterError("path", obstacle);
+    }
+    if (settings.has("eval_path")) {
+      add_named_evaluation(settings, task);
+    } else if (task.evaluates && file.program.declared_training == true &&
+               !pytorch::serves_both_modes(settings)) {
+      add_twin(settings, task);
+    }
     const auto* evaluation = instances_.size() > 1 ? &instances_[1].file().as_saved.signs : nullptr;
     if (pytorch::check_modes(file.as_saved.signs, evaluation, task, settings)) {
       evaluation_mode_ = Mode::switched_off;
     }
-    if (task.trains && !file.program.overlapping.empty()) {
-      throw sdk::ParameterError("path", "the parameters " + file.program.overlapping +
-                                            " share memory, and training would part them; use one "
-                                            "Parameter, and take views of it in forward()");
-    }
-    if (task.trains && seems_decomposed(file.program)) {
-      settings.warn("path",
-                    "the model seems to have been through run_decompositions(), which drops detach "
-                    "and no_grad and so can change its gradients; export it without that");
-    }
-    for (const at::ScalarType type : file.precision.replaced()) {
-      settings.warn("path",
-                    c10::str("the model was exported with ", type, " weights, and will run ",
-                             "in float32, or as the job's 'precision' says"));
-    }
+    check_precision(file.precision, settings);
+    own_loss_ = pytorch::OwnLoss((task.trains ? instances_.front() : instances_.back()).fit().loss);
   }
 
   sdk::Tensors forward(const sdk::Tensors& batch) override {
@@ -59,8 +98,17 @@ class Exported : public sdk::BasicModel {
 
   sdk::Traits traits() const override {
     return {
+        .has_loss = own_loss_.exists(),
         .fixed_weights = true,
         .fixed_batch = instances_.front().fit().fixed_batch || instances_.back().fit().fixed_batch};
+  }
+
+  at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& /*batch*/) override {
+    return own_loss_.of(outputs);
+  }
+
+  sdk::Tensors metrics(const sdk::Tensors& /*outputs*/, const sdk::Tensors& /*batch*/) override {
+    return own_loss_.take_terms();
   }
 
   std::vector<sdk::DenseLayer> dense_layers() const override {
@@ -79,15 +127,37 @@ class Exported : public sdk::BasicModel {
   void move_to(at::Device device) override { place(device); }
 
  private:
-  void add_instance(const std::string& parameter, const sdk::Settings& settings,
-                    const sdk::Task& task) {
-    pytorch::blaming(parameter, [&] {
-      instances_.emplace_back(settings.get<std::string>(parameter), task,
-                              instances_.empty() ? nullptr : &instances_.front());
+  void add_named_evaluation(const sdk::Settings& settings, const sdk::Task& task) {
+    pytorch::blaming("eval_path", [&] {
+      instances_.emplace_back(settings.get<std::string>("eval_path"), task, &instances_.front());
     });
-    if (const std::string& guard = instances_.back().fit().unchecked_guard; !guard.empty()) {
-      settings.warn(parameter,
-                    "the export is only valid where " + guard + ", which is not checked");
+    const std::string& pair = instances_.front().file().program.pair;
+    const std::string& other = instances_.back().file().program.pair;
+    if (!pair.empty() && !other.empty() && pair != other) {
+      throw sdk::ParameterError("eval_path",
+                                "it was exported from another model than 'path' was; leave out "
+                                "'eval_path' to use the file that was written beside 'path'");
+    }
+  }
+
+  /// Evaluates with the file that the helper wrote beside `path`, if that is still there.
+  void add_twin(const sdk::Settings& settings, const sdk::Task& task) {
+    std::filesystem::path path = settings.get<std::string>("path");
+    if (!std::filesystem::exists(path.replace_extension(".eval.pt2"))) {
+      return;
+    }
+    const Program& training = instances_.front().file().program;
+    pytorch::blaming("path", [&] {
+      if (!are_twins(training, pytorch::load_cached<CompiledFile>(path)->program)) {
+        throw std::runtime_error(path.filename().string() +
+                                 " is not the evaluation graph that was exported with it; export "
+                                 "the model again, or name the right file as 'eval_path'");
+      }
+      instances_.emplace_back(path, task, &instances_.front());
+    });
+    settings.also_reads(path.string());
+    if (!training.origin.only_torch_layers) {
+      settings.corrects("a training graph was evaluated in place of its twin");
     }
   }
 
@@ -114,7 +184,8 @@ class Exported : public sdk::BasicModel {
     return tensors;
   }
 
-  std::vector<Instance> instances_;  ///< of `path`, then of any `eval_path`
+  std::vector<Instance> instances_;  ///< of `path`, then of any evaluation graph
+  pytorch::OwnLoss own_loss_;
   Mode evaluation_mode_ = Mode::as_saved;
   bool training_ = false;
   mutable std::optional<at::Device> device_;  ///< empty while the tensors are views of the files

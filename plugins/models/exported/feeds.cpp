@@ -105,7 +105,7 @@ void check_values(const Program& program, const Input& input, const sdk::Field& 
 }
 
 /// Why the program does not take a batch of this size; empty if it does.
-std::string objection(const Program& program, InputShapes shapes, int64_t batch, Fit& fit) {
+std::string objection(const Program& program, InputShapes shapes, int64_t batch) {
   std::map<std::string, int64_t> symbols;
   for (const Input& input : program.inputs) {
     if (!allows(input.shape[0], batch)) {
@@ -130,14 +130,37 @@ std::string objection(const Program& program, InputShapes shapes, int64_t batch,
     // The exporter rules out a size of 1 wherever that would only change a stride or a broadcast.
     const bool excused = batch == 1 && guard.find("!=") != std::string::npos;
     if (!holds) {
-      fit.unchecked_guard = guard;
-    } else if (!*holds && !excused) {
+      return "the export is only valid where " + guard + ", which packrun cannot check; export " +
+             "the model with no dynamic size but the batch's, or with none";
+    }
+    if (!*holds && !excused) {
       return "the export is only valid where " + guard + ", which fails for this data with a " +
              "batch of " + describe(batch) + "; export it with an example of the data's shape, " +
              "and keep the batch size out of the model's `if` statements";
     }
   }
   return "";
+}
+
+bool is_named_loss(const Output& output) {
+  return output.name == pytorch::kLossName;
+}
+
+/// A number with no name may be only a term, such as a penalty, unless the model saw the answers
+/// or returns nothing else.
+std::string own_loss(const std::vector<Output>& outputs, bool takes_target) {
+  if (std::ranges::any_of(outputs, is_named_loss)) {
+    return std::string(pytorch::kLossName);
+  }
+  std::vector<std::string> numbers;
+  for (const Output& output : outputs) {
+    if (output.is_number && !is_integer(output.type)) {
+      numbers.push_back(output.name);
+    }
+  }
+  const bool is_sure = numbers.size() == 1 &&
+                       (outputs.size() == 1 || (takes_target && numbers[0].starts_with("output.")));
+  return is_sure ? numbers[0] : "";
 }
 
 }  // namespace
@@ -147,13 +170,12 @@ Fit fit_to_task(const Program& program, const sdk::Task& task) {
   for (const Input& input : program.inputs) {
     names.push_back({input.name});
   }
-  // Only a model that works out its own loss may see the answers.
-  sdk::Task offer = task;
-  if (program.returns_loss && task.target && names.size() > task.inputs.size()) {
-    offer.inputs.push_back(*task.target);
-  }
+  const bool may_return_loss = std::ranges::any_of(program.outputs, [](const Output& output) {
+    return output.is_number || is_named_loss(output);
+  });
+  const sdk::Task offer = may_return_loss ? pytorch::offering_target(task, names.size()) : task;
   const auto fields = pytorch::bind_inputs(names, offer);
-  Fit fit;
+  Fit fit{.loss = own_loss(program.outputs, offer.inputs.size() > task.inputs.size())};
   InputShapes shapes;
   for (size_t i = 0; i < fields.size(); ++i) {
     const Input& input = program.inputs[i];
@@ -165,11 +187,11 @@ Fit fit_to_task(const Program& program, const sdk::Task& task) {
     shapes[input.name] = std::move(shape);
   }
   for (const int64_t batch : task.batch_sizes) {
-    if (const std::string problem = objection(program, shapes, batch, fit); !problem.empty()) {
+    if (const std::string problem = objection(program, shapes, batch); !problem.empty()) {
       throw std::runtime_error(problem);
     }
   }
-  fit.fixed_batch = !objection(program, shapes, 2, fit).empty();
+  fit.fixed_batch = !objection(program, shapes, 2).empty();
   return fit;
 }
 

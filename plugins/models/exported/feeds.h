@@ -15,9 +15,9 @@ struct Feed {
 };
 
 struct Fit {
-  std::vector<Feed> feeds;      ///< one for each input
-  bool fixed_batch = false;     ///< whether a batch of 2 would be refused
-  std::string unchecked_guard;  ///< a condition on the sizes that is not understood
+  std::vector<Feed> feeds;   ///< one for each input
+  bool fixed_batch = false;  ///< whether a batch of 2 would be refused
+  std::string loss;          ///< the output that is surely the model's own loss, if any is
 };
 
 /// Throws, with the remedy, if some batch of the task does not fit the program.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plugins/models/exported/graph_reader.h"
+#include "plugins/models/exported/origin.h"
 #include "plugins/pytorch/names.h"
 
 namespace packrun::exported {
@@ -184,11 +185,10 @@ class ModelReader {
         require(leaf < names.size(), "it is damaged: its outputs are miscounted");
         const Slot* slot = std::get_if<Slot>(&outputs[i].value);
         if (slot != nullptr && spec.value.at("arg").contains("as_tensor")) {
-          program_.outputs.push_back({names[leaf], *slot});
           const std::string& value = text_of(spec.value.at("arg").at("as_tensor").at("name"));
-          program_.returns_loss =
-              program_.returns_loss || names[leaf] == "loss" ||
-              items_of(module_.at("graph").at("tensor_values").at(value).at("sizes")).empty();
+          const Json& meta = module_.at("graph").at("tensor_values").at(value);
+          program_.outputs.push_back({names[leaf], *slot, items_of(meta.at("sizes")).empty(),
+                                      TypeCode{integer_of(meta.at("dtype"))}});
         }
         ++leaf;
       } else {
@@ -214,6 +214,7 @@ void read_model(const Json& model, Program& program) {
                                      ", and packrun reads version " + std::to_string(kSchemaMajor) +
                                      "; export the model with PyTorch 2.10 to 2.14");
   ModelReader(model, program).read();
+  program.origin = read_origin(model);
 }
 
 }  // namespace packrun::exported

@@ -98,6 +98,14 @@ struct Input {
 struct Output {
   std::string name;
   Slot slot{};
+  bool is_number = false;  ///< it has no axes
+  TypeCode type{};
+};
+
+struct Origin {
+  bool only_torch_layers = false;  ///< all the code that ran is torch.nn's own
+  bool decomposed = false;         ///< it has been through run_decompositions()
+  bool applies_function = false;   ///< it calls an autograd.Function, whose backward is lost
 };
 
 /// Every slot that a call or an output reads is below `slot_count`, and is written before.
@@ -107,10 +115,11 @@ struct Program {
   std::vector<Input> inputs;
   std::vector<Call> calls;
   std::vector<Output> outputs;            ///< never empty
-  bool returns_loss = false;              ///< an output is one number, or is named "loss"
   std::vector<std::string> guards;        ///< Python conditions on the inputs' sizes
   std::optional<bool> declared_training;  ///< known if packrun_export.py wrote the file
-  std::string overlapping;                ///< two parameters that share memory without being tied
+  std::string pair;         ///< equal in the two files of one export; empty for an older helper's
+  std::string overlapping;  ///< two parameters that share memory without being tied
+  Origin origin;
 
   Slot new_slot() { return static_cast<Slot>(slot_count++); }
 };

@@ -5,6 +5,8 @@
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include <algorithm>
+
 #include "formats/mapped_file.h"
 #include "formats/zip.h"
 
@@ -116,6 +118,66 @@ pytorch::ModeSigns follow_mode(jit::Graph& graph, bool switch_off) {
   return signs;
 }
 
+enum class Recording { unclear, scripted, traced };
+
+/// Scripting keeps a node's Python source. Tracing keeps only a list of files and lines, and
+/// nothing for the call of a part. A module that does nothing looks the same either way.
+Recording recording_of(const jit::Module& module) {
+  bool has_source = false;
+  bool has_other_work = false;
+  bool calls_function = false;
+  for (const jit::Method& method : module.get_methods()) {
+    visit_nodes(*method.graph()->block(), [&](const jit::Node& node) {
+      const auto original = node.sourceRange().findSourceRangeThatGenerated();
+      const auto source = original ? original->source() : nullptr;
+      has_source =
+          has_source || (source && source->text_str().find("def ", 0) != std::string::npos);
+      has_other_work = has_other_work || node.kind().is_aten() || node.kind() == prim::CallMethod;
+      calls_function = calls_function || node.kind() == prim::CallFunction;
+    });
+  }
+  if (has_source || (calls_function && !has_other_work)) {
+    return Recording::scripted;
+  }
+  return has_other_work ? Recording::traced : Recording::unclear;
+}
+
+pytorch::FixedCode fixed_code_of(const jit::Module& root) {
+  bool has_trace = recording_of(root) != Recording::scripted;
+  bool is_users = false;
+  for (const jit::Module& module : root.modules()) {
+    const Recording recording = recording_of(module);
+    has_trace = has_trace || recording == Recording::traced;
+    is_users = is_users || (recording != Recording::scripted && !module.get_methods().empty() &&
+                            !module.type()->repr_str().starts_with("__torch__.torch.nn.modules."));
+  }
+  if (!has_trace) {
+    return pytorch::FixedCode::none;
+  }
+  return is_users ? pytorch::FixedCode::any : pytorch::FixedCode::torch_layers;
+}
+
+bool is_loss_key(const jit::Value* key) {
+  const std::optional<c10::IValue> value = jit::toIValue(key);
+  return value && value->isString() && value->toStringView() == pytorch::kLossName;
+}
+
+/// Whether the result is a named tuple or a dict that has "loss" whichever branches are taken.
+bool always_returns_loss(const jit::Graph& graph) {
+  const jit::Value* result = graph.outputs().front();
+  if (const auto tuple = result->type()->cast<c10::TupleType>(); tuple && tuple->schema()) {
+    const auto index = tuple->schema()->argumentIndexWithName(pytorch::kLossName);
+    return index && tuple->elements()[*index]->kind() == c10::TypeKind::TensorType;
+  }
+  const auto sets_loss = [&](const jit::Use& use) {
+    return use.user->kind() == c10::aten::_set_item && use.user->owningBlock() == graph.block() &&
+           is_loss_key(use.user->input(1));
+  };
+  return std::ranges::any_of(result->uses(), sets_loss) ||
+         (result->node()->kind() == prim::DictConstruct &&
+          std::ranges::any_of(result->node()->inputs(), is_loss_key));
+}
+
 bool is_recurrent_with_dropout(const jit::Node& node) {
   namespace aten = c10::aten;
   if (node.kind() != aten::lstm && node.kind() != aten::gru && node.kind() != aten::rnn_tanh &&
@@ -157,11 +219,16 @@ Script::Script(const std::filesystem::path& path) : module(load(path)) {
   forward = method->graph()->copy();
   jit::Inline(*forward);
   signs = follow_mode(*forward, /*switch_off=*/false);
+  signs.fixed_code = fixed_code_of(module);
+  signs.flagged_training = module.hasattr("training") && module.is_training();
+  returns_loss = always_returns_loss(*forward);
   visit_nodes(*forward->block(), [&](const jit::Node& node) {
     if (node.kind() == prim::GetAttr && node.s(c10::attr::name) == "training") {
       signs.follows_mode = true;
     }
-    sets_attributes = sets_attributes || node.kind() == prim::SetAttr;
+    if (node.kind() == prim::SetAttr) {
+      assigned.emplace(node.input(0)->type().get(), node.s(c10::attr::name));
+    }
     has_recurrent_dropout = has_recurrent_dropout || is_recurrent_with_dropout(node);
   });
 }

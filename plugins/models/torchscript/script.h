@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include <filesystem>
+#include <set>
 
 #include "plugins/pytorch/modes.h"
 #include "plugins/pytorch/names.h"
@@ -21,7 +22,9 @@ struct Script {
   std::shared_ptr<torch::jit::Graph> forward;  ///< with every call inlined
   std::vector<pytorch::ModelInput> inputs;
   pytorch::ModeSigns signs;
-  bool sets_attributes = false;
+  /// The attributes that `forward` assigns to, each with its module's class.
+  std::set<std::pair<const c10::Type*, std::string>> assigned;
+  bool returns_loss = false;  ///< whether an output is always named "loss"
   bool has_recurrent_dropout = false;
 };
 

@@ -3,9 +3,11 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
+#include "plugins/models/torchscript/assigned.h"
 #include "plugins/models/torchscript/script.h"
 #include "plugins/pytorch/file_cache.h"
 #include "plugins/pytorch/no_cudnn.h"
+#include "plugins/pytorch/own_loss.h"
 
 namespace packrun::torchscript {
 namespace {
@@ -59,7 +61,10 @@ class Instance {
   /// With `owner`, parameters and buffers are the owner's of the same names.
   Instance(const std::string& path, const sdk::Task& task, const Instance* owner)
       : script_(pytorch::load_cached<Script>(path)) {
-    for (const sdk::Field* field : pytorch::bind_inputs(script_->inputs, task)) {
+    const auto required = static_cast<size_t>(
+        std::ranges::count(script_->inputs, false, &pytorch::ModelInput::has_default));
+    const sdk::Task offer = script_->returns_loss ? pytorch::offering_target(task, required) : task;
+    for (const sdk::Field* field : pytorch::bind_inputs(script_->inputs, offer)) {
       fields_.push_back(field != nullptr ? field->name : "");
     }
     const sdk::Tensors owned = owner != nullptr ? state_of(owner->module_) : sdk::Tensors();
@@ -83,6 +88,7 @@ class Instance {
         attributes_.push_back(copy.toTensor());
       }
     }
+    find_assigned();
   }
 
   const Script& script() const { return *script_; }
@@ -90,6 +96,8 @@ class Instance {
   const jit::Module& module() const { return module_; }
   /// The tensors that are neither parameters nor buffers.
   const std::vector<at::Tensor>& attributes() const { return attributes_; }
+
+  bool keeps_assignments() const { return !assigned_.empty(); }
 
   sdk::Tensors forward(const sdk::Tensors& batch, bool switch_off) {
     // The optimising executor changes kernels over the first calls, and with them the rounding.
@@ -107,7 +115,9 @@ class Instance {
       stack.push_back(fields_[i].empty() ? *formals[i + 1].default_value()
                                          : IValue(batch[fields_[i]].clone()));
     }
+    std::ranges::for_each(assigned_, &AssignedAttribute::before_forward);
     function->run(stack);
+    std::ranges::for_each(assigned_, &AssignedAttribute::after_forward);
     sdk::Tensors outputs;
     add_outputs(stack.back(), std::string(pytorch::kOutputName), outputs);
     TORCH_CHECK(!outputs.empty(), "the model returns no tensor");
@@ -115,6 +125,17 @@ class Instance {
   }
 
  private:
+  void find_assigned() {
+    for (const jit::Module& part : module_.modules()) {
+      for (const auto& [type, name] : script_->assigned) {
+        if (part.type().get() == type && AssignedAttribute::can_keep(part.attr(name)) &&
+            assigned_.emplace_back(part, name).is_number()) {
+          attributes_.push_back(assigned_.back().store());
+        }
+      }
+    }
+  }
+
   static at::Tensor copy_of(const at::Tensor& tensor) {
     return tensor.detach()
         .clone(at::MemoryFormat::Contiguous)
@@ -125,6 +146,7 @@ class Instance {
   jit::Module module_;
   std::vector<std::string> fields_;  ///< for each input; empty where it keeps its default
   std::vector<at::Tensor> attributes_;
+  std::vector<AssignedAttribute> assigned_;
   std::map<std::pair<std::string, bool>, std::unique_ptr<jit::GraphFunction>> functions_;
 };
 
@@ -144,6 +166,12 @@ class TorchScript : public sdk::BasicModel {
     const auto* evaluation = instances_.size() > 1 ? &instances_.back().script().signs : nullptr;
     switches_off_ =
         pytorch::check_modes(instances_.front().script().signs, evaluation, task, settings);
+    if ((task.trains ? instances_.front() : instances_.back()).script().returns_loss) {
+      own_loss_ = pytorch::OwnLoss(std::string(pytorch::kLossName));
+    }
+    if (instances_.front().keeps_assignments()) {
+      settings.corrects("what forward assigned to was not saved and restored");
+    }
   }
 
   sdk::Tensors forward(const sdk::Tensors& batch) override try {
@@ -166,9 +194,17 @@ class TorchScript : public sdk::BasicModel {
   }
 
   sdk::Traits traits() const override {
-    const bool keeps_state =
-        instances_.front().script().sets_attributes || instances_.back().script().sets_attributes;
-    return {.capturable = !keeps_state, .fixed_weights = true};
+    const bool keeps_state = !instances_.front().script().assigned.empty() ||
+                             !instances_.back().script().assigned.empty();
+    return {.capturable = !keeps_state, .has_loss = own_loss_.exists(), .fixed_weights = true};
+  }
+
+  at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& /*batch*/) override {
+    return own_loss_.of(outputs);
+  }
+
+  sdk::Tensors metrics(const sdk::Tensors& /*outputs*/, const sdk::Tensors& /*batch*/) override {
+    return own_loss_.take_terms();
   }
 
   sdk::Tensors parameter_tensors() const override {
@@ -198,6 +234,7 @@ class TorchScript : public sdk::BasicModel {
 
  private:
   std::list<Instance> instances_;  ///< of `path`, then of any `eval_path`
+  pytorch::OwnLoss own_loss_;
   bool switches_off_ = false;
   bool training_ = false;
 };

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <map>
 
 #include "runner/worker/setting_error.h"
@@ -64,6 +65,24 @@ bool is_loss_or_number(const sdk::NamedTensor& output) {
   return output.name == "loss" || !output.tensor.defined() || output.tensor.dim() == 0;
 }
 
+bool may_be_loss(const sdk::NamedTensor& output) {
+  const auto& [name, tensor] = output;
+  const bool is_unnamed = name == "output" || name.starts_with("output.");
+  return tensor.defined() && tensor.is_floating_point() &&
+         (name == "loss" ||
+          (tensor.dim() == 0 && (is_unnamed || name.find("loss") != std::string::npos)));
+}
+
+/// For a job that names no loss, and would get a built-in one.
+void refuse_unused_loss(const sdk::Tensors& outputs) {
+  const auto found = std::ranges::find_if(outputs, may_be_loss);
+  if (found != outputs.end()) {
+    throw SettingError(
+        "loss", c10::str("its output `", found->name, "` may be a loss, and the job names none"),
+        "state `loss: model` to use the model's own, or name another `loss` to leave it unused");
+  }
+}
+
 /// Whether a built-in loss is of a target that `normalize_y` scaled.
 bool is_scaled(Objective::Loss loss, const DataDescription& data) {
   return !data.target_deviation.empty() &&
@@ -94,9 +113,16 @@ const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescri
   return found == outputs.end() ? outputs.first() : found->tensor;
 }
 
+bool defaults_to_returned_loss(const Settings& settings, const PluginModel& model) {
+  const auto plugin = std::filesystem::path(settings.get<Path>("model.plugin").resolved).stem();
+  return model.has_loss() && !settings.has("loss") &&
+         (plugin == "exported" || plugin == "torchscript");
+}
+
 Objective::Objective(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
                      at::Device device)
     : loss_(choose_loss(plan, data, model)),
+      is_assumed_(plan.loss.empty() && loss_ != Loss::model),
       data_(&data),
       one_(at::ones({}, at::TensorOptions(device))) {
   if (!is_scaled(loss_, data)) {
@@ -179,6 +205,9 @@ BackwardSeed Objective::add_batch(PluginModel& model, const sdk::Tensors& output
   const bool lacks_labels = target == nullptr && data_->target;
   if (loss_ == Loss::none || lacks_labels) {
     return {};
+  }
+  if (is_assumed_) {
+    refuse_unused_loss(outputs);
   }
   const at::Tensor& prediction = prediction_among(outputs, *data_);
   const int64_t rows = batch.first().size(0);

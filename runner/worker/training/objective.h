@@ -28,6 +28,10 @@ bool fits_values(const at::Tensor& output, const FieldDescription& target);
 /// single number, or else the first.
 const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescription& data);
 
+/// Whether the job takes a PyTorch file's own loss without naming it. The first release gave such
+/// a job a built-in loss.
+bool defaults_to_returned_loss(const Settings& settings, const PluginModel& model);
+
 /// Metrics are kept on the device, as float64 sums over samples.
 class Objective {
  public:
@@ -81,6 +85,7 @@ class Objective {
   void add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums);
 
   Loss loss_;
+  bool is_assumed_;  ///< it is a built-in loss that the job does not name
   const DataDescription* data_;
   at::Tensor one_;
   // A loss is reported in the target's own units: by a factor, or if the target has several
