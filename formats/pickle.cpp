@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <map>
 
 namespace packrun::formats::pickle {
@@ -107,12 +108,12 @@ class Machine {
         return void(pop_marked());
 
       case Opcode::none:
+        return push({});
       case Opcode::newtrue:
       case Opcode::newfalse:
-        return push({});
-      case Opcode::binfloat:
-        reader_.skip(sizeof(double));
-        return push({});
+        return push(opcode == Opcode::newtrue);
+      case Opcode::binfloat:  // which is big-endian
+        return push(std::bit_cast<double>(__builtin_bswap64(reader_.read<uint64_t>())));
       case Opcode::text_int:
         reader_.take_line();
         return push({});

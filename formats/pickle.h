@@ -13,9 +13,8 @@ namespace packrun::formats::pickle {
 
 struct Object;
 
-/// Text and bytes are views of the pickle. What no reader needs (None, a boolean, a float, an
-/// integer wider than 64 bits) is monostate.
-using Value = std::variant<std::monostate, int64_t, std::string_view, Object*>;
+/// Text and bytes are views of the pickle. None and an integer wider than 64 bits are monostate.
+using Value = std::variant<std::monostate, bool, int64_t, double, std::string_view, Object*>;
 
 /// Objects may be shared, and may form cycles.
 struct Object {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <map>
+#include <ranges>
 #include <set>
 #include <tuple>
 
@@ -17,10 +19,8 @@ namespace {
 constexpr std::array<std::string_view, 4> kWrappers{
     "module.", "_orig_mod.", "_checkpoint_wrapped_module.", "_fsdp_wrapped_module."};
 
-// What people call the model itself, unlike its moving average or its teacher.
-constexpr std::array<std::string_view, 11> kUsualNames{
-    "state_dict.", "model.",   "model_state_dict.", "model_state.", "model_weights.", "net.",
-    "network.",    "weights.", "params.",           "state.",       "checkpoint."};
+// A module among Lightning's hyper-parameters is only what the model was built from.
+constexpr std::string_view kArguments = "hyper_parameters.";
 
 constexpr size_t kMaxPrefixParts = 4;
 
@@ -31,34 +31,34 @@ std::string_view take_part(std::string_view& name) {
   return part;
 }
 
-template <size_t Count>
-std::string without(const std::array<std::string_view, Count>& parts, std::string_view name) {
+std::string unwrapped(std::string_view name) {
   std::string kept;
   for (std::string_view part = take_part(name); !part.empty(); part = take_part(name)) {
-    if (std::find(parts.begin(), parts.end(), part) == parts.end()) {
+    if (std::ranges::find(kWrappers, part) == kWrappers.end()) {
       kept += part;
     }
   }
   return kept.append(name);
 }
 
-bool is_usual(std::string_view place) {
-  return without(kUsualNames, without(kWrappers, place)).empty();
+/// What the names of the tensors under `wanted.key` start with.
+std::string scope_of(const Wanted& wanted) {
+  return wanted.key.empty() || wanted.key == "." ? "" : wanted.key + ".";
 }
 
 /// One way to read a file: the tensors of one dictionary whose names start with one prefix.
 struct Reading {
+  const StateDict* dict = nullptr;
   std::string place;
-  bool has_usual_keys = false;
-  bool has_usual_prefix = false;
+  bool is_chosen = false;                        ///< `place` is exactly what the job names
   std::map<size_t, const SavedTensor*> matched;  ///< by index in `wanted`
   size_t right_shapes = 0;
   std::vector<const SavedTensor*> extra;
-  std::vector<std::string> skipped;
+  std::map<std::string, const SavedTensor*> skipped;  ///< by name, without the prefix
 
   auto rank() const {
-    return std::tuple(right_shapes, matched.size(), extra.empty(), has_usual_keys, has_usual_prefix,
-                      extra.size());
+    return std::tuple(right_shapes, matched.size(), is_chosen, extra.empty(),
+                      !place.starts_with(kArguments), extra.size());
   }
 };
 
@@ -68,13 +68,13 @@ void add_readings(const StateDict& dict, const Wanted& wanted,
                   std::vector<Reading>& readings) {
   std::map<std::string, Reading> by_prefix;
   for (const SavedTensor& tensor : dict.tensors) {
-    const std::string name = unwrap ? without(kWrappers, tensor.name) : tensor.name;
+    const std::string name = unwrap ? unwrapped(tensor.name) : tensor.name;
     std::string_view rest = name;
     for (size_t parts = 0; parts <= kMaxPrefixParts; ++parts) {
       Reading& reading = by_prefix[name.substr(0, name.size() - rest.size())];
       const auto found = index_of.find(rest);
       if (matches_any(wanted.skipped, std::string(rest))) {
-        reading.skipped.emplace_back(rest);
+        reading.skipped.emplace(rest, &tensor);
       } else if (found != index_of.end() &&
                  reading.matched.emplace(found->second, &tensor).second) {
         const bool fits =
@@ -99,8 +99,8 @@ void add_readings(const StateDict& dict, const Wanted& wanted,
     if (kept.empty() || reading.matched.size() > by_prefix.at(*kept.back()).matched.size()) {
       kept.push_back(&prefix);
       reading.place = dict.place + prefix;
-      reading.has_usual_keys = is_usual(dict.place);
-      reading.has_usual_prefix = is_usual(prefix);
+      reading.dict = &dict;
+      reading.is_chosen = !wanted.key.empty() && reading.place == scope_of(wanted);
       readings.push_back(reading);
     }
   }
@@ -114,7 +114,7 @@ std::vector<Reading> rank_readings(const std::vector<StateDict>& dicts, const Wa
     std::map<std::string, size_t, std::less<>> index_of;
     for (size_t i = 0; i < wanted.tensors.size(); ++i) {
       const std::string& name = wanted.tensors[i].name;
-      index_of.emplace(unwrap ? without(kWrappers, name) : name, i);
+      index_of.emplace(unwrap ? unwrapped(name) : name, i);
     }
     for (const StateDict& dict : dicts) {
       add_readings(dict, wanted, index_of, unwrap, readings);
@@ -175,7 +175,10 @@ std::string last_layer_hint(const Reading& reading, const std::vector<WantedTens
 }
 
 void require_skipped_tensors(const Reading& reading, const Wanted& wanted) {
-  std::vector<std::string> names = reading.skipped;
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : reading.skipped) {
+    names.push_back(name);
+  }
   for (const WantedTensor& tensor : wanted.tensors) {
     names.push_back(tensor.name);
   }
@@ -229,29 +232,135 @@ std::vector<std::optional<Array>> load(const Reading& reading, size_t count) {
   return arrays;
 }
 
-bool is_same_view(const std::optional<Array>& a, const std::optional<Array>& b) {
-  return a && b ? a->data == b->data && a->strides == b->strides : !a && !b;
+/// Reads the data only where the two are apart, and only up to their first difference.
+bool have_same_values(const SavedTensor& first, const SavedTensor& second) {
+  if (!first.fault.empty() || !second.fault.empty()) {
+    return false;
+  }
+  const Array a = first.load();
+  const Array b = second.load();
+  if (a.type != b.type || a.shape != b.shape || a.strides != b.strides) {
+    return false;
+  }
+  if (a.data == b.data || std::ranges::count(a.shape, 0) > 0) {
+    return true;
+  }
+  int64_t last = 0;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    last += (a.shape[axis] - 1) * a.strides[axis];
+  }
+  return std::memcmp(a.data, b.data, static_cast<size_t>(last + 1) * element_size(a.type)) == 0;
+}
+
+/// Whether a reading has every tensor, or all but the statistics, which an average may leave out.
+bool is_candidate(const Reading& reading, const Reading& best, const Wanted& wanted) {
+  return !reading.matched.empty() && reading.right_shapes == reading.matched.size() &&
+         !reading.place.starts_with(kArguments) &&
+         std::ranges::all_of(best.matched, [&](const auto& match) {
+           const std::string& name = wanted.tensors[match.first].name;
+           return reading.matched.contains(match.first) || matches("*running_*", name) ||
+                  name.ends_with("num_batches_tracked");
+         });
+}
+
+/// Whether a tensor that is not loaded may be part of what was trained. Outside the model's own
+/// dictionary there are also optimizers' states, generators and scores.
+bool may_be_trained(const StateDict& dict, const SavedTensor& tensor, const Reading& best) {
+  const std::string path = "." + dict.place + tensor.name;
+  const bool weighs_classes =
+      tensor.shape.size() <= 1 &&
+      matches_any({"*loss*.weight", "*criterion*.weight", "*.pos_weight", "*.class_weight*"}, path);
+  if (weighs_classes || path.ends_with(".n_averaged") || dict.place.starts_with(kArguments)) {
+    return false;
+  }
+  return &dict == best.dict || matches_any({"*.weight", "*.bias", "*.weight_[ihgv]*"}, path);
+}
+
+std::string key_text(const Reading& reading) {
+  return reading.place.empty() ? "." : reading.place.substr(0, reading.place.size() - 1);
+}
+
+/// Throws if the file holds weights that differ from the best reading's, or that it leaves out.
+void require_no_other_weights(const std::vector<StateDict>& dicts,
+                              const std::vector<Reading>& readings, const Wanted& wanted) {
+  const Reading& best = readings.front();
+  std::set<const SavedTensor*> used;
+  std::vector<std::string> choices{quoted_text(key_text(best))};
+  for (const Reading& reading : readings) {
+    const bool is_copy = std::ranges::all_of(reading.matched, [&](const auto& match) {
+      const auto same = best.matched.find(match.first);
+      return same != best.matched.end() && have_same_values(*same->second, *match.second);
+    });
+    if (&reading == &best || (is_copy && !reading.matched.empty())) {
+      std::ranges::copy(std::views::values(reading.matched), std::inserter(used, used.end()));
+      std::ranges::copy(std::views::values(reading.skipped), std::inserter(used, used.end()));
+    } else if (const std::string key = quoted_text(key_text(reading));
+               is_candidate(reading, best, wanted) && std::ranges::count(choices, key) == 0) {
+      choices.push_back(key);
+    }
+  }
+  if (choices.size() > 1) {
+    throw FormatError("it holds several sets of weights for the model. Set weights_key to one of " +
+                      listing(choices));
+  }
+  std::vector<std::string> unused;
+  for (const StateDict& dict : dicts) {
+    for (const SavedTensor& tensor : dict.tensors) {
+      if (!used.contains(&tensor) && may_be_trained(dict, tensor, best)) {
+        unused.push_back(quoted_text(dict.place + tensor.name));
+      }
+    }
+  }
+  if (!unused.empty()) {
+    throw FormatError(fmt::format(
+        "the weights under {} fit the model, and would leave out {}. If the model is only that "
+        "part of the file, set weights_key to {}",
+        place_text(best), listing(unused), choices.front()));
+  }
+}
+
+/// The tensors under `wanted.key`, which may reach into their names.
+std::vector<StateDict> narrowed(const std::vector<StateDict>& dicts, const Wanted& wanted) {
+  const std::string scope = scope_of(wanted);
+  std::vector<StateDict> kept;
+  for (const StateDict& dict : dicts) {
+    if (dict.place.starts_with(scope)) {
+      kept.push_back(dict);
+    } else if (scope.starts_with(dict.place)) {
+      StateDict part{scope};
+      const std::string prefix = scope.substr(dict.place.size());
+      for (const SavedTensor& tensor : dict.tensors) {
+        const std::string name =
+            tensor.name.starts_with(prefix) ? tensor.name : unwrapped(tensor.name);
+        if (name.starts_with(prefix)) {
+          part.tensors.emplace_back(tensor).name = name.substr(prefix.size());
+        }
+      }
+      if (!part.tensors.empty()) {
+        kept.push_back(std::move(part));
+      }
+    }
+  }
+  if (kept.empty()) {
+    throw FormatError(fmt::format(
+        "it has no tensor under {}, which weights_key names. The best fit is under {}",
+        quoted_text(wanted.key), quoted_text(key_text(rank_readings(dicts, wanted).front()))));
+  }
+  return kept;
 }
 
 }  // namespace
 
 std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dicts,
                                               const Wanted& wanted) {
-  const std::vector<Reading> readings = rank_readings(dicts, wanted);
+  const std::vector<StateDict> offered = narrowed(dicts, wanted);
+  const std::vector<Reading> readings = rank_readings(offered, wanted);
   const Reading& best = readings.front();
   require_fit(best, wanted);
-  std::vector<std::optional<Array>> arrays = load(best, wanted.tensors.size());
-  for (const Reading& rival : readings) {
-    if (rival.rank() == best.rank() && rival.matched != best.matched &&
-        !std::equal(arrays.begin(), arrays.end(), load(rival, arrays.size()).begin(),
-                    is_same_view)) {
-      throw FormatError(fmt::format(
-          "the weights under {} and under {} fit the model equally well. Save the ones that you "
-          "mean in a file of their own",
-          place_text(best), place_text(rival)));
-    }
+  if (!best.is_chosen) {
+    require_no_other_weights(offered, readings, wanted);
   }
-  return arrays;
+  return load(best, wanted.tensors.size());
 }
 
 }  // namespace packrun::formats

@@ -11,6 +11,7 @@ namespace {
 
 using Arrays = std::vector<std::optional<Array>>;
 using FindStorage = std::function<Bytes(std::string_view key)>;
+using ReadSaved = std::function<void(const pickle::Pickle&, const FindStorage&)>;
 
 constexpr char kPickleStart = '\x80';
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -56,7 +57,7 @@ std::string find_folder(const ZipArchive& archive) {
   return pickle->substr(0, pickle->rfind('/') + 1);
 }
 
-Arrays parse_zip(const Bytes& file, const Wanted& wanted, Checksums checksums) {
+void open_zip(const Bytes& file, Checksums checksums, const ReadSaved& read) {
   const ZipArchive archive(file);
   const std::string folder = find_folder(archive);
   if (archive.contains(folder + "byteorder") &&
@@ -72,7 +73,7 @@ Arrays parse_zip(const Bytes& file, const Wanted& wanted, Checksums checksums) {
     const std::string name = folder + "data/" + std::string(key);
     return checksums == Checksums::verify ? archive.read(name) : archive.map(name);
   };
-  return load_weights(pickle::Pickle(reader), find_storage, wanted);
+  read(pickle::Pickle(reader), find_storage);
 }
 
 /// After a pickled list of keys, each storage is a count of elements and then the elements.
@@ -100,7 +101,7 @@ std::map<std::string_view, Bytes> find_legacy_storages(const Bytes& file, ByteRe
   return storages;
 }
 
-Arrays parse_legacy(const Bytes& file, const Wanted& wanted) {
+void open_legacy(const Bytes& file, const ReadSaved& read) {
   if (file.text().substr(0, kLegacyMagicWithin).find(kLegacyMagic) == std::string_view::npos) {
     throw FormatError(
         "it is a pickle that torch.save did not write. Load it in Python, and save the state dict "
@@ -118,7 +119,15 @@ Arrays parse_legacy(const Bytes& file, const Wanted& wanted) {
     }
     return storages.at(key);
   };
-  return load_weights(saved, find_storage, wanted);
+  read(saved, find_storage);
+}
+
+void open_saved(const Bytes& file, Checksums checksums, const ReadSaved& read) {
+  if (is_zip(file)) {
+    open_zip(file, checksums, read);
+  } else {
+    open_legacy(file, read);
+  }
 }
 
 }  // namespace
@@ -127,8 +136,17 @@ bool may_be_torch_save(const Bytes& file) {
   return is_zip(file) || file.text().starts_with(kPickleStart);
 }
 
+void read_saved_object(const Bytes& file, const std::function<void(const pickle::Value&)>& read) {
+  open_saved(file, Checksums::skip,
+             [&](const pickle::Pickle& saved, const FindStorage&) { read(saved.root()); });
+}
+
 Arrays parse_torch_save(const Bytes& file, const Wanted& wanted, Checksums checksums) {
-  return is_zip(file) ? parse_zip(file, wanted, checksums) : parse_legacy(file, wanted);
+  Arrays arrays;
+  open_saved(file, checksums, [&](const pickle::Pickle& saved, const FindStorage& find_storage) {
+    arrays = load_weights(saved, find_storage, wanted);
+  });
+  return arrays;
 }
 
 }  // namespace packrun::formats

@@ -62,7 +62,8 @@ TorchTensor describe_plain_tensor(std::string_view function, const Object* argum
       has_dtype ? tensor_type(kTorchTypeNames, item<Object*>(arguments, 6)->name) : storage.type;
   // A last dictionary holds flags that change what the stored numbers mean.
   const Object* flags = pickle::object_in(arguments->items.back());
-  if (flags != nullptr && !flags->entries.empty() && flags->entries[0] == Value("neg")) {
+  if (flags != nullptr && !flags->entries.empty() &&
+      flags->entries[0] == Value(std::string_view("neg"))) {
     throw FormatError("it is a negated view: save tensor.resolve_neg()");
   }
   return {storage, type, item<int64_t>(arguments, 1), sizes(item<Object*>(arguments, 2)),
@@ -94,7 +95,8 @@ TorchTensor describe_tensor(const Object& tensor) {
 
 bool is_storage(const Object& object) {
   return object.kind == Object::Kind::persistent_id && object.arguments != nullptr &&
-         !object.arguments->items.empty() && object.arguments->items[0] == Value("storage");
+         !object.arguments->items.empty() &&
+         object.arguments->items[0] == Value(std::string_view("storage"));
 }
 
 TorchStorage describe_storage(const Object& storage) {

@@ -22,6 +22,9 @@ struct WantedTensor {
 struct Wanted {
   std::vector<WantedTensor> tensors;
   NamePatterns skipped = {};  ///< whether the model has them, the file, or both
+  /// The dotted keys and prefix that the weights are under, or "." for the top level. If it is
+  /// empty, the file must hold no other weights.
+  std::string key = {};
 };
 
 /// Whether to verify the checksums of tensors' data, where a file has them. That reads the data.
@@ -31,7 +34,7 @@ enum class Checksums { skip, verify };
 /// array for each of `wanted`. One is absent only where it need not be loaded: a tied tensor that
 /// the file holds under another name, a batch norm's num_batches_tracked, or one that is skipped.
 /// The data is mapped, not read. Throws FormatError, listing any missing, extra and misshapen
-/// tensors.
+/// tensors, or the weights that would be left unused.
 std::vector<std::optional<Array>> read_weights(const std::filesystem::path& path,
                                                const Wanted& wanted,
                                                Checksums checksums = Checksums::skip);

@@ -1,6 +1,7 @@
 """Weights files as PyTorch writes them. Each must give PyTorch's own predictions."""
 
 import argparse
+import copy
 import os
 import pickle
 import zipfile
@@ -126,13 +127,12 @@ def checkpoints(model, marker):
         "shared.pt": views_of_one_storage(state),
         "strided.pt": converted(state, strided),
         "training.pth.tar": {
-            "ema": other.state_dict(),
+            "best_model": copy.deepcopy(state),
             "optimizer": optimizer.state_dict(),
             "model_state_dict": wrapped,
             "history": [(step, torch.tensor(0.1)) for step in range(300)],
             "unusual": [torch.eye(2).to_sparse(), torch.ones(1, dtype=torch.cfloat)],
         },
-        "distilled.pt": {"model": Mlp(hidden=[9]).state_dict(), "student": state},
         "twice.pt": {"best": state, "last": model.state_dict()},
         "tuple.pt": (optimizer.state_dict(), state, 7),
         "whole.pt": model,
@@ -168,6 +168,90 @@ def test_every_kind_of_file_gives_the_predictions_of_pytorch(packrun, model, inp
             run.predictions(row.id), model(inputs), rtol=1e-5, atol=1e-6, err_msg=row.weights
         )
     assert not marker.exists()
+
+
+def test_a_file_with_other_weights_needs_the_key_that_chooses(packrun, model, inputs):
+    state, other = model.state_dict(), Mlp().state_dict()
+    head = torch.nn.Linear(3, 3).state_dict()
+    files = {  # what each holds, the key of `model`, and the message without it
+        "best.pt": ({"model": other, "best_model": state}, "best_model", "'model', 'best_model'"),
+        "ema.pt": ({"state_dict": other, "ema": prefixed("module.", state)}, "ema", "'ema'"),
+        "top.pt": (state | {"ema": other}, ".", "one of '.', 'ema'"),
+        "twins.ckpt": (
+            {"state_dict": prefixed("net.", other) | prefixed("ema.", state)},
+            "state_dict.ema",
+            "'state_dict.ema'",
+        ),
+        "wrapped.ckpt": (
+            {"state_dict": prefixed("net.", state) | prefixed("head.", head)},
+            "state_dict.net",
+            "leave out 'state_dict.head.weight', 'state_dict.head.bias'",
+        ),
+        "parts.pt": ({"body": state, "head": head}, "body", "leave out 'head.weight'"),
+    }
+    for name, (content, _, _) in files.items():
+        torch.save(content, name)
+
+    messages = packrun.refusal([job(name) for name in files]).split("manifest.yaml:")
+    for name, (_, _, cause) in files.items():
+        (message,) = (text for text in messages if f"/{name}: " in text)
+        assert cause in message and "weights_key" in message
+
+    run = packrun.run([job(name, weights_key=key) for name, (_, key, _) in files.items()])
+    for row in run.jobs.itertuples():
+        np.testing.assert_allclose(run.predictions(row.id), model(inputs), 1e-5, 1e-6, row.weights)
+
+    unloaded = {key: value for key, value in job("", weights_key="ema").items() if key != "weights"}
+    said = packrun.refusal([job("best.pt", weights_key="ema"), unloaded | {"name": "unloaded"}])
+    assert "no tensor under 'ema'" in said
+    assert "`weights_key` is set, and no `weights`" in said
+
+
+def test_checkpoints_of_different_models_are_not_scored_as_one(packrun, model, inputs):
+    def saved(name, record="hyper_parameters", **values):
+        torch.save({"state_dict": model.state_dict(), record: values}, name)
+        return name
+
+    def jobs(*files, variant=0, **settings):
+        """Each variant is a model of its own, which is the same function of these weights."""
+        entry = {"plugin": "mlp", "hidden": [WIDTH, WIDTH], "dropout": variant / 100}
+        return [job(file, model=entry, **settings) for file in files]
+
+    differences = {
+        "act": ("tanh", "relu"),
+        "layer": (torch.nn.Tanh(), torch.nn.ReLU()),
+        "kind": (torch.nn.Tanh, torch.nn.ReLU),
+        "slope": (0.1, 0.2),
+        "net.skip": (True, False),
+    }
+    unlike = []
+    for number, (name, values) in enumerate(differences.items()):
+        outer, _, inner = name.partition(".")
+        records = [{outer: argparse.Namespace(**{inner: v}) if inner else v} for v in values]
+        files = [saved(f"{name}{i}.ckpt", **record) for i, record in enumerate(records)]
+        unlike += jobs(*files, variant=10 + number)
+    unlike += jobs(*(saved(f"{n}.pt", "args", n_heads=n, out=str(n)) for n in (2, 4)), variant=20)
+    unlike += jobs(saved("tanh.ckpt", activation="Tanh"))
+    said = packrun.refusal(unlike)
+    for name in [*differences, "n_heads"]:
+        assert f"hyper-parameter `{name}` differs" in said
+    assert "it is 'tanh' in act0.ckpt and 'relu' in act1.ckpt" in said
+    assert "tanh.ckpt was trained with `activation` 'Tanh'" in said
+    assert "ignore_hyper_parameters" in said
+
+    recipes = [
+        saved(f"run{n}.ckpt", activation="ReLU", lr=n / 10, seed=n, optimizer={"eps": n / 10})
+        for n in (1, 2)
+    ]
+    scripts = [saved(f"script{n}.pt", "args", output=f"runs/{n}") for n in (1, 2)]
+    alike = [
+        *jobs(*recipes),
+        *jobs(*scripts, variant=10),
+        *jobs("slope0.ckpt", "slope1.ckpt", variant=11, ignore_hyper_parameters="slope"),
+        *jobs("act0.ckpt", variant=12),
+        *jobs("act1.ckpt", variant=13),
+    ]
+    packrun("validate", packrun.manifest(alike))
 
 
 def test_saved_weights_load_in_pytorch(packrun_anywhere, model, inputs):
@@ -221,7 +305,7 @@ def test_each_unusable_file_is_named_with_its_cause(packrun, model, inputs):
             "1 extra: 'scale'",
             "4 misshapen: 'layers.0.weight' ([6, 4] in the file, [4, 4] in the model)",
         ],
-        "two.pt": ["under 'teacher' and under 'student'"],
+        "two.pt": ["weights_key to one of 'teacher', 'student'"],
         "sparse.pt": ["tensor 'layers.0.weight'", "not a plain dense tensor"],
         "float8.pt": ["'float8_e4m3fn' is not supported"],
         "neg.pt": ["resolve_neg"],

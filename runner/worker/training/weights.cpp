@@ -7,14 +7,17 @@
 #include "runner/support/files.h"
 #include "runner/worker/data/statistics.h"
 #include "runner/worker/setting_error.h"
+#include "runner/worker/training/job_plan.h"
 
 namespace packrun::worker {
 namespace {
 
-auto read_fitting(const std::filesystem::path& file, const formats::Wanted& wanted,
+auto read_fitting(const Settings& job, const std::vector<formats::WantedTensor>& state,
                   formats::Checksums checksums) {
+  const formats::Wanted wanted{state, texts_of(job, "weights_skip"),
+                               job.get_or<std::string>("weights_key", "")};
   try {
-    return formats::read_weights(file, wanted, checksums);
+    return formats::read_weights(job.get<Path>("weights").resolved, wanted, checksums);
   } catch (const formats::FormatError& error) {
     throw SettingError("weights", error.what());
   }
@@ -31,14 +34,12 @@ std::vector<formats::WantedTensor> wanted_tensors(const sdk::Tensors& state) {
   return wanted;
 }
 
-void check_weights(const std::filesystem::path& file, const formats::Wanted& wanted) {
-  read_fitting(file, wanted, formats::Checksums::skip);
+void check_weights(const Settings& job, const std::vector<formats::WantedTensor>& state) {
+  read_fitting(job, state, formats::Checksums::skip);
 }
 
-void load_weights(const std::filesystem::path& file, const sdk::Tensors& state,
-                  const formats::NamePatterns& skipped) {
-  const auto arrays =
-      read_fitting(file, {wanted_tensors(state), skipped}, formats::Checksums::verify);
+void load_weights(const Settings& job, const sdk::Tensors& state) {
+  const auto arrays = read_fitting(job, wanted_tensors(state), formats::Checksums::verify);
   const at::NoGradGuard no_gradients;
   auto array = arrays.begin();
   for (const sdk::NamedTensor& item : state) {

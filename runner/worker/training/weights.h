@@ -7,17 +7,17 @@
 #include <vector>
 
 #include "formats/weights.h"
+#include "runner/support/settings.h"
 
 namespace packrun::worker {
 
 std::vector<formats::WantedTensor> wanted_tensors(const sdk::Tensors& state);
 
-/// Throws SettingError unless the file fits. It reads none of the data.
-void check_weights(const std::filesystem::path& file, const formats::Wanted& wanted);
+/// Throws SettingError unless the job's `weights` fit. It reads data only to tell copies apart.
+void check_weights(const Settings& job, const std::vector<formats::WantedTensor>& state);
 
-/// Copies the file's tensors into `state`, on whatever device that is.
-void load_weights(const std::filesystem::path& file, const sdk::Tensors& state,
-                  const formats::NamePatterns& skipped);
+/// Copies the job's `weights` into `state`, on whatever device that is.
+void load_weights(const Settings& job, const sdk::Tensors& state);
 
 /// Writes safetensors, whole or not at all, making the folder if need be. Weights come with the
 /// `statistics` of their data.

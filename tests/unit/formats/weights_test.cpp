@@ -16,8 +16,9 @@ using Shape = std::vector<int64_t>;
 SavedTensor saved(const std::string& name, const Shape& shape = {2},
                   const std::string& place = "") {
   const Bytes bytes = copy_bytes(place + name + '\0');
+  const auto size = static_cast<int64_t>(bytes.size);
   return {name, shape, [=] {
-            return Array{ElementType::uint8, shape, {}, bytes.data, bytes.owner};
+            return Array{ElementType::uint8, {size}, {1}, bytes.data, bytes.owner};
           }};
 }
 
@@ -38,9 +39,10 @@ std::vector<WantedTensor> model(const Names& names) {
 }
 
 Names chosen(const std::vector<StateDict>& dicts,
-             const std::vector<WantedTensor>& wanted = model({"a.w", "b.w"})) {
+             const std::vector<WantedTensor>& wanted = model({"a.w", "b.w"}),
+             const std::string& key = "") {
   Names names;
-  for (const std::optional<Array>& array : fit_weights(dicts, {wanted})) {
+  for (const std::optional<Array>& array : fit_weights(dicts, {wanted, {}, key})) {
     names.emplace_back(array ? reinterpret_cast<const char*>(array->data) : "absent");
   }
   return names;
@@ -52,7 +54,8 @@ TEST_CASE("wrappers and an attribute's prefix are seen through") {
         Names{"_orig_mod.module.net.a.w", "_orig_mod.module.net.b.w"}}) {
     CHECK(chosen({dict("", names)}) == names);
   }
-  CHECK(chosen({dict("", {"loss.w", "body.a.w", "body.b.w"})}) == Names{"body.a.w", "body.b.w"});
+  CHECK(chosen({dict("", {"loss.weight", "body.a.w", "body.b.w"})}) ==
+        Names{"body.a.w", "body.b.w"});
   CHECK(chosen({dict("", {"n_averaged", "module.a.w", "module.b.w"})})[0] == "module.a.w");
   CHECK(chosen({dict("", {"w"})}, model({"module.w"})) == Names{"w"});
   CHECK(chosen({dict("", {"w", "module.w"})}, model({"module.w", "w"})) == Names{"module.w", "w"});
@@ -66,18 +69,30 @@ TEST_CASE("a part of a larger model does not pass for the model") {
                 "2 extra: 'net.ema.a.w'");
 }
 
-TEST_CASE("the dictionary that fits best is chosen, then the one with a usual name") {
+TEST_CASE("of several sets of weights, only the one that the key names is loaded") {
   const Names both{"a.w", "b.w"};
-  CHECK(chosen({dict("model.", {"a.w"}), dict("student.", both)})[0] == "student.a.w");
-  CHECK(chosen({dict("model.", {"a.w", "b.w", "c.w"}), dict("small.", both)})[0] == "small.a.w");
-  CHECK(chosen({dict("ema.", both), dict("model.", both)})[0] == "model.a.w");
-  CHECK(chosen({dict("state_dict.", {"ema.a.w", "ema.b.w", "net.a.w", "net.b.w"})})[0] ==
-        "state_dict.net.a.w");
+  const auto keyed = [&](const std::vector<StateDict>& dicts, const std::string& key) {
+    return chosen(dicts, model(both), key)[0];
+  };
+  const std::vector<StateDict> apart{dict("ema.", both), dict("model.", both)};
+  CHECK_REFUSED(chosen(apart), "Set weights_key to one of 'ema', 'model'");
+  CHECK(keyed(apart, "model") == "model.a.w");
+  CHECK_REFUSED(keyed(apart, "mode"), "no tensor under 'mode'");
+
+  const StateDict together = dict("state.", {"ema.a.w", "ema.b.w", "_orig_mod.net.a.w", "net.b.w"});
+  CHECK_REFUSED(chosen({together}), "one of 'state.ema', 'state.net'");
+  CHECK_REFUSED(keyed({together}, "state"), "several sets");
+  CHECK(keyed({together}, "state.net") == "state._orig_mod.net.a.w");
+  CHECK(keyed({dict("", {"a.w", "b.w", "ema.a.w", "ema.b.w"})}, "ema") == "ema.a.w");
+  CHECK(keyed({dict("", both), dict("ema.", both)}, ".") == "a.w");
+
+  const Names normalised{"a.w", "a.running_mean"};
+  CHECK_REFUSED(chosen({dict("model.", normalised), dict("ema.", {"a.w"})}, model(normalised)),
+                "one of 'model', 'ema'");
+  CHECK_REFUSED(chosen({dict("", {"net.a.w", "net.b.w", "temperature"})}),
+                "would leave out 'temperature'");
   CHECK(chosen({dict("hyper_parameters.body.", both),
                 dict("state_dict.", {"body.a.w", "body.b.w"})})[0] == "state_dict.body.a.w");
-  CHECK_REFUSED(chosen({dict("student.", both), dict("teacher.", both)}),
-                "under 'student' and under 'teacher' fit the model equally well");
-  CHECK_REFUSED(chosen({dict("model.", both), dict("state_dict.", both)}), "equally well");
 
   const StateDict first = dict("best.", both);
   CHECK(chosen({first, {"last.", first.tensors}})[0] == "best.a.w");
