@@ -5,6 +5,7 @@ packrun_library(formats
     bytes.cpp
     content.cpp
     hdf5_heap.cpp
+    hyper_parameters.cpp
     idx.cpp
     inflate.cpp
     labels.cpp

@@ -1,6 +1,7 @@
 packrun_library(coordinator
   SOURCES
     checked_manifest.cpp
+    checkpoint_kinds.cpp
     checkpoints.cpp
     coordinator.cpp
     coordinator_faults.cpp

@@ -70,6 +70,11 @@ void add_general_keys(std::vector<JobKey>& table) {
   all.text("task", "what the job does").first_of({"train", "eval"});
   all.path("model.plugin", "a model plugin's name, or the path of its .so file").required();
   all.path("weights", "a weights file to start from or to evaluate");
+  all.text("weights_key", "which of the file's sets of weights to load, such as ema");
+  all.text("ignore_hyper_parameters",
+           "patterns of the checkpoints' hyper-parameters that do not change the model")
+      .list()
+      .not_in_id();
   all.text("weights_skip", "patterns of the tensors not to load, such as fc.*").list();
   all.integer("seed", "seeds initial weights, shuffling and dropout").by_default({0});
   all.text("loss", "by default cross_entropy for classes and mse for values")

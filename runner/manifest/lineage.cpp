@@ -18,7 +18,7 @@ bool yields_to_parent(const Assignment& assignment) {
 
 bool is_replaced_by_parent(const Assignment& assignment) {
   return (assignment.key() == "model.plugin" || assignment.key() == "weights" ||
-          assignment.key() == "weights_skip") &&
+          assignment.key() == "weights_key" || assignment.key() == "weights_skip") &&
          (yields_to_parent(assignment) || assignment.layer == Layer::command_line);
 }
 

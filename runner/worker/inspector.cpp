@@ -275,9 +275,11 @@ Inspection Inspector::inspect(const Settings& settings) {
         {false, "task", "this job scores a model that has not been trained", "give it `weights`"});
   }
   if (weights != nullptr && model.state) {
-    attempt("weights", findings, [&] {
-      check_weights(weights->as<Path>().resolved, {*model.state, skipped});
-    });
+    attempt("weights", findings, [&] { check_weights(settings, *model.state); });
+  }
+  if (weights == nullptr && settings.has("weights_key")) {
+    findings.push_back({true, "weights_key", "`weights_key` is set, and no `weights` are",
+                        "give the job `weights`"});
   }
   return inspection;
 }
@@ -318,6 +320,9 @@ const Inspector::ModelReport& Inspector::report_on_model(const Settings& setting
       check_frozen(model.frozen_buffers(),
                    [&] { report.metrics = try_forward(model, plan, dataset); });
       report.loss = Objective(plan, data, model, at::kCPU).loss_name();
+      if (defaults_to_returned_loss(settings, model)) {
+        report.findings.push_back(Finding::correction("loss", "the model's own loss was ignored"));
+      }
       if (plan.may_fuse && plan.has(Phase::training) && !model.dense_layers().empty()) {
         const int64_t rows = *rows_to_try(plan.at(Phase::training), model).rbegin();
         check_dense_layers(model, data, first_samples(dataset, Split::train, rows));

@@ -77,9 +77,8 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   const Stopwatch watch;
   device_->run_aside([&] {
     PluginModel model = obtain_model(settings, plan, data->host->description());
-    if (const Value* weights = settings.find("weights")) {
-      load_weights(weights->as<Path>().resolved, model.saved_state(),
-                   texts_of(settings, "weights_skip"));
+    if (settings.has("weights")) {
+      load_weights(settings, model.saved_state());
     }
     job =
         std::make_unique<LoadedJob>(LoadedJob{std::move(data), std::move(plan), std::move(model)});

@@ -132,7 +132,8 @@ def test_an_exported_model_is_fused_only_if_it_is_a_plain_chain(packrun_anywhere
     jobs = []
     for name, model in models.items():
         path = save_plainly(model, torch.randn(3, 9), tmp_path / f"{name}.pt2")
-        jobs.append(SMALL | {"name": name, "model": {"plugin": "exported", "path": path}})
+        entry = {"plugin": "exported", "path": path, "mode": "both"}
+        jobs.append(SMALL | {"name": name, "model": entry})
     assert list(packrun_anywhere.run(jobs).jobs.query("fused").name) == ["plain"]
     check_fused_as_unfused(packrun_anywhere, jobs[:1])
 
