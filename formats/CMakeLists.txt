@@ -13,6 +13,7 @@ packrun_library(formats
     npy.cpp
     pickle.cpp
     safetensors.cpp
+    spelling.cpp
     state_dict.cpp
     stored_array.cpp
     tokens.cpp

@@ -1,8 +1,13 @@
 #include "formats/labels.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <unordered_map>
+
+#include "formats/unicode.h"
 
 namespace packrun::formats {
 namespace {
@@ -17,6 +22,23 @@ std::pair<size_t, std::string_view> numeric_order(std::string_view digits) {
 }
 
 }  // namespace
+
+void decode_labels(std::vector<std::string>& labels, const std::string& encoding) {
+  std::unordered_map<std::string, std::string> texts;
+  for (std::string& label : labels) {
+    const auto [entry, is_new] = texts.try_emplace(label);
+    if (is_new) {
+      const DecodedText decoded = to_utf8(label, encoding);
+      if (!decoded.fault.empty()) {
+        throw FormatError(fmt::format("the label {} in row {} (counting from 0) {}: {}",
+                                      quoted_text(label), &label - labels.data(), decoded.fault,
+                                      kRemedyForEncoding));
+      }
+      entry->second = decoded.utf8.text();
+    }
+    label = entry->second;
+  }
+}
 
 NumberedLabels number_labels(const std::vector<std::vector<std::string>>& splits) {
   NumberedLabels result;
@@ -46,6 +68,23 @@ NumberedLabels number_labels(const std::vector<std::vector<std::string>>& splits
     }
   }
   return result;
+}
+
+void rename_classes(NumberedLabels& labels, const std::vector<std::string>& names) {
+  NumberedLabels renamed = number_labels({names});
+  for (std::vector<int64_t>& split : labels.splits) {
+    for (int64_t& number : split) {
+      number = renamed.splits.front()[number];
+    }
+  }
+  labels.names = std::move(renamed.names);
+}
+
+bool may_mark_missing_label(std::string_view label) {
+  constexpr auto kMarks = std::to_array<std::string_view>(
+      {"",    "?",    "NA",   "N/A",  "n/a",  "#N/A", "#N/A N/A", "#NA",     "<NA>",  "NaN",
+       "nan", "-NaN", "-nan", "NULL", "null", "\\N",  "#DIV/0!",  "#VALUE!", "#REF!", "#NUM!"});
+  return std::ranges::find(kMarks, label) != kMarks.end();
 }
 
 }  // namespace packrun::formats

@@ -6,6 +6,7 @@
 #include <cassert>
 
 #include "formats/inflate.h"
+#include "formats/labels.h"
 #include "formats/mapped_file.h"
 
 namespace packrun::formats {
@@ -66,25 +67,6 @@ void gather(const StoredArray& array, std::span<const int64_t> rows, std::byte* 
   }
 }
 
-std::string from_utf32(ByteReader utf32, bool big_endian) {
-  std::string text;
-  while (utf32.remaining() > 0) {
-    const auto stored = utf32.read<uint32_t>();
-    const uint32_t code = big_endian ? __builtin_bswap32(stored) : stored;
-    if (code > 0x10ffff) {
-      throw FormatError("it is damaged: its text is not Unicode");
-    }
-    unsigned following =
-        (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-    const uint32_t lead = following == 0 ? 0 : 0xff80U >> following;
-    text += static_cast<char>(lead | (code >> (6 * following)));
-    while (following-- > 0) {
-      text += static_cast<char>(0x80U | ((code >> (6 * following)) & 0x3fU));
-    }
-  }
-  return text;
-}
-
 }  // namespace
 
 void attach_data(StoredArray& array, const Bytes& file, size_t header_bytes) {
@@ -136,7 +118,7 @@ void StoredSource::limit_resident_size(size_t rows_read) const {
   }
 }
 
-std::vector<std::string> StoredSource::read_text() const {
+std::vector<std::string> StoredSource::read_text(const std::string& encoding) const {
   assert(holds_text());
   std::vector<std::string> texts;
   if (byte_count({shape()[0]}, array_.element_bytes()) != array_.data.size) {
@@ -144,10 +126,12 @@ std::vector<std::string> StoredSource::read_text() const {
                                   place_, shape_text(shape())));
   }
   for (ByteReader reader(array_.data.text()); reader.remaining() > 0;) {
-    std::string& text = texts.emplace_back(reader.take(array_.element_bytes()));
-    if (array_.type == ElementType::uint32) {
-      text = at_place(place_, [&] { return from_utf32(ByteReader(text), array_.big_endian); });
-    }
+    texts.emplace_back(reader.take(array_.element_bytes()));
+  }
+  const std::string wide = array_.big_endian ? "UTF-32BE" : "UTF-32LE";
+  at_place(place_,
+           [&] { decode_labels(texts, array_.type == ElementType::uint32 ? wide : encoding); });
+  for (std::string& text : texts) {
     text.erase(text.find_last_not_of('\0') + 1);
   }
   return texts;

@@ -35,13 +35,14 @@ class StoredSource {
 
   const std::string& place() const { return place_; }
   const std::vector<int64_t>& shape() const { return array_.shape; }
+  static std::string_view note_on_axes() { return ""; }
   bool holds_text() const { return array_.text_length > 0; }
 
   /// A contiguous copy of some rows of numbers.
   Array read_rows(std::span<const int64_t> rows) const;
 
   /// The label of each row, with Unicode as UTF-8. Throws FormatError if rows have several.
-  std::vector<std::string> read_text() const;
+  std::vector<std::string> read_text(const std::string& encoding = "") const;
 
  private:
   void limit_resident_size(size_t rows_read) const;

@@ -66,24 +66,26 @@ StoredArray raw_ids(const Bytes& content, ElementType type) {
   return {.type = type, .shape = {static_cast<int64_t>(content.size / width)}, .data = content};
 }
 
-Bytes text_bytes(const Bytes& content, const std::string& name) {
-  constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
+Bytes text_bytes(const Bytes& content, const std::string& name, const std::string& encoding) {
   constexpr std::string_view kStateType =
       "for raw ids, state their 'dtype' (nanoGPT writes uint16); for plain bytes, 'dtype: uint8'";
-  const std::string_view text = content.text();
   if (name.ends_with(".bin")) {
     throw FormatError(fmt::format("a .bin file does not say what it holds: {}", kStateType));
   }
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    std::string converted;
-    if (const DecodedText decoded = to_utf8(text, converted); decoded.fault.empty()) {
-      return copy_bytes(decoded.text);
-    }
+  const DecodedText decoded = to_utf8(content, encoding);
+  // A .txt file may have a stray zero byte. UTF-16 that lacks its mark has many.
+  const std::string_view start = decoded.utf8.text().substr(0, kSniffedBytes);
+  const auto zeros = static_cast<size_t>(std::ranges::count(start, '\0'));
+  if (zeros > (name.ends_with(".txt") ? start.size() / 4 : 0)) {
+    throw FormatError(fmt::format(
+        "it has zero bytes, so it is not text in UTF-8: for other text, state its 'encoding'; {}",
+        kStateType));
   }
-  if (!name.ends_with(".txt") && text.substr(0, kSniffedBytes).find('\0') != std::string::npos) {
-    throw FormatError(fmt::format("it has zero bytes, so it is not text: {}", kStateType));
+  if (!decoded.fault.empty()) {
+    throw FormatError(fmt::format("line {} {}: {}; {}", decoded.last_line(), decoded.fault,
+                                  kRemedyForEncoding, kStateType));
   }
-  return content.from(text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0);
+  return decoded.utf8;
 }
 
 template <typename Unsigned>
@@ -115,7 +117,7 @@ TokenPlace scan_ids(const StoredArray& array) {
 }  // namespace
 
 TokenFile parse_tokens(const Bytes& file, std::string_view name,
-                       std::optional<ElementType> raw_type) {
+                       std::optional<ElementType> raw_type, const std::string& encoding) {
   // With the third byte, since the first two are also an ordinary id.
   const Bytes content = file.text().starts_with("\x1f\x8b\x08")
                             ? content_of(file, std::numeric_limits<size_t>::max())
@@ -130,7 +132,7 @@ TokenFile parse_tokens(const Bytes& file, std::string_view name,
   if (raw_type) {
     return {raw_ids(content, *raw_type)};
   }
-  return {raw_ids(text_bytes(content, plain_name), ElementType::uint8), /*is_text=*/true};
+  return {raw_ids(text_bytes(content, plain_name, encoding), ElementType::uint8), /*is_text=*/true};
 }
 
 TokenPlace largest_token(const TokenFile& tokens) {

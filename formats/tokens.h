@@ -24,10 +24,10 @@ struct TokenFile {
 };
 
 /// A .npy file, else little-endian ids if there is a `raw_type`, else text; each may be gzip.
-/// Text loses its byte-order mark, and is made UTF-8 if that named another encoding. The file's
-/// `name` helps to tell text from ids whose type was not given.
+/// Text is what to_utf8() makes of it. The file's `name` helps to tell text from ids whose type
+/// was not given.
 TokenFile parse_tokens(const Bytes& file, std::string_view name,
-                       std::optional<ElementType> raw_type);
+                       std::optional<ElementType> raw_type, const std::string& encoding = "");
 
 struct TokenPlace {
   uint64_t id = 0;

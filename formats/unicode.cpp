@@ -10,7 +10,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "formats/bytes.h"
+#include "formats/mapped_file.h"
 
 namespace packrun::formats {
 namespace {
@@ -29,68 +29,63 @@ constexpr std::array<ByteOrderMark, 5> kByteOrderMarks{{{"\xFF\xFE\0\0"sv, "UTF-
                                                         {"\xFE\xFF", "UTF-16BE"},
                                                         {"\xEF\xBB\xBF", "UTF-8"}}};
 
-/// Returns false, with the text so far in `text`, at bytes that `encoding` does not allow.
-bool convert(std::string_view bytes, const char* encoding, std::string& text) {
-  iconv_t opened = iconv_open("UTF-8", encoding);
+/// Returns how many bytes `encoding` allows, and appends their text to `text` unless that is null.
+size_t convert_to_utf8(const Bytes& bytes, const std::string& encoding, std::string* text) {
+  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<intptr_t>(opened) == -1) {
-    throw FormatError(fmt::format("this system cannot read {}: save the file as UTF-8", encoding));
+    throw FormatError(fmt::format(
+        "this system knows no encoding {}: `iconv -l` lists the names for 'encoding', such as "
+        "utf-8, latin1 and windows-1250",
+        quoted_text(encoding)));
   }
   const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened,
                                                                                     iconv_close);
-  text.clear();
-  char* input = const_cast<char*>(bytes.data());
-  size_t input_left = bytes.size();
-  std::array<char, 16384> block{};
-  while (input_left > 0) {
+  char* input = const_cast<char*>(bytes.text().data());
+  size_t input_left = bytes.size;
+  size_t left_at_release = input_left;
+  std::array<char, 65536> block{};
+  for (bool is_last = false; !is_last;) {
+    is_last = input_left == 0;  // a call without input gives up a letter that awaited an accent
     char* output = block.data();
     size_t output_left = block.size();
-    const size_t result = iconv(converter.get(), &input, &input_left, &output, &output_left);
-    const bool failed = result == static_cast<size_t>(-1) && errno != E2BIG;
-    text.append(block.data(), output);
-    if (failed) {
-      return false;
+    const size_t result =
+        iconv(converter.get(), is_last ? nullptr : &input, &input_left, &output, &output_left);
+    is_last = is_last || (result == static_cast<size_t>(-1) && errno != E2BIG);
+    if (text != nullptr) {
+      text->append(block.data(), output);
+    }
+    if (left_at_release - input_left > kReleasePagesEvery) {
+      release_pages(bytes);
+      left_at_release = input_left;
     }
   }
-  return true;
-}
-
-/// Separators, digits and line ends are ASCII, so UTF-16 has a zero in many of its high bytes.
-const char* unmarked_utf16(std::string_view bytes) {
-  const std::string_view sample = bytes.substr(0, 4096);
-  std::array<size_t, 2> zeros{};
-  for (size_t i = 0; i < sample.size(); ++i) {
-    zeros[i % 2] += sample[i] == '\0' ? 1 : 0;
-  }
-  if (std::max(zeros[0], zeros[1]) <= sample.size() / 8 + 2 * std::min(zeros[0], zeros[1])) {
-    return nullptr;
-  }
-  return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
+  return bytes.size - input_left;
 }
 
 }  // namespace
 
-DecodedText to_utf8(std::string_view bytes, std::string& converted) {
-  const auto mark = std::ranges::find_if(
-      kByteOrderMarks, [&](const ByteOrderMark& each) { return bytes.starts_with(each.start); });
-  const char* encoding = nullptr;
-  if (mark != kByteOrderMarks.end()) {
-    bytes.remove_prefix(mark->start.size());
-    encoding = mark->name;
-  } else {
-    encoding = unmarked_utf16(bytes);
-  }
-  if (encoding != nullptr) {
-    const bool is_valid = convert(bytes, encoding, converted);
-    return {converted, is_valid ? "" : fmt::format("is not valid {}", encoding)};
-  }
-  if (std::ranges::all_of(bytes, [](char byte) { return (byte & 0x80) == 0; })) {
-    return {bytes};
-  }
-  if (convert(bytes, "UTF-8", converted)) {
-    return {converted};
-  }
-  const bool is_valid = convert(bytes, "WINDOWS-1252", converted);
-  return {converted, is_valid ? "" : "is neither UTF-8 nor Windows-1252", true};
+size_t DecodedText::last_line() const {
+  const std::string_view text = utf8.text();
+  return 1 + std::max(std::ranges::count(text, '\n'),
+                      text.find('\n') == std::string::npos ? std::ranges::count(text, '\r') : 0);
+}
+
+DecodedText to_utf8(const Bytes& bytes, const std::string& encoding) {
+  const auto mark = std::ranges::find_if(kByteOrderMarks, [&](const ByteOrderMark& each) {
+    return bytes.text().starts_with(each.start);
+  });
+  const bool is_marked = mark != kByteOrderMarks.end();
+  const std::string name = is_marked ? mark->name : encoding.empty() ? "UTF-8" : encoding;
+  const Bytes body = bytes.from(is_marked ? mark->start.size() : 0);
+  const auto text = name == "UTF-8" ? nullptr : std::make_shared<std::string>();
+  const size_t valid = convert_to_utf8(body, name, text.get());
+  return {text ? Bytes{reinterpret_cast<const std::byte*>(text->data()), text->size(), text}
+               : body.slice(0, valid),
+          valid == body.size ? "" : "is not valid " + name};
+}
+
+DecodedText to_utf8(std::string_view bytes, const std::string& encoding) {
+  return to_utf8(Bytes{reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()}, encoding);
 }
 
 }  // namespace packrun::formats

@@ -1,4 +1,5 @@
 packrun_library(csv
-  SOURCES encoding.cpp header.cpp number.cpp rows.cpp table.cpp targets.cpp
+  SOURCES
+    categories.cpp encoding.cpp header.cpp id_column.cpp number.cpp rows.cpp table.cpp targets.cpp
   PUBLIC packrun_formats
   PRIVATE fmt::fmt)

@@ -3,10 +3,11 @@
 #include <string>
 #include <string_view>
 
+#include "formats/bytes.h"
+
 namespace packrun::formats::csv {
 
-/// The UTF-8 text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with no byte-order mark.
-/// It is a view of `bytes`, or of `converted` if they needed converting. Throws FormatError.
-std::string_view decode(std::string_view bytes, std::string& converted);
+/// The text of a file, as to_utf8() gives it. It may be a view of `bytes`. Throws FormatError.
+Bytes decode(std::string_view bytes, const std::string& encoding);
 
 }  // namespace packrun::formats::csv

@@ -111,13 +111,44 @@ Candidate find_header(std::string_view text, std::string_view known, std::option
       quoted_text(trim(text))));
 }
 
+bool is_number_cell(std::string_view cell) {
+  const Readings readings = read_number(cell);
+  return readings.with_point || readings.with_comma;
+}
+
+/// Whether at least half of the names are numbers, and not just pandas' 0, 1, 2.
+bool may_be_data(const std::vector<std::string>& names) {
+  size_t numbers = 0;
+  bool counts_up = true;
+  for (const std::string& name : names) {
+    if (is_number_cell(name)) {
+      counts_up = counts_up && name == std::to_string(numbers);
+      ++numbers;
+    }
+  }
+  return !counts_up && 2 * numbers >= names.size();
+}
+
 }  // namespace
 
-Header::Header(std::string_view text, std::string_view known, std::optional<char> delimiter) {
-  Candidate found = find_header(text, known, delimiter);
+Header::Header(std::string_view text, std::string_view known, std::optional<char> delimiter,
+               std::optional<bool> has_header) {
+  const bool is_absent = !has_header.value_or(true);
+  Candidate found = find_header(text, is_absent ? "" : known, delimiter);
   delimiter_ = found.delimiter;
   row_ = found.row;
   names_ = std::move(found.names);
+  if (is_absent) {
+    row_ = declared_delimiter(text) ? 1 : 0;
+    for (size_t column = 0; column < names_.size(); ++column) {
+      names_[column] = std::to_string(column);
+    }
+  } else if (!has_header && (known.empty() || is_number_cell(known)) && may_be_data(names_)) {
+    throw FormatError(fmt::format(
+        "row {} holds numbers ({}), and may be a sample or the names of the columns: set 'header' "
+        "to false, which numbers the columns from 0, or to true",
+        row_, listing(names_)));
+  }
   for (size_t column = 0; column < names_.size(); ++column) {
     if (!names_[column].empty()) {
       by_folded_name_.emplace(folded(names_[column]), column);
@@ -142,15 +173,15 @@ size_t Header::find(std::string_view name) const {
                                   matches[0] + 1, matches[1] + 1, quoted_text(name)));
   }
   std::vector<std::string> listed;
-  size_t numbers = 0;
   for (const std::string& each : names_) {
     listed.push_back(quoted_text(each));
-    const Readings readings = read_number(each);
-    numbers += readings.with_point || readings.with_comma ? 1 : 0;
   }
-  throw FormatError(fmt::format(
-      "there is no column {}; row {} has {}{}", quoted_text(name), row_, listing(listed),
-      2 * numbers >= listed.size() ? ": if these are data, add a header row above them" : ""));
+  throw FormatError(
+      fmt::format("there is no column {}; {} has {}{}", quoted_text(name),
+                  row_ == 0 ? "the file" : fmt::format("row {}", row_), listing(listed),
+                  may_be_data(names_)
+                      ? ": if these are data, add a header row above them, or set 'header' to false"
+                      : ""));
 }
 
 bool Header::is_repeated_by(const std::vector<Cell>& cells) const {

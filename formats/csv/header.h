@@ -15,10 +15,13 @@ class Header {
  public:
   /// The header is the row near the top of `text` that names the column `known`, or if that is
   /// empty, the first that is as wide as the table. Without a `delimiter` or a `sep=` line, each
-  /// usual one is tried. Throws FormatError if there is no table.
-  Header(std::string_view text, std::string_view known, std::optional<char> delimiter);
+  /// usual one is tried. Throws FormatError if there is no table, or if that row may be data and
+  /// `has_header` is not set.
+  Header(std::string_view text, std::string_view known, std::optional<char> delimiter,
+         std::optional<bool> has_header);
 
   char delimiter() const { return delimiter_; }
+  /// The data follows this row, which is 0 if nothing is above it.
   size_t row() const { return row_; }
   /// Empty for a column that has no name, which includes pandas' "Unnamed: 0".
   const std::vector<std::string>& names() const { return names_; }

@@ -24,7 +24,7 @@ bool marks_missing_value(std::string_view cell);
 /// The same, but for infinities.
 bool is_missing_number(std::string_view cell);
 
-/// Whether pandas reads the cell as missing. That leaves "none", "?" and "-" to be categories.
+/// Whether pandas reads the cell as missing.
 bool is_missing_text(std::string_view cell);
 
 /// The cell, but "3" for "3.0", which is how pandas writes codes once one of them is missing.

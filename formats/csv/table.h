@@ -15,7 +15,7 @@ enum class Missing {
   keep,  ///< as NaN, in an input; a target must still be there
 };
 
-/// The categories of one input, in the order that they were met. None for numbers.
+/// The cells of a categorical input, each once, in the order that they were met. None for numbers.
 using Categories = std::optional<std::vector<std::string>>;
 
 struct Options {
@@ -24,9 +24,14 @@ struct Options {
   std::optional<char> delimiter;    ///< one that is_delimiter() allows; else it is detected
   std::optional<char> decimal;      ///< '.' or ','; else it is detected
   Missing missing = Missing::error;
-  std::vector<std::string> categorical;  ///< names of columns
-  std::vector<Categories> categories;    ///< in its place: an earlier table's, to go on from
-  bool skips_target = false;             ///< its column is no input, and is not read
+  std::vector<std::string> categorical;     ///< names of columns
+  std::vector<bool> is_categorical;         ///< in its place: for each of `inputs`
+  bool skips_target = false;                ///< its column is no input, and is not read
+  std::string encoding;                     ///< for to_utf8()
+  std::optional<bool> has_header;           ///< false names the columns 0, 1, 2
+  std::vector<std::string> excluded;        ///< columns that an empty `inputs` leaves out
+  std::vector<std::string> missing_values;  ///< cells that are missing in any column
+  std::vector<std::string> labels;          ///< if they are known, all that the target may hold
 };
 
 /// One cell of the target column. Whether the column holds numbers or labels depends on all of
@@ -40,12 +45,20 @@ struct Target {
 inline constexpr std::string_view kRemedyForTarget =
     "no mean can stand in for a target, so fill it in, or set 'missing' to drop";
 
+inline constexpr std::string_view kDoubtAboutDecimal =
+    R"(could hold a decimal mark or a thousands separator: set 'decimal' to "." or ",")";
+
 struct Table {
   std::vector<std::string> input_names;
   std::vector<Categories> categories;  ///< for each input
   std::vector<float> inputs;  ///< row after row: finite numbers, positions of categories, or NaN
+  /// The same again, but only if 32 bits would blur the differences within a column.
+  std::vector<double> exact_inputs;
   std::vector<Target> targets;
   std::vector<size_t> dropped_rows;
+  std::string kept_word;        ///< a cell such as NA that was read as a category or a label
+  bool shows_comma = false;     ///< some cell can only have a decimal comma
+  std::string assumed_decimal;  ///< the place of a cell such as 1.234 that no other cell explains
 };
 
 /// Reads the bytes of a file, which must hold at least one sample. Throws FormatError, with the

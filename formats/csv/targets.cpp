@@ -2,48 +2,75 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "formats/bytes.h"
 #include "formats/csv/number.h"
-#include "formats/csv/rows.h"
 #include "formats/labels.h"
 
 namespace packrun::formats::csv {
 namespace {
 
-// Labels such as 1, 2, "3+" mix numbers with text, but never as many numbers as this.
-constexpr size_t kMostNumericLabels = 100;
-
 /// What the cells of all splits hold. Each text names the first such cell, or is empty.
 struct Survey {
   std::string first_text;
   std::string first_missing;
-  std::set<double> numbers;  ///< the first few distinct ones
-  bool fractions = false;
+  std::string first_twin_code;  ///< 007 beside 7
   bool can_drop_missing = true;
+  bool has_numbers = false;
+  bool has_fractions = false;
+  int64_t numbers_over_words = 0;  ///< how many more cells have numbers than have text
+  std::set<std::string_view> words;
+  std::map<double, size_t> zeros;  ///< the leading zeros of each of the first distinct numbers
+
+  /// Whether the text is stray, as "unknown" is among ages, and "747" is not among aircraft.
+  bool is_mostly_numbers() const {
+    return has_fractions || numbers_over_words >= 0 || zeros.size() > words.size();
+  }
 };
+
+constexpr size_t kMostSurveyed = 100'000;
+
+/// False if the number came before with another count of leading zeros.
+bool survey_number(const Target& cell, double number, Survey& found) {
+  found.has_numbers = true;
+  if (cell.text.find_first_of("0123456789") == std::string::npos) {
+    return true;  // TRUE and FALSE are as good as labels
+  }
+  ++found.numbers_over_words;
+  found.has_fractions = found.has_fractions || number != std::floor(number);
+  if (found.zeros.size() >= kMostSurveyed) {
+    return true;
+  }
+  const size_t digits = std::min(cell.text.find_first_not_of("0123456789"), cell.text.size());
+  const size_t zeros = std::min(cell.text.find_first_not_of('0'), std::max<size_t>(digits, 1) - 1);
+  return found.zeros.emplace(number, zeros).first->second == zeros;
+}
 
 Survey survey(const std::vector<TargetColumn>& splits) {
   Survey found;
   for (const TargetColumn& split : splits) {
-    const auto place = [&](const Target& cell) {
-      return fmt::format("{}: row {}, column {}: {}", split.file, cell.row, quoted_text(split.name),
-                         quoted_text(cell.text));
+    const auto note = [&](std::string& first, const Target& cell) {
+      if (first.empty()) {
+        first = fmt::format("{}: row {}, column {}: {}", split.file, cell.row,
+                            quoted_text(split.name), quoted_text(cell.text));
+      }
     };
     for (const Target& cell : split.cells) {
       if (cell.number) {
-        found.fractions = found.fractions || *cell.number != std::floor(*cell.number);
-        if (found.numbers.size() <= kMostNumericLabels) {
-          found.numbers.insert(*cell.number);
+        if (!survey_number(cell, *cell.number, found)) {
+          note(found.first_twin_code, cell);
         }
-      } else if (std::string& first =
-                     marks_missing_value(cell.text) ? found.first_missing : found.first_text;
-                 first.empty()) {
-        first = place(cell);
-        found.can_drop_missing = is_missing_text(cell.text);
+      } else if (marks_missing_value(cell.text)) {
+        found.can_drop_missing = found.can_drop_missing && is_missing_text(cell.text);
+        note(found.first_missing, cell);
+      } else {
+        --found.numbers_over_words;
+        found.words.insert(cell.text);
+        note(found.first_text, cell);
       }
     }
   }
@@ -69,41 +96,45 @@ TargetValues as_labels(const std::vector<TargetColumn>& splits) {
       labels.push_back(cell.text);
     }
   }
-  TargetValues values{.labels = number_labels(texts)};
-  std::map<std::string, std::string_view> by_folded_name;
-  for (const std::string& name : values.labels.names) {
-    if (const auto [alike, is_new] = by_folded_name.emplace(folded(name), name); !is_new) {
-      values.warnings.push_back(fmt::format("the labels {} and {} are different classes",
-                                            quoted_text(alike->second), quoted_text(name)));
-      break;
-    }
-  }
-  return values;
+  return {.labels = number_labels(texts)};
 }
 
 }  // namespace
 
-TargetValues read_targets(const std::vector<TargetColumn>& splits) {
+TargetValues read_targets(const std::vector<TargetColumn>& splits, TargetKind kind) {
+  if (kind == TargetKind::labels) {
+    return as_labels(splits);
+  }
   const Survey found = survey(splits);
-  if (!found.numbers.empty() && found.first_text.empty()) {
-    if (!found.first_missing.empty()) {
-      throw FormatError(
-          fmt::format("{} is missing or not finite: {}", found.first_missing,
-                      found.can_drop_missing ? kRemedyForTarget : "fill it in, or remove the row"));
+  if (!found.first_text.empty()) {
+    if (kind == TargetKind::values || (kind == TargetKind::unstated && found.is_mostly_numbers())) {
+      throw FormatError(found.first_text +
+                        " is text in a column of numbers: correct it, or list it in "
+                        "'missing_values'; if all are labels, state 'target: classes'");
     }
-    return as_numbers(splits);
+    return as_labels(splits);
   }
-  if (found.fractions || found.numbers.size() > kMostNumericLabels) {
-    throw FormatError(found.first_text + " is text in a column of numbers: correct it");
-  }
-  TargetValues values = as_labels(splits);
-  if (!found.numbers.empty()) {
-    values.warnings.push_back(found.first_text +
-                              " is text, so the numbers in this column are read as labels too");
+  if (!found.has_numbers && kind != TargetKind::values) {
+    return as_labels(splits);
   }
   if (!found.first_missing.empty()) {
-    values.warnings.push_back(found.first_missing + " is read as a label, not as a missing value");
+    throw FormatError(fmt::format(
+        "{} is missing or not finite: {}; if it is a class, list all the classes in 'labels'",
+        found.first_missing,
+        found.can_drop_missing
+            ? kRemedyForTarget
+            : "fill it in, or list it in 'missing_values' and set 'missing' to drop"));
   }
+  if (found.first_twin_code.empty() || found.has_fractions || kind == TargetKind::values) {
+    return as_numbers(splits);
+  }
+  if (kind == TargetKind::unstated) {
+    throw FormatError(found.first_twin_code +
+                      " has other leading zeros than the same number before it: state 'target: "
+                      "classes' if they are different codes, or 'target: values'");
+  }
+  TargetValues values = as_labels(splits);
+  values.has_split_codes = true;
   return values;
 }
 

@@ -19,11 +19,20 @@ struct TargetColumn {
 struct TargetValues {
   std::vector<std::vector<double>> splits;  ///< the numbers; empty for labels
   NumberedLabels labels;                    ///< empty for numbers
-  std::vector<std::string> warnings;        ///< about labels that may be mistakes
+  bool has_split_codes = false;             ///< all cells are numbers, but 007 and 7 are two labels
 };
 
-/// The target holds labels if any cell of any split is text. Throws FormatError for text among
-/// numbers that cannot be labels themselves.
-TargetValues read_targets(const std::vector<TargetColumn>& splits);
+/// What the manifest says that the target holds.
+enum class TargetKind {
+  unstated,
+  values,
+  classes,  ///< class numbers or labels
+  labels,   ///< labels, even if all are numbers
+};
+
+/// The target holds labels if it is text in any split. Throws FormatError for numbers with some
+/// text among them, and for codes such as 007 beside 7, unless `kind` says what they are.
+TargetValues read_targets(const std::vector<TargetColumn>& splits,
+                          TargetKind kind = TargetKind::unstated);
 
 }  // namespace packrun::formats::csv

@@ -73,9 +73,9 @@ class ArrayDataset : public sdk::Dataset {
       const Source& y = split.y.emplace(blaming(name + ".y", [&] { return open(name, "y"); }));
       if (y.shape().front() != split.x.shape().front()) {
         throw sdk::ParameterError(
-            name + ".y",
-            c10::str(y.place(), " has shape ", formats::shape_text(y.shape()), ", but 'x' has ",
-                     formats::shape_text(split.x.shape()), ": each needs a row for each sample"));
+            name + ".y", c10::str(y.place(), " has shape ", formats::shape_text(y.shape()),
+                                  ", but 'x' has ", formats::shape_text(split.x.shape()),
+                                  ": each needs a row for each sample", split.x.note_on_axes()));
       }
     }
     return split;
@@ -91,7 +91,7 @@ class ArrayDataset : public sdk::Dataset {
       if (y != nullptr && y->holds_text()) {
         training = name == "train" ? labelled.size() : training;
         labelled.push_back(&split);
-        texts.push_back(blaming(name + ".y", [&] { return y->read_text(); }));
+        texts.push_back(blaming(name + ".y", [&] { return y->read_text(encoding_of(settings)); }));
       } else if (y != nullptr) {
         numbers = y;
       }
@@ -101,6 +101,7 @@ class ArrayDataset : public sdk::Dataset {
                                numbers->place() + " holds numbers: save all labels the same way");
     }
     formats::NumberedLabels labels = formats::number_labels(texts);
+    refuse_missing_labels(settings, labels, "remove its samples");
     settle_labels(settings, labels, training);
     class_names_ = labels.names;
     for (size_t i = 0; i < labelled.size(); ++i) {

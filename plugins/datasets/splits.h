@@ -4,6 +4,7 @@
 #include <packrun/dataset.h>
 
 #include <array>
+#include <optional>
 
 #include "formats/bytes.h"
 
@@ -19,6 +20,21 @@ auto blaming(const std::string& parameter, const Read& read) {
   } catch (const formats::FormatError& error) {
     throw sdk::ParameterError(parameter, error.what());
   }
+}
+
+template <typename T>
+std::optional<T> stated(const sdk::Settings& settings, std::string_view name) {
+  return settings.has(name) ? std::optional(settings.get<T>(name)) : std::nullopt;
+}
+
+inline void declare_encoding(sdk::Parameters& parameters) {
+  parameters.push_back(sdk::optional<std::string>(
+      "encoding", "of text that has no byte-order mark, as iconv names it; else UTF-8"));
+}
+
+/// For formats::to_utf8().
+inline std::string encoding_of(const sdk::Settings& settings) {
+  return stated<std::string>(settings, "encoding").value_or("");
 }
 
 /// The `indices` of Dataset::read().

@@ -27,7 +27,7 @@ std::filesystem::path default_output(std::string name) {
 
 FrozenManifest read_source(const std::filesystem::path& file, Reporter& reporter) {
   if (file.extension() != kFrozenExtension) {
-    return {.file = std::filesystem::absolute(file), .text = read_source_text(file, reporter)};
+    return {.file = std::filesystem::absolute(file), .text = read_source_text(file)};
   }
   FrozenManifest frozen = thaw(file);
   reporter = Reporter(frozen.file.string() + " (as submitted)");

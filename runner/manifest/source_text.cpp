@@ -49,11 +49,6 @@ std::string with_unix_line_ends(std::string_view text) {
   return result;
 }
 
-template <typename Predicate>
-size_t find_byte(std::string_view text, const Predicate& predicate) {
-  return static_cast<size_t>(std::ranges::find_if(text, predicate) - text.begin());
-}
-
 struct Replacement {
   std::string_view from;
   std::string_view to;
@@ -98,32 +93,28 @@ void append_line(std::string& text, std::string_view line) {
 
 }  // namespace
 
-std::string read_source_text(const std::filesystem::path& file, Reporter& reporter) {
+std::string read_source_text(const std::filesystem::path& file) {
   const std::string bytes = read_bytes(file);
-  std::string converted;
   formats::DecodedText decoded;
   try {
-    decoded = formats::to_utf8(bytes, converted);
+    decoded = formats::to_utf8(bytes);
   } catch (const formats::FormatError& error) {
     throw Mistake{{}, error.what()};
   }
-  std::string text = with_unix_line_ends(decoded.text);
-  const size_t control = find_byte(
-      text, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+  std::string text = with_unix_line_ends(decoded.utf8.text());
+  const auto is_control = [](unsigned char byte) {
+    return byte < ' ' && byte != '\n' && byte != '\t';
+  };
+  const auto control = static_cast<size_t>(std::ranges::find_if(text, is_control) - text.begin());
   if (control < text.size()) {
     throw Mistake{
         place_at(text, control),
         "the control character " + in_quotes(text.substr(control, 1)) + " cannot be in a manifest",
-        "a manifest is YAML text; check that this is the right file"};
+        "a manifest is YAML text; check that this is the right file, and save it as UTF-8"};
   }
   if (!decoded.fault.empty()) {
     throw Mistake{place_at(text, text.size()), "this line " + decoded.fault,
                   "save the file as UTF-8"};
-  }
-  if (decoded.guessed_windows_1252) {
-    const size_t first = find_byte(text, [](unsigned char byte) { return byte >= 0x80; });
-    reporter.warning({place_at(text, first), "the file is not UTF-8, and was read as Windows-1252",
-                      "save it as UTF-8"});
   }
   return text;
 }

@@ -9,9 +9,9 @@
 
 namespace packrun::manifest {
 
-/// The file in UTF-8, with no byte-order mark and with "\n" between lines. It may be UTF-8,
-/// UTF-16, UTF-32 or, with a warning, Windows-1252. Throws Mistake.
-std::string read_source_text(const std::filesystem::path& file, Reporter& reporter);
+/// The file in UTF-8, with no byte-order mark and with "\n" between lines. Only a byte-order
+/// mark makes it another encoding. Throws Mistake.
+std::string read_source_text(const std::filesystem::path& file);
 
 /// Outside quotes, turns no-break spaces, and tabs that do not indent, into spaces, and drops
 /// characters of no width. Lines keep their numbers.

@@ -104,7 +104,13 @@ def test_missing_cells_are_those_of_pandas(packrun, tmp_path):
 
     def data(path, missing):
         splits = {split: {"path": path, "y": "y"} for split in ("train", "test")}
-        return {"plugin": "csv", **splits, "categorical": ["kind"], "missing": missing}
+        return {
+            "plugin": "csv",
+            **splits,
+            "categorical": ["kind"],
+            "missing": missing,
+            "missing_values": marks[1:],
+        }
 
     run = packrun.run(
         [echo_job("drop", data("all.csv", "drop")), echo_job("mean", data("inputs.csv", "mean"))]
@@ -123,18 +129,12 @@ def test_missing_cells_are_those_of_pandas(packrun, tmp_path):
 
 def test_doubtful_tables_get_a_warning(packrun, tmp_path):
     table = houses(24, 0).assign(id=[f"k{row}" for row in range(24)])
-    table.loc[0, "city"] = "BERN"
     data = csv(tmp_path, train=("train.csv", table)) | PREPARED
-    (tmp_path / "bare.csv").write_text("1.5,2\n3,4\n")
-    datasets = [
-        data | {"categorical": [*CATEGORICAL, "id"]},
-        {"plugin": "csv", "train": {"path": "bare.csv"}, "target": "input"},
-    ]
-    manifest = packrun.manifest([{"model": "mlp", "dataset": dataset} for dataset in datasets])
+    manifest = packrun.manifest(
+        [{"model": "mlp", "dataset": data | {"categorical": [*CATEGORICAL, "id"]}}]
+    )
     said = packrun("validate", manifest).stderr
     assert "most rows have a category of their own in the column 'id'" in said
-    assert "'BERN' and 'Bern' are different categories" in said
-    assert "the first row holds only numbers" in said
 
 
 def test_bad_tables_and_folds_are_refused_with_their_place(packrun, tmp_path):

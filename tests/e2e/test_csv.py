@@ -1,9 +1,12 @@
 """The csv dataset, on files that pandas and NumPy wrote. tests/unit/csv has the finer points."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pytest
 from linear_probe import check_refusals, check_samples
+from test_data import echo_job, inputs_seen
 
 NAMES = np.array(["ant, red", "bee", "café"])
 INPUTS = ["größe", "unit price", "sold"]
@@ -48,6 +51,7 @@ def test_every_way_of_saving_gives_the_same_samples(packrun, table):
     (packrun.folder / "titled.csv").write_text(titled, encoding="utf-8")
     table.to_csv(packrun.folder / "tilde.csv", sep="~", decimal=",")
     datasets = {name: csv(name) for name in [*ways, "titled.csv"]}
+    datasets["german.csv"]["encoding"] = "windows-1252"
     datasets["stated"] = {**csv("tilde.csv"), "delimiter": "~", "decimal": ","}
     check_samples(packrun, datasets, table[INPUTS], classes_of(table), classes=3)
 
@@ -101,7 +105,84 @@ def test_errors_name_the_file_and_the_place(packrun, table):
     )
 
 
-def test_doubtful_label_gets_a_warning(packrun):
-    (packrun.folder / "data.csv").write_text("a,label\n1,0\n2,1\n3,l\n")
-    manifest = packrun.manifest([{"model": {"plugin": "mlp"}, "dataset": csv("data.csv", "train")}])
-    assert "row 4, column 'label': 'l' is text" in packrun("validate", manifest).stderr
+def test_what_a_file_leaves_open_is_refused_with_its_key(packrun):
+    rows = range(12)
+    files = {
+        "polish": "a,label\n1,Kraków\n2,Łódź\n".encode("cp1250"),
+        "ages": b"a,label\n1.5,41\n2.5,unknown\n3.5,52\n",
+        "ids": "".join(["a,id,label\n", *(f"0.5,{7 * n},{n // 6}\n" for n in rows)]).encode(),
+        "cases": b"a,label\n1,cat\n2,Cat\n3,dog\n",
+        "gaps": b"a,label\n1,cat\n2,NA\n3,dog\n",
+        "bare": b"5.5,1\n3.5,0\n",
+        "commas": b"a\tlabel\n1,5\t0\n2.500\t1\n",
+        "points": b"a\tlabel\n1.234\t0\n",
+        "unlabelled": b"a,b\n1,2\n,3\n",
+    }
+    for name, content in files.items():
+        (packrun.folder / name).write_bytes(content)
+    predicted = {"test": {"path": "unlabelled"}, "missing": "drop"}
+    said = check_refusals(
+        packrun,
+        {
+            "polish: line 2 is not valid UTF-8": csv("polish", "train"),
+            "row 3, column 'label': 'unknown' is text in a column of": csv("ages", "train"),
+            "the column 'id' only numbers the rows": csv("ids", "train"),
+            "'Cat' and 'cat' differ only in case": csv("cases", "train"),
+            "the label 'NA' may mark a missing value": csv("gaps", "train"),
+            "may be a sample or the names of the columns": csv("bare", "train", y="1"),
+            "points: row 2, column 'a': '1.234' could hold": csv("commas", "train") | csv("points"),
+            "predictions no longer line up": csv("commas", "train") | predicted,
+        },
+    )
+    for key in ["encoding", "missing_values", "exclude", "ignore_case", "header", "decimal"]:
+        assert f"'{key}'" in said
+    assert "8 errors" in said
+
+
+def test_keys_settle_what_a_file_leaves_open(packrun):
+    names, x, y = np.array(["Kraków", "Łódź"]), np.arange(12) / 4, np.arange(12) % 2
+    table = pd.DataFrame({"a": x, "label": names[y]})
+    unknown = pd.DataFrame({"a": [1, -999], "label": ["unknown", names[0]]})
+    twins = [
+        unicodedata.normalize("NFD", name) if row < 6 else name for row, name in enumerate(names[y])
+    ]
+    tables = {
+        "ids": table.assign(id=range(12)),
+        "twins": table.assign(label=twins),
+        "cases": table.assign(label=[*table.label[:6].str.upper(), *table.label[6:]]),
+        "words": table.assign(label=np.array(["NA", "None"])[y]),
+        "gaps": pd.concat([table, unknown]),
+    }
+    for name, each in tables.items():
+        each.to_csv(packrun.folder / name, index=False)
+    table.to_csv(packrun.folder / "polish", encoding="cp1250")
+    table.to_csv(packrun.folder / "bare", header=False, index=False)
+    keys = {
+        "polish": {"encoding": "windows-1250"},
+        "ids": {"exclude": ["id"]},
+        "twins": {},
+        "cases": {"ignore_case": True},
+        "words": {"labels": ["NA", "None"], "missing": "drop"},
+        "gaps": {"missing_values": ["unknown", -999], "missing": "drop"},
+        "bare": {"header": False, **csv("bare", y=1)},
+    }
+    datasets = {name: csv(name) | {"labels": names.tolist()} | keys[name] for name in keys}
+    check_samples(packrun, datasets, x[:, None], y, classes=2)
+
+
+def test_categories_and_timestamps_reach_the_model_whole(packrun):
+    kinds = ["007", "250.1", "250.10", "7", "NA", "None", "café"]
+    cells = [*kinds, unicodedata.normalize("NFD", "café"), ""]
+    times = 1_700_000_000 + np.arange(len(cells)) * 3.0
+    table = pd.DataFrame({"kind": cells, "time": times, "label": times / 7})
+    table.loc[2, "time"] = np.nan
+    table.to_csv(packrun.folder / "data.csv", index=False)
+    table[::-1].to_csv(packrun.folder / "reversed.csv", index=False)
+    data = csv("reversed.csv", "train") | csv("data.csv")
+    data |= {"categorical": ["kind"], "missing": "mean", "normalize": "standard"}
+    run = packrun.run([echo_job("echo", data)])
+    filled = table.time.fillna(table.time.mean())
+    expected = np.c_[
+        np.eye(8)[[*range(7), 6, 7], :7], (filled - filled.mean()) / filled.std(ddof=0)
+    ]
+    np.testing.assert_allclose(inputs_seen(run, "echo"), expected, atol=1e-5)

@@ -60,7 +60,7 @@ def test_the_example_in_the_manual_runs_with_overrides(packrun):
     assert set(jobs.dataset) == {"blobs"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_manifest_saved_on_windows_keeps_its_text(packrun, encoding):
     text = "jobs:\n  - name: café\n    model: mlp\n    dataset: {plugin: synthetic, train: 8}\n"
     path = packrun.folder / "windows.yaml"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from houses import statistics
 from packrun_export import export
 from safetensors.torch import save_file
 
@@ -41,14 +42,34 @@ def test_labels_give_the_models_numbering(packrun, dataset, tmp_path):
     assert "numbered from these files alone" in said
 
 
-def test_csv_warns_of_strays_and_predicts_without_a_target(packrun, tmp_path):
+def test_csv_predicts_without_a_target_once_strays_are_settled(packrun, tmp_path):
     rows = [f"{row},{row % 3},{ANIMALS[row % 2]}" for row in range(12)]
     (tmp_path / "train.csv").write_text("\n".join(["id,size,animal", *rows]))
     (tmp_path / "val.csv").write_text("id,size,animal\n0,1,ant\n")
     (tmp_path / "test.csv").write_text("size,id\n1,0\n2,5\n")
     splits = {name: {"path": f"{name}.csv", "y": "animal"} for name in ("train", "val")}
     data = {"plugin": "csv", **splits, "test": {"path": "test.csv"}}
+    data |= {"exclude": ["id"]}
+    assert "'ant' is not in 'train'" in packrun.refusal([{"model": "mlp", "dataset": data}])
+    data |= {"classes": 3}
     run = packrun.run([{"model": "mlp", "dataset": data, "save": {"predictions": True}}])
     assert run.predictions().shape == (2, 3)
-    assert "only counts the rows" in run.process.stderr
-    assert "is not in 'train'" in run.process.stderr
+
+
+def test_spellings_of_a_label_in_an_array_are_one_class(packrun, tmp_path):
+    y = {
+        "twins": ["caf\u00e9", "cafe\u0301", "tea ", "tea"],
+        "latin": [b"caf\xe9", b"caf\xe9", b"tea", b"tea"],
+        "gaps": ["tea", "nan", "tea", "milk"],
+    }
+    np.savez(tmp_path / "d.npz", x=np.eye(4), **y)
+    data = {key: {"plugin": "npy", "train": {"path": "d.npz", "x": "x", "y": key}} for key in y}
+    said = packrun.refusal([{"model": "mlp", "dataset": data[key]} for key in ["latin", "gaps"]])
+    assert "'caf\\xe9' in row 0 (counting from 0) is not valid UTF-8" in said
+    assert "the label 'nan' may mark a missing value" in said
+    datasets = [data["twins"], data["latin"] | {"encoding": "latin1"}]
+    run = packrun.run(
+        [{"model": "mlp", "dataset": each, "save": {"weights": "last"}} for each in datasets]
+    )
+    for job in run.jobs.id:
+        assert statistics(run, job)["target"]["labels"] == ["caf\u00e9", "tea"]

@@ -39,7 +39,8 @@ def test_every_form_gives_the_same_windows_and_pytorchs_loss(packrun, tmp_path):
         "marked.md": codecs.BOM_UTF8 + TEXT.encode(),
         "wide.txt": TEXT.encode("utf-16"),
     }
-    datasets = [tokens(name) for name in texts]
+    datasets = [tokens(name) for name in texts] + [tokens("old.txt", encoding="latin1")]
+    texts["old.txt"] = TEXT.encode("latin1")
     for name, content in texts.items():
         (tmp_path / name).write_bytes(content)
     for number, kind in enumerate(["u1", "<i2", ">u2", "<u4", ">i8", "<u8"]):
@@ -108,6 +109,8 @@ def test_bad_files_are_explained(packrun, tmp_path):
         "short.txt": b"12345678",
         "empty.txt": b"",
         "text.txt": TEXT.encode(),
+        "old.txt": b"A\nna\xefve fox",
+        "wide.txt": b"a\0b\0" * 9,
         "lfs.txt": b"version https://git-lfs.github.com/spec/v1\n",
         "train.bin": (ids + 0x4141).astype("<u2").tobytes(),
         "train.dat": ids.astype("<u2").tobytes() + b"\0",
@@ -117,6 +120,8 @@ def test_bad_files_are_explained(packrun, tmp_path):
     cases = {
         "it holds 8 tokens, and one sample with a 'context' of 8 needs 9": tokens("short.txt"),
         "empty.txt: it is empty": tokens("empty.txt"),
+        "old.txt: line 2 is not valid UTF-8": tokens("old.txt"),
+        "wide.txt: it has zero bytes": tokens("wide.txt"),
         "it is a Git LFS pointer": tokens("lfs.txt"),
         "a .bin file does not say what it holds": tokens("train.bin"),
         "train.dat: it has zero bytes, so it is not text": tokens("train.dat"),

@@ -2,24 +2,24 @@
 #include <packrun/dataset.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "formats/array_tensor.h"
-#include "formats/csv/number.h"
+#include "formats/csv/categories.h"
+#include "formats/csv/id_column.h"
 #include "formats/csv/rows.h"
 #include "formats/csv/table.h"
 #include "formats/csv/targets.h"
 #include "formats/inflate.h"
 #include "formats/listing.h"
 #include "formats/mapped_file.h"
-#include "plugins/datasets/array_dataset.h"
+#include "plugins/datasets/text_labels.h"
 
 namespace {
 
 using namespace packrun::sdk;
 using namespace packrun::formats;
-using packrun::datasets::kSplits;
+using namespace packrun::datasets;
 using Names = std::vector<std::string>;
 
 std::optional<char> stated_delimiter(const Settings& settings) {
@@ -47,20 +47,43 @@ csv::Missing missing_rule(const Settings& settings) {
                           : csv::Missing::error;
 }
 
-/// `shared` are the inputs of the first split, or empty if this is the first.
-csv::Options options_for(const Settings& settings, const std::string& split, const Names& shared) {
+csv::TargetKind target_kind(const Settings& settings) {
+  const auto target = stated<std::string>(settings, "target");
+  return settings.has("labels")                           ? csv::TargetKind::labels
+         : target == "classes" || settings.has("classes") ? csv::TargetKind::classes
+         : target == "values"                             ? csv::TargetKind::values
+                                                          : csv::TargetKind::unstated;
+}
+
+Names list_of(const Settings& settings, std::string_view name) {
+  return stated<Names>(settings, name).value_or(Names());
+}
+
+/// `first` is the first split's table, or null if this is it.
+csv::Options options_for(const Settings& settings, const std::string& split,
+                         const csv::Table* first) {
   if (!settings.has(split + ".path")) {
     throw ParameterError(
         split, c10::str("'", split, "' needs 'path', as in ", split, ": {path: FILE, y: COLUMN}"));
   }
-  csv::Options options{
-      .target = settings.has(split + ".y") ? settings.get<std::string>(split + ".y") : "",
-      .inputs = shared,
-      .delimiter = stated_delimiter(settings),
-      .missing = missing_rule(settings),
-      .skips_target = settings.has("target") && settings.get<std::string>("target") == "input"};
-  if (shared.empty() && settings.has("categorical")) {
-    options.categorical = settings.get<Names>("categorical");
+  const Names shared = first != nullptr ? first->input_names : Names();
+  csv::Options options{.target = stated<std::string>(settings, split + ".y").value_or(""),
+                       .inputs = shared,
+                       .delimiter = stated_delimiter(settings),
+                       .missing = missing_rule(settings),
+                       .skips_target = ignores_labels(settings),
+                       .encoding = encoding_of(settings),
+                       .has_header = stated<bool>(settings, "header"),
+                       .missing_values = list_of(settings, "missing_values"),
+                       .labels = list_of(settings, "labels")};
+  if (first == nullptr) {
+    options.categorical = list_of(settings, "categorical");
+    options.excluded = list_of(settings, "exclude");
+  } else {
+    options.has_header = options.has_header.value_or(true);
+    for (const csv::Categories& categories : first->categories) {
+      options.is_categorical.push_back(categories.has_value());
+    }
   }
   if (settings.has("decimal")) {
     options.decimal = settings.get<std::string>("decimal").front();
@@ -69,6 +92,12 @@ csv::Options options_for(const Settings& settings, const std::string& split, con
     const auto listed = settings.get<Names>(key);
     if (listed.empty()) {
       throw ParameterError(key, "'x' lists no column: leave it out to use all but the target");
+    }
+    if (!options.excluded.empty()) {
+      throw ParameterError(
+          "exclude",
+          c10::str("'", key,
+                   "' lists the inputs, so 'exclude' has nothing to leave out: remove one"));
     }
     if (!shared.empty() && listed.size() != shared.size()) {
       throw ParameterError(key, c10::str("'", key, "' lists ", listed.size(),
@@ -90,28 +119,12 @@ at::Tensor tensor_from(std::vector<Number> values, ElementType type,
                     reinterpret_cast<const std::byte*>(owner->data()), owner});
 }
 
-/// Whether the first of several inputs runs 0, 1, 2 or 1, 2, 3, as an index with a name does.
-bool counts_rows(const csv::Table& table) {
-  constexpr size_t kLeastRows = 10;
-  const size_t width = table.input_names.size();
-  const size_t rows = table.inputs.size() / width;
-  const auto last = static_cast<float>(rows + table.dropped_rows.size());
-  bool counts = width > 1 && rows >= kLeastRows && !table.categories.front();
-  float before = -1;
-  for (size_t row = 0; counts && row < rows; ++row) {
-    const float cell = table.inputs[row * width];
-    counts = cell > before && cell <= last && cell == std::floor(cell);
-    before = cell;
-  }
-  return counts;
-}
-
-/// With no column named in the manifest, nothing else shows that a file lacks its header.
-bool may_be_data(const Names& header) {
-  return header.front() != "0" && std::ranges::all_of(header, [](const std::string& name) {
-           const csv::Readings readings = csv::read_number(name);
-           return readings.with_point || readings.with_comma;
-         });
+at::Tensor take_inputs(csv::Table& table) {
+  const int64_t width = std::ssize(table.input_names);
+  const std::vector<int64_t> shape{std::ssize(table.inputs) / width, width};
+  return table.exact_inputs.empty()
+             ? tensor_from(std::move(table.inputs), ElementType::float32, shape)
+             : tensor_from(std::move(table.exact_inputs), ElementType::float64, shape);
 }
 
 std::string dropped_rows(const std::string& split, const csv::Table& table) {
@@ -126,6 +139,68 @@ std::string dropped_rows(const std::string& split, const csv::Table& table) {
                       ? ", so its metrics cover only the others, and its predictions no "
                         "longer line up with the file; 'missing: mean' keeps every row"
                       : "");
+}
+
+void report_gaps(const Settings& settings, const std::string& split, const csv::Options& options,
+                 const csv::Table& table) {
+  if (!table.dropped_rows.empty()) {
+    if (split == "test" && options.target.empty() && !options.skips_target) {
+      throw ParameterError("missing", dropped_rows(split, table));
+    }
+    settings.warn(split + ".path", dropped_rows(split, table));
+  }
+  if (!table.kept_word.empty() && options.missing != csv::Missing::error) {
+    settings.corrects("a category or label such as None was taken for a missing cell");
+    if (!settings.has("missing_values")) {
+      settings.warn(split + ".path", quoted_text(table.kept_word) +
+                                         " is read as a category or label; if it marks a missing "
+                                         "cell, list it in 'missing_values'");
+    }
+  }
+}
+
+csv::Table read_split(const Settings& settings, const std::string& split, const csv::Table* first) {
+  const csv::Options options = options_for(settings, split, first);
+  csv::Table table = blaming(split + ".path", [&] {
+    return parse_file(settings.get<std::string>(split + ".path"), [&](const Bytes& file) {
+      return csv::read_table(content_of(file, std::numeric_limits<size_t>::max()).text(), options);
+    });
+  });
+  // Without training, the weights name the inputs.
+  const bool chooses_inputs = options.inputs.empty() && split == "train";
+  if (const std::string* id = chooses_inputs ? csv::find_id_column(table) : nullptr) {
+    throw ParameterError(split + ".path",
+                         "the column " + quoted_text(*id) +
+                             " only numbers the rows, so a model could learn their order from it: "
+                             "list it in 'exclude', or list the inputs in 'x' to keep it");
+  }
+  report_gaps(settings, split, options, table);
+  return table;
+}
+
+/// A file whose own cells do not show its decimal mark must not be read unlike its fellows.
+void check_decimals(const Settings& settings, const Names& splits,
+                    const std::vector<csv::Table>& tables) {
+  const bool shows_comma = std::ranges::any_of(tables, &csv::Table::shows_comma);
+  for (size_t i = 0; shows_comma && i < tables.size(); ++i) {
+    if (!tables[i].assumed_decimal.empty()) {
+      const std::string key = splits[i] + ".path";
+      throw ParameterError(key, c10::str(settings.get<std::string>(key), ": ",
+                                         tables[i].assumed_decimal, " ", csv::kDoubtAboutDecimal));
+    }
+  }
+}
+
+void settle_categories(const Settings& settings, std::vector<csv::Table>& tables) {
+  const csv::SharedCategories shared = blaming("categorical", [&] {
+    return csv::share_categories(tables, stated<bool>(settings, "ignore_case"));
+  });
+  if (shared.has_joined_spellings) {
+    settings.corrects("two spellings of a category were two categories");
+  }
+  if (shared.has_split_codes) {
+    settings.corrects("codes of the same value were one category");
+  }
 }
 
 class Csv : public TensorDataset {
@@ -144,49 +219,41 @@ class Csv : public TensorDataset {
     parameters.push_back(
         parameter<std::string>("missing", "error", "what is done about a missing cell")
             .one_of({"error", "drop", "mean"}));
-    parameters.push_back(optional<std::string>("target", "what y holds; with input, it is not read")
-                             .one_of({"classes", "values", "input"}));
-    packrun::datasets::declare_labels(parameters);
+    parameters.push_back(optional<Names>(
+        "missing_values", "cells that are missing in any column, such as NA or -999"));
+    parameters.push_back(optional<Names>("exclude", "columns that are not inputs"));
+    parameters.push_back(
+        optional<bool>("header", "whether a row names the columns; if not, they count from 0"));
+    declare_labels(parameters);
     return parameters;
   }
 
   explicit Csv(const Settings& settings) {
-    std::map<std::string, Tensors> fields;
-    Names labelled;
-    std::vector<csv::TargetColumn> targets;
+    Names splits;
+    std::vector<csv::Table> tables;
     for (const std::string split : kSplits) {
       if (settings.has(split + ".path") || settings.has(split + ".y") ||
           settings.has(split + ".x")) {
-        csv::TargetColumn target;
-        fields[split].add("x", read_split(settings, split, target));
-        if (!target.name.empty()) {
-          labelled.push_back(split);
-          targets.push_back(std::move(target));
-        }
+        splits.push_back(split);
+        tables.push_back(read_split(settings, split, tables.empty() ? nullptr : tables.data()));
       }
     }
-    if (fields.empty()) {
+    if (splits.empty()) {
       throw std::runtime_error("csv needs a split, such as train: {path: FILE, y: COLUMN}");
     }
-    csv::TargetValues values = csv::read_targets(targets);
-    for (const std::string& warning : values.warnings) {
-      settings.warn(labelled.front() + ".y", warning);
-    }
-    if (!labelled.empty()) {
-      packrun::datasets::settle_labels(
-          settings, values.labels,
-          labelled.front() == "train" ? std::optional<size_t>(0) : std::nullopt);
-    }
-    class_names_ = values.labels.names;
-    for (size_t i = 0; i < labelled.size(); ++i) {
-      const std::vector<int64_t> shape{std::ssize(targets[i].cells)};
-      fields[labelled[i]].add(
-          "y", !class_names_.empty()
-                   ? tensor_from(std::move(values.labels.splits[i]), ElementType::int64, shape)
-                   : tensor_from(std::move(values.splits[i]), ElementType::float64, shape));
-    }
-    for (auto& [split, tensors] : fields) {
-      add_split(split, std::move(tensors));
+    check_decimals(settings, splits, tables);
+    settle_categories(settings, tables);
+    input_names_ = tables.front().input_names;
+    categories_ = tables.front().categories;
+    const bool is_exact = std::ranges::any_of(
+        tables, [](const csv::Table& table) { return !table.exact_inputs.empty(); });
+    std::map<std::string, at::Tensor> targets = take_targets(settings, splits, tables);
+    for (size_t i = 0; i < splits.size(); ++i) {
+      Tensors fields{{"x", take_inputs(tables[i]).to(is_exact ? at::kDouble : at::kFloat)}};
+      if (targets.contains(splits[i])) {
+        fields.add("y", targets.at(splits[i]));
+      }
+      add_split(splits[i], std::move(fields));
     }
   }
 
@@ -204,43 +271,43 @@ class Csv : public TensorDataset {
   }
 
  private:
-  /// Returns the inputs, and fills in `target`.
-  at::Tensor read_split(const Settings& settings, const std::string& split,
-                        csv::TargetColumn& target) {
-    csv::Options options = options_for(settings, split, input_names_);
-    options.categories = categories_;
-    const auto path = settings.get<std::string>(split + ".path");
-    csv::Table table;
-    try {
-      table = parse_file(path, [&](const Bytes& file) {
-        return csv::read_table(content_of(file, std::numeric_limits<size_t>::max()).text(),
-                               options);
-      });
-    } catch (const FormatError& error) {
-      throw ParameterError(split + ".path", error.what());
-    }
-    if (input_names_.empty()) {
-      input_names_ = table.input_names;
-      // Without training, the weights may name the inputs.
-      if (options.inputs.empty() && split == "train" && counts_rows(table)) {
-        settings.warn(split + ".path", "the column " + quoted_text(input_names_.front()) +
-                                           " only counts the rows, and is used as an input; list "
-                                           "the inputs in 'x' to leave it out");
-      }
-      if (options.inputs.empty() && options.target.empty() && may_be_data(input_names_)) {
-        settings.warn(split + ".path",
-                      "the first row holds only numbers, and is taken for the "
-                      "names of the columns; if it is data, add a header row");
+  /// Of each split that has one.
+  std::map<std::string, at::Tensor> take_targets(const Settings& settings, const Names& splits,
+                                                 std::vector<csv::Table>& tables) {
+    Names labelled;
+    std::vector<csv::TargetColumn> columns;
+    for (size_t i = 0; i < splits.size(); ++i) {
+      if (!tables[i].targets.empty()) {
+        labelled.push_back(splits[i]);
+        columns.push_back({settings.get<std::string>(splits[i] + ".path"),
+                           settings.get<std::string>(splits[i] + ".y"),
+                           std::move(tables[i].targets)});
       }
     }
-    if (!table.dropped_rows.empty()) {
-      settings.warn(split + ".path", dropped_rows(split, table));
+    if (labelled.empty()) {
+      return {};
     }
-    categories_ = std::move(table.categories);
-    target = {path, options.skips_target ? "" : options.target, std::move(table.targets)};
-    const int64_t rows = std::ssize(table.inputs) / std::ssize(input_names_);
-    return tensor_from(std::move(table.inputs), ElementType::float32,
-                       {rows, std::ssize(input_names_)});
+    csv::TargetValues values = blaming(
+        labelled.front() + ".y", [&] { return csv::read_targets(columns, target_kind(settings)); });
+    if (values.has_split_codes) {
+      settings.corrects("codes of the same value were one class");
+    }
+    if (!settings.has("missing_values")) {
+      refuse_missing_labels(settings, values.labels,
+                            "list it in 'missing_values' and set 'missing' to drop");
+    }
+    settle_labels(settings, values.labels,
+                  labelled.front() == "train" ? std::optional<size_t>(0) : std::nullopt);
+    class_names_ = values.labels.names;
+    std::map<std::string, at::Tensor> targets;
+    for (size_t i = 0; i < labelled.size(); ++i) {
+      const std::vector<int64_t> shape{std::ssize(columns[i].cells)};
+      targets[labelled[i]] =
+          class_names_.empty()
+              ? tensor_from(std::move(values.splits[i]), ElementType::float64, shape)
+              : tensor_from(std::move(values.labels.splits[i]), ElementType::int64, shape);
+    }
+    return targets;
   }
 
   Names input_names_;

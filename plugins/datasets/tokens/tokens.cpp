@@ -19,7 +19,7 @@ TokenFile open_tokens(const Settings& settings, const std::string& path) {
                             ? find_type(kRawTokenTypes, settings.get<std::string>("dtype"))
                             : std::nullopt;
   return parse_file(path, [&](const Bytes& file) {
-    TokenFile tokens = parse_tokens(file, path, raw_type);
+    TokenFile tokens = parse_tokens(file, path, raw_type, encoding_of(settings));
     const auto context = settings.get<int64_t>("context");
     if (tokens.count() <= context) {
       throw FormatError(c10::str("it holds ", tokens.count(), " tokens, and one sample with a ",
@@ -66,6 +66,7 @@ class Tokens : public Dataset {
     parameters.push_back(
         optional<std::string>("dtype", "reads a file with no header as ids of this type")
             .one_of(types));
+    declare_encoding(parameters);
     return parameters;
   }
 

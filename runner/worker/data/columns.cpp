@@ -12,6 +12,7 @@
 #include "formats/csv/number.h"
 #include "formats/csv/rows.h"
 #include "formats/listing.h"
+#include "formats/spelling.h"
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
@@ -47,6 +48,50 @@ class ColumnFinder {
   std::unordered_multimap<std::string, const Column*> alike_;
 };
 
+/// Finds categories by name, or else by one that differs only in normal form or spacing.
+class CategoryFinder {
+ public:
+  explicit CategoryFinder(const std::vector<std::string>& categories) {
+    for (int64_t position = 0; position < std::ssize(categories); ++position) {
+      positions_[categories[position]] = position;
+      positions_.emplace(formats::canonical_spelling(categories[position]), position);
+    }
+  }
+
+  /// Negative if there is none.
+  int64_t find(const std::string& name) const {
+    auto found = positions_.find(name);
+    if (found == positions_.end()) {
+      found = positions_.find(formats::canonical_spelling(name));
+    }
+    return found != positions_.end() ? found->second : -1;
+  }
+
+ private:
+  std::unordered_map<std::string, int64_t> positions_;
+};
+
+/// A dataset that has both spellings has already told them apart.
+void refuse_other_case(const std::vector<std::string>& unknown, const Column& given,
+                       const Column& wanted, const std::string& split) {
+  const CategoryFinder in_data(given.categories);
+  std::unordered_map<std::string, std::string_view> absent;
+  for (const std::string& name : wanted.categories) {
+    if (in_data.find(name) < 0) {
+      absent.emplace(formats::caseless_spelling(name), name);
+    }
+  }
+  for (const std::string& name : unknown) {
+    if (const auto twin = absent.find(formats::caseless_spelling(name)); twin != absent.end()) {
+      throw SettingError(
+          "dataset." + split,
+          fmt::format("the column {} has the category {}, and the weights know it as {}",
+                      quoted_text(wanted.name), quoted_text(name), quoted_text(twin->second)),
+          "spell it as in training, or give both jobs `ignore_case: true`");
+    }
+  }
+}
+
 /// By value if all are numbers, and else by their UTF-8 bytes.
 void sort_categories(std::vector<std::string>& categories) {
   std::ranges::sort(categories);
@@ -63,8 +108,8 @@ void sort_categories(std::vector<std::string>& categories) {
 }
 
 /// False for NaN.
-bool is_position(float cell, size_t count) {
-  return cell >= 0 && cell < static_cast<float>(count);
+bool is_position(double cell, size_t count) {
+  return cell >= 0 && cell < static_cast<double>(count);
 }
 
 void check_categories(const Column& column, int64_t rows, std::vector<Finding>& warnings) {
@@ -82,17 +127,6 @@ void check_categories(const Column& column, int64_t rows, std::vector<Finding>& 
                                     quoted_text(column.name)),
                         remedy});
   }
-  std::map<std::string, std::string_view> by_folded_name;
-  for (const std::string& name : column.categories) {
-    const auto [alike, is_new] = by_folded_name.emplace(formats::csv::folded(name), name);
-    if (!is_new) {
-      warnings.push_back(
-          {false, kCategoricalKey,
-           fmt::format("{} and {} are different categories of the column {}",
-                       quoted_text(alike->second), quoted_text(name), quoted_text(column.name))});
-      return;
-    }
-  }
 }
 
 }  // namespace
@@ -104,9 +138,18 @@ ColumnTally::ColumnTally(const std::vector<Column>& columns) : columns_(&columns
 }
 
 void ColumnTally::add(std::span<const float> rows) {
+  add_rows(rows);
+}
+
+void ColumnTally::add(std::span<const double> rows) {
+  add_rows(rows);
+}
+
+template <typename Number>
+void ColumnTally::add_rows(std::span<const Number> rows) {
   for (; !rows.empty(); rows = rows.subspan(counts_.size()), ++rows_) {
     for (size_t column = 0; column < counts_.size(); ++column) {
-      const float cell = rows[column];
+      const double cell = rows[column];
       Count& count = counts_[column];
       if (is_position(cell, count.occurs.size())) {
         count.occurs[static_cast<size_t>(cell)] = true;
@@ -150,14 +193,20 @@ void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const
                                          std::vector<Finding>& warnings) const {
   const ColumnFinder finder(*columns_);
   for (const Column& wanted : known) {
-    const std::set<std::string_view> names(wanted.categories.begin(), wanted.categories.end());
+    const Column* given = finder.find(wanted.name);
+    const CategoryFinder categories(wanted.categories);
     std::vector<std::string> unknown;
-    for (const std::string& name : categories_in(finder.find(wanted.name) - columns_->data())) {
-      if (!names.contains(name)) {
-        unknown.push_back(quoted_text(name));
+    for (const std::string& name : categories_in(given - columns_->data())) {
+      if (const int64_t position = categories.find(name); position < 0) {
+        unknown.push_back(name);
+      } else if (wanted.categories[position] != name) {
+        warnings.push_back(
+            Finding::correction("dataset", "another spelling of a category was taken for new"));
       }
     }
     if (!unknown.empty()) {
+      refuse_other_case(unknown, *given, wanted, split);
+      std::ranges::transform(unknown, unknown.begin(), quoted_text);
       warnings.push_back(
           {false, "dataset." + split,
            fmt::format("in `{}`, the column {} has categories that training has not seen, which "
@@ -216,27 +265,35 @@ ColumnEncoder::ColumnEncoder(const std::vector<Column>& given, const std::vector
   const ColumnFinder finder(given);
   for (const Column& column : wanted) {
     const Column* source = finder.find(column.name);
-    Rule& rule =
-        rules_.emplace_back(Rule{static_cast<size_t>(source - given.data()), column.is_categorical,
-                                 width_, static_cast<float>(column.mean)});
+    Rule& rule = rules_.emplace_back(Rule{static_cast<size_t>(source - given.data()),
+                                          column.is_categorical, width_, column.mean});
     width_ += column.is_categorical ? 0 : 1;
-    std::map<std::string_view, int64_t> features;
-    for (const std::string& category : column.categories) {
-      features[category] = indicators_.emplace_back(width_++);
-    }
+    const CategoryFinder categories(column.categories);
     for (const std::string& category : source->categories) {
-      const auto found = features.find(category);
-      rule.features.push_back(found != features.end() ? found->second : -1);
+      const int64_t position = categories.find(category);
+      rule.features.push_back(position < 0 ? -1 : width_ + position);
+    }
+    for (size_t count = column.categories.size(); count > 0; --count) {
+      indicators_.push_back(width_++);
     }
   }
 }
 
 void ColumnEncoder::encode(std::span<const float> rows, std::span<float> features) const {
+  encode_rows(rows, features);
+}
+
+void ColumnEncoder::encode(std::span<const double> rows, std::span<double> features) const {
+  encode_rows(rows, features);
+}
+
+template <typename Number>
+void ColumnEncoder::encode_rows(std::span<const Number> rows, std::span<Number> features) const {
   for (; !rows.empty(); rows = rows.subspan(column_count_), features = features.subspan(width_)) {
     for (const Rule& rule : rules_) {
-      const float cell = rows[rule.column];
+      const Number cell = rows[rule.column];
       if (!rule.is_categorical) {
-        features[rule.feature] = std::isnan(cell) ? rule.filler : cell;
+        features[rule.feature] = std::isnan(cell) ? static_cast<Number>(rule.filler) : cell;
       } else if (is_position(cell, rule.features.size())) {
         if (const int64_t feature = rule.features[static_cast<size_t>(cell)]; feature >= 0) {
           features[feature] = 1;

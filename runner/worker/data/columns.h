@@ -18,6 +18,7 @@ class ColumnTally {
   explicit ColumnTally(const std::vector<Column>& columns);
 
   void add(std::span<const float> rows);
+  void add(std::span<const double> rows);
 
   /// The columns with their means, and only the categories that occur, sorted. Throws SettingError
   /// for a column that is empty, or has too many categories.
@@ -27,6 +28,7 @@ class ColumnTally {
   const std::string* find_gap() const;
 
   /// Warns of each column that has categories which `known` lacks. `split` is where the rows are.
+  /// Throws SettingError for one that `known` has in another case.
   void warn_of_new_categories(const std::vector<Column>& known, const std::string& split,
                               std::vector<Finding>& warnings) const;
 
@@ -37,6 +39,8 @@ class ColumnTally {
     std::vector<bool> occurs;  ///< by category
   };
 
+  template <typename Number>
+  void add_rows(std::span<const Number> rows);
   std::vector<std::string> categories_in(size_t column) const;
 
   const std::vector<Column>* columns_;
@@ -63,15 +67,19 @@ class ColumnEncoder {
 
   /// `features` holds zeros, `width()` for each row.
   void encode(std::span<const float> rows, std::span<float> features) const;
+  void encode(std::span<const double> rows, std::span<double> features) const;
 
  private:
   struct Rule {
     size_t column = 0;
     bool is_categorical = false;
     int64_t feature = 0;  ///< of a number
-    float filler = 0;
+    double filler = 0;
     std::vector<int64_t> features;  ///< by category; negative for one that is not wanted
   };
+
+  template <typename Number>
+  void encode_rows(std::span<const Number> rows, std::span<Number> features) const;
 
   size_t column_count_;
   std::vector<Rule> rules_;

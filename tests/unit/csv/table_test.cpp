@@ -7,6 +7,8 @@
 #include <random>
 
 #include "formats/bytes.h"
+#include "formats/csv/categories.h"
+#include "formats/csv/id_column.h"
 #include "formats/csv/number.h"
 #include "formats/csv/targets.h"
 
@@ -48,11 +50,8 @@ const Texts kVariants{
     "a,b,y\r1.5,1234,café\r-2,0.25,tea\r",
     "a,b,y\r\r\n1.5,1234,café\r\r\n-2,0.25,tea\r\r\n\x1A",
     "\uFEFFa,b,y\n1.5,1234,café\n-2,0.25,tea\n",
-    kLatin1,
     "\xFF\xFE" + widen(kLatin1, 2, 0),
     "\xFE\xFF" + widen(kLatin1, 2, 1),
-    widen(kLatin1, 2, 0),
-    widen(kLatin1, 2, 1),
     "\xFF\xFE\0\0"s + widen(kLatin1, 4, 0),
     "a\tb\ty\n1.5\t1,234\tcafé\n-2\t0.25\ttea\n",
     "a|b|y\n1.5|1234|café\n-2|0.25|tea\n",
@@ -85,6 +84,18 @@ TEST_CASE("a table gives the same samples however it was saved") {
     CHECK(table.inputs == Floats{1.5, 1234, -2, 0.25});
     CHECK(labels(table) == Texts{"café", "tea"});
   }
+}
+
+TEST_CASE("a stated encoding holds unless a byte-order mark names another") {
+  const Options polish{.target = "y", .encoding = "windows-1250"};
+  CHECK(labels(read("a,y\n1,\xA3\xF3"
+                    "d\x9F",
+                    polish)) == Texts{"Łódź"});
+  CHECK(labels(read("\uFEFFa,y\n1,Łódź", polish)) == Texts{"Łódź"});
+  CHECK(labels(read(widen(kLatin1, 2, 1), {.target = "y", .encoding = "utf-16be"})).at(0) ==
+        "café");
+  // This converter holds a letter back, in case an accent follows.
+  CHECK(labels(read("a,y\n1,Ha", {.target = "y", .encoding = "cp1258"})) == Texts{"Ha"});
 }
 
 TEST_CASE("quotes hold delimiters, quotes and line ends") {
@@ -194,7 +205,13 @@ TEST_CASE("a broken or ambiguous file is refused with its row, column and cause"
       {"a,y\n\"1,234\",0\n", "set 'decimal'"},
       {"a;y\n1,5;0\n1.5;0\n1,234;0\n", "row 4, column 'a': '1,234' could hold"},
       {"a;y\n1,5;0\n", "'1,5' is not a number when 'decimal' is '.'", {"y", {}, {}, '.'}},
-      {"a,y\n1,caf\x81\n", "line 2 is neither UTF-8 nor Windows-1252"},
+      {"a\ty\n987\t0\n1.234\t0\n", "row 3, column 'a': '1.234' could hold"},
+      {"5.5,1\n3.5,0\n", "set 'header' to false", {"1"}},
+      {"0,5.5\n1,3.5\n", "set 'header' to false", {}},
+      {kLatin1, "line 2 is not valid UTF-8"},
+      {kLatin1, "'encoding'"},
+      {widen(kLatin1, 2, 0), "line 1 holds a zero byte"},
+      {kLatin1, "knows no encoding 'ansi'", {.target = "y", .encoding = "ansi"}},
       {"\xFF\xFE" + widen("a,y\n1,2", 2, 0) + "x", "line 2 is not valid UTF-16LE"},
       {"a,b,y\n1,2,3\n4,5\0\0\0\0"s, "line 3 holds a zero byte"},
       {"PK\x03\x04", "an .xlsx workbook"},
@@ -205,28 +222,91 @@ TEST_CASE("a broken or ambiguous file is refused with its row, column and cause"
   }
 }
 
-TEST_CASE("categories are numbered as they are met, and later tables go on from there") {
-  const Table first = read("k,a,y\nred,1,0\n3.0,2,0\n3,3,0\n007,4,0\n3.5,5,0\nred,6,0\n",
-                           {.target = "y", .categorical = {"K"}});
-  CHECK(first.categories == std::vector<Categories>{Texts{"red", "3", "007", "3.5"}, std::nullopt});
-  CHECK(first.inputs == Floats{0, 1, 1, 2, 1, 3, 2, 4, 3, 5, 0, 6});
-  const Table second = read("a;k;y\n1;blue;0\n2;3,0;0\n",
-                            {.target = "y", .inputs = {"k", "a"}, .categories = first.categories});
-  CHECK(second.inputs == Floats{4, 1, 1, 2});
+/// The category of each row of files that have these cells.
+Texts categories_of(const std::vector<Texts>& files, std::optional<bool> ignore_case = {}) {
+  std::vector<Table> tables;
+  for (const Texts& cells : files) {
+    std::string bytes = "k;y\n";
+    for (const std::string& cell : cells) {
+      bytes += cell + ";0\n";
+    }
+    tables.push_back(read(bytes, {.target = "y", .categorical = {"K"}}));
+  }
+  share_categories(tables, ignore_case);
+  Texts names;
+  for (const Table& table : tables) {
+    for (const float position : table.inputs) {
+      names.push_back(tables.front().categories.at(0).value().at(static_cast<size_t>(position)));
+    }
+  }
+  return names;
+}
+
+TEST_CASE("spellings of one category are joined, and codes stay apart") {
+  CHECK(categories_of({{"red", "3.0", "3"}, {"blue", "3,00"}}) ==
+        Texts{"red", "3", "3", "blue", "3"});
+  CHECK(categories_of({{"1.0", "1.5"}, {"1"}}) == Texts{"1", "1.5", "1"});
+  CHECK(categories_of({{"e\u0301", "a  b"}, {"\u00E9", "a b"}}) ==
+        Texts{"\u00E9", "a b", "\u00E9", "a b"});
+  for (const Texts& distinct : std::vector<Texts>{{"250.1", "250.10", "250", "250.0"},
+                                                  {"1.0", "1.00"},
+                                                  {"007", "7"},
+                                                  {"None", "NA", "null"}}) {
+    CHECK(categories_of({distinct}) == distinct);
+  }
+  CHECK_THROWS_WITH(categories_of({{"Aa"}, {"AA"}}), Contains("'ignore_case'"));
+  CHECK(categories_of({{"Aa"}, {"AA"}}, false) == Texts{"Aa", "AA"});
+  CHECK(categories_of({{"Aa"}, {"AA"}}, true) == Texts{"aa", "aa"});
+}
+
+TEST_CASE("inputs are kept in 64 bits only if 32 would blur a column") {
+  CHECK(read("a,b,y\n0.1,1700000001,0\n0.7,1700000002,1\n").exact_inputs ==
+        std::vector<double>{0.1, 1700000001, 0.7, 1700000002});
+  CHECK(read("a,b,y\n0.1,123456789,0\n0.7,5,1\n").exact_inputs.empty());
+}
+
+TEST_CASE("a column that numbers the rows is found, and a quantity is not") {
+  const auto is_id = [](const std::string& name, int first, int step, int period = 1000) {
+    std::string bytes = name + ",b,y\n";
+    for (int row = 0; row < 12; ++row) {
+      bytes += std::to_string(first + row * step % period) + ",0.5,0\n";
+    }
+    return find_id_column(read(bytes)) != nullptr;
+  };
+  CHECK(is_id("n", 1, 1));
+  CHECK(is_id("n", 5001, 1));
+  CHECK(is_id("X", 0, 5, 12));
+  CHECK(is_id("PassengerId", 900, 37));
+  CHECK(is_id("case_no.", 900, 37));
+  CHECK_FALSE(is_id("acid", 900, 37));
+  CHECK_FALSE(is_id("store_id", 1, 1, 3));
+  CHECK_FALSE(is_id("year", 1990, 1));
+  CHECK_FALSE(is_id("time", 1'700'000'000, 1));
+}
+
+TEST_CASE("a file with no header keeps its first row") {
+  const Table table = read("5.5,1,2\n3.5,0,4\n", {.target = "1", .has_header = false});
+  CHECK(table.inputs == Floats{5.5, 2, 3.5, 4});
+  CHECK(labels(table) == Texts{"1", "0"});
+  CHECK(read("400,402\n1,2\n", {.has_header = true}).inputs == Floats{1, 2});
 }
 
 TEST_CASE("rows with missing cells are dropped or kept") {
-  const std::string bytes = "y,a,k\n0,1,none\n1,?,b\n\n2,3\n3,4,NA\n4,5,b\n";
-  const Table dropped =
-      read(bytes + ",6,b\n", {.target = "y", .missing = Missing::drop, .categorical = {"k"}});
+  const std::string bytes = "y,a,k\n0,1,none\n1,?,b\n\n2,3\n3,-9.0,b\n4,5,b\n";
+  Options options{
+      .target = "y", .missing = Missing::drop, .categorical = {"k"}, .missing_values = {"-9"}};
+  const Table dropped = read(bytes + "NA,6,b\n", options);
   CHECK(dropped.inputs == Floats{1, 0, 5, 1});
   CHECK(labels(dropped) == Texts{"0", "4"});
   CHECK(dropped.dropped_rows == std::vector<size_t>{3, 5, 6, 8});
 
-  Floats kept = read(bytes, {.target = "y", .missing = Missing::keep, .categorical = {"k"}}).inputs;
+  CHECK(labels(read("y,k\nNone,a\n,a\nMild,a\n", options)) == Texts{"None", "Mild"});
+
+  options.missing = Missing::keep;
+  Floats kept = read(bytes, options).inputs;
   std::ranges::replace_if(
       kept, [](float cell) { return std::isnan(cell); }, -1);
-  CHECK(kept == Floats{1, 0, -1, 1, 3, -1, 4, -1, 5, 1});
+  CHECK(kept == Floats{1, 0, -1, 1, 3, -1, -1, 1, 5, 1});
 }
 
 TEST_CASE("a header is found with no column to look for") {
@@ -240,7 +320,7 @@ TEST_CASE("a header is found with no column to look for") {
   }
 }
 
-TargetValues targets_of(const std::vector<Texts>& splits) {
+TargetValues targets_of(const std::vector<Texts>& splits, TargetKind kind = TargetKind::unstated) {
   std::vector<TargetColumn> columns;
   for (const Texts& cells : splits) {
     std::string bytes = "a,y\n";
@@ -249,7 +329,7 @@ TargetValues targets_of(const std::vector<Texts>& splits) {
     }
     columns.push_back({"f.csv", "y", read(bytes).targets});
   }
-  return read_targets(columns);
+  return read_targets(columns, kind);
 }
 
 TEST_CASE("a target holds numbers or labels in every split alike") {
@@ -262,19 +342,20 @@ TEST_CASE("a target holds numbers or labels in every split alike") {
   const TargetValues names = targets_of({{"dog", "cat"}, {"dog", "ant"}});
   CHECK(names.labels.splits == Classes{{2, 1}, {2, 0}});
   CHECK(names.labels.names.size() == 3);
-  CHECK(names.warnings.empty());
 
-  const TargetValues mixed = targets_of({{"2", "1"}, {"3+"}});
+  const TargetValues mixed = targets_of({{"2", "1"}, {"3+"}}, TargetKind::classes);
   CHECK(mixed.labels.splits == Classes{{1, 0}, {2}});
-  CHECK(mixed.warnings.at(0).starts_with("f.csv: row 2, column 'y': '3+' is text"));
+  CHECK(targets_of({{"007", "7"}}, TargetKind::classes).labels.names == Texts{"007", "7"});
+  CHECK(targets_of({{"747", "A320", "A380"}}).labels.names.size() == 3);
+  CHECK(targets_of({{"true", "false", "unsure"}}).labels.names.size() == 3);
 }
 
 TEST_CASE("a doubtful target is named") {
   CHECK_THROWS_WITH(targets_of({{"0", "NA"}}), Contains("row 3, column 'y': 'NA' is missing"));
   CHECK_THROWS_WITH(targets_of({{"0.5"}, {"1 kg"}}), Contains("'1 kg' is text in a column of"));
-  CHECK(targets_of({{"EU", "NA"}}).warnings.at(0).ends_with("not as a missing value"));
-  CHECK(targets_of({{"cat", "Cat"}}).warnings ==
-        Texts{"the labels 'Cat' and 'cat' are different classes"});
+  CHECK_THROWS_WITH(targets_of({{"41", "unknown", "52"}}), Contains("'target: classes'"));
+  CHECK_THROWS_WITH(targets_of({{"a", "b"}}, TargetKind::values), Contains("'a' is text"));
+  CHECK_THROWS_WITH(targets_of({{"7", "007"}}), Contains("'007' has other leading zeros"));
 }
 
 /// Whether the bytes are read. Anything but a sound table or a FormatError fails the test.

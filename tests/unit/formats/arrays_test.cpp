@@ -3,6 +3,7 @@
 
 #include "formats/inflate.h"
 #include "formats/labels.h"
+#include "formats/spelling.h"
 #include "tests/unit/formats/helpers.h"
 #include "tests/unit/scratch_folder.h"
 
@@ -134,6 +135,14 @@ TEST_CASE("labels are numbered in sorted order over all splits") {
   CHECK(words.splits == Numbers{{2, 1, 2}, {}, {3, 0, 1}});
   CHECK(number_labels({{"10", "9", "02"}}).splits == Numbers{{2, 1, 0}});
   CHECK(number_labels({{"10", "9", "x"}}).splits == Numbers{{0, 1, 2}});
+}
+
+TEST_CASE("spellings are compared in normal form D") {
+  CHECK(canonical_spelling(" \u1EC7\u00A0 \u212B\u200B") == "e\u0323\u0302 A\u030A");
+  CHECK(canonical_spelling("\u00EA\u0323") == "e\u0323\u0302");
+  CHECK(canonical_spelling("\uD55C\u304C") == "\u1112\u1161\u11AB\u304B\u3099");
+  CHECK(caseless_spelling("ŁÓDŹ Москва") == canonical_spelling("łódź москва"));
+  CHECK(caseless_spelling("schön") != caseless_spelling("schon"));
 }
 
 }  // namespace

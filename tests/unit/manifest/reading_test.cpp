@@ -55,31 +55,29 @@ TEST_CASE_FIXTURE(Project, "a file as people save it gives the clean file's jobs
   REQUIRE(clean.jobs.size() == 4);
   REQUIRE(clean.name == "café");
   const std::string crlf = replaced(kSample, "\n", "\r\n");
-  for (const std::string& text : Texts{
-           "\ufeff" + kSample, crlf, replaced(kSample, "\n", "\r"), "\xff\xfe" + utf16(crlf, false),
-           "\xfe\xff" + utf16(kSample, true), utf16(kSample, false), utf16(kSample, true),
-           replaced(kSample, " ", "\u00a0"), replaced(kSample, "train", "\u200btrain"),
-           replaced(kSample, "\"fit\"", "“fit”"), replaced(kSample, ": ", ":\t"),
-           replaced(kSample, "- ", "-\t"), replaced(kSample, "\n\n", "\n\t\n\t# note\n"),
-           replaced(kSample, "\n", " \t\n"), "---\n" + kSample + "...\n", kSample + "---\n"}) {
+  for (const std::string& text :
+       Texts{"\ufeff" + kSample, crlf, replaced(kSample, "\n", "\r"),
+             "\xff\xfe" + utf16(crlf, false), "\xfe\xff" + utf16(kSample, true),
+             replaced(kSample, " ", "\u00a0"), replaced(kSample, "train", "\u200btrain"),
+             replaced(kSample, "\"fit\"", "“fit”"), replaced(kSample, ": ", ":\t"),
+             replaced(kSample, "- ", "-\t"), replaced(kSample, "\n\n", "\n\t\n\t# note\n"),
+             replaced(kSample, "\n", " \t\n"), "---\n" + kSample + "...\n", kSample + "---\n"}) {
     CAPTURE(text);
     CHECK(summary(load(text)) == summary(clean));
   }
   CHECK(load("\xff\xfe" + utf16(crlf, false)).text == kSample);
 }
 
-TEST_CASE_FIXTURE(Project, "Windows-1252 is read, with a warning") {
-  const Manifest manifest = load(replaced(latin1(kSample), "\"fit\"", "\x93\x80\x94"));
-  CHECK(manifest.name == "café");
-  CHECK(manifest.jobs.at(0).name == "€");
-  CHECK(printed(manifest).find(":1:10: warning: the file is not UTF-8") != std::string::npos);
+TEST_CASE_FIXTURE(Project, "no other encoding is guessed") {
+  refuses(latin1(kSample), {":1:10:", "not valid UTF-8"});
+  refuses(utf16(kSample, false), {":1:2:", "save it as UTF-8"});
 }
 
 TEST_CASE_FIXTURE(Project, "text keeps what is between its quotes") {
   CHECK(job("name: \"a\u00a0b\tc\"").name == "a\u00a0b\tc");
   CHECK(job("name: '“a”'").name == "“a”");
   const std::string emoji("\x3d\xd8\x00\xde", 4);
-  CHECK(load(utf16(with_job("") + "name: a", false) + emoji).name == "a😀");
+  CHECK(load("\xff\xfe" + utf16(with_job("") + "name: a", false) + emoji).name == "a😀");
 }
 
 TEST_CASE_FIXTURE(Project, "JSON indented with tabs is a manifest") {
