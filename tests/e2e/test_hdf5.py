@@ -8,6 +8,7 @@ import pytest
 from linear_probe import check_refusals, check_samples
 
 SAMPLES = 40
+HALF = SAMPLES // 2
 X = np.random.default_rng(0).integers(4, size=(SAMPLES, 2, 6)) * 33
 Y = np.random.default_rng(1).integers(3, size=SAMPLES)
 NAMES = np.array(["ant", "bee", "café"])
@@ -129,6 +130,109 @@ def test_errors_name_the_dataset_and_the_cause(packrun, file):
         },
     )
     assert "HDF5-DIAG" not in errors
+
+
+def add_virtual(file, name, parts, rows=SAMPLES):
+    """`parts` has the first row, the file and the dataset of each half."""
+    layout = h5py.VirtualLayout((rows, *X.shape[1:]), X.dtype)
+    for first, path, source in parts:
+        layout[first : first + HALF] = h5py.VirtualSource(path, source, X[:HALF].shape)
+    file.create_virtual_dataset(name, layout)
+
+
+def add_numbered(file, name, pattern):
+    """A virtual dataset that grows by ten rows with each source."""
+    block, unlimited = (10, *X.shape[1:]), h5py.h5s.UNLIMITED
+    space = h5py.h5s.create_simple((0, *block[1:]), (unlimited, *block[1:]))
+    space.select_hyperslab((0, 0, 0), (unlimited, 1, 1), (10, 1, 1), block)
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    creation.set_virtual(space, b".", pattern.encode(), h5py.h5s.create_simple(block))
+    h5py.h5d.create(file.id, name.encode(), h5py.h5t.NATIVE_INT64, space, dcpl=creation)
+
+
+def test_data_that_is_not_all_there_is_refused(packrun, file):
+    file["half"], file["few"] = X[:HALF], X[:5]
+    file.create_dataset("begun", X[:HALF].shape, X.dtype, chunks=(5, 2, 6))[:5] = X[:5]
+    second_halves = {"lost": ("gone.h5", "x"), "renamed": (".", "old"), "short": (".", "few")}
+    for name, source in (second_halves | {"nested": (".", "begun")}).items():
+        add_virtual(file, name, [(0, ".", "half"), (HALF, *source)])
+    add_virtual(file, "unmapped", [(0, ".", "half")])
+    file.update({f"part{number}": X[:10] for number in (0, 1, 3)})
+    add_numbered(file, "numbered", "part%b")
+    file.create_dataset("chunks", (SAMPLES,), "i8", chunks=(10,))[:10] = Y[:10]
+    file.create_dataset("plain", X.shape, "f4")[:25] = X[:25]
+    for name in ["absent", "cut"]:
+        file.create_dataset(name, X.shape, "u1", external=[(packrun.folder / name, 0, X.size)])
+    (packrun.folder / "cut").write_bytes(b"1234")
+    file["group"] = h5py.ExternalLink("away.h5", "/")
+    file.close()
+    cases = {
+        "its source 'x' in gone.h5: the file is missing": {"x": "lost"},
+        "its source 'old' in the same file: there is no such dataset": {"x": "renamed"},
+        "it has only 60 of the 240 numbers": {"x": "short"},
+        "'begun' in the same file: rows 5 to 19 (counting from 0) were never": {"x": "nested"},
+        "rows 20 to 39 (counting from 0) are mapped to no source": {"x": "unmapped"},
+        "its source 'part2'": {"x": "numbered"},
+        "rows 10 to 39 (counting from 0) were never written": {"y": "chunks"},
+        "rows 25 to 39 (counting from 0) hold only its fill value": {"x": "plain"},
+        "/absent, which cannot be read": {"x": "absent"},
+        "/cut, which is cut short: it has 4 of 480 bytes": {"x": "cut"},
+        "by way of '/' in away.h5": {"x": "group/x"},
+    }
+    check_refusals(packrun, {said: hdf5(split="train", **keys) for said, keys in cases.items()})
+
+
+def test_data_in_parts_is_read_whole(packrun, file):
+    x = np.r_[X[:HALF], 0 * X[HALF:]]
+    file.create_dataset("sparse", X.shape, "f4", chunks=(5, 2, 6))[:HALF] = x[:HALF]
+    file.update({f"part{number}": part for number, part in enumerate(np.split(x, 4))})
+    add_numbered(file, "numbered", "part%b")
+    file.create_dataset("roomy", (99, 2, 6), X.dtype, chunks=(5, 2, 6))[:SAMPLES] = x
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    for first in (0, 1):
+        layout[first::2] = h5py.VirtualSource(file["roomy"])[first:SAMPLES:2]
+    file.create_virtual_dataset("interleaved", layout)
+    file.close()
+    datasets = {name: hdf5(name) for name in ["numbered", "interleaved"]}
+    check_samples(packrun, datasets | {"sparse": hdf5("sparse") | {"sparse": True}}, x, Y, 3)
+
+
+def test_a_change_behind_a_link_runs_the_job_again(packrun, file):
+    def write(name, x):
+        with h5py.File(packrun.folder / f"{name}.h5", "w") as other:
+            other["x"] = x
+
+    file["linked"] = h5py.ExternalLink("linked.h5", "x")
+    add_virtual(file, "virtual", [(0, "source.h5", "x"), (HALF, "source.h5", "x")])
+    file.create_dataset("external", X.shape, "i8", external=[(packrun.folder / "raw", 0, X.nbytes)])
+    file.close()
+    datasets = [hdf5(name, split="train") for name in ["linked", "virtual", "external"]]
+    losses = []
+    for x in (X, X[::-1]):
+        write("linked", x)
+        write("source", x[:HALF])
+        x.tofile(packrun.folder / "raw")
+        packrun.run(
+            [{"model": "mlp", "dataset": data | {"normalize": "standard"}} for data in datasets]
+        )
+        shown = packrun("results", "out", "--format", "csv", "--columns", "id,train_loss").stdout
+        losses.append(set(shown.splitlines()[1:]))
+    assert len(losses[1] - losses[0]) == len(datasets)
+
+
+def test_matlab_arrays_have_matlabs_axes(packrun, file):
+    arrays = {"X": X, "last": np.moveaxis(X, 0, -1), "column": Y[:, None], "row": Y[None]}
+    for name, array in arrays.items():
+        file[name] = array.T.astype("f8")
+        file[name].attrs["MATLAB_class"] = np.bytes_("double")
+    file["letters"] = Y[None].astype("u2")
+    file["letters"].attrs["MATLAB_class"] = np.bytes_("char")
+    file.close()
+    datasets = {name: hdf5("X", name) for name in ["column", "row"]}
+    datasets["last"] = hdf5("last", "row") | {"samples_last": True}
+    check_samples(packrun, datasets, X, Y, classes=3)
+    refused = {"'samples_last: true'": hdf5("last", "row"), "class 'char'": hdf5("X", "letters")}
+    check_refusals(packrun, refused)
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
 // Datasets in HDF5 files, read from disk as samples are asked for.
+#include <filesystem>
+
 #include "plugins/datasets/array_dataset.h"
 #include "plugins/datasets/hdf5/source.h"
 
@@ -19,6 +21,10 @@ class Hdf5 : public ArrayDataset<Source> {
       parameters.push_back(optional<std::string>(split + ".x", "its dataset of inputs"));
       parameters.push_back(optional<std::string>(split + ".y", "its dataset of targets"));
     }
+    parameters.push_back(
+        optional<bool>("sparse", "whether parts that were never written mean the fill value"));
+    parameters.push_back(optional<bool>(
+        "samples_last", "whether MATLAB arrays have their samples on the last axis"));
     packrun::datasets::declare_labels(parameters);
     return parameters;
   }
@@ -32,7 +38,23 @@ class Hdf5 : public ArrayDataset<Source> {
       throw ParameterError(split, c10::str("'", split, "' needs 'path', as in ", kForm));
     }
     const std::string key = split + "." + field;
-    Source source(settings.get<std::string>(split + ".path"), settings.get<std::string>(key));
+    const auto path = settings.get<std::string>(split + ".path");
+    const bool samples_last = stated<bool>(settings, "samples_last").value_or(false);
+    Source source(path, settings.get<std::string>(key),
+                  {.is_target = field == "y",
+                   .is_sparse = stated<bool>(settings, "sparse").value_or(false),
+                   .samples_last = samples_last});
+    for (const std::string& file : source.files()) {
+      if (std::error_code error; !std::filesystem::equivalent(file, path, error)) {
+        settings.also_reads(file);
+      }
+    }
+    if (source.is_from_matlab()) {
+      settings.corrects("MATLAB arrays were transposed");
+    } else if (samples_last && field == "x") {
+      throw ParameterError("samples_last", "'samples_last' is for MATLAB's arrays, and " +
+                                               source.place() + " is not one");
+    }
     if (source.is_slow_to_shuffle()) {
       settings.warn(key, source.place() +
                              " has chunks that span many samples, so it is slow to stream in "

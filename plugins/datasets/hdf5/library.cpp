@@ -1,7 +1,8 @@
 #include "plugins/datasets/hdf5/library.h"
 
 #include <deque>
-#include <vector>
+#include <filesystem>
+#include <functional>
 
 #include "formats/bytes.h"
 #include "formats/listing.h"
@@ -16,13 +17,36 @@ using formats::FormatError;
 constexpr size_t kMostLinksVisited = 1000;
 
 std::string link_name(const Handle& group, hsize_t index) {
-  const auto read = [&](char* text, size_t size) {
-    return check(H5Lget_name_by_idx(*group, ".", H5_INDEX_NAME, H5_ITER_INC, index, text, size,
-                                    H5P_DEFAULT));
-  };
-  std::string name(static_cast<size_t>(read(nullptr, 0)), '\0');
-  read(name.data(), name.size() + 1);
-  return name;
+  return name_from([&](char* text, size_t size) {
+    return H5Lget_name_by_idx(*group, ".", H5_INDEX_NAME, H5_ITER_INC, index, text, size,
+                              H5P_DEFAULT);
+  });
+}
+
+/// The external links that were followed.
+struct LinkTrail {
+  std::set<std::string> files;  ///< that hold them
+  std::string last_target;
+};
+
+herr_t note_link(const char* parent_file, const char* /*parent_group*/, const char* file,
+                 const char* object, unsigned* /*flags*/, hid_t /*access*/, void* context) {
+  auto& trail = *static_cast<LinkTrail*>(context);
+  trail.files.insert(parent_file);
+  trail.last_target = formats::quoted_text(object) + " in " + file;
+  return 0;
+}
+
+Handle dataset_access(LinkTrail& trail) {
+  constexpr size_t kChunkCacheSlots = 100'003;  // a prime, and many times the chunks that fit
+  // Numbered sources would otherwise end, unremarked, at the first that is missing.
+  constexpr hsize_t kMostAbsentSources = 100;
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  check(
+      H5Pset_chunk_cache(*access, kChunkCacheSlots, kChunkCacheBytes, H5D_CHUNK_CACHE_W0_DEFAULT));
+  check(H5Pset_virtual_printf_gap(*access, kMostAbsentSources));
+  check(H5Pset_elink_cb(*access, note_link, &trail));
+  return access;
 }
 
 /// Nearest the root first, and in quotes.
@@ -88,6 +112,16 @@ Handle::~Handle() {
   }
 }
 
+Sizes sizes_of(const Handle& space) {
+  Sizes sizes(static_cast<size_t>(check(H5Sget_simple_extent_ndims(*space))));
+  check(H5Sget_simple_extent_dims(*space, sizes.data(), nullptr));
+  return sizes;
+}
+
+std::string file_of(const Handle& object) {
+  return std::filesystem::absolute(name_from(std::bind_front(H5Fget_name, *object)));
+}
+
 Handle open_file(const std::string& path) {
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
 #if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
@@ -101,17 +135,29 @@ Handle open_file(const std::string& path) {
   return Handle(file);
 }
 
-Handle open_dataset(const Handle& file, const std::string& name, const Handle& access) {
-  if (H5Lexists(*file, name.c_str(), H5P_DEFAULT) > 0) {
-    const hid_t id = H5Oopen(*file, name.c_str(), H5P_DEFAULT);
-    if (id < 0) {
-      fail(
-          "it is damaged, links to something that is missing, or was saved for a newer HDF5 (as "
-          "h5py does with libver=\"latest\")");
+Handle open_dataset(const Handle& file, const std::string& name, std::set<std::string>& files) {
+  LinkTrail trail;
+  const Handle access = dataset_access(trail);
+  const bool exists = H5Lexists(*file, name.c_str(), *access) > 0;
+  const hid_t id = exists ? H5Oopen(*file, name.c_str(), *access) : H5I_INVALID_HID;
+  if (id < 0 && !trail.last_target.empty()) {
+    fail("it links to something that is missing or damaged, by way of " + trail.last_target);
+  }
+  if (id < 0 && exists) {
+    fail(
+        "it is damaged, links to something that is missing, or was saved for a newer HDF5 (as "
+        "h5py does with libver=\"latest\")");
+  }
+  // The object is closed first, since a dataset keeps the settings that it was first opened with.
+  const bool is_dataset = id >= 0 && H5Iget_type(*Handle(id)) == H5I_DATASET;
+  if (is_dataset) {
+    check(H5Pset_elink_cb(*access, nullptr, nullptr));  // the dataset outlives `trail`
+    Handle dataset(H5Dopen2(*file, name.c_str(), *access));
+    for (const std::string& path : trail.files) {
+      files.insert(std::filesystem::absolute(path));
     }
-    if (H5Iget_type(*Handle(id)) == H5I_DATASET) {
-      return Handle(H5Dopen2(*file, name.c_str(), *access));
-    }
+    files.insert(file_of(dataset));
+    return dataset;
   }
   const std::vector<std::string> names = dataset_names(file);
   throw FormatError("there is no such dataset; the file has " +

@@ -5,8 +5,10 @@
 #include <hdf5.h>
 
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace packrun::hdf5 {
 
@@ -44,10 +46,28 @@ class Handle {
   hid_t id_ = H5I_INVALID_HID;
 };
 
+/// Calls `get(text, size)`, one of the library's functions that copy a name and return its length.
+template <typename Get>
+std::string name_from(const Get& get) {
+  std::string name(static_cast<size_t>(check(get(nullptr, size_t{0}))), '\0');
+  check(get(name.data(), name.size() + 1));
+  return name;
+}
+
+using Sizes = std::vector<hsize_t>;
+
+Sizes sizes_of(const Handle& space);
+
+/// The absolute path of the file that holds an object, which a link may have led to.
+std::string file_of(const Handle& object);
+
 /// Opens a file for reading, without locking it.
 Handle open_file(const std::string& path);
 
-/// The error for a dataset that is not there lists those that are.
-Handle open_dataset(const Handle& file, const std::string& name, const Handle& access);
+/// The error for a dataset that is not there lists those that are. Adds the files on the way to
+/// it, through any external links, to `files`.
+Handle open_dataset(const Handle& file, const std::string& name, std::set<std::string>& files);
+
+inline constexpr size_t kChunkCacheBytes = size_t{64} << 20U;
 
 }  // namespace packrun::hdf5

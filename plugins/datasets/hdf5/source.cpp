@@ -1,10 +1,15 @@
 #include "plugins/datasets/hdf5/source.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <numeric>
 
+#include "formats/labels.h"
+#include "plugins/datasets/hdf5/matlab.h"
+#include "plugins/datasets/hdf5/storage.h"
 #include "plugins/datasets/hdf5/text_heap.h"
 
 namespace packrun::hdf5 {
@@ -12,9 +17,6 @@ namespace {
 
 using formats::ElementType;
 using formats::FormatError;
-
-constexpr size_t kChunkCacheBytes = size_t{64} << 20U;
-constexpr size_t kChunkCacheSlots = 100'003;  // a prime, and many times the chunks that fit
 
 // Rows this close are read in one call, which costs about as much as copying the gap.
 constexpr size_t kMostGapBytes = size_t{32} << 10U;
@@ -61,19 +63,27 @@ void check_filters(const Handle& creation) {
 
 }  // namespace
 
-Source::Source(const std::string& path, const std::string& name)
+Source::Source(const std::string& path, const std::string& name, const SourceOptions& options)
     : place_(path + ": dataset " + formats::quoted_text(name)) {
   const auto lock = lock_library();
   const Handle file = formats::at_place(path, [&] { return open_file(path); });
   formats::at_place(place_, [&] {
-    const Handle access(H5Pcreate(H5P_DATASET_ACCESS));
-    check(H5Pset_chunk_cache(*access, kChunkCacheSlots, kChunkCacheBytes,
-                             H5D_CHUNK_CACHE_W0_DEFAULT));
-    dataset_ = open_dataset(file, name, access);
+    dataset_ = open_dataset(file, name, files_);
+    matlab_class_ = matlab_class(dataset_);
     choose_type();
-    read_shape();
-    check_storage(file);
+    read_shape(options);
+    check_layout();
+    check_storage(dataset_, {axes_.front(), options.is_sparse}, files_);
   });
+  if (!options.is_sparse && !options.is_target && !holds_text_) {
+    check_last_rows();
+  }
+}
+
+std::string_view Source::note_on_axes() const {
+  return is_from_matlab() ? "; a MATLAB array's samples are on its first axis, or with "
+                            "'samples_last: true' on its last"
+                          : "";
 }
 
 void Source::choose_type() {
@@ -81,10 +91,10 @@ void Source::choose_type() {
   const H5T_class_t kind = H5Tget_class(*stored);
   const size_t bytes = H5Tget_size(*stored);
   constexpr size_t kHalfExponentBias = 15;
-  if (kind == H5T_STRING) {
+  if (kind == H5T_STRING && !is_from_matlab()) {
     holds_text_ = true;
     memory_type_ = Handle(H5Tcopy(*stored));
-  } else if (is_boolean(stored)) {
+  } else if (is_boolean(stored) || (matlab_class_ == "logical" && bytes == 1)) {
     type_ = ElementType::boolean;
     memory_type_ = Handle(H5Tcopy(*stored));
   } else if (kind == H5T_INTEGER || kind == H5T_ENUM) {
@@ -108,20 +118,30 @@ void Source::choose_type() {
   }
 }
 
-void Source::read_shape() {
-  const Handle space(H5Dget_space(*dataset_));
-  std::vector<hsize_t> sizes(static_cast<size_t>(check(H5Sget_simple_extent_ndims(*space))));
-  check(H5Sget_simple_extent_dims(*space, sizes.data(), nullptr));
-  shape_.assign(sizes.begin(), sizes.end());
+void Source::read_shape(const SourceOptions& options) {
+  const Sizes sizes = sizes_of(Handle(H5Dget_space(*dataset_)));
+  axes_.resize(sizes.size());
+  std::iota(axes_.begin(), axes_.end(), size_t{0});
+  if (is_from_matlab() && sizes.size() > 1) {
+    std::ranges::reverse(axes_);
+    // MATLAB has no arrays of one axis, so a list of targets is a column or a row.
+    const bool is_list = options.is_target && sizes.size() == 2 && std::ranges::min(sizes) == 1;
+    if (is_list ? sizes.back() == 1 : options.samples_last) {
+      std::rotate(axes_.begin(), axes_.end() - 1, axes_.end());
+    }
+  }
+  for (const size_t axis : axes_) {
+    shape_.push_back(static_cast<int64_t>(sizes[axis]));
+  }
   const size_t bytes = formats::byte_count(shape_, H5Tget_size(*memory_type_));
   if (shape_.empty() || bytes == 0) {
     throw FormatError("it has shape " + formats::shape_text(shape_) +
                       ", but needs a row of data for each sample");
   }
-  row_bytes_ = bytes / sizes.front();
+  row_bytes_ = bytes / static_cast<size_t>(shape_.front());
 }
 
-void Source::check_storage(const Handle& file) {
+void Source::check_layout() {
   const Handle creation(H5Dget_create_plist(*dataset_));
   check_filters(creation);
   const H5D_layout_t layout = H5Pget_layout(*creation);
@@ -129,7 +149,7 @@ void Source::check_storage(const Handle& file) {
     return;  // the data is in other files
   }
   hsize_t file_bytes = 0;
-  check(H5Fget_filesize(*file, &file_bytes));
+  check(H5Fget_filesize(*Handle(H5Iget_file_id(*dataset_)), &file_bytes));
   const size_t stored = std::min(H5Dget_storage_size(*dataset_), file_bytes);
   const size_t bytes = row_bytes_ * static_cast<size_t>(shape_.front());
   if (stored == 0 || (bytes > kChunkCacheBytes && bytes / kMostCompression > stored)) {
@@ -137,26 +157,80 @@ void Source::check_storage(const Handle& file) {
                       std::to_string(stored) + " bytes of it: it was never filled, or is damaged");
   }
   if (layout == H5D_CHUNKED) {
-    hsize_t chunk_rows = 0;
-    check(H5Pget_chunk(*creation, 1, &chunk_rows));
+    Sizes chunk(shape_.size());
+    check(H5Pget_chunk(*creation, static_cast<int>(chunk.size()), chunk.data()));
+    const hsize_t chunk_rows = chunk[axes_.front()];
     slow_to_shuffle_ =
         chunk_rows > 1 && bytes > kChunkCacheBytes && chunk_rows > kChunkCacheBytes / row_bytes_;
   }
 }
 
+// Storage that is allocated whole, or a chunk, keeps no record of what was written to it. A writer
+// that stopped early shows only in a run of untouched rows at the end, unlike any before them.
+void Source::check_last_rows() const {
+  const size_t width = H5Tget_size(*memory_type_);
+  constexpr int64_t kLeastRows = 4;
+  constexpr size_t kLeastWholeNumbers = 16;  // fewer are often all zeros by chance
+  const bool is_real = H5Tget_class(*memory_type_) == H5T_FLOAT;
+  if (row_bytes_ / width < (is_real ? 2 : kLeastWholeNumbers) || row_bytes_ > kMostRangeBytes) {
+    return;
+  }
+  std::vector<std::byte> fill(width);
+  if (H5Pget_fill_value(*Handle(H5Dget_create_plist(*dataset_)), *memory_type_, fill.data()) < 0) {
+    return;
+  }
+  std::vector<std::byte> row(row_bytes_);
+  const auto is_written = [&](int64_t index) {
+    read_range(memory_type_, index, 1, row.data());
+    return !std::ranges::equal(fill, std::span(row).first(width)) ||
+           !std::equal(row.begin() + std::ssize(fill), row.end(), row.begin());
+  };
+  const int64_t rows = shape_.front();
+  const auto count_written = [&](int64_t begin, int64_t end) {
+    int64_t count = 0;
+    for (int64_t index = begin; index < end; ++index) {
+      count += is_written(index) ? 1 : 0;
+    }
+    return count;
+  };
+  int64_t first = rows - kLeastRows;
+  if (first <= 0 || count_written(first, rows) > 0 || !is_written(0)) {
+    return;
+  }
+  for (int64_t written = 0; written + 1 < first;) {
+    const int64_t middle = std::midpoint(written, first);
+    (is_written(middle) ? written : first) = middle;
+  }
+  const int64_t compared = std::min<int64_t>(first, 64);
+  if (count_written(first - compared, first) == compared) {
+    throw FormatError(fmt::format(
+        "{}: rows {} to {} (counting from 0) hold only its fill value, unlike those before them, "
+        "so it seems that they were never written: {}",
+        place_, first, rows - 1, kRemedyForUnwritten));
+  }
+}
+
 void Source::read_range(const Handle& type, int64_t first, int64_t count, void* output) const {
-  std::vector<hsize_t> start(shape_.size());
-  std::vector<hsize_t> sizes(shape_.begin(), shape_.end());
-  start.front() = static_cast<hsize_t>(first);
-  sizes.front() = static_cast<hsize_t>(count);
+  Sizes start(shape_.size());
+  Sizes sizes(shape_.size());
+  for (size_t axis = 0; axis < shape_.size(); ++axis) {
+    sizes[axes_[axis]] = static_cast<hsize_t>(axis == 0 ? count : shape_[axis]);
+  }
+  start[axes_.front()] = static_cast<hsize_t>(first);
+  std::vector<std::byte> stored(
+      std::ranges::is_sorted(axes_) ? 0 : static_cast<size_t>(count) * row_bytes_);
   const auto lock = lock_library();
   formats::at_place(place_, [&] {
     const Handle in_file(H5Dget_space(*dataset_));
     const Handle in_memory(H5Screate_simple(static_cast<int>(sizes.size()), sizes.data(), nullptr));
     check(H5Sselect_hyperslab(*in_file, H5S_SELECT_SET, start.data(), nullptr, sizes.data(),
                               nullptr));
-    check(H5Dread(*dataset_, *type, *in_memory, *in_file, H5P_DEFAULT, output));
+    check(H5Dread(*dataset_, *type, *in_memory, *in_file, H5P_DEFAULT,
+                  stored.empty() ? output : stored.data()));
   });
+  if (!stored.empty()) {
+    permute_axes(stored.data(), sizes, axes_, H5Tget_size(*type), static_cast<std::byte*>(output));
+  }
 }
 
 // Goes through the file once, in order, so that a chunk is decompressed once for all its rows.
@@ -227,7 +301,7 @@ std::vector<std::string> Source::read_variable_text() const {
   return texts;
 }
 
-std::vector<std::string> Source::read_text() const {
+std::vector<std::string> Source::read_text(const std::string& encoding) const {
   const auto lock = lock_library();
   std::vector<std::string> texts =
       H5Tis_variable_str(*memory_type_) > 0 ? read_variable_text() : read_elements(memory_type_);
@@ -235,6 +309,7 @@ std::vector<std::string> Source::read_text() const {
     text.resize(std::min(text.find('\0'), text.size()));
     text.resize(text.find_last_not_of(' ') + 1);
   }
+  formats::at_place(place_, [&] { formats::decode_labels(texts, encoding); });
   return texts;
 }
 

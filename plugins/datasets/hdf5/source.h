@@ -10,16 +10,29 @@
 
 namespace packrun::hdf5 {
 
+struct SourceOptions {
+  bool is_target = false;
+  bool is_sparse = false;     ///< as in StorageRules
+  bool samples_last = false;  ///< a MATLAB array has its samples on its last axis, not its first
+};
+
 /// One dataset of an HDF5 file, with a row for each sample. It stays on disk. Any thread may read.
 /// Errors are FormatError, and name the file and the dataset.
 class Source {
  public:
-  Source(const std::string& path, const std::string& name);
+  Source(const std::string& path, const std::string& name, const SourceOptions& options = {});
 
   /// The file and the dataset, for messages.
   const std::string& place() const { return place_; }
   const std::vector<int64_t>& shape() const { return shape_; }
   bool holds_text() const { return holds_text_; }
+  bool is_from_matlab() const { return !matlab_class_.empty(); }
+
+  /// Ends a message about its shape.
+  std::string_view note_on_axes() const;
+
+  /// All that hold a part of it, or a link on the way to it.
+  const std::set<std::string>& files() const { return files_; }
 
   /// Whether reading one row means decompressing more of its neighbours than can be cached.
   bool is_slow_to_shuffle() const { return slow_to_shuffle_; }
@@ -27,13 +40,14 @@ class Source {
   /// For numbers: a row for each index, in any order and with any repeats.
   formats::Array read_rows(std::span<const int64_t> indices) const;
 
-  /// For text: all of it, without padding.
-  std::vector<std::string> read_text() const;
+  /// For text: all of it, in UTF-8 and without padding.
+  std::vector<std::string> read_text(const std::string& encoding) const;
 
  private:
-  void read_shape();
+  void read_shape(const SourceOptions& options);
   void choose_type();
-  void check_storage(const Handle& file);
+  void check_layout();
+  void check_last_rows() const;
   void read_range(const Handle& type, int64_t first, int64_t count, void* output) const;
   std::vector<std::string> read_variable_text() const;
   std::vector<std::string> read_elements(const Handle& type) const;
@@ -45,6 +59,9 @@ class Source {
   formats::ElementType type_ = formats::ElementType::float32;
   bool holds_text_ = false;
   bool slow_to_shuffle_ = false;
+  std::string matlab_class_;
+  std::set<std::string> files_;
+  std::vector<size_t> axes_;  ///< for each axis of `shape_`, which it is in the file
   std::vector<int64_t> shape_;
   size_t row_bytes_ = 0;
 };

@@ -1,7 +1,5 @@
 #include "plugins/datasets/hdf5/text_heap.h"
 
-#include <string>
-
 #include "formats/mapped_file.h"
 
 namespace packrun::hdf5 {
@@ -17,15 +15,13 @@ herr_t keep_bytes(hid_t /*from*/, hid_t /*to*/, H5T_cdata_t* conversion, size_t 
 formats::Hdf5Heap heap_of(const Handle& dataset) {
   // After an external link this is not the file that was opened.
   const Handle file(H5Iget_file_id(*dataset));
-  std::string path(static_cast<size_t>(check(H5Fget_name(*file, nullptr, 0))), '\0');
-  check(H5Fget_name(*file, path.data(), path.size() + 1));
   const Handle creation(H5Fget_create_plist(*file));
   hsize_t user_block = 0;
   check(H5Pget_userblock(*creation, &user_block));
   size_t address_bytes = 0;
   size_t length_bytes = 0;
   check(H5Pget_sizes(*creation, &address_bytes, &length_bytes));
-  return {formats::map_file(path).from(user_block), address_bytes, length_bytes};
+  return {formats::map_file(file_of(dataset)).from(user_block), address_bytes, length_bytes};
 }
 
 }  // namespace

@@ -90,7 +90,7 @@ TEST_CASE("threads read rows in any order, with repeats") {
 TEST_CASE("a large file is read in little memory") {
   constexpr int64_t kManyRows = 500'000;  // 2 GB
   const test::ScratchFolder folder;
-  const Source source(write_counting(folder, kManyRows, false), "x");
+  const Source source(write_counting(folder, kManyRows, false), "x", {.is_sparse = true});
   std::mt19937 random(0);
   CHECK(reads_correctly(source, random_indices(1000, kManyRows, random)));
   rusage usage{};
