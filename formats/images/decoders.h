@@ -10,6 +10,6 @@ namespace packrun::formats {
 Image blank_image(ImageSize size, int64_t max_pixels);
 
 Image decode_jpeg(const Bytes& file, int64_t max_pixels);
-Image decode_png(const Bytes& file, int64_t max_pixels);
+Image decode_png(const Bytes& file, int64_t max_pixels, int bit_depth);
 
 }  // namespace packrun::formats

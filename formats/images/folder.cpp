@@ -37,10 +37,18 @@ struct FolderEntries {
   Names images;
 };
 
-FolderEntries entries_of(const fs::path& folder, Names& skipped) {
+struct Walk {
+  fs::path root;
+  NamePatterns excluded;
+  Names skipped;
+};
+
+FolderEntries entries_of(const fs::path& folder, Walk& walk) {
   FolderEntries entries;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (is_hidden(entry.path().filename())) {
+    if (is_hidden(entry.path().filename()) ||
+        (!walk.excluded.empty() &&
+         matches_any(walk.excluded, entry.path().lexically_relative(walk.root)))) {
       continue;
     }
     if (std::error_code left_to_decoder; entry.is_directory(left_to_decoder)) {
@@ -48,7 +56,7 @@ FolderEntries entries_of(const fs::path& folder, Names& skipped) {
     } else if (has_extension(entry.path(), kSampleExtensions)) {
       entries.images.push_back(entry.path());
     } else if (has_extension(entry.path(), kOtherPictureExtensions)) {
-      skipped.push_back(entry.path());
+      walk.skipped.push_back(entry.path());
     } else if (entry.is_symlink() && !entry.exists() && !entry.path().has_extension()) {
       throw FormatError(entry.path().string() + ": it links to a folder that is not there");
     }
@@ -60,45 +68,47 @@ FolderEntries entries_of(const fs::path& folder, Names& skipped) {
 
 /// `above` holds the real path of each folder on the way here.
 void walk_class(const std::string& folder, Names above, std::map<std::string, Names>& images,
-                Names& skipped) {
+                Walk& walk) {
   const std::string real = fs::canonical(folder);
   if (std::ranges::count(above, real) > 0) {
     throw FormatError(folder + ": it leads back to " + real + ", which holds it: remove the link");
   }
   above.push_back(real);
-  FolderEntries entries = entries_of(folder, skipped);
+  FolderEntries entries = entries_of(folder, walk);
   images[folder] = std::move(entries.images);
   for (const std::string& inner : entries.folders) {
-    walk_class(inner, above, images, skipped);
+    walk_class(inner, above, images, walk);
   }
 }
 
-ImageFolder list_classes(const fs::path& root) {
+ImageFolder list_classes(const fs::path& root, const NamePatterns& excluded) {
+  Walk walk{root, excluded};
   ImageFolder listed;
-  const FolderEntries top = entries_of(root, listed.skipped);
-  Names& loose = top.folders.empty() ? listed.files : listed.skipped;
+  const FolderEntries top = entries_of(root, walk);
+  Names& loose = top.folders.empty() ? listed.files : walk.skipped;
   loose.insert(loose.end(), top.images.begin(), top.images.end());
   for (const std::string& folder : top.folders) {
     std::map<std::string, Names> by_folder;
-    walk_class(folder, {fs::canonical(root)}, by_folder, listed.skipped);
+    walk_class(folder, {fs::canonical(root)}, by_folder, walk);
     for (const auto& [inner, images] : by_folder) {
       listed.files.insert(listed.files.end(), images.begin(), images.end());
     }
     listed.labels.resize(listed.files.size(), std::ssize(listed.classes));
     listed.classes.push_back(fs::path(folder).filename());
   }
+  listed.skipped = std::move(walk.skipped);
   std::ranges::sort(listed.skipped);
   return listed;
 }
 
 }  // namespace
 
-ImageFolder list_image_folder(const fs::path& root) {
+ImageFolder list_image_folder(const fs::path& root, const NamePatterns& excluded) {
   try {
     if (!fs::is_directory(root)) {
       throw FormatError(root.string() + ": it is not a folder; if it is an archive, unpack it");
     }
-    ImageFolder listed = list_classes(root);
+    ImageFolder listed = list_classes(root, excluded);
     if (listed.files.empty()) {
       throw FormatError(root.string() + ": there is no .jpg, .jpeg or .png file in " +
                         (listed.classes.empty() ? "it" : "its sub-folders, which are the classes"));

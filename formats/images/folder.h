@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/name_patterns.h"
+
 namespace packrun::formats {
 
 /// A folder of images, in the order of torchvision's ImageFolder. Hidden files and folders are
@@ -17,6 +19,7 @@ struct ImageFolder {
 
 /// Goes by names alone, and lists every type that torchvision reads, so that none goes missing
 /// unnoticed. Throws FormatError, naming the place, also if there is no image.
-ImageFolder list_image_folder(const std::filesystem::path& root);
+/// A file or folder is left out if its path below `root` matches one of `excluded`.
+ImageFolder list_image_folder(const std::filesystem::path& root, const NamePatterns& excluded = {});
 
 }  // namespace packrun::formats

@@ -40,12 +40,12 @@ Image blank_image(ImageSize size, int64_t max_pixels) {
   return {size, std::make_unique_for_overwrite<uint8_t[]>(size.bytes())};
 }
 
-Image decode_image(const Bytes& file, int64_t max_pixels) {
+Image decode_image(const Bytes& file, int64_t max_pixels, int bit_depth) {
   if (file.text().starts_with("\xff\xd8\xff")) {
     return decode_jpeg(file, max_pixels);
   }
   if (file.text().starts_with("\x89PNG")) {
-    return decode_png(file, max_pixels);
+    return decode_png(file, max_pixels, bit_depth);
   }
   for (const auto& [offset, magic, what] : kOtherFormats) {
     if (offset < file.size && file.text().substr(offset).starts_with(magic)) {

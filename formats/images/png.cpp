@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <png.h>
 
 #include <algorithm>
@@ -8,17 +9,15 @@
 namespace packrun::formats {
 namespace {
 
-/// Each row starts with its 16-bit samples, which PIL clips rather than scales.
-void clip_grey_to_rgb(Image& image) {
-  for (int64_t index = 0; index < image.size.height; ++index) {
-    uint8_t* row = image.row(index);
-    for (int64_t column = image.size.width; column-- > 0;) {
-      const bool is_clipped = row[2 * column] != 0;
-      const uint8_t grey = is_clipped ? 255 : row[2 * column + 1];
-      std::fill_n(row + kImageChannels * column, kImageChannels, grey);
-      image.was_clipped = image.was_clipped || is_clipped;
-    }
+void narrow_levels(const uint16_t* levels, int bit_depth, Image& image) {
+  const int64_t count = image.size.bytes();
+  image.brightest = *std::max_element(levels, levels + count);
+  if (image.brightest >> bit_depth != 0) {
+    throw FormatError(fmt::format("it has the level {}, which needs more than a 'bit_depth' of {}",
+                                  image.brightest, bit_depth));
   }
+  std::transform(levels, levels + count, image.pixels.get(),
+                 [&](uint16_t level) { return static_cast<uint8_t>(level >> (bit_depth - 8)); });
 }
 
 /// libpng reports errors by longjmp, so all that needs destroying is a member.
@@ -29,7 +28,7 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&state_, &info_, nullptr); }
 
-  Image decode(int64_t max_pixels) {
+  Image decode(int64_t max_pixels, int bit_depth) {
     state_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
                                     [](png_structp /*state*/, const char* /*warning*/) {});
     info_ = png_create_info_struct(state_);
@@ -40,6 +39,9 @@ class PngDecoder {
       throw FormatError(failure_);
     }
     read(max_pixels);
+    if (wide_) {
+      narrow_levels(wide_.get(), bit_depth, image_);
+    }
     return std::move(image_);
   }
 
@@ -68,24 +70,25 @@ class PngDecoder {
     png_read_info(state_, info_);
     image_ = blank_image({png_get_image_height(state_, info_), png_get_image_width(state_, info_)},
                          max_pixels);
-    const bool is_wide_grey = png_get_bit_depth(state_, info_) == 16 &&
-                              png_get_color_type(state_, info_) == PNG_COLOR_TYPE_GRAY;
-    if (!is_wide_grey) {
-      png_set_expand(state_);
-      png_set_strip_16(state_);
-      png_set_strip_alpha(state_);
-      png_set_gray_to_rgb(state_);
+    if (png_get_bit_depth(state_, info_) == kWideBits) {
+      wide_ = std::make_unique_for_overwrite<uint16_t[]>(image_.size.bytes());
+      png_set_swap(state_);
     }
+    png_set_expand(state_);
+    png_set_strip_alpha(state_);
+    png_set_gray_to_rgb(state_);
     const int passes = png_set_interlace_handling(state_);
     png_read_update_info(state_, info_);
     for (int pass = 0; pass < passes; ++pass) {
       for (int64_t row = 0; row < image_.size.height; ++row) {
-        png_read_row(state_, image_.row(row), nullptr);
+        png_read_row(state_, row_at(row), nullptr);
       }
     }
-    if (is_wide_grey) {
-      clip_grey_to_rgb(image_);
-    }
+  }
+
+  png_bytep row_at(int64_t row) const {
+    return wide_ ? reinterpret_cast<png_bytep>(&wide_[row * image_.size.width * kImageChannels])
+                 : image_.row(row);
   }
 
   std::string_view rest_;
@@ -93,12 +96,23 @@ class PngDecoder {
   png_infop info_ = nullptr;
   std::string failure_;
   Image image_;
+  std::unique_ptr<uint16_t[]> wide_;  ///< its levels, if they have 16 bits
 };
 
 }  // namespace
 
-Image decode_png(const Bytes& file, int64_t max_pixels) {
-  return PngDecoder(file).decode(max_pixels);
+Image decode_png(const Bytes& file, int64_t max_pixels, int bit_depth) {
+  return PngDecoder(file).decode(max_pixels, bit_depth);
+}
+
+WidePng wide_png_kind(const Bytes& file) {
+  constexpr size_t kDepthAt = 24;  // the colour type follows it
+  const std::string_view bytes = file.text();
+  if (!bytes.starts_with("\x89PNG") || bytes.size() <= kDepthAt + 1 ||
+      bytes[kDepthAt] != kWideBits) {
+    return WidePng::no;
+  }
+  return bytes[kDepthAt + 1] == PNG_COLOR_TYPE_GRAY ? WidePng::grey : WidePng::other;
 }
 
 }  // namespace packrun::formats

@@ -41,8 +41,7 @@ def every_png(height, width):
     random = np.random.default_rng(0)
     for (kind, (channels, depths)), interlaced in itertools.product(PNG_TYPES.items(), [0, 1]):
         for depth in depths:
-            # Small enough that some of the 16-bit grey is not clipped.
-            most = 600 if (kind, depth) == (0, 16) else 2**depth
+            most = 2**depth
             levels = random.integers(most, size=(height, width, channels))
             pixels = b""
             for top, left, down, across in ADAM7 if interlaced else [(0, 0, 1, 1)]:

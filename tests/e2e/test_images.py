@@ -58,9 +58,16 @@ def test_every_kind_of_file_gives_pils_pixels(packrun, tmp_path):
         "jpeg.PNG": encoded(noise(21, 27), "jpeg"),
     }
     write_files(tmp_path / "all", dict([*every_png(21, 27), *every_jpeg(21, 27)]) | misnamed)
-    [found], said = inputs_of(packrun, [images("all", normalize="none")])
-    assert differences(found, torchvisions(tmp_path / "all", transforms.PILToTensor())) == {}
-    assert "0-16-0.png holds 16-bit grey" in said
+    levels = np.random.default_rng(0).integers(4096, size=(5, 7), dtype="u2")
+    write_files(tmp_path / "scans", {"1.png": encoded(Image.fromarray(levels), "png")})
+    datasets = [images("all", normalize="none"), images("scans", normalize="none", bit_depth=12)]
+    [found, scans], _ = inputs_of(packrun, datasets)
+    expected = torchvisions(tmp_path / "all", transforms.PILToTensor())
+    for name in ["0-16-0.png", "0-16-1.png"]:  # PIL would clip these
+        high_bytes = np.array(Image.open(tmp_path / "all" / name)) >> 8
+        expected[name] = torch.tensor(np.tile(high_bytes.ravel(), 3).astype("u1"))
+    assert differences(found, expected) == {}
+    np.testing.assert_array_equal(scans[0], np.tile(levels.ravel() >> 4, 3))
 
 
 @pytest.mark.parametrize("cache", [None, "0"])
@@ -120,17 +127,16 @@ def test_classes_and_samples_are_in_torchvisions_order(packrun, tmp_path):
     red = {"layers.0.weight": torch.eye(count, 3 * count), "layers.0.bias": torch.zeros(count)}
     save_file(red, tmp_path / "red")
     datasets = [
-        images("all", normalize="none"),
+        images("all", normalize="none", labels=CLASSES),
         images("few", train={"path": "all"}),
         images("few", labels=CLASSES),
-        images("all", train={"path": "few"}),
+        images("all", train={"path": "few"}, classes=count),
     ]
+    datasets = [dataset | {"exclude": ["*.gif", "cover.png"]} for dataset in datasets]
     model = {"plugin": "mlp", "hidden": []}
     run = packrun.run([scoring(model, dataset, weights="red") for dataset in datasets])
     assert list(run.jobs.test_accuracy) == [1] * len(datasets)
     np.testing.assert_array_equal(run.predictions(run.jobs.id[0]), [x[0, 0] for x, _ in reference])
-    assert f"left out: {tmp_path}/all/2/fun.gif, {tmp_path}/all/cover.png\n" in run.process.stderr
-    assert "the label '10' is not in 'train'" in run.process.stderr
 
 
 def test_a_convnet_learns_and_a_changed_folder_is_noticed(packrun_anywhere, tmp_path):
@@ -170,6 +176,9 @@ def test_bad_folders_are_explained(packrun, tmp_path):
     files |= {"sizes/a/1.png": SMALL, "sizes/b/2.png": encoded(noise(8, 12), "png")}
     files |= {"loop/a/1.png": SMALL, "gone/a/1.png": SMALL}
     files |= {"splits/train/a/1.png": SMALL, "splits/val/a/1.png": SMALL}
+    files |= {"seg/seg_train/1.png": SMALL, "seg/seg_test/1.png": SMALL}
+    files |= {"stray/a/1.png": SMALL, "stray/a/2.gif": b"", "stray/3.png": SMALL}
+    files |= {"dim/1.png": encoded(Image.fromarray(np.full((8, 8), 4000, "u2")), "png")}
     write_files(tmp_path, files)
     (tmp_path / "loop" / "a" / "up").symlink_to("..")
     (tmp_path / "gone" / "b").symlink_to("unmounted")
@@ -183,7 +192,12 @@ def test_bad_folders_are_explained(packrun, tmp_path):
         "1.png: it is not a folder": images("two/a/1.png"),
         "up: it leads back to": images("loop"),
         "b: it links to a folder that is not there": images("gone"),
-        "(train, val) are taken for classes": images("splits", "train"),
+        "(train, val) look like splits": images("splits", "train"),
+        "(seg_test, seg_train) look like splits": images("seg", "train"),
+        f"would be lost: {tmp_path}/stray/3.png, {tmp_path}/stray/a/2.gif": images("stray"),
+        "only the level 4000 of 65535: set 'bit_depth'": images("dim"),
+        "needs more than a 'bit_depth' of 10": images("dim", bit_depth=10),
+        "the label 'b' is not in 'train'": images("sizes", train={"path": "splits/val"}, crop=8),
         "it has only one class, 'a'": images("splits/train", "train"),
         "needs a split": {"plugin": "images"},
     }

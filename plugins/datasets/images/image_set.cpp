@@ -54,10 +54,6 @@ void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task) {
   work();
 }
 
-formats::Image decode_file(const std::string& file) {
-  return formats::parse_file(file, [](const auto& bytes) { return formats::decode_image(bytes); });
-}
-
 /// Throws the first failure, with the names of the other files that failed.
 void throw_failures(const std::vector<std::pair<std::string, std::string>>& file_and_cause) {
   if (file_and_cause.empty()) {
@@ -73,9 +69,11 @@ void throw_failures(const std::vector<std::pair<std::string, std::string>>& file
 
 }  // namespace
 
-ImageSet::ImageSet(std::vector<std::string> files, const formats::ImageTransform& transform)
+ImageSet::ImageSet(std::vector<std::string> files, const formats::ImageTransform& transform,
+                   int bit_depth)
     : files_(std::move(files)),
       transform_(transform),
+      bit_depth_(bit_depth),
       size_(transform_.output_size(decode_file(files_.front()).size)) {
   if (size_.height * size_.width > formats::kMaxImagePixels) {
     throw FormatError(fmt::format("{}: it would be resized to [{}, {}], which is too large",
@@ -120,11 +118,15 @@ void ImageSet::require_size(formats::ImageSize size, const std::string& file) co
                                 remedy));
 }
 
-std::string ImageSet::decode(std::span<const int64_t> samples,
-                             std::span<uint8_t* const> outputs) const {
+formats::Image ImageSet::decode_file(const std::string& file) const {
+  return formats::parse_file(file, [&](const formats::Bytes& bytes) {
+    return formats::decode_image(bytes, formats::kMaxImagePixels, bit_depth_);
+  });
+}
+
+void ImageSet::decode(std::span<const int64_t> samples, std::span<uint8_t* const> outputs) const {
   struct Outcome {
     formats::ImageSize size;
-    bool was_clipped = false;
     std::string failure;
   };
   std::vector<Outcome> outcomes(samples.size());
@@ -132,7 +134,7 @@ std::string ImageSet::decode(std::span<const int64_t> samples,
     const std::string& file = files_[samples[index]];
     try {
       const formats::Image image = decode_file(file);
-      outcomes[index] = {transform_.output_size(image.size), image.was_clipped};
+      outcomes[index].size = transform_.output_size(image.size);
       if (outcomes[index].size == size_) {
         transform_.apply(image, outputs[index]);
       }
@@ -144,7 +146,6 @@ std::string ImageSet::decode(std::span<const int64_t> samples,
   });
 
   // In order, so that messages do not depend on timing.
-  std::string clipped;
   std::vector<std::pair<std::string, std::string>> failures;
   for (size_t index = 0; index < samples.size(); ++index) {
     const std::string& file = files_[samples[index]];
@@ -153,12 +154,8 @@ std::string ImageSet::decode(std::span<const int64_t> samples,
       continue;
     }
     require_size(outcomes[index].size, file);
-    if (outcomes[index].was_clipped && clipped.empty()) {
-      clipped = file;
-    }
   }
   throw_failures(failures);
-  return clipped;
 }
 
 void ImageSet::keep_next_block() {
@@ -170,8 +167,7 @@ void ImageSet::keep_next_block() {
     samples.push_back(kept_count_ + row);
     outputs.push_back(block.get() + row * size_.bytes());
   }
-  const std::string clipped = decode(samples, outputs);
-  clipped_file_ = clipped_file_.empty() ? clipped : clipped_file_;
+  decode(samples, outputs);
   blocks_.push_back(std::move(block));
   kept_count_ += rows;
 }

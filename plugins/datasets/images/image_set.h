@@ -14,14 +14,12 @@ namespace packrun::datasets {
 class ImageSet {
  public:
   /// There is at least one file.
-  ImageSet(std::vector<std::string> files, const formats::ImageTransform& transform);
+  ImageSet(std::vector<std::string> files, const formats::ImageTransform& transform,
+           int bit_depth = formats::kWideBits);
 
   int64_t count() const { return std::ssize(files_); }
   int64_t kept_count() const { return kept_count_; }
   formats::ImageSize size() const { return size_; }
-
-  /// A kept image that lost its brighter levels, or empty.
-  const std::string& clipped_file() const { return clipped_file_; }
 
   /// Writes RGB x height x width bytes for each sample.
   void read(std::span<const int64_t> samples, uint8_t* output) const;
@@ -30,17 +28,17 @@ class ImageSet {
   void require_size(formats::ImageSize size, const std::string& file) const;
 
  private:
-  /// Returns clipped_file() of these samples.
-  std::string decode(std::span<const int64_t> samples, std::span<uint8_t* const> outputs) const;
+  formats::Image decode_file(const std::string& file) const;
+  void decode(std::span<const int64_t> samples, std::span<uint8_t* const> outputs) const;
   void keep_next_block();
 
   std::vector<std::string> files_;
   formats::ImageTransform transform_;
+  int bit_depth_;
   formats::ImageSize size_;
   int64_t block_samples_ = 0;
   std::vector<std::unique_ptr<uint8_t[]>> blocks_;  ///< the first kept_count_ samples
   int64_t kept_count_ = 0;
-  std::string clipped_file_;
 };
 
 }  // namespace packrun::datasets

@@ -3,6 +3,7 @@
 
 #include "formats/images/folder.h"
 #include "formats/listing.h"
+#include "formats/mapped_file.h"
 #include "plugins/datasets/images/image_set.h"
 #include "plugins/datasets/splits.h"
 #include "plugins/datasets/text_labels.h"
@@ -13,6 +14,7 @@ using namespace packrun::sdk;
 using namespace packrun::formats;
 using namespace packrun::datasets;
 
+using Names = std::vector<std::string>;
 using Sides = std::vector<int64_t>;
 using Folders = std::vector<std::pair<std::string, ImageFolder>>;  // of each split
 
@@ -42,24 +44,94 @@ ImageTransform transform_of(const Settings& settings) {
   return transform;
 }
 
+/// Whether sub-folders are named as splits are: two exactly so, or all with such a word, as in
+/// seg_train and seg_test. A class may be a train, or a test tube.
+bool are_splits(const Names& folders) {
+  const NamePatterns words{"train", "training", "val",  "valid",  "validation",
+                           "dev",   "eval",     "test", "testing"};
+  size_t exact = 0;
+  size_t partial = 0;
+  for (const std::string& folder : folders) {
+    const std::string name = caseless_spelling(folder);
+    exact += std::ranges::count(words, name);
+    partial +=
+        std::ranges::count_if(words,
+                              [&](const std::string& word) {
+                                return matches("*[!a-z]" + word + "[!a-z]*", " " + name + " ");
+                              }) > 0
+            ? 1
+            : 0;
+  }
+  return exact >= 2 || (partial >= 2 && partial == folders.size());
+}
+
 ImageFolder list_split(const Settings& settings, const std::string& split) {
   const std::string key = split + ".path";
-  ImageFolder folder =
-      blaming(key, [&] { return list_image_folder(settings.get<std::string>(key)); });
+  ImageFolder folder = blaming(key, [&] {
+    ImageFolder listed = list_image_folder(settings.get<std::string>(key),
+                                           stated<Names>(settings, "exclude").value_or(Names()));
+    decode_labels(listed.classes, encoding_of(settings));
+    return listed;
+  });
   if (!folder.skipped.empty()) {
-    settings.warn(key,
-                  "only .jpg, .jpeg and .png files in a class's folder are samples, so these are "
-                  "left out: " +
-                      listing(folder.skipped));
+    throw ParameterError(key,
+                         "only .jpg, .jpeg and .png files in a class's folder are samples, so "
+                         "these would be lost: " +
+                             listing(folder.skipped) +
+                             "; convert or move them, or leave them out with a pattern in "
+                             "'exclude', such as \"*.gif\"");
   }
-  if (std::ranges::count(folder.classes, "train") > 0 &&
-      std::ranges::any_of(std::array{"val", "valid", "validation", "test"}, [&](const char* name) {
-        return std::ranges::count(folder.classes, name) > 0;
-      })) {
-    settings.warn(key, "its sub-folders (" + listing(folder.classes) +
-                           ") are taken for classes; if they are splits, give each its own 'path'");
+  if (are_splits(folder.classes) && !settings.has("labels") && !ignores_labels(settings)) {
+    throw ParameterError(key, "its sub-folders (" + listing(folder.classes) +
+                                  ") look like splits: give each its own 'path', or if they are "
+                                  "classes, list them in 'labels'");
   }
   return folder;
+}
+
+/// The 16-bit PNG files, and whether any is grey. Going by the name spares opening every JPEG.
+std::pair<Names, bool> find_wide_images(const Folders& folders) {
+  Names wide;
+  bool has_grey = false;
+  for (const auto& [split, folder] : folders) {
+    for (const std::string& file : folder.files) {
+      const WidePng kind =
+          matches("*.[pP][nN][gG]", file)
+              ? blaming(split + ".path", [&] { return parse_file(file, wide_png_kind); })
+              : WidePng::no;
+      if (kind != WidePng::no) {
+        wide.push_back(file);
+        has_grey = has_grey || kind == WidePng::grey;
+      }
+    }
+  }
+  return {std::move(wide), has_grey};
+}
+
+/// Cameras and scanners put 10 to 14 bits in 16-bit files, whose high bytes are then nearly black.
+int bit_depth_of(const Settings& settings, const Folders& folders) {
+  if (settings.has("bit_depth")) {
+    return static_cast<int>(settings.get<int64_t>("bit_depth"));
+  }
+  const auto [wide, has_grey] = find_wide_images(folders);
+  constexpr size_t kMostTried = 200;
+  constexpr uint16_t kBright = 1 << 14;
+  uint16_t brightest = 0;
+  for (size_t i = 0; i < wide.size() && brightest < kBright; i += wide.size() / kMostTried + 1) {
+    const Image image = parse_file(wide[i], [](const Bytes& file) { return decode_image(file); });
+    brightest = std::max(brightest, image.brightest);
+  }
+  if (!wide.empty() && brightest < kBright) {
+    throw ParameterError(
+        "", c10::str("the 16-bit images, such as ", wide.front(), ", seem to reach only the level ",
+                     brightest,
+                     " of 65535: set 'bit_depth' to the bits that they use, such as 12, "
+                     "or to 16 if they are meant to be dark"));
+  }
+  if (has_grey) {
+    settings.corrects("16-bit grey was clipped at 255");
+  }
+  return kWideBits;
 }
 
 /// Over all the splits, so that one which lacks a class shifts no label. Unlike number_labels(),
@@ -80,26 +152,16 @@ NumberedLabels number_classes(const Settings& settings, const Folders& folders) 
     }
   }
   settle_labels(settings, labels, training);
-  if (training && labels.names.size() == 1) {
-    settings.warn("train.path", "it has only one class, " + quoted_text(labels.names.front()) +
-                                    "; if that folder holds the classes, or images that have "
-                                    "none, make it the 'path'");
-  }
   return labels;
 }
 
 /// `earlier` is another split, whose size these images must have, or null.
 ImageSet decode(const Settings& settings, const std::string& split, const ImageFolder& folder,
-                const ImageTransform& transform, const ImageSet* earlier) {
+                const ImageTransform& transform, int bit_depth, const ImageSet* earlier) {
   const std::string key = split + ".path";
-  ImageSet images = blaming(key, [&] { return ImageSet(folder.files, transform); });
+  ImageSet images = blaming(key, [&] { return ImageSet(folder.files, transform, bit_depth); });
   if (earlier != nullptr) {
     blaming(key, [&] { earlier->require_size(images.size(), folder.files.front()); });
-  }
-  if (!images.clipped_file().empty()) {
-    settings.warn(key, images.clipped_file() +
-                           " holds 16-bit grey, of which every level above 255 becomes white, as "
-                           "in PIL: scale such images to 8 bits, or save them as arrays");
   }
   if (images.kept_count() < images.count()) {
     settings.warn(key, c10::str("memory has room for ", images.kept_count(), " of its ",
@@ -122,6 +184,11 @@ class Images : public Dataset {
     parameters.push_back(optional<Sides>("crop", "the centre to keep: a side, or [height, width]")
                              .at_least(1)
                              .at_most(kLongestSide));
+    parameters.push_back(optional<int64_t>("bit_depth", "how many bits 16-bit images use; else 16")
+                             .at_least(8)
+                             .at_most(kWideBits));
+    parameters.push_back(
+        optional<Names>("exclude", "patterns of the paths to leave out, below a split's folder"));
     declare_labels(parameters);
     return parameters;
   }
@@ -139,11 +206,12 @@ class Images : public Dataset {
     }
     NumberedLabels labels = number_classes(settings, folders);
     class_names_ = std::move(labels.names);
+    const int bit_depth = bit_depth_of(settings, folders);
     // `train` is read the most, so it is the first to claim memory.
     const ImageSet* earlier = nullptr;
     for (size_t index = 0; index < folders.size(); ++index) {
       const auto& [name, folder] = folders[index];
-      Split split{decode(settings, name, folder, transform, earlier),
+      Split split{decode(settings, name, folder, transform, bit_depth, earlier),
                   std::move(labels.splits[index])};
       earlier = &splits_.emplace(name, std::move(split)).first->second.images;
     }
