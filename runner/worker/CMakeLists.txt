@@ -38,6 +38,7 @@ add_executable(packrun-worker
   plugins/plugin_dataset.cpp
   plugins/plugin_library.cpp
   plugins/plugin_model.cpp
+  training/best_weights.cpp
   training/checkpoint.cpp
   training/checkpointer.cpp
   training/class_scores.cpp

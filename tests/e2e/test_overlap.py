@@ -39,6 +39,8 @@ def test_validation_beside_training(packrun_gpu):
         "forked": JOB | {"model": "branches"},
         "fused-patient": PATIENT | {"model": "mlp"},
         "patient": PATIENT | {"model": dropout},
+        "best-f1": JOB | {"model": "mlp", "early_stop": {"metric": "val_f1_macro"}},
+        "best-patient": PATIENT | {"model": dropout, "dataset": DATA, "save": JOB["save"]},
         "counting": JOB | {"model": "counting_norm"},
     }
     entries = [job | {"name": name} for name, job in jobs.items()]
@@ -48,7 +50,7 @@ def test_validation_beside_training(packrun_gpu):
     in_turn = packrun_gpu.run(entries, "--policy=fixed:2", output="in-turn")
 
     rows = beside.jobs.set_index("name")
-    assert list(rows.index[rows.state == "stopped"]) == ["fused-patient", "patient"]
+    assert list(rows.index[rows.state == "stopped"]) == ["fused-patient", "patient", "best-patient"]
     for ours, theirs in zip(results_of(beside), results_of(in_turn), strict=True):
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
     for job in rows.id:

@@ -39,6 +39,7 @@ def varied_jobs(device):
             "model": {"plugin": "convnet", "channels": [4], "kernel": 3, "dropout": 0.3},
             "augment": {"crop_padding": 1, "flip": True},
             "schedule": {"name": "cosine", "warmup_steps": 10},
+            "early_stop": {"metric": "val_f1_macro"},
             "epochs": 20 * length,
         },
         trained

@@ -271,7 +271,7 @@ def test_history_and_best_weights(packrun_anywhere, classes, fuse):
     best, _ = classes.train(job | {"steps": best_step})
     torch.testing.assert_close(run.weights(), dict(best.state_dict()), rtol=1e-3, atol=1e-3)
     assert (run.job.val_best_step, run.job.val_best_loss) == (best_step, validated.val_loss.min())
-    assert run.job.val_loss == validated.val_loss.iloc[-1]
+    assert run.job.val_loss == validated.val_loss.min()
 
 
 def test_evaluation_scores_each_split_and_saves_predictions(packrun_anywhere, classes):

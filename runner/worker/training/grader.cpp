@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
@@ -10,7 +11,6 @@
 #include <limits>
 
 #include "runner/worker/setting_error.h"
-#include "runner/worker/training/checkpoint.h"
 #include "runner/worker/training/class_scores.h"
 
 namespace packrun::worker {
@@ -81,6 +81,9 @@ Grader::Grader(const JobPlan& plan, Phase phase, const DataDescription& data, Ob
   const at::TensorOptions doubles = at::TensorOptions(device).dtype(at::kDouble);
   tally_ = at::zeros({kTallyRows, target_ == Target::quantities ? width_ : 1}, doubles);
   records_ = at::zeros({rows, columns}, doubles);
+  if (data.target_deviation.size() > 1) {
+    units_ = at::tensor(data.target_deviation, at::kDouble).to(device);
+  }
 }
 
 bool Grader::wants(std::string_view metric) const {
@@ -218,9 +221,31 @@ at::Tensor Grader::close() const {
       tally_[kAuroc].copy_(macro_auroc(truth, scores));
     }
   }
-  at::Tensor copy = copy_to_host(tally_);
+  at::Tensor copy = tally_.clone();
   reset();
   return copy;
+}
+
+at::Tensor Grader::measure(std::string_view metric, const at::Tensor& tally,
+                           const at::Tensor& loss_sum) const {
+  if (metric == "perplexity") {
+    return loss_ == Objective::Loss::cross_entropy ? loss_sum : tally[kSurprise][0];
+  }
+  if (target_ != Target::quantities) {
+    return tally[metric == "top5" ? kInTopFive : metric == "auroc" ? kAuroc : kF1][0];
+  }
+  const at::Tensor squares = tally[kSquares];
+  if (metric == "r2") {
+    const at::Tensor spread =
+        tally[kShiftSquares].sub(tally[kShifts].square().div(phase_->order.samples));
+    return squares.div(spread)
+        .neg()
+        .add(1)
+        .where(spread.gt(0), squares.eq(0).to(at::kDouble))
+        .sum();
+  }
+  const at::Tensor errors = metric == "rmse" ? squares.sqrt() : tally[kDistances];
+  return (units_.defined() ? errors.mul(units_) : errors).sum();
 }
 
 void Grader::report(const at::Tensor& tally, Metrics& metrics) const {

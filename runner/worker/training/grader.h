@@ -23,11 +23,16 @@ class Grader {
   void add_batch(const sdk::Tensors& outputs, const sdk::Tensors& batch, const int64_t* position,
                  int offset, const kernels::Kernels& kernels) const;
 
-  /// Ends a pass over the split. Returns a copy of its tally that is on its way to the host.
+  /// Ends a pass over the split. Returns a copy of its tally, on the device.
   at::Tensor close() const;
   void reset() const { tally_.zero_(); }
 
-  /// Adds to `metrics`, which must hold the split's loss.
+  bool wants(std::string_view metric) const;
+  /// A number on the device that rises and falls with a metric that it wants.
+  at::Tensor measure(std::string_view metric, const at::Tensor& tally,
+                     const at::Tensor& loss_sum) const;
+
+  /// Adds to `metrics`, which must hold the split's loss. `tally` is on the host.
   void report(const at::Tensor& tally, Metrics& metrics) const;
 
   /// What a checkpoint must hold.
@@ -37,7 +42,6 @@ class Grader {
   /// Labels have one class at each position. Tags are several answers of yes or no.
   enum class Target { labels, tags, quantities };
 
-  bool wants(std::string_view metric) const;
   void check_metrics() const;
   [[noreturn]] void refuse_prediction(const at::Tensor& prediction) const;
   /// These two return the batch's records, in pieces of one or more columns.
@@ -52,6 +56,7 @@ class Grader {
   Target target_ = Target::quantities;
   int64_t width_ = 0;      ///< how many classes, tags or quantities
   int64_t positions_ = 1;  ///< labels in a sample
+  at::Tensor units_;       ///< of several quantities that `normalize_y` has scaled
   at::Tensor tally_;
   at::Tensor records_;  ///< a row for each answer, where sums would not do
 };

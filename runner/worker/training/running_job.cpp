@@ -18,6 +18,11 @@ std::string outline_of(const JobPlan& plan) {
          (plan.fused_steps > 0 ? ";fused" : "");
 }
 
+bool is_about_to_score(const Timeline& timeline) {
+  return timeline.position().stage == Timeline::Stage::scoring &&
+         timeline.batches_done(Phase::scoring) == 0;
+}
+
 }  // namespace
 
 RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire)
@@ -27,7 +32,7 @@ RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, 
       lane_(&lane),
       pace_(pace),
       timeline_(job.plan),
-      scorebook_(job, stepper, lane),
+      scorebook_(job, stepper, lane, umpire.objective()),
       speedometer_(job.plan.main_phase()),
       umpire_(std::move(umpire)),
       track_(job.plan, stepper, lane, pace) {
@@ -92,6 +97,10 @@ Activity RunningJob::fill_lane(Leeway leeway, int depth) {
 }
 
 Umpire::Call RunningJob::call_on_training() {
+  if (is_about_to_score(timeline_) && plan_->saved_weights == SavedWeights::best) {
+    // A validation on the second lane may yet find better weights.
+    return scorebook_.is_waiting() ? Umpire::Call::wait : Umpire::Call::go_on;
+  }
   if (!umpire_.is_watching() || side_ || !timeline_.has_just_validated()) {
     return Umpire::Call::go_on;
   }
@@ -198,6 +207,9 @@ JobProgress RunningJob::report_progress() {
 }
 
 void RunningJob::queue(const Segment& segment) {
+  if (is_about_to_score(timeline_)) {
+    scorebook_.restore_best_weights();
+  }
   speedometer_.feed(segment.phase);
   const sdk::Tensors outputs = track_.queue(segment, timeline_);
   if (plan_->predicts(segment.phase)) {

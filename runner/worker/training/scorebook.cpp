@@ -1,38 +1,45 @@
 #include "runner/worker/training/scorebook.h"
 
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
-#include <ATen/ops/where.h>
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 namespace packrun::worker {
+namespace {
 
-Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane)
+constexpr const char* kBestStep = "val_best_step";
+constexpr const char* kBestLoss = "val_best_loss";
+
+bool holds_nan(const Predictions& predictions) {
+  return std::ranges::any_of(predictions, [](const auto& output) {
+    return std::ranges::any_of(
+        output.second, [](const at::Tensor& piece) { return piece.isnan().any().item<bool>(); });
+  });
+}
+
+}  // namespace
+
+Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane,
+                     const packrun::Objective& best_by)
     : job_(&job), stepper_(&stepper), lane_(&lane) {
   if (job.plan.saved_weights == SavedWeights::best) {
-    for (const auto& [name, tensor] : job.model.saved_state()) {
-      best_weights_.add(name, tensor.detach().clone());
-    }
-    best_loss_ = at::full({}, std::numeric_limits<double>::infinity(), stepper.sums().options());
+    best_.emplace(job, stepper, best_by);
   }
 }
 
 void Scorebook::queue_reading(const Milestone& milestone) {
-  const at::Tensor sums = copy_to_host(stepper_->sums());
-  at::Tensor tally;
+  Copy copy{.milestone = milestone, .tensors = copy_to_host(stepper_->sums())};
   if (milestone.validated) {
-    tally = close_grader(Phase::validation);
-    close_validation();
-  } else if (milestone.scored) {
-    tally = close_grader(Phase::scoring);
+    close_validation(stepper_->sums(Phase::training), copy);
+  } else if (const Grader* grader = stepper_->grader(Phase::scoring);
+             grader != nullptr && milestone.scored) {
+    copy.tally = copy_to_host(grader->close());
   }
   close_epoch(milestone);
-  copies_.push_back({lane_->mark(), milestone, sums, tally});
+  copy.mark = lane_->mark();
+  copies_.push_back(std::move(copy));
 }
 
 void Scorebook::begin_reading(const Milestone& milestone, bool is_judged) {
@@ -46,8 +53,7 @@ void Scorebook::finish_reading(Lane& other, const at::Tensor& sums) {
                              [](const Copy& each) { return each.is_aside; });
   copy.tensors = copy_to_host(sums);
   copy.validation_sums = copy_to_host(stepper_->sums(Phase::validation));
-  copy.tally = close_grader(Phase::validation);
-  close_validation();
+  close_validation(sums[static_cast<int64_t>(Phase::training)], copy);
   copy.other_lane = &other;
   copy.other_mark = other.mark();
 }
@@ -63,20 +69,30 @@ void Scorebook::close_epoch(const Milestone& milestone) {
   }
 }
 
-void Scorebook::close_validation() {
-  keep_if_best();
-  stepper_->sums(Phase::validation).zero_();
-}
-
-at::Tensor Scorebook::close_grader(Phase phase) const {
-  const Grader* grader = stepper_->grader(phase);
-  return grader != nullptr ? grader->close() : at::Tensor();
+void Scorebook::close_validation(const at::Tensor& training_sums, Copy& copy) {
+  const at::Tensor sums = stepper_->sums(Phase::validation);
+  at::Tensor tally;
+  if (const Grader* grader = stepper_->grader(Phase::validation)) {
+    tally = grader->close();
+    copy.tally = copy_to_host(tally);
+  }
+  if (best_) {
+    copy.is_best =
+        best_->consider({training_sums, copy.milestone.value().trained_samples, sums, tally});
+  }
+  sums.zero_();
 }
 
 bool Scorebook::has_arrived(const Copy& copy) const {
   return lane_->has_reached(copy.mark) &&
          (!copy.is_aside ||
           (copy.other_lane != nullptr && copy.other_lane->has_reached(copy.other_mark)));
+}
+
+void Scorebook::restore_best_weights() const {
+  if (best_) {
+    best_->restore();
+  }
 }
 
 void Scorebook::queue_predictions(const sdk::Tensors& outputs) {
@@ -94,35 +110,63 @@ std::vector<HistoryPoint> Scorebook::collect() {
   for (; !copies_.empty() && !awaits_judgement_ && has_arrived(copies_.front());
        copies_.pop_front()) {
     const Copy& copy = copies_.front();
-    const std::optional<Milestone>& milestone = copy.milestone;
-    const sdk::Tensors& tensors = copy.tensors;
     awaits_judgement_ = copy.is_judged;
-    if (diverged_) {
-      continue;
-    }
-    if (copy.is_aside) {
-      tensors.first()[static_cast<int64_t>(Phase::validation)].copy_(copy.validation_sums);
-    }
-    if (!milestone) {
-      for (const auto& [name, tensor] : stepper_->objective().in_target_units(tensors)) {
-        // Out of pinned memory, which is scarce.
-        predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
-      }
-    } else if (Metrics metrics = read(*milestone, tensors.first(), copy.tally);
-               !milestone->scored) {
-      history_.push_back({milestone->epoch, milestone->step, std::move(metrics)});
+    if (!diverged_) {
+      take_in(copy);
+    } else if (copy.is_best.defined() && copy.is_best.item<bool>()) {
+      // Steps that were queued past the divergence have replaced the weights of that step.
+      metrics_.erase(kBestStep);
+      metrics_.erase(kBestLoss);
     }
   }
   return {history_.begin() + std::exchange(collected_points_, std::ssize(history_)),
           history_.end()};
 }
 
-void Scorebook::add_to(Snapshot& snapshot) const {
-  for (const auto& [name, tensor] : best_weights_) {
-    snapshot.live.add("best." + name, tensor);
+void Scorebook::take_in(const Copy& copy) {
+  if (!copy.milestone) {
+    take_in_predictions(copy.tensors);
+    return;
   }
-  if (best_loss_.defined()) {
-    snapshot.live.add("best_loss", best_loss_);
+  const Milestone& milestone = *copy.milestone;
+  if (copy.is_aside) {
+    copy.tensors.first()[static_cast<int64_t>(Phase::validation)].copy_(copy.validation_sums);
+  }
+  Metrics metrics = read(milestone, copy.tensors.first(), copy.tally);
+  if (copy.is_best.defined() && copy.is_best.item<bool>()) {
+    metrics_[kBestStep] = static_cast<double>(milestone.step);
+    metrics_[kBestLoss] = metrics.at("val_loss");
+  }
+  if (!milestone.scored) {
+    history_.push_back({milestone.epoch, milestone.step, std::move(metrics)});
+  } else if (metrics.empty()) {
+    diverged_ = holds_nan(predictions_);  // a split without labels has no loss to show it
+  }
+}
+
+void Scorebook::take_in_predictions(const sdk::Tensors& outputs) {
+  for (const auto& [name, tensor] : stepper_->objective().in_target_units(outputs)) {
+    // Out of pinned memory, which is scarce.
+    predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
+  }
+}
+
+Metrics Scorebook::metrics() const {
+  Metrics metrics = metrics_;
+  const auto step = metrics_.find(kBestStep);
+  if (!best_ || step == metrics_.end()) {
+    return metrics;
+  }
+  const auto best = std::ranges::find(history_, step->second, &HistoryPoint::step);
+  for (const auto& [name, value] : best != history_.end() ? best->metrics : Metrics()) {
+    metrics[name] = value;
+  }
+  return metrics;
+}
+
+void Scorebook::add_to(Snapshot& snapshot) const {
+  if (best_) {
+    best_->add_to(snapshot);
   }
   snapshot.bookmark.reported_steps = steps_done_;
   snapshot.bookmark.metrics = metrics_;
@@ -138,26 +182,12 @@ void Scorebook::resume(Snapshot snapshot) {
 }
 
 sdk::Tensors Scorebook::weights_to_save() const {
-  if (job_->plan.saved_weights != SavedWeights::last) {
-    return best_weights_;
+  if (best_ && metrics_.contains(kBestStep)) {
+    return best_->tensors();
   }
   // Steps were queued past the one that diverged, and how many is a matter of timing.
-  return diverged_ ? sdk::Tensors() : job_->model.saved_state();
-}
-
-void Scorebook::keep_if_best() {
-  if (best_weights_.empty()) {
-    return;
-  }
-  const at::NoGradGuard no_gradients;
-  const at::Tensor loss = stepper_->sums(Phase::validation)[0];
-  const at::Tensor is_best = loss.lt(best_loss_);
-  at::where_out(best_loss_, is_best, loss, best_loss_);
-  auto kept = best_weights_.begin();
-  for (const sdk::NamedTensor& current : job_->model.saved_state()) {
-    at::Tensor best = (kept++)->tensor;
-    at::where_out(best, is_best, current.tensor, best);
-  }
+  const bool saves_last = job_->plan.saved_weights == SavedWeights::last && !diverged_;
+  return saves_last ? job_->model.saved_state() : sdk::Tensors();
 }
 
 Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums,
@@ -180,16 +210,6 @@ Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums,
     }
   }
   steps_done_ = milestone.step;
-  if (milestone.validated && !best_weights_.empty()) {
-    const double loss = metrics.at("val_loss");
-    if (double& best =
-            metrics_.try_emplace("val_best_loss", std::numeric_limits<double>::infinity())
-                .first->second;
-        loss < best) {
-      best = loss;
-      metrics_["val_best_step"] = static_cast<double>(milestone.step);
-    }
-  }
   for (const auto& [name, value] : metrics) {
     metrics_[name] = value;
   }

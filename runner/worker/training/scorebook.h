@@ -7,6 +7,7 @@
 
 #include "runner/protocol/job.h"
 #include "runner/worker/device/device.h"
+#include "runner/worker/training/best_weights.h"
 #include "runner/worker/training/stepper.h"
 
 namespace packrun::worker {
@@ -15,8 +16,8 @@ namespace packrun::worker {
 /// the device behind the steps that made them, so that the host never waits.
 class Scorebook {
  public:
-  /// All three must outlive it, and the lane must be entered for every call.
-  Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane);
+  /// The first three must outlive it, and the lane must be entered for every call.
+  Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane, const packrun::Objective& best_by);
 
   void queue_reading(const Milestone& milestone);
   /// The same for a validation that is yet to run on another lane. With `is_judged`, nothing later
@@ -29,16 +30,20 @@ class Scorebook {
   void go_on() { awaits_judgement_ = false; }
   void drop_readings();
 
+  /// Gives the model the best weights, if it keeps any. Nothing may be waiting.
+  void restore_best_weights() const;
   void queue_predictions(const sdk::Tensors& outputs);
 
   /// Takes in the copies that have arrived, and returns the new points of the history.
   std::vector<HistoryPoint> collect();
 
   bool is_waiting() const { return !copies_.empty(); }
-  /// Whether a loss was not finite. Nothing after that is collected.
+  /// Whether a loss was not finite, or a prediction without one NaN. Nothing after that is
+  /// collected.
   bool diverged() const { return diverged_; }
   int64_t steps_done() const { return steps_done_; }
-  const Metrics& metrics() const { return metrics_; }
+  /// Of the weights that the job ends with: the best, if it keeps those, or else the last.
+  Metrics metrics() const;
   const std::vector<HistoryPoint>& history() const { return history_; }
 
   /// On the device; empty if none are to be saved.
@@ -55,7 +60,8 @@ class Scorebook {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
     sdk::Tensors tensors = {};
-    at::Tensor tally = {};  ///< of the grader, if the milestone ends a pass that has one
+    at::Tensor tally = {};    ///< of the grader, if the milestone ends a pass that has one
+    at::Tensor is_best = {};  ///< if it ends a validation, and the best weights are kept
     // Of a validation on another lane:
     bool is_aside = false;
     bool is_judged = false;
@@ -66,10 +72,9 @@ class Scorebook {
 
   bool has_arrived(const Copy& copy) const;
   void close_epoch(const Milestone& milestone);
-  void close_validation();
-
-  at::Tensor close_grader(Phase phase) const;
-  void keep_if_best();
+  void close_validation(const at::Tensor& training_sums, Copy& copy);
+  void take_in(const Copy& copy);
+  void take_in_predictions(const sdk::Tensors& outputs);
   Metrics read(const Milestone& milestone, const at::Tensor& sums, const at::Tensor& tally);
 
   LoadedJob* job_;
@@ -82,8 +87,7 @@ class Scorebook {
   int64_t steps_done_ = 0;
   bool diverged_ = false;
   bool awaits_judgement_ = false;
-  sdk::Tensors best_weights_;
-  at::Tensor best_loss_;
+  std::optional<BestWeights> best_;
   Predictions predictions_;
 };
 

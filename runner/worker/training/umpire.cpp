@@ -5,13 +5,13 @@
 
 namespace packrun::worker {
 
-Umpire::Umpire(const Settings& settings) {
+Umpire::Umpire(const Settings& settings)
+    : objective_(parse_objective(settings.get_or<std::string>("early_stop.metric", "val_loss"))) {
   const auto method = settings.get_or<std::string>("early_stop.method", "none");
   if (method == "asha") {
     method_ = Method::asha;
   } else if (method == "patience") {
     method_ = Method::patience;
-    objective_ = parse_objective(settings.get<std::string>("early_stop.metric"));
     patience_ = settings.get<int64_t>("early_stop.patience");
     min_delta_ = settings.get<double>("early_stop.min_delta");
   }

@@ -22,6 +22,9 @@ class Umpire {
   bool is_watching() const { return method_ != Method::none; }
   bool asks_coordinator() const { return method_ == Method::asha; }
 
+  /// What the job is judged by, and its best weights chosen by.
+  const packrun::Objective& objective() const { return objective_; }
+
   /// `history` ends with the validation, and has only grown since the last call.
   Call call(const std::vector<HistoryPoint>& history);
 
@@ -35,8 +38,8 @@ class Umpire {
   bool has_lost_patience(const std::vector<HistoryPoint>& history);
 
   Method method_ = Method::none;
-
   packrun::Objective objective_;
+
   int64_t patience_ = 0;
   double min_delta_ = 0;
   size_t points_seen_ = 0;
