@@ -3,6 +3,7 @@ packrun_library(worker_logic
   SOURCES
     data/columns.cpp
     data/holdout.cpp
+    data/overlap.cpp
     data/statistics.cpp
     fused/layout.cpp
     kernels/cpu_kernels.cpp
@@ -23,6 +24,7 @@ add_executable(packrun-worker
   data/dataset.cpp
   data/feed.cpp
   data/input_scale.cpp
+  data/leaks.cpp
   data/samples.cpp
   data/survey.cpp
   data/target.cpp

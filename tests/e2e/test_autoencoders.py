@@ -37,7 +37,7 @@ def test_an_mlp_learns_its_input_as_in_pytorch(packrun_anywhere, tmp_path, strea
     pd.DataFrame(flat).to_csv(tmp_path / "bare.csv")
     pd.DataFrame(flat).assign(note=["", "text"] * 20).to_csv(tmp_path / "noted.csv", sep=";")
     table = {"plugin": "csv", "normalize": "standard"}
-    only_x = arrays(tmp_path, "x", train=(images,), test=(images[:9],))
+    only_x = arrays(tmp_path, "x", train=(images,), test=(255 - images[:9],))
     cases = {
         "bytes": (only_x, "mse", flat / 255),
         "bce": (only_x, "bce", flat / 255),

@@ -67,7 +67,6 @@ def test_normalize(packrun_anywhere, tmp_path):
     given = {"mean": mean.ravel().tolist(), "std": std.ravel().tolist()}
     wide = arrays(tmp_path, "wide", test=(test.astype("i8"), np.arange(9) % 2))
     by_channel = {"axis": (0, 2, 3), "keepdims": True}
-    table = table.astype("f4").astype("f8")
     cases = {
         "default": (images, {}, test / 255),
         "none": (images | {"normalize": "none"}, {}, test),
@@ -81,9 +80,9 @@ def test_normalize(packrun_anywhere, tmp_path):
         "features": (
             rows | {"normalize": "standard"},
             {"split": "train"},
-            (table - table.mean(0).astype("f4")) / np.maximum(table.std(0), [0, 0, 1]),
+            (table - table.mean(0)) / np.maximum(table.std(0), [0, 0, 1]),
         ),
-        "wide": (wide | {"normalize": given}, {}, (test / 255 - mean) / std),
+        "wide": (wide | {"normalize": given | {"divisor": 255}}, {}, (test / 255 - mean) / std),
         "unit": (rows | {"normalize": "unit"}, {"split": "train"}, table / 255),
         "last": (last | {"channels_last": True, "normalize": given}, {}, (test / 255 - mean) / std),
     }

@@ -84,7 +84,7 @@ def test_later_jobs_prepare_a_table_as_training_did(packrun_anywhere, tmp_path):
     np.testing.assert_allclose(run.predictions(rows.id["unlabelled"]), predictions[in_bern], 1e-6)
     assert "these columns, which are left out: 'extra'" in run.process.stderr
     saved = statistics(run, rows.id["fit"])
-    assert statistics(run, rows.id["tune"]) == saved
+    assert statistics(run, rows.id["tune"]) | {"trained_on": saved["trained_on"]} == saved
     assert rows.test_loss["grandchild"] == pytest.approx(rows.test_loss["tune"], rel=1e-5)
 
     model, weights = Mlp(len(saved["input"]["mean"])), weights_file(run, rows.id["fit"])
@@ -106,9 +106,9 @@ def test_a_child_is_profiled_before_its_parents_statistics_are_saved(packrun, tm
 def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
     random = np.random.default_rng(0)
     x, y = random.integers(0, 256, (30, 3, 2, 2), dtype="u1"), np.arange(30) % 3
-    names, later = np.array(["1", "2", "3+"]), y > 0
-    data = arrays(tmp_path, "all", train=(x, names[y]), test=(x[later], names[y[later]]))
-    numbered = arrays(tmp_path, "numbered", train=(x, y), test=(x[y < 2], y[y < 2]))
+    names, later, trained = np.array(["1", "2", "3+"]), y > 0, 255 - x
+    data = arrays(tmp_path, "all", train=(trained, names[y]), test=(x[later], names[y[later]]))
+    numbered = arrays(tmp_path, "numbered", train=(trained, y), test=(x[y < 2], y[y < 2]))
     only = {"plugin": "npy", "test": data["test"]}
     wide = arrays(tmp_path, "wide", test=(x[later].astype("i8"), names[y[later]]))
     first_two = arrays(tmp_path, "two", test=(x[y < 2], names[y[y < 2]]))
@@ -125,7 +125,6 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
             score("overruled", only | {"normalize": "unit"}),
             FIT | {"name": "plain", "dataset": numbered},
             score("fewer", numbered | {"train": {}, "normalize": "standard"}) | plain,
-            score("turned", turned) | plain,
         ]
     )
     loss = run.jobs.set_index("name").test_loss
@@ -134,8 +133,12 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
     assert loss["fewer"] == loss["plain"]
     assert "inputs that were scaled otherwise" in run.process.stderr
     assert "without `normalize: standard`, so it is not applied" in run.process.stderr
-    assert "samples of shape [3, 2, 2], and these have [2, 2, 3]" in run.process.stderr
-    assert "from these files alone" not in run.process.stderr
+
+    reordered = only | {"labels": ["2", "1", "3+"]}
+    said = packrun.refusal([FIT | {"dataset": data}, score("a", turned), score("b", reordered)])
+    assert "samples of shape [3, 2, 2], and these have [2, 2, 3]" in said
+    assert "the weights number the classes otherwise" in said
+    assert "2 errors" in said
 
 
 def test_a_new_head_gets_the_new_datas_target(packrun, tmp_path):
@@ -192,7 +195,7 @@ def test_data_that_conflicts_with_the_weights_is_refused(packrun, tmp_path):
         "has the label 'emu', and the weights know only 'cat' = 0, 'dog' = 1": job(
             "d", table.assign(price=["cat", "emu"]), json.dumps(sample | {"target": labels})
         ),
-        "version 2, and this packrun reads": job("e", text=json.dumps(sample | {"version": 2})),
+        "version 3, and this packrun reads": job("e", text=json.dumps(sample | {"version": 3})),
         "f: its statistics are damaged": job("f", text=SAMPLE[:-20]),
         "'std' cannot be right": job("g", text=SAMPLE.replace("[100.0]", "[0]")),
         "3 normalised channels or features, and this input has 2": job("h") | {"dataset": narrow},

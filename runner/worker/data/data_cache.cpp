@@ -7,6 +7,7 @@
 
 #include "runner/protocol/sharing_keys.h"
 #include "runner/worker/data/samples.h"
+#include "runner/worker/data/target.h"
 #include "schedulers/needs.h"
 
 namespace packrun::worker {
@@ -40,10 +41,14 @@ Dataset::Chunk upload(const Dataset& dataset, Split split, at::Device device) {
   return whole;
 }
 
+std::string key_with(const Settings& settings, const Heritage& heritage) {
+  return dataset_key(settings) + target_by_scores(settings) + heritage.key;
+}
+
 }  // namespace
 
 std::string DataCache::key_of(const Settings& settings) {
-  return dataset_key(settings) + Heritage(settings).key;
+  return key_with(settings, Heritage(settings));
 }
 
 std::shared_ptr<const Dataset> DataCache::open(const Settings& settings) {
@@ -87,7 +92,7 @@ void DataCache::drop_unused() {
 
 DataCache::Entry& DataCache::entry_for(const Settings& settings) {
   Heritage heritage(settings);
-  const std::string key = dataset_key(settings) + heritage.key;
+  const std::string key = key_with(settings, heritage);
   const auto found = std::find_if(entries_.begin(), entries_.end(),
                                   [&](const Entry& entry) { return entry.key == key; });
   if (found != entries_.end()) {
@@ -103,7 +108,7 @@ DataCache::Entry& DataCache::entry_for(const Settings& settings) {
     known = samples = std::make_shared<const Samples>(reading);
   }
   const auto dataset = std::make_shared<const Dataset>(settings, samples, std::move(heritage));
-  entries_.push_front({key, dataset_key(settings) + dataset->statistics(), dataset});
+  entries_.push_front({key, dataset_key(settings) + dataset->preparation(), dataset});
   return entries_.front();
 }
 

@@ -1,6 +1,6 @@
 #include "runner/worker/data/dataset.h"
 
-#include <ATen/ops/from_blob.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -12,6 +12,7 @@
 #include "runner/worker/data/columns.h"
 #include "runner/worker/data/holdout.h"
 #include "runner/worker/data/input_scale.h"
+#include "runner/worker/data/leaks.h"
 #include "runner/worker/data/samples.h"
 #include "runner/worker/data/target.h"
 #include "runner/worker/setting_error.h"
@@ -21,16 +22,9 @@ namespace {
 
 using kernels::Storage;
 
-// The largest value of an input that holds pixels lies between these.
-constexpr double kLeastBrightest = 31;
-constexpr double kBrightest = 255;
-
-at::Tensor to_tensor(std::vector<int64_t>& numbers) {
-  return at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kLong).clone();
-}
-
-std::span<float> floats_of(const at::Tensor& tensor) {
-  return {tensor.data_ptr<float>(), static_cast<size_t>(tensor.numel())};
+template <typename Number>
+std::span<Number> cells_of(const at::Tensor& tensor) {
+  return {tensor.data_ptr<Number>(), static_cast<size_t>(tensor.numel())};
 }
 
 int64_t bytes_of_sample(const DataDescription& data, Split split) {
@@ -65,25 +59,55 @@ int64_t ids_known(const Samples& samples, const FieldSurvey& input, const Herita
                   heritage.saved.input ? heritage.saved.input->ids : 0);
 }
 
-bool holds_pixels(const Samples& samples) {
-  const FieldSurvey* input = samples.survey().find(kInputName);
-  return input != nullptr && input->smallest.value >= 0 && input->largest.value > kLeastBrightest &&
-         input->largest.value <= kBrightest &&
-         std::ranges::none_of(samples.legend().columns, &Column::is_categorical);
+/// Whole numbers from 0 up reach a model as ids, and others as real numbers. A split that is only
+/// scored must not change how the model is trained.
+void check_signs(const FieldSurvey& field, bool holds_quantities) {
+  if (at::isFloatingType(field.type) || (field.name == kInputName && holds_quantities) ||
+      !field.present[Split::train] || field.has_negatives[Split::train]) {
+    return;
+  }
+  for (const Split split : kSplits) {
+    if (field.has_negatives[split]) {
+      throw SettingError(
+          Sighting{0, split}.setting(),
+          c10::str("`", field.name, "` holds whole numbers from 0 up in `train`, which are taken ",
+                   "for ids, and negative ones in `", name_of(split), "`"),
+          field.name == kInputName
+              ? "for quantities, state `normalize: standard` or `normalize: {divisor: 1}`"
+              : "save quantities as real numbers");
+    }
+  }
+}
+
+/// A split without targets may be only predicted.
+bool is_scored(const DataDescription& data, const Heritage& heritage, Split split) {
+  const bool is_only_predicted =
+      !data.has_target[split] &&
+      (heritage.trains ? data.has_target[Split::train] : heritage.predicts);
+  return heritage.scores[split] && data.samples[split] > 0 && !is_only_predicted;
 }
 
 /// A model that flattens its input would not notice.
 void check_axes(const FieldDescription& input, const Heritage& heritage,
                 std::vector<Finding>& warnings) {
   const std::optional<InputStatistics>& saved = heritage.saved.input;
-  if (saved && saved->shape != input.shape &&
-      std::ranges::is_permutation(saved->shape, input.shape)) {
-    warnings.push_back(
-        {false, "dataset",
-         c10::str("the weights were trained on samples of shape ", at::IntArrayRef(saved->shape),
-                  ", and these have ", at::IntArrayRef(input.shape)),
-         "H x W x C images need `channels_last` as it was in training"});
+  if (!saved || saved->shape == input.shape ||
+      !std::ranges::is_permutation(saved->shape, input.shape)) {
+    return;
   }
+  const std::string message =
+      c10::str("the weights were trained on samples of shape ", at::IntArrayRef(saved->shape),
+               ", and these have ", at::IntArrayRef(input.shape));
+  // Upright pictures for wide ones are new data, not turned axes.
+  const bool keeps_channels = input.shape.size() >= 3 && input.shape[0] == saved->shape[0];
+  if (keeps_channels || (heritage.trains && heritage.skips_layers)) {
+    warnings.push_back({false, "dataset", message});
+    return;
+  }
+  throw SettingError("dataset", message,
+                     input.shape.size() == 3
+                         ? "H x W x C images need `channels_last` as it was in training"
+                         : "save the samples with their axes in that order");
 }
 
 }  // namespace
@@ -107,30 +131,30 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
   }
   target_ = std::make_shared<Target>(settings, *samples_, heritage, warnings_);
   describe_inputs(settings, heritage, target_->is_input());
-  hold_out_validation(settings);
+  const std::optional<Holdout> parts = hold_out_validation(settings, heritage);
 
-  std::vector<Column> columns = choose_columns(heritage);
-  const FieldDescription* input = description_.find_input(kInputName);
-  if (input != nullptr) {
-    check_axes(*input, heritage, warnings_);
+  Statistics statistics;
+  if (description_.find_input(kInputName) != nullptr) {
+    statistics.input = prepare_input(settings, heritage);
+  } else if (asks_for_scaling(settings)) {
+    throw SettingError("dataset.normalize",
+                       "`normalize` applies to an input `x`, and the data set has none");
   }
-  InputFacts facts{input, holds_pixels(*samples_)};
-  facts.indicators = encoder_ ? encoder_->indicators() : std::vector<int64_t>();
-  if (description_.samples[Split::train] > 0) {
-    facts.training_part = [&](const Visitor& visit) { scan_input(Split::train, visit); };
-  }
-  scale_ = choose_input_scale(settings, facts, heritage, warnings_);
   target_->standardize([&](const Visitor& visit) { scan(Split::train, kTargetName, visit); });
   target_->describe(description_);
   if (target_->is_input() && loss_on_values(settings) == "bce") {
     check_probabilities();
   }
 
-  Statistics statistics{.target = target_->statistics()};
-  if (input != nullptr) {
-    statistics.input = statistics_of(*input, scale_);
-    statistics.input->columns = std::move(columns);
+  for (const Split split : kSplits) {
+    if (is_scored(description_, heritage, split)) {
+      check_unseen(settings, *samples_, heritage, parts, split);
+    }
   }
+
+  statistics.target = target_->statistics();
+  preparation_ = text_of(statistics) + (parts ? marks_of(*parts) : "");
+  statistics.trained_on = training_history(settings, *samples_, heritage, parts);
   statistics_ = text_of(statistics);
 }
 
@@ -155,15 +179,26 @@ sdk::Tensors Dataset::read_unprepared(Split split, const at::Tensor& samples) co
       source.split, source.samples.defined() ? source.samples.index_select(0, samples) : samples);
 }
 
-at::Tensor Dataset::prepare(const FieldDescription& field, const at::Tensor& rows) const {
-  const std::vector<int64_t> sizes = sizes_for(rows.size(0), field);
-  if (encoder_ && field.name == kInputName) {
-    at::Tensor features = at::zeros(sizes, at::kFloat);
-    encoder_->encode(floats_of(rows), floats_of(features));
-    return features;
+at::Tensor Dataset::encode(const at::Tensor& rows) const {
+  if (!encoder_) {
+    return rows;
   }
-  const at::Tensor values = field.name == kTargetName ? target_->prepare(rows) : rows;
-  return values.to(scalar_type_of(field.storage)).reshape(sizes).contiguous();
+  at::Tensor features = at::zeros({rows.size(0), encoder_->width()}, rows.options());
+  if (rows.scalar_type() == at::kFloat) {
+    encoder_->encode(cells_of<float>(rows), cells_of<float>(features));
+  } else {
+    encoder_->encode(cells_of<double>(rows), cells_of<double>(features));
+  }
+  return features;
+}
+
+at::Tensor Dataset::prepare(const FieldDescription& field, const at::Tensor& rows) const {
+  const at::Tensor values = field.name == kInputName    ? less_origin(encode(rows), scale_)
+                            : field.name == kTargetName ? target_->prepare(rows)
+                                                        : rows;
+  return values.to(scalar_type_of(field.storage))
+      .reshape(sizes_for(rows.size(0), field))
+      .contiguous();
 }
 
 void Dataset::scan(Split split, const char* field, const Visitor& visit) const {
@@ -173,9 +208,14 @@ void Dataset::scan(Split split, const char* field, const Visitor& visit) const {
             });
 }
 
-void Dataset::scan_input(Split split, const Visitor& visit) const {
-  const FieldDescription& input = *description_.find_input(kInputName);
-  scan(split, kInputName, [&](const at::Tensor& rows) { visit(prepare(input, rows)); });
+void Dataset::tally_columns(Split split, ColumnTally& tally) const {
+  scan(split, kInputName, [&](const at::Tensor& rows) {
+    if (rows.scalar_type() == at::kFloat) {
+      tally.add(cells_of<float>(rows));
+    } else {
+      tally.add(cells_of<double>(rows));
+    }
+  });
 }
 
 void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage,
@@ -190,8 +230,10 @@ void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage
                            c10::str("`", name_of(split), "` lacks the input `", field.name, "`"));
       }
     }
-    FieldDescription& input = description_.inputs.emplace_back(
-        describe_input(field, are_targets || will_scale(settings, heritage)));
+    const bool holds_quantities = are_targets || will_scale(settings, heritage);
+    check_signs(field, holds_quantities);
+    FieldDescription& input =
+        description_.inputs.emplace_back(describe_input(field, holds_quantities));
     if (input.name == kInputName && input.storage == Storage::integers) {
       input.value_count = std::max(input.value_count, ids_known(*samples_, field, heritage));
     }
@@ -207,23 +249,42 @@ void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage
   }
 }
 
-void Dataset::hold_out_validation(const Settings& settings) {
+std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
+                                                    const Heritage& heritage) {
   const std::vector<double> no_labels;
   std::optional<Holdout> parts = choose_holdout(
       settings, description_.samples[Split::train], description_.samples[Split::val] > 0,
       target_->has_classes() ? samples_->survey().labels[Split::train] : no_labels);
   if (parts) {
-    sources_[Split::train] = {Split::train, to_tensor(parts->kept)};
-    sources_[Split::val] = {Split::train, to_tensor(parts->held_out)};
+    keep_ancestors_holdout(settings, *samples_, heritage, *parts, warnings_);
+    sources_[Split::train] = {Split::train, at::tensor(parts->kept, at::kLong)};
+    sources_[Split::val] = {Split::train, at::tensor(parts->held_out, at::kLong)};
     description_.samples[Split::train] = std::ssize(parts->kept);
     description_.samples[Split::val] = std::ssize(parts->held_out);
     target_->lend_training_targets_to_validation();
   }
+  return parts;
+}
+
+InputStatistics Dataset::prepare_input(const Settings& settings, Heritage& heritage) {
+  std::vector<Column> columns = choose_columns(heritage);
+  InputFacts facts{description_.find_input(kInputName), samples_.get()};
+  check_axes(*facts.field, heritage, warnings_);
+  facts.indicators = encoder_ ? encoder_->indicators() : std::vector<int64_t>();
+  if (description_.samples[Split::train] > 0) {
+    facts.training_part = [&](const Visitor& visit) {
+      scan(Split::train, kInputName, [&](const at::Tensor& rows) { visit(encode(rows)); });
+    };
+  }
+  InputStatistics statistics = choose_scaling(settings, facts, heritage, warnings_);
+  scale_ = scale_of(statistics, *facts.field);
+  statistics.columns = std::move(columns);
+  return statistics;
 }
 
 std::vector<Column> Dataset::choose_columns(Heritage& heritage) {
   const std::vector<Column>& given = samples_->legend().columns;
-  if (given.empty() || description_.find_input(kInputName) == nullptr) {
+  if (given.empty()) {
     return {};
   }
   if (heritage.saved.input && !heritage.saved.input->columns.empty()) {
@@ -257,13 +318,12 @@ std::vector<Column> Dataset::choose_columns(Heritage& heritage) {
 std::vector<Column> Dataset::measure_columns() {
   const std::vector<Column>& given = samples_->legend().columns;
   ColumnTally tally(given);
-  const auto add = [&](const at::Tensor& rows) { tally.add(floats_of(rows)); };
   if (description_.samples[Split::train] > 0) {
-    scan(Split::train, kInputName, add);
+    tally_columns(Split::train, tally);
     return tally.measure(warnings_);
   }
-  scan(Split::val, kInputName, add);
-  scan(Split::test, kInputName, add);
+  tally_columns(Split::val, tally);
+  tally_columns(Split::test, tally);
   const char* remedy = "add the `train` split, or use weights that packrun saved from it";
   if (const std::string* column = tally.find_gap()) {
     throw SettingError("dataset.missing",
@@ -272,9 +332,9 @@ std::vector<Column> Dataset::measure_columns() {
                        remedy);
   }
   if (std::ranges::any_of(given, &Column::is_categorical)) {
-    warnings_.push_back(
-        {false, "dataset.categorical",
-         "categories are taken from these files alone, and the model may know others", remedy});
+    throw SettingError("dataset.categorical",
+                       "the model's categories are those of a `train` split, and there is none",
+                       remedy);
   }
   return tally.measure(warnings_);
 }
@@ -291,16 +351,17 @@ void Dataset::prepare_columns(const std::vector<Column>& columns, bool checks_tr
     // That a held-out part has some rare category is only to be expected.
     if (split == Split::train ? checks_training_part : sources_[split].split == split) {
       ColumnTally tally(given);
-      scan(split, kInputName, [&](const at::Tensor& rows) { tally.add(floats_of(rows)); });
+      tally_columns(split, tally);
       tally.warn_of_new_categories(columns, name_of(split), warnings_);
     }
   }
 }
 
 void Dataset::check_probabilities() const {
+  const FieldDescription& input = *description_.find_input(kInputName);
   for (const Split split : kSplits) {
-    scan_input(split, [&](const at::Tensor& rows) {
-      const at::Tensor values = scaled(rows, scale_);
+    scan(split, kInputName, [&](const at::Tensor& rows) {
+      const at::Tensor values = scaled(prepare(input, rows), scale_);
       if (values.min().item<float>() < 0 || values.max().item<float>() > 1) {
         throw SettingError("loss",
                            c10::str("`loss: bce` needs targets from 0 to 1, and the inputs of `",

@@ -15,17 +15,23 @@
 namespace packrun::worker {
 
 class ColumnEncoder;
+class ColumnTally;
 class Samples;
 class Target;
 struct Column;
 struct Heritage;
+struct Holdout;
+struct InputStatistics;
 
-/// The input becomes (x / divisor - mean) / deviation.
+/// The stored input becomes (x / divisor - mean) / deviation.
 struct InputScale {
   float divisor = 1;
   at::Tensor mean;  ///< float32, one for each channel; undefined if there is none
   at::Tensor deviation;
   int64_t channel_size = 1;  ///< consecutive elements that share a channel
+  /// float64, one for each channel, or undefined. It is subtracted before the input is stored as
+  /// float32, which would round away the differences between large numbers.
+  at::Tensor origin;
 };
 
 /// A plugin's samples, split and prepared, in the types that batches are made from. What is
@@ -41,8 +47,10 @@ class Dataset {
   const DataDescription& description() const { return description_; }
   const InputScale& scale() const { return scale_; }
   const std::vector<Finding>& warnings() const { return warnings_; }
-  /// How it is prepared, as weights record it.
+  /// How it is prepared, and what is trained on, as weights record it.
   const std::string& statistics() const { return statistics_; }
+  /// Equal for data sets that make the same batches from the same settings.
+  const std::string& preparation() const { return preparation_; }
 
   /// `samples` is int64.
   Chunk read(Split split, const at::Tensor& samples) const;
@@ -60,13 +68,16 @@ class Dataset {
   using Visitor = std::function<void(const at::Tensor&)>;
 
   sdk::Tensors read_unprepared(Split split, const at::Tensor& samples) const;
+  /// `x` with a table's gaps filled and its categories one-hot, before any rounding.
+  at::Tensor encode(const at::Tensor& rows) const;
   at::Tensor prepare(const FieldDescription& field, const at::Tensor& rows) const;
   /// Visits one field of a whole split, as the plugin gave it.
   void scan(Split split, const char* field, const Visitor& visit) const;
-  void scan_input(Split split, const Visitor& visit) const;
+  void tally_columns(Split split, ColumnTally& tally) const;
 
   void describe_inputs(const Settings& settings, const Heritage& heritage, bool are_targets);
-  void hold_out_validation(const Settings& settings);
+  std::optional<Holdout> hold_out_validation(const Settings& settings, const Heritage& heritage);
+  InputStatistics prepare_input(const Settings& settings, Heritage& heritage);
   std::vector<Column> choose_columns(Heritage& heritage);
   std::vector<Column> measure_columns();
   void prepare_columns(const std::vector<Column>& columns, bool checks_training_part);
@@ -79,6 +90,7 @@ class Dataset {
   DataDescription description_;
   InputScale scale_;
   std::string statistics_;
+  std::string preparation_;
   std::vector<Finding> warnings_;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "runner/worker/kernels/sample_order.h"
@@ -10,6 +11,9 @@
 
 namespace packrun::worker {
 namespace {
+
+constexpr std::string_view kMarkDigits = "0123456789abcdef";
+constexpr int64_t kMarksPerDigit = 4;
 
 /// Puts the samples in a random order with each class together, and asks `holds_out()` about each
 /// in turn. Evenly spaced picks from that order are stratified.
@@ -79,6 +83,51 @@ std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples,
   }
   return has_fold ? hold_out_fold(settings, samples, labels)
                   : hold_out_fraction(settings, samples, labels);
+}
+
+const char* holdout_key(const Settings& settings) {
+  return settings.has("dataset.fold") ? "dataset.fold" : "dataset.val_fraction";
+}
+
+std::string holdout_keys(const Settings& settings) {
+  const std::string part =
+      settings.has("dataset.fold")
+          ? fmt::format("folds: {}, fold: {}", settings.get<int64_t>("dataset.folds"),
+                        settings.get<int64_t>("dataset.fold"))
+          : fmt::format("val_fraction: {}", settings.get<double>("dataset.val_fraction"));
+  return fmt::format("{}, split_seed: {}", part, settings.get<int64_t>("dataset.split_seed"));
+}
+
+std::string marks_of(const Holdout& parts) {
+  const int64_t samples = std::ssize(parts.kept) + std::ssize(parts.held_out);
+  std::string marks((samples + kMarksPerDigit - 1) / kMarksPerDigit, '0');
+  for (const int64_t sample : parts.held_out) {
+    char& digit = marks[sample / kMarksPerDigit];
+    digit = kMarkDigits[kMarkDigits.find(digit) | (1U << (sample % kMarksPerDigit))];
+  }
+  return marks;
+}
+
+bool is_marked(const std::string& marks, int64_t sample) {
+  const int64_t place = sample / kMarksPerDigit;
+  return place < std::ssize(marks) &&
+         ((kMarkDigits.find(marks[place]) >> (sample % kMarksPerDigit)) & 1U) != 0;
+}
+
+int64_t count_marks(const std::string& marks) {
+  int64_t count = 0;
+  for (const char digit : marks) {
+    count += std::popcount(kMarkDigits.find(digit));
+  }
+  return count;
+}
+
+Holdout holdout_from_marks(const std::string& marks, int64_t samples) {
+  Holdout parts;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    (is_marked(marks, sample) ? parts.held_out : parts.kept).push_back(sample);
+  }
+  return parts;
 }
 
 }  // namespace packrun::worker

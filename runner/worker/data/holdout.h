@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runner/support/settings.h"
@@ -20,5 +21,21 @@ struct Holdout {
 /// would be empty, or the data has a `val` split already.
 std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples, bool has_val,
                                       const std::vector<double>& labels);
+
+/// The key that asks for a hold-out.
+const char* holdout_key(const Settings& settings);
+
+/// All the keys that choose it, as a manifest spells them.
+std::string holdout_keys(const Settings& settings);
+
+/// Hexadecimal digits, of which bit `i % 4` of digit `i / 4` is set if sample `i` is held out.
+std::string marks_of(const Holdout& parts);
+
+/// False beyond the end of `marks`.
+bool is_marked(const std::string& marks, int64_t sample);
+
+int64_t count_marks(const std::string& marks);
+
+Holdout holdout_from_marks(const std::string& marks, int64_t samples);
 
 }  // namespace packrun::worker

@@ -1,9 +1,12 @@
 #include "runner/worker/data/input_scale.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
+#include <cmath>
+
+#include "runner/worker/data/samples.h"
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
@@ -12,10 +15,33 @@ namespace {
 constexpr const char* kKey = "dataset.normalize";
 constexpr const char* kMeanKey = "dataset.normalize.mean";
 constexpr const char* kDeviationKey = "dataset.normalize.std";
+constexpr const char* kDivisorKey = "dataset.normalize.divisor";
 constexpr float kByteRange = 255;
+// An earlier version took any input whose largest value was above this for pixels.
+constexpr double kOnceTakenForPixels = 31;
+// Where a mean is this many deviations from 0, float32 rounds to 1e-5 of a deviation.
+constexpr double kFarFromZero = 256;
+// And here to 1e-3, which shows in a result.
+constexpr double kVeryFarFromZero = 16384;
+// A deviation within this share of its mean is only rounding.
+constexpr double kRoundingShare = 1e-13;
 
 std::string mode_of(const Settings& settings) {
-  return settings.has(kMeanKey) ? "given" : settings.get_or<std::string>(kKey, "");
+  return settings.has(kMeanKey)      ? "given"
+         : settings.has(kDivisorKey) ? "divided"
+                                     : settings.get_or<std::string>(kKey, "");
+}
+
+const FieldSurvey& survey_of(const InputFacts& input) {
+  return *input.samples->survey().find(kInputName);
+}
+
+bool holds_bytes(const InputFacts& input) {
+  return input.field->storage == kernels::Storage::bytes;
+}
+
+bool fits_in_bytes(const FieldSurvey& survey) {
+  return survey.smallest.value >= 0 && survey.largest.value <= kByteRange;
 }
 
 /// Images have a statistic for each channel, and vectors or sequences of them for each feature.
@@ -29,7 +55,7 @@ std::pair<int64_t, int64_t> channel_count_and_size(const FieldDescription& input
                                         : std::pair{shape.back(), int64_t{1}};
 }
 
-at::Tensor given_statistic(const Settings& settings, const char* key, int64_t channels) {
+std::vector<double> given_statistic(const Settings& settings, const char* key, int64_t channels) {
   const auto& values = settings.get<Value::List>(key);
   if (values.size() != 1 && std::ssize(values) != channels) {
     throw SettingError(key,
@@ -38,90 +64,208 @@ at::Tensor given_statistic(const Settings& settings, const char* key, int64_t ch
                        "give one number, or one for each channel; H x W x C images need "
                        "`channels_last: true`");
   }
-  const at::Tensor statistic = at::empty({channels}, at::kFloat);
+  std::vector<double> statistic;
   for (int64_t channel = 0; channel < channels; ++channel) {
-    statistic.data_ptr<float>()[channel] =
-        static_cast<float>(values[values.size() == 1 ? 0 : channel].as<double>());
+    statistic.push_back(values[values.size() == 1 ? 0 : channel].as<double>());
   }
   return statistic;
 }
 
-void measure(InputScale& scale, int64_t channels, const InputFacts& input) {
+void measure(InputStatistics& scaling, const InputFacts& input) {
   if (!input.training_part) {
     throw SettingError(kKey, "`normalize: standard` measures a `train` split, and there is none",
                        "add it, or give the numbers: `normalize: {mean: [...], std: [...]}`");
   }
-  const Moments moments = measure_channels(input.training_part, channels, scale.channel_size);
-  scale.mean = moments.mean.div(scale.divisor).to(at::kFloat);
-  scale.deviation = moments.deviation.div(scale.divisor).to(at::kFloat);
-  scale.deviation.masked_fill_(scale.deviation.eq(0), 1);  // a constant feature becomes 0
+  const auto [channels, channel_size] = channel_count_and_size(*input.field);
+  const Moments moments = measure_channels(input.training_part, channels, channel_size);
+  scaling.mean = doubles_of(moments.mean.div(scaling.divisor));
+  scaling.deviation = doubles_of(moments.deviation.div(scaling.divisor));
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    double& deviation = scaling.deviation[channel];
+    if (static_cast<float>(deviation) <= kRoundingShare * std::abs(scaling.mean[channel])) {
+      deviation = 1;  // a constant feature becomes 0
+    }
+  }
   for (const int64_t feature : input.indicators) {
-    scale.mean.data_ptr<float>()[feature] = 0;
-    scale.deviation.data_ptr<float>()[feature] = 1;
+    scaling.mean[feature] = 0;
+    scaling.deviation[feature] = 1;
   }
 }
 
-InputScale own_scale(const Settings& settings, const std::string& mode, const InputFacts& input) {
-  InputScale scale;
-  if (mode == "unit" || (input.field->storage == kernels::Storage::bytes && mode != "none")) {
-    scale.divisor = kByteRange;
+/// Without a `divisor`, a stated mean is on the scale of 0 to 1 for bytes, and on the data's own
+/// for other types. One that is plainly on the other scale is refused, never reinterpreted.
+void check_given_scale(const InputStatistics& scaling, const InputFacts& input,
+                       std::vector<Finding>& warnings) {
+  const bool has_small_mean = std::ranges::max(scaling.mean) <= 1;
+  if (holds_bytes(input) && !has_small_mean) {
+    throw SettingError(kMeanKey, "bytes are divided by 255 first, and this mean is above 1",
+                       "add `divisor: 1` to `normalize` if it is of the bytes as they are stored, "
+                       "or else `divisor: 255`");
   }
-  const auto [channels, channel_size] = channel_count_and_size(*input.field);
-  scale.channel_size = channel_size;
+  if (holds_bytes(input) || !has_small_mean || std::ranges::max(scaling.deviation) > 1 ||
+      !input.indicators.empty()) {
+    return;
+  }
+  const FieldSurvey& survey = survey_of(input);
+  for (const Split split : kSplits) {
+    const int64_t numbers = input.samples->count(split) * input.field->elements();
+    const double average = survey.sum[split] / static_cast<double>(std::max<int64_t>(numbers, 1));
+    if (average > 2) {
+      throw SettingError(
+          kMeanKey,
+          c10::str("`mean` and `std` are at most 1, and `x` averages ", average, " in `",
+                   name_of(split), "`; only bytes are divided by 255 first"),
+          "add `divisor: 255` to `normalize` for pixels from 0 to 255, or else `divisor: 1`");
+    }
+  }
+  if (fits_in_bytes(survey) && survey.largest.value > kOnceTakenForPixels) {
+    warnings.push_back(Finding::correction(kKey, "inputs were taken for pixels by their values"));
+  }
+}
+
+/// H x W, or that with up to four channels first or last.
+bool has_shape_of_image(const std::vector<int64_t>& shape) {
+  constexpr int64_t kMostChannels = 4;
+  return shape.size() == 2
+             ? std::ranges::min(shape) > kMostChannels
+             : shape.size() == 3 && std::min(shape.front(), shape.back()) <= kMostChannels;
+}
+
+/// Only of images is it the custom to divide by 255.
+void check_foreign_bytes(const InputFacts& input) {
+  const bool holds_bits = survey_of(input).largest.value == 1;
+  if (holds_bits || !has_shape_of_image(input.field->shape)) {
+    throw SettingError(
+        kKey,
+        c10::str("`x` holds bytes ",
+                 holds_bits ? "that are all 0 or 1"
+                            : c10::str("of shape ", at::IntArrayRef(input.field->shape)),
+                 ", which need not be pixels, and the weights do not say how they were scaled"),
+        "state `normalize: none` to pass them as they are, or `normalize: unit` to divide by 255");
+  }
+}
+
+InputStatistics unscaled(const InputFacts& input) {
+  return {.shape = input.field->shape,
+          .holds_bytes = holds_bytes(input),
+          .ids = input.field->value_count};
+}
+
+InputStatistics own_scaling(const Settings& settings, const std::string& mode,
+                            const InputFacts& input, std::vector<Finding>& warnings) {
+  InputStatistics scaling = unscaled(input);
+  const bool is_unit = mode == "unit" || (holds_bytes(input) && mode != "none");
+  scaling.divisor =
+      static_cast<float>(settings.get_or<double>(kDivisorKey, is_unit ? kByteRange : 1));
   if (mode == "given") {
-    scale.mean = given_statistic(settings, kMeanKey, channels);
-    scale.deviation = given_statistic(settings, kDeviationKey, channels);
-    // Statistics this small can only be of pixels that were divided first.
-    if (input.holds_pixels && scale.mean.max().item<float>() <= 1 &&
-        scale.deviation.max().item<float>() <= 1) {
-      scale.divisor = kByteRange;
+    const int64_t channels = channel_count_and_size(*input.field).first;
+    scaling.mean = given_statistic(settings, kMeanKey, channels);
+    scaling.deviation = given_statistic(settings, kDeviationKey, channels);
+    if (!settings.has(kDivisorKey)) {
+      check_given_scale(scaling, input, warnings);
     }
   } else if (mode == "standard") {
-    measure(scale, channels, input);
+    measure(scaling, input);
   }
-  return scale;
+  return scaling;
 }
 
-/// Why the weights' numbers cannot be applied to this input; empty if they can.
-std::string misfit_of_scale(const InputStatistics& saved, const InputFacts& input) {
-  const bool holds_bytes = input.field->storage == kernels::Storage::bytes;
-  if (saved.holds_bytes != holds_bytes && !(input.holds_pixels && saved.divisor == kByteRange)) {
-    return saved.holds_bytes
-               ? "the weights were trained on bytes, and this input has another type"
+/// Why the weights' divisor may not suit this input's type; empty if it does.
+std::string misfit_of_type(const InputStatistics& saved, const InputFacts& input) {
+  if (saved.holds_bytes == holds_bytes(input)) {
+    return "";
+  }
+  if (holds_bytes(input)) {
+    return saved.divisor == kByteRange
+               ? ""
                : "this input holds bytes, and the weights were trained on another type";
   }
-  const int64_t channels = channel_count_and_size(*input.field).first;
-  if (!saved.mean.empty() && std::ssize(saved.mean) != channels) {
-    return c10::str("the weights were trained on ", saved.mean.size(),
-                    " normalised channels or features, and this input has ", channels);
-  }
-  return "";
+  // Real numbers may have been divided already, which whole ones cannot have been.
+  const FieldSurvey& survey = survey_of(input);
+  const bool is_like_bytes =
+      at::isIntegralType(survey.type, /*includeBool=*/false) && fits_in_bytes(survey);
+  return is_like_bytes || (saved.divisor == 1 && saved.mean.empty())
+             ? ""
+             : "the weights were trained on bytes, and this input has another type";
 }
 
 /// None if the data is to be scaled as it would be without the weights.
-std::optional<InputScale> inherited_scale(const InputStatistics& saved, const InputFacts& input,
-                                          const Heritage& heritage,
-                                          std::vector<Finding>& warnings) {
-  if (const std::string misfit = misfit_of_scale(saved, input); !misfit.empty()) {
-    const char* remedy = "state `normalize` as unit, none or {mean: [...], std: [...]}";
-    if (!saved.mean.empty() && !heritage.skips_layers) {
+std::optional<InputStatistics> inherited_scaling(const Settings& settings, const std::string& mode,
+                                                 const InputFacts& input, const Heritage& heritage,
+                                                 std::vector<Finding>& warnings) {
+  const InputStatistics& saved = heritage.saved.input.value();
+  const int64_t channels = channel_count_and_size(*input.field).first;
+  std::string misfit = mode == "divided" ? "" : misfit_of_type(saved, input);
+  std::string remedy =
+      c10::str("state `normalize: {divisor: N}`, where N brings this input to the ",
+               "scale of the training data divided by ", saved.divisor);
+  bool may_scale_anew = heritage.skips_layers && mode == "standard";
+  if (misfit.empty() && !saved.mean.empty() && std::ssize(saved.mean) != channels) {
+    misfit = c10::str("the weights were trained on ", saved.mean.size(),
+                      " normalised channels or features, and this input has ", channels);
+    remedy = "state `normalize` as unit, none or {mean: [...], std: [...]}";
+    may_scale_anew = heritage.skips_layers;
+  }
+  if (!misfit.empty()) {
+    if (!may_scale_anew) {
       throw SettingError(kKey, misfit, remedy);
     }
     warnings.push_back({false, kKey, misfit + ", so their scaling is not applied", remedy});
     return std::nullopt;
   }
-  InputScale scale{.divisor = saved.divisor,
-                   .channel_size = channel_count_and_size(*input.field).second};
-  if (!saved.mean.empty()) {
-    scale.mean = at::tensor(saved.mean, at::kFloat);
-    scale.deviation = at::tensor(saved.deviation, at::kFloat);
+  InputStatistics scaling = unscaled(input);
+  scaling.divisor = static_cast<float>(settings.get_or<double>(kDivisorKey, saved.divisor));
+  scaling.mean = saved.mean;
+  scaling.deviation = saved.deviation;
+  if (mode.empty() && saved.holds_bytes && !scaling.holds_bytes && saved.divisor == kByteRange &&
+      survey_of(input).largest.value <= kOnceTakenForPixels) {
+    warnings.push_back(Finding::correction(kKey, "dark pixels were not scaled as in training"));
   }
-  return scale;
+  return scaling;
 }
 
 bool scale_alike(const InputStatistics& left, const InputStatistics& right) {
-  return left.mean == right.mean && left.deviation == right.deviation &&
+  const auto rounded = [](double number) { return static_cast<float>(number); };
+  return std::ranges::equal(left.mean, right.mean, {}, rounded, rounded) &&
+         std::ranges::equal(left.deviation, right.deviation, {}, rounded, rounded) &&
          (left.divisor == right.divisor || left.holds_bytes != right.holds_bytes);
+}
+
+InputStatistics find_scaling(const Settings& settings, const InputFacts& input,
+                             const Heritage& heritage, std::vector<Finding>& warnings) {
+  std::string mode = mode_of(settings);
+  if (!heritage.saved.input) {
+    if (mode.empty() && heritage.is_foreign && holds_bytes(input)) {
+      check_foreign_bytes(input);
+    }
+    return own_scaling(settings, mode, input, warnings);
+  }
+  const InputStatistics& saved = *heritage.saved.input;
+  if (mode == "standard" && saved.mean.empty() && !heritage.trains) {
+    warnings.push_back(
+        {false, kKey,
+         "the weights were trained without `normalize: standard`, so it is not applied"});
+    mode.clear();
+  }
+  if (mode.empty() || ((mode == "standard" || mode == "divided") && !saved.mean.empty())) {
+    std::optional<InputStatistics> scaling =
+        inherited_scaling(settings, mode, input, heritage, warnings);
+    return scaling ? *std::move(scaling) : own_scaling(settings, mode, input, warnings);
+  }
+  InputStatistics scaling = own_scaling(settings, mode, input, warnings);
+  if (!scale_alike(saved, scaling)) {
+    warnings.push_back({false, kKey,
+                        "the weights were trained on inputs that were scaled otherwise",
+                        "leave `normalize` out to scale them as in training"});
+  }
+  return scaling;
+}
+
+/// For each channel, whether its mean is more than so many deviations from 0.
+at::Tensor is_beyond(const InputStatistics& scaling, double deviations) {
+  return at::tensor(scaling.mean, at::kDouble)
+      .abs()
+      .gt(at::tensor(scaling.deviation, at::kDouble).mul(deviations));
 }
 
 }  // namespace
@@ -146,42 +290,52 @@ Moments measure_channels(const ChunkSource& samples, int64_t channels, int64_t c
           squares.div(count).sub(offset.square()).clamp_min(0).sqrt()};
 }
 
-bool will_scale(const Settings& settings, const Heritage& heritage) {
+bool asks_for_scaling(const Settings& settings) {
   const std::string mode = mode_of(settings);
-  const std::optional<InputStatistics>& saved = heritage.saved.input;
-  return mode.empty() ? saved && (!saved->mean.empty() || saved->divisor != 1) : mode != "none";
+  return !mode.empty() && mode != "none";
 }
 
-InputScale choose_input_scale(const Settings& settings, const InputFacts& input,
-                              const Heritage& heritage, std::vector<Finding>& warnings) {
-  std::string mode = mode_of(settings);
-  if (input.field == nullptr) {
-    if (!mode.empty() && mode != "none") {
-      throw SettingError(kKey, "`normalize` applies to an input `x`, and the data set has none");
-    }
-    return {};
+bool will_scale(const Settings& settings, const Heritage& heritage) {
+  const std::optional<InputStatistics>& saved = heritage.saved.input;
+  return mode_of(settings).empty() ? saved && (!saved->mean.empty() || saved->divisor != 1)
+                                   : asks_for_scaling(settings);
+}
+
+InputStatistics choose_scaling(const Settings& settings, const InputFacts& input,
+                               const Heritage& heritage, std::vector<Finding>& warnings) {
+  InputStatistics scaling = find_scaling(settings, input, heritage, warnings);
+  const at::ScalarType type = survey_of(input).type;
+  if ((type == at::kDouble || type == at::kLong || type == at::kInt) &&
+      is_beyond(scaling, kVeryFarFromZero).any().item<bool>()) {
+    warnings.push_back(Finding::correction(kKey, "large inputs were rounded before scaling"));
   }
-  if (!heritage.saved.input) {
-    return own_scale(settings, mode, input);
+  return scaling;
+}
+
+InputScale scale_of(const InputStatistics& statistics, const FieldDescription& input) {
+  InputScale scale{.divisor = statistics.divisor,
+                   .channel_size = channel_count_and_size(input).second};
+  if (statistics.mean.empty()) {
+    return scale;
   }
-  const InputStatistics& saved = *heritage.saved.input;
-  if (mode == "standard" && saved.mean.empty() && !heritage.trains) {
-    warnings.push_back(
-        {false, kKey,
-         "the weights were trained without `normalize: standard`, so it is not applied"});
-    mode.clear();
+  at::Tensor mean = at::tensor(statistics.mean, at::kDouble);
+  const at::Tensor is_far = is_beyond(statistics, kFarFromZero);
+  if (!statistics.holds_bytes && is_far.any().item<bool>()) {
+    scale.origin = mean.masked_fill(is_far.logical_not(), 0).mul(scale.divisor);
+    mean = mean.masked_fill(is_far, 0);
   }
-  if (mode.empty() || (mode == "standard" && !saved.mean.empty())) {
-    std::optional<InputScale> scale = inherited_scale(saved, input, heritage, warnings);
-    return scale ? *std::move(scale) : own_scale(settings, mode, input);
-  }
-  InputScale scale = own_scale(settings, mode, input);
-  if (!scale_alike(saved, statistics_of(*input.field, scale))) {
-    warnings.push_back({false, kKey,
-                        "the weights were trained on inputs that were scaled otherwise",
-                        "leave `normalize` out to scale them as in training"});
-  }
+  scale.mean = mean.to(at::kFloat);
+  scale.deviation = at::tensor(statistics.deviation, at::kDouble).to(at::kFloat);
   return scale;
+}
+
+at::Tensor less_origin(const at::Tensor& samples, const InputScale& scale) {
+  if (!scale.origin.defined()) {
+    return samples;
+  }
+  return samples.to(at::kDouble)
+      .reshape({-1, scale.origin.numel(), scale.channel_size})
+      .sub(scale.origin.unsqueeze(1));
 }
 
 at::Tensor scaled(const at::Tensor& samples, const InputScale& scale) {
@@ -194,18 +348,9 @@ at::Tensor scaled(const at::Tensor& samples, const InputScale& scale) {
       .div(scale.deviation.unsqueeze(1));
 }
 
-InputStatistics statistics_of(const FieldDescription& input, const InputScale& scale) {
-  InputStatistics statistics{.shape = input.shape,
-                             .holds_bytes = input.storage == kernels::Storage::bytes,
-                             .ids = input.value_count,
-                             .divisor = scale.divisor};
-  if (scale.mean.defined()) {
-    const auto* mean = scale.mean.const_data_ptr<float>();
-    const auto* deviation = scale.deviation.const_data_ptr<float>();
-    statistics.mean.assign(mean, mean + scale.mean.numel());
-    statistics.deviation.assign(deviation, deviation + scale.mean.numel());
-  }
-  return statistics;
+std::vector<double> doubles_of(const at::Tensor& tensor) {
+  const auto* first = tensor.const_data_ptr<double>();
+  return {first, first + tensor.numel()};
 }
 
 }  // namespace packrun::worker

@@ -4,7 +4,11 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <filesystem>
 
+#include "runner/worker/kernels/sample_order.h"
 #include "runner/worker/plugins/plugin_library.h"
 #include "runner/worker/setting_error.h"
 
@@ -35,6 +39,73 @@ sdk::Tensors without_gaps(const sdk::Tensors& chunk) {
     filled.add(name, name == kInputName ? tensor.masked_fill(tensor.isnan(), 0) : tensor);
   }
   return filled;
+}
+
+uint64_t hash_of_files(const Settings& settings, Split split) {
+  std::string place;
+  bool names_file = false;
+  for (const auto& [key, value] : settings.flatten(c10::str("dataset.", name_of(split), "."))) {
+    if (key != kTargetName && value.is<Path>()) {
+      names_file = true;
+      place += std::filesystem::canonical(value.as<Path>().resolved).string();
+    } else if (key == kInputName && value.is<std::string>()) {
+      place += ":" + value.as<std::string>();  // an array within the file
+    }
+  }
+  return names_file ? hash_of_bytes(place) : 0;
+}
+
+uint64_t hash_of_reading(const Settings& settings) {
+  std::string text;
+  for (const auto& [key, value] : settings.flatten("dataset.")) {
+    if (!value.is<Path>() && !key.starts_with("val.") && !key.starts_with("test.")) {
+      text += key + canonical_json(value);
+    }
+  }
+  return hash_of_bytes(text);
+}
+
+void add_rows(const at::Tensor& field, uint64_t key, std::span<uint64_t> hashes) {
+  const at::Tensor rows =
+      (field.scalar_type() == at::kByte ? field : field.to(at::kFloat)).contiguous();
+  const size_t size = rows.nbytes() / hashes.size();
+  const auto* row = static_cast<const char*>(rows.const_data_ptr());
+  for (uint64_t& hash : hashes) {
+    hash += kernels::mix(key, hash_of_bytes({row, size}));
+    row += size;
+  }
+}
+
+/// A category counts by its name, since its number depends on the file.
+void add_cells(const at::Tensor& table, const std::vector<Column>& columns,
+               std::span<uint64_t> hashes) {
+  const at::Tensor cells = table.to(at::kFloat);
+  for (size_t index = 0; index < columns.size(); ++index) {
+    const uint64_t key = hash_of_bytes(columns[index].name);
+    const std::vector<std::string>& categories = columns[index].categories;
+    const float* column = cells.const_data_ptr<float>() + index;
+    for (size_t row = 0; row < hashes.size(); ++row) {
+      const float cell = column[row * columns.size()];
+      if (cell >= 0 && cell < static_cast<float>(categories.size())) {
+        hashes[row] += kernels::mix(key, hash_of_bytes(categories[static_cast<size_t>(cell)]));
+      } else if (!std::isnan(cell)) {
+        hashes[row] += kernels::mix(key, std::bit_cast<uint32_t>(cell));
+      }
+    }
+  }
+}
+
+void hash_inputs(const sdk::Tensors& chunk, const Legend& legend, std::span<uint64_t> hashes) {
+  for (const auto& [name, tensor] : chunk) {
+    if (name == kInputName && !legend.columns.empty()) {
+      add_cells(tensor, legend.columns, hashes);
+    } else if (name != kTargetName) {
+      add_rows(tensor, hash_of_bytes(name), hashes);
+    }
+  }
+  for (uint64_t& hash : hashes) {
+    hash &= kLargestHash;
+  }
 }
 
 }  // namespace
@@ -73,9 +144,11 @@ Samples::Samples(const Settings& settings)
       ignores_target_(settings.get_or<std::string>("dataset.target", "") == "input"),
       class_count_(plugin_->class_count()),
       legend_(plugin_->legend()),
-      warnings_(plugin_->warnings()) {
+      warnings_(plugin_->warnings()),
+      reading_(hash_of_reading(settings)) {
   for (const Split split : kSplits) {
     counts_[split] = plugin_->sample_count(split);
+    files_[split] = hash_of_files(settings, split);
     survey_split(split);
   }
   if (std::ranges::all_of(
@@ -123,7 +196,7 @@ at::Tensor Samples::arrange_input(const at::Tensor& input) const {
     throw SettingError("dataset", c10::str("the plugin names ", legend_.columns.size(),
                                            " columns, and a sample of `x` has the shape ", shape));
   }
-  return input.to(at::kFloat).contiguous();
+  return (input.scalar_type() == at::kFloat ? input : input.to(at::kDouble)).contiguous();
 }
 
 void Samples::survey_split(Split split) {
@@ -143,9 +216,11 @@ void Samples::survey_split(Split split) {
       kept_[split].add(name, at::empty(sizes, tensor.options()));
     }
   }
+  hashes_[split].resize(samples);
   in_chunks(samples, sample_bytes, [&](int64_t first, const at::Tensor& indices) {
     const sdk::Tensors chunk = read_plugin(split, indices);
     survey_.add(split, first, legend_.columns.empty() ? chunk : without_gaps(chunk));
+    hash_inputs(chunk, legend_, std::span(hashes_[split]).subspan(first, indices.size(0)));
     for (const auto& [name, whole] : kept_[split]) {
       whole.narrow(0, first, indices.size(0)).copy_(chunk[name]);
     }

@@ -27,7 +27,15 @@ class Samples {
   const Legend& legend() const { return legend_; }
   const std::vector<Finding>& warnings() const { return warnings_; }
 
-  /// `indices` is int64. The `x` of a table is contiguous float32.
+  /// One for each sample, of its inputs. It is the same whatever their precision, and whatever the
+  /// order of a table's columns.
+  const std::vector<uint64_t>& hashes(Split split) const { return hashes_[split]; }
+  /// A hash of where a split is read from, however that is spelt; 0 if no setting names a file.
+  uint64_t files(Split split) const { return files_[split]; }
+  /// A hash of the other settings that change its samples, such as a size or a choice of columns.
+  uint64_t reading() const { return reading_; }
+
+  /// `indices` is int64. The `x` of a table is contiguous, and float32 or float64.
   sdk::Tensors read(Split split, const at::Tensor& indices) const;
 
  private:
@@ -41,7 +49,10 @@ class Samples {
   int64_t class_count_;
   Legend legend_;
   std::vector<Finding> warnings_;
+  uint64_t reading_;
+  BySplit<uint64_t> files_;
   BySplit<int64_t> counts_;
+  BySplit<std::vector<uint64_t>> hashes_;
   BySplit<sdk::Tensors> kept_;  ///< each split that is small enough
   Survey survey_;
 };

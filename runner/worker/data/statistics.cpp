@@ -19,7 +19,8 @@ namespace {
 using formats::FormatError;
 using nlohmann::json;
 
-constexpr int kStatisticsVersion = 1;
+// Version 1 lacks `trained_on`.
+constexpr int kStatisticsVersion = 2;
 constexpr std::array<std::string_view, 3> kTargetKinds{"classes", "values", "input"};
 
 template <typename Part>
@@ -53,6 +54,18 @@ json target_json(const TargetStatistics& target) {
     object["labels"] = target.labels;
   }
   write_scale(target, object);
+  return object;
+}
+
+json trained_json(const TrainedSamples& trained) {
+  json object{{"content", trained.content},       {"files", trained.files},
+              {"reading", trained.reading},       {"count", trained.count},
+              {"hashes", trained.sketch.hashes},  {"limit", trained.sketch.limit},
+              {"repeats", trained.sketch.repeats}};
+  if (!trained.holdout.empty()) {
+    object["holdout"] = trained.holdout;
+    object["held_out"] = trained.held_out;
+  }
   return object;
 }
 
@@ -111,6 +124,25 @@ TargetStatistics read_target_statistics(const json& object) {
   return target;
 }
 
+TrainedSamples read_trained_samples(const json& object) {
+  TrainedSamples trained{
+      .content = object.at("content").get<uint64_t>(),
+      .files = object.at("files").get<uint64_t>(),
+      .reading = object.at("reading").get<uint64_t>(),
+      .count = object.at("count").get<int64_t>(),
+      .holdout = object.value("holdout", ""),
+      .held_out = object.value("held_out", ""),
+      .sketch = {object.at("hashes").get<std::vector<uint64_t>>(),
+                 object.at("limit").get<uint64_t>(), object.at("repeats").get<double>()}};
+  require_sound(trained.count > 0, "count");
+  require_sound(std::ranges::is_sorted(trained.sketch.hashes), "hashes");
+  require_sound(
+      trained.held_out.find_first_not_of("0123456789abcdef") == std::string::npos &&
+          trained.holdout.empty() == (trained.held_out.find_first_not_of('0') == std::string::npos),
+      "held_out");
+  return trained;
+}
+
 std::string statistics_in(const std::string& weights) {
   return formats::parse_file(weights, [](const formats::Bytes& file) {
     return formats::is_safetensors(file)
@@ -129,13 +161,16 @@ std::string text_of(const Statistics& statistics) {
   if (statistics.target) {
     object["target"] = target_json(*statistics.target);
   }
+  for (const TrainedSamples& trained : statistics.trained_on) {
+    object["trained_on"].push_back(trained_json(trained));
+  }
   return object.dump(-1, ' ', /*ensure_ascii=*/false, json::error_handler_t::replace);
 }
 
 Statistics parse_statistics(std::string_view text) {
   try {
     const json object = json::parse(text);
-    if (const json& version = object.at("version"); version != kStatisticsVersion) {
+    if (const json& version = object.at("version"); version != 1 && version != kStatisticsVersion) {
       throw FormatError(fmt::format(
           "its statistics have version {}, and this packrun reads version {}: use a newer packrun",
           version.dump(), kStatisticsVersion));
@@ -147,6 +182,9 @@ Statistics parse_statistics(std::string_view text) {
     if (object.contains("target")) {
       statistics.target = read_target_statistics(object.at("target"));
     }
+    for (const json& entry : object.value("trained_on", json::array())) {
+      statistics.trained_on.push_back(read_trained_samples(entry));
+    }
     return statistics;
   } catch (const json::exception& error) {
     throw FormatError(fmt::format("its statistics are damaged: {}", error.what()));
@@ -155,23 +193,35 @@ Statistics parse_statistics(std::string_view text) {
 
 Heritage::Heritage(const Settings& settings) {
   const std::string file = settings.get_or("weights", Path{}).resolved;
+  const auto expected = settings.get_or<std::string>(kParentsStatisticsKey, "");
   try {
-    key = file.empty() ? settings.get_or<std::string>(kParentsStatisticsKey, "")
-                       : statistics_in(file);
-    if (key.empty()) {
-      return;
+    key = file.empty() ? expected : statistics_in(file);
+    if (!key.empty()) {
+      saved = formats::at_place(file, [&] { return parse_statistics(key); });
     }
-    saved = formats::at_place(file, [&] { return parse_statistics(key); });
+    // A parent that an earlier version trained has not recorded its samples.
+    if (saved.trained_on.empty() && !file.empty() && !expected.empty()) {
+      saved.trained_on = parse_statistics(expected).trained_on;
+      key += expected;
+    }
   } catch (const FormatError& error) {
     throw SettingError("weights", error.what());
   }
   trains = settings.get<std::string>("task") == "train";
   predicts = !trains && settings.get<bool>("save.predictions");
   skips_layers = !settings.get_or("weights_skip", Value::List()).empty();
+  // A model may bring weights of its own. They matter if they are scored, or partly frozen.
+  is_foreign =
+      key.empty() && !settings.has("parent") &&
+      (!file.empty() || !trains || (settings.has("model.path") && settings.has("trainable")));
   if (skips_layers) {
     saved.target.reset();
   }
-  key += fmt::format("{:d}{:d}{:d}", trains, predicts, skips_layers);
+  const auto split = settings.get_or<std::string>("split", "");
+  for (const Split scored : {Split::val, Split::test}) {
+    scores[scored] = trains || split == name_of(scored);
+  }
+  key += fmt::format("{:d}{:d}{:d}{:d}{}", is_foreign, trains, predicts, skips_layers, split);
 }
 
 }  // namespace packrun::worker

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "runner/support/settings.h"
+#include "runner/worker/data/data_description.h"
+#include "runner/worker/data/overlap.h"
 
 namespace packrun::worker {
 
@@ -29,8 +31,8 @@ struct InputStatistics {
   int64_t ids = 0;  ///< for an input of ids, how many there are
   std::vector<Column> columns;
   float divisor = 1;
-  std::vector<float> mean;  ///< one for each channel, or none
-  std::vector<float> deviation;
+  std::vector<double> mean;  ///< one for each channel, or none
+  std::vector<double> deviation;
 };
 
 struct TargetStatistics {
@@ -44,9 +46,21 @@ struct TargetStatistics {
   std::vector<double> deviation;
 };
 
+/// A `train` split, and which of its samples the weights were fitted to.
+struct TrainedSamples {
+  uint64_t content = 0;  ///< a hash of its inputs
+  uint64_t files = 0;    ///< a hash of where it was read from; 0 if that is not known
+  uint64_t reading = 0;  ///< a hash of the settings that made samples of those files
+  int64_t count = 0;
+  std::string holdout;   ///< from holdout_keys(); empty if every sample was trained on
+  std::string held_out;  ///< from marks_of(); likewise
+  Sketch sketch;         ///< of those that were trained on
+};
+
 struct Statistics {
   std::optional<InputStatistics> input;
   std::optional<TargetStatistics> target;
+  std::vector<TrainedSamples> trained_on;  ///< by the job and all its ancestors
 };
 
 /// JSON, which gives every number back exactly.
@@ -61,9 +75,11 @@ struct Heritage {
   explicit Heritage(const Settings& settings);
 
   Statistics saved;           ///< empty for weights that record none
+  bool is_foreign = false;    ///< there are weights, and nothing records how they were trained
   bool trains = false;        ///< so the weights can adapt to other scaling
   bool predicts = false;      ///< so the data need not have the target that the weights know
   bool skips_layers = false;  ///< so inputs may differ, and `saved` has no target
+  BySplit<bool> scores;       ///< whether the job shows that split's score as one on new samples
   std::string key;            ///< equal for equal heritages
 };
 

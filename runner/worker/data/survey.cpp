@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
+#include <map>
 #include <unordered_set>
 
 #include "runner/worker/setting_error.h"
@@ -54,7 +55,7 @@ FieldSurvey& entry_for(std::vector<FieldSurvey>& fields, Split split, const std:
                                 name_of(split), "` but ", family_of(field->type), " elsewhere"),
                        "save every split with one type: only bytes are divided by 255");
   }
-  if (at::isFloatingType(tensor.scalar_type())) {
+  if (at::isFloatingType(tensor.scalar_type()) && field->type != at::kDouble) {
     field->type = tensor.scalar_type();
   }
   field->present[split] = true;
@@ -77,6 +78,22 @@ std::pair<std::unordered_set<double>, size_t> tally(const Survey& survey) {
     count += survey.labels[split].size();
   }
   return {std::move(distinct), count};
+}
+
+/// Whether the top quarter of the range has under a quarter of its share of the samples.
+bool thin_out(const std::map<double, int64_t>& counts) {
+  constexpr double kLeastExpected = 10;
+  const double largest = counts.rbegin()->first;
+  const double range = largest - counts.begin()->first + 1;
+  const double top = std::floor(range / 4);
+  double all = 0;
+  double at_top = 0;
+  for (const auto& [label, count] : counts) {
+    all += static_cast<double>(count);
+    at_top += label > largest - top ? static_cast<double>(count) : 0;
+  }
+  const double expected = all * top / range;
+  return expected >= kLeastExpected && at_top < expected / 4;
 }
 
 }  // namespace
@@ -112,6 +129,10 @@ void Survey::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
     if (largest > field.largest.value) {
       field.largest = name == kInputName ? Sighting{largest} : sighting(values.argmax());
     }
+    field.has_negatives[split] = field.has_negatives[split] || smallest < 0;
+    if (name == kInputName && field.type != at::kByte) {
+      field.sum[split] += values.sum().item<double>();
+    }
     if (name != kTargetName) {
       continue;
     }
@@ -139,6 +160,50 @@ bool look_like_labels(const Survey& survey, const FieldSurvey& target) {
       target.smallest.value <= 1 && 2 * static_cast<double>(distinct.size()) > target.largest.value;
   return target.largest.value < kFewClasses ||
          (fill_their_range && count >= kLeastSamplesPerClass * distinct.size());
+}
+
+std::string sign_of_quantities(const Survey& survey, bool is_column) {
+  constexpr double kMostClassesOfColumn = 10;
+  // Fewer values that grow rarer are as likely to be unbalanced classes.
+  const double least_range = is_column ? 5 : 7;
+  std::map<double, int64_t> counts;
+  for (const Split split : kSplits) {
+    for (const double label : survey.labels[split]) {
+      ++counts[label];
+    }
+  }
+  if (counts.size() <= 2) {
+    return "";
+  }
+  const double smallest = counts.begin()->first;
+  const double range = counts.rbegin()->first - smallest + 1;
+  const std::string span = c10::str("they run from ", smallest, " to ", counts.rbegin()->first);
+  if (range >= least_range && thin_out(counts)) {
+    return span + ", and the largest are rare";
+  }
+  if (is_column && range > static_cast<double>(counts.size())) {
+    return span + ", with gaps";
+  }
+  return smallest > 1 || (is_column && range > kMostClassesOfColumn) ? span : "";
+}
+
+void check_fractions(const Survey& survey, const FieldSurvey& target) {
+  const std::vector<double>& trained = survey.labels[Split::train];
+  const auto is_fraction = [](double label) { return label != std::floor(label); };
+  if (target.all_whole || trained.empty() || std::ranges::any_of(trained, is_fraction) ||
+      std::ranges::min(trained) < 0 || std::ranges::max(trained) >= kFewClasses) {
+    return;
+  }
+  for (const Split split : kSplits) {
+    const std::vector<double>& labels = survey.labels[split];
+    if (const auto found = std::ranges::find_if(labels, is_fraction); found != labels.end()) {
+      const Sighting fraction{*found, split, found - labels.begin()};
+      throw SettingError(
+          fraction.setting(),
+          "`y` looks like class labels in `train`, and holds " + fraction.to_string(),
+          "mend that sample, or state `target: values`");
+    }
+  }
 }
 
 std::string doubt_about_labels(const Survey& survey, int64_t classes) {

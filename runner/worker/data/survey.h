@@ -31,6 +31,8 @@ struct FieldSurvey {
   BySplit<bool> present;
   bool is_column = false;  ///< a target of shape [1], whose `shape` is that of a number
   bool all_whole = true;   ///< known only for the target
+  BySplit<bool> has_negatives;
+  BySplit<double> sum;  ///< known only for an input `x` that does not hold bytes
   Sighting smallest{std::numeric_limits<double>::infinity()};
   Sighting largest{-std::numeric_limits<double>::infinity()};
 };
@@ -49,6 +51,13 @@ struct Survey {
 };
 
 bool look_like_labels(const Survey& survey, const FieldSurvey& target);
+
+/// Why whole numbers that look like labels could as well be counts, ages or ratings; empty if
+/// nothing suggests it. A table's column is more often a quantity than an array of integers is.
+std::string sign_of_quantities(const Survey& survey, bool is_column);
+
+/// Throws SettingError if `train` holds labels, and only a fraction elsewhere makes them values.
+void check_fractions(const Survey& survey, const FieldSurvey& target);
 
 /// Why labels that were only inferred to be classes may not be; empty if there is no doubt.
 std::string doubt_about_labels(const Survey& survey, int64_t classes);

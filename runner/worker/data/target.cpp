@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "formats/bytes.h"
 #include "formats/listing.h"
@@ -14,6 +15,8 @@ namespace packrun::worker {
 namespace {
 
 constexpr const char* kNormalizeTargetKey = "dataset.normalize_y";
+constexpr const char* kTargetRemedy =
+    "state `target: values` if it holds quantities, or else `target: classes`";
 
 /// The weights' target, if `field` could hold the same.
 const TargetStatistics* matching_target(const Heritage& heritage, const FieldSurvey& field) {
@@ -53,12 +56,60 @@ bool is_number(const std::string& name) {
   return name.find_first_not_of("0123456789") == std::string::npos;
 }
 
-std::vector<double> doubles_of(const at::Tensor& tensor) {
-  const auto* first = tensor.const_data_ptr<double>();
-  return {first, first + tensor.numel()};
+/// Labels such as the folders 0, 1 and 2 state their own numbers.
+bool name_their_numbers(const std::vector<std::string>& names) {
+  int64_t number = 0;
+  return std::ranges::all_of(
+      names, [&](const std::string& name) { return name == std::to_string(number++); });
+}
+
+/// Other names for the same classes are fine. A known name at another number is not.
+void check_stated_labels(const std::vector<std::string>& names, const TargetStatistics& saved,
+                         std::vector<Finding>& warnings) {
+  const std::set<std::string_view> known(saved.labels.begin(), saved.labels.end());
+  const std::string message =
+      "the weights number the classes otherwise: " + numbering_of(saved.labels);
+  const char* remedy = "leave `labels` out to use their numbering";
+  for (size_t number = 0; number < names.size(); ++number) {
+    if (known.contains(names[number]) &&
+        (number >= saved.labels.size() || saved.labels[number] != names[number])) {
+      throw SettingError("dataset.labels", message, remedy);
+    }
+  }
+  if (saved.labels != names) {
+    warnings.push_back({false, "dataset.labels", message, remedy});
+  }
+}
+
+/// "classes" or "values" if the job's other keys or its weights say so; otherwise empty.
+std::string implied_target(const Settings& settings, const FieldSurvey& field,
+                           const TargetStatistics* saved) {
+  const std::string loss = loss_on_values(settings);
+  if (!loss.empty() && (loss != "bce" || !field.shape.empty())) {
+    return "values";
+  }
+  if (saved != nullptr) {
+    return saved->kind == TargetStatistics::Kind::classes ? "classes" : "values";
+  }
+  return target_by_scores(settings) == "values" ? "values" : "";
 }
 
 }  // namespace
+
+std::string target_by_scores(const Settings& settings) {
+  if (settings.get_or<std::string>("loss", "") == "cross_entropy") {
+    return "classes";
+  }
+  const Value::List metrics = settings.get_or("metrics", Value::List());
+  if (metrics.empty()) {
+    return "";
+  }
+  const auto is_of_quantities = [](const Value& metric) {
+    const auto& name = metric.as<std::string>();
+    return name == "rmse" || name == "mae" || name == "r2";
+  };
+  return std::ranges::all_of(metrics, is_of_quantities) ? "values" : "classes";
+}
 
 Target::Target(const Settings& settings, const Samples& samples, const Heritage& heritage,
                std::vector<Finding>& warnings) {
@@ -79,7 +130,7 @@ Target::Target(const Settings& settings, const Samples& samples, const Heritage&
   } else if (field != nullptr) {
     saved = matching_target(heritage, *field);
     present_ = field->present;
-    find_kind(settings, samples, *field, saved, warnings);
+    find_kind(settings, samples, *field, heritage, warnings);
     if (has_classes()) {
       number_classes(settings, samples, saved, warnings);
     }
@@ -94,18 +145,27 @@ Target::Target(const Settings& settings, const Samples& samples, const Heritage&
 }
 
 void Target::find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
-                       const TargetStatistics* saved, std::vector<Finding>& warnings) {
+                       const Heritage& heritage, std::vector<Finding>& warnings) {
   const Survey& survey = samples.survey();
   const int64_t stated_classes = settings.get_or("dataset.classes", samples.class_count());
   auto stated = settings.get_or<std::string>("dataset.target", "");
   if (stated.empty() && stated_classes == 0) {
-    const std::string loss = loss_on_values(settings);
-    const bool loss_needs_values = !loss.empty() && (loss != "bce" || !field.shape.empty());
-    if (saved != nullptr && !loss_needs_values) {
-      stated = saved->kind == Kind::classes ? "classes" : "values";
-    } else if (loss_needs_values ||
-               (settings.get<bool>(kNormalizeTargetKey) && !look_like_labels(survey, field))) {
+    stated = implied_target(settings, field, matching_target(heritage, field));
+  }
+  if (stated.empty() && stated_classes == 0) {
+    const std::string doubt = look_like_labels(survey, field)
+                                  ? sign_of_quantities(survey, !samples.legend().columns.empty())
+                                  : "";
+    if (settings.get<bool>(kNormalizeTargetKey) &&
+        (!look_like_labels(survey, field) || !doubt.empty())) {
       stated = "values";
+    } else if (heritage.trains && target_by_scores(settings).empty()) {
+      // A model that is only scored has settled this by its number of outputs.
+      check_fractions(survey, field);
+      if (!doubt.empty()) {
+        throw SettingError("dataset", "`y` holds whole numbers that may be quantities: " + doubt,
+                           kTargetRemedy);
+      }
     }
   }
   const int64_t classes = count_classes(survey, field, stated, stated_classes);
@@ -118,9 +178,7 @@ void Target::find_kind(const Settings& settings, const Samples& samples, const F
     return;
   }
   if (const std::string doubt = doubt_about_labels(survey, classes); !doubt.empty()) {
-    warnings.push_back(
-        {false, "dataset", doubt,
-         "state `target: values` if it holds quantities, or else `target: classes`"});
+    warnings.push_back({false, "dataset", doubt, kTargetRemedy});
   }
 }
 
@@ -136,19 +194,18 @@ void Target::number_classes(const Settings& settings, const Samples& samples,
     own.labels = names;
   }
   if (states_labels) {
-    if (knows_labels && saved->labels != names) {
-      warnings.push_back(
-          {false, "dataset.labels",
-           "the weights number the classes otherwise: " + numbering_of(saved->labels),
-           "leave `labels` out to use their numbering"});
+    if (knows_labels) {
+      check_stated_labels(names, *saved, warnings);
     }
   } else if (!names.empty() && knows_labels) {
     renumber(names, *saved);
   } else if (!names.empty()) {
-    if (samples.count(Split::train) == 0) {
-      warnings.push_back({false, "dataset",
-                          "text labels are numbered from these files alone: " + numbering_of(names),
-                          "if the model knows others, or another order, list them in `labels`"});
+    if (samples.count(Split::train) == 0 && !name_their_numbers(names)) {
+      throw SettingError("dataset",
+                         "the weights do not say how they number text labels, and these files "
+                         "alone would give " +
+                             numbering_of(names),
+                         "list every class of the model, in its order, in `labels`");
     }
   } else if (saved != nullptr && !states_count) {
     if (own.shape.empty() && std::ranges::any_of(saved->labels, is_number)) {

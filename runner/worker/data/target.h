@@ -8,6 +8,9 @@
 
 namespace packrun::worker {
 
+/// "classes" or "values" if the job's `loss` or `metrics` suit only that; otherwise empty.
+std::string target_by_scores(const Settings& settings);
+
 /// What a data set's target is, and how the plugin's `y` becomes it: classes numbered as the job's
 /// weights number them, values that may be standardised, or the input itself.
 class Target {
@@ -35,7 +38,7 @@ class Target {
 
   bool is(Kind kind) const { return statistics_ && statistics_->kind == kind; }
   void find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
-                 const TargetStatistics* saved, std::vector<Finding>& warnings);
+                 const Heritage& heritage, std::vector<Finding>& warnings);
   void number_classes(const Settings& settings, const Samples& samples,
                       const TargetStatistics* saved, std::vector<Finding>& warnings);
   void renumber(const std::vector<std::string>& names, const TargetStatistics& saved);

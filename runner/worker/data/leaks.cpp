@@ -1,0 +1,158 @@
+#include "runner/worker/data/leaks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runner/worker/setting_error.h"
+
+namespace packrun::worker {
+namespace {
+
+// Weights record few hashes, to stay small.
+constexpr size_t kRecordedHashes = 1024;
+constexpr size_t kComparedHashes = size_t{1} << 16;
+// With fewer kinds of input, two splits may be equal because each lists them all.
+constexpr size_t kLeastKinds = 8;
+
+std::vector<uint64_t> hashes_at(const Samples& samples, const std::vector<int64_t>& indices) {
+  std::vector<uint64_t> hashes;
+  hashes.reserve(indices.size());
+  for (const int64_t index : indices) {
+    hashes.push_back(samples.hashes(Split::train)[index]);
+  }
+  return hashes;
+}
+
+TrainedSamples describe_split(const Samples& samples, Split split) {
+  return {.content = hash_of_samples(samples.hashes(split)),
+          .files = samples.files(split),
+          .reading = samples.reading(),
+          .count = samples.count(split)};
+}
+
+/// The inputs then differ although the samples do not, as with images at another size.
+bool reads_files_otherwise(const TrainedSamples& left, const TrainedSamples& right) {
+  return left.files != 0 && left.files == right.files && left.content != right.content &&
+         left.reading != right.reading;
+}
+
+bool have_same_samples(const TrainedSamples& left, const TrainedSamples& right) {
+  return left.count == right.count &&
+         (left.content == right.content || reads_files_otherwise(left, right));
+}
+
+int64_t count_trained(const TrainedSamples& earlier, const Holdout& parts) {
+  return std::ranges::count_if(
+      parts.held_out, [&](int64_t sample) { return !is_marked(earlier.held_out, sample); });
+}
+
+/// Of a whole split.
+double share_trained(const TrainedSamples& trained, const Samples& samples, Split split) {
+  const TrainedSamples scored = describe_split(samples, split);
+  if (reads_files_otherwise(trained, scored) ||
+      (scored.content == trained.content && trained.sketch.hashes.size() >= kLeastKinds)) {
+    return 1 -
+           static_cast<double>(count_marks(trained.held_out)) / static_cast<double>(trained.count);
+  }
+  return share_in(trained.sketch, samples.hashes(split));
+}
+
+std::string amount_of(double share, Split split) {
+  return share == 1 ? c10::str("all of `", name_of(split), "`")
+                    : c10::str("about ", std::lround(100 * share), "% of `", name_of(split), "`");
+}
+
+}  // namespace
+
+void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
+                            const Heritage& heritage, Holdout& parts,
+                            std::vector<Finding>& warnings) {
+  const TrainedSamples own = describe_split(samples, Split::train);
+  const std::vector<TrainedSamples>& history = heritage.saved.trained_on;
+  // The same keys pick other samples when the labels that stratify them differ.
+  for (const TrainedSamples& earlier : history) {
+    if (have_same_samples(earlier, own) && earlier.holdout == holdout_keys(settings) &&
+        count_trained(earlier, parts) > 0) {
+      parts = holdout_from_marks(earlier.held_out, own.count);
+      warnings.push_back(
+          Finding::correction("dataset", "`val` held samples that an ancestor trained on"));
+    }
+  }
+  if (!heritage.scores[Split::val]) {
+    return;
+  }
+  for (const TrainedSamples& earlier : history) {
+    if (reads_files_otherwise(earlier, own) && earlier.count != own.count) {
+      throw SettingError(holdout_key(settings),
+                         "the weights were trained on these files, cut into other samples, so the "
+                         "part that they held out cannot be kept",
+                         "give both jobs a separate `val` split");
+    }
+    const int64_t trained = have_same_samples(earlier, own) ? count_trained(earlier, parts) : 0;
+    if (trained > 0) {
+      throw SettingError(
+          holdout_key(settings),
+          c10::str("the weights were trained on ", trained, " of the ", parts.held_out.size(),
+                   " samples that this job would validate on"),
+          earlier.holdout.empty() ? "hold out the same part in the job that trained them, or give "
+                                    "a separate `val` split"
+                                  : "hold out what that training did: " + earlier.holdout);
+    }
+  }
+}
+
+void check_unseen(const Settings& settings, const Samples& samples, const Heritage& heritage,
+                  const std::optional<Holdout>& parts, Split split) {
+  if (settings.get_or("dataset.allow_overlap", false)) {
+    return;
+  }
+  const bool is_held_out = parts && split == Split::val;
+  const std::string key = is_held_out ? holdout_key(settings) : Sighting{0, split}.setting();
+  const char* remedy =
+      "score other samples; if these are meant to have been trained on, state `allow_overlap: "
+      "true` "
+      "on the data set";
+  TrainedSamples own = describe_split(samples, Split::train);
+  if (heritage.trains && !is_held_out) {
+    own.sketch = sketch_of(samples.hashes(Split::train), kComparedHashes);
+    if (const double share = share_trained(own, samples, split); share > 0) {
+      throw SettingError(key, amount_of(share, split) + " is in `train` too", remedy);
+    }
+  }
+  for (const TrainedSamples& earlier : heritage.saved.trained_on) {
+    // keep_ancestors_holdout() has compared these by their places, which is exact.
+    if (is_held_out && earlier.content == own.content) {
+      continue;
+    }
+    const double share = is_held_out ? share_in(earlier.sketch, hashes_at(samples, parts->held_out))
+                                     : share_trained(earlier, samples, split);
+    if (share > 0) {
+      throw SettingError(key, "the weights were trained on " + amount_of(share, split), remedy);
+    }
+  }
+}
+
+std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
+                                             const Heritage& heritage,
+                                             const std::optional<Holdout>& parts) {
+  std::vector<TrainedSamples> history = heritage.saved.trained_on;
+  if (!heritage.trains || samples.count(Split::train) == 0) {
+    return history;
+  }
+  TrainedSamples own = describe_split(samples, Split::train);
+  own.sketch = sketch_of(parts ? hashes_at(samples, parts->kept) : samples.hashes(Split::train),
+                         kRecordedHashes);
+  if (parts) {
+    own.holdout = holdout_keys(settings);
+    own.held_out = marks_of(*parts);
+  }
+  // This job trains on all that an ancestor did of the same samples.
+  std::erase_if(history, [&](const TrainedSamples& earlier) {
+    return earlier.content == own.content && earlier.files == own.files &&
+           earlier.reading == own.reading;
+  });
+  history.push_back(std::move(own));
+  return history;
+}
+
+}  // namespace packrun::worker

@@ -1,0 +1,28 @@
+// Keeps the samples that a job is scored on apart from those that it or its ancestors trained on.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runner/worker/data/holdout.h"
+#include "runner/worker/data/samples.h"
+
+namespace packrun::worker {
+
+/// Replaces `parts` by the hold-out of the job's ancestors, if they trained on the same samples and
+/// asked for the same part. Throws SettingError if the job would still validate on their samples.
+void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
+                            const Heritage& heritage, Holdout& parts,
+                            std::vector<Finding>& warnings);
+
+/// Throws SettingError if `split`, which the job scores, holds samples that were trained on.
+/// `parts` is what the job holds out of `train`.
+void check_unseen(const Settings& settings, const Samples& samples, const Heritage& heritage,
+                  const std::optional<Holdout>& parts, Split split);
+
+/// What the job's weights will have been trained on when it ends.
+std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
+                                             const Heritage& heritage,
+                                             const std::optional<Holdout>& parts);
+
+}  // namespace packrun::worker
