@@ -200,6 +200,7 @@ def test_data_that_conflicts_with_the_weights_is_refused(packrun, tmp_path):
         "'std' cannot be right": job("g", text=SAMPLE.replace("[100.0]", "[0]")),
         "3 normalised channels or features, and this input has 2": job("h") | {"dataset": narrow},
         "this input holds bytes": job("i") | {"dataset": pixels},
+        "categories are those of a `train` split": job("j", text="", categorical=["city"]),
     }
     said = packrun.refusal(list(cases.values()))
     for message in cases:

@@ -33,13 +33,15 @@ def test_labels_give_the_models_numbering(packrun, dataset, tmp_path):
         [
             job | {"dataset": dataset | {"classes": 3}},
             job | {"dataset": dataset | {"labels": ["cat", "dog"]}},
-            {"task": "eval", "model": linear, "dataset": dataset},
+            {"task": "eval", "model": linear, "dataset": dataset | {"train": dataset["test"]}},
+            job | {"dataset": dataset},
         ]
     )
     assert "'classes' cannot say where others would go" in said
     assert "which 'labels' does not list" in said
     assert "it has 3 outputs, and the data has 2 classes" in said
-    assert "numbered from these files alone" in said
+    assert "these files alone would give 'dog' = 0, 'emu' = 1" in said
+    assert "4 errors" in said
 
 
 def test_csv_predicts_without_a_target_once_strays_are_settled(packrun, tmp_path):
