@@ -5,6 +5,7 @@ add_executable(packrun
   commands.cpp
   completion_command.cpp
   doctor_command.cpp
+  earlier_run.cpp
   explain_command.cpp
   help.cpp
   installed_plugins.cpp

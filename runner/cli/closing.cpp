@@ -59,6 +59,7 @@ void Closing::sum_up(const Progress& progress, const Backlog& backlog,
   if (!findings_.empty()) {
     status.standing.best.clear();  // one lucky fold would seem to contradict the best mean
   }
+  findings_ = earlier_work_text(status) + findings_;
   findings_ += standing_text(status.standing, directory_, Painter(STDERR_FILENO));
   if (const double saved = reports::seconds_saved_by_packing(record);
       saved >= kLeastSavingSeconds) {

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "runner/cli/command.h"
+#include "runner/cli/earlier_run.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/coordinator/checked_manifest.h"
@@ -19,6 +20,7 @@ struct PlanOptions {
   std::vector<std::string> overrides;
   std::optional<int64_t> devices;
   std::optional<std::string> policy;
+  Output output;
   bool json = false;
 };
 
@@ -85,6 +87,7 @@ ExitStatus execute(const PlanOptions& options) {
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
+  mention_earlier_run(checked, options.output);
   const std::string policy = options.policy.value_or(checked.manifest.policy);
   const Plan plan = make_plan(std::move(checked), examiner,
                               {policy_named(policy), std::optional<int>(options.devices), start});
@@ -111,6 +114,7 @@ Command plan_command() {
        "How many GPUs, or else cores, to plan for",
        {{1, 100000}}},
       policy_option(&options->policy),
+      {"--output DIR", &options->output, "The run directory to compare with; runs/NAME by default"},
       {"--json", &options->json, "Print the plan as JSON"},
   };
   std::vector<Example> examples{

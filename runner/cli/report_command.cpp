@@ -3,6 +3,7 @@
 #include "runner/cli/messages.h"
 #include "runner/cli/sources.h"
 #include "runner/html/page.h"
+#include "runner/results/current.h"
 #include "runner/support/files.h"
 #include "runner/support/printable.h"
 
@@ -16,10 +17,14 @@ struct ReportOptions {
 
 ExitStatus execute(const ReportOptions& options) {
   check_output(options.output, html::is_report_page, options.paths);
-  const results::Results results = load_results(options.paths);
-  replace_file(options.output, html::report_page(results));
+  results::Results results = load_results(options.paths);
+  const size_t old = results::keep_current(results.jobs);
+  const size_t superseded = results.superseded.rows();
+  const std::string left_out = old + superseded > 0 ? results::left_out_text(old, superseded) : "";
+  replace_file(options.output, html::report_page(results, left_out));
   std::cerr << "Wrote a report on " << counted(results.jobs.rows(), "job") << " to "
-            << printable(options.output) << '\n';
+            << printable(options.output) << '\n'
+            << left_out << (left_out.empty() ? "" : "\n");
   return ExitStatus::finished;
 }
 

@@ -6,6 +6,7 @@
 
 #include "runner/cli/messages.h"
 #include "runner/cli/sources.h"
+#include "runner/results/current.h"
 #include "runner/results/filter.h"
 #include "runner/results/grouping.h"
 #include "runner/results/job_columns.h"
@@ -35,9 +36,11 @@ struct ResultsOptions {
   std::optional<std::string> columns;
   std::optional<std::string> format;
   bool json = false;
+  bool all = false;
 
   std::string chosen_format() const { return json ? "json" : format.value_or("table"); }
   bool is_for_programs() const { return chosen_format() == "json" || chosen_format() == "csv"; }
+  bool compares_jobs() const { return best || top || group_by || pivot; }
 };
 
 void refuse_conflicts(const ResultsOptions& options) {
@@ -175,6 +178,9 @@ Report job_report(Table jobs, const ResultsOptions& options) {
   for (const std::string* name : order.columns()) {
     wanted.push_back(*name);
   }
+  if (results::has_old_jobs(jobs)) {
+    wanted.emplace_back("current");
+  }
   // What varies is judged over all jobs, so that the best one alone still shows its settings.
   Report report = options.is_for_programs() ? Report{} : results::overview(jobs, wanted);
   Names shown = (options.is_for_programs() ? jobs : report.table).column_names();
@@ -205,17 +211,29 @@ void print(const Report& report, const ResultsOptions& options) {
   }
 }
 
+Table with_superseded(results::Results tables) {
+  Table& jobs = tables.jobs;
+  jobs.append(tables.superseded, tables.superseded.row_indices());
+  return jobs.select(jobs.row_indices(), results::ordered_job_columns(jobs));
+}
+
 ExitStatus execute(const ResultsOptions& options) {
   refuse_conflicts(options);
-  Table jobs = load_jobs(options.paths);
+  results::Results tables = load_jobs(options.paths);
+  const size_t superseded = options.all ? 0 : tables.superseded.rows();
+  Table jobs = options.all ? with_superseded(std::move(tables)) : std::move(tables.jobs);
   const size_t total = jobs.rows();
   if (!options.where.empty()) {
     jobs = jobs.select(results::matching_rows(jobs, options.where));
   }
   const size_t matching = jobs.rows();
+  const size_t old = options.compares_jobs() && !options.all ? results::keep_current(jobs) : 0;
   Report report = options.pivot      ? pivot_report(jobs, options)
                   : options.group_by ? group_report(jobs, options)
                                      : job_report(std::move(jobs), options);
+  if (old + superseded > 0) {
+    report.notes.push_back({results::left_out_text(old, superseded) + " --all takes every row."});
+  }
   if (matching == 0 && total > 0) {
     report.notes.push_back({fmt::format("--where leaves none of {}.", counted(total, "job"))});
   }
@@ -239,6 +257,8 @@ Command results_command() {
        "Give mean, standard deviation and count over the jobs that agree in these"},
       {"--pivot ROW,COLUMN", &options->pivot, "Show one metric by the values of two columns"},
       {"--metric METRIC,...", &options->metric, "The metrics to show or average; one for a pivot"},
+      {"--all", &options->all,
+       "Also take jobs that have left the manifest, and superseded results"},
       {"--columns COLUMN,...", &options->columns, "Print exactly these columns"},
       {"--format table|csv|json|markdown", &options->format, "CSV and JSON hold every column"},
       {"--json", &options->json, "The same as --format json"},

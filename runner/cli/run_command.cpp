@@ -5,6 +5,7 @@
 
 #include "runner/cli/closing.h"
 #include "runner/cli/command.h"
+#include "runner/cli/earlier_run.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/progress.h"
 #include "runner/cli/run_options.h"
@@ -84,15 +85,15 @@ Launch describe_launch(const Request& options, const Manifest& manifest, const W
       {"policy", options.policy.value_or(manifest.policy)},
       {"ranks", std::to_string(world.size())},
   };
+  for (const Diagnostic& warning : manifest.diagnostics) {
+    launch.provenance["warnings"] += to_string(warning) + '\n';
+  }
   launch.provenance.merge(slurm::provenance());
   return launch;
 }
 
 void announce(const std::string& name, const Workload& workload, const Backlog& backlog,
               const std::string& why_no_gpu) {
-  for (const std::string& warning : backlog.warnings) {
-    std::cerr << "warning: " + warning + '\n';
-  }
   for (const std::string& note : backlog.notes) {
     std::cerr << "note: " + printable(note) + '\n';
   }
@@ -139,12 +140,14 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
   require_promised_gpus(checked, ranks);
   settle_devices(checked, workload.devices, host.why_no_gpu);
 
-  const RunDirectory directory{options.output ? std::filesystem::absolute(*options.output)
-                                              : manifest.output};
-  RunStore store(directory, [](const std::string& why) { std::cerr << why + '\n'; });
+  const RunDirectory directory = directory_for(manifest, options.output);
+  RunStore store(
+      directory, [](const std::string& why) { std::cerr << why + '\n'; }, checked.scanner);
+  Launch launch = describe_launch(options, manifest, world, host, workload);
+  launch.has_new_inputs = !review_earlier_run(checked, options.output, store.record()).empty();
   catch_stop_signals();
   Settler settler(checked, store);
-  const Backlog backlog = settler.begin(describe_launch(options, manifest, world, host, workload));
+  const Backlog backlog = settler.begin(launch);
   workload.directory = directory;
   workload.max_failures = manifest.max_failures;
   add_remaining_work(checked, backlog, store.record(), options.rerun, workload);

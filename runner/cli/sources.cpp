@@ -34,11 +34,8 @@ Option paths_argument(std::vector<std::string>* target) {
   return {"PATH...", target, "Run directories, finished or not, or .h5 files"};
 }
 
-results::Table load_jobs(const std::vector<std::string>& paths) {
-  const auto load = [](const fs::path& path) {
-    return results::Results{.jobs = record::load_job_table(path)};
-  };
-  return merge_all(paths, load).jobs;
+results::Results load_jobs(const std::vector<std::string>& paths) {
+  return merge_all(paths, record::load_job_tables);
 }
 
 results::Results load_results(const std::vector<std::string>& paths) {

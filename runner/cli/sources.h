@@ -14,7 +14,8 @@ Option paths_argument(std::vector<std::string>* target);
 
 // These merge what they read. They change nothing, and throw SetupError.
 
-results::Table load_jobs(const std::vector<std::string>& paths);
+/// Only `jobs` and `superseded`.
+results::Results load_jobs(const std::vector<std::string>& paths);
 
 results::Results load_results(const std::vector<std::string>& paths);
 

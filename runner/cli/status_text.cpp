@@ -7,6 +7,7 @@
 
 #include "runner/cli/messages.h"
 #include "runner/reports/layout.h"
+#include "runner/results/current.h"
 #include "runner/support/job_output.h"
 #include "runner/support/printable.h"
 
@@ -98,6 +99,16 @@ std::string device_text(const reports::DeviceStatus& device, size_t most_lanes, 
                      reports::table_text(">><<<", rows));
 }
 
+std::string warnings_text(const RunStatus& status) {
+  const std::string warnings = status.fact("warnings");
+  std::string text;
+  for (std::string_view rest = warnings; !rest.empty();) {
+    const std::string_view line = take_line(rest);
+    text += printable(line.substr(0, line.find('\n'))) + '\n';
+  }
+  return text;
+}
+
 std::string advice(const RunStatus& status, const std::filesystem::path& directory) {
   if (status.state == RunState::finished) {
     return "To see the results: " + command_on("results", directory) + '\n';
@@ -119,11 +130,29 @@ std::string status_text(const RunStatus& status, const std::filesystem::path& di
     const size_t most_lanes = std::max<size_t>(1, kMostLanes / status.devices.size());
     devices += device_text(device, most_lanes, status.time);
   }
-  std::string text = fmt::format("{}: {}\n{}", paint(Style::bold, name), headline(status, paint),
-                                 status.jobs > 0 ? counts_text(status) : "");
-  for (const std::string& part :
-       {standing_text(status.standing, directory, paint), devices, advice(status, directory)}) {
+  std::string text =
+      fmt::format("{}: {}\n{}", paint(Style::bold, name), headline(status, paint),
+                  status.jobs > 0 ? counts_text(status) + earlier_work_text(status) : "");
+  for (const std::string& part : {standing_text(status.standing, directory, paint), devices,
+                                  warnings_text(status), advice(status, directory)}) {
     text += part.empty() ? "" : '\n' + part;
+  }
+  return text;
+}
+
+std::string earlier_work_text(const RunStatus& status) {
+  std::string text;
+  if (status.paused > 0) {
+    text += fmt::format(
+        "{} will go on from a checkpoint, {}% done{}.\n", counted(status.paused, "pending job"),
+        static_cast<int>(status.paused_fraction * 100), status.paused > 1 ? " on average" : "");
+  }
+  if (status.launches > 1) {
+    text += fmt::format("Jobs have run for {} in all, over {} launches.\n",
+                        format_duration(status.seconds), status.launches);
+  }
+  if (status.old_jobs + status.superseded > 0) {
+    text += results::left_out_text(status.old_jobs, status.superseded) + '\n';
   }
   return text;
 }

@@ -19,4 +19,7 @@ std::string standing_text(const reports::Standing& standing, const std::filesyst
 /// A command on the directory that a user can paste, such as "packrun results runs/demo".
 std::string command_on(const std::string& command, const std::filesystem::path& directory);
 
+/// Lines on checkpoints, on the time of all launches, and on old results, where there are any.
+std::string earlier_work_text(const reports::RunStatus& status);
+
 }  // namespace packrun::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "runner/cli/earlier_run.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/run_options.h"
@@ -107,8 +108,8 @@ ExitStatus execute(const SubmitOptions& options) {
         "there is no sbatch on PATH. Submit from a login node, or use `packrun run` here; --print "
         "shows the script");
   }
-  const fs::path directory =
-      options.run.output ? fs::absolute(*options.run.output) : manifest.output;
+  review_earlier_run(checked, options.run.output);
+  const fs::path directory = directory_for(manifest, options.run.output).root;
   const fs::path folder = directory / "slurm";
   slurm::Script script{.options = slurm::options_for(manifest, folder),
                        .folder = fs::current_path(),

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "runner/cli/command.h"
+#include "runner/cli/earlier_run.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/coordinator/checked_manifest.h"
@@ -11,13 +12,17 @@ namespace {
 struct ValidateOptions {
   std::string manifest;
   std::vector<std::string> overrides;
+  Output output;
   bool json = false;
 };
 
 ExitStatus execute(const ValidateOptions& options) {
   Examiner examiner;
-  const Manifest manifest = check_manifest(options.manifest, options.overrides, examiner).manifest;
+  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
+  const Manifest& manifest = checked.manifest;
   const bool is_valid = print_diagnostics(manifest.diagnostics);
+  const std::vector<std::string> changes =
+      is_valid ? mention_earlier_run(checked, options.output) : std::vector<std::string>();
   if (options.json) {
     Json diagnostics = Json::array();
     for (const Diagnostic& diagnostic : manifest.diagnostics) {
@@ -29,7 +34,10 @@ ExitStatus execute(const ValidateOptions& options) {
            {"message", diagnostic.message},
            {"suggestion", diagnostic.suggestion}});
     }
-    print_json({{"valid", is_valid}, {"jobs", manifest.jobs.size()}, {"diagnostics", diagnostics}});
+    print_json({{"valid", is_valid},
+                {"jobs", manifest.jobs.size()},
+                {"diagnostics", diagnostics},
+                {"changes", changes}});
   } else if (is_valid) {
     std::cout << options.manifest << " is valid: " << counted(manifest.jobs.size(), "job") << '\n';
   }
@@ -43,6 +51,7 @@ Command validate_command() {
   std::vector<Option> list{
       manifest_argument(&options->manifest),
       overrides_argument(&options->overrides),
+      {"--output DIR", &options->output, "The run directory to compare with; runs/NAME by default"},
       {"--json", &options->json, "Print the findings as JSON"},
   };
   std::vector<Example> examples{

@@ -73,6 +73,7 @@ class JobChecker {
     const Settings& settings = job.settings;
     Examined& examined = examine(settings);
     inspections.push_back(examined.inspection);
+    checked_.scanner->learn(job.id, examined.inspection->findings);
     if (const Value* parent = settings.find("parent")) {
       check_inheritance(index, settings, *savers_.at(parent->as<std::string>())->inspection,
                         *examined.inspection);
@@ -177,12 +178,13 @@ class JobChecker {
         inspection_key(settings) + (parent != nullptr ? std::to_string(parent->dataset) : ""));
     Examined& examined = entry->second;
     if (is_new) {
+      checked_.scanner->watch(settings);
       Settings asked = settings;
       if (parent != nullptr) {
         asked.set(kParentsStatisticsKey, {parent->inspection->statistics});
       }
       examined.inspection = std::make_shared<const Inspection>(examiner_.inspect(asked));
-      std::string kind = kind_key(settings, *examined.inspection, scanner_);
+      std::string kind = kind_key(settings, *examined.inspection, *checked_.scanner);
       examined.kind = kinds_(kind);
       if (examined.kind == checked_.kind_keys.size()) {
         checked_.kind_keys.push_back(std::move(kind));
@@ -224,7 +226,6 @@ class JobChecker {
   Manifest& manifest_;
   Examiner& examiner_;
   std::unordered_map<std::string, Examined> examined_;
-  record::InputScanner scanner_;
   std::unordered_map<std::string, const Examined*> savers_;  ///< of weights, by id
   Numbering kinds_;
   Numbering datasets_;
@@ -253,7 +254,9 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
       load_manifest({file, overrides, plugin_folders(), [&](const std::filesystem::path& plugin) {
                        return examiner.describe_plugin(plugin);
                      }})};
+  checked.scanner = std::make_shared<record::InputScanner>();
   JobChecker(checked, examiner).check_all();
+  checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;
 }

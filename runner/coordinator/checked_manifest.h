@@ -12,6 +12,10 @@
 
 namespace packrun {
 
+namespace record {
+class InputScanner;
+}  // namespace record
+
 struct CheckedManifest {
   Manifest manifest;  ///< its diagnostics include what the plugins found
   /// One for each job. `on_gpu` is set for those that would take a GPU if there were one.
@@ -23,6 +27,8 @@ struct CheckedManifest {
   std::vector<std::shared_ptr<const Inspection>> variant_inspections;
   /// By JobNeeds::kind: a text that names the kind in every run, until its model's files change.
   std::vector<std::string> kind_keys;
+  /// Knows the version of each file that was checked, and what else the workers found jobs to read.
+  std::shared_ptr<record::InputScanner> scanner;
 };
 
 /// $PACKRUN_PLUGIN_PATH, then the folder of the built-in plugins.

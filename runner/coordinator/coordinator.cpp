@@ -70,7 +70,11 @@ RunEnd Coordinator::run() {
     for (const Action& action : drain_.cause() ? std::vector<Action>() : scheduler_.decide()) {
       carry_out(action);
     }
+    for (const JobIndex job : std::exchange(unstartable_, {})) {
+      fails_for_changed_input(job, 0);
+    }
     const std::vector<Envelope> news = cluster_.poll(kTick);
+    ++round_;
     scheduler_.on_clock(cluster_.now());
     for (const Envelope& envelope : news) {
       std::visit([&](const auto& message) { on(message); }, envelope.message);
@@ -118,6 +122,10 @@ void Coordinator::start(const Action& action, const OwnedDevice& device) {
     ledger_.job_started(id_of(action.job), {device.host, device.rank, device.name()});
     halving_.on_started(id_of(action.job));
     observer_.on_progress(action.job, 0);
+    if (!ledger_.changed_input(id_of(action.job), 0).empty()) {
+      unstartable_.push_back(action.job);
+      return;
+    }
   }
   cluster_.deliver(device.rank,
                    StartJob{.index = action.job,
@@ -162,7 +170,7 @@ void Coordinator::on(const JobNote& message) {
 
 void Coordinator::on(const JobStopped& message) {
   if (message.has_state) {
-    on(JobSaved{message.index, message.fraction});
+    note_checkpoint(message.index, message.fraction);
   }
   scheduler_.on_stopped(message.index,
                         message.has_state ? std::optional(message.fraction) : std::nullopt);
@@ -193,9 +201,13 @@ void Coordinator::on(const AskVerdict& question) {
 }
 
 void Coordinator::on(const JobEnded& message) {
-  if (message.outcome.state == JobState::failed && tries_again(message)) {
-    return;
+  if (!fails_for_changed_input(message.index, round_) &&
+      (message.outcome.state != JobState::failed || !tries_again(message))) {
+    end(message);
   }
+}
+
+void Coordinator::end(const JobEnded& message) {
   const DeviceIndex device = running_.at(message.index).device;
   ledger_.job_ended(id_of(message.index), message.outcome,
                     scheduler_.max_co_runners(message.index));

@@ -6,8 +6,31 @@
 namespace packrun {
 
 void Coordinator::on(const JobSaved& message) {
-  made_progress_ = checkpoints_.on_saved(message.index, message.fraction) || made_progress_;
-  inquest_.on_saved(message.index);
+  note_checkpoint(message.index, message.fraction);
+  ledger_.job_saved(id_of(message.index), {message.fraction, message.steps_done, message.seconds});
+}
+
+void Coordinator::note_checkpoint(JobIndex job, double fraction) {
+  made_progress_ = checkpoints_.on_saved(job, fraction) || made_progress_;
+  inquest_.on_saved(job);
+}
+
+void Coordinator::drop_checkpoint(JobIndex job) {
+  checkpoints_.remove(job);
+  ledger_.job_saved(id_of(job), {});
+}
+
+bool Coordinator::fails_for_changed_input(JobIndex job, uint64_t round) {
+  const std::string file = ledger_.changed_input(id_of(job), round);
+  if (file.empty()) {
+    return false;
+  }
+  drop_checkpoint(job);  // which may hold steps on either version
+  end({job,
+       {JobState::failed,
+        file + " changed during the run. The same command runs the job on the file as it is then",
+        cluster_.now() - running_.at(job).since}});
+  return true;
 }
 
 bool Coordinator::tries_again(const JobEnded& failure) {
@@ -25,8 +48,12 @@ bool Coordinator::tries_again(const JobEnded& failure) {
   return true;
 }
 
-void Coordinator::charge(JobIndex job, const std::string& error) {
-  on(JobEnded{job, {JobState::failed, error, cluster_.now() - running_.at(job).since}});
+void Coordinator::charge(JobIndex job, const char* failure, const std::string& error) {
+  on(JobEnded{job,
+              {.state = JobState::failed,
+               .error = error,
+               .seconds = cluster_.now() - running_.at(job).since,
+               .failure = failure}});
 }
 
 void Coordinator::on(const JobSetBack& message) {
@@ -42,21 +69,21 @@ void Coordinator::on(const JobSetBack& message) {
     case Setback::out_of_memory:
       checkpoints_.on_worker_died(job);
       if (inquest_.convicts_of_memory(job, device)) {
-        charge(job, "it ran out of memory, even with the device to itself: " + cause);
+        charge(job, "memory", "it ran out of memory, even with the device to itself: " + cause);
       } else {
         send_back(job, "it will run again, with more room: " + cause);
       }
       break;
     case Setback::timed_out:
       if (tries_again({job, {JobState::failed, cause}})) {
-        checkpoints_.remove(job);  // which holds the time that was used up
+        drop_checkpoint(job);  // which holds the time that was used up
       } else {
-        charge(job, cause);
+        charge(job, "timeout", cause);
       }
       break;
     case Setback::bad_checkpoint:
       unrepeatable_.insert(job);
-      checkpoints_.remove(job);
+      drop_checkpoint(job);
       send_back(job, "it starts again from its first step: " + cause);
       break;
     case Setback::cannot_write:
@@ -75,7 +102,7 @@ void Coordinator::on(const WorkerDied& death) {
   const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
   const bool is_excused = lacks_device || scheduler_.is_retired(device);
   if (!is_excused && inquest_.convicts(death, device)) {
-    charge(first, death.message);
+    charge(first, death.hung ? "hang" : "crash", death.message);
     return;
   }
   for (const JobIndex job : death.jobs) {

@@ -42,6 +42,7 @@ class Coordinator {
   void on(const JobReached& message);
   void on(const AskVerdict& question);
   void on(const JobEnded& message);
+  void end(const JobEnded& message);
   void release_dependents();
   void settle(JobIndex job);
   /// It does not run: it is skipped, or the record has its outcome already.
@@ -63,8 +64,12 @@ class Coordinator {
 
   // In coordinator_faults.cpp.
   void on(const JobSaved& message);
+  void note_checkpoint(JobIndex job, double fraction);
+  void drop_checkpoint(JobIndex job);
+  /// Does so if a file that it reads is no longer as it was at the launch.
+  bool fails_for_changed_input(JobIndex job, uint64_t round);
   bool tries_again(const JobEnded& failure);
-  void charge(JobIndex job, const std::string& error);
+  void charge(JobIndex job, const char* failure, const std::string& error);
   void on(const JobSetBack& message);
   void on(const WorkerDied& death);
   /// `job` is the one that showed the fault.
@@ -84,6 +89,8 @@ class Coordinator {
   std::map<JobIndex, DeviceIndex> probes_;
   std::set<JobIndex> unrepeatable_;  ///< they resumed to other numbers, and so are not saved
   int64_t failures_ = 0;
+  uint64_t round_ = 0;  ///< of news; what a job read came before the round that brings its end
+  std::vector<JobIndex> unstartable_;  ///< placed, but their inputs are known to have changed
   std::vector<JobEnded> unsynced_;
   Drain drain_;
   double deadline_;

@@ -11,9 +11,11 @@ void recall(const record::Record& record, const std::vector<Job>& jobs, bool rer
     return rerun && record.find(id)->is_requeued;
   };
   // A job may have been told to stop, and been interrupted before it could end.
-  for (const record::Decided& row : record.decisions()) {
-    if (row.decision.last_step > 0 && !starts_afresh(row.decision.job)) {
-      halving.settle(row.decision.job, row.decision.last_step);
+  for (size_t index = 0; index < record.decisions().size(); ++index) {
+    const Decision& decision = record.decisions()[index].decision;
+    if (decision.last_step > 0 && !starts_afresh(decision.job) &&
+        index >= record.find(decision.job)->first_decision) {
+      halving.settle(decision.job, decision.last_step);
     }
   }
   for (const Job& job : jobs) {

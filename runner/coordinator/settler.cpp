@@ -18,7 +18,7 @@ Backlog Settler::begin(const Launch& launch) {
     jobs[place] = open.stand_in;
   }
   std::ranges::transform(jobs, std::back_inserter(ids_), &Job::id);
-  if (!launch.rerun) {
+  if (!launch.rerun && !launch.has_new_inputs) {
     spare_beaten_candidates();
   }
   Backlog backlog = store_.begin(launch, jobs);
@@ -39,7 +39,6 @@ Backlog Settler::begin(const Launch& launch) {
     }
     backlog.finished += settled->backlog.finished;
     backlog.failed += settled->backlog.failed;
-    std::ranges::copy(settled->backlog.warnings, std::back_inserter(backlog.warnings));
     if (const std::string note = fmt::format("{}: {}", jobs[place].name, settled->note);
         !settled->note.empty() && std::ranges::count(backlog.notes, note) == 0) {
       backlog.notes.push_back(note);
@@ -149,9 +148,12 @@ const Settler::Settled* Settler::try_to_settle(size_t place) {
     settled.note = crown(contests_.all[*open.contest], *winner_of(*open.contest), settled.job);
   }
   const record::JobRecord* before = store_.record().settled_as(open.stand_in.id);
+  const bool is_news = before == nullptr || before->job.id != settled.job.id ||
+                       before->job.settings.get_or("winner.score", 0.0) !=
+                           settled.job.settings.get_or("winner.score", 0.0);
   ids_[place] = settled.job.id;
   settled.backlog = store_.settle(open.stand_in.id, settled.job);
-  if (!settled.note.empty() && (before == nullptr || before->job.id != settled.job.id)) {
+  if (!settled.note.empty() && is_news) {
     store_.decided({settled.job.id, "", "choose", NAN, NAN, settled.note});
   }
   return &settled;

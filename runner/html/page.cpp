@@ -32,7 +32,7 @@ bool is_report_page(const std::filesystem::path& path) {
   return start == kSignature;
 }
 
-std::string report_page(const results::Results& results) {
+std::string report_page(const results::Results& results, const std::string& left_out) {
   const std::filesystem::path folder = installation_prefix() / "share/packrun/report";
   const std::string outline = read_file(folder / "page.html");
   std::string page(kSignature);
@@ -42,7 +42,7 @@ std::string report_page(const results::Results& results) {
     const size_t close = outline.find("}}", open);
     const std::string name = outline.substr(open + 2, close - open - 2);
     page.append(outline, done, open - done);
-    page += name == "data" ? embeddable(page_data(results)) : read_file(folder / name);
+    page += name == "data" ? embeddable(page_data(results, left_out)) : read_file(folder / name);
     done = close + 2;
   }
   return page.append(outline, done);

@@ -12,7 +12,7 @@ namespace packrun::html {
 bool is_report_page(const std::filesystem::path& path);
 
 /// One file that needs no other. Its markup, style and scripts are those of report/, which is
-/// installed beside the programs.
-std::string report_page(const results::Results& results);
+/// installed beside the programs. `left_out` is a sentence on the rows that it is not given.
+std::string report_page(const results::Results& results, const std::string& left_out);
 
 }  // namespace packrun::html

@@ -99,7 +99,7 @@ std::string causes_json(const Table& jobs) {
 
 }  // namespace
 
-std::string page_data(const results::Results& results) {
+std::string page_data(const results::Results& results, const std::string& left_out) {
   const Table& jobs = results.jobs;
   std::vector<std::string> settings = jobs.column_names();
   std::erase_if(settings, [](const std::string& name) {
@@ -108,6 +108,7 @@ std::string page_data(const results::Results& results) {
   const std::optional<Objective> objective = results::default_objective(jobs);
   const auto fields = std::to_array<std::pair<const char*, std::string>>({
       {"name", cell_json(results.name)},
+      {"leftOut", cell_json(left_out)},
       {"jobs", table_json(jobs)},
       {"settings", texts_json(settings)},
       {"varying", texts_json(results::varying_settings(jobs))},

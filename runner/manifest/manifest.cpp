@@ -59,6 +59,7 @@ Manifest load_manifest(const ManifestRequest& request) {
 
   result.name = outline->name;
   result.output = outline->output.empty() ? default_output(outline->name) : outline->output;
+  result.names_output = !outline->output.empty();
   result.policy = outline->policy;
   result.max_failures = outline->max_failures;
   result.slurm = outline->slurm;

@@ -22,7 +22,8 @@ struct Manifest {
   std::string name;
   std::string text;              ///< the file as it was read, in UTF-8
   std::filesystem::path output;  ///< absolute
-  std::string policy;            ///< "pack", "exclusive" or "fixed:N"
+  bool names_output = false;
+  std::string policy;  ///< "pack", "exclusive" or "fixed:N"
   std::optional<int64_t> max_failures;
   SbatchOptions slurm;
   std::filesystem::path file;  ///< absolute; for a frozen manifest, its original

@@ -232,6 +232,7 @@ WorkerDied WorkerPool::death_of(Slot& slot) {
   }
   const uint64_t named = slot.hang ? slot.hang->job : process.whereabouts().crashed_in.load();
   death.suspect = named != Whereabouts::kNoJob ? std::optional(named) : std::nullopt;
+  death.hung = slot.hang.has_value();
   // An earlier job may have damaged the process, but hardly so that it hangs in this one.
   death.is_certain = slot.orders == 1 ||
                      (!slot.is_shared() && death.suspect && slot.hang && slot.jobs.contains(named));

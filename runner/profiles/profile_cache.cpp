@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "runner/profiles/profile_file.h"
+#include "runner/support/environment.h"
 #include "runner/support/files.h"
 #include "runner/support/hash.h"
 #include "runner/support/text.h"
@@ -22,22 +23,6 @@ constexpr const char* kExtension = ".profile";
 constexpr uintmax_t kBlockBytes = 4096;  // the least that a file takes on a disk
 // Listing the folder is slow, so it is done once for each such share of the limit that is written.
 constexpr uintmax_t kCheckDivisor = 16;
-
-fs::path variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-fs::path user_folder() {
-  if (fs::path chosen = variable("PACKRUN_CACHE"); !chosen.empty()) {
-    return chosen;
-  }
-  if (const fs::path caches = variable("XDG_CACHE_HOME"); caches.is_absolute()) {
-    return caches / "packrun";
-  }
-  const fs::path home = variable("HOME");
-  return home.empty() ? home : home / ".cache" / "packrun";
-}
 
 std::string read_cpu_model() {
   std::ifstream description("/proc/cpuinfo");
@@ -88,7 +73,7 @@ std::vector<Listed> list_files(const fs::path& folder) {
 }  // namespace
 
 ProfileCache ProfileCache::of_user(const std::string& libtorch_version) {
-  return {user_folder(), "packrun " PACKRUN_VERSION ", LibTorch " + libtorch_version};
+  return {user_cache_folder(), "packrun " PACKRUN_VERSION ", LibTorch " + libtorch_version};
 }
 
 ProfileCache::ProfileCache(const fs::path& folder, std::string software, uintmax_t most_bytes)

@@ -37,9 +37,19 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("name", event.name);
     field("base", event.base);
     field("settings", event.settings);
+    field("inputs", event.inputs);
+    field("sampled_inputs", event.sampled_inputs);
   } else if constexpr (std::is_same_v<Type, InputsDefined>) {
     field("inputs", event.inputs);
     field("files", event.files);
+    field("paths", event.paths);
+    field("rules", event.rules);
+    field("whole", event.is_whole);
+  } else if constexpr (std::is_same_v<Type, Checkpointed>) {
+    field("fraction", event.progress.fraction);
+    field("steps_done", event.progress.steps_done);
+    field("seconds", event.progress.seconds);
+    field("time", event.time);
   } else if constexpr (std::is_same_v<Type, Listed>) {
     field("jobs", event.jobs);
   } else if constexpr (std::is_same_v<Type, Settled>) {
@@ -63,6 +73,10 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("steps_done", event.outcome.steps_done);
     field("metrics", event.outcome.metrics);
     field("fused", event.outcome.fused);
+    field("captured", event.outcome.captured);
+    field("failure", event.outcome.failure);
+    field("weights", event.outcome.checksums.weights);
+    field("predictions", event.outcome.checksums.predictions);
     field("max_co_runners", event.max_co_runners);
     field("time", event.time);
     field("inputs", event.inputs);
@@ -80,8 +94,8 @@ constexpr void for_each_field(Described& event, const auto& field) {
 
 /// In the order of Event's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<Event>> kTypes{
-    "launch", "base",  "job",    "inputs", "list",     "requeue",
-    "start",  "point", "return", "end",    "decision", "settle"};
+    "launch", "base",   "job", "inputs",   "list",   "requeue",   "start",
+    "point",  "return", "end", "decision", "settle", "checkpoint"};
 
 /// Appends JSON text. A tree of Json for each record would cost several times as much.
 struct Encoder {

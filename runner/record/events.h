@@ -13,7 +13,7 @@
 
 namespace packrun::record {
 
-/// Fingerprints of the files that a job reads, by the key that names each.
+/// Hashes of the files that a job reads, by the key that names each.
 using Fingerprints = std::map<std::string, std::string>;
 
 /// Also ends whatever an earlier launch left running.
@@ -35,11 +35,16 @@ struct JobDefined {
   std::string name;
   std::string base;  ///< empty if it has none
   Settings::Entries settings;
+  std::string inputs;          ///< a result of any others is superseded; empty from packrun 0.1.0
+  std::string sampled_inputs;  ///< that version's digest of the same contents
 };
 
 struct InputsDefined {
   std::string inputs;
   Fingerprints files;
+  std::map<std::string, std::string> paths;  ///< where those were when they were first read
+  std::map<std::string, std::string> rules;  ///< whatever else the digest covers
+  bool is_whole = false;                     ///< otherwise large files were only sampled
 };
 
 /// The manifest's jobs, in order.
@@ -70,6 +75,13 @@ struct Reached {
   double time = 0;
 };
 
+/// How far on the job's checkpoint is. With a fraction of 0 it has none.
+struct Checkpointed {
+  std::string job;
+  SavedProgress progress;
+  double time = 0;
+};
+
 /// The job is pending again.
 struct Returned {
   std::string job;
@@ -90,7 +102,7 @@ struct Decided {
 };
 
 using Event = std::variant<Launched, BaseDefined, JobDefined, InputsDefined, Listed, Requeued,
-                           Started, Reached, Returned, Ended, Decided, Settled>;
+                           Started, Reached, Returned, Ended, Decided, Settled, Checkpointed>;
 
 /// One line of JSON. Numbers are kept bit for bit, text is repaired, and a Path becomes its text
 /// as written.

@@ -1,70 +1,14 @@
 #include "runner/record/inputs.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <system_error>
-#include <vector>
 
 #include "runner/support/files.h"
 #include "runner/support/hash.h"
 
 namespace packrun::record {
-
-namespace fs = std::filesystem;
-
 namespace {
-
-// Stored fingerprints are compared with new ones, so these never change.
-constexpr uintmax_t kWholeFileBytes = 4 << 20;
-constexpr uintmax_t kSamples = 64;
-constexpr uintmax_t kSampleBytes = 16 << 10;
-constexpr size_t kSampledFiles = 16;
-
-std::string file_fingerprint(const fs::path& path) {
-  const uintmax_t size = fs::file_size(path);
-  if (size <= kWholeFileBytes) {
-    return stable_hash(read_file(path));
-  }
-  const FileDescriptor file = open_file(path, O_RDONLY);
-  std::string samples(kSamples * kSampleBytes, '\0');
-  for (uintmax_t sample = 0; sample < kSamples; ++sample) {
-    // The first and the last bytes are among them: formats keep their checksums there.
-    const auto offset = static_cast<off_t>((size - kSampleBytes) * sample / (kSamples - 1));
-    if (::pread(file.get(), &samples[sample * kSampleBytes], kSampleBytes, offset) < 0) {
-      throw_errno("cannot read " + path.string());
-    }
-  }
-  return stable_hash(samples + std::to_string(size));
-}
-
-std::string folder_fingerprint(const fs::path& folder) {
-  std::vector<std::pair<std::string, uintmax_t>> files;
-  uintmax_t bytes = 0;
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink |
-                                                     fs::directory_options::skip_permission_denied);
-  for (; entry != fs::recursive_directory_iterator(); ++entry) {
-    // File managers and version control leave hidden files about.
-    if (entry->path().filename().native().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (entry->is_regular_file()) {
-      files.emplace_back(entry->path().lexically_relative(folder), entry->file_size());
-      bytes += files.back().second;
-    }
-  }
-  std::ranges::sort(files);
-  const size_t stride =
-      bytes <= kWholeFileBytes ? 1 : (files.size() + kSampledFiles - 1) / kSampledFiles;
-  std::string listing;
-  for (size_t index = 0; index < files.size(); ++index) {
-    const auto& [name, size] = files[index];
-    listing += fmt::format("{} {} {}\n", name, size,
-                           index % stride == 0 ? file_fingerprint(folder / name) : "");
-  }
-  return stable_hash(listing);
-}
 
 void add_files(const std::string& key, const Value& value,
                std::map<std::string, std::string>& files) {
@@ -82,14 +26,6 @@ void add_files(const std::string& key, const Value& value,
 
 }  // namespace
 
-std::string fingerprint(const fs::path& path) {
-  try {
-    return fs::is_directory(path) ? folder_fingerprint(path) : file_fingerprint(path);
-  } catch (const std::system_error&) {
-    return "unreadable";  // The job that needs it will say why.
-  }
-}
-
 std::map<std::string, std::string> input_files(const Settings& settings) {
   std::map<std::string, std::string> files;
   for (const auto& [key, value] : settings.own()) {
@@ -105,18 +41,71 @@ std::map<std::string, std::string> input_files(const Settings& settings) {
   return files;
 }
 
-InputsDefined InputScanner::scan(const Settings& settings, const std::string& parents_inputs) {
-  InputsDefined inputs;
-  std::string listing;
-  for (const auto& [key, path] : input_files(settings)) {
-    const auto [known, is_new] = by_path_.try_emplace(path);
-    if (is_new) {
-      known->second = fingerprint(path);
-    }
-    inputs.files[key] = known->second;
-    listing += fmt::format("{}={}\n", key, known->second);
+bool is_built_in(const std::string& key, const std::filesystem::path& file) {
+  static const std::filesystem::path folder =
+      std::filesystem::weakly_canonical(installation_prefix() / "lib" / "packrun");
+  static std::map<std::filesystem::path, bool> known;
+  if (key != "model.plugin" && key != "dataset.plugin") {
+    return false;
   }
-  inputs.inputs = stable_hash(listing + parents_inputs);
+  const auto [entry, is_new] = known.try_emplace(file);
+  if (std::error_code ignored; is_new) {
+    // Users may put plugins of their own into that folder.
+    entry->second =
+        std::filesystem::equivalent(file.parent_path(), folder, ignored) &&
+        std::string_view(" " PACKRUN_BUILT_IN_PLUGINS " ").find(' ' + file.stem().string() + ' ') !=
+            std::string_view::npos;
+  }
+  return entry->second;
+}
+
+void InputScanner::watch(const Settings& settings) {
+  for (const auto& [key, path] : input_files(settings)) {
+    files_.watch(path);
+  }
+}
+
+void InputScanner::learn(const std::string& job_id, const std::vector<Finding>& findings) {
+  for (const Finding& finding : findings) {
+    if (finding.kind == Finding::Kind::file_read) {
+      files_.watch(finding.message);
+    }
+    if (finding.kind != Finding::Kind::remark) {
+      findings_[job_id].push_back(finding);
+    }
+  }
+}
+
+InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inputs) {
+  InputsDefined inputs{.paths = input_files(job.settings), .is_whole = true};
+  std::erase_if(inputs.paths,
+                [](const auto& each) { return is_built_in(each.first, each.second); });
+  if (const auto found = findings_.find(job.id); found != findings_.end()) {
+    std::map<std::string, int> counts;
+    for (const Finding& finding : found->second) {
+      const auto is_it = [&](const auto& each) { return each.second == finding.message; };
+      if (finding.kind == Finding::Kind::correction) {
+        inputs.rules[finding.message] = finding.key;
+      } else if (std::ranges::none_of(inputs.paths, is_it)) {
+        inputs.paths[fmt::format("{}+{}", finding.key, ++counts[finding.key])] = finding.message;
+      }
+    }
+  }
+  if (!parents_inputs.empty()) {
+    inputs.rules[kParentRule] = parents_inputs;
+  }
+  // The row then describes other weights than the last.
+  if (job.settings.get_or<std::string>("save.weights", "") == "best") {
+    inputs.rules["save.weights"] = "best";
+  }
+  std::string listing = "whole\n";
+  for (const auto& [key, path] : inputs.paths) {
+    listing += fmt::format("{}={}\n", key, inputs.files[key] = files_.hash(path));
+  }
+  for (const auto& [name, value] : inputs.rules) {
+    listing += fmt::format("{}:{}\n", name, value);
+  }
+  inputs.inputs = stable_hash(listing);
   return inputs;
 }
 

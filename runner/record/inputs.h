@@ -1,30 +1,42 @@
-// Telling whether the files that a job reads have changed.
+// What a job's result depends on, beside the settings in its id.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
+#include "runner/protocol/finding.h"
 #include "runner/record/events.h"
+#include "runner/record/file_versions.h"
 
 namespace packrun::record {
 
-/// Depends on contents alone, so touching or copying does not change it. A file over 4 MiB is
-/// judged by its size and 64 samples; a folder over 4 MiB by its files' names and sizes and the
-/// contents of 16 of them.
-std::string fingerprint(const std::filesystem::path& path);
+/// Among the keys of InputsDefined::rules, that of the digest of the parent's inputs.
+inline constexpr const char* kParentRule = "parent";
 
 /// The resolved path of each file in the settings, by key; for one in a list, "KEY[INDEX]".
 std::map<std::string, std::string> input_files(const Settings& settings);
 
-/// Reads each file once, however many jobs name it.
+/// Built-in plugins are part of packrun, so upgrading them changes no job's inputs.
+bool is_built_in(const std::string& key, const std::filesystem::path& file);
+
 class InputScanner {
  public:
+  /// To be called before a worker opens the files.
+  void watch(const Settings& settings);
+
+  /// Takes the further files and the corrections among what a worker has found of the job.
+  void learn(const std::string& job_id, const std::vector<Finding>& findings);
+
   /// A job that starts from its parent's weights depends on what that one read, too.
-  InputsDefined scan(const Settings& settings, const std::string& parents_inputs = "");
+  InputsDefined scan(const Job& job, const std::string& parents_inputs);
+
+  FileVersions& files() { return files_; }
 
  private:
-  std::map<std::string, std::string> by_path_;
+  FileVersions files_;
+  std::unordered_map<std::string, std::vector<Finding>> findings_;
 };
 
 }  // namespace packrun::record

@@ -1,14 +1,68 @@
 #include "runner/record/record.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
 #include <stdexcept>
+
+#include "runner/support/hash.h"
 
 namespace packrun::record {
 namespace {
 
-void abandon_attempt(JobRecord& record) {
-  if (record.running) {
-    record.running.reset();
-    --record.attempts;
+void forget_checkpoint(JobRecord& record) {
+  record.checkpoint = {};
+  record.paused.reset();
+}
+
+/// Keeps as much of the running attempt as its checkpoint holds.
+void end_attempt(JobRecord& record, bool counts) {
+  if (!record.running) {
+    return;
+  }
+  if (record.checkpoint.fraction > 0) {
+    Attempt attempt = std::move(*record.running);
+    if (record.paused && record.paused->history.size() > attempt.history.size()) {
+      attempt.history = std::move(record.paused->history);
+    }
+    std::erase_if(attempt.history, [&](const HistoryPoint& point) {
+      return point.step > record.checkpoint.steps_done;
+    });
+    record.paused = std::move(attempt);
+    record.is_pause_counted = counts;
+  }
+  record.running.reset();
+  record.attempts -= counts ? 0 : 1;
+}
+
+/// Whether keeping only the second loses nothing.
+bool is_repeated_by(const Result& first, const Result& second) {
+  const auto agree = [](const std::string& one, const std::string& other, const char* none) {
+    return one == other || one == none || other == none;
+  };
+  const auto is_same = [](const auto& one, const auto& other) {
+    return one.first == other.first &&
+           (one.second == other.second || (std::isnan(one.second) && std::isnan(other.second)));
+  };
+  const JobOutcome& before = first.outcome;
+  const JobOutcome& after = second.outcome;
+  return before.state == after.state && before.steps_done == after.steps_done &&
+         std::ranges::equal(before.metrics, after.metrics, is_same) &&
+         agree(first.saved.weights, second.saved.weights, "none") &&
+         agree(before.checksums.weights, after.checksums.weights, "") &&
+         agree(before.checksums.predictions, after.checksums.predictions, "");
+}
+
+/// Files that an earlier attempt saved still hold, if it computed the same.
+void inherit_files(const Result& earlier, Result& later) {
+  if (later.saved.weights == "none") {
+    later.saved.weights = earlier.saved.weights;
+    later.outcome.checksums.weights = earlier.outcome.checksums.weights;
+  }
+  if (!later.saved.predictions) {
+    later.saved.predictions = earlier.saved.predictions;
+    later.outcome.checksums.predictions = earlier.outcome.checksums.predictions;
   }
 }
 
@@ -25,6 +79,10 @@ Saved Saved::asked_by(const Settings& settings) {
           settings.get_or("save.predictions", false)};
 }
 
+std::string Result::stored_name(const std::string& job_id) const {
+  return job_id + '-' + stable_hash(fmt::to_string(end_time)).substr(0, 8);
+}
+
 JobState JobRecord::state() const {
   if (result) {
     return result->outcome.state;
@@ -36,7 +94,25 @@ const Attempt* JobRecord::shown_attempt() const {
   if (result) {
     return &result->attempt;
   }
-  return running ? &*running : nullptr;
+  if (running) {
+    return &*running;
+  }
+  return paused ? &*paused : nullptr;
+}
+
+const std::vector<HistoryPoint>& JobRecord::shown_history() const {
+  static const std::vector<HistoryPoint> kNoHistory;
+  const Attempt* attempt = shown_attempt();
+  if (attempt == nullptr) {
+    return kNoHistory;
+  }
+  // A job that resumes sends its history again, but not at once.
+  return !result && paused && paused->history.size() > attempt->history.size() ? paused->history
+                                                                               : attempt->history;
+}
+
+int JobRecord::shown_attempts() const {
+  return attempts + (paused && !running && !is_pause_counted ? 1 : 0);
 }
 
 void Record::apply(std::string_view json) {
@@ -54,7 +130,7 @@ const JobRecord* Record::find(const std::string& id) const {
   return found == job_index_.end() ? nullptr : &jobs_[found->second];
 }
 
-std::vector<const JobRecord*> Record::shown_jobs() const {
+std::vector<const JobRecord*> Record::current_jobs() const {
   std::vector<const JobRecord*> shown;
   shown.reserve(jobs_.size());
   for (size_t place = 0; place < listed_.size(); ++place) {
@@ -63,6 +139,11 @@ std::vector<const JobRecord*> Record::shown_jobs() const {
       shown.back() = settled;
     }
   }
+  return shown;
+}
+
+std::vector<const JobRecord*> Record::shown_jobs() const {
+  std::vector<const JobRecord*> shown = current_jobs();
   for (const JobRecord& record : jobs_) {
     if (!record.is_listed && record.is_finished()) {
       shown.push_back(&record);
@@ -76,7 +157,12 @@ const JobRecord* Record::settled_as(const std::string& stand_in) const {
   return found == settled_.end() ? nullptr : find(found->second);
 }
 
-const Fingerprints* Record::find_inputs(const std::string& digest) const {
+const Launched& Record::launch_at(double time) const {
+  const auto after = std::ranges::upper_bound(launches_, time, {}, &Launched::time);
+  return after == launches_.begin() ? *after : after[-1];
+}
+
+const Record::KnownInputs* Record::find_inputs(const std::string& digest) const {
   const auto found = inputs_.find(digest);
   return found == inputs_.end() ? nullptr : &found->second;
 }
@@ -91,7 +177,13 @@ JobRecord& Record::job(const std::string& id) {
 
 void Record::abandon_running() {
   for (JobRecord& record : jobs_) {
-    abandon_attempt(record);
+    end_attempt(record, /*counts=*/false);
+  }
+}
+
+void Record::note_time(double time) {
+  if (!launches_.empty()) {
+    launch_seconds_.back() = std::max(launch_seconds_.back(), time - launches_.back().time);
   }
 }
 
@@ -101,6 +193,7 @@ void Record::on(Launched event) {
     manifest_text_ = std::move(*event.manifest_text);
   }
   launches_.push_back({event.time, std::move(event.name), {}, std::move(event.provenance)});
+  launch_seconds_.push_back(0);
 }
 
 void Record::on(BaseDefined event) {
@@ -113,14 +206,49 @@ void Record::on(JobDefined event) {
   }
   const auto [entry, is_new] = job_index_.try_emplace(event.job, jobs_.size());
   JobRecord& record = is_new ? jobs_.emplace_back() : jobs_[entry->second];
+  if (!event.inputs.empty() && event.inputs != record.inputs) {
+    change_inputs(record, event);
+  }
+  record.inputs = std::move(event.inputs);
+  record.sampled_inputs = std::move(event.sampled_inputs);
   record.job = {
       std::move(event.job), std::move(event.name),
       Settings(std::move(event.settings), event.base.empty() ? nullptr : bases_.at(event.base))};
   record.base = std::move(event.base);
 }
 
+void Record::change_inputs(JobRecord& record, const JobDefined& event) const {
+  const auto is_of_these = [&](Result& result) {
+    if (!event.sampled_inputs.empty() && result.inputs == event.sampled_inputs) {
+      result.inputs = event.inputs;
+    }
+    return result.inputs == event.inputs;
+  };
+  if (record.inputs.empty() && (!record.result || is_of_these(*record.result))) {
+    return;
+  }
+  if (record.result && record.is_finished()) {
+    record.superseded.push_back({record.job, std::move(*record.result), record.attempts});
+    record.has_superseded = true;
+  }
+  record.result.reset();
+  record.attempts = record.retries_used = 0;
+  record.is_requeued = false;
+  record.first_decision = decisions_.size();
+  forget_checkpoint(record);
+  for (auto earlier = record.superseded.end(); earlier != record.superseded.begin();) {
+    if (is_of_these((--earlier)->result)) {
+      record.result = std::move(earlier->result);
+      record.attempts = earlier->attempts;
+      record.superseded.erase(earlier);
+      return;
+    }
+  }
+}
+
 void Record::on(InputsDefined event) {
-  inputs_[event.inputs] = std::move(event.files);
+  KnownInputs& known = inputs_[event.inputs];
+  known = {std::move(event), launches_.empty() ? 0 : launches_.back().time};
 }
 
 void Record::on(Listed event) {
@@ -166,9 +294,9 @@ void Record::on(const Requeued& event) {
     record.result.reset();
     return;
   }
-  // The new attempt may replace the file with the other kind of weights, and then be lost.
+  // In packrun 0.1.0 the new attempt could replace the file with the other kind of weights.
   const std::string asked = Saved::asked_by(record.job.settings).weights;
-  if (asked != "none" && asked != record.result->saved.weights) {
+  if (record.inputs.empty() && asked != "none" && asked != record.result->saved.weights) {
     record.result->saved.weights = "none";
   }
 }
@@ -177,6 +305,7 @@ void Record::on(Started event) {
   JobRecord& record = job(event.job);
   record.running = Attempt{std::move(event.placement), {}, event.time};
   ++record.attempts;
+  note_time(event.time);
 }
 
 void Record::on(Reached event) {
@@ -185,38 +314,57 @@ void Record::on(Reached event) {
   }
 }
 
+void Record::on(const Checkpointed& event) {
+  JobRecord& record = job(event.job);
+  record.checkpoint = event.progress;
+  if (event.progress.fraction == 0) {
+    forget_checkpoint(record);
+  }
+  note_time(event.time);
+}
+
 void Record::on(const Returned& event) {
   JobRecord& record = job(event.job);
-  if (event.error.empty()) {
-    abandon_attempt(record);
-  } else {
-    record.running.reset();
-    ++record.retries_used;
-  }
+  end_attempt(record, /*counts=*/!event.error.empty());
+  record.retries_used += event.error.empty() ? 0 : 1;
 }
 
 void Record::on(Ended event) {
   JobRecord& record = job(event.job);
-  if (event.outcome.state == JobState::skipped && record.is_finished()) {
+  note_time(event.time);
+  const bool is_skipped = event.outcome.state == JobState::skipped;
+  if (is_skipped && record.is_finished()) {
     return;  // it was to run again, and no attempt has replaced its result
   }
-  Saved saved = Saved::asked_by(record.job.settings);
-  // Files that an earlier attempt saved still hold, if it computed the same.
-  if (record.is_finished() && record.result->inputs == event.inputs) {
-    saved.predictions |= record.result->saved.predictions;
-    if (saved.weights == "none") {
-      saved.weights = record.result->saved.weights;
-    }
-  }
-  record.result = {std::move(record.running).value_or(Attempt{}),
-                   std::move(event.outcome),
-                   event.max_co_runners,
-                   std::move(event.inputs),
-                   std::move(saved),
-                   event.time};
+  const JobRecord* parent = find(record.job.settings.get_or<std::string>("parent", ""));
+  Result result{
+      std::move(record.running).value_or(Attempt{}),
+      std::move(event.outcome),
+      event.max_co_runners,
+      std::move(event.inputs),
+      Saved::asked_by(record.job.settings),
+      event.time,
+      parent != nullptr && parent->result ? parent->result->outcome.checksums.weights : ""};
   record.is_requeued = false;
   record.retries_used = 0;
   record.running.reset();
+  if (!is_skipped) {
+    forget_checkpoint(record);
+  }
+  if (record.result && record.is_finished()) {
+    // packrun 0.1.0 kept no files of a result that it replaced.
+    const bool keeps_earlier = !record.inputs.empty();
+    if (keeps_earlier && !packrun::is_finished(result.outcome.state)) {
+      return;
+    }
+    if (keeps_earlier && !is_repeated_by(*record.result, result)) {
+      record.superseded.push_back({record.job, std::move(*record.result), record.attempts - 1});
+      record.has_superseded = true;
+    } else if (record.result->inputs == result.inputs) {
+      inherit_files(*record.result, result);
+    }
+  }
+  record.result = std::move(result);
 }
 
 void Record::on(Decided event) {

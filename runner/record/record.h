@@ -36,7 +36,18 @@ struct Result {
   int max_co_runners = 0;
   std::string inputs;
   Saved saved;
-  double end_time = 0;  ///< as Attempt::start_time
+  double end_time = 0;          ///< as Attempt::start_time
+  std::string parents_weights;  ///< their checksum, if it started from them
+
+  /// Names its files while it is not the job's present result.
+  std::string stored_name(const std::string& job_id) const;
+};
+
+/// A finished result of other inputs than the job has now, or one that a later attempt replaced.
+struct Superseded {
+  Job job;  ///< as it was then
+  Result result;
+  int attempts = 0;
 };
 
 struct JobRecord {
@@ -48,18 +59,35 @@ struct JobRecord {
   int attempts = 0;
   int retries_used = 0;  ///< since it last ended
   std::optional<Attempt> running;
-  /// A finished job that runs again keeps this until the new attempt ends.
+  /// A finished job that runs again keeps this until a new attempt has finished too.
   std::optional<Result> result;
+  std::vector<Superseded> superseded;  ///< the oldest first
+  bool has_superseded = false;         ///< at any time
+  std::string inputs;                  ///< as JobDefined has these two
+  std::string sampled_inputs;
+  size_t first_decision = 0;  ///< those before it were made on other inputs
+  SavedProgress checkpoint;
+  std::optional<Attempt> paused;  ///< what has led to the checkpoint
+  bool is_pause_counted = false;  ///< among `attempts`, since it failed
 
   JobState state() const;
   bool is_finished() const { return packrun::is_finished(state()); }
 
-  /// The attempt that has a result, else the running one, else null.
+  /// The attempt that has a result, else the running one, else the paused one, else null.
   const Attempt* shown_attempt() const;
+  /// That attempt's, with what came before its checkpoint.
+  const std::vector<HistoryPoint>& shown_history() const;
+  /// An attempt that is paused and resumed is one.
+  int shown_attempts() const;
 };
 
 class Record {
  public:
+  struct KnownInputs {
+    InputsDefined inputs;
+    double time = 0;  ///< of the launch that first had them
+  };
+
   /// Applies an encoded event. Throws if it is malformed or names something not yet defined.
   void apply(std::string_view json);
   void apply_event(Event event);
@@ -70,10 +98,17 @@ class Record {
   /// Null for an unknown id.
   const JobRecord* find(const std::string& id) const;
 
-  /// The latest manifest's jobs in its order, then finished jobs that have left it.
+  /// The latest launch's jobs, in its manifest's order.
+  std::vector<const JobRecord*> current_jobs() const;
+  /// Those, then finished jobs that have left the manifest.
   std::vector<const JobRecord*> shown_jobs() const;
+  const std::deque<JobRecord>& all_jobs() const { return jobs_; }
 
   const std::vector<Launched>& launches() const { return launches_; }
+  /// There must be one.
+  const Launched& launch_at(double time) const;
+  /// For each launch, the time from its start to the last thing that a job did in it.
+  const std::vector<double>& launch_seconds() const { return launch_seconds_; }
   const std::string& manifest_text() const { return manifest_text_; }
   const std::vector<std::string>& listed() const { return listed_; }
   const std::vector<Decided>& decisions() const { return decisions_; }
@@ -83,11 +118,14 @@ class Record {
   const JobRecord* settled_as(const std::string& stand_in) const;
 
   /// Null for an unknown digest.
-  const Fingerprints* find_inputs(const std::string& digest) const;
+  const KnownInputs* find_inputs(const std::string& digest) const;
+  const std::map<std::string, KnownInputs>& all_inputs() const { return inputs_; }
 
  private:
   JobRecord& job(const std::string& id);
   void unsettle(const std::string& stand_in);
+  void change_inputs(JobRecord& record, const JobDefined& event) const;
+  void note_time(double time);
 
   void on(Launched event);
   void on(BaseDefined event);
@@ -98,14 +136,16 @@ class Record {
   void on(const Requeued& event);
   void on(Started event);
   void on(Reached event);
+  void on(const Checkpointed& event);
   void on(const Returned& event);
   void on(Ended event);
   void on(Decided event);
 
   std::vector<Launched> launches_;
+  std::vector<double> launch_seconds_;
   std::string manifest_text_;
   std::map<std::string, std::shared_ptr<const Settings::Entries>> bases_;
-  std::map<std::string, Fingerprints> inputs_;
+  std::map<std::string, KnownInputs> inputs_;
   std::deque<JobRecord> jobs_;
   std::unordered_map<std::string, size_t> job_index_;
   std::vector<std::string> listed_;

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <system_error>
 
 #include "runner/record/backlog.h"
-#include "runner/record/inputs.h"
+#include "runner/record/identifier.h"
 #include "runner/record/journal.h"
+#include "runner/record/journal_mark.h"
 #include "runner/record/live_progress.h"
 #include "runner/record/run_lock.h"
 #include "runner/record/tables.h"
@@ -66,15 +68,25 @@ struct RunStore::State {
   record::RunLock lock;
   record::Record record;
   record::JournalWriter journal;
-  std::unordered_map<std::string, std::string> inputs_by_job;
   std::map<std::shared_ptr<const Settings::Entries>, std::string> bases{{nullptr, ""}};
-  record::InputScanner scanner;
   Launch launch;
+  std::shared_ptr<record::InputScanner> scanner;
+  record::Identifier identifier{record, *scanner, directory};
+  record::SavedFiles files{directory, scanner->files()};
 
-  State(RunDirectory where, const record::RunLock::WaitNotice& on_wait)
+  State(RunDirectory where, const record::RunLock::WaitNotice& on_wait,
+        std::shared_ptr<record::InputScanner> inputs)
       : directory(prepared(std::move(where))),
         lock(directory.root, on_wait),
-        journal(take_over(directory, lock), [this](std::string_view json) { record.apply(json); }) {
+        journal(take_over(directory, lock), [this](std::string_view json) { record.apply(json); }),
+        scanner(inputs ? std::move(inputs) : std::make_shared<record::InputScanner>()) {
+    record::protect_fuller_results(directory, !record.launches().empty(), on_wait);
+  }
+
+  void sync() {
+    lock.check();
+    journal.sync();
+    lock.check();  // so whoever takes over will read what was just written
   }
 
   /// The record takes the event as stored, so that it is always what a replay would give.
@@ -107,12 +119,14 @@ struct RunStore::State {
     return base;
   }
 
-  void add_job(const Job& job, const std::string& base) {
-    record::Event event = record::JobDefined{job.id, job.name, base, job.settings.own()};
+  void add_job(const Job& job, const std::string& base, const record::Identity& identity) {
+    record::Event event = record::JobDefined{
+        job.id, job.name, base, job.settings.own(), identity.inputs, identity.sampled_inputs};
     const record::JobRecord* known = record.find(job.id);
-    if (known == nullptr || record::encode(event) != record::encode(record::JobDefined{
-                                                         job.id, known->job.name, known->base,
-                                                         known->job.settings.own()})) {
+    if (known == nullptr || record::encode(event) !=
+                                record::encode(record::JobDefined{
+                                    job.id, known->job.name, known->base, known->job.settings.own(),
+                                    known->inputs, known->sampled_inputs})) {
       add(std::move(event));
     }
   }
@@ -122,14 +136,15 @@ struct RunStore::State {
     if (is_new) {
       base->second = add_base(*base->first);
     }
-    add_job(job, base->second);
-    const Value* parent = job.settings.find("parent");
-    const record::InputsDefined inputs = scanner.scan(
-        job.settings, parent != nullptr ? inputs_by_job.at(parent->as<std::string>()) : "");
+    record::InputsDefined inputs = identifier.identify(job);
     if (record.find_inputs(inputs.inputs) == nullptr) {
-      add(inputs);
+      add(std::move(inputs));
     }
-    inputs_by_job[job.id] = inputs.inputs;
+    const record::Identity& identity = identifier.of(job.id);
+    if (!identity.changes.empty()) {
+      files.keep(job.id, *record.find(job.id)->result);
+    }
+    add_job(job, base->second, identity);
   }
 
   void add_jobs(const std::vector<Job>& jobs) {
@@ -144,19 +159,39 @@ struct RunStore::State {
   }
 
   Backlog queue(const std::vector<Job>& jobs) {
-    Backlog backlog = record::find_backlog(record, directory, launch, jobs, inputs_by_job);
+    for (bool is_synced = false; const Job& job : jobs) {
+      const record::JobRecord& known = *record.find(job.id);
+      if (known.has_superseded && !std::exchange(is_synced, true)) {
+        sync();
+      }
+      files.arrange(known);
+    }
+    Backlog backlog = record::find_backlog(record, files, launch, jobs);
     for (const size_t index : backlog.jobs) {
-      if (record.find(jobs[index].id)->result) {
+      if (const auto& result = record.find(jobs[index].id)->result) {
+        files.keep(jobs[index].id, *result);
         add(record::Requeued{jobs[index].id});
       }
     }
+    scanner->files().save_cache();
     return backlog;
+  }
+
+  std::string changed_input(const std::string& id, uint64_t round) const {
+    record::FileVersions& versions = scanner->files();
+    for (const std::string& path : *identifier.of(id).paths) {
+      if (round > 0 ? versions.has_changed(path, round) : versions.was_changed(path)) {
+        return path;
+      }
+    }
+    return "";
   }
 };
 
-RunStore::RunStore(RunDirectory directory, const std::function<void(const std::string&)>& on_wait) {
+RunStore::RunStore(RunDirectory directory, const std::function<void(const std::string&)>& on_wait,
+                   std::shared_ptr<record::InputScanner> scanner) {
   try {
-    state_ = std::make_unique<State>(std::move(directory), on_wait);
+    state_ = std::make_unique<State>(std::move(directory), on_wait, std::move(scanner));
   } catch (const std::system_error& error) {
     throw SetupError(error.what());
   }
@@ -167,6 +202,7 @@ RunStore::~RunStore() {
     state_->lock.check();
     remove_leftovers(state_->directory);
     sync();
+    state_->files.tidy();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
                                      // Whoever needs to know calls sync() first.
   }
@@ -179,7 +215,12 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
   state.add_jobs(jobs);
   Backlog backlog = state.queue(jobs);
   sync();
-  record::remove_stale_checkpoints(state.record, state.directory, launch);
+  for (const std::string& id :
+       record::remove_stale_checkpoints(state.record, state.directory, launch)) {
+    if (state.record.find(id)->paused) {
+      state.add(record::Checkpointed{id});
+    }
+  }
   // This also syncs the directory, and with it a new journal's name.
   replace_file(state.directory.manifest(), launch.manifest_text);
   return backlog;
@@ -206,7 +247,7 @@ void RunStore::reopen(const std::string& stand_in) {
 }
 
 bool RunStore::lacks_something(const Job& job) const {
-  return record::lacks_something(job, *state_->record.find(job.id)->result, state_->directory);
+  return state_->files.lacks_something(job, *state_->record.find(job.id)->result);
 }
 
 void RunStore::job_started(const std::string& id, const Placement& placement) {
@@ -217,13 +258,30 @@ void RunStore::job_reached(const std::string& id, const HistoryPoint& point) {
   state_->add(record::Reached{id, point, seconds_since_epoch()});
 }
 
+void RunStore::job_saved(const std::string& id, const SavedProgress& progress) {
+  state_->add(record::Checkpointed{id, progress, seconds_since_epoch()});
+}
+
 void RunStore::job_returned(const std::string& id, const std::string& error) {
   state_->add(record::Returned{id, error});
 }
 
 void RunStore::job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners) {
-  state_->add(record::Ended{id, outcome, max_co_runners, state_->inputs_by_job.at(id),
-                            seconds_since_epoch()});
+  State& state = *state_;
+  const record::JobRecord& job = *state.record.find(id);
+  const std::optional<record::Result> earlier = job.is_finished() ? job.result : std::nullopt;
+  const size_t superseded = job.superseded.size();
+  const bool has_failed = outcome.state == JobState::failed;
+  const bool has_inputs = !has_failed || changed_input(id, 0).empty();
+  state.add(record::Ended{id, outcome, max_co_runners, has_inputs ? job.inputs : "",
+                          seconds_since_epoch()});
+  if (earlier && has_failed) {
+    decided({id, "", "keep", NAN, NAN,
+             "its earlier result stays, since that failed: " + outcome.error});
+  } else if (earlier && is_finished(outcome.state) && job.superseded.size() == superseded) {
+    state.files.release(id, *earlier);
+  }
+  state.files.arrange(job);
 }
 
 void RunStore::decided(const Decision& decision) {
@@ -235,7 +293,12 @@ int RunStore::retries_used(const std::string& id) const {
 }
 
 const std::string& RunStore::inputs_of(const std::string& id) const {
-  return state_->inputs_by_job.at(id);
+  const record::JobRecord& job = *state_->record.find(id);
+  return job.sampled_inputs.empty() ? job.inputs : job.sampled_inputs;
+}
+
+std::string RunStore::changed_input(const std::string& id, uint64_t round) {
+  return state_->changed_input(id, round);
 }
 
 const record::Record& RunStore::record() const {
@@ -248,9 +311,7 @@ void RunStore::publish(const record::LiveProgress& progress) {
 }
 
 void RunStore::sync() {
-  state_->lock.check();
-  state_->journal.sync();
-  state_->lock.check();  // so whoever takes over will read what was just written
+  state_->sync();
 }
 
 void RunStore::write_results() {

@@ -13,6 +13,7 @@
 namespace packrun {
 
 namespace record {
+class InputScanner;
 class Record;
 struct LiveProgress;
 }  // namespace record
@@ -24,6 +25,7 @@ struct Launch {
   std::map<std::string, std::string> provenance;  ///< versions, hardware, command, Slurm job id
   bool rerun = false;
   bool retry_failed = false;
+  bool has_new_inputs = false;  ///< for some job that had finished
 };
 
 /// What is left to do of a launch's jobs.
@@ -31,7 +33,6 @@ struct Backlog {
   std::vector<size_t> jobs;  ///< indices of those to run, ascending
   size_t finished = 0;       ///< finished earlier, and kept
   size_t failed = 0;         ///< failed earlier, and not tried again
-  std::vector<std::string> warnings;
   std::vector<std::string> notes;
 };
 
@@ -39,6 +40,13 @@ struct Placement {
   std::string host;
   int rank = 0;
   std::string device;  ///< "cpu", or such as "cuda:0"
+};
+
+/// How far on a checkpoint is.
+struct SavedProgress {
+  double fraction = 0;
+  int64_t steps_done = 0;
+  double seconds = 0;
 };
 
 struct Decision {
@@ -56,9 +64,11 @@ struct Decision {
 class RunStore {
  public:
   /// Creates or reopens the directory, and locks it. Throws SetupError if it cannot be used.
-  /// `on_wait` hears why, if the lock takes seconds.
+  /// `on_wait` hears why, if the lock takes seconds, and of results that are set aside. `scanner`
+  /// is the one that has followed validation, if there was any.
   explicit RunStore(RunDirectory directory,
-                    const std::function<void(const std::string&)>& on_wait = {});
+                    const std::function<void(const std::string&)>& on_wait = {},
+                    std::shared_ptr<record::InputScanner> scanner = nullptr);
   ~RunStore();
 
   /// Records the launch and its jobs, freezes the manifest, syncs, and removes the checkpoints
@@ -76,6 +86,8 @@ class RunStore {
 
   void job_started(const std::string& id, const Placement& placement);
   void job_reached(const std::string& id, const HistoryPoint& point);
+  /// With no progress, the job has lost its checkpoint.
+  void job_saved(const std::string& id, const SavedProgress& progress);
   /// The job is pending again. That start counts as an attempt, and uses a retry, only if it
   /// failed.
   void job_returned(const std::string& id, const std::string& error = "");
@@ -83,8 +95,11 @@ class RunStore {
   void decided(const Decision& decision);
 
   int retries_used(const std::string& id) const;
-  /// A digest of the files that the job reads, as they were at the launch.
+  /// The digest of the job's inputs by which its checkpoints know them.
   const std::string& inputs_of(const std::string& id) const;
+  /// A file of the job that is no longer as it was at the launch; empty if there is none. Files are
+  /// looked at once in each round, and in round 0 not at all.
+  std::string changed_input(const std::string& id, uint64_t round);
 
   /// Also holds what is not yet synced.
   const record::Record& record() const;

@@ -3,12 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <fstream>
 
+#include "runner/record/journal_mark.h"
 #include "runner/record/run_reader.h"
 #include "runner/results/job_columns.h"
 #include "runner/support/errors.h"
-#include "runner/support/hash.h"
 
 namespace packrun::record {
 
@@ -57,9 +56,12 @@ void set_facts(ColumnSequence& row, const JobRecord& record) {
   row.set("id", record.job.id);
   row.set("name", record.job.name);
   row.set("state", std::string(name_of(record.state())));
-  row.set("attempts", int64_t{record.attempts});
+  row.set("current", record.is_listed);
+  row.set("attempts", int64_t{record.shown_attempts()});
   row.set("fused", result != nullptr && result->outcome.fused);
-  row.set("steps_done", result != nullptr ? result->outcome.steps_done : 0);
+  row.set("captured", result != nullptr && result->outcome.captured);
+  row.set("steps_done",
+          result != nullptr ? result->outcome.steps_done : record.checkpoint.steps_done);
   row.set("max_co_runners", int64_t{result != nullptr ? result->max_co_runners : 0});
   if (const Attempt* attempt = record.shown_attempt(); attempt != nullptr && attempt->placement) {
     row.set("host", attempt->placement->host);
@@ -71,12 +73,17 @@ void set_facts(ColumnSequence& row, const JobRecord& record) {
   }
   if (result != nullptr) {
     row.set("error", result->outcome.error);
+    if (result->outcome.state == JobState::failed) {
+      row.set("failure", result->outcome.failure.empty() ? "error" : result->outcome.failure);
+    }
     row.set("seconds", result->outcome.seconds);
     row.set("inputs", result->inputs);
     if (result->end_time > 0) {
       row.set("end_time", result->end_time);
     }
     row.set_metrics(result->outcome.metrics);
+  } else if (record.checkpoint.fraction > 0) {
+    row.set("seconds", record.checkpoint.seconds);
   }
 }
 
@@ -108,16 +115,14 @@ Table history_table(const std::vector<const JobRecord*>& records) {
   Column& step = history.column("step", Kind::integer);
   ColumnSequence metrics(history);
   for (const JobRecord* record : records) {
-    if (const Attempt* attempt = record->shown_attempt()) {
-      const Cell id = record->job.id;
-      for (const HistoryPoint& point : attempt->history) {
-        const size_t row = history.add_rows();
-        job.set(row, id);
-        epoch.set(row, point.epoch);
-        step.set(row, point.step);
-        metrics.begin_row(row);
-        metrics.set_metrics(point.metrics);
-      }
+    const Cell id = record->job.id;
+    for (const HistoryPoint& point : record->shown_history()) {
+      const size_t row = history.add_rows();
+      job.set(row, id);
+      epoch.set(row, point.epoch);
+      step.set(row, point.step);
+      metrics.begin_row(row);
+      metrics.set_metrics(point.metrics);
     }
   }
   return history;
@@ -145,12 +150,14 @@ Table decision_table(const std::vector<Decided>& decisions) {
   return table;
 }
 
-Table launch_table(const std::vector<Launched>& launches) {
+Table launch_table(const Record& record) {
   Table table;
   Column& time = table.column("time", Kind::real);
-  for (const Launched& launch : launches) {
+  Column& seconds = table.column("seconds", Kind::real);
+  for (const Launched& launch : record.launches()) {
     const size_t row = table.add_rows();
     time.set(row, launch.time);
+    seconds.set(row, record.launch_seconds()[row]);
     for (const auto& [key, text] : launch.provenance) {
       table.column(key).set(row, text);
     }
@@ -158,37 +165,23 @@ Table launch_table(const std::vector<Launched>& launches) {
   return table;
 }
 
-/// A journal only grows, and its last records hold times, so its size and end tell its state.
-std::string journal_mark(const RunDirectory& directory) {
-  constexpr uintmax_t kEndBytes = 4096;
-  const uintmax_t size = fs::file_size(directory.journal());
-  std::string end(std::min(size, kEndBytes), '\0');
-  std::ifstream(directory.journal(), std::ios::binary)
-      .seekg(static_cast<std::streamoff>(size - end.size()))
-      .read(end.data(), std::ssize(end));
-  return fmt::format("{}-{}", size, stable_hash(end));
-}
-
-/// The jobs of results.h5, which is several times faster to read, if the journal would give the
-/// same.
-std::optional<Table> current_job_table(const RunDirectory& directory) {
-  try {
-    if (!fs::is_regular_file(directory.results()) ||
-        results::read_journal_mark(directory.results()) != journal_mark(directory)) {
-      return std::nullopt;
+Table file_table(const Record& record) {
+  Table table;
+  Column& digests = table.column("inputs", Kind::text);
+  Column& keys = table.column("key", Kind::text);
+  Column& paths = table.column("path", Kind::text);
+  Column& hashes = table.column("hash", Kind::text);
+  for (const auto& [digest, known] : record.all_inputs()) {
+    for (const auto& [key, path] : known.inputs.paths) {
+      const size_t row = table.add_rows();
+      digests.set(row, digest);
+      keys.set(row, key);
+      paths.set(row, path);
+      hashes.set(row, known.inputs.files.at(key));
     }
-    Table jobs = results::read_job_table(directory.results());
-    // Whether these still run is for the lock to say.
-    const Column& states = jobs.at("state");
-    const auto is_running = [&](size_t row) { return results::text_in(states[row]) == "running"; };
-    return std::ranges::any_of(jobs.row_indices(), is_running) ? std::nullopt
-                                                               : std::optional(std::move(jobs));
-  } catch (const SetupError&) {
-    return std::nullopt;
   }
+  return table;
 }
-
-}  // namespace
 
 Table job_table(const std::vector<const JobRecord*>& records) {
   Table jobs = results::empty_job_table();
@@ -222,27 +215,92 @@ Table job_table(const std::vector<const JobRecord*>& records) {
   return ordered;
 }
 
+Table superseded_table(const Record& record) {
+  std::deque<JobRecord> earlier;
+  std::vector<const JobRecord*> rows;
+  for (const JobRecord& each : record.all_jobs()) {
+    for (const auto& [job, result, attempts] : each.superseded) {
+      rows.push_back(
+          &earlier.emplace_back(JobRecord{.job = job, .attempts = attempts, .result = result}));
+    }
+  }
+  Table table = job_table(rows);
+  Column& names = table.column("stored_as", Kind::text);
+  for (size_t row = 0; row < rows.size(); ++row) {
+    names.set(row, rows[row]->result.value().stored_name(rows[row]->job.id));
+  }
+  return table.select(table.row_indices(), results::ordered_job_columns(table));
+}
+
+std::map<std::string, results::SavedOutputs> saved_predictions(const Record& record,
+                                                               const RunDirectory& directory) {
+  std::map<std::string, results::SavedOutputs> predictions;
+  for (const JobRecord& each : record.all_jobs()) {
+    const std::string& id = each.job.id;
+    const auto add = [&](const Result& result, bool is_present) {
+      if (!result.saved.predictions || !is_finished(result.outcome.state)) {
+        return;
+      }
+      const std::string name = result.stored_name(id);
+      const fs::path kept = directory.superseded().predictions(name);
+      const bool is_kept = !is_present || (each.is_requeued && fs::exists(kept));
+      predictions[is_present ? id : name] = {.file = is_kept ? kept : directory.predictions(id),
+                                             .checksum = result.outcome.checksums.predictions,
+                                             .copy = directory.results(),
+                                             .names_in_copy = {name, id}};
+    };
+    if (each.result) {
+      add(*each.result, true);
+    }
+    for (const Superseded& earlier : each.superseded) {
+      add(earlier.result, false);
+    }
+  }
+  return predictions;
+}
+
+/// The jobs of results.h5, which is several times faster to read, if the journal would give the
+/// same.
+std::optional<results::Results> jobs_of_results_file(const RunDirectory& directory) {
+  try {
+    if (!fs::is_regular_file(directory.results()) ||
+        results::read_journal_bytes(directory.results()) == 0 ||
+        results::read_journal_mark(directory.results()) != journal_mark(directory)) {
+      return std::nullopt;
+    }
+    results::Results read = results::read_job_tables(directory.results());
+    // Whether these still run is for the lock to say.
+    const Column& states = read.jobs.at("state");
+    const auto is_running = [&](size_t row) { return results::text_in(states[row]) == "running"; };
+    return std::ranges::any_of(read.jobs.row_indices(), is_running)
+               ? std::nullopt
+               : std::optional(std::move(read));
+  } catch (const SetupError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
 results::Results tabulate(const Record& record, const RunDirectory& directory) {
   const std::vector<const JobRecord*> shown = record.shown_jobs();
-  results::Results tables{
+  return {
       .name = record.launches().empty() ? "" : record.launches().back().name,
       .manifest_text = record.manifest_text(),
       .jobs = job_table(shown),
+      .superseded = superseded_table(record),
       .history = history_table(shown),
       .decisions = decision_table(record.decisions()),
-      .launches = launch_table(record.launches()),
+      .launches = launch_table(record),
+      .files = file_table(record),
+      .predictions = saved_predictions(record, directory),
   };
-  for (const JobRecord* each : shown) {
-    if (each->is_finished() && each->result->saved.predictions) {
-      tables.predictions[each->job.id] = {directory.predictions(each->job.id)};
-    }
-  }
-  return tables;
 }
 
 void write_results(const Record& record, const RunDirectory& directory) {
   results::Results tables = tabulate(record, directory);
   tables.journal_mark = journal_mark(directory);
+  tables.journal_bytes = fs::file_size(directory.journal());
   results::write_results_file(directory.results(), tables);
 }
 
@@ -258,17 +316,21 @@ fs::path source_file(const fs::path& path) {
     throw SetupError(fmt::format("{} is not a run directory: it has no journal and no results.h5",
                                  path.string()));
   }
-  return fs::exists(directory.journal()) ? directory.journal() : directory.results();
+  return fs::exists(directory.journal()) && !has_fuller_results(directory) ? directory.journal()
+                                                                           : directory.results();
 }
 
-Table load_job_table(const fs::path& path) {
+results::Results load_job_tables(const fs::path& path) {
   const RunDirectory directory{path};
   const fs::path file = source_file(path);
   if (file != directory.journal()) {
-    return results::read_job_table(file);
+    return results::read_job_tables(file);
   }
-  std::optional<Table> jobs = current_job_table(directory);
-  return jobs ? std::move(*jobs) : job_table(read_record(directory, Detail::jobs).shown_jobs());
+  if (std::optional<results::Results> read = jobs_of_results_file(directory)) {
+    return std::move(*read);
+  }
+  const Record record = read_record(directory, Detail::jobs);
+  return {.jobs = job_table(record.shown_jobs()), .superseded = superseded_table(record)};
 }
 
 results::Results load_results(const fs::path& path) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <vector>
 
 #include "runner/protocol/run_directory.h"
 #include "runner/results/results_file.h"
@@ -10,9 +9,6 @@
 namespace packrun::record {
 
 class Record;
-struct JobRecord;
-
-results::Table job_table(const std::vector<const JobRecord*>& records);
 
 results::Results tabulate(const Record& record, const RunDirectory& directory);
 
@@ -21,10 +17,12 @@ void write_results(const Record& record, const RunDirectory& directory);
 
 // These take a results file or a run directory. They change nothing, and throw SetupError.
 
-/// The file that is read: a directory's journal if it has one, since its results.h5 may be behind.
+/// The file that is read: a directory's journal if it has all of one, since its results.h5 may be
+/// behind.
 std::filesystem::path source_file(const std::filesystem::path& path);
 
-results::Table load_job_table(const std::filesystem::path& path);
+/// Only `jobs` and `superseded`.
+results::Results load_job_tables(const std::filesystem::path& path);
 
 results::Results load_results(const std::filesystem::path& path);
 

@@ -181,6 +181,9 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
     explanation.why = "The journal has no decision to start it.";
   }
   explanation.why += earlier;
+  if (!rows.empty() && rows.back()->decision.action == "keep") {
+    explanation.why += fmt::format(" It was run again, and {}.", rows.back()->decision.reason);
+  }
   if (const auto cull = std::find_if(rows.rbegin(), rows.rend(), is_cull);
       cull != rows.rend() && job.state() == JobState::stopped) {
     explanation.why += fmt::format(" ASHA stopped it: {}.", (*cull)->decision.reason);
@@ -263,7 +266,7 @@ void Explainer::explain_start(JobExplanation& explanation, const Decided& start)
 
 void Explainer::explain_solitude(JobExplanation& explanation, const Decided& start,
                                  double end_time) const {
-  const record::Launched& launch = launch_at(start.time);
+  const record::Launched& launch = record_->launch_at(start.time);
   std::string& why = explanation.why;
   why += " It was left alone";
   if (explanation.job->job.settings.get_or<std::string>("share", "") == "never") {
@@ -278,12 +281,6 @@ void Explainer::explain_solitude(JobExplanation& explanation, const Decided& sta
   } else {
     why += ", and no other job was refused a place beside it.";
   }
-}
-
-const record::Launched& Explainer::launch_at(double time) const {
-  const std::vector<record::Launched>& launches = record_->launches();
-  const auto after = std::ranges::upper_bound(launches, time, {}, &record::Launched::time);
-  return after == launches.begin() ? *after : after[-1];
 }
 
 }  // namespace packrun::reports

@@ -47,7 +47,6 @@ class Explainer {
   void explain_start(JobExplanation& explanation, const record::Decided& start) const;
   void explain_solitude(JobExplanation& explanation, const record::Decided& start,
                         double end_time) const;
-  const record::Launched& launch_at(double time) const;
 
   const record::Record* record_;
   std::unordered_map<std::string, Decisions> by_job_;

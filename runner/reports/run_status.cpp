@@ -18,7 +18,7 @@ constexpr size_t kMostBest = 3;
 /// A record's shown jobs, and their labels.
 class ShownJobs {
  public:
-  explicit ShownJobs(const record::Record& record) : jobs_(record.shown_jobs()) {
+  explicit ShownJobs(const record::Record& record) : jobs_(record.current_jobs()) {
     for (const JobRecord* each : jobs_) {
       labels_.add(each->job);
     }
@@ -117,6 +117,25 @@ JobState present_state(const JobRecord& job, size_t live_launch) {
   return is_owed ? JobState::pending : job.state();
 }
 
+void add_earlier_work(const record::Record& record, RunStatus& status) {
+  for (const JobRecord& each : record.all_jobs()) {
+    status.old_jobs += !each.is_listed && each.is_finished() ? 1 : 0;
+    status.superseded += each.superseded.size();
+    if (each.is_listed && each.paused && each.state() == JobState::pending) {
+      status.paused_fraction += (each.checkpoint.fraction - status.paused_fraction) /
+                                static_cast<double>(++status.paused);
+    }
+  }
+  std::vector<double> seconds = record.launch_seconds();
+  if (status.holder && status.holder->is_alive && status.launch) {
+    seconds.back() = status.time - status.launch->time;
+  }
+  for (const double each : seconds) {
+    status.launches += each > 0 ? 1 : 0;
+    status.seconds += each;
+  }
+}
+
 }  // namespace
 
 const char* name_of(RunState state) {
@@ -145,6 +164,7 @@ RunStatus status_of(const record::Record& record, const std::optional<record::Lo
   for (const JobRecord* each : jobs.all()) {
     ++status.counts[present_state(*each, is_alive ? record.launches().size() : 0)];
   }
+  add_earlier_work(record, status);
   if (is_alive) {
     status.state = RunState::running;
     status.seconds_left = progress.seconds_left;

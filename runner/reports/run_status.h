@@ -63,7 +63,13 @@ struct RunStatus {
   double time = 0;  ///< when this was true. All times are in seconds since the Unix epoch
   std::optional<record::Launched> launch;  ///< the latest
   std::optional<record::LockHolder> holder;
-  size_t jobs = 0;
+  size_t jobs = 0;      ///< those of the latest launch, as all that follows
+  size_t old_jobs = 0;  ///< finished, and no longer in the manifest
+  size_t superseded = 0;
+  size_t paused = 0;           ///< the pending jobs that have a checkpoint
+  double paused_fraction = 0;  ///< how far on those are, on average
+  size_t launches = 0;         ///< in which some job ran
+  double seconds = 0;          ///< of those together
   std::map<JobState, size_t> counts;
   std::optional<double> seconds_left;
   std::vector<DeviceStatus> devices;  ///< those that a live run has used

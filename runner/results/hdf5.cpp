@@ -164,9 +164,19 @@ Handle write_dataset(const Handle& parent, std::string_view name, const Data& da
   const Handle space(data.shape.empty() ? H5Screate(H5S_SCALAR)
                                         : H5Screate_simple(static_cast<int>(data.shape.size()),
                                                            data.shape.data(), nullptr));
+  const hssize_t count = H5Sget_simple_extent_npoints(space.id());
+  const Handle layout(H5Pcreate(H5P_DATASET_CREATE));
+  if (data.has_checksums && count > 0 && !data.shape.empty()) {
+    constexpr hsize_t kChunkValues = 1 << 18;
+    const hsize_t chunks = (static_cast<hsize_t>(count) + kChunkValues - 1) / kChunkValues;
+    std::vector<hsize_t> chunk = data.shape;
+    chunk.front() = (chunk.front() + chunks - 1) / chunks;
+    check(H5Pset_chunk(layout.id(), static_cast<int>(chunk.size()), chunk.data()));
+    check(H5Pset_fletcher32(layout.id()));
+  }
   Handle dataset(H5Dcreate2(parent.id(), encode_name(name).c_str(), data.stored_type, space.id(),
-                            links.id(), H5P_DEFAULT, H5P_DEFAULT));
-  if (H5Sget_simple_extent_npoints(space.id()) > 0) {
+                            links.id(), layout.id(), H5P_DEFAULT));
+  if (count > 0) {
     check(H5Dwrite(dataset.id(), data.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data.values));
   }
   return dataset;

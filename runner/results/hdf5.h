@@ -72,6 +72,7 @@ struct Data {
   hid_t type;
   std::vector<hsize_t> shape;  ///< empty for a scalar
   hid_t stored_type = type;
+  bool has_checksums = false;  ///< HDF5's own, which every reader verifies
 };
 
 /// The caller closes the dataset.

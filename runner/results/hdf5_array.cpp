@@ -55,6 +55,7 @@ void write_array(const Handle& parent, std::string_view name, const formats::Arr
   if (array.type == ElementType::float16 || array.type == ElementType::bfloat16) {
     data.stored_type = H5T_NATIVE_FLOAT;
   }
+  data.has_checksums = true;
   write_dataset(parent, name, data).close();
 }
 

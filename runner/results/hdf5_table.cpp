@@ -1,7 +1,9 @@
 #include "runner/results/hdf5_table.h"
 
 #include <fmt/format.h>
+#include <zlib.h>
 
+#include <bit>
 #include <cmath>
 #include <deque>
 #include <limits>
@@ -18,6 +20,36 @@ constexpr const char* kHolds = "holds";
 
 constexpr int64_t kLargestExactInteger = int64_t{1} << std::numeric_limits<double>::digits;
 constexpr hssize_t kMaxRows = 100'000'000;
+
+// HDF5's own checksums would miss text, which lies apart from its dataset.
+constexpr const char* kChecksum = "crc32";
+
+/// Of a column's numbers in 64 bits each, or of its texts with a NUL after each.
+class ColumnChecksum {
+ public:
+  void add(std::string_view text) {
+    pending_.append(text).push_back('\0');
+    if (pending_.size() >= kBatchBytes) {
+      value();
+    }
+  }
+  void add(const char* text) { add(std::string_view(text)); }
+  void add(int8_t flag) { add(int64_t{flag}); }
+  void add(int64_t number) { pending_.append(reinterpret_cast<char*>(&number), sizeof number); }
+  void add(double number) { add(std::bit_cast<int64_t>(number)); }
+
+  int64_t value() {
+    crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(pending_.data()), pending_.size());
+    pending_.clear();
+    return static_cast<int64_t>(crc_);
+  }
+
+ private:
+  static constexpr size_t kBatchBytes = 1 << 16;
+
+  std::string pending_;
+  uLong crc_ = 0;
+};
 
 Kind stored_kind(const Column& column, size_t rows) {
   bool has_gaps = false;
@@ -42,11 +74,15 @@ Kind stored_kind(const Column& column, size_t rows) {
 Handle write_cells(const Handle& group, const Column& column, size_t rows, hid_t type,
                    const auto& convert) {
   std::vector<decltype(convert(Cell{}))> values(rows);
+  ColumnChecksum checksum;
   for (size_t row = 0; row < rows; ++row) {
     values[row] = convert(column[row]);
+    checksum.add(values[row]);
   }
-  return write_dataset(group, column.name(),
-                       {static_cast<const void*>(values.data()), type, {rows}});
+  Handle dataset =
+      write_dataset(group, column.name(), {static_cast<const void*>(values.data()), type, {rows}});
+  write_attribute(dataset, kChecksum, checksum.value());
+  return dataset;
 }
 
 Handle write_as(Kind stored, const Handle& group, const Column& column, size_t rows) {
@@ -83,13 +119,14 @@ void write_column(const Handle& group, const Column& column, size_t rows) {
 
 template <typename Stored>
 void read_cells(const Handle& dataset, hid_t type, size_t rows, Column& column,
-                const auto& convert) {
+                ColumnChecksum& checksum, const auto& convert) {
   std::vector<Stored> values(rows);
   if (rows > 0) {
     check(H5Dread(dataset.id(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT,
                   static_cast<void*>(values.data())));
   }
   for (size_t row = 0; row < rows; ++row) {
+    checksum.add(values[row]);
     column.set(row, convert(values[row]));
   }
 }
@@ -110,22 +147,24 @@ void read_column(const Handle& dataset, size_t rows, Column& column, Reading rea
   if (reading == Reading::rehearsal && H5Dget_offset(dataset.id()) != HADDR_UNDEF) {
     return;
   }
+  ColumnChecksum checksum;
   if (type_class == H5T_ENUM || type_class == H5T_INTEGER) {
     column.widen(type_class == H5T_ENUM ? Kind::boolean : Kind::integer);
-    read_cells<int64_t>(dataset, H5T_NATIVE_INT64, rows, column, [&](int64_t value) {
+    read_cells<int64_t>(dataset, H5T_NATIVE_INT64, rows, column, checksum, [&](int64_t value) {
       return type_class == H5T_ENUM ? Cell{value != 0} : Cell{value};
     });
   } else if (type_class == H5T_FLOAT) {
     const Kind whole = holds == "booleans" ? Kind::boolean : Kind::integer;
     const Kind kind = holds.empty() ? Kind::real : whole;
     column.widen(kind);
-    read_cells<double>(dataset, H5T_NATIVE_DOUBLE, rows, column,
+    read_cells<double>(dataset, H5T_NATIVE_DOUBLE, rows, column, checksum,
                        [&](double value) { return restore_real(value, kind); });
   } else if (H5Tis_variable_str(type.id()) > 0) {
     column.widen(holds.empty() ? Kind::text : Kind::mixed);
     std::string last;
     Cell cell;
     read_texts(dataset, rows, [&](size_t row, std::string_view text) {
+      checksum.add(text);
       if (text != last) {
         last = text;
         cell = holds.empty() ? Cell{repaired_text(text)} : parse_cell(repaired_text(text));
@@ -135,6 +174,12 @@ void read_column(const Handle& dataset, size_t rows, Column& column, Reading rea
   } else {
     throw Error(fmt::format("the column '{}' holds neither numbers nor text of variable length",
                             column.name()));
+  }
+  if (const auto stored = integer_attribute(dataset, kChecksum);
+      stored && *stored != checksum.value()) {
+    throw Error(fmt::format(
+        "the column '{}' is damaged, or has been edited and still has its attribute '{}'",
+        column.name(), kChecksum));
   }
 }
 

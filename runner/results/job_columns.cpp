@@ -13,23 +13,27 @@ struct Fact {
   bool is_promised = true;
 };
 
-constexpr std::array<Fact, 17> kFacts{{
+constexpr std::array<Fact, 21> kFacts{{
     {"id", Kind::text},
     {"name", Kind::text},
     {"task", Kind::text},
     {"state", Kind::text},
+    {"current", Kind::boolean},
     {"error", Kind::text},
+    {"failure", Kind::text},
     {"attempts", Kind::integer},
     {"host", Kind::text},
     {"rank", Kind::integer},
     {"device_used", Kind::text},
     {"fused", Kind::boolean},
+    {"captured", Kind::boolean},
     {"seconds", Kind::real},
     {"steps_done", Kind::integer},
     {"max_co_runners", Kind::integer},
     {"inputs", Kind::text},
     {"start_time", Kind::real, false},
     {"end_time", Kind::real, false},
+    {"stored_as", Kind::text, false},
     {"run", Kind::text, false},
 }};
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -31,6 +32,7 @@ std::vector<Rows> choose_jobs(const std::vector<Source>& sources) {
     size_t source;
     size_t row;
     size_t progress;
+    bool is_current;
   };
   std::unordered_map<std::string, Choice> choices;
   std::unordered_set<std::string_view> ended;
@@ -39,12 +41,16 @@ std::vector<Rows> choose_jobs(const std::vector<Source>& sources) {
     const Column& ids = jobs.at("id");
     const Column& inputs = jobs.at("inputs");
     const Column& states = jobs.at("state");
+    const Column& current = jobs.at("current");
     for (size_t row = 0; row < jobs.rows(); ++row) {
-      const Choice choice{source, row, progress_of(states[row])};
+      const Choice choice{source, row, progress_of(states[row]), current[row] == Cell{true}};
       // A job that has not run to an end has read no inputs, so it may be any job of that id.
       const std::string_view read = text_in(states[row]) == "skipped" ? "" : text_in(inputs[row]);
       Choice& best = choices.try_emplace(key_of(text_in(ids[row]), read), choice).first->second;
-      best = choice.progress >= best.progress ? choice : best;
+      best =
+          std::tie(choice.progress, choice.is_current) >= std::tie(best.progress, best.is_current)
+              ? choice
+              : best;
       if (!read.empty()) {
         ended.insert(text_in(ids[row]));
       }
@@ -161,6 +167,30 @@ void gather_predictions(Results& merged, const std::vector<Source>& sources) {
   }
 }
 
+/// Each result once, with its predictions.
+void gather_superseded(Results& merged, std::vector<Source>& sources) {
+  merged.superseded = merged.files = {};
+  std::set<std::string> seen;
+  for (auto& [label, results] : sources) {
+    Rows rows = results.superseded.row_indices();
+    std::erase_if(rows, [&table = results.superseded, &seen](size_t row) {
+      return !seen.emplace(text_in(table.at("stored_as")[row])).second;
+    });
+    for (const size_t row : rows) {
+      const std::string name = cell_text(results.superseded.at("stored_as")[row]);
+      if (const auto saved = results.predictions.find(name); saved != results.predictions.end()) {
+        merged.predictions.insert(*saved);
+      }
+    }
+    if (!rows.empty()) {
+      label_rows(results.superseded, label);
+      merged.superseded.append(results.superseded, rows);
+    }
+    merged.files.append(results.files, results.files.row_indices());
+  }
+  merged.files = without_repeats(merged.files);
+}
+
 }  // namespace
 
 Results merge(std::vector<Source> sources) {
@@ -194,6 +224,7 @@ Results merge(std::vector<Source> sources) {
     merged.name = joined_names(merged.runs);
   }
   gather_predictions(merged, sources);
+  gather_superseded(merged, sources);
   return merged;
 }
 

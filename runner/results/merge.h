@@ -14,8 +14,9 @@ struct Source {
 };
 
 /// A job is its id and its inputs. Of several rows for one job, that which got furthest counts, and
-/// of those the last; its history and decisions come from the same source. If the jobs that count
-/// are all from one source, this is that source. docs/results.md says what is added otherwise.
+/// of those the last current one; its history and decisions come from the same source. If the jobs
+/// that count are all from one source, this is that source. docs/results.md says what is added
+/// otherwise.
 Results merge(std::vector<Source> sources);
 
 }  // namespace packrun::results

@@ -2,11 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "formats/safetensors.h"
-#include "runner/results/hdf5_array.h"
 #include "runner/results/hdf5_table.h"
 #include "runner/results/hdf5_text.h"
 #include "runner/results/job_columns.h"
+#include "runner/results/predictions.h"
 #include "runner/results/rehearsal.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
@@ -23,56 +22,24 @@ namespace {
 constexpr const char* kFormat = "packrun-results";
 constexpr int64_t kFormatVersion = 1;
 
-bool convert_predictions(const Handle& parent, const std::string& id, const fs::path& source) {
-  std::vector<formats::NamedArray> outputs;
-  try {
-    outputs = formats::read_safetensors(source);
-  } catch (const std::runtime_error&) {
-    return false;
-  }
-  if (outputs.size() == 1) {
-    hdf5::write_array(parent, id, outputs.front().array);
-    return true;
-  }
-  const Handle group = hdf5::create_group(parent, id);
-  for (const auto& [name, array] : outputs) {
-    hdf5::write_array(group, name, array);
-  }
-  return true;
-}
-
-std::vector<std::string> write_predictions(const Handle& file, const Results& results) {
-  const Handle predictions = hdf5::create_group(file, "predictions");
-  std::map<fs::path, Handle> sources;
-  std::vector<std::string> unreadable;
-  for (const auto& [id, saved] : results.predictions) {
-    if (!saved.member.empty()) {
-      if (!sources.contains(saved.file)) {
-        sources.emplace(saved.file, hdf5::open_member(hdf5::open_file(saved.file), "predictions"));
-      }
-      hdf5::copy_member(sources.at(saved.file), saved.member, predictions, id);
-    } else if (!convert_predictions(predictions, id, saved.file)) {
-      unreadable.push_back(id);
-    }
-  }
-  return unreadable;
-}
-
 void write_tables(const Handle& file, const Results& results) {
   hdf5::write_attribute(file, "format", kFormat);
   hdf5::write_attribute(file, "format_version", kFormatVersion);
   hdf5::write_table(file, "jobs", results.jobs);
+  hdf5::write_table(file, "superseded", results.superseded);
   hdf5::write_table(file, "history", results.history);
   hdf5::write_table(file, "decisions", results.decisions);
 
   const Handle provenance = hdf5::create_group(file, "provenance");
   hdf5::write_attribute(provenance, "name", results.name);
   hdf5::write_attribute(provenance, "journal", results.journal_mark);
+  hdf5::write_attribute(provenance, "journal_bytes", static_cast<int64_t>(results.journal_bytes));
   const char* manifest = results.manifest_text.c_str();
   hdf5::write_dataset(provenance, "manifest",
                       {static_cast<const void*>(&manifest), hdf5::text_type().id(), {}})
       .close();
   hdf5::write_table(provenance, "launches", results.launches);
+  hdf5::write_table(provenance, "inputs", results.files);
   if (results.runs.rows() > 0) {
     hdf5::write_table(provenance, "runs", results.runs);
   }
@@ -97,27 +64,48 @@ std::chrono::seconds reading_allowance(const fs::path& path) {
   return std::chrono::seconds(2 + fs::file_size(path) / kBytesPerSecond);
 }
 
-Table read_jobs(const Handle& file, Reading reading) {
+/// Those that a file of packrun 0.1.0 lacks. Whether its jobs were captured is not known.
+void add_later_columns(Table& jobs) {
+  jobs.column("captured", Kind::unknown);
+  jobs.column("failure", Kind::text);
+  if (jobs.find("current") == nullptr) {
+    Column& current = jobs.column("current");
+    const Column& names = jobs.column("name");
+    for (size_t row = 0; row < jobs.rows(); ++row) {
+      current.set(row, !text_in(names[row]).ends_with(" (superseded)"));
+    }
+  }
+}
+
+Results read_jobs(const Handle& file, Reading reading) {
   Table jobs = hdf5::read_table(file, "jobs", reading);
+  add_later_columns(jobs);
   for (const std::string& name : empty_job_table().column_names()) {
     if (jobs.find(name) == nullptr) {
       throw hdf5::Error(fmt::format("the column '{}' is missing", name));
     }
   }
   const std::vector<std::string> order = ordered_job_columns(jobs);
-  return order == jobs.column_names() ? std::move(jobs) : jobs.select(jobs.row_indices(), order);
+  return {.jobs = order == jobs.column_names() ? std::move(jobs)
+                                               : jobs.select(jobs.row_indices(), order),
+          .superseded = hdf5::has_member(file, "superseded")
+                            ? hdf5::read_table(file, "superseded", reading)
+                            : Table()};
 }
 
 Results read_everything(const Handle& file, Reading reading, const fs::path& path) {
-  Results results{.jobs = read_jobs(file, reading),
-                  .history = hdf5::read_table(file, "history", reading),
-                  .decisions = hdf5::read_table(file, "decisions", reading)};
+  Results results = read_jobs(file, reading);
+  results.history = hdf5::read_table(file, "history", reading);
+  results.decisions = hdf5::read_table(file, "decisions", reading);
   const Handle provenance = hdf5::open_member(file, "provenance");
   results.name = hdf5::text_attribute(provenance, "name").value_or("");
   hdf5::read_texts(
       hdf5::open_member(provenance, "manifest"), 1,
       [&](size_t /*row*/, std::string_view text) { results.manifest_text = repaired_text(text); });
   results.launches = hdf5::read_table(provenance, "launches", reading);
+  if (hdf5::has_member(provenance, "inputs")) {
+    results.files = hdf5::read_table(provenance, "inputs", reading);
+  }
   if (hdf5::has_member(provenance, "runs")) {
     results.runs = hdf5::read_table(provenance, "runs", reading);
   }
@@ -173,6 +161,16 @@ void refuse_to_replace_newer(const fs::path& path) {
   }
 }
 
+uintmax_t read_journal_bytes(const fs::path& path) {
+  try {
+    return hdf5::integer_attribute(hdf5::open_member(hdf5::open_file(path), "provenance"),
+                                   "journal_bytes")
+        .value_or(0);
+  } catch (const hdf5::Error&) {
+    return 0;
+  }
+}
+
 bool is_results_file(const fs::path& path) {
   try {
     return read_guarded(path, [](const Handle& /*file*/, Reading /*reading*/) { return true; });
@@ -181,7 +179,7 @@ bool is_results_file(const fs::path& path) {
   }
 }
 
-Table read_job_table(const fs::path& path) {
+Results read_job_tables(const fs::path& path) {
   return read_guarded(path, read_jobs);
 }
 

@@ -17,6 +17,7 @@ class Silence final : public Ledger, public RunObserver {
  private:
   void job_started(const std::string& /*id*/, const Placement& /*placement*/) override {}
   void job_reached(const std::string& /*id*/, const HistoryPoint& /*point*/) override {}
+  void job_saved(const std::string& /*id*/, const SavedProgress& /*progress*/) override {}
   void job_returned(const std::string& /*id*/, const std::string& /*error*/) override {}
   void job_ended(const std::string& /*id*/, const JobOutcome& /*outcome*/, int /*co*/) override {}
   void decided(const Decision& decision) override {
@@ -26,6 +27,7 @@ class Silence final : public Ledger, public RunObserver {
   }
   int retries_used(const std::string& /*id*/) const override { return 0; }
   std::string inputs_of(const std::string& /*id*/) const override { return ""; }
+  std::string changed_input(const std::string& /*id*/, uint64_t /*round*/) override { return ""; }
   void sync() override {}
   void write_results() override {}
   void on_progress(JobIndex /*job*/, double /*fraction*/) override {}

@@ -27,4 +27,16 @@ std::map<std::string, std::string> variables_starting(std::string_view prefix) {
   return found;
 }
 
+std::filesystem::path user_cache_folder() {
+  using std::filesystem::path;
+  if (path chosen = text_variable("PACKRUN_CACHE"); !chosen.empty()) {
+    return chosen;
+  }
+  if (const path caches = text_variable("XDG_CACHE_HOME"); caches.is_absolute()) {
+    return caches / "packrun";
+  }
+  const path home = text_variable("HOME");
+  return home.empty() ? home : home / ".cache" / "packrun";
+}
+
 }  // namespace packrun

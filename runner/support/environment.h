@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -15,5 +16,8 @@ std::string text_variable(const char* name);
 int64_t number_variable(const char* name);
 
 std::map<std::string, std::string> variables_starting(std::string_view prefix);
+
+/// $PACKRUN_CACHE, else packrun's folder among the user's caches. Empty if there is no home.
+std::filesystem::path user_cache_folder();
 
 }  // namespace packrun

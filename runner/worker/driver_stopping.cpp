@@ -85,7 +85,8 @@ void Driver::tend_checkpoints(Slot& slot) {
     return;
   }
   if (news == News::saved) {
-    channel_->send(JobSaved{index, checkpointer.saved_fraction().value()});
+    channel_->send(JobSaved{index, checkpointer.saved_fraction().value(),
+                            checkpointer.saved_steps(), checkpointer.saved_seconds()});
     channel_->flush();
     slot.has_saved_to_stop = must_save;
   } else if (news == News::failed && must_save) {

@@ -19,7 +19,7 @@ def two_gpus(packrun):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_ends_the_run_with_no_attempt_counted(packrun, ending):
+def test_a_signal_ends_the_run_with_each_paused_attempt_counted_once(packrun, ending):
     with LiveRun(packrun, [ENDLESS, jobs("quick", 1)]) as run:
         run.await_words("done quick")
         run.wait_until(lambda: len(run.checkpoints) == 3)
@@ -27,7 +27,7 @@ def test_a_signal_ends_the_run_with_no_attempt_counted(packrun, ending):
             os.kill(pid, ending)
         run.await_status(75)
     assert list(run.jobs.state) == ["pending"] * 3 + ["done"]
-    assert list(run.jobs.attempts) == [0, 0, 0, 1]
+    assert list(run.jobs.attempts) == [1, 1, 1, 1]
     assert len(run.checkpoints) == 3
 
 

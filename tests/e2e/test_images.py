@@ -149,7 +149,7 @@ def test_a_convnet_learns_and_a_changed_folder_is_noticed(packrun_anywhere, tmp_
     job = {"model": "convnet", "dataset": data, "epochs": 8, "batch_size": 8, "augment": augment}
     assert packrun_anywhere.run([job]).job.val_accuracy == 1
     write_files(tmp_path / "pets", {"dark/new.png": SMALL})
-    assert "pets has changed since" in packrun_anywhere.run([job]).process.stderr
+    assert "pets has changed, so 1 finished job" in packrun_anywhere.run([job]).process.stderr
 
 
 def test_bad_folders_are_explained(packrun, tmp_path):

@@ -122,6 +122,7 @@ def test_a_directory_is_read_from_results_h5_only_while_that_is_current(packrun,
     directory = shutil.copytree(two_runs[0].directory, packrun.folder / "run")
     with h5py.File(directory / "results.h5", "r+") as file:
         file["jobs/attempts"][:] = 7
+        del file["jobs/attempts"].attrs["crc32"]
     assert list(table(packrun, "run").attempts) == [7, 7]
     with open(directory / "journal", "ab") as journal:
         journal.write(b"cut sho")

@@ -49,6 +49,7 @@ function showSummary() {
     ...(first > 0 ? [dateText(first)] : []),
     ...launches.column("hardware").present.slice(0, 3),
     ...launches.column("packrun_version").present.map((version) => `packrun ${version}`),
+    ...(data.leftOut ? [data.leftOut] : []),
   ];
   document.title = `${data.name} – packrun report`;
   byId("name").textContent = data.name;

@@ -8,7 +8,10 @@ const [startTimes, endTimes] = ["start_time", "end_time"].map((name) => jobs.col
 function activePeriods() {
   const starts = launches.column("time").numbers.filter(Number.isFinite);
   const moments = [decidedAt, startTimes, endTimes].flatMap(({ numbers }) => numbers);
-  const periods = starts.map((start) => ({ start, end: start }));
+  const periods = starts.map((start, row) => ({
+    start,
+    end: start + (launches.column("seconds").number(row) || 0),
+  }));
   let current = 0;
   for (const time of Float64Array.from(moments.filter(Number.isFinite)).sort()) {
     while (periods[current + 1]?.start <= time) current++;

@@ -133,6 +133,7 @@ Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
       }
       saved_position_ = pending_.bookmark.position;
       saved_fraction_ = pending_.bookmark.fraction;
+      saved_seconds_ = pending_.bookmark.seconds;
       return rest(News::saved);
   }
   return News::none;

@@ -68,6 +68,8 @@ class Checkpointer {
 
   /// How far on the last checkpoint is, if there is one.
   std::optional<double> saved_fraction() const { return saved_fraction_; }
+  int64_t saved_steps() const { return saved_position_.done[static_cast<size_t>(Phase::training)]; }
+  double saved_seconds() const { return saved_seconds_; }
   const std::string& problem() const { return problem_; }
 
  private:
@@ -89,6 +91,7 @@ class Checkpointer {
   Stopwatch since_last_;
   Timeline::Position saved_position_;
   std::optional<double> saved_fraction_;
+  double saved_seconds_ = 0;
   std::string problem_;
 
   /// Only this thread may free it: pinned memory is freed with an event on the lane's stream,

@@ -202,7 +202,7 @@ TEST_CASE("text that is not UTF-8 is repaired") {
 TEST_CASE("unknown fields and types of event are passed over") {
   const auto event = record::decode(R"({"type":"return","job":"a","why":[1]})");
   CHECK(std::get<record::Returned>(event.value()).job == "a");
-  CHECK_FALSE(record::decode(R"({"type":"checkpoint"})").has_value());
+  CHECK_FALSE(record::decode(R"({"type":"forecast"})").has_value());
   CHECK_THROWS(record::decode(R"({"type":"return"})"));
 }
 

@@ -182,7 +182,7 @@ TEST_CASE_FIXTURE(LockedFolder, "a run that has lost its lock writes nothing mor
   stalled.reset();
   write_all(its_journal, "as if it had stalled between its check and its write\n", "journal");
   CHECK(read_file(directory.journal()) == journal);
-  CHECK(texts_of(record::load_job_table(directory.results()), "test_loss") == Texts{"2"});
+  CHECK(texts_of(record::load_job_tables(directory.results()).jobs, "test_loss") == Texts{"2"});
 }
 
 TEST_CASE_FIXTURE(LockedFolder, "version 1 of the progress file is written and read") {

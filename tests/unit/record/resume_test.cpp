@@ -166,9 +166,9 @@ TEST_CASE_FIXTURE(ScratchRun, "a finished job runs again for weights that it lac
     std::filesystem::remove(directory.weights("a"));
     CHECK(run(saving_weights("last")).jobs == Indices{0});
   }
-  SUBCASE("perhaps replaced by an attempt that was lost") {
+  SUBCASE("but not after an attempt for the other kind was lost") {
     RunStore(directory).begin(launch, saving_weights("best"));
-    CHECK(run(saving_weights("last")).jobs == Indices{0});
+    CHECK(run(saving_weights("last")).finished == 1);
   }
   SUBCASE("but not after it ran again for its predictions") {
     CHECK(run({make_job("a", {{"save.predictions", {true}}})}).jobs == Indices{0});
@@ -198,6 +198,7 @@ TEST_CASE_FIXTURE(ScratchRun, "a run whose journal is cut at any line resumes to
   for (size_t end = whole.find('\n'); end != std::string::npos; end = whole.find('\n', end + 1)) {
     CAPTURE(end);
     scratch.write("run/journal", whole.substr(0, end));
+    std::filesystem::remove(directory.results());
     run(jobs);
     CHECK(column("state") == Texts{"done", "done"});
     CHECK(column("attempts") == Texts{"1", "1"});

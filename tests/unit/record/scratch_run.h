@@ -83,7 +83,7 @@ struct ScratchRun {
   }
 
   Texts column(std::string_view name) const {
-    return texts_of(record::load_job_table(directory.root), name);
+    return texts_of(record::load_job_tables(directory.root).jobs, name);
   }
 
   static void save_tensor(const std::filesystem::path& path) {

@@ -26,7 +26,7 @@ TEST_CASE("every cell comes back from results.h5 as it was") {
                               {"test_top/1%2F", {1.0, 2.0, 3.0}}});
   const ScratchFolder scratch;
   write_results_file(scratch.path() / "r.h5", {.jobs = jobs});
-  const Table back = read_job_table(scratch.path() / "r.h5");
+  const Table back = read_job_tables(scratch.path() / "r.h5").jobs;
   CHECK(back.column_names() == ordered_job_columns(jobs));
   REQUIRE(back.rows() == jobs.rows());
   for (const Column& column : jobs.columns()) {
@@ -40,7 +40,7 @@ TEST_CASE("a table with no rows keeps its columns and their kinds") {
   const ScratchFolder scratch;
   const Table empty = empty_job_table();
   write_results_file(scratch.path() / "r.h5", {.jobs = empty});
-  const Table back = read_job_table(scratch.path() / "r.h5");
+  const Table back = read_job_tables(scratch.path() / "r.h5").jobs;
   CHECK(back.rows() == 0);
   for (const Column& column : empty.columns()) {
     CHECK(back.at(column.name()).kind() == column.kind());
@@ -52,7 +52,7 @@ TEST_CASE("a results file that is cut short is refused by name") {
   write_results_file(scratch.path() / "r.h5", {.jobs = jobs_of({{"id", {"a"}}})});
   const std::string whole = read_file(scratch.path() / "r.h5");
   for (size_t size = 0; size < whole.size(); size += 97) {
-    CHECK_THROWS_WITH_AS(read_job_table(scratch.write("cut.h5", whole.substr(0, size))),
+    CHECK_THROWS_WITH_AS(read_job_tables(scratch.write("cut.h5", whole.substr(0, size))),
                          doctest::Contains("cut.h5"), SetupError);
   }
 }
@@ -64,7 +64,7 @@ TEST_CASE("damage to the text of a results file never crashes the reader") {
   // The size of the first string in HDF5's heap, which starts with this signature.
   std::string damaged = whole;
   damaged.at(whole.find("GCOL") + 27) = '\x7f';
-  CHECK_THROWS_AS(read_job_table(scratch.write("bad.h5", damaged)), SetupError);
+  CHECK_THROWS_AS(read_job_tables(scratch.write("bad.h5", damaged)), SetupError);
 }
 
 TEST_CASE("a rehearsal tells crashes and endless loops from returns and exceptions") {

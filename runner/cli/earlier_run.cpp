@@ -1,0 +1,169 @@
+#include "runner/cli/earlier_run.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "runner/cli/messages.h"
+#include "runner/manifest/frozen.h"
+#include "runner/manifest/reporter.h"
+#include "runner/record/identifier.h"
+#include "runner/record/run_reader.h"
+#include "runner/support/errors.h"
+#include "runner/support/printable.h"
+
+namespace packrun::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMostNamedChanges = 20;
+
+/// The manifests that have been run or submitted there.
+std::set<fs::path> manifests_of(const RunDirectory& directory, const record::Record& record) {
+  std::set<fs::path> files;
+  for (const record::Launched& launch : record.launches()) {
+    if (const auto path = launch.provenance.find("manifest_path");
+        path != launch.provenance.end()) {
+      files.insert(path->second);
+    }
+  }
+  std::error_code none;
+  for (const fs::path& file : fs::directory_iterator(directory.root / "slurm", none)) {
+    if (file.extension() == kFrozenExtension) {
+      try {
+        files.insert(thaw(file).file);
+      } catch (const manifest::Mistake&) {  // NOLINT(bugprone-empty-catch): it can run no more
+      }
+    }
+  }
+  return files;
+}
+
+/// Where a manifest is now, if the folder that holds `runs` has been moved or copied as a whole.
+/// Empty if only the original of a copy still has it.
+fs::path follow_move(const fs::path& manifest, const RunDirectory& directory) {
+  const fs::path project = directory.root.parent_path().parent_path();
+  const fs::path run = directory.root.lexically_relative(project);
+  std::error_code ignored;
+  fs::path old_project;
+  bool is_copy = false;
+  for (const fs::path& part : manifest.parent_path()) {
+    old_project /= part;
+    const bool has_run = fs::exists(old_project / run, ignored);
+    fs::path here = project / manifest.lexically_relative(old_project);
+    if (fs::exists(here, ignored) && (has_run || !fs::exists(manifest, ignored))) {
+      return here;
+    }
+    is_copy = is_copy || has_run;
+  }
+  return is_copy ? fs::path() : manifest;
+}
+
+void refuse_foreign_directory(const Manifest& manifest, const RunDirectory& directory,
+                              const record::Record& record) {
+  fs::path other;
+  for (const fs::path& earlier : manifests_of(directory, record)) {
+    const fs::path now = follow_move(earlier.lexically_normal(), directory);
+    std::error_code ignored;
+    if (fs::equivalent(earlier, manifest.file, ignored) ||
+        fs::equivalent(now, manifest.file, ignored)) {
+      return;
+    }
+    other = fs::exists(now, ignored) ? now : other;
+  }
+  if (!other.empty()) {
+    throw SetupError(printable(fmt::format(
+        "{} holds the run of another manifest, {}. Choose a directory with --output, or give this "
+        "manifest a `name` of its own",
+        short_path(directory.root), short_path(other))));
+  }
+}
+
+/// A job that waits for a winner counts as what it last was.
+void for_each_job(const Manifest& manifest, const record::Record& record, const auto& visit) {
+  const Contests& contests = manifest.contests;
+  for (size_t place = 0; place < manifest.jobs.size(); ++place) {
+    const auto open = contests.open_jobs.find(place);
+    if (open == contests.open_jobs.end()) {
+      visit(manifest.jobs[place], true);
+      continue;
+    }
+    const record::JobRecord* last = record.settled_as(open->second.stand_in.id);
+    for (const auto& [source, variant] : open->second.variants) {
+      if (const Job& job = contests.variants[variant]; record.find(job.id) != nullptr) {
+        visit(job, last != nullptr && last->job.id == job.id);
+      }
+    }
+  }
+}
+
+std::vector<std::string> describe_changes(const CheckedManifest& checked,
+                                          const RunDirectory& directory,
+                                          const record::Record& record) {
+  record::Identifier identifier(record, *checked.scanner, directory);
+  std::map<std::pair<std::string, bool>, size_t> counts;
+  for_each_job(checked.manifest, record, [&](const Job& job, bool counts_as_one) {
+    identifier.identify(job);
+    const record::Identity& identity = identifier.of(job.id);
+    for (const std::string& change : identity.changes) {
+      counts[{change, identity.has_earlier_result}] += counts_as_one ? 1 : 0;
+    }
+  });
+  checked.scanner->files().save_cache();
+  std::erase_if(counts, [](const auto& each) { return each.second == 0; });
+  std::vector<std::string> sentences;
+  for (const auto& [change, count] : counts) {
+    if (sentences.size() == kMostNamedChanges) {
+      sentences.push_back(
+          fmt::format("and {} more such changes", counts.size() - sentences.size()));
+      break;
+    }
+    sentences.push_back(fmt::format("{}, so {} will {}; `results --all` shows what that supersedes",
+                                    change.first, counted(count, "finished job"),
+                                    change.second ? "get an earlier result back" : "run again"));
+  }
+  return sentences;
+}
+
+}  // namespace
+
+RunDirectory directory_for(const Manifest& manifest, const Output& output) {
+  return {output ? fs::absolute(*output) : manifest.output};
+}
+
+std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output,
+                                            const record::Record& record) {
+  const RunDirectory directory = directory_for(checked.manifest, output);
+  if (!output && !checked.manifest.names_output) {
+    refuse_foreign_directory(checked.manifest, directory, record);
+  }
+  if (record.launches().empty()) {
+    return {};
+  }
+  std::vector<std::string> changes = describe_changes(checked, directory, record);
+  for (const std::string& change : changes) {
+    std::cerr << "note: " + printable(change) + '\n';
+  }
+  return changes;
+}
+
+std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output) {
+  const RunDirectory directory = directory_for(checked.manifest, output);
+  return review_earlier_run(checked, output,
+                            fs::exists(directory.journal())
+                                ? record::read_record(directory, record::Detail::jobs)
+                                : record::Record());
+}
+
+std::vector<std::string> mention_earlier_run(const CheckedManifest& checked, const Output& output) {
+  try {
+    return review_earlier_run(checked, output);
+  } catch (const SetupError& error) {
+    std::cerr << fmt::format("note: `run` will be refused: {}\n", error.what());
+    return {};
+  }
+}
+
+}  // namespace packrun::cli

@@ -1,0 +1,31 @@
+// What a run directory already holds, as it bears on a manifest that is about to use it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/coordinator/checked_manifest.h"
+#include "runner/protocol/run_directory.h"
+#include "runner/record/record.h"
+
+namespace packrun::cli {
+
+/// The value of --output.
+using Output = std::optional<std::string>;
+
+RunDirectory directory_for(const Manifest& manifest, const Output& output);
+
+/// Says on standard error how many finished jobs have other inputs now, and for which files, and
+/// returns those sentences. Throws SetupError if nobody chose the directory, and it is that of
+/// another manifest.
+std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output,
+                                            const record::Record& record);
+
+/// The same, for a command that does not take the directory over.
+std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output);
+
+/// For one that does not depend on it either, and so only mentions what a run would refuse.
+std::vector<std::string> mention_earlier_run(const CheckedManifest& checked, const Output& output);
+
+}  // namespace packrun::cli

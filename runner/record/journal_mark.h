@@ -1,0 +1,23 @@
+// How a run's results.h5 stands to its journal.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "runner/protocol/run_directory.h"
+
+namespace packrun::record {
+
+/// Names the journal's present state.
+std::string journal_mark(const RunDirectory& directory);
+
+/// Whether results.h5 was made from more than the journal now holds, as after a copy that ran out
+/// of room.
+bool has_fuller_results(const RunDirectory& directory);
+
+/// Throws SetupError if a run would replace results that the journal has lost. If it was cut at the
+/// end of a line, as the advice on damage says, they are set aside instead, and `tell` hears where.
+void protect_fuller_results(const RunDirectory& directory, bool has_launch,
+                            const std::function<void(const std::string&)>& tell);
+
+}  // namespace packrun::record

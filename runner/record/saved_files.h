@@ -1,0 +1,44 @@
+// Keeping the weights and predictions of every finished result.
+//
+// A job's present result has its files under the job's id. Before anything may replace them, they
+// get a second name in RunDirectory::superseded(). Where that exists it is the one to trust, so a
+// crash at any point loses nothing.
+#pragma once
+
+#include "runner/protocol/run_directory.h"
+#include "runner/record/file_versions.h"
+#include "runner/record/record.h"
+
+namespace packrun::record {
+
+class SavedFiles {
+ public:
+  /// `versions` must outlive it.
+  SavedFiles(RunDirectory directory, FileVersions& versions)
+      : directory_(std::move(directory)), versions_(&versions) {}
+
+  /// Whether the result comes without weights or predictions that the job now asks for, or with
+  /// damaged ones.
+  bool lacks_something(const Job& job, const Result& result) const;
+
+  /// Gives the result's sound files their second name.
+  void keep(const std::string& id, const Result& result) const;
+
+  /// For a result that a later one has repeated.
+  void release(const std::string& id, const Result& result) const;
+
+  /// Leaves under the job's id the files of its present result and, once it has had others, no
+  /// more. The journal must have been synced if that result has just come back.
+  void arrange(const JobRecord& job) const;
+
+  /// Removes the folders of second names if they are empty.
+  void tidy() const;
+
+ private:
+  bool is_sound(const std::filesystem::path& file, const std::string& checksum) const;
+
+  RunDirectory directory_;
+  FileVersions* versions_;
+};
+
+}  // namespace packrun::record
