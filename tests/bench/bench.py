@@ -9,14 +9,16 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
 from chart import chart
-from contenders import HERE, Failure, Timing, Trial, Unavailable, gpu_name
+from contenders import Failure, Trial, gpu_name
+from contest import Entry, Row, contest, failed
 from report import Report, markdown, table_row
-from workloads import CHORES, GROUPS, POOLS, WORKLOADS, Contender, Workload
+from workloads import CHORES, GROUPS, POOLS, WORKLOADS, Workload
 
 NAMES = [*WORKLOADS, *CHORES]
 FAMILIES = {family for workload in WORKLOADS.values() for family in workload.families()}
@@ -41,44 +43,30 @@ def keys_to_run(workload: Workload, only: list[str] | None, quick: bool) -> Iter
         yield from dict.fromkeys(keys)
 
 
-def cause_of(failure: Failure) -> str:
-    """The line that a table has room for."""
-    lines = str(failure).strip().splitlines()
-    errors = [line for line in lines if re.match(r"[\w.]*(Error|BrokenProcessPool)\b|error", line)]
-    return (errors or lines)[-1][:200]
-
-
-def attempt(contender: Contender, trial: Trial) -> Timing:
-    try:
-        return contender.run(trial)
-    except Unavailable as failure:
-        return Timing(contender.label, error=f"not run: {failure}")
-    except Failure as failure:
-        print(str(failure)[-2000:], file=sys.stderr)
-        return Timing(contender.label, error=f"failed: {cause_of(failure)}")
-
-
-def timings_of(
-    name: str, folder: Path, options: argparse.Namespace
-) -> Iterator[tuple[str, Timing]]:
-    if name in CHORES:
-        yield from ((timing.contender, timing) for timing in CHORES[name](folder))
-        return
+def entry_for(name: str, root: Path, options: argparse.Namespace) -> Entry:
     workload = WORKLOADS[name]
     trial = Trial(
         workload.manifest,
-        folder,
+        root / name,
         workload.device,
         workload.cores,
         workload.least_accuracy,
         options.seconds,
         options.timeout or (None if math.isinf(options.seconds) else 300),
     )
-    keys = list(keys_to_run(workload, options.only, options.quick))
-    if keys and workload.inputs:
-        trial.time([sys.executable, HERE / "inputs.py", workload.inputs, folder])
-    for key in keys:
-        yield key, attempt(workload.contender(key), trial)
+    return Entry(workload, trial, list(keys_to_run(workload, options.only, options.quick)))
+
+
+def all_rows(root: Path, options: argparse.Namespace) -> Generator[Row, None, None]:
+    names = list(dict.fromkeys(options.workloads))
+    for name in names:
+        (root / name).mkdir()
+    yield from contest([entry_for(name, root, options) for name in names if name in WORKLOADS])
+    for name in filter(CHORES.__contains__, names):
+        try:
+            yield from ((name, timing.contender, timing) for timing in CHORES[name](root / name))
+        except Failure as failure:
+            yield name, "failure", failed(name, failure)
 
 
 def contender_list(text: str) -> list[str]:
@@ -128,19 +116,15 @@ def measure(report: Report, options: argparse.Namespace) -> bool:
             report.use_machine(WORKLOADS[name].device, describe_machine(WORKLOADS[name]))
     start = time.perf_counter()
     errors = []
+    with tempfile.TemporaryDirectory() as root, closing(all_rows(Path(root), options)) as rows:
+        for name, key, timing in rows:
+            row = table_row(name, timing, None)
+            print(f"{time.perf_counter() - start:4.0f} s {row}", file=sys.stderr)
+            report.add(name, key, timing)
+            errors.append(timing.error)
+            if options.json:
+                report.write(options.json)
     for name in options.workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                for key, timing in timings_of(name, Path(folder), options):
-                    row = table_row(name, timing, None)
-                    print(f"{time.perf_counter() - start:4.0f} s {row}", file=sys.stderr)
-                    report.add(name, key, timing)
-                    errors.append(timing.error)
-                    if options.json:
-                        report.write(options.json)
-            except Failure as failure:
-                print(f"{name}: {failure}", file=sys.stderr)
-                errors.append(str(failure))
         if name in report.timings:
             errors += [timing.error for timing in report.rows(name).values()]
     return all(not error or error.startswith("not run") for error in errors)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import tempfile
@@ -9,11 +10,16 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 HERE = Path(__file__).resolve().parent
 SOURCE_DIR = HERE.parents[1]
 BUILD_DIR = SOURCE_DIR / "build"
 PACKRUN = BUILD_DIR / "bin" / "packrun"
+CACHE_VARIABLES = ("PACKRUN_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+
+
+Running = TypeVar("Running", bound="Process")
 
 
 class Failure(SystemExit):
@@ -35,38 +41,102 @@ class Timing:
     error: str = ""  # why the figures do not count
 
 
+class Process:
+    """A command that has been started. Nothing that it starts outlives its `with` block.
+
+    The timeout counts from its start, and anew from each question.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[object],
+        folder: Path | None = None,
+        environment: Mapping[str, str] = {},
+        timeout: float | None = None,
+    ) -> None:
+        self.name = Path(str(command[0])).name
+        self.timeout = timeout
+        self.is_late = False
+        with contextlib.ExitStack() as resources:
+            # Each contender starts with empty caches, so that none gains from coming second.
+            cache = resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            caches = dict.fromkeys(CACHE_VARIABLES, cache)
+            self.errors = resources.enter_context(tempfile.TemporaryFile())
+            self.start = self.asked = time.monotonic()
+            self.child = subprocess.Popen(
+                [str(word) for word in command],
+                env={**os.environ, "BENCH_DATA": str(folder), **caches, **environment},
+                bufsize=0,  # or select would miss a line that is already in the buffer
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.errors,
+                start_new_session=True,
+            )
+            resources.enter_context(self.child)
+            resources.callback(self.kill)
+            self.resources = resources.pop_all()
+
+    def __enter__(self: Running) -> Running:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.close()
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.child.pid, signal.SIGKILL)
+
+    def seconds_left(self) -> float | None:
+        # One that has ended while another was waited for needs a moment to be read.
+        return self.timeout and max(self.asked + self.timeout - time.monotonic(), 0.1)
+
+    def late(self) -> Failure:
+        self.kill()
+        self.is_late = True
+        return Failure(f"it did not finish in {self.timeout:g} s")
+
+    def ended(self) -> Failure:
+        status = self.child.wait()
+        self.errors.seek(0)
+        errors = self.errors.read().decode(errors="replace")
+        return Failure(f"{self.name} ended with status {status}:\n{errors}")
+
+    def read_line(self) -> str:
+        assert self.child.stdout
+        if self.is_late or not select.select([self.child.stdout], [], [], self.seconds_left())[0]:
+            raise self.late()
+        if not (line := self.child.stdout.readline()):
+            raise self.ended()
+        return line.decode()
+
+    def ask(self, question: str) -> str:
+        assert self.child.stdin
+        self.asked = time.monotonic()
+        with contextlib.suppress(BrokenPipeError):  # reading says why
+            self.child.stdin.write(f"{question}\n".encode())
+        return self.read_line()
+
+    def output(self) -> str:
+        """Waits for its end."""
+        try:
+            output, _ = self.child.communicate(timeout=self.seconds_left())
+        except subprocess.TimeoutExpired:
+            raise self.late() from None
+        if self.child.returncode != 0:
+            raise self.ended()
+        return output.decode()
+
+
 def timed(
     command: Sequence[object],
     folder: Path | None = None,
     environment: Mapping[str, str] = {},
     timeout: float | None = None,
 ) -> tuple[float, str]:
-    """Returns the seconds and the output. No process that it starts outlives it."""
-    words = [str(word) for word in command]
-    # Each contender starts with no profiles, so that none gains from coming second.
-    with tempfile.TemporaryDirectory() as cache:
-        variables = {**os.environ, "BENCH_DATA": str(folder), "PACKRUN_CACHE": cache, **environment}
-        start = time.perf_counter()
-        with subprocess.Popen(
-            words,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        ) as process:
-            try:
-                output, errors = process.communicate(timeout=timeout)
-                seconds = time.perf_counter() - start
-            except subprocess.TimeoutExpired:
-                raise Failure(f"it did not finish in {timeout:g} s") from None
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode != 0:
-        raise Failure(f"{Path(words[0]).name} ended with status {process.returncode}:\n{errors}")
-    return seconds, output
+    """Returns the seconds and the output."""
+    with Process(command, folder, environment, timeout) as process:
+        output = process.output()
+        return time.monotonic() - process.start, output
 
 
 def gpu_name() -> str:

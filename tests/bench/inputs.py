@@ -1,10 +1,13 @@
-"""Makes the files that a workload reads. Usage: inputs.py export|matrix FOLDER"""
+"""Makes the files that a workload reads. Usage: inputs.py export|matrix|EVERYDAY_WORKLOAD FOLDER"""
 
+import runpy
 import sys
 from pathlib import Path
 
 import numpy as np
 import torch
+from contenders import SOURCE_DIR
+from everyday_models import first_model
 from manifests import Model
 from networks import build
 from torch import Tensor, nn
@@ -13,6 +16,8 @@ from torch.nn import functional
 STEPS_BETWEEN_CHECKPOINTS = 5
 MODELS = {"lenet": Model("convnet", padding="none"), "resnet": Model("resnet")}
 NOISE_BY_FILE = (50, 70, 90, 120, 160)
+# Of the everyday models whose data is `synthetic`.
+SAMPLE_SHAPES = {"tabular": (100,), "own-lenet": (1, 28, 28)}
 
 
 def export_tiny(folder: Path) -> None:
@@ -20,6 +25,20 @@ def export_tiny(folder: Path) -> None:
     dynamic = [{0: torch.export.Dim.AUTO}]
     program = torch.export.export(model, (torch.randn(25, 256),), dynamic_shapes=dynamic)
     torch.export.save(program, folder / "tiny.pt2")
+
+
+def save_everyday(name: str, folder: Path) -> None:
+    """Exports the model. For `probe`, which is the built-in ResNet, it saves the weights."""
+    model = first_model(name)
+    if name == "probe":
+        torch.save(model.state_dict(), folder / f"{name}.pt")
+        return
+    if name in SAMPLE_SHAPES:
+        example = torch.randn(3, *SAMPLE_SHAPES[name])
+    else:
+        example = torch.tensor(np.load(folder / "x.npy", mmap_mode="r")[:3])
+    export = runpy.run_path(str(SOURCE_DIR / "python" / "packrun_export.py"))["export"]
+    export(model, example, folder / f"{name}.pt2")
 
 
 def make_matrix(
@@ -52,4 +71,11 @@ if __name__ == "__main__":
     # The same files every time, so that accuracies from separate runs can be compared.
     torch.manual_seed(0)
     torch.backends.cudnn.deterministic = True
-    {"export": export_tiny, "matrix": make_matrix}[sys.argv[1]](Path(sys.argv[2]))
+    torch.set_num_threads(1)  # the peers compile meanwhile
+    name, folder = sys.argv[1], Path(sys.argv[2])
+    if name == "export":
+        export_tiny(folder)
+    elif name == "matrix":
+        make_matrix(folder)
+    else:
+        save_everyday(name, folder)

@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class Model:
     hidden: tuple[int, ...] = ()
     activation: str = "relu"
     padding: str = "first"
+    module: str = ""  # its name in everyday_models.py
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Kind:
     optimizer: str = ""
     momentum: float = 0
     test_sets: tuple[EvalSet, ...] = ()
+    files: tuple[str, ...] = ()  # of x and y, if the data is not synthetic
+    precision: str = "fp32"
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,19 @@ def take_name(settings: Settings, key: str, long_key: str) -> str:
     return str(settings.pop(key) if key in settings else settings.pop(long_key))
 
 
+def take_stated(settings: Settings, key: str, value: str) -> bool:
+    """Any other value stays, and so is refused."""
+    return settings.get(key) == value and bool(settings.pop(key))
+
+
 def take_model(settings: Settings) -> Model:
     plugin = take_name(settings, "model", "model.plugin")
+    if plugin == "exported":
+        del settings["model.eval_path"]
+        return Model(plugin, module=Path(settings.pop("model.path")).stem)
+    if (plugin, settings.get("model.depth"), settings.get("trainable")) == ("resnet", 50, ["fc.*"]):
+        del settings["model.depth"], settings["trainable"]
+        return Model(plugin, module=Path(settings.pop("weights")).stem)
     if plugin == "mlp":
         hidden = tuple(settings.pop("model.hidden"))
         return Model(plugin, hidden, settings.pop("model.activation", "relu"))
@@ -100,19 +114,33 @@ def take_model(settings: Settings) -> Model:
     return Model(plugin)
 
 
+def take_data(settings: Settings, kind: Kind) -> Kind:
+    plugin = take_name(settings, "dataset", "dataset.plugin")
+    if plugin == "npy" and kind.model.module:
+        del settings["dataset.classes"]
+        take_stated(settings, "dataset.target", "classes")
+        return replace(kind, files=tuple(settings.pop(f"dataset.train.{name}") for name in "xy"))
+    if plugin != "synthetic":
+        raise ValueError(f"the peers do not train this model on {plugin} data")
+    samples = settings.pop("dataset.train")
+    steps = kind.steps or settings.pop("epochs") * math.ceil(samples / kind.batch_size)
+    return replace(kind, steps=steps, shape=tuple(settings.pop("dataset.shape")), samples=samples)
+
+
 def take_training(settings: Settings) -> Job:
-    if take_name(settings, "dataset", "dataset.plugin") != "synthetic":
-        raise ValueError("the peers train only on synthetic data")
-    samples, batch_size = settings.pop("dataset.train"), settings.pop("batch_size")
+    model = take_model(settings)
+    take_stated(settings, "loss", "cross_entropy")
+    # Only the everyday peers have autocast.
+    is_bf16 = bool(model.module) and take_stated(settings, "precision", "bf16")
     kind = Kind(
-        take_model(settings),
-        batch_size,
-        steps=settings.pop("steps", 0) or settings.pop("epochs") * math.ceil(samples / batch_size),
-        shape=tuple(settings.pop("dataset.shape")),
-        samples=samples,
+        model,
+        settings.pop("batch_size"),
+        steps=settings.pop("steps", 0),
         optimizer=take_name(settings, "optimizer", "optimizer.name"),
         momentum=settings.pop("optimizer.momentum", 0),
+        precision="bf16" if is_bf16 else "fp32",
     )
+    kind = take_data(settings, kind)
     # To PyYAML, 1e-3 is text.
     return Job(kind, settings.pop("seed", 0), float(settings.pop("optimizer.lr", 0.001)))
 

@@ -1,4 +1,4 @@
-"""The kernels of torch.optim's fused SGD and Adam.
+"""The kernels of torch.optim's fused SGD, Adam and AdamW, and Adam for a stack of jobs.
 
 torch.optim itself imports the compiler, which would add seconds to each peer's start.
 """
@@ -9,14 +9,23 @@ import torch
 from manifests import Kind
 from torch import Tensor
 
+BETAS, EPSILON = (0.9, 0.999), 1e-8
+WEIGHT_DECAY = {"adam": 0.0, "adamw": 0.01}
+
+
+def laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
+    is_alike = gradient.stride() == parameter.stride()
+    return gradient if is_alike else torch.empty_like(parameter).copy_(gradient)
+
 
 class FusedOptimizer:
     """Its learning rate and step count are on the device, so one graph serves every job."""
 
     def __init__(self, kind: Kind, parameters: Sequence[Tensor]) -> None:
+        self.name = kind.optimizer
         self.momentum = kind.momentum
         self.parameters = [parameter.detach() for parameter in parameters]
-        self.update, moments = {"sgd": (self.sgd, 1), "adam": (self.adam, 2)}[kind.optimizer]
+        self.update, moments = (self.sgd, 1) if self.name == "sgd" else (self.adam, 2)
         self.moments = [list(map(torch.zeros_like, self.parameters)) for _ in range(moments)]
         self.lr = self.parameters[0].new_zeros(())
         self.count = self.parameters[0].new_zeros(())
@@ -28,7 +37,7 @@ class FusedOptimizer:
             torch._foreach_zero_(moment)
 
     def step(self, gradients: Sequence[Tensor]) -> None:
-        self.update([gradient.contiguous() for gradient in gradients])
+        self.update(list(map(laid_out_as, self.parameters, gradients)))
 
     def sgd(self, gradients: list[Tensor]) -> None:
         torch._fused_sgd_(
@@ -46,7 +55,8 @@ class FusedOptimizer:
 
     def adam(self, gradients: list[Tensor]) -> None:
         self.count.add_(1)
-        torch._fused_adam_(
+        kernel = torch._fused_adamw_ if self.name == "adamw" else torch._fused_adam_
+        kernel(
             self.parameters,
             gradients,
             self.moments[0],
@@ -54,10 +64,36 @@ class FusedOptimizer:
             [],
             [self.count] * len(gradients),
             lr=self.lr,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            weight_decay=WEIGHT_DECAY[self.name],
+            eps=EPSILON,
             amsgrad=False,
             maximize=False,
         )
+
+
+class StackedAdam:
+    """Adam or AdamW with a rate for each job along the first axis, which no fused kernel takes.
+
+    Compiled, it is one kernel for each parameter.
+    """
+
+    def __init__(self, kind: Kind, parameters: Sequence[Tensor], rates: list[float]) -> None:
+        self.weight_decay = WEIGHT_DECAY[kind.optimizer]
+        self.parameters = [parameter.detach() for parameter in parameters]
+        self.moments = [(torch.zeros_like(p), torch.zeros_like(p)) for p in self.parameters]
+        self.rates = self.parameters[0].new_tensor(rates)
+        self.count = self.parameters[0].new_zeros(())
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        self.count.add_(1)
+        mean_scale, square_scale = (1 - beta**self.count for beta in BETAS)
+        for parameter, (mean, square), gradient in zip(
+            self.parameters, self.moments, gradients, strict=True
+        ):
+            mean.copy_(BETAS[0] * mean + (1 - BETAS[0]) * gradient)
+            square.copy_(BETAS[1] * square + (1 - BETAS[1]) * gradient.square())
+            direction = mean / mean_scale / ((square / square_scale).sqrt() + EPSILON)
+            rates = self.rates.view(-1, *[1] * (parameter.dim() - 1))
+            parameter.sub_(rates * (direction + self.weight_decay * parameter))

@@ -80,6 +80,37 @@ class Throttle:
                 self.events.popleft().synchronize()
 
 
+class Lane:
+    """Steps that are replayed on a stream of their own, beside those of other lanes.
+
+    Making it takes one step. On the CPU, the steps are simply run.
+    """
+
+    def __init__(self, train: Callable[[int], None], steps: int, device: str) -> None:
+        self.train = functools.partial(train, steps)
+        self.device = device
+        if device != "cuda":
+            train(1)
+            return
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
+        self.throttle = Throttle(device)
+        # Captured on one stream, the lanes would share cuBLAS's workspace.
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            train(1)
+        with torch.cuda.graph(self.graph, stream=self.stream):
+            self.train()
+
+    def replay(self) -> None:
+        if self.device != "cuda":
+            self.train()
+            return
+        with torch.cuda.stream(self.stream):
+            self.graph.replay()
+            self.throttle.mark()
+
+
 def finish(device: str) -> None:
     if device == "cuda":
         torch.cuda.synchronize()

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from browsing import report
 from contenders import SOURCE_DIR, Timing
+from everyday_contenders import EverydayPeer
 from overhead import overhead
 from packrun_contenders import Packrun, Plan
 from peer_contenders import Peer
 from reading import results, status
 from studies import studies
 
-Contender = Packrun | Plan | Peer
+Contender = Packrun | Plan | Peer | EverydayPeer
 
 LOOP = Peer("Python loop")
 PEERS = {
@@ -23,7 +24,16 @@ PEERS = {
     "vmap": Peer("`vmap`, CUDA graph", graphs=True, vmap=True),
 }
 POOLS = ("pool", "mps", "mps-graphs")
-GROUPS = {"peers": tuple(PEERS), "policies": ("exclusive", "fixed", "plan")}
+EVERYDAY_PEERS = {
+    "streams": EverydayPeer("graphs on streams", "streams", compiled=False),
+    "compiled": EverydayPeer("graphs on streams, compiled", "streams"),
+    "compiled-alone": EverydayPeer("one compiled job at a time", "in-turn"),
+    "compiled-vmap": EverydayPeer("`vmap`, compiled", "stack"),
+    "trunk": EverydayPeer("one trunk pass", "shared-trunk", compiled=False),
+    "compiled-trunk": EverydayPeer("one trunk pass, compiled", "shared-trunk"),
+}
+ON_STREAMS = ("streams", "compiled", "compiled-alone")
+GROUPS = {"peers": (*PEERS, *EVERYDAY_PEERS), "policies": ("exclusive", "fixed", "plan")}
 
 UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
 VALIDATION = ("dataset.val=4298", "validate_every=10 steps")
@@ -38,8 +48,10 @@ class Workload:
     cores: int = 0
     least_accuracy: float = 0.9
     inputs: str = ""  # what inputs.py must make first
+    packages: tuple[str, ...] = ()  # that it needs beyond those of the tests
     own: Mapping[str, Contender] = field(default_factory=dict)
     peers: tuple[str, ...] = ()
+    everyday_peers: tuple[str, ...] = ()
     pool_sizes: tuple[int, ...] = ()  # the likeliest to be best comes first
     pool_shares: Mapping[str, float] = field(default_factory=dict)
     fixed_counts: tuple[int, ...] = ()
@@ -54,7 +66,9 @@ class Workload:
 
     def families(self) -> list[str]:
         policies = GROUPS["policies"] if self.fixed_counts else ()
-        return list(dict.fromkeys(["pack", *self.own, *self.peers, *policies]))
+        return list(
+            dict.fromkeys(["pack", *self.own, *self.peers, *self.everyday_peers, *policies])
+        )
 
     def sizes(self, family: str) -> tuple[int, ...]:
         return self.pool_sizes if family in POOLS else self.fixed_counts * (family == "fixed")
@@ -69,7 +83,12 @@ class Workload:
         if family in ("exclusive", "fixed"):
             part = self.part_in_turn if family == "exclusive" else ()
             return Packrun(f"packrun, `{key}`", policy=key, part=part)
-        others: dict[str, Contender] = {"pack": Packrun(), "plan": Plan(), **PEERS}
+        others: dict[str, Contender] = {
+            "pack": Packrun(),
+            "plan": Plan(),
+            **PEERS,
+            **EVERYDAY_PEERS,
+        }
         return others[family]
 
 
@@ -85,13 +104,18 @@ def overlap_runs(prefix: str, base: Packrun) -> dict[str, Packrun]:
     }
 
 
+def everyday(name: str, *peers: str) -> Workload:
+    # A fifth of `gpt`'s tokens cannot be foretold. Chance is 0.1 at most.
+    return Workload(name, least_accuracy=0.5, inputs=name, everyday_peers=peers)
+
+
 WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload(
             "tiny",
             own={"unfused": UNFUSED},
-            peers=GROUPS["peers"],
+            peers=tuple(PEERS),
             pool_sizes=(16, 8, 32),
             fixed_counts=(16, 32, 64),
             part_in_turn=("seed=0",),
@@ -99,7 +123,7 @@ WORKLOADS = {
         ),
         Workload(
             "lenet",
-            peers=GROUPS["peers"],
+            peers=tuple(PEERS),
             pool_sizes=(16, 8, 32),
             fixed_counts=(8, 16, 32, 64),
             part_in_turn=("seed=0",),
@@ -107,7 +131,7 @@ WORKLOADS = {
         ),
         Workload(
             "saturated",
-            peers=GROUPS["peers"],
+            peers=tuple(PEERS),
             pool_sizes=(2, 4),
             fixed_counts=(2, 4),
             ratios=(("pack", "loop"),),
@@ -115,7 +139,7 @@ WORKLOADS = {
         Workload(
             "mixed",
             least_accuracy=0.5,  # its shortest jobs end half trained; chance is 0.1
-            peers=GROUPS["peers"],
+            peers=tuple(PEERS),
             pool_sizes=(8, 16, 4),
             pool_shares={"pool": 0.1, "mps": 0.2, "mps-graphs": 1},
             fixed_counts=(8, 16, 32, 64),
@@ -124,11 +148,32 @@ WORKLOADS = {
             "matrix",
             least_accuracy=0,  # its first checkpoints score at chance, so contenders must agree
             inputs="matrix",
-            peers=GROUPS["peers"],
+            peers=tuple(PEERS),
             pool_sizes=(2, 4),
             pool_shares=dict.fromkeys(POOLS, 0.2),
             fixed_counts=(2, 4, 16),
         ),
+        everyday("tabular", *ON_STREAMS, "compiled-vmap"),
+        everyday("gpt", *ON_STREAMS, "compiled-vmap"),
+        everyday("vit", *ON_STREAMS, "compiled-vmap"),
+        everyday("resnet", *ON_STREAMS),  # vmap fails on batch norm under autocast
+        Workload(
+            "own-lenet",
+            inputs="own-lenet",
+            own={"built-in": Packrun("packrun, the built-in `convnet`", ("model=convnet",))},
+            ratios=(("pack", "built-in"),),
+        ),
+        Workload(
+            "tiny-dropout",
+            own={"no-dropout": Packrun("packrun, without dropout", ("model.dropout=0",))},
+            ratios=(("pack", "no-dropout"),),
+        ),
+        replace(
+            everyday("probe", "trunk", "compiled-trunk"),
+            # With these, features cannot be computed once and kept.
+            own={"crops": Packrun("packrun, random crops", ("augment.crop_padding=8",))},
+        ),
+        replace(everyday("lora", *ON_STREAMS, "compiled-vmap"), packages=("transformers", "peft")),
         Workload(
             "exported",
             inputs="export",

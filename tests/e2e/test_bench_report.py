@@ -12,8 +12,9 @@ from harness import SOURCE_DIR
 BENCH = SOURCE_DIR / "tests" / "bench"
 sys.path.append(str(BENCH))
 
-from bench import attempt, keys_to_run  # noqa: E402
+from bench import keys_to_run  # noqa: E402
 from contenders import Failure, Timing, Trial, timed  # noqa: E402
+from contest import attempt  # noqa: E402
 from mps import CONTROL, private_mps  # noqa: E402
 from packrun_contenders import steady_rate  # noqa: E402
 from report import Report, markdown  # noqa: E402

@@ -1,0 +1,21 @@
+# 16 linear heads on one frozen ResNet-50, on 3x224x224 images.
+# scripts/bench makes its files, in the folder that it names in BENCH_DATA.
+jobs:
+  - name: probe
+    model: {plugin: resnet, depth: 50}
+    weights: ${BENCH_DATA}/probe.pt
+    trainable: [fc.*]
+    dataset:
+      plugin: npy
+      train: {x: "${BENCH_DATA}/x.npy", y: "${BENCH_DATA}/y.npy"}
+      target: classes
+      classes: 10
+    loss: cross_entropy
+    optimizer: adam
+    precision: bf16
+    batch_size: 64
+    steps: 60
+    sweep:
+      grid:
+        optimizer.lr: [1.00e-3, 1.10e-3, 1.20e-3, 1.32e-3, 1.45e-3, 1.59e-3, 1.74e-3, 1.91e-3,
+                       2.09e-3, 2.30e-3, 2.52e-3, 2.76e-3, 3.03e-3, 3.32e-3, 3.65e-3, 4.00e-3]

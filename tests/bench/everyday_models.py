@@ -1,0 +1,139 @@
+"""The everyday workloads' models, as their users would write them: with no hint for packrun."""
+
+from collections.abc import Callable
+
+import torch
+from manifests import CLASSES
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def tabular() -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs in (100, 256, 256):
+        layers += [nn.Linear(inputs, 256), nn.BatchNorm1d(256), nn.ReLU(), nn.Dropout(0.1)]
+    return nn.Sequential(*layers, nn.Linear(256, CLASSES))
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.causal = causal
+        self.norm1 = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.projection = nn.Linear(width, width)
+        self.norm2 = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, length, width = x.shape
+        q, k, v = (
+            part.view(batch, length, self.heads, width // self.heads).transpose(1, 2)
+            for part in self.qkv(self.norm1(x)).split(width, dim=2)
+        )
+        attended = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        x = x + self.projection(attended.transpose(1, 2).reshape(batch, length, width))
+        output: Tensor = x + self.mlp(self.norm2(x))
+        return output
+
+
+class Gpt(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(256, 128)
+        self.positions = nn.Embedding(128, 128)
+        self.blocks = nn.Sequential(*(Block(128, heads=4, causal=True) for _ in range(4)))
+        self.norm = nn.LayerNorm(128)
+        self.head = nn.Linear(128, 256)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.tokens(x) + self.positions(torch.arange(x.shape[1], device=x.device))
+        logits: Tensor = self.head(self.norm(self.blocks(x)))
+        return logits
+
+
+class Vit(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(3, 192, 4, stride=4)
+        self.positions = nn.Parameter(0.02 * torch.randn(1, 64, 192))
+        self.blocks = nn.Sequential(*(Block(192, heads=3, causal=False) for _ in range(6)))
+        self.norm = nn.LayerNorm(192)
+        self.head = nn.Linear(192, CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.patches(x).flatten(2).transpose(1, 2) + self.positions
+        logits: Tensor = self.head(self.norm(self.blocks(x)).mean(1))
+        return logits
+
+
+def resnet() -> nn.Module:
+    from torchvision.models import resnet18  # which takes seconds
+
+    network: nn.Module = resnet18(num_classes=CLASSES)
+    network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    network.maxpool = nn.Identity()
+    return network
+
+
+def lenet() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+        *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, CLASSES)),
+    )
+
+
+def probe() -> nn.Module:
+    """A trunk that was never trained stands in for ImageNet's."""
+    from torchvision.models import resnet50
+
+    network = resnet50(num_classes=CLASSES).requires_grad_(False)
+    for name, module in network.named_modules():
+        if name.endswith("bn3"):
+            module.weight.fill_(0.2)  # at 1, sixteen random blocks scramble their input
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1
+    blobs = functional.interpolate(torch.randn(16, 3, 4, 4) + 2 * torch.randn(16, 3, 1, 1), size=64)
+    network(blobs + torch.randn_like(blobs))  # gives batch norm its statistics
+    network.fc.requires_grad_(True)
+    frozen: nn.Module = network.eval()
+    return frozen
+
+
+class Lora(nn.Module):
+    """Of MiniLM's size. A base that was never trained stands in for one that was."""
+
+    def __init__(self) -> None:
+        from peft import LoraConfig, get_peft_model
+        from transformers import BertConfig, BertForSequenceClassification
+
+        super().__init__()
+        sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+        base = BertForSequenceClassification(BertConfig(**sizes, num_labels=CLASSES))
+        adapters = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["query", "value"])
+        self.bert = get_peft_model(base, adapters)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.bert(input_ids=x, attention_mask=x != 0).logits
+        return logits
+
+
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "tabular": tabular,
+    "gpt": Gpt,
+    "vit": Vit,
+    "resnet": resnet,
+    "own-lenet": lenet,
+    "probe": probe,
+    "lora": Lora,
+}
+
+
+def first_model(name: str) -> nn.Module:
+    """Every job of every contender starts from these weights."""
+    torch.manual_seed(0)
+    return MODELS[name]()
