@@ -36,6 +36,8 @@ ON_STREAMS = ("streams", "compiled", "compiled-alone")
 GROUPS = {"peers": (*PEERS, *EVERYDAY_PEERS), "policies": ("exclusive", "fixed", "plan")}
 
 UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
+BRIEF = Packrun(part=("steps=60",))  # all of `probe` would take it minutes
+CROPS = ("augment.crop_padding=8",)
 VALIDATION = ("dataset.val=4298", "validate_every=10 steps")
 
 
@@ -156,7 +158,7 @@ WORKLOADS = {
         everyday("tabular", *ON_STREAMS, "compiled-vmap"),
         everyday("gpt", *ON_STREAMS, "compiled-vmap"),
         everyday("vit", *ON_STREAMS, "compiled-vmap"),
-        everyday("resnet", *ON_STREAMS),  # vmap fails on batch norm under autocast
+        everyday("resnet", *ON_STREAMS),  # vmap fails on channels-last batch norm
         Workload(
             "own-lenet",
             inputs="own-lenet",
@@ -170,8 +172,11 @@ WORKLOADS = {
         ),
         replace(
             everyday("probe", "trunk", "compiled-trunk"),
-            # With these, features cannot be computed once and kept.
-            own={"crops": Packrun("packrun, random crops", ("augment.crop_padding=8",))},
+            own={
+                "pack": BRIEF,
+                # With these, features cannot be computed once and kept.
+                "crops": replace(BRIEF, label="packrun, random crops", overrides=CROPS),
+            },
         ),
         replace(everyday("lora", *ON_STREAMS, "compiled-vmap"), packages=("transformers", "peft")),
         Workload(

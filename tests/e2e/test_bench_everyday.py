@@ -32,7 +32,8 @@ KIND = Kind(Model("exported", module="tabular"), 16, 6, (2, 4, 4), 200, "adamw")
 def small_task(arrangement, device, kind=KIND):
     torch.manual_seed(0)
     # With no bias before batch norm, where Adam would magnify a gradient that is only rounding.
-    trunk = nn.Sequential(nn.Conv2d(2, 8, 3, bias=False), nn.BatchNorm2d(8), nn.Flatten())
+    # On a GPU, vmap has no batch norm for images that are channels-last.
+    trunk = nn.Sequential(nn.Conv2d(2, 8, 3, bias=False), nn.Flatten(), nn.BatchNorm1d(32))
     head = nn.Linear(32, 10)
     if arrangement == "shared-trunk":
         return Task(kind, head, trunk.requires_grad_(False), device, compiled=False)
