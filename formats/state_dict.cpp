@@ -289,7 +289,8 @@ void require_no_other_weights(const std::vector<StateDict>& dicts,
   for (const Reading& reading : readings) {
     const bool is_copy = std::ranges::all_of(reading.matched, [&](const auto& match) {
       const auto same = best.matched.find(match.first);
-      return same != best.matched.end() && have_same_values(*same->second, *match.second);
+      return same != best.matched.end() &&
+             (same->second == match.second || have_same_values(*same->second, *match.second));
     });
     if (&reading == &best || (is_copy && !reading.matched.empty())) {
       std::ranges::copy(std::views::values(reading.matched), std::inserter(used, used.end()));
