@@ -21,6 +21,7 @@ constexpr size_t kMaxListSearched = 16;
 struct Child {
   std::string name;
   const Object* object;
+  bool is_repeat = false;  ///< the object has an earlier name too
 };
 
 /// What an object was made from, as in set([a, b]) and Python 2's OrderedDict([[key, value]]).
@@ -38,13 +39,14 @@ class Search {
     std::vector<StateDict> dicts;
     std::set<const Object*> seen{&root};
     for (std::deque<Child> queue{{"", &root}}; !queue.empty(); queue.pop_front()) {
-      const auto& [place, object] = queue.front();
+      const auto& [place, object, is_repeat] = queue.front();
       StateDict dict{place, module_state(*object)};
       for (const Child& child : children(object, place)) {
         if (is_tensor(*child.object)) {
           dict.tensors.push_back(saved_tensor(child.name.substr(place.size()), *child.object));
-        } else if (seen.insert(child.object).second) {
-          queue.push_back({child.name + ".", child.object});
+        } else if (!is_repeat) {
+          // A dictionary saved under two keys is found by both, but searched only once.
+          queue.push_back({child.name + ".", child.object, !seen.insert(child.object).second});
         }
       }
       if (!dict.tensors.empty()) {
@@ -125,12 +127,13 @@ class Search {
   std::vector<SavedTensor> module_state(const Object& root) {
     std::vector<SavedTensor> tensors;
     for (std::deque<Child> queue{{"", &root}}; !queue.empty(); queue.pop_front()) {
-      const auto& [prefix, module] = queue.front();
+      const std::string& prefix = queue.front().name;
+      const Object* module = queue.front().object;
       const std::set<std::string_view> unsaved = unsaved_buffers(*module);
       for (const char* kind : {"_parameters", "_buffers"}) {
-        for (const auto& [name, object] : children(attribute(*module, kind), prefix)) {
-          if (is_tensor(*object) && !unsaved.contains(name.substr(prefix.size()))) {
-            tensors.push_back(saved_tensor(name, *object));
+        for (const Child& child : children(attribute(*module, kind), prefix)) {
+          if (is_tensor(*child.object) && !unsaved.contains(child.name.substr(prefix.size()))) {
+            tensors.push_back(saved_tensor(child.name, *child.object));
           }
         }
       }

@@ -176,6 +176,7 @@ def test_a_file_with_other_weights_needs_the_key_that_chooses(packrun, model, in
     files = {  # what each holds, the key of `model`, and the message without it
         "best.pt": ({"model": other, "best_model": state}, "best_model", "'model', 'best_model'"),
         "ema.pt": ({"state_dict": other, "ema": prefixed("module.", state)}, "ema", "'ema'"),
+        "alias.pt": ({"model": other, "best": state, "ema": state}, "ema", "'best', 'ema'"),
         "top.pt": (state | {"ema": other}, ".", "one of '.', 'ema'"),
         "twins.ckpt": (
             {"state_dict": prefixed("net.", other) | prefixed("ema.", state)},

@@ -131,7 +131,7 @@ Recording recording_of(const jit::Module& module) {
       const auto original = node.sourceRange().findSourceRangeThatGenerated();
       const auto source = original ? original->source() : nullptr;
       has_source =
-          has_source || (source && source->text_str().find("def ", 0) != std::string::npos);
+          has_source || (source && source->text_str().str().find("def ") != std::string::npos);
       has_other_work = has_other_work || node.kind().is_aten() || node.kind() == prim::CallMethod;
       calls_function = calls_function || node.kind() == prim::CallFunction;
     });
