@@ -62,7 +62,7 @@ class WarmingUp(models.Headed):
 
 class OnItsDevice(models.Headed):
     def forward(self, x):
-        ramp = torch.tensor([1.0, 2, 3, 4, 5, 6], device=x.device)
+        ramp = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], device=x.device)
         return self.head(self.body(x.mul_(2)) * ramp + torch.ones(x.shape[0], 1, device=x.device))
 
 
