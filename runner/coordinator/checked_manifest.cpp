@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "formats/name_patterns.h"
+#include "runner/coordinator/checkpoint_kinds.h"
 #include "runner/coordinator/halving.h"
 #include "runner/profiles/kind_key.h"
 #include "runner/protocol/sharing_keys.h"
@@ -233,6 +234,24 @@ class JobChecker {
   std::set<std::pair<const Inspection*, const Inspection*>> compared_;
 };
 
+/// Reports the first fault of each entry, among the jobs whose weights could be read.
+void check_checkpoint_kinds(CheckedManifest& checked) {
+  Manifest& manifest = checked.manifest;
+  CheckpointKinds kinds;
+  std::set<std::string> refused_entries;
+  for (size_t index = 0; index < manifest.jobs.size(); ++index) {
+    const Job& job = manifest.jobs[index];
+    if (std::ranges::any_of(checked.inspections[index]->findings, &Finding::is_error)) {
+      continue;
+    }
+    const std::optional<Finding> fault = kinds.add(job.settings);
+    if (fault && refused_entries.insert(job.name).second) {
+      manifest.diagnostics.push_back(
+          {Severity::error, manifest.locate(index, fault->key), fault->message, fault->suggestion});
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::filesystem::path> plugin_folders() {
@@ -256,6 +275,7 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
                      }})};
   checked.scanner = std::make_shared<record::InputScanner>();
   JobChecker(checked, examiner).check_all();
+  check_checkpoint_kinds(checked);
   checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;

@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <map>
 
+#include "formats/name_patterns.h"
 #include "runner/worker/setting_error.h"
 
 namespace packrun::worker {
@@ -66,11 +67,12 @@ bool is_loss_or_number(const sdk::NamedTensor& output) {
 }
 
 bool may_be_loss(const sdk::NamedTensor& output) {
+  // The first two are the names of outputs that the model left unnamed.
+  static const formats::NamePatterns names{"output", "output.*",  "*[Ll]oss*", "*nll*",
+                                           "*elbo*", "objective", "cost"};
   const auto& [name, tensor] = output;
-  const bool is_unnamed = name == "output" || name.starts_with("output.");
   return tensor.defined() && tensor.is_floating_point() &&
-         (name == "loss" ||
-          (tensor.dim() == 0 && (is_unnamed || name.find("loss") != std::string::npos)));
+         (name == "loss" || (tensor.dim() == 0 && formats::matches_any(names, name)));
 }
 
 /// For a job that names no loss, and would get a built-in one.
