@@ -76,7 +76,7 @@ def test_numeric_targets_are_classes_or_values(packrun):
     x = np.random.default_rng(0).normal(size=(20, 3))
     for y, classes in [(np.arange(20) % 4, 4), (x.sum(1), 0)]:
         np.savetxt(packrun.folder / "data.txt", np.column_stack([x, y]), header="a b c label")
-        check_samples(packrun, {"numpy": csv("data.txt")}, x, y, classes)
+        check_samples(packrun, {f"numpy-{classes}": csv("data.txt")}, x, y, classes)
 
 
 def test_errors_name_the_file_and_the_place(packrun, table):

@@ -85,11 +85,15 @@ def test_text_labels_are_numbered_over_all_splits(packrun, file):
     check_samples(packrun, {"subset": dataset}, X[kept], Y[kept], classes=3)
 
 
-def test_locked_file_is_read(packrun, file):
+def test_locked_files_are_read(packrun, file):
+    with h5py.File(packrun.folder / "parts.h5", "w") as parts:
+        parts["first"], parts["second"] = X[:HALF], X[HALF:]
+    add_virtual(file, "virtual", [(0, "parts.h5", "first"), (HALF, "parts.h5", "second")])
     file.close()
-    with open(packrun.folder / "data.h5") as held:
+    with open(packrun.folder / "data.h5") as held, open(packrun.folder / "parts.h5") as source:
         fcntl.flock(held, fcntl.LOCK_EX)
-        check_samples(packrun, {"locked": hdf5()}, X, Y, classes=3)
+        fcntl.flock(source, fcntl.LOCK_EX)
+        check_samples(packrun, {"locked": hdf5(), "source": hdf5("virtual")}, X, Y, classes=3)
 
 
 def test_errors_name_the_dataset_and_the_cause(packrun, file):

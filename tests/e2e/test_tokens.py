@@ -66,7 +66,7 @@ def test_every_form_gives_the_same_windows_and_pytorchs_loss(packrun, tmp_path):
 
 
 def test_a_later_token_changes_no_earlier_prediction(packrun_anywhere, tmp_path):
-    ids = ids_of(TEXT).copy()
+    ids = ids_of(TEXT.replace("ï", "i")).copy()
     (tmp_path / "before.txt").write_bytes(ids.tobytes())
     ids[5::CONTEXT] = 0
     (tmp_path / "after.txt").write_bytes(ids.tobytes())

@@ -127,6 +127,9 @@ Handle open_file(const std::string& path) {
 #if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
   // Locks fail on some cluster file systems.
   check(H5Pset_file_locking(*access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true));
+  // Older libraries open virtual sources with the default list, and read zeros if its locking fails
+  // or differs from that of a file that is open. Newer ones do neither, and may refuse this.
+  H5Pset_file_locking(H5P_FILE_ACCESS_DEFAULT, false, true);
 #endif
   const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access);
   if (file < 0) {
