@@ -16,6 +16,7 @@
 #include "runner/results/query.h"
 #include "runner/results/ranking.h"
 #include "runner/support/errors.h"
+#include "runner/support/yardstick.h"
 
 namespace packrun::cli {
 namespace {
@@ -71,6 +72,7 @@ struct Order {
   std::optional<Objective> best;
   std::optional<int64_t> top;
   std::vector<results::SortKey> keys;
+  bool ranks_groups = false;  ///< so those that may not be ranked come last
 
   explicit Order(const ResultsOptions& options) : top(options.top) {
     if (options.best) {
@@ -93,10 +95,23 @@ struct Order {
     return names;
   }
 
+  /// The column of the jobs that comes first in the order, also if it is named by its mean.
+  std::string leading_column(const Table& jobs) const {
+    constexpr std::string_view kMean = "_mean";
+    std::string name = keys.empty() ? "" : keys.front().column;
+    if (name.ends_with(kMean) && jobs.find(name) == nullptr) {
+      name.resize(name.size() - kMean.size());
+    }
+    return best ? best->metric : name;
+  }
+
   /// With --best, --top picks the best rows and --sort then orders those.
   Table apply(Table table) const {
     if (best || !keys.empty()) {
       table = best ? results::ranked(table, *best) : results::sorted(table, keys);
+    }
+    if (ranks_groups) {
+      table = results::sorted(table, {{results::kRankedColumn, true}});
     }
     if (top && static_cast<size_t>(*top) < table.rows()) {
       std::vector<size_t> rows = table.row_indices();
@@ -140,6 +155,8 @@ Report group_report(const Table& jobs, const ResultsOptions& options) {
   if (order.best) {
     results::ranked_rows(jobs, *order.best);  // for its errors, which name the user's column
   }
+  const std::string ranked_by = order.leading_column(jobs);
+  order.ranks_groups = jobs.find(ranked_by) != nullptr && std::ranges::count(keys, ranked_by) == 0;
   // A column of the jobs stands for its mean.
   for (std::string* name : order.columns()) {
     if (jobs.find(*name) != nullptr && std::ranges::count(keys, *name) == 0) {
@@ -148,7 +165,7 @@ Report group_report(const Table& jobs, const ResultsOptions& options) {
       *name += "_mean";
     }
   }
-  Report report = results::grouped(jobs, keys, metrics);
+  Report report = results::grouped(jobs, keys, metrics, order.ranks_groups ? ranked_by : "");
   report.table = order.apply(std::move(report.table));
   if (!options.is_for_programs()) {
     report.table = results::condensed(report.table, keys, metrics);
@@ -188,6 +205,12 @@ Report job_report(Table jobs, const ResultsOptions& options) {
     return options.metric && results::role_of(name) == results::Role::metric &&
            std::ranges::count(wanted, name) == 0;
   });
+  if (order.best) {
+    const std::string& metric = order.best->metric;
+    if (const Names unlike = results::unlike_settings(jobs, metric); !unlike.empty()) {
+      report.notes.insert(report.notes.begin(), {unlike_remark(unlike, metric)});
+    }
+  }
   if (order.best && !options.is_for_programs()) {
     report.notes.insert(report.notes.begin(), best_note(jobs, *order.best));
   }

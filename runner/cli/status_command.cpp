@@ -57,7 +57,7 @@ Json status_json(const RunStatus& status) {
     return job_json(failure.latest,
                     {{"jobs", failure.jobs}, {"error", failure.error}, {"time", failure.time}});
   };
-  const auto& [objective, best, failures] = status.standing;
+  const auto& [objective, best, failures, unlike] = status.standing;
   return {{"name", status.launch ? status.launch->name : ""},
           {"state", name_of(status.state)},
           {"alive", status.state == RunState::running},
@@ -78,6 +78,7 @@ Json status_json(const RunStatus& status) {
           {"devices", list_of(status.devices, device_json)},
           {"metric", objective ? Json(objective->metric) : Json()},
           {"best", list_of(best, best_json)},
+          {"unlike", unlike},
           {"failures", list_of(failures, failure_json)}};
 }
 

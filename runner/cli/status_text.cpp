@@ -10,6 +10,7 @@
 #include "runner/results/current.h"
 #include "runner/support/job_output.h"
 #include "runner/support/printable.h"
+#include "runner/support/yardstick.h"
 
 namespace packrun::cli {
 namespace {
@@ -168,6 +169,9 @@ std::string standing_text(const reports::Standing& standing, const std::filesyst
     }
     text += paint(Style::bold, "Best by " + printable(standing.objective->metric) + ':') + '\n' +
             reports::table_text("><<", rows);
+    if (!standing.unlike.empty()) {
+      text += printable(unlike_remark(standing.unlike, standing.objective->metric)) + '\n';
+    }
   }
   if (!standing.failures.empty()) {
     text += failures_text(standing.failures, paint);

@@ -14,6 +14,7 @@ packrun_library(coordinator
     pipeline.cpp
     ranks.cpp
     remaining_work.cpp
+    rivals.cpp
     settler.cpp
     winner.cpp
     workload.cpp

@@ -13,6 +13,7 @@
 #include "formats/name_patterns.h"
 #include "runner/coordinator/checkpoint_kinds.h"
 #include "runner/coordinator/halving.h"
+#include "runner/coordinator/rivals.h"
 #include "runner/profiles/kind_key.h"
 #include "runner/protocol/sharing_keys.h"
 #include "runner/worker/training/job_plan.h"
@@ -276,6 +277,7 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
   checked.scanner = std::make_shared<record::InputScanner>();
   JobChecker(checked, examiner).check_all();
   check_checkpoint_kinds(checked);
+  check_rivals(checked);
   checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;

@@ -25,13 +25,15 @@ auto place_of(double score, const std::vector<double>& rung, const Objective& ob
 
 }  // namespace
 
-void Halving::enter(const Job& job, int64_t steps_per_epoch) {
+void Halving::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick) {
   const Settings& settings = job.settings;
-  std::vector<std::string> key{job.name, settings.get_or<std::string>("dataset", "")};
+  std::vector<std::string> key{job.name, settings.get_or<std::string>("dataset", ""),
+                               settings.get_or<std::string>("validate_every", "")};
   for (const auto& [name, value] : settings.flatten("early_stop.")) {
     key.push_back(canonical_json(value));
   }
-  const auto [cohort, is_new] = cohort_by_key_.try_emplace(std::move(key), cohorts_.size());
+  const auto [cohort, is_new] =
+      cohort_by_key_.try_emplace({std::move(key), yardstick}, cohorts_.size());
   if (is_new) {
     cohorts_.push_back({parse_objective(settings.get<std::string>("early_stop.metric")),
                         settings.get<double>("early_stop.min_epochs"),

@@ -9,6 +9,7 @@
 
 #include "runner/protocol/job.h"
 #include "runner/support/metrics.h"
+#include "runner/support/yardstick.h"
 
 namespace packrun {
 
@@ -21,8 +22,8 @@ namespace packrun {
 class Halving {
  public:
   /// The job must have `early_stop.method: asha`. Its cohort are the jobs with the same name,
-  /// data set and `early_stop`.
-  void enter(const Job& job, int64_t steps_per_epoch);
+  /// data set, `early_stop`, `validate_every` and yardstick.
+  void enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick);
 
   /// An earlier launch has settled that the job trains for this many steps.
   void settle(const std::string& id, int64_t last_step);
@@ -65,7 +66,7 @@ class Halving {
   void withdraw(Contender& contender);
   std::string reason_to_stop(const Contender& contender) const;
 
-  std::map<std::vector<std::string>, size_t> cohort_by_key_;
+  std::map<std::pair<std::vector<std::string>, Yardstick>, size_t> cohort_by_key_;
   std::vector<Cohort> cohorts_;
   std::unordered_map<std::string, Contender> contenders_;
 };

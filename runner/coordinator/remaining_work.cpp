@@ -1,5 +1,6 @@
 #include "runner/coordinator/remaining_work.h"
 
+#include "runner/coordinator/rivals.h"
 #include "runner/record/record.h"
 
 namespace packrun {
@@ -42,7 +43,7 @@ void add_remaining_work(CheckedManifest& checked, const Backlog& backlog,
   bool has_halving = false;
   const auto enter = [&](const Job& job, const Inspection& inspection) {
     if (uses_halving(job.settings)) {
-      workload.halving.enter(job, inspection.steps_per_epoch);
+      workload.halving.enter(job, inspection.steps_per_epoch, halving_yardstick(job, inspection));
       has_halving = true;
     }
   };

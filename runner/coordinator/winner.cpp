@@ -21,7 +21,6 @@ std::optional<Winner> find_winner(const std::vector<Entrant>& entrants,
                                   const Objective& objective) {
   std::vector<Winner> groups;
   std::unordered_map<std::string_view, size_t> places;
-  size_t full_size = 0;
   for (size_t index = 0; index < entrants.size(); ++index) {
     const auto [place, is_new] = places.try_emplace(entrants[index].group, groups.size());
     Winner& group = is_new ? groups.emplace_back() : groups[place->second];
@@ -29,11 +28,9 @@ std::optional<Winner> find_winner(const std::vector<Entrant>& entrants,
     // A running mean, which rounds as that of `results --group-by` does.
     group.score += (score_of(entrants[index].outcome, objective.metric) - group.score) /
                    static_cast<double>(group.members.size());
-    full_size = std::max(full_size, group.members.size());
   }
-  const size_t incomplete = std::erase_if(groups, [&](const Winner& group) {
-    return group.members.size() < full_size || !std::isfinite(group.score);
-  });
+  const size_t incomplete =
+      std::erase_if(groups, [&](const Winner& group) { return !std::isfinite(group.score); });
   if (groups.empty()) {
     return std::nullopt;
   }

@@ -23,8 +23,7 @@ struct Winner {
 };
 
 /// The group with the best mean, and of equals the first. A group is incomplete, and cannot win,
-/// if it is smaller than another, or if a member is neither done nor stopped or has no finite
-/// value of the metric. None if all are.
+/// if a member is neither done nor stopped, or has no finite value of the metric. None if all are.
 std::optional<Winner> find_winner(const std::vector<Entrant>& entrants, const Objective& objective);
 
 }  // namespace packrun

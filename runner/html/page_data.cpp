@@ -12,6 +12,7 @@
 #include "runner/results/overview.h"
 #include "runner/results/ranking.h"
 #include "runner/support/causes.h"
+#include "runner/support/yardstick.h"
 
 namespace packrun::html {
 namespace {
@@ -84,10 +85,15 @@ std::string runs_json(const results::Results& results) {
   return table_json(runs);
 }
 
-std::string metric_json(const std::string& name) {
+std::string metric_json(const Table& jobs, const std::string& name) {
   const std::optional<Better> better = better_of(name);
   const char* direction = better == Better::higher ? R"("higher")" : R"("lower")";
-  return fmt::format(R"({{"name":{},"better":{}}})", cell_json(name), better ? direction : "null");
+  const std::vector<bool> lacks_score = results::lacking_scores(jobs, name);
+  std::vector<size_t> lacking = jobs.row_indices();
+  std::erase_if(lacking, [&](size_t row) { return !lacks_score[row]; });
+  return fmt::format(R"({{"name":{},"better":{},"lacking":[{}],"remark":{}}})", cell_json(name),
+                     better ? direction : "null", fmt::join(lacking, ","),
+                     cell_json(unlike_remark(results::unlike_settings(jobs, name), name)));
 }
 
 std::string causes_json(const Table& jobs) {
@@ -112,7 +118,8 @@ std::string page_data(const results::Results& results, const std::string& left_o
       {"jobs", table_json(jobs)},
       {"settings", texts_json(settings)},
       {"varying", texts_json(results::varying_settings(jobs))},
-      {"metrics", list_json(results::metric_columns(jobs), metric_json)},
+      {"metrics", list_json(results::metric_columns(jobs),
+                            [&](const std::string& name) { return metric_json(jobs, name); })},
       {"objective", objective ? cell_json(objective->metric) : "null"},
       {"causes", causes_json(jobs)},
       {"curves", curves_json(results)},

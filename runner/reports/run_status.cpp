@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "runner/protocol/sharing_keys.h"
 #include "runner/reports/explanation.h"
 #include "runner/reports/job_labels.h"
 #include "runner/results/ranking.h"
 #include "runner/support/causes.h"
 #include "runner/support/text.h"
+#include "runner/support/yardstick.h"
 
 namespace packrun::reports {
 namespace {
@@ -69,11 +71,27 @@ results::Table metric_table(const ShownJobs& jobs) {
   return table;
 }
 
+std::vector<std::string> unlike_among(const ShownJobs& jobs, const std::vector<size_t>& rows,
+                                      const std::string& metric) {
+  std::set<std::string> seen;
+  std::vector<Yardstick> yardsticks;
+  std::set<std::set<size_t>> rivals;
+  for (const size_t row : rows) {
+    const Settings& settings = jobs.all()[row]->job.settings;
+    if (seen.insert(dataset_key(settings) + settings.get_or<std::string>("loss", "")).second) {
+      rivals.insert(std::set{yardsticks.size()});
+      yardsticks.push_back(yardstick_of(yardstick_settings(settings), metric));
+    }
+  }
+  return unlike_keys(yardsticks, rivals);
+}
+
 Standing standing_among(const ShownJobs& jobs) {
   const results::Table table = metric_table(jobs);
   Standing standing{results::default_objective(table), {}, failures_among(jobs)};
   if (standing.objective) {
     std::vector<size_t> rows = results::ranked_rows(table, *standing.objective);
+    standing.unlike = unlike_among(jobs, rows, standing.objective->metric);
     rows.resize(std::min(rows.size(), kMostBest));
     for (const size_t row : rows) {
       const JobRecord& job = *jobs.all()[row];

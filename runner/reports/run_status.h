@@ -35,6 +35,7 @@ struct Standing {
   std::optional<Objective> objective;  ///< none until a job has a metric to rank by
   std::vector<RankedJob> best;         ///< a few
   std::vector<Failure> failures;       ///< the most recent first
+  std::vector<std::string> unlike;     ///< the settings that make the ranking unfair
 };
 
 struct Lane {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -11,6 +12,7 @@
 #include "runner/results/partition.h"
 #include "runner/results/ranking.h"
 #include "runner/support/errors.h"
+#include "runner/support/yardstick.h"
 
 namespace packrun::results {
 namespace {
@@ -64,7 +66,7 @@ void add_counts(Report& report, const Table& jobs, const Partition& partition) {
   }
   if (by_state.contains("stopped")) {
     report.notes.push_back({fmt::format(
-        "Jobs that were stopped early count with their last metrics: {}.", by_state["stopped"])});
+        "Jobs that were stopped early count with their final metrics: {}.", by_state["stopped"])});
   }
 }
 
@@ -92,6 +94,23 @@ int64_t add_metric(Table& groups, const std::string& metric, const std::vector<d
   return lacking;
 }
 
+void add_ranking(Report& report, const Table& jobs, const std::string& metric,
+                 const Partition& partition) {
+  const std::vector<bool> complete = complete_groups(jobs, metric, partition);
+  Column& ranked = new_column(report.table, kRankedColumn, Kind::boolean);
+  for (size_t group = 0; group < complete.size(); ++group) {
+    ranked.set(group, static_cast<bool>(complete[group]));
+  }
+  if (const auto count = std::ranges::count(complete, false); count > 0) {
+    report.notes.push_back({fmt::format(
+        "Not ranked, and listed last, for a job that has no finite {}: {} of {} groups.", metric,
+        count, complete.size())});
+  }
+  if (const auto keys = unlike_settings(jobs, metric, partition); !keys.empty()) {
+    report.notes.push_back({unlike_remark(keys, metric)});
+  }
+}
+
 std::string spread_text(const Cell& mean, const Cell& deviation) {
   std::string text = rounded_text(std::get<double>(mean));
   if (is_missing(deviation)) {
@@ -106,7 +125,7 @@ std::string spread_text(const Cell& mean, const Cell& deviation) {
 }  // namespace
 
 Report grouped(const Table& jobs, const std::vector<std::string>& keys,
-               const std::vector<std::string>& metrics) {
+               const std::vector<std::string>& metrics, const std::string& ranked_by) {
   Partition partition(jobs.rows());
   for (const std::string& key : keys) {
     partition.split_by(jobs.at(key));
@@ -122,6 +141,9 @@ Report grouped(const Table& jobs, const std::vector<std::string>& keys,
   if (!lacking.empty()) {
     report.notes.push_back({fmt::format("Left out of one mean, for having no finite value: {}.",
                                         fmt::join(lacking, ", "))});
+  }
+  if (!ranked_by.empty()) {
+    add_ranking(report, jobs, ranked_by, partition);
   }
   std::vector<std::string> mixed = varying_settings(jobs);
   mixed.insert(mixed.begin(), "name");
@@ -143,6 +165,11 @@ Table condensed(const Table& groups, const std::vector<std::string>& keys,
   const Column& left_out = groups.at("left_out");
   if (std::ranges::any_of(rows, [&](size_t row) { return number_in(left_out[row]) > 0; })) {
     kept.emplace_back("left_out");
+  }
+  if (const Column* ranked = groups.find(kRankedColumn);
+      ranked != nullptr &&
+      std::ranges::any_of(rows, [&](size_t row) { return number_in((*ranked)[row]) == 0; })) {
+    kept.emplace_back(kRankedColumn);
   }
   Table shown = groups.select(rows, kept);
   for (const std::string& metric : metrics) {

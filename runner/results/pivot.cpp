@@ -32,6 +32,7 @@ Axis axis_of(const Column& column, size_t rows) {
 struct Mean {
   double sum = 0;
   size_t count = 0;
+  bool lacks_a_job = false;
 };
 
 /// A heading for `value` that no column of the table has yet.
@@ -68,15 +69,21 @@ Report pivot(const Table& jobs, const std::string& row_key, const std::string& c
   std::map<std::pair<size_t, size_t>, Mean> cells;
   size_t left_out = 0;
   size_t most_jobs = 0;
+  const std::vector<bool> lacking = lacking_scores(jobs, metric);
   for (size_t job = 0; job < jobs.rows(); ++job) {
+    Mean& mean = cells[{rows.at(row_values[job]), columns.at(column_values[job])}];
+    mean.lacks_a_job = mean.lacks_a_job || lacking[job];
     if (!std::isnan(values[job])) {
-      Mean& mean = cells[{rows.at(row_values[job]), columns.at(column_values[job])}];
       mean.sum += values[job];
       most_jobs = std::max(most_jobs, ++mean.count);
     } else {
       ++left_out;
     }
   }
+
+  std::erase_if(cells, [](const auto& cell) { return cell.second.count == 0; });
+  const size_t incomplete =
+      std::erase_if(cells, [](const auto& cell) { return cell.second.lacks_a_job; });
 
   Report report;
   report.table.add_rows(rows.size());
@@ -103,6 +110,12 @@ Report pivot(const Table& jobs, const std::string& row_key, const std::string& c
   if (left_out > 0) {
     report.notes.push_back(
         {fmt::format("Left out for having no {}: {} of {} jobs.", metric, left_out, jobs.rows())});
+  }
+  if (incomplete > 0) {
+    report.notes.push_back(
+        {fmt::format("Cells that are empty since only some of their jobs have one: {}. --where "
+                     "'{}!=' averages those.",
+                     incomplete, metric)});
   }
   return report;
 }

@@ -10,8 +10,9 @@ namespace packrun::results {
 std::string default_metric(const Table& jobs);
 
 /// A row for each value of the column `row_key`, a column for each value of `column_key`, and in
-/// each cell the mean of `metric` over its jobs. Notes say what was averaged or left out. Throws
-/// SetupError for an unknown column, or a metric that is not a number.
+/// each cell the mean of `metric` over its jobs, unless one of them lacks its score. Notes say what
+/// was averaged or left out. Throws SetupError for an unknown column, or a metric that is not a
+/// number.
 Report pivot(const Table& jobs, const std::string& row_key, const std::string& column_key,
              const std::string& metric);
 

@@ -54,6 +54,9 @@ const [ids, names, states] = ["id", "name", "state"].map((name) => jobs.column(n
 const settings = data.settings.map((name) => jobs.column(name));
 const varying = data.varying.map((name) => jobs.column(name));
 const directions = new Map(data.metrics.map(({ name, better }) => [name, better]));
+/** By metric: the jobs that should have a score and have none, and why ranking is unfair, if so. */
+const lacking = new Map(data.metrics.map((metric) => [metric.name, new Set(metric.lacking)]));
+const remarks = new Map(data.metrics.map(({ name, remark }) => [name, remark]));
 const metrics = data.metrics.map(({ name }) => jobs.column(name));
 
 function variesWithinAnEntry(column) {

@@ -49,6 +49,9 @@ function settingChart(column, scored, y) {
   const rows = scored.filter((job) => column.text(job) !== "");
   if (rows.length === 0) return [];
   const { x, groups, points } = layOut(column, rows);
+  // The mean of the survivors would flatter a value at which jobs diverge.
+  const lost = view.rows.filter((job) => lacking.get(metric.name).has(job));
+  const incomplete = new Set(lost.map((job) => column.code(job)));
   const draw = (chart) => {
     const radius = rows.length > 1500 ? 1.2 : rows.length > 200 ? 2.2 : 3.2;
     chart.pen.globalAlpha = rows.length > 1500 ? 0.5 : 0.8;
@@ -59,9 +62,10 @@ function settingChart(column, scored, y) {
       chart.marks.push(mark);
     }
     chart.pen.globalAlpha = 1;
-    groups.forEach(
-      (members, place) => members.length > 1 && drawMean(chart, column, members, place),
-    );
+    groups.forEach((members, place) => {
+      const hasMean = members.length > 1 && !incomplete.has(column.code(members[0]));
+      if (hasMean) drawMean(chart, column, members, place);
+    });
     const chosen = chart.marks.find(({ job }) => job === view.chosen);
     if (chosen) chart.dot(chosen.x, chosen.y, 5, themeColour("ink"));
   };
@@ -79,7 +83,8 @@ function showSettings() {
   const absent = view.rows.length - scored.length;
   const note =
     `${name}${y.isLog ? ", on a log scale," : ""} against each swept setting. Bars mark means.` +
-    (absent > 0 ? ` Left out, for having no result: ${counted(absent, "job")}.` : "");
+    (absent > 0 ? ` Left out, for having no result: ${counted(absent, "job")}.` : "") +
+    (view.rows.some((job) => lacking.get(name).has(job)) ? " Their values get no bar." : "");
   const charts = axes.flatMap((column) => settingChart(column, scored, y));
   showCharts("settings", note, charts, "No setting is swept.");
 }

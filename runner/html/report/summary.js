@@ -26,7 +26,9 @@ function bestTile() {
   if (best === undefined) return tile("Best", "–", "no job has finished with a value");
   const word = directions.get(view.metric.name) ? "Best" : "Highest";
   const which = pairsText(pairsOf(best, axes)) || names.text(best);
-  return tile(`${word} ${view.metric.name}`, shownText(view.metric, best), which);
+  const remark = remarks.get(view.metric.name);
+  const detail = remark ? `${which}. ${remark}` : which;
+  return tile(`${word} ${view.metric.name}`, shownText(view.metric, best), detail);
 }
 
 function timeTile() {

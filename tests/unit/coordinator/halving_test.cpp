@@ -20,7 +20,7 @@ struct Search {
                    Settings({{"early_stop.metric", {metric}},
                              {"early_stop.min_epochs", {1.0}},
                              {"early_stop.reduction", {int64_t{3}}}})},
-                  1);
+                  1, {});
     halving.on_started(std::to_string(job));
   }
 

@@ -47,8 +47,7 @@ TEST_CASE("a group does not win on its lucky members") {
                                              {"a", 1, JobState::skipped},
                                              {"a", 1, JobState::pending},
                                              {"a", NAN},
-                                             {"a", -INFINITY},
-                                             {"other", 1}}) {
+                                             {"a", -INFINITY}}) {
     const Winner winner = winner_among({unlucky, {"a", 1}, {"b", 5}, {"b", 6}}).value();
     CHECK(winner.members == Members{2, 3});
     CHECK(winner.incomplete == winner.groups - 1);
