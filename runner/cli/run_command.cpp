@@ -92,6 +92,19 @@ Launch describe_launch(const Request& options, const Manifest& manifest, const W
   return launch;
 }
 
+void add_parents(const CheckedManifest& checked, Workload& workload) {
+  const auto add = [&](const auto& jobs, const auto& inspections) {
+    for (size_t job = 0; job < jobs.size(); ++job) {
+      const Settings& settings = jobs[job].settings;
+      if (settings.get_or<std::string>("save.weights", "none") != "none") {
+        workload.parents[jobs[job].id] = inspections[job];
+      }
+    }
+  };
+  add(checked.manifest.jobs, checked.inspections);
+  add(checked.manifest.contests.variants, checked.variant_inspections);
+}
+
 void announce(const std::string& name, const Workload& workload, const Backlog& backlog,
               const std::string& why_no_gpu) {
   for (const std::string& note : backlog.notes) {
@@ -150,6 +163,7 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
   const Backlog backlog = settler.begin(launch);
   workload.directory = directory;
   workload.max_failures = manifest.max_failures;
+  add_parents(checked, workload);
   add_remaining_work(checked, backlog, store.record(), options.rerun, workload);
   settler.attach(backlog, workload);
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);

@@ -9,6 +9,7 @@
 
 #include "runner/coordinator/coordinator_loop.h"
 #include "runner/coordinator/decisions.h"
+#include "runner/protocol/sharing_keys.h"
 
 namespace packrun {
 namespace {
@@ -95,7 +96,13 @@ RunEnd Coordinator::run() {
 }
 
 Job Coordinator::order_for(JobIndex job) const {
-  return with_parents_weights(workload_.jobs[job], workload_.directory);
+  Job order = with_parents_weights(workload_.jobs[job], workload_.directory);
+  // Weights that an earlier version saved do not record the samples behind them.
+  if (const auto parent = workload_.parents.find(order.settings.get_or<std::string>("parent", ""));
+      parent != workload_.parents.end()) {
+    order.settings.set(kParentsStatisticsKey, {parent->second->statistics});
+  }
+  return order;
 }
 
 void Coordinator::carry_out(const Action& action) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -11,6 +13,7 @@
 #include "runner/coordinator/halving.h"
 #include "runner/coordinator/pipeline.h"
 #include "runner/profiles/profile_cache.h"
+#include "runner/protocol/messages.h"
 #include "runner/protocol/run_directory.h"
 #include "schedulers/policy.h"
 
@@ -47,6 +50,8 @@ struct Workload {
   /// Those that are stand-ins, until `settle` replaces their elements of `jobs` and `needs`.
   std::set<JobIndex> open_jobs;
   std::function<Settlement(JobIndex)> settle;
+  /// Of each job that saves weights, by its id.
+  std::map<std::string, std::shared_ptr<const Inspection>> parents;
 };
 
 /// Throws SetupError for any other text than parse_policy() reads.

@@ -30,7 +30,7 @@ def check_samples(packrun, datasets, x, y, classes=0, split="test"):
     run = packrun.run(
         [{**job, "name": name, "dataset": dataset} for name, dataset in datasets.items()], "--rerun"
     )
-    rows = run.jobs.set_index("name")
+    rows = run.jobs.drop_duplicates("name", keep="last").set_index("name")
     for name in datasets:
         row = rows.loc[name]
         predictions = run.predictions(row.id).reshape(outputs.shape)

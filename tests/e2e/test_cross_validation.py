@@ -89,7 +89,8 @@ def test_a_table_is_prepared_as_in_scikit_learn_and_nothing_leaks(packrun, tmp_p
     assert saved["target"]["mean"] == pytest.approx([prices.mean()], rel=1e-12)
     assert saved["target"]["std"] == pytest.approx([prices.std(ddof=0)], rel=1e-12)
     assert saved["input"]["columns"][3] == {"name": "zone", "categories": ["1", "2", "10"]}
-    assert statistics(run, rows.id["changed"]) == saved
+    changed_statistics = statistics(run, rows.id["changed"])
+    assert all(changed_statistics[part] == saved[part] for part in ("input", "target"))
     torch.testing.assert_close(*map(run.weights, rows.id[["fit", "changed"]]), rtol=0, atol=0)
     assert rows.val_loss["fit"] != rows.val_loss["changed"]
 

@@ -113,7 +113,7 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
     wide = arrays(tmp_path, "wide", test=(x[later].astype("i8"), names[y[later]]))
     first_two = arrays(tmp_path, "two", test=(x[y < 2], names[y[y < 2]]))
     as_numbers = arrays(tmp_path, "numbers", test=(x[y < 2], y[y < 2] + 1))
-    turned = arrays(tmp_path, "turned", test=(x.transpose(0, 2, 3, 1), y))
+    turned = arrays(tmp_path, "turned", test=(x.transpose(0, 2, 3, 1), names[y]))
     plain = {"from": "plain"}
     run = packrun.run(
         [

@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "formats/bytes.h"
@@ -79,6 +80,14 @@ void check_signs(const FieldSurvey& field, bool holds_quantities) {
   }
 }
 
+/// Whether float32 would round it by more than 1e-3 of its deviation.
+bool has_large_target(const DataDescription& data) {
+  constexpr double kMostDeviations = 16384;
+  return !std::ranges::equal(
+      data.target_mean, data.target_deviation,
+      [](double mean, double deviation) { return std::abs(mean) <= kMostDeviations * deviation; });
+}
+
 /// A split without targets may be only predicted.
 bool is_scored(const DataDescription& data, const Heritage& heritage, Split split) {
   const bool is_only_predicted =
@@ -142,6 +151,10 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
   }
   target_->standardize([&](const Visitor& visit) { scan(Split::train, kTargetName, visit); });
   target_->describe(description_);
+  if (has_large_target(description_)) {
+    warnings_.push_back(
+        Finding::correction("dataset.normalize_y", "large predictions were rounded to float32"));
+  }
   if (target_->is_input() && loss_on_values(settings) == "bce") {
     check_probabilities();
   }

@@ -200,7 +200,8 @@ void Target::number_classes(const Settings& settings, const Samples& samples,
   } else if (!names.empty() && knows_labels) {
     renumber(names, *saved);
   } else if (!names.empty()) {
-    if (samples.count(Split::train) == 0 && !name_their_numbers(names)) {
+    const bool predicts_quantities = saved != nullptr && !saved->mean.empty();  // refused later
+    if (samples.count(Split::train) == 0 && !name_their_numbers(names) && !predicts_quantities) {
       throw SettingError("dataset",
                          "the weights do not say how they number text labels, and these files "
                          "alone would give " +

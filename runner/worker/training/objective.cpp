@@ -281,7 +281,6 @@ sdk::Tensors Objective::in_target_units(const sdk::Tensors& outputs) const {
                             ? tensor.reshape({-1, numbers})
                                   .mul(at::tensor(data_->target_deviation, at::kDouble))
                                   .add(at::tensor(data_->target_mean, at::kDouble))
-                                  .to(at::kFloat)
                                   .view(tensor.sizes())
                             : tensor);
   }
