@@ -77,6 +77,12 @@ std::string_view known_column(const Options& options) {
   return names.empty() ? std::string_view() : names.front();
 }
 
+bool starts_as_total(const RowReader& row) {
+  const std::string_view first = row.cells().front().text;
+  return first == "Total" || first == "TOTAL" || first == "Totals" || first == "Total:" ||
+         first == "Grand Total" || first == "Sum";
+}
+
 class TableReader {
  public:
   TableReader(std::string_view text, const Options& options)
@@ -185,11 +191,19 @@ class TableReader {
       column.rounding = {};
     }
     Table table;
+    size_t total_row = 0;  // the last row, if no other starts as a sum does
+    size_t totals = 0;
     for (RowReader row(text_, header_.delimiter()); row.next();) {
       if (row.number() > header_.row() && !header_.is_repeated_by(row.cells())) {
         check_unnamed_cells(row);
         add_row(row, table);
+        total_row = starts_as_total(row) && ++totals == 1 ? row.number() : 0;
       }
+    }
+    if (total_row != 0) {
+      throw FormatError(fmt::format(
+          "row {} seems to hold totals, which are no sample: remove it, or else move it up",
+          total_row));
     }
     return table;
   }

@@ -186,3 +186,22 @@ def test_categories_and_timestamps_reach_the_model_whole(packrun):
         np.eye(8)[[*range(7), 6, 7], :7], (filled - filled.mean()) / filled.std(ddof=0)
     ]
     np.testing.assert_allclose(inputs_seen(run, "echo"), expected, atol=1e-5)
+
+
+def test_weights_know_their_names_in_another_normal_form(packrun):
+    trained = "town,label\n" + "Köln,café\nBern,tea\n" * 4
+    scored = "town,label\nKöln,café\nBern,tea\n"
+    files = {"train": trained, "composed": scored, "upper": scored.replace("Köln", "KÖLN")}
+    for name, text in (files | {"decomposed": unicodedata.normalize("NFD", scored)}).items():
+        (packrun.folder / name).write_text(text, encoding="utf-8")
+    data = csv("train", "train") | {"categorical": ["town"]}
+
+    def jobs(*names):
+        score = {"task": "eval", "from": "fit"}
+        fit = {"name": "fit", "model": "mlp", "dataset": data}
+        overlap = {"allow_overlap": True}
+        return [fit, *(score | {"name": name, "dataset": csv(name) | overlap} for name in names)]
+
+    loss = packrun.run(jobs("composed", "decomposed")).jobs.set_index("name").test_loss
+    assert loss["composed"] == loss["decomposed"]
+    assert "has the category 'KÖLN', and the weights know it as" in packrun.refusal(jobs("upper"))

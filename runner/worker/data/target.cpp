@@ -8,6 +8,7 @@
 
 #include "formats/bytes.h"
 #include "formats/listing.h"
+#include "formats/spelling.h"
 #include "runner/protocol/sharing_keys.h"
 #include "runner/worker/setting_error.h"
 
@@ -219,13 +220,14 @@ void Target::number_classes(const Settings& settings, const Samples& samples,
 }
 
 void Target::renumber(const std::vector<std::string>& names, const TargetStatistics& saved) {
-  std::map<std::string_view, int64_t> known;
+  std::map<std::string, int64_t> known;
   for (int64_t number = 0; number < saved.classes; ++number) {
     known[saved.labels[number]] = number;
+    known.emplace(formats::canonical_spelling(saved.labels[number]), number);
   }
   std::vector<int64_t> numbers;
   for (const std::string& name : names) {
-    const auto found = known.find(name);
+    const auto found = known.find(known.contains(name) ? name : formats::canonical_spelling(name));
     if (found == known.end() && !name.empty()) {
       throw SettingError("dataset",
                          c10::str("the data has the label ", formats::quoted_text(name),

@@ -206,6 +206,7 @@ TEST_CASE("a broken or ambiguous file is refused with its row, column and cause"
       {"a;y\n1,5;0\n1.5;0\n1,234;0\n", "row 4, column 'a': '1,234' could hold"},
       {"a;y\n1,5;0\n", "'1,5' is not a number when 'decimal' is '.'", {"y", {}, {}, '.'}},
       {"a\ty\n987\t0\n1.234\t0\n", "row 3, column 'a': '1.234' could hold"},
+      {",a,y\n,1,2\n,3,4\nTotal,4,6\n", "row 4 seems to hold totals"},
       {"5.5,1\n3.5,0\n", "set 'header' to false", {"1"}},
       {"0,5.5\n1,3.5\n", "set 'header' to false", {}},
       {kLatin1, "line 2 is not valid UTF-8"},
