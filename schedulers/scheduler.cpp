@@ -137,8 +137,6 @@ void Scheduler::enqueue(JobIndex job) {
   JobEntry& entry = jobs_[job];
   if (entry.state_model && !is_in_use(*entry.state_model)) {
     entry.state_model.reset();
-    entry.saved_fraction = 0;
-    entry.left = 1;
   }
   JobNeeds needs = entry.needs;
   needs.on_gpu = needs.on_gpu && entry.state_model != kCpuModel;

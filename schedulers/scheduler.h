@@ -83,7 +83,7 @@ class Scheduler {
   struct JobEntry {
     JobNeeds needs;
     std::optional<DeviceIndex> device;
-    std::optional<ModelIndex> state_model;  ///< where its saved state can be restored
+    std::optional<ModelIndex> state_model;  ///< where its saved state gives the same bits
     std::optional<DeviceIndex> moving_to;
     double left = 1;  ///< the share of its work that was still to do at `as_of`
     double saved_fraction = 0;
@@ -93,7 +93,7 @@ class Scheduler {
     int crowd = 0;          ///< the most jobs on its device since it last started
     size_t started_as = 0;  ///< the number of that start
     int stops = 0;
-    bool has_state = false;  ///< even if no device here can restore it
+    bool has_state = false;
     bool is_stopping = false;
     bool is_probed = false;
   };

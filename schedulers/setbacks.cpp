@@ -23,10 +23,10 @@ void Scheduler::on_state_found(JobIndex job, const std::optional<std::string>& g
   });
   if (place != devices_.end()) {
     entry.state_model = place->model;
-    entry.saved_fraction = fraction;
-    entry.left = 1 - fraction;
-    requeue(job);
   }
+  entry.saved_fraction = fraction;
+  entry.left = 1 - fraction;
+  requeue(job);
 }
 
 void Scheduler::on_saved(JobIndex job, double fraction) {

@@ -54,7 +54,9 @@ bool Checkpoints::on_saved(JobIndex job, double fraction) {
 void Checkpoints::remove(JobIndex job) {
   scheduler_->on_state_lost(job);
   if (std::error_code ignored; furthest_.erase(job) > 0 && !workload_->directory.root.empty()) {
-    std::filesystem::remove(workload_->directory.checkpoint(workload_->jobs[job].id), ignored);
+    const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
+    std::filesystem::remove(file, ignored);
+    std::filesystem::remove(worker::unused_checkpoint(file), ignored);
   }
 }
 

@@ -18,6 +18,8 @@ class Checkpoints {
 
   /// Of a running job. Returns whether the job had none that was as far on.
   bool on_saved(JobIndex job, double fraction);
+  /// The job could not use its checkpoint, so any that it writes now is progress.
+  void on_restarted(JobIndex job) { furthest_[job] = 0; }
   /// Its worker may have written one that it had no time to report.
   void on_worker_died(JobIndex job) { furthest_.try_emplace(job, 0); }
 

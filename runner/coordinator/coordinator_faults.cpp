@@ -33,6 +33,20 @@ bool Coordinator::fails_for_changed_input(JobIndex job, uint64_t round) {
   return true;
 }
 
+void Coordinator::on(const JobResumed& message) {
+  const bool has_moved = message.how == JobResumed::How::moved;
+  record(message.index, running_.at(message.index).device, has_moved ? "resume" : "restart",
+         message.reason);
+  observer_.on_note(message.index, message.reason);
+  if (!has_moved) {
+    ledger_.job_saved(id_of(message.index), {});
+  }
+  // Only once, or a job that can never use its checkpoints would be requeued for ever.
+  if (message.how == JobResumed::How::restarted) {
+    checkpoints_.on_restarted(message.index);
+  }
+}
+
 bool Coordinator::tries_again(const JobEnded& failure) {
   const JobIndex job = failure.index;
   const int64_t allowed = 1 + workload_.jobs[job].settings.get_or<int64_t>("retries", 0);

@@ -68,6 +68,7 @@ class Coordinator {
   void drop_checkpoint(JobIndex job);
   /// Does so if a file that it reads is no longer as it was at the launch.
   bool fails_for_changed_input(JobIndex job, uint64_t round);
+  void on(const JobResumed& message);
   bool tries_again(const JobEnded& failure);
   void charge(JobIndex job, const char* failure, const std::string& error);
   void on(const JobSetBack& message);

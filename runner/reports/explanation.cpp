@@ -184,6 +184,11 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
   if (!rows.empty() && rows.back()->decision.action == "keep") {
     explanation.why += fmt::format(" It was run again, and {}.", rows.back()->decision.reason);
   }
+  for (const Decided* row : rows) {
+    if (row->decision.action == "resume" || row->decision.action == "restart") {
+      explanation.why += fmt::format(" After an interruption: {}.", row->decision.reason);
+    }
+  }
   if (const auto cull = std::find_if(rows.rbegin(), rows.rend(), is_cull);
       cull != rows.rend() && job.state() == JobState::stopped) {
     explanation.why += fmt::format(" ASHA stopped it: {}.", (*cull)->decision.reason);

@@ -17,6 +17,22 @@ std::string obstacle_to_checkpoints(const StartJob& order, const PluginModel& mo
   return order.may_save ? "" : "it did not repeat its steps when it was last resumed";
 }
 
+/// Keeps the job's next checkpoint from overwriting one that it could not use.
+JobResumed set_aside(uint64_t index, const std::filesystem::path& file, const std::string& cause) {
+  const std::filesystem::path unused = unused_checkpoint(file);
+  std::error_code error;
+  const bool is_repeat = std::filesystem::exists(unused, error);
+  std::filesystem::rename(file, unused, error);
+  return {index, is_repeat ? JobResumed::How::restarted_again : JobResumed::How::restarted,
+          c10::str("it starts from its first step, since its checkpoint cannot be used: ", cause,
+                   error ? "" : "; it is kept as " + unused.filename().string())};
+}
+
+void tell(const JobResumed& news, Channel& channel) {
+  std::cerr << news.reason + '\n';
+  channel.send(news);
+}
+
 }  // namespace
 
 void Driver::stop(const StopJob& order) {
@@ -52,18 +68,18 @@ void Driver::start_checkpoints(Slot& slot) {
   }
   slot.lane->wait();  // for the first values of the tensors that are about to be overwritten
   slot.errand = saver_.run([this, &slot, file, fresh = slot.checkpointer->snapshot(0)]() -> Sequel {
-    return [this, &slot, found = load_checkpoint(file, fresh, *device_)]() mutable {
-      if (auto* saved = std::get_if<Snapshot>(&found)) {
-        slot.earlier_seconds = saved->bookmark.seconds;
-        if (slot.job->fusion) {  // Its steps run none of the plugin's code, and come in leaps.
-          saved->bookmark.witness = {};
+    std::variant<Snapshot, std::string> found = load_checkpoint(file, fresh, *device_);
+    if (auto* saved = std::get_if<Snapshot>(&found)) {
+      return [this, &slot, saved = std::move(*saved)]() mutable {
+        slot.earlier_seconds = saved.bookmark.seconds;
+        if (const std::string change = slot.checkpointer->resume(std::move(saved));
+            !change.empty()) {
+          tell({slot.order.index, JobResumed::How::moved, change}, *channel_);
         }
-        slot.checkpointer->resume(std::move(*saved));
-      } else {
-        note(slot, "it starts from its first step, since its checkpoint cannot be used: " +
-                       std::get<std::string>(found));
-      }
-    };
+      };
+    }
+    const JobResumed restart = set_aside(slot.order.index, file, std::get<std::string>(found));
+    return [this, restart] { tell(restart, *channel_); };
   });
 }
 

@@ -51,6 +51,7 @@ def varied_jobs(device):
         },
         {
             "task": "eval",
+            "untrained": True,
             "model": {"plugin": "mlp", "hidden": [8]},
             "dataset": {"plugin": "synthetic", "test": 12001, "shape": [4]},
             "batch_size": 2,
@@ -155,13 +156,18 @@ def test_a_checkpoint_of_a_model_or_data_that_has_changed_is_not_used(packrun):
 
 
 @pytest.mark.gpu
-def test_a_checkpoint_of_another_kind_of_device_is_not_used(packrun_gpu):
+def test_a_gpu_goes_on_from_a_checkpoint_of_the_cpu(packrun_gpu):
     plain = packrun_gpu.run([SMALL])
-    with Worker(packrun_gpu, [SMALL]) as worker:
-        worker.file("checkpoints", 0).parent.mkdir()
-        shutil.copy(SAMPLE, worker.file("checkpoints", 0))
-        check_same_result(worker, 0, worker.attempt(0, resumes=True), plain)
-    assert "it was made on cpu" in worker.log
+    for mode in ("lanes", "eager"):
+        with Worker(packrun_gpu, [SMALL], mode) as worker:
+            worker.file("checkpoints", 0).parent.mkdir(exist_ok=True)
+            shutil.copy(SAMPLE, worker.file("checkpoints", 0))
+            messages = worker.attempt(0, resumes=True)
+        assert "its checkpoint was made on cpu" in worker.log
+        assert first_steps_done(messages) > 1000
+        # It draws other dropout masks.
+        loss = messages[-1]["outcome"]["metrics"]["train_loss"]
+        assert loss == pytest.approx(plain.job.train_loss, rel=0.25)
 
 
 def test_a_checkpoint_of_version_1_is_still_read(packrun):
@@ -170,7 +176,7 @@ def test_a_checkpoint_of_version_1_is_still_read(packrun):
         worker.file("checkpoints", 0).parent.mkdir()
         shutil.copy(SAMPLE, worker.file("checkpoints", 0))
         messages = worker.attempt(0, resumes=True)
-    assert worker.log == ""
+    assert "cannot be used" not in worker.log
     assert first_steps_done(messages) > 1000
     losses = [point["metrics"]["train_loss"] for point in history_of(messages)]
     # Another CPU rounds differently.

@@ -20,10 +20,9 @@ Snapshot read_fitting(const std::filesystem::path& file, const Snapshot& fresh) 
   const Bookmark& found = saved.bookmark;
   const Bookmark& wanted = fresh.bookmark;
   TORCH_CHECK(found.job_id == wanted.job_id, "it is of the job ", found.job_id);
-  TORCH_CHECK(found.device_model == wanted.device_model, "it was made on ", found.device_model);
   TORCH_CHECK(found.inputs == wanted.inputs, "a plugin, data or weights file has changed since");
-  TORCH_CHECK(found.plan == wanted.plan, "the job's data has another size, or `save` differs");
-  TORCH_CHECK(found.generator.size() == wanted.generator.size(), "its generator is another");
+  TORCH_CHECK(found.batches() == wanted.batches(),
+              "the job's data has another size, or `save` differs");
 
   std::map<std::string, at::Tensor> tensors;
   for (const auto& [name, array] : content.arrays) {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/array.h"
@@ -38,6 +39,13 @@ struct Bookmark {
   double fraction = 0;
   std::string host_generator;  ///< of a GPU job that has a process to itself
   Witness witness;
+
+  /// Ends `plan` if the job trains fused. Both ways keep the same state.
+  static constexpr std::string_view kFused = ";fused";
+  bool is_fused() const { return plan.ends_with(kFused); }
+  std::string batches() const {
+    return plan.substr(0, is_fused() ? plan.rfind(kFused) : plan.size());
+  }
 };
 
 struct CheckpointFile {
@@ -53,6 +61,11 @@ CheckpointFile read_checkpoint_file(const std::filesystem::path& path);
 
 /// The same, but it reads no tensor, and so misses some damage.
 Bookmark read_bookmark(const std::filesystem::path& path);
+
+/// Where a checkpoint that could not be used stays, until its job has finished.
+inline std::filesystem::path unused_checkpoint(std::filesystem::path path) {
+  return path += ".unused";
+}
 
 /// CPUs of one name round alike.
 const std::string& processor_name();

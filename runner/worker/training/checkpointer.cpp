@@ -1,5 +1,6 @@
 #include "runner/worker/training/checkpointer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -16,6 +17,7 @@ constexpr int64_t kWitnessedBatches = 4;
 constexpr double kWitnessedSeconds = 1;  // so that slow steps do not delay a stop for long
 // Kernels that are not deterministic, or those of another CPU, agree this well over a few steps.
 constexpr double kWitnessTolerance = 1e-3;
+constexpr double kMovedWitnessTolerance = 0.05;  // another device may also round to tf32 or bf16
 
 int64_t bytes_of(const sdk::Tensors& tensors) {
   int64_t bytes = 0;
@@ -41,9 +43,24 @@ int64_t batches_at(const Timeline::Position& position) {
          position.done[static_cast<size_t>(Phase::scoring)];
 }
 
-bool nearly_equal(double one, double other) {
-  return std::isfinite(one) ? std::abs(one - other) <= kWitnessTolerance * std::abs(one)
-                            : !std::isfinite(other);
+bool nearly_equal(double one, double other, double margin) {
+  return std::isfinite(one) ? std::abs(one - other) <= margin : !std::isfinite(other);
+}
+
+/// Empty if the job goes on just as it ran.
+std::string describe_change(const Bookmark& saved, const Bookmark& fresh) {
+  const auto way = [](const Bookmark& bookmark) {
+    const char* fused = bookmark.is_fused() ? "fused " : "";
+    return c10::str(fused, "on ", bookmark.device_model);
+  };
+  if (way(saved) != way(fresh)) {
+    return c10::str("its checkpoint was made ", way(saved), ", and it continues ", way(fresh));
+  }
+  const std::string& processor = saved.witness.processor;
+  return processor.empty() || processor == processor_name()
+             ? ""
+             : c10::str("its checkpoint was made on", processor, ", and it continues on",
+                        processor_name());
 }
 
 }  // namespace
@@ -78,21 +95,31 @@ Snapshot Checkpointer::snapshot(double seconds) const {
   return snapshot;
 }
 
-void Checkpointer::resume(Snapshot saved) {
-  const Bookmark& bookmark = saved.bookmark;
+std::string Checkpointer::resume(Snapshot saved) {
+  Bookmark& bookmark = saved.bookmark;
+  const Bookmark fresh = snapshot(0).bookmark;
   saved_position_ = bookmark.position;
-  if (!shared_->has_trials) {
-    expected_ = bookmark.witness;
-    if (!bookmark.host_generator.empty()) {
-      set_cpu_generator_state(bookmark.host_generator);
-    }
+  // A CPU and a GPU draw in different ways, so the job's generator starts anew from its seed.
+  if (bookmark.generator.size() != fresh.generator.size()) {
+    bookmark.generator = fresh.generator;
   }
+  has_moved_ = bookmark.device_model != fresh.device_model;
+  // Fused steps run none of the plugin's code, and come in leaps.
+  if (!shared_->has_trials && !bookmark.is_fused() && !fresh.is_fused()) {
+    expected_ = bookmark.witness;
+    generator_at_snapshot_ = bookmark.generator;
+  }
+  if (!shared_->has_trials && !bookmark.host_generator.empty()) {
+    set_cpu_generator_state(bookmark.host_generator);
+  }
+  std::string change = describe_change(bookmark, fresh);
   job_->resume(std::move(saved));
   saved_fraction_ = job_->fraction_done();
   if (expected_.batches > 0) {
     at_snapshot_ = witness();
     stage_ = Stage::verifying;
   }
+  return change;
 }
 
 Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
@@ -170,14 +197,25 @@ Checkpointer::News Checkpointer::verify() {
   if (!job_->is_idle() || !(holds_job() || job_->is_over())) {
     return News::none;
   }
-  const Witness found = witness();
-  const bool must_be_exact = order_.is_deterministic && found.processor == expected_.processor;
-  const bool agrees =
-      found.batches == expected_.batches &&
-      (must_be_exact ? found.checksum == expected_.checksum
-                     : nearly_equal(expected_.loss, found.loss - at_snapshot_.loss));
   stage_ = Stage::resting;
-  return agrees ? News::none : News::refuted;
+  return repeats_witness() ? News::none : News::refuted;
+}
+
+bool Checkpointer::repeats_witness() const {
+  const Witness found = witness();
+  const double loss = found.loss - at_snapshot_.loss;
+  if (found.batches != expected_.batches) {
+    return false;
+  }
+  if (has_moved_) {
+    // Another device draws other random numbers, and steps that used any cannot be compared.
+    return lane_->generator_state() != generator_at_snapshot_ ||
+           nearly_equal(expected_.loss, loss,
+                        kMovedWitnessTolerance * std::max(1.0, std::abs(expected_.loss)));
+  }
+  return order_.is_deterministic && found.processor == expected_.processor
+             ? found.checksum == expected_.checksum
+             : nearly_equal(expected_.loss, loss, kWitnessTolerance * std::abs(expected_.loss));
 }
 
 void Checkpointer::copy(double seconds) {

@@ -51,8 +51,9 @@ class Checkpointer {
 
   /// Of an idle job that has run for `seconds`.
   Snapshot snapshot(double seconds) const;
-  /// Takes what load_checkpoint() returned, before the job's first step.
-  void resume(Snapshot saved);
+  /// Takes what load_checkpoint() returned, before the job's first step. If the job now runs on
+  /// another device, or in another way, it returns how.
+  std::string resume(Snapshot saved);
 
   /// To be called after each advance() or drain() of the job, once its scores are collected.
   News tend(bool is_wanted_now, double seconds);
@@ -77,6 +78,7 @@ class Checkpointer {
 
   News tend_resting(bool is_wanted_now);
   News verify();
+  bool repeats_witness() const;
   void copy(double seconds);
   void take_witness();
   void write();
@@ -102,6 +104,8 @@ class Checkpointer {
 
   Witness expected_;     ///< `batches` is where the next witness is due; 0 until that is known
   Witness at_snapshot_;  ///< the loss of a witness is what has been added since this
+  std::string generator_at_snapshot_;
+  bool has_moved_ = false;  ///< it was resumed on another model of device
   int64_t batches_seen_ = 0;
   Stopwatch since_snapshot_;
 };
