@@ -1,11 +1,15 @@
 #include "runner/accuracy/test_rig.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "runner/process/signals.h"
+#include "runner/process/waiting.h"
+#include "runner/process/watchdog.h"
 
 namespace packrun {
 namespace {
@@ -138,23 +142,31 @@ bool TestRig::wait_for_all(double limit_seconds,
 bool TestRig::wait_until(double limit_seconds, const std::function<bool()>& is_done) {
   const auto limit =
       std::chrono::steady_clock::now() + std::chrono::duration<double>(limit_seconds);
-  while (true) {
-    for (const Message& message : worker_->exchange()) {
-      on(message);
-    }
-    if (worker_->has_died()) {
-      throw std::runtime_error("the worker died: " + worker_->cause_of_death());
-    }
-    if (stop_requested()) {
-      throw std::runtime_error("interrupted");
-    }
-    if (const bool done = is_done(); done || std::chrono::steady_clock::now() > limit) {
-      return done;
-    }
-    std::vector<pollfd> descriptors;
-    worker_->add_readiness(descriptors);
-    wait_for(descriptors, std::chrono::milliseconds(100));
+  double hang_seconds = 0;
+  for (const auto& [index, job] : running_) {
+    hang_seconds = std::max(
+        hang_seconds, kinds_[job.kind].settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds));
   }
+  const std::optional<WorkerLoss> loss = wait_on_worker(
+      *worker_, hang_seconds, [&](const Message& message) { on(message); },
+      [&] { return stop_requested() || is_done() || std::chrono::steady_clock::now() > limit; });
+  if (loss && loss->has_hung) {
+    std::set<std::string> suspects;
+    for (const auto& [index, job] : running_) {
+      const Job& kind = kinds_[job.kind];
+      suspects.insert(fmt::format("`{}` with the model `{}`", kind.name,
+                                  kind.settings.get<Path>("model.plugin").written));
+    }
+    throw std::runtime_error(
+        fmt::format("{} did not end: {}", fmt::join(suspects, " or "), loss->cause));
+  }
+  if (loss) {
+    throw std::runtime_error("the worker died: " + loss->cause);
+  }
+  if (stop_requested()) {
+    throw std::runtime_error("interrupted");
+  }
+  return is_done();
 }
 
 void TestRig::on(const Message& message) {

@@ -32,6 +32,7 @@ struct Subject {
   Job job;
   std::string key;
   int64_t batch_size = 0;
+  std::string place;    ///< of its model in the manifest
   std::string refusal;  ///< why it cannot run
 };
 
@@ -66,7 +67,8 @@ std::vector<Kind> kinds_in(const CheckedManifest& checked) {
     const JobNeeds& needs = checked.needs[index];
     Kind& kind = kinds[needs.kind];
     if (kind.report.jobs == 0) {
-      kind.subject = {job, checked.kind_keys[needs.kind], checked.inspections[index]->batch_size};
+      kind.subject = {job, checked.kind_keys[needs.kind], checked.inspections[index]->batch_size,
+                      where_stated(checked.manifest, index)};
       kind.report = {.first_job = job.id,
                      .trains = job.settings.get<std::string>("task") == "train",
                      .is_reduced_precision = job.settings.get<std::string>("precision") == "bf16",
@@ -86,11 +88,11 @@ std::vector<Kind> kinds_in(const CheckedManifest& checked) {
   return kinds;
 }
 
-std::vector<Subject> resize(const Job& job, const std::set<int64_t>& sizes, Examiner& examiner,
-                            record::InputScanner& scanner) {
+std::vector<Subject> resize(const Subject& original, const std::set<int64_t>& sizes,
+                            Examiner& examiner, record::InputScanner& scanner) {
   std::vector<Subject> subjects;
   for (const int64_t size : sizes) {
-    Subject subject{.job = job, .batch_size = size};
+    Subject subject{.job = original.job, .batch_size = size, .place = original.place};
     subject.job.settings.set("batch_size", {size});
     const Inspection inspection = examiner.inspect(subject.job.settings);
     subject.key = kind_key(subject.job.settings, inspection, scanner);
@@ -158,7 +160,7 @@ class Bench {
       std::cerr << fmt::format("measuring {} on the {}, in batches of {}\n",
                                printable(subject.job.name), device ? "GPU" : "CPU",
                                subject.batch_size);
-      entry->second = prober.probe(subject.job);
+      entry->second = prober.probe(subject.job, subject.place);
       if (entry->second.profile) {
         cache_.store(device, subject.key, *entry->second.profile);
       }
@@ -190,7 +192,7 @@ ExitStatus execute(const ProfileOptions& options) {
   const std::set<int64_t> sizes(options.batch_sizes.begin(), options.batch_sizes.end());
   record::InputScanner scanner;
   for (Kind& kind : kinds) {
-    kind.resized = resize(kind.subject.job, sizes, examiner, scanner);
+    kind.resized = resize(kind.subject, sizes, examiner, scanner);
   }
 
   Bench bench(host, kinds, examiner.release());

@@ -14,6 +14,7 @@
 #include "runner/coordinator/checkpoint_kinds.h"
 #include "runner/coordinator/halving.h"
 #include "runner/coordinator/rivals.h"
+#include "runner/manifest/job_keys.h"
 #include "runner/profiles/kind_key.h"
 #include "runner/protocol/sharing_keys.h"
 #include "runner/worker/training/job_plan.h"
@@ -36,6 +37,28 @@ Work work_of(const Inspection& inspection) {
   const auto steps = static_cast<double>(inspection.training_steps);
   const auto batches = static_cast<double>(inspection.scoring_batches);
   return steps > 0 ? Work{steps, batches} : Work{batches};
+}
+
+bool decides_start(std::string_view key) {
+  return key.starts_with("model.") || key.starts_with("weights") || key == "parent";
+}
+
+/// All but what tells the repeats of one experiment apart.
+bool decides_experiment(std::string_view key) {
+  const manifest::JobKey* known = manifest::find_job_key(key);
+  return key != "seed" && key != "dataset.split_seed" && key != "dataset.fold" && key != "after" &&
+         (known == nullptr || known->in_id);
+}
+
+std::string spell_settings(const Settings& settings, bool (*is_wanted)(std::string_view)) {
+  std::string text;
+  for (const auto& [key, value] : settings.flatten()) {
+    if (is_wanted(key)) {
+      text += fmt::format("{}={};", key,
+                          value.is<Path>() ? value.as<Path>().resolved : canonical_json(value));
+    }
+  }
+  return text;
 }
 
 class JobChecker {
@@ -84,9 +107,7 @@ class JobChecker {
       savers_[job.id] = &examined;
     }
     // Once for each entry, since two entries can have the same fault.
-    const auto [first_seed, is_new_entry] =
-        examined.seed_by_entry.try_emplace(job.name, settings.get<int64_t>("seed"));
-    if (is_new_entry) {
+    if (examined.entries.insert(job.name).second) {
       for (const Finding& finding : examined.inspection->findings) {
         if (finding.kind == Finding::Kind::remark) {
           report(index, finding);
@@ -96,13 +117,8 @@ class JobChecker {
     if (uses_halving(settings)) {
       check_first_rung(index, job, *examined.inspection);
     }
-    if (first_seed->second != settings.get<int64_t>("seed") &&
-        !examined.inspection->weights_follow_seed && settings.get<std::string>("task") == "train" &&
-        !settings.has("parent") && warned_entries_.insert(job.name).second) {
-      report(index, {false, "seed",
-                     fmt::format("every seed of `{}` starts from the same weights", job.name),
-                     "the seed changes only shuffling, augmentation and dropout; to vary the "
-                     "start too, save a file for each seed and sweep `weights`"});
+    if (!examined.inspection->weights_follow_seed) {
+      check_seed(index, job);
     }
     return {.kind = examined.kind,
             .dataset = examined.dataset,
@@ -112,6 +128,33 @@ class JobChecker {
             .may_share = settings.get<std::string>("share") != "never",
             .threads = static_cast<int>(settings.get<int64_t>("threads")),
             .work = work_of(*examined.inspection)};
+  }
+
+  /// For a job whose first weights do not follow its seed. Its rivals are the jobs of its entry
+  /// that have the same start, and those of any entry that repeat it with another seed.
+  void check_seed(size_t index, const Job& job) {
+    const Settings& settings = job.settings;
+    if (settings.get<std::string>("task") != "train" || settings.get_or("same_start", false)) {
+      return;
+    }
+    const auto seed = settings.get<int64_t>("seed");
+    const auto has_other_seed = [&](const std::string& start) {
+      return seed_by_start_.try_emplace(start, seed).first->second != seed;
+    };
+    const bool in_entry = has_other_seed(job.name + '\n' + spell_settings(settings, decides_start));
+    if (!(has_other_seed(spell_settings(settings, decides_experiment)) || in_entry) ||
+        !entries_with_one_start_.insert(job.name).second) {
+      return;
+    }
+    const bool skips = !worker::texts_of(settings, "weights_skip").empty();
+    report(index,
+           {true, "seed",
+            fmt::format("every seed of `{}` starts from the same weights{}, so their spread would "
+                        "be too small",
+                        job.name, skips ? ", also in what `weights_skip` leaves out" : ""),
+            fmt::format("save a model for each seed, and zip `seed` with {}; or state `same_start: "
+                        "true` to vary only shuffling, augmentation and dropout",
+                        skips ? "the model's file" : "`weights`")});
   }
 
   /// The parent's weights do not exist yet, but their shapes are known.
@@ -169,7 +212,7 @@ class JobChecker {
     std::shared_ptr<const Inspection> inspection;
     size_t kind = 0;
     size_t dataset = 0;
-    std::map<std::string, int64_t> seed_by_entry;
+    std::set<std::string> entries;  ///< those that its findings have been reported for
   };
 
   Examined& examine(const Settings& settings) {
@@ -231,7 +274,8 @@ class JobChecker {
   std::unordered_map<std::string, const Examined*> savers_;  ///< of weights, by id
   Numbering kinds_;
   Numbering datasets_;
-  std::set<std::string> warned_entries_;
+  std::unordered_map<std::string, int64_t> seed_by_start_;
+  std::set<std::string> entries_with_one_start_;
   std::set<std::pair<const Inspection*, const Inspection*>> compared_;
 };
 
@@ -271,8 +315,9 @@ std::vector<std::filesystem::path> plugin_folders() {
 CheckedManifest check_manifest(const std::filesystem::path& file,
                                const std::vector<std::string>& overrides, Examiner& examiner) {
   CheckedManifest checked{
-      load_manifest({file, overrides, plugin_folders(), [&](const std::filesystem::path& plugin) {
-                       return examiner.describe_plugin(plugin);
+      load_manifest({file, overrides, plugin_folders(),
+                     [&](const std::filesystem::path& plugin, std::optional<double> hang_timeout) {
+                       return examiner.describe_plugin(plugin, hang_timeout);
                      }})};
   checked.scanner = std::make_shared<record::InputScanner>();
   JobChecker(checked, examiner).check_all();
@@ -281,6 +326,11 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
   checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;
+}
+
+std::string where_stated(const Manifest& manifest, size_t job) {
+  const SourceLocation place = manifest.locate(job, "model");
+  return place.line > 0 ? fmt::format("{}:{}", place.file, place.line) : place.file;
 }
 
 void stand_in_for_parents(CheckedManifest& checked) {

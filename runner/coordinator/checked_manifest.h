@@ -38,6 +38,9 @@ std::vector<std::filesystem::path> plugin_folders();
 CheckedManifest check_manifest(const std::filesystem::path& file,
                                const std::vector<std::string>& overrides, Examiner& examiner);
 
+/// "FILE:LINE" of a job's model.
+std::string where_stated(const Manifest& manifest, size_t job);
+
 /// Lets jobs with a parent be timed before its weights exist, by giving them its statistics.
 void stand_in_for_parents(CheckedManifest& checked);
 

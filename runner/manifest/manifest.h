@@ -43,8 +43,10 @@ struct ManifestRequest {
   std::vector<std::string> overrides;  ///< each is KEY=VALUE
   /// Searched for NAME.so after the manifest's plugin_path.
   std::vector<std::filesystem::path> plugin_folders;
-  /// Called once for each plugin file that the manifest uses.
-  std::function<PluginDescription(const std::filesystem::path&)> describe_plugin;
+  /// Called once for each plugin file that the manifest uses, with the longest `hang_timeout` that
+  /// the manifest states.
+  std::function<PluginDescription(const std::filesystem::path&, std::optional<double>)>
+      describe_plugin;
 };
 
 /// Never throws for bad input: it reports all that it finds in `diagnostics`.

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "runner/manifest/values.h"
 #include "runner/manifest/wording.h"
 
 namespace packrun::manifest {
@@ -104,13 +107,35 @@ Mistake PluginCatalog::not_found(const Assignment& assignment, PluginKind kind) 
           suggest(node.text, names, advice)};
 }
 
+/// A plugin is described before any job exists, and for all of them at once.
+std::optional<double> PluginCatalog::longest_hang_timeout() const {
+  constexpr const char* kKey = "hang_timeout";
+  std::optional<double> longest;
+  for (const Entry& entry : outline_.entries) {
+    const Assignment* stated = find_assignment(outline_.stack(entry, 0), kKey);
+    if (stated == nullptr) {
+      continue;
+    }
+    try {
+      if (const Value seconds = read_value(*stated->value, *find_job_key(kKey), paths_);
+          seconds.is<double>()) {
+        longest = std::max(longest.value_or(0), seconds.as<double>());
+      }
+    } catch (const Mistake&) {
+      continue;  // the resolver reports it
+    }
+  }
+  return longest;
+}
+
 const Plugin& PluginCatalog::describe_file(const Path& file, Place place) {
   const auto [position, is_new] = by_file_.try_emplace(file.resolved);
   Plugin& plugin = position->second;
   if (!is_new) {
     return plugin;
   }
-  const PluginDescription description = request_.describe_plugin(file.resolved);
+  const PluginDescription description =
+      request_.describe_plugin(file.resolved, longest_hang_timeout());
   if (!description.error.empty()) {
     throw Mistake{
         place, "the plugin " + in_quotes(file.written) + " cannot be used: " + description.error};

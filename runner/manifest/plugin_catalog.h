@@ -40,6 +40,7 @@ class PluginCatalog {
  private:
   std::string search(const std::string& name) const;
   Mistake not_found(const Assignment& assignment, PluginKind kind) const;
+  std::optional<double> longest_hang_timeout() const;
   const Plugin& describe_file(const Path& file, Place place);
 
   const ManifestRequest& request_;

@@ -3,6 +3,7 @@ packrun_library(process
     child_process.cpp
     cores.cpp
     signals.cpp
+    waiting.cpp
     watchdog.cpp
     worker_log.cpp
     worker_pool.cpp

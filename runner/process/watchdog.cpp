@@ -44,8 +44,9 @@ std::optional<Watchdog::Hang> Watchdog::look(const Whereabouts& whereabouts, dou
   };
   if (driver_.still_seconds > limit(driver_)) {
     const bool blames_lane = lane_.is_of_job() && lane_.still_seconds >= kStillLaneSeconds;
+    const char* without_device = driver_.is_of_job() ? "it did not answer" : "it did not start";
     return hang(driver_, blames_lane ? lane_.job : driver_.job,
-                whereabouts.has_device ? "a step did not return" : "it did not start");
+                whereabouts.has_device ? "a step did not return" : without_device);
   }
   if (loader_.is_of_job() && loader_.still_seconds > limit(loader_)) {
     return hang(loader_, loader_.job, "the model and its data did not load");

@@ -16,6 +16,8 @@ class Watchdog {
   static constexpr double kOwnCodeSeconds = 600;
   /// For which one job may hold up the others of its worker, whatever its own limit.
   static constexpr double kSharedSeconds = 60;
+  /// A longer gap between looks means that the watcher stood still, and probably the worker too.
+  static constexpr double kLongestGapSeconds = 1;
 
   struct Hang {
     uint64_t job = Whereabouts::kNoJob;  ///< the likeliest cause

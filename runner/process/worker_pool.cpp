@@ -10,8 +10,6 @@ namespace packrun {
 namespace {
 
 constexpr double kWatchSeconds = 0.1;
-// A longer gap means that this process stood still, and its workers probably did too.
-constexpr double kLongestWatchedGap = 1;
 
 double standstill_limit(const Settings& settings) {
   const double limit = settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds);
@@ -156,9 +154,9 @@ void WorkerPool::watch() {
     if (slot.is_idle()) {
       slot.watchdog = {};
     } else if (!slot.hang) {
-      slot.hang =
-          slot.watchdog.look(slot.process->whereabouts(), std::min(seconds, kLongestWatchedGap),
-                             slot.is_shared(), [&](uint64_t job) { return slot.limit_of(job); });
+      slot.hang = slot.watchdog.look(
+          slot.process->whereabouts(), std::min(seconds, Watchdog::kLongestGapSeconds),
+          slot.is_shared(), [&](uint64_t job) { return slot.limit_of(job); });
       if (slot.hang) {
         slot.process->kill();
       }

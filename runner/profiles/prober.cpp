@@ -1,13 +1,18 @@
 #include "runner/profiles/prober.h"
 
+#include <fmt/format.h>
+
 #include <utility>
+
+#include "runner/process/waiting.h"
+#include "runner/process/watchdog.h"
 
 namespace packrun {
 
 Prober::Prober(int gpu, std::unique_ptr<WorkerProcess> worker)
     : gpu_(gpu), worker_(std::move(worker)) {}
 
-Probe Prober::probe(const Job& job) {
+Probe Prober::probe(const Job& job, const std::string& place) {
   const bool on_gpu = gpu_ != kCpu;
   if (!worker_) {
     worker_ = std::make_unique<WorkerProcess>(/*may_have_lanes=*/on_gpu);
@@ -25,25 +30,36 @@ Probe Prober::probe(const Job& job) {
                          .wants_trace = on_gpu,
                          .probe_only = true});
   Probe result;
-  while (true) {
-    for (Message& message : worker_->exchange()) {
-      if (auto* profiled = std::get_if<JobProfiled>(&message)) {
-        result = {std::move(profiled->profile), std::move(profiled->obstacle)};
-      } else if (auto* ended = std::get_if<ProbeEnded>(&message)) {
-        result.failure = result.profile ? "" : std::move(ended->error);
-        return result;
-      }
+  bool has_ended = false;
+  const auto on_message = [&](Message& message) {
+    if (auto* profiled = std::get_if<JobProfiled>(&message)) {
+      result = {std::move(profiled->profile), std::move(profiled->obstacle)};
+    } else if (auto* ended = std::get_if<ProbeEnded>(&message)) {
+      result.failure = std::move(ended->error);
+      has_ended = true;
+    } else if (auto* refusal = std::get_if<Interrupted>(&message)) {
+      result.failure = std::move(refusal->error);
+      worker_->kill();
     }
-    if (worker_->has_died()) {
-      result.failure = result.profile ? "" : worker_->cause_of_death();
-      worker_.reset();
-      is_assigned_ = false;
-      return result;
+  };
+  const double limit = job.settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds);
+  if (const std::optional<WorkerLoss> loss =
+          wait_on_worker(*worker_, limit, on_message, [&] { return has_ended; })) {
+    if (loss->has_hung) {
+      result.failure = fmt::format("the model `{}`{} or its data set `{}` did not end: {}",
+                                   job.settings.get<Path>("model.plugin").written,
+                                   place.empty() ? "" : " (" + place + ")",
+                                   job.settings.get<Path>("dataset.plugin").written, loss->cause);
+    } else if (result.failure.empty()) {
+      result.failure = loss->cause;
     }
-    std::vector<pollfd> descriptors;
-    worker_->add_readiness(descriptors);
-    wait_for(descriptors, std::chrono::seconds(1));
+    worker_.reset();
+    is_assigned_ = false;
   }
+  if (result.profile) {
+    result.failure.clear();
+  }
+  return result;
 }
 
 }  // namespace packrun

@@ -14,15 +14,16 @@ struct Probe {
   std::string failure;   ///< why there is no profile
 };
 
-/// Measures jobs on one device, one at a time, outside any run. A crash becomes the answer, and the
-/// next job gets a new worker.
+/// Measures jobs on one device, one at a time, outside any run. A crash or a hang becomes the
+/// answer, and the next job gets a new worker.
 class Prober {
  public:
   /// `gpu` is an index, or kCpu. `worker`, which may be null, has no device yet.
   Prober(int gpu, std::unique_ptr<WorkerProcess> worker);
 
-  /// Measures afresh, and waits for the result. The job must have passed Inspect.
-  Probe probe(const Job& job);
+  /// Measures afresh, and waits for the result. The job must have passed Inspect. `place` is
+  /// where the manifest names its model, for the message about a hang.
+  Probe probe(const Job& job, const std::string& place = "");
 
  private:
   int gpu_;

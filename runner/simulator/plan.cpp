@@ -68,8 +68,9 @@ std::vector<OwnedDevice> devices_for(const HostDescription& host, bool wants_gpu
 }
 
 /// Gives the physics every profile. Returns whether a GPU was probed.
-bool gather_profiles(const Workload& workload, const std::vector<std::string>& kind_keys,
-                     ProfileCache& cache, Examiner& examiner, ModelledPhysics& physics) {
+bool gather_profiles(const Workload& workload, const CheckedManifest& checked, ProfileCache& cache,
+                     Examiner& examiner, ModelledPhysics& physics) {
+  const std::vector<std::string>& kind_keys = checked.kind_keys;
   std::optional<std::pair<DeviceIndex, Prober>> prober;
   bool has_probed_gpu = false;
   for (const auto& [job, index] : profiles_needed(workload)) {
@@ -86,7 +87,8 @@ bool gather_profiles(const Workload& workload, const std::vector<std::string>& k
       prober.emplace(index, Prober(device.gpu, examiner.release()));
     }
     const Clock::time_point start = Clock::now();
-    const Probe probe = prober->second.probe(workload.jobs[job]);
+    const Probe probe =
+        prober->second.probe(workload.jobs[job], where_stated(checked.manifest, job));
     if (!probe.profile) {
       throw SetupError(fmt::format("the job `{}` cannot be timed on {}: {}",
                                    workload.jobs[job].name, device.name(), probe.failure));
@@ -163,7 +165,7 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
   plan.devices = describe_devices(workload.devices);
 
   ModelledPhysics physics(workload);
-  if (!gather_profiles(workload, checked.kind_keys, cache, examiner, physics) && wants_gpu) {
+  if (!gather_profiles(workload, checked, cache, examiner, physics) && wants_gpu) {
     plan.startup_seconds = std::max(plan.startup_seconds, kLeastGpuStartupSeconds);
   }
   // The run will find what has just been cached.

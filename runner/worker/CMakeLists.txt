@@ -1,6 +1,7 @@
 # The parts that need no tensors, which compile quickly and have unit tests.
 packrun_library(worker_logic
   SOURCES
+    checks/first_weights.cpp
     data/columns.cpp
     data/holdout.cpp
     data/overlap.cpp
@@ -20,6 +21,8 @@ set_source_files_properties(kernels/cpu_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<NOT:$<BOOL:${PACKRUN_SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
 add_executable(packrun-worker
+  checks/lookahead.cpp
+  checks/registration.cpp
   data/data_cache.cpp
   data/dataset.cpp
   data/feed.cpp

@@ -1,7 +1,6 @@
 #include "runner/worker/inspector.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -9,38 +8,21 @@
 
 #include "formats/listing.h"
 #include "runner/protocol/sharing_keys.h"
+#include "runner/protocol/whereabouts.h"
 #include "runner/support/metrics.h"
 #include "runner/support/text.h"
+#include "runner/worker/checks/lookahead.h"
+#include "runner/worker/checks/registration.h"
+#include "runner/worker/checks/tried_batches.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/loader.h"
+#include "runner/worker/plugins/plugin_library.h"
 #include "runner/worker/setting_error.h"
 #include "runner/worker/training/fusion.h"
 #include "runner/worker/training/weights.h"
 
 namespace packrun::worker {
 namespace {
-
-sdk::Tensors first_samples(const Dataset& dataset, Split split, int64_t rows) {
-  const Dataset::Chunk chunk = dataset.read(split, at::arange(rows, at::kLong));
-  sdk::Tensors batch;
-  auto tensor = chunk.begin();
-  for (const FieldDescription& field : dataset.description().fields(split)) {
-    batch.add(field.name,
-              field.storage == kernels::Storage::bytes ? tensor->to(at::kFloat) : *tensor);
-    ++tensor;
-  }
-  if (dataset.description().target_is_input) {
-    batch.add(kTargetName, batch[kInputName].clone());
-  }
-  return batch;
-}
-
-/// Real batches can be too slow on the CPU. A batch of one is tried if it will occur, since batch
-/// norm cannot train on it.
-std::set<int64_t> rows_to_try(const PhasePlan& plan, const PluginModel& model) {
-  const int64_t most = model.has_fixed_batch() ? plan.order.batch_size : 2;
-  return {std::min(plan.order.batch_size, most), std::min(plan.last_batch_size(), most)};
-}
 
 /// Returns the names of the metrics that the job reports while it trains.
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
@@ -61,7 +43,7 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
     model.set_training(phase == Phase::training);
     const std::set<int64_t> sizes = rows_to_try(plan.at(phase), model);
     for (auto rows = sizes.rbegin(); rows != sizes.rend(); ++rows) {
-      const sdk::Tensors batch = first_samples(dataset, plan.at(phase).split, *rows);
+      const sdk::Tensors batch = read_batch(dataset, plan.at(phase).split, *rows);
       sdk::Tensors outputs;
       try {
         outputs = model.forward(batch);
@@ -117,47 +99,51 @@ void check_frozen(const sdk::Tensors& buffers, const std::function<void()>& trai
   }
 }
 
-/// A head that is neither loaded nor trained stays random.
-void check_skipped(const Settings& settings, const std::vector<formats::WantedTensor>& state,
-                   std::vector<Finding>& findings) {
-  const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
-  const bool trains = settings.get<std::string>("task") == "train";
-  const formats::NamePatterns trainable = texts_of(settings, "trainable");
-  for (const formats::WantedTensor& tensor : state) {
-    const bool is_trained =
-        trains && (trainable.empty() || formats::matches_any(trainable, tensor.name));
-    if (!is_trained && formats::matches_any(skipped, tensor.name)) {
-      findings.push_back({false, "weights_skip",
-                          c10::str("`", tensor.name, "` is neither loaded nor trained"),
-                          "train it, or take it out of `weights_skip`"});
-      return;
+/// `twin`, which may be null, is the same model built from another seed.
+LearntTensor::Start start_of(const at::Tensor& tensor, const PluginModel& model,
+                             const at::Tensor* twin) {
+  const at::Tensor flat = tensor.detach().flatten();
+  if (flat.numel() < 2 || flat.min().equal(flat.max())) {
+    return twin != nullptr && !tensor.equal(*twin) ? LearntTensor::Start::seeded
+                                                   : LearntTensor::Start::constant;
+  }
+  return model.has_fixed_weights() || (twin != nullptr && tensor.equal(*twin))
+             ? LearntTensor::Start::fixed
+             : LearntTensor::Start::seeded;
+}
+
+std::vector<LearntTensor> learnt_tensors(const PluginModel& model, const sdk::Tensors& twins) {
+  std::vector<LearntTensor> tensors;
+  std::map<const void*, size_t> places;
+  for (const auto& [name, tensor] : model.parameters()) {
+    const auto [place, is_new] = places.try_emplace(tensor.unsafeGetTensorImpl(), tensors.size());
+    if (is_new) {
+      tensors.push_back({{}, start_of(tensor, model, twins.find(name)), tensor.requires_grad()});
+    }
+    tensors[place->second].names.push_back(name);
+  }
+  for (const auto& [name, tensor] : model.saved_state()) {
+    if (name.ends_with("running_mean") || name.ends_with("running_var")) {
+      tensors.push_back(
+          {{name}, LearntTensor::Start::constant, model.frozen_buffers().find(name) == nullptr});
     }
   }
+  return tensors;
 }
 
-/// Whether each label of the first samples is the next token of the input.
-bool predicts_next_token(const Dataset& dataset, Split split) {
-  constexpr int64_t kSamplesTried = 16;
-  const DataDescription& data = dataset.description();
-  const FieldDescription* input = data.find_input(kInputName);
-  if (input == nullptr || input->storage != kernels::Storage::integers || data.classes == 0 ||
-      !data.has_target[split] || input->shape.size() != 1 || input->shape != data.target->shape) {
-    return false;
+/// Builds a user's model twice, from two seeds. Returns what that shows of its first weights.
+std::vector<LearntTensor> check_with_twin(const Settings& settings, JobPlan plan,
+                                          const Dataset& dataset) {
+  if (plan.saved_weights != SavedWeights::none && evaluating_phase(plan) == Phase::training) {
+    // Its weights will be evaluated some day.
+    plan.phases[static_cast<size_t>(Phase::scoring)] = plan[Phase::training];
   }
-  const sdk::Tensors batch =
-      first_samples(dataset, split, std::min(kSamplesTried, data.samples[split]));
-  return batch[kInputName].slice(1, 1).equal(batch[kTargetName].slice(1, 0, -1));
-}
-
-void check_causal(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
-                  std::vector<Finding>& findings) {
-  const Value* causal = settings.find("model.causal");
-  if (causal != nullptr && causal->is<bool>() && !causal->as<bool>() &&
-      predicts_next_token(dataset, plan.at(plan.main_phase()).split)) {
-    findings.push_back({false, "model",
-                        "the target is the next token, and this model sees its answers",
-                        "set `causal: true`"});
-  }
+  PluginModel model(settings, plan, dataset.description());
+  ++plan.seed;
+  PluginModel twin(settings, plan, dataset.description());
+  std::vector<LearntTensor> tensors = learnt_tensors(model, twin.parameters());
+  check_registration(settings, plan, dataset, model, twin);
+  return tensors;
 }
 
 void check_watched_metric(const Settings& settings, const std::vector<std::string>& metrics,
@@ -228,7 +214,11 @@ Inspection Inspector::inspect(const Settings& settings) {
   inspection.statistics = dataset->statistics();
 
   std::optional<JobPlan> plan;
-  attempt("dataset", findings, [&] { plan.emplace(settings, dataset->description()); });
+  bool must_be_causal = false;
+  attempt("dataset", findings, [&] {
+    plan.emplace(settings, dataset->description());
+    must_be_causal = predicts_next_position(*dataset, plan->at(plan->main_phase()).split);
+  });
   if (!plan) {
     return inspection;
   }
@@ -241,17 +231,16 @@ Inspection Inspector::inspect(const Settings& settings) {
       c10::str(shape_key(dataset->description()), ";", plan->batch_sizes().back(), ";",
                plan->has(Phase::validation) || plan->has(Phase::scoring));
 
-  const ModelReport& model = report_on_model(settings, *plan, *dataset);
+  const ModelReport& model = report_on_model(settings, *plan, *dataset, must_be_causal);
   inspection.loss = model.loss;
   inspection.has_target = dataset->description().target && !dataset->description().target_is_input;
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
-  check_causal(settings, *plan, *dataset, findings);
   check_watched_metric(settings, model.metrics, findings);
   check_ranked_metric(settings, *plan, dataset->description(), model.metrics, findings);
   const bool has_parent = settings.has("parent");
   const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
   if (model.state) {
-    check_skipped(settings, *model.state, findings);
+    check_untrained(settings, model.learnt, model.has_fixed_weights, findings);
     // A real parameter may set a width.
     int64_t elements = 0;
     for (const formats::WantedTensor& tensor : *model.state) {
@@ -268,12 +257,7 @@ Inspection Inspector::inspect(const Settings& settings) {
     findings.push_back({true, "weights_skip", "`weights_skip` is set, and no weights are loaded",
                         "give the job `weights` or `from`"});
   }
-  inspection.weights_follow_seed = (!loads_weights || !skipped.empty()) && !model.has_fixed_weights;
-  if (inspection.weights_follow_seed && !loads_weights && model.state && !model.state->empty() &&
-      !plan->has(Phase::training)) {
-    findings.push_back(
-        {false, "task", "this job scores a model that has not been trained", "give it `weights`"});
-  }
+  inspection.weights_follow_seed = weights_follow_seed(settings, model.learnt);
   if (weights != nullptr && model.state) {
     attempt("weights", findings, [&] { check_weights(settings, *model.state); });
   }
@@ -288,6 +272,7 @@ void Inspector::attempt(const std::string& key, std::vector<Finding>& findings,
                         const std::function<void()>& part) {
   channel_->send(Inspecting{key});
   channel_->flush();
+  const Visit visit(own_whereabouts().driver, 0);  // each part has `hang_timeout` to itself
   try {
     part();
   } catch (const SettingError& error) {
@@ -299,10 +284,13 @@ void Inspector::attempt(const std::string& key, std::vector<Finding>& findings,
 
 const Inspector::ModelReport& Inspector::report_on_model(const Settings& settings,
                                                          const JobPlan& plan,
-                                                         const Dataset& dataset) {
+                                                         const Dataset& dataset,
+                                                         bool must_be_causal) {
   const DataDescription& data = dataset.description();
-  std::string key = c10::str(computation_key(settings), model_key(settings), shape_key(data),
-                             data.plugin_numbered_classes, plan.saves_predictions);
+  std::string key = c10::str(
+      computation_key(settings), model_key(settings), shape_key(data), data.plugin_numbered_classes,
+      plan.saves_predictions, must_be_causal, plan.saved_weights != SavedWeights::none,
+      settings.get_or("stochastic_eval", false), settings.get_or("bidirectional", false));
   for (const std::optional<PhasePlan>& phase : plan.phases) {
     key += phase ? c10::str(";", data.has_target[phase->split], ",", phase->order.batch_size, ",",
                             phase->last_batch_size())
@@ -311,25 +299,45 @@ const Inspector::ModelReport& Inspector::report_on_model(const Settings& setting
   const auto [entry, is_new] = models_.try_emplace(key);
   ModelReport& report = entry->second;
   if (is_new) {
-    attempt("model", report.findings, [&] {
-      PluginModel model(settings, plan, data);
-      report = {model.warnings(), wanted_tensors(model.saved_state()), model.has_fixed_weights()};
-      if (plan.has(Phase::training)) {
-        check_trainable(model.trained_parameters());
-      }
-      check_frozen(model.frozen_buffers(),
-                   [&] { report.metrics = try_forward(model, plan, dataset); });
-      report.loss = Objective(plan, data, model, at::kCPU).loss_name();
-      if (defaults_to_returned_loss(settings, model)) {
-        report.findings.push_back(Finding::correction("loss", "the model's own loss was ignored"));
-      }
-      if (plan.may_fuse && plan.has(Phase::training) && !model.dense_layers().empty()) {
-        const int64_t rows = *rows_to_try(plan.at(Phase::training), model).rbegin();
-        check_dense_layers(model, data, first_samples(dataset, Split::train, rows));
-      }
-    });
+    attempt("model", report.findings,
+            [&] { try_model(settings, plan, dataset, must_be_causal, report); });
   }
   return report;
+}
+
+void Inspector::try_model(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                          bool must_be_causal, ModelReport& report) {
+  const DataDescription& data = dataset.description();
+  const bool trains = plan.has(Phase::training);
+  // The built-in models have tests, and building one again would only delay the run.
+  const bool is_users = !is_built_in(settings.get<Path>("model.plugin").resolved);
+  PluginModel model(settings, plan, data);
+  report = {model.warnings(), wanted_tensors(model.saved_state()), model.has_fixed_weights()};
+  if (is_users) {
+    check_declared_loss(plan, dataset, model);
+  } else {
+    report.learnt = learnt_tensors(model, {});
+  }
+  if (trains) {
+    if (is_users && model.parameters().empty()) {
+      check_with_twin(settings, plan, dataset);  // which may know why it has none
+    }
+    check_trainable(model.trained_parameters());
+  }
+  check_frozen(model.frozen_buffers(), [&] { report.metrics = try_forward(model, plan, dataset); });
+  report.loss = Objective(plan, data, model, at::kCPU).loss_name();
+  if (defaults_to_returned_loss(settings, model)) {
+    report.findings.push_back(Finding::correction("loss", "the model's own loss was ignored"));
+  }
+  if (is_users) {
+    report.learnt = check_with_twin(settings, plan, dataset);
+  }
+  if (plan.may_fuse && trains && !model.dense_layers().empty()) {
+    check_dense_layers(model, data, tried_batch(dataset, plan.at(Phase::training), model));
+  }
+  if (must_be_causal) {
+    check_causal(settings, plan, dataset, model);
+  }
 }
 
 }  // namespace packrun::worker

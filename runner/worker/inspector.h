@@ -6,6 +6,7 @@
 
 #include "formats/weights.h"
 #include "runner/protocol/channel.h"
+#include "runner/worker/checks/first_weights.h"
 #include "runner/worker/data/data_cache.h"
 #include "runner/worker/training/job_plan.h"
 
@@ -27,6 +28,7 @@ class Inspector {
     bool has_fixed_weights = false;
     std::vector<std::string> metrics;  ///< of `train` and `val`, if it could be tried
     std::string loss;
+    std::vector<LearntTensor> learnt;
   };
 
   /// Runs one part of the inspection. An error is added to `findings`, at `key` unless it names
@@ -34,7 +36,9 @@ class Inspector {
   void attempt(const std::string& key, std::vector<Finding>& findings,
                const std::function<void()>& part);
   const ModelReport& report_on_model(const Settings& settings, const JobPlan& plan,
-                                     const Dataset& dataset);
+                                     const Dataset& dataset, bool must_be_causal);
+  static void try_model(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                        bool must_be_causal, ModelReport& report);
 
   Channel* channel_;
   DataCache* data_;

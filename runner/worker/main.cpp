@@ -67,6 +67,7 @@ class Worker {
   }
 
   void handle(const DescribePlugin& question) {
+    const Visit visit(own_whereabouts().driver, 0);
     try {
       channel_.send(load_plugin(question.path).description);
     } catch (const std::exception& error) {
@@ -74,7 +75,10 @@ class Worker {
     }
   }
 
-  void handle(const Inspect& question) { channel_.send(inspector_.inspect(question.settings)); }
+  void handle(const Inspect& question) {
+    const Visit visit(own_whereabouts().driver, 0);
+    channel_.send(inspector_.inspect(question.settings));
+  }
 
   void handle(const AssignWorker& assignment) {
     try {

@@ -130,6 +130,7 @@ def take_data(settings: Settings, kind: Kind) -> Kind:
 def take_training(settings: Settings) -> Job:
     model = take_model(settings)
     take_stated(settings, "loss", "cross_entropy")
+    settings.pop("same_start", None)  # it changes none of the work
     # Only the everyday peers have autocast.
     is_bf16 = bool(model.module) and take_stated(settings, "precision", "bf16")
     kind = Kind(

@@ -1,5 +1,8 @@
 #include "runner/worker/plugins/plugin_dataset.h"
 
+#include <algorithm>
+#include <array>
+
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/plugins/plugin_library.h"
 #include "runner/worker/plugins/reply.h"
@@ -16,6 +19,36 @@ PluginDataset::PluginDataset(const Settings& settings) {
   reply.check(table_->create(values.view(), reply.get(), &object));
   object_ = {object, table_->destroy};
   warnings_ = std::move(reply.warnings);
+  if (!is_built_in(settings.get<Path>("dataset.plugin").resolved)) {
+    refuse_misnamed_splits();
+  }
+}
+
+/// A plugin cannot list its splits, so it is asked for the other names that they go by.
+void PluginDataset::refuse_misnamed_splits() const {
+  const auto has = [&](const char* name) {
+    Reply reply("dataset");
+    int64_t count = 0;
+    return table_->sample_count(object_.get(), name, reply.get(), &count) == 0 && count > 0;
+  };
+  const std::array<std::vector<const char*>, kSplits.size()> other_names{{
+      {"training", "trn", "Train", "TRAIN"},
+      {"valid", "validation", "validate", "dev", "devel", "development", "eval", "evaluation",
+       "holdout", "Val", "Valid", "Validation", "VAL"},
+      {"testing", "tst", "Test", "TEST"},
+  }};
+  for (const Split split : kSplits) {
+    const std::vector<const char*>& names = other_names[static_cast<size_t>(split)];
+    // One that answers to any name has no such split.
+    if (has(name_of(split)) || has("no such split")) {
+      continue;
+    }
+    if (const auto found = std::ranges::find_if(names, has); found != names.end()) {
+      throw SettingError("dataset", c10::str("the data set has a split named `", *found,
+                                             "`, which would never be read: name it train, val "
+                                             "or test"));
+    }
+  }
 }
 
 int64_t PluginDataset::sample_count(Split split) const {

@@ -34,6 +34,8 @@ class PluginDataset {
   const std::vector<Finding>& warnings() const { return warnings_; }
 
  private:
+  void refuse_misnamed_splits() const;
+
   const PackrunDatasetTable* table_;
   std::shared_ptr<void> object_;
   std::vector<Finding> warnings_;

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "runner/support/files.h"
 #include "runner/worker/plugins/reply.h"
 #include "runner/worker/plugins/stamp.h"
 
@@ -78,6 +79,12 @@ const PluginLibrary& load_plugin(const std::string& path) {
   const std::scoped_lock lock(mutex);
   const auto found = loaded.find(path);
   return found != loaded.end() ? found->second : loaded[path] = open_library(path);
+}
+
+bool is_built_in(const std::string& path) {
+  std::error_code no_folder;
+  return std::filesystem::equivalent(std::filesystem::path(path).parent_path(),
+                                     installation_prefix() / "lib" / "packrun", no_folder);
 }
 
 PluginSettings::PluginSettings(const PluginLibrary& plugin, const Settings& settings,

@@ -20,6 +20,9 @@ struct PluginLibrary {
 /// it and still point to its code. Throws std::runtime_error with the remedy.
 const PluginLibrary& load_plugin(const std::string& path);
 
+/// Whether the file is one of packrun's own plugins.
+bool is_built_in(const std::string& path);
+
 /// The values of a plugin's parameters, as they cross the C boundary.
 class PluginSettings {
  public:

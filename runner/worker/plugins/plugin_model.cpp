@@ -167,6 +167,17 @@ at::Tensor PluginModel::loss(const Tensors& outputs, const Tensors& batch) {
   return loss.first();
 }
 
+bool PluginModel::computes_loss(const Tensors& batch) {
+  try {
+    const Tensors outputs = forward(batch);
+    Reply reply("model");
+    return table_->loss != nullptr && table_->loss(object_.get(), TensorsView(outputs).get(),
+                                                   TensorsView(batch).get(), reply.get()) == 0;
+  } catch (const SettingError&) {
+    return false;
+  }
+}
+
 Tensors PluginModel::metrics(const Tensors& outputs, const Tensors& batch) {
   Reply reply("model");
   return reply.check(table_->metrics(object_.get(), TensorsView(outputs).get(),

@@ -34,6 +34,8 @@ class PluginModel {
   int64_t state_bytes() const;
   /// Whether it has buffers that a weights file does not hold.
   bool has_transient_state() const { return !state({PACKRUN_STATE_TRANSIENT}).empty(); }
+  /// A tied one under each of its names.
+  sdk::Tensors parameters() const { return state({PACKRUN_STATE_PARAMETERS}); }
   /// Each parameter that requires a gradient, once.
   sdk::Tensors trained_parameters() const;
   /// Those that `trainable` leaves out.
@@ -47,6 +49,8 @@ class PluginModel {
   /// `on_branch` is told what PackrunReply.branch is.
   sdk::Tensors forward(const sdk::Tensors& batch, std::function<void(int64_t)> on_branch = {});
   at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& batch);
+  /// Whether forward() and then loss() succeed on the batch, whatever its traits say.
+  bool computes_loss(const sdk::Tensors& batch);
   sdk::Tensors metrics(const sdk::Tensors& outputs, const sdk::Tensors& batch);
 
  private:

@@ -57,7 +57,10 @@ Manifest Project::load(const std::string& text, const Texts& overrides) {
 
 Manifest Project::load_file(const std::filesystem::path& file, const Texts& overrides) {
   return load_manifest(
-      {file, overrides, {folder.path() / "plugins"}, [&](const std::filesystem::path& plugin) {
+      {file,
+       overrides,
+       {folder.path() / "plugins"},
+       [&](const std::filesystem::path& plugin, std::optional<double> /*hang_timeout*/) {
          described.push_back(plugin);
          return describe(plugin.filename());
        }});

@@ -1,0 +1,213 @@
+#include "runner/worker/checks/registration.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/grad_mode.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/library.h>
+
+#include <map>
+#include <set>
+
+#include "runner/worker/checks/tried_batches.h"
+#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/setting_error.h"
+
+namespace packrun::worker {
+namespace {
+
+using Leaves = std::map<const void*, at::Tensor>;
+
+/// The tensors that gradients would flow back to.
+Leaves leaves_behind(const sdk::Tensors& results) {
+  std::vector<const torch::autograd::Node*> pending;
+  for (const auto& [name, tensor] : results) {
+    pending.push_back(tensor.defined() ? tensor.grad_fn().get() : nullptr);
+  }
+  std::set<const torch::autograd::Node*> seen{nullptr};
+  Leaves leaves;
+  while (!pending.empty()) {
+    const torch::autograd::Node* node = pending.back();
+    pending.pop_back();
+    if (!seen.insert(node).second) {
+      continue;
+    }
+    if (const auto* leaf = dynamic_cast<const torch::autograd::AccumulateGrad*>(node)) {
+      leaves[leaf->variable.unsafeGetTensorImpl()] = leaf->variable;
+    }
+    for (const torch::autograd::Edge& edge : node->next_edges()) {
+      pending.push_back(edge.function.get());
+    }
+  }
+  return leaves;
+}
+
+bool wants_own_loss(const JobPlan& plan) {
+  return plan.loss.empty() || plan.loss == "model";
+}
+
+/// Runs a batch of the job's main phase, and the model's own loss.
+Leaves run_batch(const JobPlan& plan, const Dataset& dataset, PluginModel& model, int64_t number) {
+  const at::AutoGradMode gradients(plan.has(Phase::training));
+  model.set_training(plan.has(Phase::training));
+  const sdk::Tensors batch = tried_batch(dataset, plan.at(plan.main_phase()), model, number);
+  sdk::Tensors results = model.forward(batch);
+  if (wants_own_loss(plan) && model.has_loss() && plan.has(Phase::training)) {
+    results.add("loss", model.loss(results, batch));
+  }
+  return leaves_behind(results);
+}
+
+/// A leaf that forward() makes for itself is a new one each time.
+void check_parameters(const PluginModel& model, Leaves first, const Leaves& second) {
+  for (const at::Tensor& tensor : model.whole_state()) {
+    first.erase(tensor.unsafeGetTensorImpl());
+  }
+  std::vector<std::string> shapes;
+  for (const auto& [identity, tensor] : first) {
+    if (second.contains(identity)) {
+      shapes.push_back(c10::str(tensor.sizes()));
+    }
+  }
+  if (!shapes.empty()) {
+    std::ranges::sort(shapes);
+    throw SettingError(
+        "model",
+        "the model uses a layer or parameter that is not registered, and so would not be trained, "
+        "saved or loaded; the shapes are " +
+            c10::Join(", ", shapes),
+        "pass it through register_module() or register_parameter(), or list it in "
+        "parameter_tensors(); a constant must not require a gradient");
+  }
+}
+
+/// Whether an operator is a dropout, or a norm with running statistics, in training mode.
+bool is_in_training_mode(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> given) {
+  const bool is_mask = schema.name().find("dropout") != std::string::npos ||
+                       schema.name().find("bernoulli") != std::string::npos;
+  bool follows_mode = false;
+  bool trains = true;
+  for (size_t index = 0; index < given.size(); ++index) {
+    const std::string& name = schema.arguments()[index].name();
+    const c10::IValue& value = given[index];
+    if (name == "dropout" || name == "dropout_p" || (name == "p" && is_mask)) {
+      follows_mode = value.isDouble() && value.toDouble() > 0 && value.toDouble() < 1;
+    } else if (name == "running_mean") {
+      follows_mode = value.isTensor() && value.toTensor().defined() &&
+                     !schema.name().ends_with("_no_training");
+    } else if (name == "train" || name == "training" || name == "use_input_stats") {
+      trains = value.isBool() && value.toBool();
+    }
+  }
+  return follows_mode && trains;
+}
+
+// LibTorch leaves this key to others. It comes before autograd, which takes dropout apart.
+constexpr auto kWatchingKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+thread_local std::string operator_in_training_mode;
+
+void note_training_mode(const c10::OperatorHandle& op, c10::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  if (is_in_training_mode(schema, torch::jit::last(*stack, schema.arguments().size()))) {
+    operator_in_training_mode = schema.name();
+  }
+  const c10::impl::ExcludeDispatchKeyGuard below(kWatchingKey);
+  op.callBoxed(stack);
+}
+
+TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<note_training_mode>());
+}
+
+sdk::Tensors evaluate(const JobPlan& plan, const Dataset& dataset, PluginModel& model) {
+  const Phase phase = evaluating_phase(plan);
+  const at::AutoGradMode gradients(phase == Phase::training);
+  model.set_training(phase == Phase::training);
+  const sdk::Tensors batch = tried_batch(dataset, plan.at(phase), model);
+  seed_cpu_generator(0);
+  return model.forward(batch);
+}
+
+void check_evaluation_mode(const JobPlan& plan, const Dataset& dataset, PluginModel& model) {
+  operator_in_training_mode.clear();
+  const c10::impl::IncludeDispatchKeyGuard watching(kWatchingKey);
+  evaluate(plan, dataset, model);
+  if (!operator_in_training_mode.empty()) {
+    throw SettingError(
+        "model",
+        c10::str("`", operator_in_training_mode,
+                 "` stays in training mode while the model is evaluated"),
+        "pass its layer through register_module(), or give it is_training(); if that is meant, "
+        "as in Monte Carlo dropout, state `stochastic_eval: true`");
+  }
+}
+
+/// False if the two have other tensors, as when the seed chooses the architecture.
+bool copy_state(const PluginModel& from, const PluginModel& to) {
+  const std::vector<at::Tensor> sources = from.whole_state();
+  const std::vector<at::Tensor> targets = to.whole_state();
+  if (!std::ranges::equal(sources, targets, &at::Tensor::is_same_size)) {
+    return false;
+  }
+  const at::NoGradGuard no_gradients;
+  for (size_t index = 0; index < sources.size(); ++index) {
+    if (at::has_internal_overlap(targets[index]) != at::MemOverlap::Yes) {
+      targets[index].copy_(sources[index]);
+    }
+  }
+  return true;
+}
+
+/// What a model registers is all that a weights file or a checkpoint gives to another.
+void check_same_outputs(const JobPlan& plan, const Dataset& dataset, PluginModel& model,
+                        PluginModel& twin) {
+  randomise_zeros(model);
+  if (!copy_state(model, twin)) {
+    return;
+  }
+  const sdk::Tensors outputs = evaluate(plan, dataset, model);
+  const auto agree = [](const sdk::NamedTensor& one, const sdk::NamedTensor& other) {
+    return !outputs_differ(one.tensor, other.tensor);
+  };
+  if (!std::ranges::equal(outputs, evaluate(plan, dataset, twin), agree)) {
+    throw SettingError(
+        "model",
+        "the model uses a buffer or other state that is not registered, and so would not be saved "
+        "or loaded: a copy with the same registered tensors gives other outputs",
+        "pass it through register_buffer(), or list it in buffer_tensors(), and change it only in "
+        "place; for state on the host, return {.capturable = false} from traits()");
+  }
+}
+
+}  // namespace
+
+void check_declared_loss(const JobPlan& plan, const Dataset& dataset, PluginModel& model) {
+  if (model.has_loss() || !wants_own_loss(plan)) {
+    return;
+  }
+  const at::AutoGradMode gradients(plan.has(Phase::training));
+  model.set_training(plan.has(Phase::training));
+  const sdk::Tensors batch = tried_batch(dataset, plan.at(plan.main_phase()), model);
+  if (model.computes_loss(batch)) {
+    throw SettingError("model", "the model overrides loss(), but its traits() lack `has_loss`",
+                       "return {.has_loss = true} from traits(), or name another `loss`");
+  }
+}
+
+void check_registration(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                        PluginModel& model, PluginModel& twin) {
+  Leaves first = run_batch(plan, dataset, model, 0);
+  check_parameters(model, std::move(first), run_batch(plan, dataset, model, 1));
+  if (model.is_capturable()) {
+    // As many batches, so that a counter agrees, but others, so that a running mean does not.
+    run_batch(plan, dataset, twin, 2);
+    run_batch(plan, dataset, twin, 3);
+    check_same_outputs(plan, dataset, model, twin);
+  }
+  if (evaluating_phase(plan) != Phase::training && !settings.get_or("stochastic_eval", false)) {
+    check_evaluation_mode(plan, dataset, model);
+  }
+}
+
+}  // namespace packrun::worker
