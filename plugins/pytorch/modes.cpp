@@ -82,7 +82,7 @@ bool check_lone_evaluation(const ModeSigns& signs, const sdk::Settings& settings
                                           kBothModes);
   }
   const bool is_evaluation =
-      !is_training && switches_agree(signs, false) && !signs.flagged_training;
+      !is_training && switches_agree(signs, false) && !signs.hints_at_training;
   if (!is_evaluation && signs.fixed_code == FixedCode::any && mode != "both") {
     throw sdk::ParameterError(
         "path", std::string(is_training ? "the model was saved in training mode"

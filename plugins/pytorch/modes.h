@@ -23,11 +23,13 @@ enum class FixedCode {
 struct ModeSigns {
   std::optional<bool> declared_training;  ///< known if packrun_export.py wrote the file
   FixedCode fixed_code = FixedCode::any;
-  bool follows_mode = false;      ///< some of it reads `self.training` as it runs
-  bool flagged_training = false;  ///< a trace's own flag, which may have changed since
-  std::string switched_on;        ///< an operator that is set for training
-  std::string switched_off;       ///< an operator that is set for evaluation
-  std::string obstacle;           ///< what it still does with every switch off
+  bool follows_mode = false;  ///< some of it reads `self.training` as it runs
+  /// Switches that are off may be only a frozen part's: a trace's own flag says training, or a
+  /// norm layer's weights are frozen while others train.
+  bool hints_at_training = false;
+  std::string switched_on;   ///< an operator that is set for training
+  std::string switched_off;  ///< an operator that is set for evaluation
+  std::string obstacle;      ///< what it still does with every switch off
 
   void note_switch(const std::string& op, bool on) { (on ? switched_on : switched_off) = op; }
   void note_random(const std::string& op) { obstacle = "draws random numbers in " + op; }

@@ -89,6 +89,9 @@ def test_a_mode_that_cannot_be_known_must_be_stated(packrun, tmp_path, features)
 
     testing, dropping = plain("testing", models.TestsItsMode()), plain("drop", models.Dropping())
     hidden = plain("hidden", nn.Sequential(nn.Linear(FEATURES, CLASSES), Calibrated()))
+    probe, scored = models.TestsItsMode(), models.TestsItsMode()
+    probe.body = nn.BatchNorm1d(FEATURES).requires_grad_(False).eval()
+    scored.body = nn.BatchNorm1d(FEATURES)
     alone, stale = (helped(name, models.TestsItsMode()) for name in ("alone", "stale"))
     other = helped("other", models.Dropping())
     shutil.move(alone["eval_path"], tmp_path / "moved.pt2")
@@ -99,6 +102,7 @@ def test_a_mode_that_cannot_be_known_must_be_stated(packrun, tmp_path, features)
     refusals = [
         (unknown, scoring(testing, features)),
         (unknown, scoring(hidden, features)),
+        (unknown, scoring(plain("probe", probe), features)),
         (lone, scoring(dropping, features)),
         (lone, scoring(alone["path"], features)),
         (lone, job(testing, features, mode="train")),
@@ -108,7 +112,8 @@ def test_a_mode_that_cannot_be_known_must_be_stated(packrun, tmp_path, features)
         ("stale.eval.pt2 is not the evaluation graph", scoring(stale["path"], features)),
         ("exported from another model", job(alone["path"], features, other["eval_path"])),
     ]
-    errors = re.findall("error: .*", packrun.refusal([entry for _, entry in refusals]))
+    accepted = scoring(plain("scored", scored.eval()), features)
+    errors = re.findall("error: .*", packrun.refusal([accepted, *(entry for _, entry in refusals)]))
     for (pattern, _), error in zip(refusals, errors, strict=True):
         assert re.search(pattern, error)
 

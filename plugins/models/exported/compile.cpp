@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "plugins/models/exported/operators.h"
@@ -57,6 +58,7 @@ class Compiler {
       step.avoids_cudnn = needs_own_dropout(step);
       plan_.steps.push_back(std::move(step));
     }
+    plan_.signs.hints_at_training = has_frozen_norm_beside_trained_weights();
     loosen_views();
     release_after_last_use();
     return std::move(plan_);
@@ -130,6 +132,22 @@ class Compiler {
     if (is_bookkeeping && mode_ == Mode::switched_off) {
       step.op.reset();
     }
+  }
+
+  bool has_frozen_norm_beside_trained_weights() const {
+    std::set<Slot> frozen;
+    for (const StoredTensor& tensor : program_.tensors) {
+      if (tensor.role == Role::parameter && !tensor.requires_grad) {
+        frozen.insert(tensor.slot);
+      }
+    }
+    const auto is_frozen_norm = [&](const Step& step) {
+      const Operand* weight =
+          step.operand("running_mean") != nullptr ? step.operand("weight") : nullptr;
+      return weight != nullptr && !weight->slots().empty() && frozen.contains(weight->slots()[0]);
+    };
+    return std::ranges::any_of(program_.tensors, &StoredTensor::requires_grad) &&
+           std::ranges::any_of(plan_.steps, is_frozen_norm);
   }
 
   bool copies_statistics(const Step& step) const {

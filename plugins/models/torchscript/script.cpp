@@ -220,7 +220,7 @@ Script::Script(const std::filesystem::path& path) : module(load(path)) {
   jit::Inline(*forward);
   signs = follow_mode(*forward, /*switch_off=*/false);
   signs.fixed_code = fixed_code_of(module);
-  signs.flagged_training = module.hasattr("training") && module.is_training();
+  signs.hints_at_training = module.hasattr("training") && module.is_training();
   returns_loss = always_returns_loss(*forward);
   visit_nodes(*forward->block(), [&](const jit::Node& node) {
     if (node.kind() == prim::GetAttr && node.s(c10::attr::name) == "training") {
