@@ -56,6 +56,36 @@ bool describes_architecture(std::string_view name) {
   return has_words(name, patterns);
 }
 
+/// Protocol 2 writes bytes as the UTF-8 of their reading in Latin-1.
+std::string latin1_bytes(std::string_view text) {
+  std::string bytes;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto lead = static_cast<unsigned char>(text[i]);
+    const bool is_pair = lead >= 0xc2 && i + 1 < text.size();
+    bytes += is_pair ? static_cast<char>((lead << 6U) | (text[++i] & 0x3f)) : text[i];
+  }
+  return bytes;
+}
+
+/// The values that a call of Python's or NumPy's own wraps, without what differs between the
+/// protocols. Absent for any other object.
+std::optional<std::vector<pickle::Value>> wrapped_values(const pickle::Object& call) {
+  if (call.kind != pickle::Object::Kind::call || call.arguments == nullptr) {
+    return std::nullopt;
+  }
+  const std::vector<pickle::Value>& arguments = call.arguments->items;
+  if (call.module == "builtins" || call.module == "__builtin__") {
+    return arguments;
+  }
+  if (!call.module.starts_with("numpy") || arguments.empty()) {
+    return std::nullopt;
+  }
+  if (call.name == "_reconstruct" && call.state != nullptr && !call.state->items.empty()) {
+    return std::vector{call.state->items.back()};
+  }
+  return std::vector{call.name == "scalar" ? arguments.back() : arguments.front()};
+}
+
 /// Turns a pickled value into an entry for each of its leaves.
 class Flattener {
  public:
@@ -110,18 +140,33 @@ class Flattener {
         open_.size() >= kMaxDepth || !open_.insert(object).second) {
       return;
     }
-    if (!object->name.empty() && !name.empty()) {
-      append(name, std::string(object->name));
-    }
-    add_object(object->arguments, name);
-    add_object(object->state, name);
-    for (const pickle::Value& item : object->items) {
-      add(item, name);
-    }
-    for (size_t i = 0; i < object->entries.size(); i += 2) {
-      add_member(scalar_text(object->entries[i]), object->entries[i + 1], name);
+    if (object->module == "_codecs" && object->arguments != nullptr &&
+        !object->arguments->items.empty()) {
+      append(name, latin1_bytes(scalar_text(object->arguments->items.front())));
+    } else if (const auto wrapped = wrapped_values(*object)) {
+      add_all(*wrapped, name);
+    } else {
+      add_parts(*object, name);
     }
     open_.erase(object);
+  }
+
+  void add_all(const std::vector<pickle::Value>& values, const std::string& name) {
+    for (const pickle::Value& value : values) {
+      add(value, name);
+    }
+  }
+
+  void add_parts(const pickle::Object& object, const std::string& name) {
+    if (!object.name.empty() && !name.empty()) {
+      append(name, std::string(object.name));
+    }
+    add_object(object.arguments, name);
+    add_object(object.state, name);
+    add_all(object.items, name);
+    for (size_t i = 0; i < object.entries.size(); i += 2) {
+      add_member(scalar_text(object.entries[i]), object.entries[i + 1], name);
+    }
   }
 
   void add_member(const std::string& key, const pickle::Value& value, const std::string& parent) {
@@ -130,7 +175,8 @@ class Flattener {
     if (key == "_content" || key == "_val" || key == "_modules") {
       add(value, parent);
     } else if (key != "_parent" && key != "_metadata" && key != "_flags_cache" &&
-               key != "training" && key != "_parameters" && key != "_buffers") {
+               key != "training" && key != "_parameters" && key != "_buffers" &&
+               key != "_non_persistent_buffers_set") {
       add(value, (parent.empty() ? key : parent + "." + key).substr(0, kMaxNameLength));
     }
   }

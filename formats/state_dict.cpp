@@ -264,7 +264,7 @@ bool is_candidate(const Reading& reading, const Reading& best, const Wanted& wan
 }
 
 /// Whether a tensor that is not loaded may be part of what was trained. Outside the model's own
-/// dictionary there are also optimizers' states, generators and scores.
+/// dictionary there are also optimizers' states, scores, and networks that only helped to train it.
 bool may_be_trained(const StateDict& dict, const SavedTensor& tensor, const Reading& best) {
   const std::string path = "." + dict.place + tensor.name;
   const bool weighs_classes =
@@ -273,7 +273,10 @@ bool may_be_trained(const StateDict& dict, const SavedTensor& tensor, const Read
   if (weighs_classes || path.ends_with(".n_averaged") || dict.place.starts_with(kArguments)) {
     return false;
   }
-  return &dict == best.dict || matches_any({"*.weight", "*.bias", "*.weight_[ihgv]*"}, path);
+  const bool is_other_network =
+      matches_any({"model.", "*teacher*", "*discriminator*", "*critic*"}, dict.place);
+  return &dict == best.dict ||
+         (!is_other_network && matches_any({"*.weight", "*.bias", "*.weight_[ihgv]*"}, path));
 }
 
 std::string key_text(const Reading& reading) {

@@ -133,6 +133,7 @@ def checkpoints(model, marker):
             "history": [(step, torch.tensor(0.1)) for step in range(300)],
             "unusual": [torch.eye(2).to_sparse(), torch.ones(1, dtype=torch.cfloat)],
         },
+        "distilled.pt": {"model": Mlp(hidden=[9]).state_dict(), "student": state},
         "twice.pt": {"best": state, "last": model.state_dict()},
         "tuple.pt": (optimizer.state_dict(), state, 7),
         "whole.pt": model,
