@@ -268,6 +268,11 @@ class Machine {
   void push_call(const std::vector<Value>& parts) {
     Object call{.kind = Object::Kind::call, .arguments = object_in(parts[1])};
     const Object* callee = object_in(parts[0]);
+    // Before PyTorch 1.6 a module's class is the persistent id ("module", class, file, source).
+    if (callee != nullptr && callee->kind == Object::Kind::persistent_id &&
+        callee->arguments != nullptr && callee->arguments->items.size() > 1) {
+      callee = object_in(callee->arguments->items[1]);
+    }
     if (callee != nullptr && callee->kind == Object::Kind::global) {
       call.module = callee->module;
       call.name = callee->name;
