@@ -1,6 +1,7 @@
 #include "formats/safetensors.h"
 
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -19,6 +20,7 @@ using nlohmann::json;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr const char* kMetadataKey = "__metadata__";
+constexpr const char* kChecksumEntry = "packrun.crc32";
 
 constexpr TypeNames<13> kTypeNames{{
     {"BOOL", ElementType::boolean},
@@ -103,9 +105,21 @@ size_t data_size(const Array& array) {
   return byte_count(array.shape, element_size(array.type));
 }
 
+/// Of their data, in that order.
+std::string checksum_of(const std::vector<const NamedArray*>& tensors) {
+  uLong crc = 0;
+  for (const NamedArray* tensor : tensors) {
+    if (const size_t size = data_size(tensor->array); size > 0) {
+      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(tensor->array.data), size);
+    }
+  }
+  return fmt::format("{:08x}", crc);
+}
+
 std::string make_header(const std::vector<const NamedArray*>& tensors, Metadata metadata) {
   // Hugging Face's loaders refuse a file that does not name its framework.
   metadata["format"] = "pt";
+  metadata[kChecksumEntry] = checksum_of(tensors);
   json header = {{kMetadataKey, metadata}};
   size_t offset = 0;
   for (const NamedArray* tensor : tensors) {
@@ -174,6 +188,16 @@ Metadata parse_safetensors_metadata(const Bytes& file) {
     }
   }
   return metadata;
+}
+
+void verify_safetensors(const Bytes& file, const std::vector<NamedArray>& tensors) {
+  const std::string stored = parse_safetensors_metadata(file)[kChecksumEntry];
+  std::vector<const NamedArray*> order(tensors.size());
+  std::ranges::transform(tensors, order.begin(), [](const NamedArray& each) { return &each; });
+  if (!stored.empty() && stored != checksum_of(order)) {
+    throw FormatError(fmt::format(
+        "it is damaged, or was edited and still has '{}' among its metadata", kChecksumEntry));
+  }
 }
 
 void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors,

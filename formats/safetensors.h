@@ -21,7 +21,10 @@ using Metadata = std::map<std::string, std::string>;
 /// The texts in the header's `__metadata__`.
 Metadata parse_safetensors_metadata(const Bytes& file);
 
-/// The arrays must be contiguous.
+/// Throws FormatError if the file has a checksum, and the tensors parsed from it do not match that.
+void verify_safetensors(const Bytes& file, const std::vector<NamedArray>& tensors);
+
+/// The arrays must be contiguous. The metadata gains their checksum.
 void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors,
                        const Metadata& metadata = {});
 

@@ -13,6 +13,9 @@ std::vector<std::optional<Array>> parse_weights(const Bytes& file, const Wanted&
   // safetensors comes first, since the length that it starts with can look like a pickle.
   if (is_safetensors(file)) {
     const std::vector<NamedArray> tensors = parse_safetensors(file);
+    if (checksums == Checksums::verify) {
+      verify_safetensors(file, tensors);
+    }
     std::vector<StateDict> dicts(1);
     for (const NamedArray& tensor : tensors) {
       dicts[0].tensors.push_back({tensor.name, tensor.array.shape, [&] { return tensor.array; }});

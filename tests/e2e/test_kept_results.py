@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from harness import pretend_gpus, pretend_jobs
-from linear_data import fit, save_blobs
+from linear_data import fit, save_blobs, score
 from live_run import LiveRun
 
 SAVING = {"save": {"weights": "last", "predictions": True}}
@@ -51,6 +51,9 @@ def test_damaged_weights_are_made_again_before_a_child_uses_them(packrun, run):
     file = run.directory / "weights" / f"{run.job.id}.safetensors"
     sound = file.read_bytes()
     flip_bit(file, -1)
+    save_blobs(packrun.folder / "new.npz", noise=0.7)
+    elsewhere = packrun.run([score(str(file), "new.npz")], output="other", status=1).job
+    assert (elsewhere.failure, "it is damaged" in elsewhere.error) == ("error", True)
     child = {"name": "child", "task": "eval", "split": "val", "from": "fit"}
     parent, child = packrun.run([fit(**SAVING), child]).jobs.itertuples()
     assert file.read_bytes() == sound
