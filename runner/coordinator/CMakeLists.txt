@@ -11,6 +11,7 @@ packrun_library(coordinator
     gpu_audit.cpp
     halving.cpp
     inquest.cpp
+    inspection_cache.cpp
     pipeline.cpp
     ranks.cpp
     remaining_work.cpp

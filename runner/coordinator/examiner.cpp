@@ -64,6 +64,10 @@ PluginDescription Examiner::describe_plugin(const std::filesystem::path& path,
 }
 
 Inspection Examiner::inspect(const Settings& settings) {
+  return cache_.find_or(settings, [&] { return ask_to_inspect(settings); });
+}
+
+Inspection Examiner::ask_to_inspect(const Settings& settings) {
   // A sweep would otherwise wait out the limit once for each of its kinds.
   for (const char* section : {"dataset", "model"}) {
     if (const auto hang = hangs_.find(plugin_of(settings, section).resolved);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "runner/coordinator/inspection_cache.h"
 #include "runner/process/waiting.h"
 
 namespace packrun {
@@ -32,9 +33,11 @@ class Examiner {
   /// Nothing if the worker died or hung: `loss_` then says how.
   template <typename Answer>
   std::optional<Answer> ask(const Message& question, std::optional<double> hang_timeout);
+  Inspection ask_to_inspect(const Settings& settings);
   void require_working_worker();
 
   std::unique_ptr<WorkerProcess> worker_;
+  InspectionCache cache_;
   std::string key_in_hand_;
   WorkerLoss loss_;
   std::map<std::string, Finding> hangs_;  ///< by plugin file: the answer for its further jobs

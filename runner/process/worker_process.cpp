@@ -21,11 +21,6 @@ constexpr int kMostDecodeThreadsWithoutLanes = 4;
 // So that a worker that prints without end cannot keep its rank from other work.
 constexpr int kMostReadsAtOnce = 64;
 
-std::filesystem::path worker_program() {
-  const char* chosen = std::getenv("PACKRUN_WORKER");
-  return chosen != nullptr ? chosen : installation_prefix() / "bin" / "packrun-worker";
-}
-
 std::string describe(const ChildProcess::Ending& ending) {
   if (!ending.was_killed) {
     return ending.description;
@@ -41,6 +36,11 @@ std::string describe(const ChildProcess::Ending& ending) {
 }
 
 }  // namespace
+
+std::filesystem::path worker_program() {
+  const char* chosen = std::getenv("PACKRUN_WORKER");
+  return chosen != nullptr ? chosen : installation_prefix() / "bin" / "packrun-worker";
+}
 
 WorkerProcess::WorkerProcess(bool may_have_lanes) {
   std::array<int, 2> ends{};

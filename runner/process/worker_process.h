@@ -12,7 +12,10 @@
 
 namespace packrun {
 
-/// A rank's end of one packrun-worker. The program is the one beside packrun, or $PACKRUN_WORKER.
+/// The one beside packrun, or $PACKRUN_WORKER.
+std::filesystem::path worker_program();
+
+/// A rank's end of one packrun-worker.
 class WorkerProcess {
  public:
   /// `may_have_lanes` gives it the hardware queues that many streams need. They cost enough GPU

@@ -98,6 +98,14 @@ FileStamp stamp_of(const fs::path& path) {
   return stamp;
 }
 
+void wait_until_settled(const FileStamp& stamp) {
+  if (const double early = stamp.settled - seconds_since_epoch(); early > 0) {
+    // The file server's clock may be ahead.
+    std::this_thread::sleep_for(
+        std::chrono::duration<double>(early <= kCoarseTick ? early : kFineTick));
+  }
+}
+
 void FileVersions::watch(const std::string& path) {
   if (!versions_.contains(path)) {
     versions_[path].stamp = stamp_of(path).text;
@@ -146,11 +154,7 @@ std::string FileVersions::hash_of(const fs::path& path, const FileStamp& stamp) 
   if (const auto known = cache_->find(stamp.text); known != cache_->end()) {
     return used_[stamp.text] = known->second;
   }
-  if (const double early = stamp.settled - seconds_since_epoch(); early > 0) {
-    // The file server's clock may be ahead.
-    std::this_thread::sleep_for(
-        std::chrono::duration<double>(early <= kCoarseTick ? early : kFineTick));
-  }
+  wait_until_settled(stamp);
   try {
     const std::string found = hash_contents(path, stamp.files);
     if (stamp_of(path).text != stamp.text) {

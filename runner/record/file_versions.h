@@ -25,6 +25,9 @@ struct FileStamp {
 /// listed.
 FileStamp stamp_of(const std::filesystem::path& path);
 
+/// To be called before the files are read, so that a later write cannot leave them the same stamp.
+void wait_until_settled(const FileStamp& stamp);
+
 /// Holds each path to the version that it had when it was first named. Hashes are kept in the
 /// user's cache by their stamps.
 class FileVersions {

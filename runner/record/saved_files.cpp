@@ -48,11 +48,12 @@ bool SavedFiles::lacks_something(const Job& job, const Result& result) const {
   return asked.predictions && (!result.saved.predictions || is_lost(predictions));
 }
 
-void SavedFiles::keep(const std::string& id, const Result& result) const {
+void SavedFiles::keep(const std::string& id, const Result& result) {
   for (const SavedFile& file : files_of(directory_, id, result)) {
     if (!file.is_saved || fs::exists(file.kept) || !is_sound(file.present, file.checksum)) {
       continue;
     }
+    has_second_names_ = true;
     fs::create_directories(file.kept.parent_path());
     replace_file(file.kept, [&](const fs::path& temporary) {
       std::error_code has_no_links;
@@ -71,7 +72,7 @@ void SavedFiles::release(const std::string& id, const Result& result) const {
 }
 
 void SavedFiles::arrange(const JobRecord& job) const {
-  if (!job.has_superseded && job.requeued_by == 0) {
+  if (!job.has_superseded && !has_second_names_) {
     return;
   }
   for (const SavedFile& file : files_of(directory_, job.job.id, job.result.value_or(Result{}))) {

@@ -15,14 +15,16 @@ class SavedFiles {
  public:
   /// `versions` must outlive it.
   SavedFiles(RunDirectory directory, FileVersions& versions)
-      : directory_(std::move(directory)), versions_(&versions) {}
+      : directory_(std::move(directory)),
+        versions_(&versions),
+        has_second_names_(std::filesystem::exists(directory_.superseded().root)) {}
 
   /// Whether the result comes without weights or predictions that the job now asks for, or with
   /// damaged ones.
   bool lacks_something(const Job& job, const Result& result) const;
 
   /// Gives the result's sound files their second name.
-  void keep(const std::string& id, const Result& result) const;
+  void keep(const std::string& id, const Result& result);
 
   /// For a result that a later one has repeated.
   void release(const std::string& id, const Result& result) const;
@@ -39,6 +41,7 @@ class SavedFiles {
 
   RunDirectory directory_;
   FileVersions* versions_;
+  bool has_second_names_;
 };
 
 }  // namespace packrun::record

@@ -11,6 +11,7 @@ from overhead import overhead
 from packrun_contenders import Packrun, Plan
 from peer_contenders import Peer
 from reading import results, status
+from restarting import inputs
 from studies import studies
 
 Contender = Packrun | Plan | Peer | EverydayPeer
@@ -224,6 +225,7 @@ WORKLOADS = {
 CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {
     "studies": studies,
     "overhead": overhead,
+    "inputs": inputs,
     "status": status,
     "results": results,
     "report": report,

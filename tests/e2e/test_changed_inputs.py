@@ -104,6 +104,23 @@ def test_every_byte_counts_but_no_time_and_no_build_of_packrun(packrun, tmp_path
     assert packrun.run([job]).job.inputs != first.inputs
 
 
+def test_large_inputs_are_checked_again_only_once_they_are_touched(packrun, tmp_path):
+    x = np.zeros((4, 1 << 22), "f4")
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", np.arange(4) % 2)
+    manifest = packrun.manifest(
+        [fit(dataset={"plugin": "npy", "train": {"x": "x.npy", "y": "y.npy"}})]
+    )
+    packrun("validate", manifest)
+    (kept,) = (tmp_path / ".cache" / "inspections").iterdir()
+    written = kept.stat().st_mtime_ns
+    packrun("validate", manifest)
+    assert kept.stat().st_mtime_ns == written
+    x[3, 5] = np.nan
+    np.save(tmp_path / "x.npy", x)
+    assert "holds nan" in packrun.refusal(manifest)
+
+
 def test_a_users_plugin_is_an_input(packrun, tmp_path):
     shutil.copy(packrun.build_dir / "lib" / "packrun" / "mlp.so", tmp_path / "mine.so")
     save_blobs(tmp_path / "d.npz")

@@ -102,7 +102,7 @@ TEST_CASE_FIXTURE(ScratchRun, "a launch that dies loses no result's weights") {
   SUBCASE("on other inputs") {
     CHECK(run_on("new", false));
   }
-  SUBCASE("before it has recorded them") {
+  SUBCASE("and its part of the journal is lost") {
     const std::string journal = read_file(directory.journal());
     CHECK(run_on("new", false));
     scratch.write("run/journal", journal);
