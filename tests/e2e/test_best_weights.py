@@ -115,4 +115,5 @@ def test_weights_that_are_no_numbers_are_never_a_result(packrun, tmp_path):
         ]
     )
     assert list(run.jobs.state) == ["diverged"] * 3
+    assert run.jobs.filter(regex="^(train|val|test)_").isna().all(axis=None)
     assert not list(run.directory.glob("weights/*"))

@@ -19,6 +19,20 @@ bool holds_nan(const Predictions& predictions) {
   });
 }
 
+/// Outputs that are NaN still have a largest one, and so an accuracy, which means nothing.
+void void_if_loss_is_nan(Split split, Metrics& metrics) {
+  const std::string prefix = c10::str(name_of(split), "_");
+  const auto loss = metrics.find(prefix + "loss");
+  if (loss == metrics.end() || !std::isnan(loss->second)) {
+    return;
+  }
+  for (auto& [name, value] : metrics) {
+    if (name.starts_with(prefix)) {
+      value = loss->second;
+    }
+  }
+}
+
 }  // namespace
 
 Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane,
@@ -208,6 +222,9 @@ Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums,
     if (tally.defined()) {
       stepper_->grader(phase)->report(tally, metrics);
     }
+  }
+  for (const Split split : kSplits) {
+    void_if_loss_is_nan(split, metrics);
   }
   steps_done_ = milestone.step;
   for (const auto& [name, value] : metrics) {
