@@ -163,6 +163,10 @@ def test_plots_put_jobs_where_their_numbers_say(report, study):
     titles = page.locator("#settings figcaption").all_text_contents()
     assert titles == ["model.hidden", "optimizer.lr", "seed"]
     # The highest rate is that of jobs 2, 5, ... 17, and of two that have no result.
+    with pytest.raises(AssertionError, match="nothing is drawn"):
+        point_at(page, "#settings", "optimizer.lr", 2.3, 0.595)
+    page.fill("#filter", "state=done")
+    expect(page.locator("#matches")).to_contain_text("20 of 24")
     assert "mean of 0.5950 over 6 jobs" in point_at(page, "#settings", "optimizer.lr", 2.3, 0.595)
     assert "job1 val_accuracy 0.5100" in point_at(page, "#settings", "optimizer.lr", 1, 0.51)
 
