@@ -3,70 +3,58 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <span>
+#include <clocale>
+#include <cwctype>
 #include <unordered_map>
 
 #include "formats/unicode.h"
-#include "formats/unicode_table.h"
 #include "formats/utf8.h"
 
 namespace packrun::formats {
 namespace {
 
-using UnicodeRow = int32_t[3];
-
-/// The last row that starts at or before `code`, or null.
-const int32_t* row_before(std::span<const UnicodeRow> table, char32_t code) {
-  const auto after = std::ranges::upper_bound(table, static_cast<int32_t>(code), {},
-                                              [](const UnicodeRow& row) { return row[0]; });
-  return after == table.begin() ? nullptr : *(after - 1);
+/// An accent, a hamza, a kana's voicing mark, or a Korean syllable's vowel or ending.
+bool is_part_of_letter(char32_t code) {
+  return (code >= 0x300 && code <= 0x36F) || (code >= 0x653 && code <= 0x655) || code == 0x3099 ||
+         code == 0x309A || (code >= 0x1161 && code <= 0x11FF);
 }
 
-/// Of the run that holds `code`, or 0.
-int32_t run_value(std::span<const UnicodeRow> runs, char32_t code, int32_t step = 1) {
-  const int32_t* run = row_before(runs, code);
-  const auto number = static_cast<int32_t>(code);
-  return run != nullptr && number <= run[1] && (number - run[0]) % step == 0 ? run[2] : 0;
-}
-
-int32_t combining_class(char32_t code) {
-  return run_value(unicode_table::kCombiningClasses, code);
-}
-
-/// Korean syllables are numbered by their letters, and so are in no table.
-bool append_hangul(char32_t code, std::u32string& codes) {
-  constexpr char32_t kFirst = 0xAC00;
-  constexpr char32_t kLast = 0xD7A3;
-  constexpr char32_t kVowels = 21;
-  constexpr char32_t kEndings = 28;
-  if (code < kFirst || code > kLast) {
-    return false;
+/// Whether `whole` may be the letter that `parts` spells. Knowing would take Unicode's tables.
+bool may_compose(std::u32string_view parts, char32_t whole) {
+  const char32_t base = parts.front();
+  const bool is_cyrillic = base >= 0x400 && base <= 0x4FF;
+  if (base >= 0x1100 && base <= 0x11FF) {
+    return whole >= 0xAC00 && whole <= 0xD7A3;
   }
-  const char32_t index = code - kFirst;
-  codes.push_back(0x1100 + index / (kVowels * kEndings));
-  codes.push_back(0x1161 + index / kEndings % kVowels);
-  if (index % kEndings != 0) {
-    codes.push_back(0x11A7 + index % kEndings);
+  if (base >= 0x3040) {
+    // A voiced kana follows its plain one, but for those of the v row.
+    return (whole > base && whole - base <= 2) || whole == 0x3094 ||
+           (whole >= 0x30F4 && whole <= 0x30FA);
   }
-  return true;
+  return whole >= 0x80 && whole != base &&
+         (!is_cyrillic || whole == base + 1 || whole >= 0x450 || whole < 0x410);
 }
 
-/// Keeps `codes` in normal form D.
-void append_decomposed(char32_t code, std::u32string& codes) {
-  const int32_t* parts = row_before(unicode_table::kDecompositions, code);
-  if (parts != nullptr && parts[0] == static_cast<int32_t>(code)) {
-    append_decomposed(static_cast<char32_t>(parts[1]), codes);
-    if (parts[2] != 0) {
-      append_decomposed(static_cast<char32_t>(parts[2]), codes);
+std::u32string_view take_letter(std::u32string_view& text) {
+  const auto* end = std::find_if_not(text.begin() + 1, text.end(), is_part_of_letter);
+  const std::u32string_view letter(text.begin(), end);
+  text.remove_prefix(letter.size());
+  return letter;
+}
+
+/// Whether they differ only in letters that one has in parts, and the other in fewer.
+bool may_be_two_forms(std::u32string_view one, std::u32string_view other) {
+  const bool differ = one != other;
+  while (!one.empty() && !other.empty()) {
+    const std::u32string_view first = take_letter(one);
+    const std::u32string_view second = take_letter(other);
+    const auto [fewer, more] = std::minmax(
+        {first, second}, [](auto left, auto right) { return left.size() < right.size(); });
+    if (first != second && (first.size() == second.size() || !may_compose(more, fewer.front()))) {
+      return false;
     }
-  } else if (!append_hangul(code, codes)) {
-    const int32_t own = combining_class(code);
-    size_t place = codes.size();
-    while (own != 0 && place > 0 && combining_class(codes[place - 1]) > own) {
-      --place;
-    }
-    codes.insert(place, 1, code);
   }
+  return differ && one.empty() && other.empty();
 }
 
 std::u32string canonical_codes(std::string_view text) {
@@ -82,7 +70,7 @@ std::u32string canonical_codes(std::string_view text) {
     } else if (kSpaces.find(code) != std::u32string::npos) {
       codes.append(codes.empty() || codes.back() == ' ' ? 0 : 1, ' ');
     } else if (kInvisible.find(code) == std::u32string::npos) {
-      append_decomposed(code, codes);
+      codes.push_back(code);
     }
     text.remove_prefix(std::max<size_t>(bytes, 1));
   }
@@ -106,15 +94,34 @@ std::string canonical_spelling(std::string_view text) {
 }
 
 std::string caseless_spelling(std::string_view text) {
+  static const locale_t unicode = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   std::u32string codes = canonical_codes(text);
   for (char32_t& code : codes) {
-    code += static_cast<char32_t>(run_value(unicode_table::kCapitals, code) +
-                                  run_value(unicode_table::kAlternatingCapitals, code, 2));
+    code = unicode != nullptr ? ::towlower_l(code, unicode) : std::towlower(code);
   }
   return text_of_codes(codes);
 }
 
+void refuse_two_forms(const std::vector<std::string>& names) {
+  std::vector<std::u32string> codes(names.size());
+  std::ranges::transform(names, codes.begin(), canonical_codes);
+  for (size_t one = 0; one < names.size(); ++one) {
+    if (std::ranges::none_of(codes[one], is_part_of_letter)) {
+      continue;
+    }
+    for (size_t other = 0; other < names.size(); ++other) {
+      if (may_be_two_forms(codes[one], codes[other])) {
+        throw FormatError(fmt::format(
+            "{} has letters stored in parts, as macOS stores them, and may be the same as {}: save "
+            "all in one Unicode form, as unicodedata.normalize(\"NFC\", text) does in Python",
+            quoted_text(names[one]), quoted_text(names[other])));
+      }
+    }
+  }
+}
+
 JoinedNames join_spellings(const std::vector<std::string>& names, std::optional<bool> ignore_case) {
+  refuse_two_forms(names);
   JoinedNames joined;
   std::unordered_map<std::string, std::string_view> by_canonical;
   for (const std::string& name : names) {

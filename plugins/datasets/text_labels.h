@@ -58,6 +58,9 @@ inline void renumber(formats::NumberedLabels& labels, const std::vector<std::str
   for (const std::string& name : labels.names) {
     const auto found = numbers.find(spelling(name));
     if (found == numbers.end()) {
+      std::vector<std::string> both = listed;
+      both.push_back(name);
+      blaming("labels", [&] { formats::refuse_two_forms(both); });
       throw sdk::ParameterError("labels", "the data has the label " + formats::quoted_text(name) +
                                               ", which 'labels' does not list");
     }

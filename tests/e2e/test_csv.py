@@ -143,9 +143,7 @@ def test_keys_settle_what_a_file_leaves_open(packrun):
     names, x, y = np.array(["Kraków", "Łódź"]), np.arange(12) / 4, np.arange(12) % 2
     table = pd.DataFrame({"a": x, "label": names[y]})
     unknown = pd.DataFrame({"a": [1, -999], "label": ["unknown", names[0]]})
-    twins = [
-        unicodedata.normalize("NFD", name) if row < 6 else name for row, name in enumerate(names[y])
-    ]
+    twins = [f"{name}\u200b" if row < 6 else name for row, name in enumerate(names[y])]
     tables = {
         "ids": table.assign(id=range(12)),
         "twins": table.assign(label=twins),
@@ -172,7 +170,7 @@ def test_keys_settle_what_a_file_leaves_open(packrun):
 
 def test_categories_and_timestamps_reach_the_model_whole(packrun):
     kinds = ["007", "250.1", "250.10", "7", "NA", "None", "café"]
-    cells = [*kinds, unicodedata.normalize("NFD", "café"), ""]
+    cells = [*kinds, "café\u200b", ""]
     times = 1_700_000_000 + np.arange(len(cells)) * 3.0
     table = pd.DataFrame({"kind": cells, "time": times, "label": times / 7})
     table.loc[2, "time"] = np.nan
@@ -188,10 +186,11 @@ def test_categories_and_timestamps_reach_the_model_whole(packrun):
     np.testing.assert_allclose(inputs_seen(run, "echo"), expected, atol=1e-5)
 
 
-def test_weights_know_their_names_in_another_normal_form(packrun):
+def test_weights_refuse_their_names_in_another_spelling(packrun):
     trained = "town,label\n" + "Köln,café\nBern,tea\n" * 4
     scored = "town,label\nKöln,café\nBern,tea\n"
     files = {"train": trained, "composed": scored, "upper": scored.replace("Köln", "KÖLN")}
+    files["town"] = scored.replace("Köln", unicodedata.normalize("NFD", "Köln"))
     for name, text in (files | {"decomposed": unicodedata.normalize("NFD", scored)}).items():
         (packrun.folder / name).write_text(text, encoding="utf-8")
     data = csv("train", "train") | {"categorical": ["town"]}
@@ -202,6 +201,7 @@ def test_weights_know_their_names_in_another_normal_form(packrun):
         overlap = {"allow_overlap": True}
         return [fit, *(score | {"name": name, "dataset": csv(name) | overlap} for name in names)]
 
-    loss = packrun.run(jobs("composed", "decomposed")).jobs.set_index("name").test_loss
-    assert loss["composed"] == loss["decomposed"]
+    assert set(packrun.run(jobs("composed")).jobs.state) == {"done"}
+    for name in ("decomposed", "town"):
+        assert "has letters stored in parts" in packrun.refusal(jobs(name))
     assert "has the category 'KÖLN', and the weights know it as" in packrun.refusal(jobs("upper"))

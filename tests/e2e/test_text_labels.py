@@ -60,13 +60,15 @@ def test_csv_predicts_without_a_target_once_strays_are_settled(packrun, tmp_path
 
 def test_spellings_of_a_label_in_an_array_are_one_class(packrun, tmp_path):
     y = {
-        "twins": ["caf\u00e9", "cafe\u0301", "tea ", "tea"],
+        "twins": ["caf\u00e9", "caf\u00e9", "tea ", "tea"],
+        "forms": ["caf\u00e9", "cafe\u0301", "tea", "tea"],
         "latin": [b"caf\xe9", b"caf\xe9", b"tea", b"tea"],
         "gaps": ["tea", "nan", "tea", "milk"],
     }
     np.savez(tmp_path / "d.npz", x=np.eye(4), **y)
     data = {key: {"plugin": "npy", "train": {"path": "d.npz", "x": "x", "y": key}} for key in y}
-    said = packrun.refusal([{"model": "mlp", "dataset": data[key]} for key in ["latin", "gaps"]])
+    said = packrun.refusal([{"model": "mlp", "dataset": data[key]} for key in y if key != "twins"])
+    assert "has letters stored in parts" in said
     assert "'caf\\xe9' in row 0 (counting from 0) is not valid UTF-8" in said
     assert "the label 'nan' may mark a missing value" in said
     datasets = [data["twins"], data["latin"] | {"encoding": "latin1"}]

@@ -48,7 +48,7 @@ class ColumnFinder {
   std::unordered_multimap<std::string, const Column*> alike_;
 };
 
-/// Finds categories by name, or else by one that differs only in normal form or spacing.
+/// Finds categories by name, or else by one that differs only in spacing.
 class CategoryFinder {
  public:
   explicit CategoryFinder(const std::vector<std::string>& categories) {
@@ -72,15 +72,19 @@ class CategoryFinder {
 };
 
 /// A dataset that has both spellings has already told them apart.
-void refuse_other_case(const std::vector<std::string>& unknown, const Column& given,
-                       const Column& wanted, const std::string& split) {
+void refuse_other_spelling(const std::vector<std::string>& unknown, const Column& given,
+                           const Column& wanted, const std::string& split) {
   const CategoryFinder in_data(given.categories);
   std::unordered_map<std::string, std::string_view> absent;
+  std::vector<std::string> unmatched = unknown;
   for (const std::string& name : wanted.categories) {
     if (in_data.find(name) < 0) {
       absent.emplace(formats::caseless_spelling(name), name);
+      unmatched.push_back(name);
     }
   }
+  formats::at_place("column " + quoted_text(wanted.name),
+                    [&] { formats::refuse_two_forms(unmatched); });
   for (const std::string& name : unknown) {
     if (const auto twin = absent.find(formats::caseless_spelling(name)); twin != absent.end()) {
       throw SettingError(
@@ -205,7 +209,7 @@ void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const
       }
     }
     if (!unknown.empty()) {
-      refuse_other_case(unknown, *given, wanted, split);
+      refuse_other_spelling(unknown, *given, wanted, split);
       std::ranges::transform(unknown, unknown.begin(), quoted_text);
       warnings.push_back(
           {false, "dataset." + split,

@@ -229,6 +229,9 @@ void Target::renumber(const std::vector<std::string>& names, const TargetStatist
   for (const std::string& name : names) {
     const auto found = known.find(known.contains(name) ? name : formats::canonical_spelling(name));
     if (found == known.end() && !name.empty()) {
+      std::vector<std::string> both = saved.labels;
+      both.push_back(name);
+      formats::refuse_two_forms(both);
       throw SettingError("dataset",
                          c10::str("the data has the label ", formats::quoted_text(name),
                                   ", and the weights know only ", numbering_of(saved.labels)),

@@ -247,8 +247,8 @@ TEST_CASE("spellings of one category are joined, and codes stay apart") {
   CHECK(categories_of({{"red", "3.0", "3"}, {"blue", "3,00"}}) ==
         Texts{"red", "3", "3", "blue", "3"});
   CHECK(categories_of({{"1.0", "1.5"}, {"1"}}) == Texts{"1", "1.5", "1"});
-  CHECK(categories_of({{"e\u0301", "a  b"}, {"\u00E9", "a b"}}) ==
-        Texts{"\u00E9", "a b", "\u00E9", "a b"});
+  CHECK(categories_of({{"a  b"}, {"a b"}}) == Texts{"a b", "a b"});
+  CHECK_THROWS_WITH(categories_of({{"e\u0301"}, {"\u00E9"}}), Contains("stored in parts"));
   for (const Texts& distinct : std::vector<Texts>{{"250.1", "250.10", "250", "250.0"},
                                                   {"1.0", "1.00"},
                                                   {"007", "7"},

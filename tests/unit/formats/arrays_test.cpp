@@ -137,12 +137,18 @@ TEST_CASE("labels are numbered in sorted order over all splits") {
   CHECK(number_labels({{"10", "9", "x"}}).splits == Numbers{{0, 1, 2}});
 }
 
-TEST_CASE("spellings are compared in normal form D") {
-  CHECK(canonical_spelling(" \u1EC7\u00A0 \u212B\u200B") == "e\u0323\u0302 A\u030A");
-  CHECK(canonical_spelling("\u00EA\u0323") == "e\u0323\u0302");
-  CHECK(canonical_spelling("\uD55C\u304C") == "\u1112\u1161\u11AB\u304B\u3099");
-  CHECK(caseless_spelling("ŁÓDŹ Москва") == canonical_spelling("łódź москва"));
-  CHECK(caseless_spelling("schön") != caseless_spelling("schon"));
+TEST_CASE("names that may be one in two normal forms are refused") {
+  using Names = std::vector<std::string>;
+  for (const Names& twins : std::vector<Names>{{"caf\u00E9", "tea", "cafe\u0301"},
+                                               {"\u1EC7", "\u00EA\u0323"},
+                                               {"\uAC01", "\u1100\u1161\u11A8"},
+                                               {"\u304B\u3099", "\u304C"}}) {
+    CHECK_THROWS_AS(refuse_two_forms(twins), FormatError);
+  }
+  CHECK_NOTHROW(refuse_two_forms({"cafe", "cafe\u0301", "cafe\u0300", "th\u00E9"}));
+  CHECK_NOTHROW(refuse_two_forms({"\u1100\u1161", "\u1102\u1161\u11A8", "\u1100\u1161\u11A8"}));
+  CHECK_NOTHROW(refuse_two_forms({"\u0438\u0306", "\u0435", "\u0438"}));
+  CHECK(caseless_spelling(" \u0141\u00D3D\u0179\u00A0 B") == "\u0142\u00F3d\u017A b");
 }
 
 }  // namespace
