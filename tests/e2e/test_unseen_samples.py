@@ -84,7 +84,10 @@ def test_scoring_what_was_trained_on_is_refused(packrun, tmp_path):
         "cut into other samples": child("text", tokens | {"context": 4}),
         "% of `val`": child("whole", grown | QUARTER),
         "the weights were trained on all of `val`": child("whole", other | {"val": data["train"]}),
-        "all of `test` is in `train` too": alone("same", train=(X, Y), test=(X[order], Y[order])),
+        "all of `val` is in `train` too": alone("same", train=(X, Y), val=(X[order], Y[order])),
+        "about 25% of `test` is in `train` too": alone(
+            "quarter", train=(X, Y), test=(np.r_[X[:10], OTHER_X[:30]], Y[:40])
+        ),
         "about 50% of `val` is in `train` too": alone(
             "half", train=(X, Y), val=(np.r_[X[:20], OTHER_X[:20]], Y[:40])
         ),
@@ -98,8 +101,10 @@ def test_scoring_what_was_trained_on_is_refused(packrun, tmp_path):
         child("whole", data | {"test": data["train"], "allow_overlap": True}),
         child("bits", arrays(tmp_path, "more", train=(bits[1], Y)) | QUARTER),
         alone("few-kinds", train=(bits[0], Y), test=(bits[1], Y)),
+        alone("chosen", train=(X, Y), test=(X[:50], Y[:50])),
         alone("unlabelled", train=(X, Y), test=(X,)),
     ]
     said = packrun.refusal([*parents, *refused.values(), *sound])
     assert [message for message in refused if message not in said] == [], said
+    assert "warning: all of `test` is in `train` too" in said
     assert f"{len(refused)} errors" in said, said

@@ -161,7 +161,7 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
 
   for (const Split split : kSplits) {
     if (is_scored(description_, heritage, split)) {
-      check_unseen(settings, *samples_, heritage, parts, split);
+      check_unseen(settings, *samples_, heritage, parts, split, warnings_);
     }
   }
 

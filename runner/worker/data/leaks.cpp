@@ -13,6 +13,7 @@ constexpr size_t kRecordedHashes = 1024;
 constexpr size_t kComparedHashes = size_t{1} << 16;
 // With fewer kinds of input, two splits may be equal because each lists them all.
 constexpr size_t kLeastKinds = 8;
+constexpr double kWholeShare = 0.9;  // shares are estimates
 
 std::vector<uint64_t> hashes_at(const Samples& samples, const std::vector<int64_t>& indices) {
   std::vector<uint64_t> hashes;
@@ -102,21 +103,27 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
 }
 
 void check_unseen(const Settings& settings, const Samples& samples, const Heritage& heritage,
-                  const std::optional<Holdout>& parts, Split split) {
+                  const std::optional<Holdout>& parts, Split split,
+                  std::vector<Finding>& warnings) {
   if (settings.get_or("dataset.allow_overlap", false)) {
     return;
   }
   const bool is_held_out = parts && split == Split::val;
   const std::string key = is_held_out ? holdout_key(settings) : Sighting{0, split}.setting();
-  const char* remedy =
-      "score other samples; if these are meant to have been trained on, state `allow_overlap: "
-      "true` "
-      "on the data set";
+  const auto report = [&](double share, const std::string& message) {
+    const char* remedy =
+        "score other samples; if these are meant to have been trained on, state "
+        "`allow_overlap: true` on the data set";
+    if (split != Split::test || share < kWholeShare) {
+      throw SettingError(key, message, remedy);
+    }
+    warnings.push_back({false, key, message, remedy});
+  };
   TrainedSamples own = describe_split(samples, Split::train);
   if (heritage.trains && !is_held_out) {
     own.sketch = sketch_of(samples.hashes(Split::train), kComparedHashes);
     if (const double share = share_trained(own, samples, split); share > 0) {
-      throw SettingError(key, amount_of(share, split) + " is in `train` too", remedy);
+      report(share, amount_of(share, split) + " is in `train` too");
     }
   }
   for (const TrainedSamples& earlier : heritage.saved.trained_on) {
@@ -127,7 +134,7 @@ void check_unseen(const Settings& settings, const Samples& samples, const Herita
     const double share = is_held_out ? share_in(earlier.sketch, hashes_at(samples, parts->held_out))
                                      : share_trained(earlier, samples, split);
     if (share > 0) {
-      throw SettingError(key, "the weights were trained on " + amount_of(share, split), remedy);
+      report(share, "the weights were trained on " + amount_of(share, split));
     }
   }
 }

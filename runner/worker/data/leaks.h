@@ -16,9 +16,10 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
                             std::vector<Finding>& warnings);
 
 /// Throws SettingError if `split`, which the job scores, holds samples that were trained on.
-/// `parts` is what the job holds out of `train`.
+/// A `test` that is nothing else has been chosen so, and only gets a warning. `parts` is what the
+/// job holds out of `train`.
 void check_unseen(const Settings& settings, const Samples& samples, const Heritage& heritage,
-                  const std::optional<Holdout>& parts, Split split);
+                  const std::optional<Holdout>& parts, Split split, std::vector<Finding>& warnings);
 
 /// What the job's weights will have been trained on when it ends.
 std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
