@@ -34,10 +34,11 @@ ExitStatus execute(const ValidateOptions& options) {
            {"message", diagnostic.message},
            {"suggestion", diagnostic.suggestion}});
     }
-    print_json({{"valid", is_valid},
-                {"jobs", manifest.jobs.size()},
-                {"diagnostics", diagnostics},
-                {"changes", changes}});
+    Json report{{"valid", is_valid}, {"jobs", manifest.jobs.size()}, {"diagnostics", diagnostics}};
+    if (!changes.empty()) {
+      report["changes"] = changes;
+    }
+    print_json(report);
   } else if (is_valid) {
     std::cout << options.manifest << " is valid: " << counted(manifest.jobs.size(), "job") << '\n';
   }

@@ -45,7 +45,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr std::string_view kHeader = "packrun-status 2 ";
+constexpr std::string_view kHeader = "packrun-status 1 ";
 
 fs::path file_in(const RunDirectory& directory) {
   return directory.root / ".packrun-status";

@@ -136,6 +136,12 @@ def test_predictions_of_every_type_are_copied(packrun, study):
     outputs |= {"ids": torch.tensor([2**62]), "mask": values > 0, "none": torch.zeros(0, 3)}
     shutil.copytree(study.directory, packrun.folder / "out")
     save_file(outputs, packrun.folder / "out" / name)
+    # Without the checksum, which would give the new file away.
+    journal = packrun.folder / "out" / "journal"
+    records = [line[9:] for line in journal.read_bytes().splitlines()]
+    records = [re.sub(rb'"predictions":"\w+"', b'"predictions":""', each) for each in records]
+    journal.write_bytes(b"".join(b"%08x %s\n" % (zlib.crc32(each), each) for each in records))
+    (packrun.folder / "out" / "results.h5").unlink()
     copied = packrun.run(study.directory / "manifest.yaml").predictions(job_id)
     assert copied.keys() == outputs.keys()
     for key, output in outputs.items():
