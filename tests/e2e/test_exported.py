@@ -1,5 +1,8 @@
 """The `exported` plugin computes what PyTorch does."""
 
+import re
+import zipfile
+
 import numpy as np
 import pt2_sample
 import pytest
@@ -103,6 +106,22 @@ def test_a_lone_training_export_of_torchs_layers_is_evaluated_with_its_switches_
         check_outputs(run, case, case.model, packrun_anywhere.device)
 
 
+class Shifted(models.Headed):
+    """Only its training graph has a constant."""
+
+    def forward(self, x):
+        return self.head(x) + torch.tensor([9.0, 0, -9]) if self.training else self.head(x)
+
+
+def remove_pair(path):
+    """Leaves the note as the helper's first release wrote it."""
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, re.sub(rb', "pair": "\w+"', b"", content))
+
+
 def test_the_evaluation_graph_is_the_twin_beside_the_file_or_as_stated(packrun, tmp_path, features):
     def plain(name, model, mode):
         path = save_plainly(model, features.example, tmp_path / f"{name}.pt2")
@@ -110,10 +129,14 @@ def test_the_evaluation_graph_is_the_twin_beside_the_file_or_as_stated(packrun, 
 
     torch.manual_seed(0)
     twin = exported_case(tmp_path, "twin", models.TestsItsMode(), features)
+    unmarked = exported_case(tmp_path, "unmarked", Shifted(), features)
     del twin.entry["eval_path"]
+    remove_pair(unmarked.entry["path"])
+    remove_pair(unmarked.entry.pop("eval_path"))
     older = {"plugin": "exported", "path": str(pt2_sample.SAMPLES / "torch-2.10.pt2")}
     cases = [
         twin,
+        unmarked,
         Case("older", pt2_sample.Sample(), features, older, output_names=["logits", "extra.1"]),
         plain("evaluation", models.TestsItsMode().eval(), "eval"),
         plain("both", models.Dropping(), "both"),

@@ -11,18 +11,20 @@
 namespace packrun::exported {
 namespace {
 
-bool have_equal_tensors(const Program& first, const Program& second) {
-  return std::ranges::equal(first.tensors, second.tensors,
-                            [](const StoredTensor& a, const StoredTensor& b) {
-                              return a.name == b.name && a.array.type == b.array.type &&
-                                     formats::to_tensor(a.array).equal(formats::to_tensor(b.array));
-                            });
+/// Constants are left out, since each mode has its own.
+bool have_equal_weights(const Program& first, const Program& second) {
+  return std::ranges::all_of(second.tensors, [&](const StoredTensor& tensor) {
+    const auto match = std::ranges::find(first.tensors, tensor.name, &StoredTensor::name);
+    return tensor.role == Role::constant ||
+           (match != first.tensors.end() && match->array.type == tensor.array.type &&
+            formats::to_tensor(match->array).equal(formats::to_tensor(tensor.array)));
+  });
 }
 
 /// Whether one call of the helper wrote both. Its first release left no mark of that.
 bool are_twins(const Program& training, const Program& evaluation) {
   return evaluation.declared_training == false && training.pair == evaluation.pair &&
-         (!training.pair.empty() || have_equal_tensors(training, evaluation));
+         (!training.pair.empty() || have_equal_weights(training, evaluation));
 }
 
 /// Why training the graph would not be training the model; empty if it would.
