@@ -50,14 +50,6 @@ void check_training(const ModeSigns& signs, const sdk::Settings& settings) {
   if (!reason.empty()) {
     throw sdk::ParameterError("path", reason + ", so it cannot be trained; " + kBothModes);
   }
-  const bool is_known = signs.declared_training.has_value() || signs.fixed_code != FixedCode::any ||
-                        switches_agree(signs, true);
-  if (!is_known && !settings.has("mode") && !settings.has("eval_path")) {
-    throw sdk::ParameterError(
-        "path", std::string("the file does not show whether the model was saved in training mode; "
-                            "state 'mode: train' if it was, or ") +
-                    kSameInBothModes + "; or " + kBothModes);
-  }
 }
 
 bool check_lone_evaluation(const ModeSigns& signs, const sdk::Settings& settings) {

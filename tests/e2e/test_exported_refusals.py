@@ -106,7 +106,7 @@ def test_a_mode_that_cannot_be_known_must_be_stated(packrun, tmp_path, features)
         (lone, scoring(dropping, features)),
         (lone, scoring(alone["path"], features)),
         (lone, job(testing, features, mode="train")),
-        ("does not show whether .* training mode; state 'mode: train'", job(testing, features)),
+        (unknown, job(testing, features)),
         ("'mode' says .* so it cannot be trained", job(testing, features, mode="eval")),
         ("so 'mode' cannot be eval", scoring(dropping, features, mode="eval")),
         ("stale.eval.pt2 is not the evaluation graph", scoring(stale["path"], features)),

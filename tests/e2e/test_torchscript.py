@@ -211,8 +211,7 @@ def test_a_trace_of_the_users_code_must_state_its_mode(packrun, tmp_path, featur
     paths = [testing, "relabelled.pt", "around.pt", trace("dropping", models.Dropping())]
 
     said = packrun.refusal([*map(scoring, paths), job(features, "relabelled.pt")])
-    assert said.count("so scores could be wrong") == len(paths)
-    assert said.count("state 'mode: train'") == 1
+    assert said.count("so scores could be wrong") == len(paths) + 1
 
 
 def test_damaged_files_get_an_error(packrun, tmp_path, features):
