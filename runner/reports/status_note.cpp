@@ -33,7 +33,7 @@ namespace reports {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NamedJob, id, name, label)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankedJob, job, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, jobs, latest, error, time)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Standing, objective, best, failures, unlike)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Standing, objective, best, failures, unlike)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lane, job, start_time, progress)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceStatus, name, lanes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunStatus, state, time, launch, holder, jobs, old_jobs,
@@ -45,7 +45,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr std::string_view kHeader = "packrun-status 1 ";
+constexpr std::string_view kHeader = "packrun-status 2 ";
 
 fs::path file_in(const RunDirectory& directory) {
   return directory.root / ".packrun-status";

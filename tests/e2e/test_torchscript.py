@@ -61,6 +61,8 @@ class WarmingUp(models.Headed):
 
 
 class OnItsDevice(models.Headed):
+    capturable = False  # it copies a list from the host
+
     def forward(self, x):
         ramp = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], device=x.device)
         return self.head(self.body(x.mul_(2)) * ramp + torch.ones(x.shape[0], 1, device=x.device))

@@ -5,11 +5,10 @@ import json
 import os
 import pty
 import re
-import shutil
 import signal
 import subprocess
 
-from harness import SOURCE_DIR, TIME_LIMIT_SECONDS, pretend_gpus, pretend_jobs
+from harness import TIME_LIMIT_SECONDS, pretend_gpus, pretend_jobs
 from live_run import LiveRun
 
 DATA = {"plugin": "synthetic", "train": 8, "val": 50, "shape": [2], "classes": 2}
@@ -117,18 +116,7 @@ def test_a_large_runs_own_status_is_used_only_while_it_holds(packrun):
     note.write_bytes(written)
     packrun.run([pretend_jobs("more", 1, ms=1)])
     note.write_bytes(written)
-    assert status_of(packrun)["jobs"] == 5001
-
-
-def test_version_1_of_a_runs_own_status_still_reads(packrun):
-    journal = packrun.folder / "out" / "journal"
-    journal.parent.mkdir()
-    shutil.copy(SOURCE_DIR / "tests" / "e2e" / "status_v1", journal.parent / ".packrun-status")
-    journal.write_bytes(bytes(3815869))  # only its size and time are looked at
-    os.utime(journal, ns=(1798205409627350891,) * 2)
-    status = status_of(packrun)
-    assert (status["state"], status["counts"]["done"]) == ("finished", 5000)
-    assert status["best"][0]["label"] == "fit seed=0"
+    assert status_of(packrun)["left_out"] == 5000
 
 
 def test_watching_ends_with_the_run(packrun):
