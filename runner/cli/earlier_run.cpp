@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 #include <iostream>
 
 #include "runner/cli/messages.h"
@@ -41,6 +42,19 @@ std::set<fs::path> manifests_of(const RunDirectory& directory, const record::Rec
   return files;
 }
 
+/// Also if one is a copy of the other: their journals then start with the same launch.
+bool is_same_run(const RunDirectory& one, const RunDirectory& other) {
+  const auto first_launch = [](const RunDirectory& directory) {
+    std::ifstream journal(directory.journal());
+    std::string line;
+    return std::getline(journal, line) && std::getline(journal, line) ? line : "";
+  };
+  std::error_code ignored;
+  const std::string launch = first_launch(one);
+  return fs::equivalent(one.root, other.root, ignored) ||
+         (!launch.empty() && launch == first_launch(other));
+}
+
 /// Where a manifest is now, if the folder that holds `runs` has been moved or copied as a whole.
 /// Empty if only the original of a copy still has it.
 fs::path follow_move(const fs::path& manifest, const RunDirectory& directory) {
@@ -51,7 +65,7 @@ fs::path follow_move(const fs::path& manifest, const RunDirectory& directory) {
   bool is_copy = false;
   for (const fs::path& part : manifest.parent_path()) {
     old_project /= part;
-    const bool has_run = fs::exists(old_project / run, ignored);
+    const bool has_run = is_same_run({old_project / run}, directory);
     fs::path here = project / manifest.lexically_relative(old_project);
     if (fs::exists(here, ignored) && (has_run || !fs::exists(manifest, ignored))) {
       return here;
@@ -81,19 +95,21 @@ void refuse_foreign_directory(const Manifest& manifest, const RunDirectory& dire
   }
 }
 
-/// A job that waits for a winner counts as what it last was.
+enum class Relevance { listed, last_winner, earlier_winner };
+
 void for_each_job(const Manifest& manifest, const record::Record& record, const auto& visit) {
   const Contests& contests = manifest.contests;
   for (size_t place = 0; place < manifest.jobs.size(); ++place) {
     const auto open = contests.open_jobs.find(place);
     if (open == contests.open_jobs.end()) {
-      visit(manifest.jobs[place], true);
+      visit(manifest.jobs[place], Relevance::listed);
       continue;
     }
     const record::JobRecord* last = record.settled_as(open->second.stand_in.id);
     for (const auto& [source, variant] : open->second.variants) {
       if (const Job& job = contests.variants[variant]; record.find(job.id) != nullptr) {
-        visit(job, last != nullptr && last->job.id == job.id);
+        visit(job, last != nullptr && last->job.id == job.id ? Relevance::last_winner
+                                                             : Relevance::earlier_winner);
       }
     }
   }
@@ -103,16 +119,20 @@ std::vector<std::string> describe_changes(const CheckedManifest& checked,
                                           const RunDirectory& directory,
                                           const record::Record& record) {
   record::Identifier identifier(record, *checked.scanner, directory);
-  std::map<std::pair<std::string, bool>, size_t> counts;
-  for_each_job(checked.manifest, record, [&](const Job& job, bool counts_as_one) {
+  std::map<std::pair<std::string, std::string>, size_t> counts;
+  for_each_job(checked.manifest, record, [&](const Job& job, Relevance standing) {
     identifier.identify(job);
     const record::Identity& identity = identifier.of(job.id);
+    if (standing == Relevance::earlier_winner) {
+      return;
+    }
+    const char* fate =
+        identity.has_earlier_result ? "will get an earlier result back" : "will run again";
     for (const std::string& change : identity.changes) {
-      counts[{change, identity.has_earlier_result}] += counts_as_one ? 1 : 0;
+      ++counts[{change, standing == Relevance::listed ? fate : "made from a winner may run again"}];
     }
   });
   checked.scanner->files().save_cache();
-  std::erase_if(counts, [](const auto& each) { return each.second == 0; });
   std::vector<std::string> sentences;
   for (const auto& [change, count] : counts) {
     if (sentences.size() == kMostNamedChanges) {
@@ -120,9 +140,8 @@ std::vector<std::string> describe_changes(const CheckedManifest& checked,
           fmt::format("and {} more such changes", counts.size() - sentences.size()));
       break;
     }
-    sentences.push_back(fmt::format("{}, so {} will {}; `results --all` shows what that supersedes",
-                                    change.first, counted(count, "finished job"),
-                                    change.second ? "get an earlier result back" : "run again"));
+    sentences.push_back(fmt::format("{}, so {} {}; `results --all` shows what that supersedes",
+                                    change.first, counted(count, "finished job"), change.second));
   }
   return sentences;
 }

@@ -156,11 +156,10 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
   const RunDirectory directory = directory_for(manifest, options.output);
   RunStore store(
       directory, [](const std::string& why) { std::cerr << why + '\n'; }, checked.scanner);
-  Launch launch = describe_launch(options, manifest, world, host, workload);
-  launch.has_new_inputs = !review_earlier_run(checked, options.output, store.record()).empty();
+  review_earlier_run(checked, options.output, store.record());
   catch_stop_signals();
   Settler settler(checked, store);
-  const Backlog backlog = settler.begin(launch);
+  const Backlog backlog = settler.begin(describe_launch(options, manifest, world, host, workload));
   workload.directory = directory;
   workload.max_failures = manifest.max_failures;
   add_parents(checked, workload);

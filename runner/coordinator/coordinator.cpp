@@ -248,6 +248,9 @@ void Coordinator::release_dependents() {
       } else if (workload_.open_jobs.contains(job)) {
         settle(job);
         has_settled = true;
+      } else if (const auto outcome = ledger_.standing_outcome(id_of(job))) {
+        pass_over(job, *outcome);
+        pipeline_.on_ended(job, outcome->state);
       } else {
         scheduler_.on_unblocked(job);
       }
@@ -259,7 +262,10 @@ void Coordinator::release_dependents() {
 }
 
 void Coordinator::settle(JobIndex job) {
-  const auto [outcome, follows_failure, note] = workload_.settle(job);
+  auto [outcome, follows_failure, note] = workload_.settle(job);
+  if (!outcome) {
+    outcome = ledger_.standing_outcome(id_of(job));
+  }
   if (!note.empty()) {
     observer_.on_note(job, note);
   }

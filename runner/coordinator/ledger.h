@@ -14,6 +14,7 @@ class Ledger {
   Ledger& operator=(const Ledger&) = delete;
   virtual ~Ledger() = default;
 
+  virtual std::optional<JobOutcome> standing_outcome(const std::string& id) = 0;
   virtual void job_started(const std::string& id, const Placement& placement) = 0;
   virtual void job_reached(const std::string& id, const HistoryPoint& point) = 0;
   virtual void job_saved(const std::string& id, const SavedProgress& progress) = 0;
@@ -32,6 +33,9 @@ class StoredLedger final : public Ledger {
  public:
   explicit StoredLedger(RunStore& store) : store_(&store) {}
 
+  std::optional<JobOutcome> standing_outcome(const std::string& id) override {
+    return store_->standing_outcome(id);
+  }
   void job_started(const std::string& id, const Placement& placement) override {
     store_->job_started(id, placement);
   }

@@ -18,7 +18,7 @@ Backlog Settler::begin(const Launch& launch) {
     jobs[place] = open.stand_in;
   }
   std::ranges::transform(jobs, std::back_inserter(ids_), &Job::id);
-  if (!launch.rerun && !launch.has_new_inputs) {
+  if (!launch.rerun) {
     spare_beaten_candidates();
   }
   Backlog backlog = store_.begin(launch, jobs);
@@ -88,9 +88,15 @@ size_t Settler::excluded_jobs() const {
 /// A finished candidate that another has beaten is not run again for weights that nobody will use.
 void Settler::spare_beaten_candidates() {
   std::set<size_t> beaten = contests_.saved_in_case;
+  const std::set<std::string> changed = store_.jobs_with_new_inputs(checked_.manifest.jobs);
   for (const Contest& contest : contests_.all) {
-    if (const auto leader = find_winner(entrants_of(contest), contest.objective);
-        leader && contest.group_by_id.empty()) {
+    if (std::ranges::any_of(contest.candidates,
+                            [&](size_t place) { return changed.contains(ids_[place]); })) {
+      for (const size_t place : contest.candidates) {
+        beaten.erase(place);  // any of them may win now
+      }
+    } else if (const auto leader = find_winner(entrants_of(contest), contest.objective);
+               leader && contest.group_by_id.empty()) {
       beaten.erase(contest.candidates[leader->members.front()]);
     }
   }

@@ -1,7 +1,6 @@
 #include "runner/record/backlog.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace packrun::record {
 namespace {
@@ -21,17 +20,14 @@ bool is_later_round(const std::vector<Launched>& launches) {
   });
 }
 
-/// Whether its parent has other weights than it started from, or is about to get others.
-bool has_lost_its_start(const Record& record, const JobRecord& job,
-                        const std::unordered_set<std::string_view>& to_run) {
+/// Whether its parent has other weights than it started from.
+bool has_lost_its_start(const Record& record, const JobRecord& job) {
   const JobRecord* parent = record.find(job.job.settings.get_or<std::string>("parent", ""));
   if (parent == nullptr || !parent->result || !job.result) {
     return false;
   }
   const std::string& then = job.result->parents_weights;
-  const std::string& now = parent->result->outcome.checksums.weights;
-  return (!then.empty() && !now.empty() && then != now) ||
-         (to_run.contains(parent->job.id) && !parent->job.settings.get_or("deterministic", true));
+  return !then.empty() && then != parent->result->outcome.checksums.weights;
 }
 
 }  // namespace
@@ -44,7 +40,6 @@ bool is_asked_again(const Record& record, const Launch& launch, const JobRecord&
 Backlog find_backlog(const Record& record, const SavedFiles& files, const Launch& launch,
                      const std::vector<Job>& jobs) {
   Backlog backlog;
-  std::unordered_set<std::string_view> to_run;
   const bool is_repeat = is_later_round(record.launches());
   for (size_t index = 0; index < jobs.size(); ++index) {
     const Job& job = jobs[index];
@@ -56,9 +51,8 @@ Backlog find_backlog(const Record& record, const SavedFiles& files, const Launch
     if (has_failed && !reruns && (is_repeat || !launch.retry_failed)) {
       ++backlog.failed;
     } else if (!known.is_finished() || reruns || files.lacks_something(job, *known.result) ||
-               has_lost_its_start(record, known, to_run)) {
+               has_lost_its_start(record, known)) {
       backlog.jobs.push_back(index);
-      to_run.insert(job.id);
     } else {
       ++backlog.finished;
     }

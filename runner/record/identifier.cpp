@@ -59,17 +59,14 @@ std::string Identifier::find_sampled(const JobRecord& known, const InputsDefined
       return earlier.result.inputs;
     }
   }
-  // Only the checkpoint says which digest it has. The latest that fits is the likeliest.
-  const Record::KnownInputs* latest = nullptr;
-  if (known.inputs.empty() && checkpointed_.contains(known.job.id)) {
-    for (const auto& [digest, then] : record_->all_inputs()) {
-      if (!then.inputs.is_whole && (latest == nullptr || then.time > latest->time) &&
-          changes_since(then.inputs, then.time, now, parent).empty()) {
-        latest = &then;
-      }
-    }
-  }
-  return latest != nullptr ? latest->inputs.inputs : "";
+  const Record::KnownInputs* then =
+      known.inputs.empty() && checkpointed_.contains(known.job.id)
+          ? record_->find_inputs(inputs_of_checkpoint(directory_.checkpoint(known.job.id)))
+          : nullptr;
+  return then != nullptr && !then->inputs.is_whole &&
+                 changes_since(then->inputs, then->time, now, parent).empty()
+             ? then->inputs.inputs
+             : "";
 }
 
 std::set<std::string> Identifier::changes_since(const Result& result, const InputsDefined& now,

@@ -26,7 +26,10 @@ class Identifier {
  public:
   /// The record and the scanner must outlive it.
   Identifier(const Record& record, InputScanner& scanner, const RunDirectory& directory)
-      : record_(&record), scanner_(&scanner), checkpointed_(directory.checkpointed_jobs()) {}
+      : record_(&record),
+        scanner_(&scanner),
+        directory_(directory),
+        checkpointed_(directory.checkpointed_jobs()) {}
 
   /// A job's parent must come before it. Returns what stands behind the job's Identity::inputs.
   InputsDefined identify(const Job& job);
@@ -43,6 +46,7 @@ class Identifier {
 
   const Record* record_;
   InputScanner* scanner_;
+  RunDirectory directory_;
   std::set<std::string> checkpointed_;
   SampledInputs sampled_;
   std::unordered_map<std::string, Identity> identities_;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
 #include <fstream>
 
 #include "runner/record/run_lock.h"
@@ -24,6 +25,14 @@ std::string end_of_journal(const RunDirectory& directory, uintmax_t size) {
   return end;
 }
 
+uintmax_t journal_bytes_of(const fs::path& file) try {
+  const uintmax_t bytes = results::read_journal_bytes(file);
+  // packrun 0.1.0 has it only at the start of the mark.
+  return bytes > 0 ? bytes : std::strtoull(results::read_journal_mark(file).c_str(), nullptr, 10);
+} catch (const SetupError&) {
+  return 0;
+}
+
 }  // namespace
 
 // A journal only grows, and its last records hold times, so its size and end tell its state.
@@ -37,7 +46,7 @@ bool has_fuller_results(const RunDirectory& directory) {
     return false;
   }
   // In this order, since a live run adds to its journal first.
-  const uintmax_t then = results::read_journal_bytes(directory.results());
+  const uintmax_t then = journal_bytes_of(directory.results());
   return fs::file_size(directory.journal()) < std::max<uintmax_t>(then, 1);
 }
 

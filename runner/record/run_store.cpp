@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <system_error>
+#include <unordered_set>
 
 #include "runner/record/backlog.h"
 #include "runner/record/identifier.h"
@@ -40,6 +42,10 @@ RunDirectory prepared(RunDirectory directory) {
   return directory;
 }
 
+std::string parent_of(const Job& job) {
+  return job.settings.get_or<std::string>("parent", "");
+}
+
 /// What a rank or a worker that is killed while it writes leaves behind.
 void remove_leftovers(const RunDirectory& directory) {
   remove_temporaries(directory.root);
@@ -73,6 +79,11 @@ struct RunStore::State {
   std::shared_ptr<record::InputScanner> scanner;
   record::Identifier identifier{record, *scanner, directory};
   record::SavedFiles files{directory, scanner->files()};
+  // Ids of this launch's jobs.
+  std::unordered_set<std::string> moved;     ///< their inputs have changed, and their files not yet
+  std::unordered_set<std::string> to_run;    ///< and have not ended
+  std::unordered_set<std::string> unsure;    ///< finished, but their parent is to run
+  std::unordered_set<std::string> replaced;  ///< they have run again, to other numbers
 
   State(RunDirectory where, const record::RunLock::WaitNotice& on_wait,
         std::shared_ptr<record::InputScanner> inputs)
@@ -141,8 +152,13 @@ struct RunStore::State {
       add(std::move(inputs));
     }
     const record::Identity& identity = identifier.of(job.id);
+    const record::JobRecord* known = record.find(job.id);
     if (!identity.changes.empty()) {
-      files.keep(job.id, *record.find(job.id)->result);
+      files.keep(job.id, *known->result);
+    }
+    if (!identity.changes.empty() ||
+        (known != nullptr && known->has_superseded && known->inputs != identity.inputs)) {
+      moved.insert(job.id);
     }
     add_job(job, base->second, identity);
   }
@@ -158,20 +174,49 @@ struct RunStore::State {
     }
   }
 
+  void requeue(const std::string& id) {
+    if (const auto& result = record.find(id)->result) {
+      files.keep(id, *result);
+      add(record::Requeued{id});
+    }
+  }
+
+  /// They were made from weights that the parent no longer has.
+  void drop_checkpoints_of_children(const std::string& parent) {
+    for (const std::string& id : directory.checkpointed_jobs()) {
+      const record::JobRecord* child = record.find(id);
+      if (child != nullptr && parent_of(child->job) == parent) {
+        fs::remove(directory.checkpoint(id));
+        add(record::Checkpointed{id});
+      }
+    }
+  }
+
   Backlog queue(const std::vector<Job>& jobs) {
     for (bool is_synced = false; const Job& job : jobs) {
       const record::JobRecord& known = *record.find(job.id);
       if (known.has_superseded && !std::exchange(is_synced, true)) {
         sync();
       }
+      if (moved.erase(job.id) > 0) {
+        files.clear(job.id);
+      }
       files.arrange(known);
     }
-    Backlog backlog = record::find_backlog(record, files, launch, jobs);
-    for (const size_t index : backlog.jobs) {
-      if (const auto& result = record.find(jobs[index].id)->result) {
-        files.keep(jobs[index].id, *result);
-        add(record::Requeued{jobs[index].id});
+    const Backlog sure = record::find_backlog(record, files, launch, jobs);
+    Backlog backlog{.finished = sure.finished, .failed = sure.failed};
+    for (size_t index = 0; index < jobs.size(); ++index) {
+      const Job& job = jobs[index];
+      if (std::ranges::binary_search(sure.jobs, index)) {
+        requeue(job.id);
+      } else if (record.find(job.id)->is_finished() && to_run.contains(parent_of(job))) {
+        unsure.insert(job.id);
+        --backlog.finished;
+      } else {
+        continue;
       }
+      to_run.insert(job.id);
+      backlog.jobs.push_back(index);
     }
     scanner->files().save_cache();
     return backlog;
@@ -250,6 +295,31 @@ bool RunStore::lacks_something(const Job& job) const {
   return state_->files.lacks_something(job, *state_->record.find(job.id)->result);
 }
 
+std::set<std::string> RunStore::jobs_with_new_inputs(const std::vector<Job>& jobs) {
+  std::set<std::string> ids;
+  for (const Job& job : jobs) {
+    state_->identifier.identify(job);
+    if (!state_->identifier.of(job.id).changes.empty()) {
+      ids.insert(job.id);
+    }
+  }
+  return ids;
+}
+
+std::optional<JobOutcome> RunStore::standing_outcome(const std::string& id) {
+  State& state = *state_;
+  if (state.unsure.erase(id) == 0) {
+    return std::nullopt;
+  }
+  const record::JobRecord& job = *state.record.find(id);
+  if (state.replaced.contains(parent_of(job.job))) {
+    state.requeue(id);
+    return std::nullopt;
+  }
+  state.to_run.erase(id);
+  return job.result.value().outcome;
+}
+
 void RunStore::job_started(const std::string& id, const Placement& placement) {
   state_->add(record::Started{id, placement, seconds_since_epoch()});
 }
@@ -280,7 +350,11 @@ void RunStore::job_ended(const std::string& id, const JobOutcome& outcome, int m
              "its earlier result stays, since that failed: " + outcome.error});
   } else if (earlier && is_finished(outcome.state) && job.superseded.size() == superseded) {
     state.files.release(id, *earlier);
+  } else if (earlier && is_finished(outcome.state)) {
+    state.replaced.insert(id);
+    state.drop_checkpoints_of_children(id);
   }
+  state.to_run.erase(id);
   state.files.arrange(job);
 }
 

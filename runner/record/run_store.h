@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,7 +27,6 @@ struct Launch {
   std::map<std::string, std::string> provenance;  ///< versions, hardware, command, Slurm job id
   bool rerun = false;
   bool retry_failed = false;
-  bool has_new_inputs = false;  ///< for some job that had finished
 };
 
 /// What is left to do of a launch's jobs.
@@ -83,6 +84,13 @@ class RunStore {
 
   /// Whether a job that has a result must run again, for weights or predictions.
   bool lacks_something(const Job& job) const;
+
+  /// The ids of those whose result begin() would supersede.
+  std::set<std::string> jobs_with_new_inputs(const std::vector<Job>& jobs);
+
+  /// To be asked once a job's parent has ended. A finished job is in the backlog if its parent is,
+  /// and keeps this outcome if the parent has repeated its own.
+  std::optional<JobOutcome> standing_outcome(const std::string& id);
 
   void job_started(const std::string& id, const Placement& placement);
   void job_reached(const std::string& id, const HistoryPoint& point);

@@ -4,6 +4,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <nlohmann/json.hpp>
+
+#include "formats/safetensors.h"
 #include "runner/record/file_versions.h"
 #include "runner/support/files.h"
 #include "runner/support/hash.h"
@@ -49,6 +52,18 @@ std::string folder_fingerprint(const fs::path& folder, const FileStamp& stamp) {
 }
 
 }  // namespace
+
+std::string inputs_of_checkpoint(const fs::path& file) try {
+  for (const auto& [name, array] : formats::read_safetensors(file)) {
+    if (name == "bookmark") {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(array.data);
+      return nlohmann::json::from_cbor(bytes, bytes + array.shape.at(0)).value("inputs", "");
+    }
+  }
+  return "";
+} catch (const std::exception&) {
+  return "";
+}
 
 bool SampledInputs::is_unchanged(const std::string& path, const std::string& fingerprint,
                                  double time) {

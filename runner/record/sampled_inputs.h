@@ -1,12 +1,17 @@
 // Journals of packrun 0.1.0 name inputs by fingerprints that only sample large files.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 
 #include "runner/record/events.h"
 
 namespace packrun::record {
+
+/// Such a journal does not say which digest an unfinished job had, but its checkpoint does. Empty
+/// if that cannot be read.
+std::string inputs_of_checkpoint(const std::filesystem::path& file);
 
 /// Reads each file's samples once.
 class SampledInputs {

@@ -71,6 +71,11 @@ void SavedFiles::release(const std::string& id, const Result& result) const {
   }
 }
 
+void SavedFiles::clear(const std::string& id) const {
+  fs::remove(directory_.weights(id));
+  fs::remove(directory_.predictions(id));
+}
+
 void SavedFiles::arrange(const JobRecord& job) const {
   if (!job.has_superseded && !has_second_names_) {
     return;

@@ -29,6 +29,9 @@ class SavedFiles {
   /// For a result that a later one has repeated.
   void release(const std::string& id, const Result& result) const;
 
+  /// Removes the files under the id, once the journal says that they are of other inputs.
+  void clear(const std::string& id) const;
+
   /// Leaves under the job's id the files of its present result and, once it has had others, no
   /// more. The journal must have been synced if that result has just come back.
   void arrange(const JobRecord& job) const;

@@ -26,6 +26,15 @@ size_t progress_of(const Cell& state) {
   return std::ranges::find(kUnfinished, text_in(state)) - kUnfinished.begin();
 }
 
+/// Names a result in every copy of its run, also one that spells its inputs as packrun 0.1.0 did.
+/// Empty for a row that has not ended.
+std::string ending_of(const Table& jobs, size_t row) {
+  const Column* times = jobs.find("end_time");
+  return times == nullptr || is_missing((*times)[row])
+             ? ""
+             : key_of(text_in(jobs.at("id")[row]), cell_text((*times)[row]));
+}
+
 /// The rows of each source's jobs that count.
 std::vector<Rows> choose_jobs(const std::vector<Source>& sources) {
   struct Choice {
@@ -36,6 +45,7 @@ std::vector<Rows> choose_jobs(const std::vector<Source>& sources) {
   };
   std::unordered_map<std::string, Choice> choices;
   std::unordered_set<std::string_view> ended;
+  std::unordered_map<std::string, std::string_view> inputs_by_ending;
   for (size_t source = 0; source < sources.size(); ++source) {
     const Table& jobs = sources[source].results.jobs;
     const Column& ids = jobs.at("id");
@@ -45,7 +55,10 @@ std::vector<Rows> choose_jobs(const std::vector<Source>& sources) {
     for (size_t row = 0; row < jobs.rows(); ++row) {
       const Choice choice{source, row, progress_of(states[row]), current[row] == Cell{true}};
       // A job that has not run to an end has read no inputs, so it may be any job of that id.
-      const std::string_view read = text_in(states[row]) == "skipped" ? "" : text_in(inputs[row]);
+      std::string_view read = text_in(states[row]) == "skipped" ? "" : text_in(inputs[row]);
+      if (const std::string ending = ending_of(jobs, row); !ending.empty()) {
+        read = inputs_by_ending.try_emplace(ending, read).first->second;
+      }
       Choice& best = choices.try_emplace(key_of(text_in(ids[row]), read), choice).first->second;
       best =
           std::tie(choice.progress, choice.is_current) >= std::tie(best.progress, best.is_current)
@@ -171,10 +184,13 @@ void gather_predictions(Results& merged, const std::vector<Source>& sources) {
 void gather_superseded(Results& merged, std::vector<Source>& sources) {
   merged.superseded = merged.files = {};
   std::set<std::string> seen;
+  for (size_t row = 0; row < merged.jobs.rows(); ++row) {
+    seen.insert(ending_of(merged.jobs, row));
+  }
   for (auto& [label, results] : sources) {
     Rows rows = results.superseded.row_indices();
     std::erase_if(rows, [&table = results.superseded, &seen](size_t row) {
-      return !seen.emplace(text_in(table.at("stored_as")[row])).second;
+      return !seen.insert(ending_of(table, row)).second;
     });
     for (const size_t row : rows) {
       const std::string name = cell_text(results.superseded.at("stored_as")[row]);

@@ -15,6 +15,7 @@ class Silence final : public Ledger, public RunObserver {
   explicit Silence(std::vector<Decision>* decisions) : decisions_(decisions) {}
 
  private:
+  std::optional<JobOutcome> standing_outcome(const std::string& /*id*/) override { return {}; }
   void job_started(const std::string& /*id*/, const Placement& /*placement*/) override {}
   void job_reached(const std::string& /*id*/, const HistoryPoint& /*point*/) override {}
   void job_saved(const std::string& /*id*/, const SavedProgress& /*progress*/) override {}

@@ -47,6 +47,23 @@ def test_a_rerun_supersedes_only_what_it_does_not_repeat(packrun, run):
     assert (run.directory / "superseded" / "weights" / f"{old.stored_as}.safetensors").exists()
 
 
+def test_descendants_run_again_only_if_their_parent_gets_other_weights(packrun, tmp_path):
+    save_blobs(tmp_path / "d.npz")
+    parent = fit(model={"plugin": "mlp", "hidden": [64]}, epochs=5)
+    jobs = [parent, {"name": "child", "from": "fit"}, {"name": "grandchild", "from": "child"}]
+    first = packrun.run(jobs).jobs
+    parent["save.predictions"] = True
+    run = packrun.run(jobs)
+    assert list(run.jobs.end_time == first.end_time) == [False, True, True]
+
+    # Unfused steps round otherwise, as another machine's would.
+    (run.directory / "predictions" / f"{first.id[0]}.safetensors").unlink()
+    parent["fuse"] = "never"
+    run = packrun.run(jobs)
+    assert list(run.table("superseded").name) == ["fit", "child", "grandchild"]
+    assert list(run.jobs.val_loss) == list(packrun.run(jobs, output="fresh").jobs.val_loss)
+
+
 def test_damaged_weights_are_made_again_before_a_child_uses_them(packrun, run):
     file = run.directory / "weights" / f"{run.job.id}.safetensors"
     sound = file.read_bytes()

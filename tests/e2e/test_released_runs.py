@@ -54,6 +54,15 @@ def test_a_finished_run_opens_whole_and_reruns_only_what_was_wrong(packrun):
     assert list(after.val_loss.drop("best")) == list(before.val_loss.drop("best"))
     assert predictions(after.id["small"]).shape == (9, 3)
 
+    assert (
+        len(
+            json.loads(
+                packrun("results", SAMPLES / "finished", run.directory, "--all", "--json").stdout
+            )
+        )
+        == 5
+    )
+
     # From now on the large file is known by all its bytes.
     (packrun.folder / "large.npy").touch()
     assert not rerun(*go_on(packrun, "finished")[:2])
@@ -78,12 +87,29 @@ def test_its_results_are_superseded_and_come_back_like_any_other(packrun):
     assert (run.directory / file).read_bytes() == (SAMPLES / "finished" / file).read_bytes()
 
 
+def test_a_result_without_checksums_never_takes_anothers_files(packrun):
+    run = Run(packrun.folder / "runs" / "finished", None)
+    job = run.jobs.id[0]
+    predictions = run.predictions(job)
+    np.save(packrun.folder / "small.npy", np.load(packrun.folder / "small.npy") * 2)
+    go_on(packrun, "finished")
+    shutil.rmtree(run.directory / "superseded")
+    write_inputs(packrun.folder)
+    go_on(packrun, "finished")
+    np.testing.assert_allclose(run.predictions(job), predictions, atol=1e-5)
+
+
+def test_its_journal_is_refused_if_it_was_cut_short(packrun):
+    os.truncate(packrun.folder / "runs" / "finished" / "journal", 5000)
+    assert "has been cut short" in packrun("run", "finished.yaml", status=2).stderr
+
+
 def test_an_interrupted_run_goes_on_from_its_checkpoint(packrun):
     before, after, run = go_on(packrun, "interrupted")
     assert list(before.state) == ["done", "pending"]
     assert list(after.state) == ["done", "done"]
     assert rerun(before, after) == {"long"}
     assert "first step" not in run.process.stderr
-    assert after.seconds["long"] > run.table("provenance/launches").seconds.iloc[-1]
+    assert "restart" not in set(run.table("decisions").action)
     fresh = packrun.run(Path("interrupted.yaml"), output="fresh").jobs.set_index("name")
     assert after.train_loss["long"] == pytest.approx(fresh.train_loss["long"], rel=1e-3)
