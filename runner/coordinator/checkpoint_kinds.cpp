@@ -37,7 +37,7 @@ std::optional<std::string> first_difference(const HyperParameters& first,
 std::optional<std::string> contradicted_parameter(const Settings& job,
                                                   const HyperParameters& recorded,
                                                   const formats::NamePatterns& harmless) {
-  for (const std::string name : {"activation", "heads", "causal"}) {
+  for (std::string name : {"activation", "heads", "causal"}) {
     const Value* stated = job.find("model." + name);
     const auto found = recorded.find(name);
     if (stated == nullptr || found == recorded.end() || formats::matches_any(harmless, name)) {

@@ -35,7 +35,7 @@ def inputs(folder: Path, gigabytes: int = 10) -> list[Timing]:
     def start(manifest: Path, *, has_hashes: bool = True) -> float:
         if not has_hashes:
             (cache / "file-hashes").unlink()
-        command = [PACKRUN, "run", manifest, "--device", "cpu"]
+        command = [PACKRUN, "run", manifest, "--device", "cpu", "--output", manifest.parent / "out"]
         return timed(command, manifest.parent, {"PACKRUN_CACHE": str(cache)})[0]
 
     def median_start(manifest: Path, *, has_hashes: bool = True) -> float:
