@@ -221,7 +221,8 @@ def _is_plain_object(value: object) -> bool:
 
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        yield from ((f"[{key!r}]", item) for key, item in value.items())
+        # Not a subclass's items(), which may import or compute each value.
+        yield from ((f"[{key!r}]", item) for key, item in dict.items(value))
     elif isinstance(value, list | tuple | deque):
         yield from ((f"[{index}]", item) for index, item in enumerate(value))
     if isinstance(value, nn.Module):

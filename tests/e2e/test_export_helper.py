@@ -191,3 +191,21 @@ def test_the_exporters_own_error_comes_through(tmp_path):
         export(model, torch.ones(2, FEATURES), tmp_path / "net.pt2")
     # The failed export has not spoilt the next.
     export(models.Averaging(), torch.ones(2, FEATURES), tmp_path / "net.pt2")
+
+
+def test_a_registry_that_loads_its_values_is_left_alone(tmp_path):
+    class Registry(dict):
+        """As those of Hugging Face's auto classes, which import a model for each value."""
+
+        def items(self):
+            raise ImportError("a value cannot be loaded")
+
+    registry = Registry(scale=2)
+
+    class Scaled(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * registry["scale"]
+
+    model, x = Scaled(4, 2), torch.randn(3, 4)
+    entry = export(model, x, tmp_path / "net.pt2")
+    torch.testing.assert_close(torch.export.load(entry["eval_path"]).module()(x), model(x))
