@@ -31,11 +31,32 @@ endif()
 set(PACKRUN_PROGRAM_DIR ${PROJECT_BINARY_DIR}/bin)
 set(PACKRUN_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/packrun)
 
-# packrun_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...])
+# Most of the time goes on the same headers in every file, so the files of a folder are compiled as
+# one. Two of them therefore cannot give the same name to private things.
+option(CMAKE_UNITY_BUILD "Compile the files of each folder as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+# packrun_sources(TARGET FOLDER...): adds the C++ files of each folder, but not of those beneath it.
+# A file for one back end, *_cpu.cpp or *_cuda.cpp, is left for the caller to add.
+function(packrun_sources target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+    list(FILTER sources EXCLUDE REGEX "_(cpu|cuda)\\.cpp$")
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+# packrun_library(NAME [FOLDERS folder...] [SOURCES file...] [PUBLIC target...] [PRIVATE target...])
 # Makes the static library packrun_NAME. Headers are included by their path from the project root.
 function(packrun_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;SOURCES;PUBLIC;PRIVATE")
   add_library(packrun_${name} STATIC ${arg_SOURCES})
+  if(arg_FOLDERS)
+    packrun_sources(packrun_${name} ${arg_FOLDERS})
+  endif()
   target_include_directories(packrun_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(packrun_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

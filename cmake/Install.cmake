@@ -12,24 +12,24 @@ write_basic_package_version_file(${config_dir}/packrunConfigVersion.cmake
   COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY ${config_dir} DESTINATION lib/cmake)
 
-# packrun_install_source(PATH FOLDER): installs a source file or folder into FOLDER.
-function(packrun_install_source path folder)
+# packrun_install_source(PATH INSTALLED): installs a source file or folder as INSTALLED.
+function(packrun_install_source path installed)
   set(source ${PROJECT_SOURCE_DIR}/${path})
-  cmake_path(GET path FILENAME name)
+  cmake_path(GET installed PARENT_PATH folder)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
-  file(CREATE_LINK ${source} ${PROJECT_BINARY_DIR}/${folder}/${name} SYMBOLIC)
+  file(CREATE_LINK ${source} ${PROJECT_BINARY_DIR}/${installed} SYMBOLIC)
   if(IS_DIRECTORY ${source})
-    install(DIRECTORY ${source} DESTINATION ${folder})
+    install(DIRECTORY ${source}/ DESTINATION ${installed})
   else()
     install(FILES ${source} DESTINATION ${folder})
   endif()
 endfunction()
 
-packrun_install_source(plugins/sdk/include/packrun include)
-packrun_install_source(plugins/templates share/packrun)
-packrun_install_source(runner/html/report share/packrun)
-packrun_install_source(slurm share/packrun)
-packrun_install_source(python/packrun_export.py share/packrun)
+packrun_install_source(plugins/sdk/include/packrun include/packrun)
+packrun_install_source(plugins/templates share/packrun/templates)
+packrun_install_source(runner/views/html/page share/packrun/report)
+packrun_install_source(slurm share/packrun/slurm)
+packrun_install_source(python/packrun_export.py share/packrun/packrun_export.py)
 
 # These load no library from the build tree, so the search paths that they were linked with are
 # right as they are. install(TARGETS) would drop those under the checkout, such as .deps/.

@@ -7,11 +7,6 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(${sanitizers})
 add_custom_target(sanitized)
 
-# Most of the time goes on instrumenting the same templates in every file, so each target is
-# compiled as one. Two of its files therefore cannot give the same name to private things.
-set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-
 # To share these headers, all targets need the same flags.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 link_libraries(fmt::fmt)

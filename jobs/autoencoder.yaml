@@ -1,5 +1,5 @@
 # Autoencoders on data with no labels: how narrow can the code be?
-# `python tests/bench/study_data.py --small FOLDER` makes up data for it.
+# `python jobs/studies/make_data.py --small FOLDER` makes up data for it.
 #
 #   DATA=FOLDER packrun run jobs/autoencoder.yaml
 #   packrun results runs/autoencoder --group-by name,model.hidden --metric val_r2

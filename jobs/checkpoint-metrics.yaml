@@ -1,5 +1,5 @@
 # Compare the checkpoints of a training run by macro F1, AUROC and top-5 accuracy.
-# `python tests/bench/study_data.py --small FOLDER` makes up data for it.
+# `python jobs/studies/make_data.py --small FOLDER` makes up data for it.
 #
 #   DATA=FOLDER packrun run jobs/checkpoint-metrics.yaml
 #   packrun results runs/checkpoint-metrics --pivot weights,dataset --metric test_f1_macro

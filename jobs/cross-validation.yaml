@@ -1,6 +1,6 @@
 # House prices from a CSV file with text columns and empty cells: 20 settings are cross-validated over
 # 5 folds, and the best is then trained on every row.
-# `python tests/bench/study_data.py --small FOLDER` makes up data for it.
+# `python jobs/studies/make_data.py --small FOLDER` makes up data for it.
 #
 #   DATA=FOLDER packrun run jobs/cross-validation.yaml
 #   packrun results runs/cross-validation --where name=cv --group-by optimizer.lr,model.hidden --best val_rmse --metric val_rmse,val_r2

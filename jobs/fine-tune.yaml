@@ -1,5 +1,5 @@
 # Train a new head for a pretrained ResNet-18, on a folder of photos with a sub-folder per class.
-# `python tests/bench/study_data.py --small FOLDER` makes up data for it.
+# `python jobs/studies/make_data.py --small FOLDER` makes up data for it.
 # It is sized for a GPU. On a CPU, add dataset.resize=40 dataset.crop=32 epochs=1.
 #
 #   DATA=FOLDER packrun run jobs/fine-tune.yaml

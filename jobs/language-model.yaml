@@ -1,5 +1,5 @@
 # Small transformers that predict the next byte of a text.
-# `python tests/bench/study_data.py --small FOLDER` makes up data for it.
+# `python jobs/studies/make_data.py --small FOLDER` makes up data for it.
 # It is sized for a GPU. On a CPU, add steps=30.
 #
 #   DATA=FOLDER packrun run jobs/language-model.yaml

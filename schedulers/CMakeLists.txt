@@ -1,12 +1,1 @@
-packrun_library(schedulers
-  SOURCES
-    admission.cpp
-    correction.cpp
-    cost_model.cpp
-    estimates.cpp
-    placement.cpp
-    policy.cpp
-    scheduler.cpp
-    setbacks.cpp
-    speedometer.cpp
-    waiting_line.cpp)
+packrun_library(schedulers FOLDERS cost packing)

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "formats/csv/number.h"
-#include "formats/spelling.h"
+#include "formats/text/spelling.h"
 
 namespace packrun::formats::csv {
 namespace {

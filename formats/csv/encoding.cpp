@@ -5,7 +5,7 @@
 #include <array>
 
 #include "formats/bytes.h"
-#include "formats/unicode.h"
+#include "formats/text/unicode.h"
 
 namespace packrun::formats::csv {
 namespace {

@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 
+#include "formats/arrays/labels.h"
 #include "formats/bytes.h"
 #include "formats/csv/number.h"
-#include "formats/labels.h"
 
 namespace packrun::formats::csv {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/arrays/labels.h"
 #include "formats/csv/table.h"
-#include "formats/labels.h"
 
 namespace packrun::formats::csv {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/name_patterns.h"
+#include "formats/weights/name_patterns.h"
 
 namespace packrun::formats {
 

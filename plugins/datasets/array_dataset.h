@@ -6,7 +6,7 @@
 #include <functional>
 #include <optional>
 
-#include "formats/array_tensor.h"
+#include "formats/arrays/array_tensor.h"
 #include "plugins/datasets/splits.h"
 #include "plugins/datasets/text_labels.h"
 

@@ -9,9 +9,9 @@
 #include <optional>
 #include <set>
 
+#include "formats/arrays/labels.h"
 #include "formats/bytes.h"
-#include "formats/labels.h"
-#include "formats/spelling.h"
+#include "formats/text/spelling.h"
 #include "plugins/datasets/splits.h"
 
 namespace packrun::datasets {

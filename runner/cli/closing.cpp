@@ -7,9 +7,9 @@
 
 #include "runner/cli/messages.h"
 #include "runner/cli/status_text.h"
-#include "runner/reports/packing_saving.h"
-#include "runner/reports/status_note.h"
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
+#include "runner/views/status/packing_saving.h"
+#include "runner/views/status/status_note.h"
 
 namespace packrun::cli {
 namespace {

@@ -7,12 +7,12 @@
 #include <iostream>
 
 #include "runner/cli/messages.h"
-#include "runner/manifest/frozen.h"
-#include "runner/manifest/reporter.h"
+#include "runner/manifest/yaml/diagnostic_sink.h"
+#include "runner/manifest/yaml/frozen.h"
 #include "runner/record/identifier.h"
 #include "runner/record/run_reader.h"
 #include "runner/support/errors.h"
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 
 namespace packrun::cli {
 namespace {

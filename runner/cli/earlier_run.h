@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "runner/coordinator/checked_manifest.h"
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 #include "runner/record/record.h"
+#include "runner/validation/checked_manifest.h"
 
 namespace packrun::cli {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 
 namespace packrun::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runner/cli/command.h"
-#include "runner/support/terminal.h"
+#include "runner/support/text/terminal.h"
 
 namespace packrun::cli {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "runner/coordinator/checked_manifest.h"
 #include "runner/support/errors.h"
+#include "runner/validation/checked_manifest.h"
 
 namespace packrun::cli {
 

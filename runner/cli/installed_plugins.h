@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/plugin_description.h"
+#include "runner/job/plugin_description.h"
 
 namespace packrun::cli {
 

@@ -8,8 +8,8 @@
 #include "runner/cli/messages.h"
 #include "runner/cli/parser.h"
 #include "runner/support/errors.h"
-#include "runner/support/printable.h"
-#include "runner/support/text.h"
+#include "runner/support/text/printable.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::cli {
 namespace {

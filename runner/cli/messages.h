@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runner/manifest/diagnostic.h"
-#include "runner/support/shell.h"
+#include "runner/manifest/yaml/diagnostic.h"
+#include "runner/support/text/shell.h"
 
 namespace packrun::cli {
 

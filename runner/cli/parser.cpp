@@ -6,9 +6,9 @@
 #include <cmath>
 #include <type_traits>
 
+#include "runner/job/value.h"
 #include "runner/support/errors.h"
-#include "runner/support/text.h"
-#include "runner/support/value.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::cli {
 namespace {

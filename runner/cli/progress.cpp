@@ -10,10 +10,10 @@
 
 #include "runner/cli/messages.h"
 #include "runner/record/live_progress.h"
-#include "runner/reports/status_note.h"
-#include "runner/support/causes.h"
-#include "runner/support/printable.h"
-#include "runner/support/terminal.h"
+#include "runner/support/text/error_groups.h"
+#include "runner/support/text/printable.h"
+#include "runner/support/text/terminal.h"
+#include "runner/views/status/status_note.h"
 
 namespace packrun::cli {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "runner/coordinator/coordinator.h"
 #include "runner/record/record.h"
-#include "runner/reports/job_labels.h"
-#include "runner/reports/time_left.h"
+#include "runner/views/status/job_labels.h"
+#include "runner/views/status/time_left.h"
 
 namespace packrun::cli {
 

@@ -1,7 +1,7 @@
 #include "runner/cli/report_json.h"
 
 #include "runner/cli/json_output.h"
-#include "runner/reports/analysis.h"
+#include "runner/views/profile/analysis.h"
 
 namespace packrun::cli {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "runner/reports/explanation.h"
-#include "runner/reports/profile_report.h"
+#include "runner/views/explain/explanation.h"
+#include "runner/views/profile/profile_report.h"
 
 namespace packrun::cli {
 

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "runner/record/tables.h"
-#include "runner/results/merge.h"
+#include "runner/results/query/merge.h"
 #include "runner/support/errors.h"
-#include "runner/support/text.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runner/cli/command.h"
-#include "runner/results/results_file.h"
+#include "runner/results/hdf5/results_file.h"
 
 namespace packrun::cli {
 

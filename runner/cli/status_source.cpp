@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "runner/record/fact_file.h"
-#include "runner/reports/status_note.h"
 #include "runner/support/errors.h"
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
+#include "runner/views/status/status_note.h"
 
 namespace packrun::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <optional>
 
-#include "runner/reports/run_status.h"
 #include "runner/slurm/queue.h"
+#include "runner/views/status/run_status.h"
 
 namespace packrun::cli {
 

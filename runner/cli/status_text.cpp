@@ -6,11 +6,11 @@
 #include <algorithm>
 
 #include "runner/cli/messages.h"
-#include "runner/reports/layout.h"
-#include "runner/results/current.h"
-#include "runner/support/job_output.h"
-#include "runner/support/printable.h"
-#include "runner/support/yardstick.h"
+#include "runner/job/comparability.h"
+#include "runner/protocol/job_output.h"
+#include "runner/results/query/current.h"
+#include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 
 namespace packrun::cli {
 namespace {

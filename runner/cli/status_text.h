@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <string>
 
-#include "runner/reports/run_status.h"
-#include "runner/support/terminal.h"
+#include "runner/support/text/terminal.h"
+#include "runner/views/status/run_status.h"
 
 namespace packrun::cli {
 

@@ -9,7 +9,7 @@
 
 #include "runner/coordinator/coordinator_loop.h"
 #include "runner/coordinator/decisions.h"
-#include "runner/protocol/sharing_keys.h"
+#include "runner/job/sharing_keys.h"
 
 namespace packrun {
 namespace {

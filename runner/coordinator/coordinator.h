@@ -4,9 +4,9 @@
 
 #include <string>
 
-#include "runner/coordinator/cluster.h"
-#include "runner/coordinator/ledger.h"
+#include "runner/cluster/cluster.h"
 #include "runner/coordinator/run_end.h"
+#include "runner/coordinator/run_recorder.h"
 #include "runner/coordinator/workload.h"
 
 namespace packrun {

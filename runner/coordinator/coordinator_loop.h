@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "runner/coordinator/checkpoints.h"
+#include "runner/coordinator/checkpoint_index.h"
 #include "runner/coordinator/coordinator.h"
 #include "runner/coordinator/drain.h"
-#include "runner/coordinator/inquest.h"
-#include "schedulers/scheduler.h"
+#include "runner/coordinator/fault_isolation.h"
+#include "schedulers/packing/scheduler.h"
 
 namespace packrun {
 

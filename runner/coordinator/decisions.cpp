@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "schedulers/scheduler.h"
+#include "schedulers/packing/scheduler.h"
 
 namespace packrun {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "schedulers/action.h"
+#include "schedulers/packing/action.h"
 
 namespace packrun {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runner/coordinator/run_end.h"
-#include "schedulers/needs.h"
+#include "schedulers/cost/needs.h"
 
 namespace packrun {
 

@@ -1,7 +1,7 @@
 #include "runner/coordinator/remaining_work.h"
 
-#include "runner/coordinator/rivals.h"
 #include "runner/record/record.h"
+#include "runner/validation/comparable_jobs.h"
 
 namespace packrun {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runner/coordinator/checked_manifest.h"
 #include "runner/coordinator/workload.h"
 #include "runner/record/run_store.h"
+#include "runner/validation/checked_manifest.h"
 
 namespace packrun {
 

@@ -9,13 +9,13 @@
 #include <string>
 #include <vector>
 
-#include "runner/coordinator/devices.h"
-#include "runner/coordinator/halving.h"
-#include "runner/coordinator/pipeline.h"
-#include "runner/profiles/profile_cache.h"
+#include "runner/cluster/devices.h"
+#include "runner/coordinator/dependencies.h"
+#include "runner/job/run_directory.h"
+#include "runner/profiling/profile_cache.h"
 #include "runner/protocol/messages.h"
-#include "runner/protocol/run_directory.h"
-#include "schedulers/policy.h"
+#include "runner/search/asha.h"
+#include "schedulers/packing/policy.h"
 
 namespace packrun {
 

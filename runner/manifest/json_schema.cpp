@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "runner/manifest/axis.h"
-#include "runner/manifest/headings.h"
-#include "runner/manifest/json_values.h"
-#include "runner/manifest/plugin_catalog.h"
-#include "runner/manifest/slurm_block.h"
+#include "runner/manifest/entries/axis.h"
+#include "runner/manifest/expansion/plugin_catalog.h"
+#include "runner/manifest/keys/json_values.h"
+#include "runner/manifest/keys/slurm_block.h"
+#include "runner/manifest/keys/structure_keys.h"
 
 namespace packrun::manifest {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "runner/protocol/plugin_description.h"
+#include "runner/job/plugin_description.h"
 
 namespace packrun {
 

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <memory>
 
-#include "runner/manifest/frozen.h"
-#include "runner/manifest/job_list.h"
-#include "runner/manifest/outline.h"
-#include "runner/manifest/resolver.h"
-#include "runner/manifest/source_text.h"
+#include "runner/manifest/entries/outline.h"
+#include "runner/manifest/expansion/job_list.h"
+#include "runner/manifest/expansion/resolver.h"
+#include "runner/manifest/yaml/frozen.h"
+#include "runner/manifest/yaml/source_text.h"
 
 namespace packrun {
 namespace {

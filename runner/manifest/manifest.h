@@ -8,13 +8,13 @@
 #include <string_view>
 #include <vector>
 
-#include "runner/manifest/contests.h"
-#include "runner/manifest/diagnostic.h"
-#include "runner/manifest/lookups.h"
-#include "runner/manifest/sbatch_options.h"
-#include "runner/protocol/dependency.h"
-#include "runner/protocol/job.h"
-#include "runner/protocol/plugin_description.h"
+#include "runner/job/dependency.h"
+#include "runner/job/job.h"
+#include "runner/job/plugin_description.h"
+#include "runner/manifest/expansion/selections.h"
+#include "runner/manifest/keys/sbatch_options.h"
+#include "runner/manifest/yaml/diagnostic.h"
+#include "runner/manifest/yaml/lookups.h"
 
 namespace packrun {
 

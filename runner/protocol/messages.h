@@ -9,11 +9,11 @@
 #include <variant>
 #include <vector>
 
-#include "runner/protocol/finding.h"
-#include "runner/protocol/job.h"
-#include "runner/protocol/plugin_description.h"
+#include "runner/job/finding.h"
+#include "runner/job/job.h"
+#include "runner/job/plugin_description.h"
 #include "runner/protocol/progress.h"
-#include "schedulers/profile.h"
+#include "schedulers/cost/profile.h"
 
 namespace packrun {
 

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "runner/record/json_cursor.h"
-#include "runner/support/text.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::record {
 namespace {

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "runner/protocol/job.h"
+#include "runner/job/job.h"
 #include "runner/record/run_store.h"
 
 namespace packrun::record {

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "runner/support/files.h"
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 
 namespace packrun::record {
 

@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 #include "runner/record/run_lock.h"
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"

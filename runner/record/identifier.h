@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 #include "runner/record/inputs.h"
 #include "runner/record/record.h"
 #include "runner/record/sampled_inputs.h"

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runner/protocol/finding.h"
+#include "runner/job/finding.h"
 #include "runner/record/events.h"
 #include "runner/record/file_versions.h"
 

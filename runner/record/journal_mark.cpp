@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "runner/record/run_lock.h"
-#include "runner/results/results_file.h"
+#include "runner/results/hdf5/results_file.h"
 #include "runner/support/errors.h"
 #include "runner/support/hash.h"
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 
 namespace packrun::record {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 
 namespace packrun::record {
 

@@ -19,7 +19,7 @@
 #include "runner/record/fact_file.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 
 namespace packrun::record {
 

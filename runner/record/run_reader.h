@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 #include "runner/record/journal.h"
 #include "runner/record/record.h"
 #include "runner/record/run_lock.h"

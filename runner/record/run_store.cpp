@@ -16,7 +16,7 @@
 #include "runner/record/tables.h"
 #include "runner/support/errors.h"
 #include "runner/support/hash.h"
-#include "runner/support/text.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun {
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/job.h"
-#include "runner/protocol/run_directory.h"
+#include "runner/job/job.h"
+#include "runner/job/run_directory.h"
 
 namespace packrun {
 

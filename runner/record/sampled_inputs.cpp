@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/safetensors.h"
+#include "formats/weights/safetensors.h"
 #include "runner/record/file_versions.h"
 #include "runner/support/files.h"
 #include "runner/support/hash.h"

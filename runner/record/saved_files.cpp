@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "formats/safetensors.h"
+#include "formats/weights/safetensors.h"
 #include "runner/support/files.h"
 
 namespace packrun::record {

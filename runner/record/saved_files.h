@@ -5,7 +5,7 @@
 // crash at any point loses nothing.
 #pragma once
 
-#include "runner/protocol/run_directory.h"
+#include "runner/job/run_directory.h"
 #include "runner/record/file_versions.h"
 #include "runner/record/record.h"
 

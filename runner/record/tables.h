@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "runner/protocol/run_directory.h"
-#include "runner/results/results_file.h"
+#include "runner/job/run_directory.h"
+#include "runner/results/hdf5/results_file.h"
 
 namespace packrun::record {
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "runner/support/text.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::results {
 namespace {

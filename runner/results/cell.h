@@ -6,7 +6,7 @@
 #include <string_view>
 #include <variant>
 
-#include "runner/support/value.h"
+#include "runner/job/value.h"
 
 namespace packrun::results {
 

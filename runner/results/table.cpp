@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "runner/support/errors.h"
-#include "runner/support/text.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::results {
 namespace {

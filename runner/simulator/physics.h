@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "schedulers/estimates.h"
+#include "schedulers/cost/estimates.h"
 
 namespace packrun {
 

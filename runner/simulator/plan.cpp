@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "runner/process/cores.h"
-#include "runner/profiles/prober.h"
+#include "runner/node/cores.h"
+#include "runner/node/profile_client.h"
 #include "runner/simulator/modelled_physics.h"
 #include "runner/simulator/simulator.h"
 #include "runner/support/errors.h"

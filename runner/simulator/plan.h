@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runner/coordinator/checked_manifest.h"
 #include "runner/coordinator/workload.h"
+#include "runner/validation/checked_manifest.h"
 
 namespace packrun {
 

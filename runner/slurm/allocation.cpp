@@ -5,7 +5,7 @@
 
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 
 namespace packrun::slurm {
 namespace {

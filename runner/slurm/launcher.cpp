@@ -3,7 +3,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "runner/mpi/library.h"
+#include "runner/cluster/mpi/library.h"
 #include "runner/support/environment.h"
 
 namespace packrun::slurm {

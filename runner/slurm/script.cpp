@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "runner/support/printable.h"
-#include "runner/support/shell.h"
+#include "runner/support/text/printable.h"
+#include "runner/support/text/shell.h"
 
 namespace packrun::slurm {
 namespace {

@@ -6,12 +6,12 @@
 #include <iostream>
 #include <system_error>
 
-#include "runner/protocol/whereabouts.h"
+#include "runner/protocol/job_output.h"
+#include "runner/protocol/worker_activity.h"
 #include "runner/support/file_hash.h"
-#include "runner/support/job_output.h"
 #include "runner/worker/device/arithmetic.h"
-#include "runner/worker/training/timing.h"
-#include "runner/worker/training/weights.h"
+#include "runner/worker/running/timing.h"
+#include "runner/worker/state/weights.h"
 
 namespace packrun::worker {
 namespace {

@@ -10,12 +10,12 @@
 #include <optional>
 #include <vector>
 
+#include "runner/job/run_directory.h"
 #include "runner/protocol/channel.h"
-#include "runner/protocol/run_directory.h"
 #include "runner/worker/loader.h"
-#include "runner/worker/training/checkpointer.h"
-#include "runner/worker/training/running_job.h"
-#include "runner/worker/training/trial.h"
+#include "runner/worker/running/capture_check.h"
+#include "runner/worker/running/checkpointer.h"
+#include "runner/worker/running/running_job.h"
 
 namespace packrun::worker {
 

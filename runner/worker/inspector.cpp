@@ -7,19 +7,19 @@
 #include <set>
 
 #include "formats/listing.h"
-#include "runner/protocol/sharing_keys.h"
-#include "runner/protocol/whereabouts.h"
-#include "runner/support/metrics.h"
-#include "runner/support/text.h"
+#include "runner/job/metric_goal.h"
+#include "runner/job/sharing_keys.h"
+#include "runner/protocol/worker_activity.h"
+#include "runner/support/text/spelling.h"
 #include "runner/worker/checks/lookahead.h"
 #include "runner/worker/checks/registration.h"
 #include "runner/worker/checks/tried_batches.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/loader.h"
-#include "runner/worker/plugins/plugin_library.h"
-#include "runner/worker/setting_error.h"
-#include "runner/worker/training/fusion.h"
-#include "runner/worker/training/weights.h"
+#include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/state/weights.h"
+#include "runner/worker/steps/fused_mlp_steps.h"
 
 namespace packrun::worker {
 namespace {

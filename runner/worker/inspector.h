@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "formats/weights.h"
+#include "formats/weights/weights.h"
 #include "runner/protocol/channel.h"
 #include "runner/worker/checks/first_weights.h"
 #include "runner/worker/data/data_cache.h"
-#include "runner/worker/training/job_plan.h"
+#include "runner/worker/plan/job_plan.h"
 
 namespace packrun::worker {
 

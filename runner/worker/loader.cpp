@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "runner/protocol/sharing_keys.h"
-#include "runner/protocol/whereabouts.h"
-#include "runner/support/job_output.h"
-#include "runner/worker/stopwatch.h"
-#include "runner/worker/training/weights.h"
+#include "runner/job/sharing_keys.h"
+#include "runner/protocol/job_output.h"
+#include "runner/protocol/worker_activity.h"
+#include "runner/worker/plan/stopwatch.h"
+#include "runner/worker/state/weights.h"
 
 namespace packrun::worker {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "runner/worker/data/data_cache.h"
-#include "runner/worker/helper_thread.h"
-#include "runner/worker/training/stepper.h"
+#include "runner/worker/device/helper_thread.h"
+#include "runner/worker/steps/autograd_steps.h"
 
 namespace packrun::worker {
 

@@ -7,12 +7,12 @@
 #include <csignal>
 #include <iostream>
 
-#include "runner/protocol/whereabouts.h"
-#include "runner/support/job_output.h"
+#include "runner/protocol/job_output.h"
+#include "runner/protocol/worker_activity.h"
 #include "runner/worker/device/arithmetic.h"
 #include "runner/worker/driver.h"
 #include "runner/worker/inspector.h"
-#include "runner/worker/plugins/plugin_library.h"
+#include "runner/worker/plugin_host/plugin_library.h"
 
 namespace packrun::worker {
 namespace {

@@ -13,7 +13,7 @@ from harness import SOURCE_DIR
 from torch import nn
 from torch.nn import functional
 
-sys.path.append(str(SOURCE_DIR / "tests" / "bench"))
+sys.path.append(str(SOURCE_DIR / "benchmarks"))
 
 import contest
 import everyday_data

@@ -12,7 +12,7 @@ import torch
 from harness import SOURCE_DIR
 from torch.nn import functional
 
-sys.path.append(str(SOURCE_DIR / "tests" / "bench"))
+sys.path.append(str(SOURCE_DIR / "benchmarks"))
 
 import peer
 from contenders import Trial, Unavailable

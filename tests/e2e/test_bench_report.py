@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from harness import SOURCE_DIR
 
-BENCH = SOURCE_DIR / "tests" / "bench"
+BENCH = SOURCE_DIR / "benchmarks"
 sys.path.append(str(BENCH))
 
 from bench import keys_to_run  # noqa: E402

@@ -8,7 +8,7 @@ import pytest
 from harness import SOURCE_DIR
 from terminal import on_terminal
 
-SAMPLE = SOURCE_DIR / "tests" / "unit" / "record" / "version1"
+SAMPLE = SOURCE_DIR / "tests" / "compatibility" / "record_v1"
 ESCAPE = "\x1b["
 
 

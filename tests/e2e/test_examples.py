@@ -33,7 +33,7 @@ def test_the_accuracy_manifests_are_valid(packrun, name):
 
 
 def test_benchmarks_that_read_files_are_valid(packrun, monkeypatch):
-    monkeypatch.syspath_prepend(SOURCE_DIR / "tests" / "bench")
+    monkeypatch.syspath_prepend(SOURCE_DIR / "benchmarks")
     import inputs
 
     inputs.export_tiny(packrun.folder)
@@ -46,7 +46,7 @@ def test_benchmarks_that_read_files_are_valid(packrun, monkeypatch):
 
 
 def test_the_overhead_benchmark_runs_every_job(packrun, monkeypatch):
-    monkeypatch.syspath_prepend(SOURCE_DIR / "tests" / "bench")
+    monkeypatch.syspath_prepend(SOURCE_DIR / "benchmarks")
     from overhead import overhead
 
     (timing,) = overhead(packrun.folder, 1000, packrun.build_dir)

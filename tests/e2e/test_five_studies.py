@@ -12,14 +12,14 @@ from harness import SOURCE_DIR
 
 @pytest.fixture
 def run_study(packrun_anywhere, monkeypatch):
-    monkeypatch.syspath_prepend(SOURCE_DIR / "tests" / "bench")
-    import study_data
+    monkeypatch.syspath_prepend(SOURCE_DIR / "jobs" / "studies")
+    import make_data
 
     packrun = packrun_anywhere
     packrun.env["DATA"] = str(packrun.folder)
 
     def run(study, *overrides, adjust_data=lambda folder: None):
-        study_data.make(study, packrun.folder, small=True)
+        make_data.make(study, packrun.folder, small=True)
         adjust_data(packrun.folder)
         manifest = SOURCE_DIR / "jobs" / f"{study}.yaml"
         run = packrun.run(manifest, *overrides, output=f"runs/{study}")

@@ -9,7 +9,7 @@ from harness import SOURCE_DIR
 
 @pytest.fixture
 def measure(packrun):
-    worker = packrun.build_dir / "tests" / "fake_worker" / "fake-worker"
+    worker = packrun.build_dir / "tests" / "support" / "fake_worker" / "fake-worker"
     packrun.env |= {"PACKRUN_WORKER": str(worker), "FAKE_GPUS": "1"}
 
     def run(jobs, *arguments, status=0):
@@ -104,7 +104,7 @@ def test_damaged_measurements_are_refused(measure, packrun, change, complaint):
 
 @pytest.mark.parametrize("models", ["tuning", "held-out"])
 def test_the_error_on_stored_measurements_is_as_documented(packrun, models):
-    stored = SOURCE_DIR / "tests" / "e2e" / f"h100-{models}.json"
+    stored = SOURCE_DIR / "benchmarks" / f"h100-{models}.json"
     report = json.loads(packrun("measure", "--from", stored, "--json").stdout)
     documented = (SOURCE_DIR / "docs" / "cost-model.md").read_text()
     assert f"| {report['mean_error']:.1%} |" in documented

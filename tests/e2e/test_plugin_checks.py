@@ -17,7 +17,7 @@ CAUSES = {
 
 
 def forgetful(packrun, what, **keys):
-    plugin = packrun.build_dir / "tests" / "sdk_v1" / "forgetful.so"
+    plugin = packrun.build_dir / "tests" / "compatibility" / "sdk_v1" / "forgetful.so"
     model = {"plugin": str(plugin), "forgets": what}
     return {"name": what, "model": model, "dataset": DATA, **keys}
 
@@ -55,7 +55,8 @@ def test_a_split_that_would_never_be_read_is_refused(packrun):
         plugin = packrun.build_dir / "tests" / sdk / "named_split.so"
         return {"model": "mlp", "dataset": {"plugin": str(plugin), "other": other}}
 
-    jobs = [job("sdk_v1", "valid"), job("plugins", "ood"), job("sdk_v1", "val")]
+    old, new = "compatibility/sdk_v1", "support/plugins"
+    jobs = [job(old, "valid"), job(new, "ood"), job(old, "val")]
     errors = errors_in(packrun.refusal(jobs))
     assert [re.findall("split named `(.*)`", error) for error in errors] == [["valid"], ["ood"]]
 

@@ -37,7 +37,7 @@ def train_in_pytorch():
     return {name: tensor.detach() for name, tensor in state.items()}
 
 
-@pytest.mark.parametrize("folder", ["plugins", "sdk_v1"])
+@pytest.mark.parametrize("folder", ["support/plugins", "compatibility/sdk_v1"])
 def test_several_inputs_and_outputs_with_own_loss_and_metrics(packrun_anywhere, build_dir, folder):
     plugins = build_dir / "tests" / folder
     job = {

@@ -43,7 +43,7 @@ def restamped(plugin, **changes):
 @pytest.fixture(scope="module")
 def bad_plugins(build_dir, tmp_path_factory):
     """A folder with a file for each of CAUSES."""
-    good = (build_dir / "tests/sdk_v1/two_outputs.so").read_bytes()
+    good = (build_dir / "tests/compatibility/sdk_v1/two_outputs.so").read_bytes()
     files = {
         "text": b"class Net : public Model {};\n",
         "empty": b"",
@@ -53,7 +53,7 @@ def bad_plugins(build_dir, tmp_path_factory):
         "other_torch": restamped(good, torch_minor=9),
         "old_cxx_abi": restamped(good, cxx11_abi=0),
     }
-    for built in (build_dir / "tests/broken_plugins").glob("*.so"):
+    for built in (build_dir / "tests/support/broken_plugins").glob("*.so"):
         files[built.stem] = built.read_bytes()
     folder = tmp_path_factory.mktemp("bad")
     for name, content in files.items():

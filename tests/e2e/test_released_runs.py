@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import Run
 
-SAMPLES = Path(__file__).with_name("runs_v1")
+SAMPLES = Path(__file__).parents[1] / "compatibility" / "runs_v1"
 BEFORE_THE_RUNS = 1.7e9
 
 

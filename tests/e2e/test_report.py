@@ -12,7 +12,7 @@ sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 expect.set_options(timeout=60_000)
 
-SAMPLE = SOURCE_DIR / "tests" / "unit" / "record" / "version1"
+SAMPLE = SOURCE_DIR / "tests" / "compatibility" / "record_v1"
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from harness import SOURCE_DIR, TIME_LIMIT_SECONDS, Packrun
 
-SAMPLE = SOURCE_DIR / "tests" / "unit" / "record" / "version1"
+SAMPLE = SOURCE_DIR / "tests" / "compatibility" / "record_v1"
 MODEL = {"plugin": "mlp", "hidden": [8]}
 DATA = {"plugin": "synthetic", "train": 64, "test": 32, "shape": [4], "classes": 3}
 JOB = {"model": MODEL, "dataset": DATA}

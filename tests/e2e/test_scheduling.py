@@ -71,7 +71,7 @@ def test_eager_jobs_have_workers_of_their_own_and_cpu_jobs_run_beside(pretend):
 
 def test_a_rank_that_cannot_start_a_worker_stops_the_run(packrun):
     """Rank 1's worker program removes itself, and rank 1 needs one for each of two GPUs."""
-    fake = packrun.build_dir / "tests" / "fake_worker" / "fake-worker"
+    fake = packrun.build_dir / "tests" / "support" / "fake_worker" / "fake-worker"
     for rank, first in enumerate(["", 'rm "$0"']):
         wrapper = packrun.folder / f"worker{rank}"
         wrapper.write_text(f'#!/bin/sh\n{first}\nexec "{fake}"\n')

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from test_data import arrays
 from torch import nn
 
-SAMPLE = (SOURCE_DIR / "tests" / "e2e" / "statistics_v1.json").read_text(encoding="utf-8")
+SAMPLE = (SOURCE_DIR / "tests" / "compatibility" / "statistics_v1.json").read_text(encoding="utf-8")
 FIT = {
     "name": "fit",
     "model": {"plugin": "mlp", "hidden": [8]},

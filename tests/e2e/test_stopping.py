@@ -24,7 +24,7 @@ SMALL = {
     "epochs": 4,
     "save": {"weights": "best"},
 }
-SAMPLE = SOURCE_DIR / "tests" / "e2e" / "checkpoint_v1.safetensors"
+SAMPLE = SOURCE_DIR / "tests" / "compatibility" / "checkpoint_v1.safetensors"
 
 
 def varied_jobs(device):

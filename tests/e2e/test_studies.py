@@ -78,7 +78,7 @@ def test_the_asha_benchmark_on_stand_in_data(packrun):
             header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
             file = packrun.folder / f"{split}-{name}-ubyte.gz"
             file.write_bytes(gzip.compress(header + array.tobytes()))
-    script = SOURCE_DIR / "tests" / "bench" / "asha.py"
+    script = SOURCE_DIR / "benchmarks" / "asha.py"
     folders = ["--data", packrun.folder, "--build-dir", packrun.build_dir]
     printed = subprocess.check_output(
         [sys.executable, script, "epochs=3", *folders], env=packrun.env, text=True

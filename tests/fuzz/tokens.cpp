@@ -1,4 +1,4 @@
-#include "formats/tokens.h"
+#include "formats/arrays/tokens.h"
 
 #include "tests/fuzz/fuzz.h"
 

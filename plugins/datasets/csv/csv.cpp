@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <limits>
 
-#include "formats/array_tensor.h"
+#include "formats/archive/inflate.h"
+#include "formats/arrays/array_tensor.h"
 #include "formats/csv/categories.h"
 #include "formats/csv/id_column.h"
 #include "formats/csv/rows.h"
 #include "formats/csv/table.h"
 #include "formats/csv/targets.h"
-#include "formats/inflate.h"
 #include "formats/listing.h"
 #include "formats/mapped_file.h"
 #include "plugins/datasets/text_labels.h"

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "formats/labels.h"
+#include "formats/arrays/labels.h"
 #include "plugins/datasets/hdf5/matlab.h"
 #include "plugins/datasets/hdf5/storage.h"
 #include "plugins/datasets/hdf5/text_heap.h"

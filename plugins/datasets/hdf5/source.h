@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/array.h"
+#include "formats/arrays/array.h"
 #include "plugins/datasets/hdf5/library.h"
 
 namespace packrun::hdf5 {

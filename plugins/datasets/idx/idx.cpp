@@ -1,5 +1,5 @@
 // Datasets in the format of MNIST.
-#include "formats/idx.h"
+#include "formats/arrays/idx.h"
 
 #include "formats/mapped_file.h"
 #include "plugins/datasets/array_dataset.h"

@@ -1,5 +1,5 @@
 // Datasets in NumPy's .npy and .npz files.
-#include "formats/npy.h"
+#include "formats/arrays/npy.h"
 
 #include "formats/mapped_file.h"
 #include "plugins/datasets/array_dataset.h"

@@ -1,7 +1,7 @@
 // A text or a run of token ids, cut into windows for predicting the next token.
-#include "formats/tokens.h"
+#include "formats/arrays/tokens.h"
 
-#include "formats/array_tensor.h"
+#include "formats/arrays/array_tensor.h"
 #include "formats/mapped_file.h"
 #include "plugins/datasets/splits.h"
 

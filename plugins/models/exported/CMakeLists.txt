@@ -8,5 +8,3 @@ packrun_library(pt2
 packrun_builtin_plugin(exported
   compile.cpp exported.cpp instance.cpp operand.cpp operators.cpp recurrent.cpp run.cpp)
 target_link_libraries(exported PRIVATE packrun_pt2)
-# Each of these files would spend most of its time on the same LibTorch headers.
-set_target_properties(exported PROPERTIES UNITY_BUILD ON)

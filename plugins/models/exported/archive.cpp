@@ -3,7 +3,7 @@
 #include <map>
 #include <tuple>
 
-#include "formats/zip.h"
+#include "formats/archive/zip.h"
 #include "plugins/models/exported/element_types.h"
 #include "plugins/models/exported/model_reader.h"
 

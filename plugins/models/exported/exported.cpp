@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "formats/array_tensor.h"
+#include "formats/arrays/array_tensor.h"
 #include "plugins/models/exported/instance.h"
 #include "plugins/pytorch/file_cache.h"
 #include "plugins/pytorch/own_loss.h"

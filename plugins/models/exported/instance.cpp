@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "formats/array_tensor.h"
+#include "formats/arrays/array_tensor.h"
 #include "formats/mapped_file.h"
 #include "plugins/models/exported/archive.h"
 #include "plugins/models/exported/dense_chain.h"

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/array.h"
+#include "formats/arrays/array.h"
 
 namespace packrun::exported {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "formats/array_tensor.h"
+#include "formats/arrays/array_tensor.h"
 #include "plugins/models/exported/element_types.h"
 
 namespace packrun::exported {

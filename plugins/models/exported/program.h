@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "formats/array.h"
+#include "formats/arrays/array.h"
 
 namespace packrun::exported {
 

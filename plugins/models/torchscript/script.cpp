@@ -7,8 +7,8 @@
 
 #include <algorithm>
 
+#include "formats/archive/zip.h"
 #include "formats/mapped_file.h"
-#include "formats/zip.h"
 
 namespace packrun::torchscript {
 namespace {

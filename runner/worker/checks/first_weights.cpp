@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "formats/name_patterns.h"
-#include "runner/worker/training/job_plan.h"
+#include "formats/weights/name_patterns.h"
+#include "runner/worker/plan/job_plan.h"
 
 namespace packrun::worker {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/finding.h"
-#include "runner/support/settings.h"
+#include "runner/job/finding.h"
+#include "runner/job/settings.h"
 
 namespace packrun::worker {
 

@@ -4,8 +4,8 @@
 
 #include "runner/worker/checks/tried_batches.h"
 #include "runner/worker/device/arithmetic.h"
-#include "runner/worker/setting_error.h"
-#include "runner/worker/training/objective.h"
+#include "runner/worker/plan/setting_error.h"
+#include "runner/worker/steps/loss.h"
 
 namespace packrun::worker {
 namespace {

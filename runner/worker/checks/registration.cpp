@@ -11,7 +11,7 @@
 
 #include "runner/worker/checks/tried_batches.h"
 #include "runner/worker/device/arithmetic.h"
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

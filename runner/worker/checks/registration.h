@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runner/worker/data/dataset.h"
-#include "runner/worker/plugins/plugin_model.h"
+#include "runner/worker/plugin_host/plugin_model.h"
 
 namespace packrun::worker {
 

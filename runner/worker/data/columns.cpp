@@ -12,8 +12,8 @@
 #include "formats/csv/number.h"
 #include "formats/csv/rows.h"
 #include "formats/listing.h"
-#include "formats/spelling.h"
-#include "runner/worker/setting_error.h"
+#include "formats/text/spelling.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/finding.h"
+#include "runner/job/finding.h"
 #include "runner/worker/data/statistics.h"
 
 namespace packrun::worker {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runner/protocol/sharing_keys.h"
+#include "runner/job/sharing_keys.h"
 #include "runner/worker/data/samples.h"
 #include "runner/worker/data/target.h"
-#include "schedulers/needs.h"
+#include "schedulers/cost/needs.h"
 
 namespace packrun::worker {
 namespace {

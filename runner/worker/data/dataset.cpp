@@ -9,14 +9,14 @@
 
 #include "formats/bytes.h"
 #include "formats/listing.h"
-#include "runner/protocol/sharing_keys.h"
+#include "runner/job/sharing_keys.h"
 #include "runner/worker/data/columns.h"
 #include "runner/worker/data/holdout.h"
 #include "runner/worker/data/input_scale.h"
 #include "runner/worker/data/leaks.h"
 #include "runner/worker/data/samples.h"
 #include "runner/worker/data/target.h"
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

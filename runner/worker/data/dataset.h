@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "runner/protocol/finding.h"
-#include "runner/support/settings.h"
-#include "runner/worker/data/data_description.h"
+#include "runner/job/finding.h"
+#include "runner/job/settings.h"
+#include "runner/worker/plan/data_description.h"
 
 namespace packrun::worker {
 

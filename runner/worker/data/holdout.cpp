@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "runner/worker/kernels/sample_order.h"
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/support/settings.h"
+#include "runner/job/settings.h"
 
 namespace packrun::worker {
 

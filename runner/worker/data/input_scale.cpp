@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "runner/worker/data/samples.h"
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

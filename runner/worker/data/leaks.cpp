@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "runner/worker/kernels/sample_order.h"
-#include "runner/worker/plugins/plugin_library.h"
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/plugin_library.h"
 
 namespace packrun::worker {
 namespace {

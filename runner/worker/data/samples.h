@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "runner/worker/data/sample_checks.h"
 #include "runner/worker/data/statistics.h"
-#include "runner/worker/data/survey.h"
-#include "runner/worker/plugins/plugin_dataset.h"
+#include "runner/worker/plugin_host/plugin_dataset.h"
 
 namespace packrun::worker {
 

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "formats/array.h"
+#include "formats/arrays/array.h"
 #include "formats/mapped_file.h"
-#include "formats/safetensors.h"
-#include "runner/protocol/sharing_keys.h"
-#include "runner/worker/setting_error.h"
+#include "formats/weights/safetensors.h"
+#include "runner/job/sharing_keys.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "runner/support/settings.h"
-#include "runner/worker/data/data_description.h"
+#include "runner/job/settings.h"
 #include "runner/worker/data/overlap.h"
+#include "runner/worker/plan/data_description.h"
 
 namespace packrun::worker {
 

@@ -8,9 +8,9 @@
 
 #include "formats/bytes.h"
 #include "formats/listing.h"
-#include "formats/spelling.h"
-#include "runner/protocol/sharing_keys.h"
-#include "runner/worker/setting_error.h"
+#include "formats/text/spelling.h"
+#include "runner/job/sharing_keys.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 namespace {

@@ -9,7 +9,7 @@
 
 #include <optional>
 
-#include "runner/worker/setting_error.h"
+#include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
 

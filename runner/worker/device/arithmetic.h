@@ -7,7 +7,7 @@
 #include <exception>
 #include <string>
 
-#include "runner/worker/training/job_plan.h"
+#include "runner/worker/plan/job_plan.h"
 
 namespace at {
 struct Generator;

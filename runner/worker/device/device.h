@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "runner/worker/fused/layout.h"
+#include "runner/worker/kernels/fused_mlp/layout.h"
 #include "runner/worker/kernels/kernels.h"
-#include "schedulers/profile.h"
+#include "schedulers/cost/profile.h"
 
 namespace packrun {
 struct HostDescription;

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "schedulers/profile.h"
+#include "schedulers/cost/profile.h"
 
 namespace packrun::worker {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "runner/worker/fused/lone_team.h"
-#include "runner/worker/fused/steps.h"
+#include "runner/worker/kernels/fused_mlp/lone_team.h"
+#include "runner/worker/kernels/fused_mlp/steps.h"
 #include "runner/worker/kernels/kernels.h"
 
 // Built twice, with the choice made when the program loads. Neither fuses a multiply with an add,

@@ -6,8 +6,8 @@
 #include <map>
 #include <random>
 
+#include "formats/archive/zip.h"
 #include "formats/mapped_file.h"
-#include "formats/zip.h"
 #include "tests/unit/exported/exercise.h"
 
 namespace packrun::exported {

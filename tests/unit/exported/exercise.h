@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "formats/zip.h"
+#include "formats/archive/zip.h"
 #include "plugins/models/exported/archive.h"
 #include "plugins/models/exported/feeds.h"
 

@@ -1,9 +1,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "formats/inflate.h"
-#include "formats/labels.h"
-#include "formats/spelling.h"
+#include "formats/archive/inflate.h"
+#include "formats/arrays/labels.h"
+#include "formats/text/spelling.h"
 #include "tests/unit/formats/helpers.h"
 #include "tests/unit/scratch_folder.h"
 

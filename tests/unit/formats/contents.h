@@ -4,10 +4,10 @@
 #include <numeric>
 #include <string>
 
-#include "formats/idx.h"
-#include "formats/npy.h"
-#include "formats/safetensors.h"
-#include "formats/weights.h"
+#include "formats/arrays/idx.h"
+#include "formats/arrays/npy.h"
+#include "formats/weights/safetensors.h"
+#include "formats/weights/weights.h"
 
 namespace packrun::test {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <system_error>
 
-#include "formats/state_dict.h"
+#include "formats/weights/state_dict.h"
 #include "tests/unit/formats/helpers.h"
 #include "tests/unit/scratch_folder.h"
 

@@ -1,4 +1,4 @@
-#include "runner/manifest/frozen.h"
+#include "runner/manifest/yaml/frozen.h"
 
 #include "runner/support/files.h"
 #include "tests/unit/manifest/project.h"
@@ -6,7 +6,7 @@
 namespace packrun::test {
 namespace {
 
-const char* const kFrozenSample = PACKRUN_SOURCE_DIR "/tests/unit/manifest/version1.frozen";
+const char* const kFrozenSample = PACKRUN_SOURCE_DIR "/tests/compatibility/manifest_v1.frozen";
 
 std::string frozen_text(const Manifest& manifest) {
   return freeze({manifest.file, manifest.text, manifest.lookups});

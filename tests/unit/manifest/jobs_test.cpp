@@ -1,7 +1,7 @@
 // Defaults, layers, paths, plugins and ids.
 #include <cstdlib>
 
-#include "runner/manifest/job_keys.h"
+#include "runner/job/job_keys.h"
 #include "runner/support/files.h"
 #include "runner/support/hash.h"
 #include "tests/unit/manifest/project.h"

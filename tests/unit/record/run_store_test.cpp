@@ -167,7 +167,7 @@ TEST_CASE_FIXTURE(ScratchRun, "a requeued Slurm job goes on with --rerun, and do
 }
 
 TEST_CASE_FIXTURE(ScratchRun, "version 1 of the journal and of results.h5 still opens") {
-  const RunDirectory sample{PACKRUN_SOURCE_DIR "/tests/unit/record/version1"};
+  const RunDirectory sample{PACKRUN_SOURCE_DIR "/tests/compatibility/record_v1"};
   scratch.write("run/journal", read_file(sample.journal()));
   for (const fs::path& source : {directory.root, sample.results()}) {
     CAPTURE(source);

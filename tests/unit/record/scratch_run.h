@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/safetensors.h"
+#include "formats/weights/safetensors.h"
 #include "runner/record/run_store.h"
 #include "runner/record/tables.h"
 #include "runner/support/files.h"

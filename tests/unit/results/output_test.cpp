@@ -1,4 +1,4 @@
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 #include "tests/unit/results/tables.h"
 
 namespace packrun::results::test {

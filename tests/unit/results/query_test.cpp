@@ -1,11 +1,11 @@
-#include "runner/results/query.h"
+#include "runner/results/query/sorting.h"
 
-#include "runner/results/filter.h"
-#include "runner/results/grouping.h"
-#include "runner/results/merge.h"
-#include "runner/results/overview.h"
-#include "runner/results/pivot.h"
-#include "runner/results/ranking.h"
+#include "runner/results/query/filter.h"
+#include "runner/results/query/grouping.h"
+#include "runner/results/query/merge.h"
+#include "runner/results/query/overview.h"
+#include "runner/results/query/pivot.h"
+#include "runner/results/query/ranking.h"
 #include "runner/support/errors.h"
 #include "tests/unit/results/tables.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runner/support/causes.h"
-#include "runner/support/metrics.h"
+#include "runner/job/metric_goal.h"
+#include "runner/support/text/error_groups.h"
 
 namespace packrun {
 namespace {

@@ -1,8 +1,8 @@
-#include "runner/results/results_file.h"
+#include "runner/results/hdf5/results_file.h"
 
 #include <ctime>
 
-#include "runner/results/rehearsal.h"
+#include "runner/results/hdf5/crash_guard.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
 #include "tests/unit/results/tables.h"

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "runner/results/job_columns.h"
-#include "runner/results/output.h"
+#include "runner/results/print/output.h"
 
 namespace packrun::results::test {
 

@@ -1,8 +1,8 @@
-#include "runner/support/text.h"
+#include "runner/support/text/spelling.h"
 
 #include <doctest/doctest.h>
 
-#include "runner/support/printable.h"
+#include "runner/support/text/printable.h"
 
 namespace packrun {
 

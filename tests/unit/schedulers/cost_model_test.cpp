@@ -1,4 +1,4 @@
-#include "schedulers/cost_model.h"
+#include "schedulers/cost/cost_model.h"
 
 #include <doctest/doctest.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedulers/profile.h"
+#include "schedulers/cost/profile.h"
 
 namespace packrun::test {
 

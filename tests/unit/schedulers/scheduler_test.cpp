@@ -1,4 +1,4 @@
-#include "schedulers/scheduler.h"
+#include "schedulers/packing/scheduler.h"
 
 #include <doctest/doctest.h>
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/coordinator/devices.h"
+#include "runner/cluster/devices.h"
 #include "runner/simulator/physics.h"
 
 namespace packrun::test {

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "runner/worker/fused/lone_team.h"
-#include "runner/worker/fused/steps.h"
+#include "runner/worker/kernels/fused_mlp/lone_team.h"
+#include "runner/worker/kernels/fused_mlp/steps.h"
 
 namespace packrun::fused {
 

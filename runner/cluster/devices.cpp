@@ -1,0 +1,116 @@
+#include "runner/cluster/devices.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <sstream>
+
+namespace packrun {
+namespace {
+
+/// Gives each thing to the claimant that has the fewest so far. Things with few claimants go
+/// first, so that a rank that sees only one is not left with none.
+template <typename Thing>
+std::map<Thing, size_t> share_out(const std::map<Thing, std::vector<size_t>>& claims) {
+  std::vector<std::pair<Thing, std::vector<size_t>>> ordered(claims.begin(), claims.end());
+  std::stable_sort(ordered.begin(), ordered.end(), [](const auto& left, const auto& right) {
+    return left.second.size() < right.second.size();
+  });
+  std::map<size_t, int> held;
+  std::map<Thing, size_t> owners;
+  for (const auto& [thing, claimants] : ordered) {
+    const size_t owner =
+        *std::min_element(claimants.begin(), claimants.end(),
+                          [&](size_t left, size_t right) { return held[left] < held[right]; });
+    ++held[owner];
+    owners[thing] = owner;
+  }
+  return owners;
+}
+
+}  // namespace
+
+std::vector<std::string> named_gpus(const std::string& visible_devices) {
+  std::vector<std::string> names;
+  std::istringstream list(visible_devices);
+  for (std::string name; std::getline(list >> std::ws, name, ',');) {
+    const bool is_index = std::isdigit(static_cast<unsigned char>(name[0])) != 0;
+    if (!is_index && !name.starts_with("GPU-") && !name.starts_with("MIG-")) {
+      break;
+    }
+    names.push_back(name);
+  }
+  return names;
+}
+
+std::string identity_of(const Gpu& gpu, const RankHello& rank) {
+  const std::vector<std::string> names = named_gpus(rank.visible_devices);
+  const auto index = static_cast<size_t>(gpu.index);
+  return index < names.size() && names[index].starts_with("MIG-") ? names[index] : gpu.uuid;
+}
+
+std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks) {
+  using OnHost = std::pair<int, std::string>;
+  std::map<OnHost, std::vector<size_t>> gpu_claims;
+  std::map<std::pair<int, int>, std::vector<size_t>> cpu_claims;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    for (const Gpu& gpu : ranks[rank].description.gpus) {
+      gpu_claims[{ranks[rank].host_leader, identity_of(gpu, ranks[rank])}].push_back(rank);
+    }
+    for (const int cpu : ranks[rank].cpus) {
+      cpu_claims[{ranks[rank].host_leader, cpu}].push_back(rank);
+    }
+  }
+  std::vector<int> core_counts(ranks.size());
+  for (const auto& core : share_out(cpu_claims)) {
+    ++core_counts[core.second];
+  }
+  const std::map<OnHost, size_t> gpu_owners = share_out(gpu_claims);
+
+  std::vector<OwnedDevice> devices;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const RankHello& hello = ranks[rank];
+    std::vector<Gpu> owned = hello.description.gpus;
+    std::erase_if(owned, [&](const Gpu& gpu) {
+      return gpu_owners.at({hello.host_leader, identity_of(gpu, hello)}) != rank;
+    });
+    const int cores = std::min(core_counts[rank], hello.cpu_limit);
+    const auto gpu_count = static_cast<int>(owned.size());
+    for (const Gpu& gpu : owned) {
+      devices.push_back({static_cast<int>(rank),
+                         hello.host,
+                         gpu.index,
+                         {gpu.spec, std::max(1, cores / gpu_count)}});
+    }
+    // Each GPU's driving thread needs a core.
+    devices.push_back(
+        {static_cast<int>(rank), hello.host, kCpu, {std::nullopt, std::max(1, cores - gpu_count)}});
+  }
+  return devices;
+}
+
+std::string describe_devices(const std::vector<OwnedDevice>& devices) {
+  std::map<std::string, int> gpus;
+  int cores = 0;
+  for (const OwnedDevice& device : devices) {
+    if (device.spec.gpu) {
+      ++gpus[device.spec.gpu->model];
+    } else {
+      cores += device.spec.cores;
+    }
+  }
+  std::vector<std::string> parts;
+  parts.reserve(gpus.size() + 1);
+  for (const auto& [model, count] : gpus) {
+    parts.push_back(fmt::format("{} x {}", count, model));
+  }
+  if (cores > 0) {
+    parts.push_back(fmt::format("{} CPU core{}", cores, cores == 1 ? "" : "s"));
+  }
+  return fmt::format("{}", fmt::join(parts, " and "));
+}
+
+}  // namespace packrun

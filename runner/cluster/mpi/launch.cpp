@@ -1,0 +1,82 @@
+#include "runner/cluster/mpi/launch.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "runner/support/environment.h"
+#include "runner/support/errors.h"
+
+namespace packrun {
+namespace {
+
+int number_in(const char* variable) {
+  return static_cast<int>(number_variable(variable));
+}
+
+/// The shell of `srun --pty -n 4 bash` has the variables of a step of four, but only it lives on.
+bool is_typed_in_srun_shell() {
+  std::string parent;
+  std::ifstream(fmt::format("/proc/{}/comm", ::getppid())) >> parent;
+  return !text_variable("SLURM_PTY_PORT").empty() && parent != "slurmstepd";
+}
+
+/// Of such as "2" or "a100:2".
+int gpu_count_in(const char* variable) {
+  const std::string text = text_variable(variable);
+  return static_cast<int>(std::strtol(&text[text.rfind(':') + 1], nullptr, 10));
+}
+
+}  // namespace
+
+int launched_ranks() {
+  // mpirun comes first: inside an allocation its ranks inherit the Slurm step of its daemons.
+  if (const int size = number_in("OMPI_COMM_WORLD_SIZE"); size > 0) {
+    return size;
+  }
+  if (std::getenv("SLURM_STEP_ID") != nullptr && is_typed_in_srun_shell()) {
+    return 1;
+  }
+  if (const int size = number_in("PMI_SIZE"); size > 0) {
+    return size;
+  }
+  // Not SLURM_NTASKS, which a batch script has even when it starts one process.
+  const int tasks = number_in("SLURM_STEP_NUM_TASKS");
+  if (tasks <= 1) {
+    return 1;
+  }
+  if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) {
+    refuse_separate_ranks(tasks);
+  }
+  return tasks;
+}
+
+void refuse_separate_ranks(int launched) {
+  throw SetupError(fmt::format(
+      "{} processes were started, but MPI cannot join them, so each would run every job. "
+      "Start them with `srun --mpi=pmix`, or with the mpirun of the MPI that packrun was built "
+      "with",
+      launched));
+}
+
+int allocated_gpus() {
+  if (const int count = number_in("SLURM_GPUS_ON_NODE"); count > 0) {
+    return count;  // from Slurm 21.08
+  }
+  // A step inherits the list of the batch script's host, which may be another.
+  const bool is_step = std::getenv("SLURM_STEP_ID") != nullptr;
+  const std::string list = text_variable(is_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS");
+  return list.empty() ? 0 : static_cast<int>(std::ranges::count(list, ',')) + 1;
+}
+
+GpuRequest requested_gpus() {
+  const int per_task = gpu_count_in("SLURM_GPUS_PER_TASK");
+  return {per_task > 0 || gpu_count_in("SLURM_GPUS") > 0 ||
+              gpu_count_in("SLURM_GPUS_PER_NODE") > 0 || !text_variable("SLURM_JOB_GPUS").empty(),
+          per_task * number_in("SLURM_NTASKS")};
+}
+
+}  // namespace packrun

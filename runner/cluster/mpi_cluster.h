@@ -1,0 +1,36 @@
+// The cluster that real ranks make: rank 0 leads, and the others follow.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runner/cluster/cluster.h"
+#include "runner/node/validation_client.h"
+#include "runner/node/worker_pool.h"
+
+namespace packrun {
+
+/// On rank 0: what each rank has, in order. Throws SetupError if one cannot work.
+std::vector<RankHello> greet_ranks(World& world, Examiner& examiner);
+
+/// On rank 0: its own workers, and those of the other ranks through MPI.
+class RankCluster final : public Cluster {
+ public:
+  RankCluster(World& world, const RunDirectory& directory, std::unique_ptr<WorkerProcess> spare);
+
+  void deliver(int rank, const Message& order) override;
+  std::vector<Envelope> poll(std::chrono::microseconds timeout) override;
+  double now() const override;
+
+ private:
+  World* world_;
+  WorkerPool workers_;
+};
+
+/// On rank 0, however the run ended: the other ranks exit with `status`.
+void dismiss_ranks(World& world, int status);
+
+/// On every other rank: works for rank 0 until it is dismissed, and returns the exit status.
+int follow(World& world, Examiner& examiner);
+
+}  // namespace packrun

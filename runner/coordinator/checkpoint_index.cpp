@@ -1,0 +1,70 @@
+#include "runner/coordinator/checkpoint_index.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "runner/support/files.h"
+#include "runner/worker/state/checkpoint_file.h"
+
+namespace packrun {
+namespace {
+
+/// An unreadable file is of no model of device. The worker that tries it will say what is wrong.
+worker::Bookmark look_into(const std::filesystem::path& file) {
+  try {
+    return worker::read_bookmark(file);
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
+    : workload_(&workload), scheduler_(&scheduler) {
+  if (workload.directory.root.empty()) {
+    return;
+  }
+  const std::set<std::string> ids = workload.directory.checkpointed_jobs();
+  for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
+    if (ids.contains(workload.jobs[job].id)) {
+      look_for(job);
+    }
+  }
+}
+
+void Checkpoints::look_for(JobIndex job) {
+  const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
+  if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
+    const worker::Bookmark found = look_into(file);
+    const std::string& model = found.device_model;
+    scheduler_->on_state_found(job, model != "cpu" ? std::optional(model) : std::nullopt,
+                               found.fraction);
+    furthest_[job] = found.fraction;
+  }
+}
+
+bool Checkpoints::on_saved(JobIndex job, double fraction) {
+  scheduler_->on_saved(job, fraction);
+  double& furthest = furthest_[job];
+  return std::exchange(furthest, std::max(furthest, fraction)) < fraction;
+}
+
+void Checkpoints::remove(JobIndex job) {
+  scheduler_->on_state_lost(job);
+  if (std::error_code ignored; furthest_.erase(job) > 0 && !workload_->directory.root.empty()) {
+    const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
+    std::filesystem::remove(file, ignored);
+    std::filesystem::remove(worker::unused_checkpoint(file), ignored);
+  }
+}
+
+void tidy_checkpoints(const RunDirectory& directory) {
+  remove_temporaries(directory.checkpoints());
+  if (std::error_code ignored; std::filesystem::is_directory(directory.checkpoints(), ignored)) {
+    std::filesystem::remove(directory.checkpoints(), ignored);
+  }
+}
+
+}  // namespace packrun

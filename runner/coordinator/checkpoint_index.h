@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "runner/coordinator/workload.h"
+#include "schedulers/packing/scheduler.h"
+
+namespace packrun {
+
+/// Keeps track of the checkpoints that workers write, and tells the scheduler of them.
+class Checkpoints {
+ public:
+  /// Finds those of earlier launches. Both must outlive it.
+  Checkpoints(const Workload& workload, Scheduler& scheduler);
+
+  /// Likewise, for a waiting job that had another id at the start.
+  void look_for(JobIndex job);
+
+  /// Of a running job. Returns whether the job had none that was as far on.
+  bool on_saved(JobIndex job, double fraction);
+  /// The job could not use its checkpoint, so any that it writes now is progress.
+  void on_restarted(JobIndex job) { furthest_[job] = 0; }
+  /// Its worker may have written one that it had no time to report.
+  void on_worker_died(JobIndex job) { furthest_.try_emplace(job, 0); }
+
+  /// No worker may have the job.
+  void remove(JobIndex job);
+
+ private:
+  const Workload* workload_;
+  Scheduler* scheduler_;
+  std::map<JobIndex, double> furthest_;  ///< for each job that may have one
+};
+
+/// Removes half-written checkpoints, and their folder if that empties it.
+void tidy_checkpoints(const RunDirectory& directory);
+
+}  // namespace packrun

@@ -1,0 +1,94 @@
+// Whatever sets a job's keys is flattened to assignments of one dotted key each.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runner/manifest/yaml/yaml.h"
+
+namespace packrun::manifest {
+
+/// Where an assignment was written.
+enum class Layer : uint8_t { datasets, defaults, job, sweep, command_line };
+
+/// A dotted key, and where each of the nested keys that make it up was written.
+struct KeyPath {
+  struct Step {
+    size_t length;  ///< of the dotted key as far as this one
+    Place place;
+  };
+
+  std::string dotted;
+  std::vector<Step> steps;
+
+  KeyPath child(std::string_view key, Place place) const;
+  /// Where the key that completes the first `length` characters was written.
+  Place place_of(size_t length) const;
+};
+
+/// Which value of an axis each point of a sweep takes.
+struct Stride {
+  size_t count = 1;    ///< of values
+  size_t repeats = 1;  ///< consecutive points with the same value
+
+  size_t index_at(size_t point) const { return point / repeats % count; }
+};
+
+/// The numbers of a range or of a distribution, which are never stored.
+struct Series {
+  std::function<std::string(size_t index)> text_at;
+  Stride stride;
+};
+
+struct Assignment {
+  KeyPath path;
+  NodePtr value;  ///< a mapping only if it is empty
+  Layer layer = Layer::job;
+  bool merged = false;  ///< it came through "<<", so its layer's own keys win over it
+  /// Set for the parts of a "dataset:" that names an entry or a plugin, and the same for those
+  /// that name the same one.
+  std::string dataset_definition;
+  std::optional<Series> series;  ///< if set, it takes the place of `value`
+
+  const std::string& key() const { return path.dotted; }
+  /// Whether the last part of the key was implied, as in "model: mlp".
+  bool is_shorthand() const { return path.steps.back().length < key().size(); }
+};
+
+using Assignments = std::vector<Assignment>;
+
+/// The assignments of one job, from the weakest to the strongest.
+using Stack = std::vector<const Assignment*>;
+
+/// Flattens what is written in one layer, and spells out shorthands such as "model: mlp".
+class Flattener {
+ public:
+  Flattener(Layer layer, const std::set<std::string>& dataset_names)
+      : layer_(layer), dataset_names_(dataset_names) {}
+
+  Assignments flatten(const KeyPath& path, const NodePtr& value) const;
+
+ private:
+  void add(Assignment assignment, Assignments& assignments) const;
+
+  Layer layer_;
+  const std::set<std::string>& dataset_names_;
+};
+
+/// Keys that start with "x-" are the user's own.
+inline bool is_free_key(std::string_view key) {
+  return key.starts_with("x-");
+}
+
+/// The strongest assignment of `key`, or null.
+const Assignment* find_assignment(const Stack& stack, std::string_view key);
+
+/// Where `key` got its value. For a key that was not written, the nearest place above it.
+std::optional<Place> locate(const Stack& stack, std::string_view key);
+
+}  // namespace packrun::manifest

@@ -1,0 +1,198 @@
+#include "runner/manifest/entries/axis.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runner/manifest/entries/sampling.h"
+#include "runner/manifest/keys/values.h"
+#include "runner/manifest/yaml/glob.h"
+#include "runner/manifest/yaml/limits.h"
+#include "runner/manifest/yaml/wording.h"
+#include "runner/support/text/spelling.h"
+
+namespace packrun::manifest {
+namespace {
+
+// A plugin is looked up once for an assignment, so it cannot vary within one.
+bool names_plugin(std::string_view key) {
+  return key == "model" || key == "dataset" || key.ends_with(".plugin");
+}
+
+template <typename Number>
+std::array<Number, 2> read_pair(const Member& pair, const std::string& expected,
+                                std::optional<Number> (*parse)(std::string_view),
+                                const std::string& example) {
+  const Node& node = *pair.value;
+  if (node.items.size() != 2) {
+    throw wrong_value(node, pair.key, expected, example);
+  }
+  std::array<Number, 2> ends{};
+  for (size_t i = 0; i < ends.size(); ++i) {
+    const std::optional<Number> number = parse(node.items[i]->text);
+    if (!number) {
+      throw wrong_value(*node.items[i], pair.key, expected, example);
+    }
+    ends[i] = *number;
+  }
+  return ends;
+}
+
+Series read_range(const Member& range) {
+  const std::string example = "{range: [0, 3]} gives 0, 1 and 2";
+  const auto ends = read_pair(range, "[FIRST, END], two whole numbers", parse_integer, example);
+  if (ends[1] <= ends[0]) {
+    throw Mistake{range.value->place, "this range is empty", "END is left out: " + example};
+  }
+  const uint64_t count = static_cast<uint64_t>(ends[1]) - static_cast<uint64_t>(ends[0]);
+  return {[ends](size_t index) { return std::to_string(ends[0] + static_cast<int64_t>(index)); },
+          {.count = std::min<uint64_t>(count, kMaxJobs + 1)}};
+}
+
+template <typename Number>
+std::array<Number, 2> read_bounds(const Member& distribution, const std::string& expected,
+                                  std::optional<Number> (*parse)(std::string_view)) {
+  const auto bounds =
+      read_pair(distribution, "[LOW, HIGH], " + expected, parse,
+                "'integer' draws whole numbers, 'uniform' any, and 'choice' from a list");
+  if (bounds[1] <= bounds[0]) {
+    throw Mistake{distribution.value->place,
+                  "the first bound of " + in_quotes(distribution.key) + " must be below the second",
+                  "write [LOW, HIGH]; a fixed value goes outside the sweep"};
+  }
+  if (distribution.key.starts_with("log_") && bounds[0] <= 0) {
+    throw Mistake{distribution.value->place,
+                  "the bounds of " + in_quotes(distribution.key) + " must be above 0",
+                  "they are the values themselves and not exponents, as in [1e-5, 1e-1]"};
+  }
+  return bounds;
+}
+
+std::function<std::string(size_t)> read_numbers(const Member& distribution, const Draws& draws) {
+  const bool is_log = distribution.key.starts_with("log_");
+  if (distribution.key.ends_with("integer")) {
+    const auto draw = is_log ? &Draws::log_integer : &Draws::integer;
+    return [=, bounds = read_bounds(distribution, "two whole numbers", parse_integer)](size_t i) {
+      return std::to_string((draws.*draw)(i, bounds[0], bounds[1]));
+    };
+  }
+  const auto draw = is_log ? &Draws::log_uniform : &Draws::uniform;
+  return [=, bounds = read_bounds(distribution, "two numbers", parse_real)](size_t i) {
+    return (draws.*draw)(i, bounds[0], bounds[1]);
+  };
+}
+
+const Member* find_distribution(const Node& node) {
+  const auto found =
+      std::ranges::find_first_of(node.members, distribution_names(), {}, &Member::key);
+  return found == node.members.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+const Assignments& Axis::at(size_t point) const {
+  const size_t index = stride.index_at(point);
+  return values.size() == 1 ? values.front() : values[choose ? choose(index) : index];
+}
+
+const std::vector<std::string>& distribution_names() {
+  static const Names names{"uniform", "log_uniform", "integer", "log_integer", "choice"};
+  return names;
+}
+
+bool AxisReader::nests_keys(const Node& node, bool is_random) {
+  // Under `random`, a list can only be the bounds of a distribution, perhaps a misspelt one.
+  const bool holds_bounds =
+      is_random && node.members.size() == 1 && node.members.front().value->kind == Kind::list;
+  return !node.members.empty() && !holds_bounds && find_distribution(node) == nullptr &&
+         node.find("range") == nullptr && node.find("glob") == nullptr;
+}
+
+Axis AxisReader::read_values(const KeyPath& path, const NodePtr& node,
+                             std::string_view section) const {
+  if (const Member* distribution = find_distribution(*node)) {
+    throw Mistake{distribution->place, in_quotes(distribution->key) + " is only for sweep.random",
+                  "write sweep: {random: {samples: 20, KEY: {" + distribution->key + ": [...]}}}"};
+  }
+  if (node->members.size() > 1) {
+    throw Mistake{node->place, "an axis with 'range' or 'glob' takes no other key"};
+  }
+  if (const Member* range = node->find("range")) {
+    return series(path, range->value->place, read_range(*range));
+  }
+  if (const Member* glob = node->find("glob")) {
+    const Node& pattern = *glob->value;
+    read_text(pattern, "glob");
+    std::vector<NodePtr> values;
+    for (Path& match : match_files(pattern, paths)) {
+      values.push_back(std::make_shared<Node>(
+          Node{Kind::scalar, pattern.place, std::move(match.written), std::move(match.resolved)}));
+    }
+    return listing(path, values);
+  }
+  if (node->kind == Kind::scalar || node->kind == Kind::invalid) {
+    return listing(path, {node});
+  }
+  if (node->items.empty()) {
+    throw wrong_value(*node, std::string(section) + "." + path.dotted,
+                      "a list of values, {range: [FIRST, END]} or {glob: PATTERN}");
+  }
+  return listing(path, node->items);
+}
+
+Axis AxisReader::read_distribution(const KeyPath& path, const Node& node, int64_t seed,
+                                   size_t samples) const {
+  const std::string names = "the distributions are " + listed(distribution_names(), "and");
+  if (node.members.empty()) {
+    throw wrong_value(node, "sweep.random." + path.dotted, "a distribution",
+                      "write {choice: [A, B]} or {uniform: [LOW, HIGH]}; " + names);
+  }
+  if (node.members.size() > 1) {
+    throw Mistake{node.place, "a distribution takes no other key", names};
+  }
+  const Member& distribution = node.members.front();
+  if (find_distribution(node) == nullptr) {
+    throw Mistake{distribution.place, in_quotes(distribution.key) + " is not a distribution",
+                  suggest(distribution.key, distribution_names(), names)};
+  }
+  const Draws draws(seed, path.dotted);
+  if (distribution.key != "choice") {
+    return series(path, distribution.value->place,
+                  {read_numbers(distribution, draws), {.count = samples}});
+  }
+  Axis axis = read_values(path, distribution.value, "sweep.random");
+  const auto choose = [draws, count = axis.stride.count](size_t sample) {
+    return draws.choice(sample, count);
+  };
+  axis.stride.count = samples;
+  axis.choose = choose;
+  if (Assignments& only = axis.values.front(); !only.empty() && only.front().series) {
+    auto& text_at = only.front().series->text_at;
+    text_at = [choose, of_range = text_at](size_t sample) { return of_range(choose(sample)); };
+  }
+  return axis;
+}
+
+Axis AxisReader::invalid(const KeyPath& path, Place place) const {
+  return listing(path, {make_node(Kind::invalid, place)});
+}
+
+Axis AxisReader::listing(const KeyPath& path, const std::vector<NodePtr>& values) const {
+  Axis axis{{.count = values.size()}};
+  for (const NodePtr& value : values) {
+    axis.values.push_back(flattener.flatten(path, value));
+  }
+  return axis;
+}
+
+Axis AxisReader::series(const KeyPath& path, Place place, Series numbers) const {
+  if (names_plugin(path.dotted)) {
+    throw Mistake{place, in_quotes(path.dotted) + " takes names, but this gives numbers",
+                  "list the names"};
+  }
+  Axis axis = listing(path, {make_node(Kind::scalar, place, numbers.text_at(0))});
+  axis.stride = numbers.stride;
+  axis.values.front().front().series = std::move(numbers);
+  return axis;
+}
+
+}  // namespace packrun::manifest

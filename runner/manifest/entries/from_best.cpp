@@ -1,0 +1,99 @@
+#include "runner/manifest/entries/from_best.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "runner/manifest/entries/assignment.h"
+#include "runner/manifest/keys/structure_keys.h"
+#include "runner/manifest/keys/values.h"
+#include "runner/manifest/yaml/wording.h"
+
+namespace packrun::manifest {
+namespace {
+
+void check_ranked_metric(const Node& node) {
+  const auto [metric, better] = parse_objective(read_text(node, "from.best"));
+  if (!metric.starts_with("val_") && !metric.starts_with("test_") &&
+      !metric.starts_with("train_")) {
+    throw wrong_value(node, "from.best", "a metric of val, test or train",
+                      suggest(metric, {"val_loss", "val_accuracy"}, did_you_mean("val_" + metric)));
+  }
+  if (!better) {
+    throw Mistake{node.place,
+                  "it is not clear whether " + in_quotes(metric) + " should rise or fall",
+                  suggest(metric, {"val_loss", "val_accuracy", "val_rmse"},
+                          fmt::format("write \"max:{0}\" or \"min:{0}\"", metric))};
+  }
+}
+
+std::vector<Best::Key> read_averaged_keys(const NodePtr& node) {
+  std::vector<Best::Key> keys;
+  for (const NodePtr& item : items_of(node)) {
+    const std::string& name = read_text(*item, "from.mean_over");
+    if (std::ranges::count(keys, name, &Best::Key::name) == 0) {
+      keys.push_back({name, item->place});
+    }
+  }
+  if (keys.empty()) {
+    throw wrong_value(*node, "from.mean_over", "a list of at least one key",
+                      "leave it out to take the single best job");
+  }
+  std::ranges::sort(keys, {}, &Best::Key::name);
+  return keys;
+}
+
+std::vector<std::string> read_across(const NodePtr& node) {
+  std::vector<std::string> keys;
+  for (const NodePtr& item : items_of(node)) {
+    if (!keys.emplace_back(read_text(*item, "from.across")).starts_with("dataset.")) {
+      throw wrong_value(*item, "from.across", "keys of the data set, such as dataset.window",
+                        "jobs may differ in the model's and the optimizer's keys without it");
+    }
+  }
+  return keys;
+}
+
+}  // namespace
+
+bool Best::Key::covers(std::string_view key) const {
+  return key == name || is_within(key, name);
+}
+
+bool Best::averages(std::string_view key) const {
+  return std::ranges::any_of(mean_over, [&](const Key& each) { return each.covers(key); });
+}
+
+Best read_best(const Node& from, Reporter& reporter) {
+  Best best{.place = from.place};
+  const Names known = names_of(kFromHeadings);
+  for (const Member& member : from.members) {
+    try {
+      if (member.key == "best") {
+        check_ranked_metric(*member.value);
+        best.text = member.value->text;
+        best.place = member.value->place;
+      } else if (member.key == "mean_over") {
+        best.mean_over = read_averaged_keys(member.value);
+      } else if (member.key == "across") {
+        best.across = read_across(member.value);
+      } else if (member.key != "job" && !is_free_key(member.key)) {
+        throw Mistake{member.place, "unknown key " + in_quotes("from." + member.key),
+                      suggest(member.key, known, "its keys are " + listed(known, "and"))};
+      }
+    } catch (const Mistake& mistake) {
+      reporter.error(mistake);
+      best.has_errors = true;
+    }
+  }
+  for (const std::string key : {"job", "best"}) {
+    if (!best.has_errors && from.find(key) == nullptr) {
+      reporter.error({from.place, in_quotes("from." + key) + " is missing",
+                      "write from: {job: NAME, best: METRIC}, or from: NAME for all of its jobs"});
+      best.has_errors = true;
+    }
+  }
+  return best;
+}
+
+}  // namespace packrun::manifest

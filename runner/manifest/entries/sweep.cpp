@@ -1,0 +1,203 @@
+#include "runner/manifest/entries/sweep.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "runner/manifest/keys/structure_keys.h"
+#include "runner/manifest/keys/values.h"
+#include "runner/manifest/yaml/limits.h"
+#include "runner/manifest/yaml/wording.h"
+
+namespace packrun::manifest {
+namespace {
+
+constexpr size_t kTooMany = kMaxJobs + 1;
+
+int64_t read_count(const Member& member, int64_t least) {
+  const std::optional<int64_t> number = parse_integer(member.value->text);
+  if (!number || *number < least) {
+    throw wrong_value(*member.value, "sweep.random." + member.key,
+                      fmt::format("a whole number (at least {})", least));
+  }
+  return *number;
+}
+
+bool is_invalid(const Axis& axis) {
+  const Assignments& first = axis.values.front();
+  return !first.empty() && first.front().value->kind == Kind::invalid;
+}
+
+}  // namespace
+
+class Sweep::Reader {
+ public:
+  AxisReader axes;
+  Reporter& reporter;
+  Sweep& sweep;
+
+  void read_sweep(const Node& node) {
+    if (node.kind != Kind::mapping) {
+      fail(wrong_value(node, "sweep", "a mapping", "write sweep: {grid: {KEY: [VALUES]}}"));
+    }
+    for (const Member& member : node.members) {
+      try {
+        read_section(member);
+      } catch (const Mistake& mistake) {
+        fail(mistake);
+      }
+    }
+  }
+
+ private:
+  using ReadAxis = std::function<Axis(const KeyPath&, const NodePtr&)>;
+
+  void read_section(const Member& section) {
+    if (section.key == "grid") {
+      for (Axis& axis : read_listed(*section.value, "sweep.grid")) {
+        sweep.dimensions_.push_back({std::move(axis)});
+      }
+    } else if (section.key == "zip") {
+      for (const NodePtr& group : items_of(section.value)) {
+        read_zip(*group);
+      }
+    } else if (section.key == "random") {
+      read_random(*section.value);
+    } else if (section.key == "exclude") {
+      for (const NodePtr& item : items_of(section.value)) {
+        read_exclusion(item);
+      }
+    } else if (!is_free_key(section.key)) {
+      throw Mistake{section.place, "unknown key " + in_quotes("sweep." + section.key),
+                    suggest(section.key, names_of(kSweepHeadings),
+                            "axes go under 'grid', 'zip' or 'random'")};
+    }
+  }
+
+  // What could not be read might have set any key.
+  void fail(const Mistake& mistake) {
+    reporter.error(mistake);
+    sweep.dimensions_.push_back({axes.invalid(KeyPath().child("", mistake.place), mistake.place)});
+  }
+
+  Dimension read_listed(const Node& mapping, const char* section) {
+    if (mapping.kind != Kind::mapping) {
+      throw wrong_value(mapping, section, "a mapping from keys to lists of values");
+    }
+    Dimension found;
+    read_axes({}, mapping, /*is_random=*/false, found,
+              [&](const KeyPath& path, const NodePtr& node) {
+                return axes.read_values(path, node, section);
+              });
+    return found;
+  }
+
+  void read_zip(const Node& mapping) {
+    Dimension zipped = read_listed(mapping, "sweep.zip");
+    const auto shortest =
+        std::ranges::min_element(zipped, {}, [](const Axis& axis) { return axis.stride.count; });
+    for (const Axis& axis : zipped) {
+      if (axis.stride.count != shortest->stride.count && std::ranges::none_of(zipped, is_invalid)) {
+        throw Mistake{mapping.place,
+                      fmt::format("the lists of 'sweep.zip' must be equally long, but have {} and "
+                                  "{} values",
+                                  shortest->stride.count, axis.stride.count),
+                      "a key that is to be combined with every value goes under 'grid'"};
+      }
+    }
+    add(std::move(zipped));
+  }
+
+  void read_random(const Node& node) {
+    const Member* samples = node.find("samples");
+    if (samples == nullptr) {
+      throw Mistake{node.place, "'sweep.random' must be a mapping with 'samples'",
+                    "write random: {samples: 20, optimizer.lr: {log_uniform: [1e-5, 1e-1]}}"};
+    }
+    const size_t count = std::min<size_t>(read_count(*samples, 1), kTooMany);
+    int64_t seed = 0;
+    Node keys{.kind = Kind::mapping};
+    for (const Member& member : node.members) {
+      // With a distribution, `seed` is the jobs' own.
+      if (member.key == "seed" && member.value->kind != Kind::mapping) {
+        seed = read_count(member, 0);
+      } else if (&member != samples) {
+        keys.members.push_back(member);
+      }
+    }
+    Dimension drawn;
+    read_axes({}, keys, /*is_random=*/true, drawn, [&](const KeyPath& path, const NodePtr& value) {
+      return axes.read_distribution(path, *value, seed, count);
+    });
+    if (drawn.empty()) {
+      throw Mistake{node.place, "'sweep.random' has no key to draw",
+                    "add one, such as optimizer.lr: {log_uniform: [1e-5, 1e-1]}"};
+    }
+    add(std::move(drawn));
+  }
+
+  void read_exclusion(const NodePtr& node) {
+    Assignments values = axes.flattener.flatten({}, node);
+    if (values.empty()) {
+      throw wrong_value(*node, "sweep.exclude", "a list of mappings from keys to values",
+                        "write exclude: [{optimizer.lr: 0.1, batch_size: 32}]");
+    }
+    sweep.exclusions_.push_back({node->place, std::move(values)});
+  }
+
+  void read_axes(const KeyPath& parent, const Node& mapping, bool is_random, Dimension& found,
+                 const ReadAxis& read_axis) {
+    for (const Member& member : mapping.members) {
+      const KeyPath path = parent.child(member.key, member.place);
+      if (is_free_key(member.key)) {
+        continue;
+      }
+      if (AxisReader::nests_keys(*member.value, is_random)) {
+        read_axes(path, *member.value, is_random, found, read_axis);
+        continue;
+      }
+      try {
+        found.push_back(read_axis(path, member.value));
+      } catch (const Mistake& mistake) {
+        reporter.error(mistake);
+        found.push_back(axes.invalid(path, member.place));
+      }
+    }
+  }
+
+  void add(Dimension dimension) {
+    if (!dimension.empty()) {
+      sweep.dimensions_.push_back(std::move(dimension));
+    }
+  }
+};
+
+Sweep::Sweep(const Node& node, const Flattener& flattener, const PathResolver& paths,
+             Reporter& reporter) {
+  Reader{{flattener, paths}, reporter, *this}.read_sweep(node);
+  for (auto dimension = dimensions_.rbegin(); dimension != dimensions_.rend(); ++dimension) {
+    size_t count = 1;  // an invalid axis is shorter than the others
+    for (Axis& axis : *dimension) {
+      count = std::max(count, axis.stride.count);
+      axis.stride.repeats = size_;
+      for (Assignment& assignment : axis.values.front()) {
+        if (assignment.series) {
+          assignment.series->stride = axis.stride;
+        }
+      }
+    }
+    size_ = std::min(size_ * count, kTooMany);
+  }
+}
+
+void Sweep::push_point(size_t point, Stack& stack) const {
+  for (const Dimension& dimension : dimensions_) {
+    for (const Axis& axis : dimension) {
+      for (const Assignment& assignment : axis.at(point)) {
+        stack.push_back(&assignment);
+      }
+    }
+  }
+}
+
+}  // namespace packrun::manifest

@@ -1,0 +1,48 @@
+// What a job that is made by `from` takes from its parent.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "runner/job/job.h"
+#include "runner/manifest/entries/assignment.h"
+#include "runner/manifest/entries/from_best.h"
+#include "runner/manifest/keys/applicable_keys.h"
+
+namespace packrun::manifest {
+
+/// Whether it was written for many jobs at once, so that what a child inherits wins over it.
+bool yields_to_parent(const Assignment& assignment);
+
+/// Whether it names a model or weights, and is meant for the jobs that have no parent.
+bool is_replaced_by_parent(const Assignment& assignment);
+
+/// Copies the parent's keys of `group`, a key or a mapping of them, but for those of which
+/// `is_own` says that the child has set them, or a rival of theirs.
+void inherit(std::string_view group, const Settings& parent, const Schema& schema,
+             const std::function<bool(std::string_view)>& is_own, Settings& child);
+
+/// Sets the keys that make a child's id depend on its parent: `parent`, and `parent.save.weights`
+/// if those are the best ones.
+void name_parent(const Job& parent, Settings& child);
+
+/// Whether name_parent() may set it.
+bool names_parent(std::string_view key);
+
+/// Whether a refit has the winner's value of `key`, unless its entry gives one.
+bool is_left_to_winner(std::string_view key, const Best& best);
+
+/// A refit starts from the weights that the winner started from, if those were a parent's.
+void share_parent(const Job& winner, Settings& refit);
+
+/// Sets `from.best` and `from.mean_over`, which count for the id.
+void name_contest(const Best& best, Settings& child);
+
+/// Sets the keys that only show in the results: `from`, and `parent.KEY` for each key that the
+/// parent's stack sweeps or that the parent shows likewise.
+void show_parent(const Job& parent, const Stack& parents_stack, Settings& child);
+
+/// Likewise for a refit: `from`, and what the winner shows of its own parent.
+void show_winner(const Job& winner, Settings& refit);
+
+}  // namespace packrun::manifest

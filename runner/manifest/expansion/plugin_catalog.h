@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runner/job/job_keys.h"
+#include "runner/manifest/entries/outline.h"
+#include "runner/manifest/manifest.h"
+
+namespace packrun::manifest {
+
+struct Plugin {
+  std::string name;
+  PluginKind kind = PluginKind::model;
+  std::vector<JobKey> keys;  ///< its parameters, under "model." or "dataset."
+  bool is_usable = false;
+};
+
+/// A plugin's parameter as a key of its jobs.
+JobKey key_of(const Parameter& parameter, PluginKind kind);
+
+/// Finds the plugins that a manifest names, and has each file described once.
+class PluginCatalog {
+ public:
+  PluginCatalog(const ManifestRequest& request, const Outline& outline, const PathResolver& paths,
+                Reporter& reporter);
+
+  struct Found {
+    const Plugin* plugin = nullptr;  ///< null if there is an error, which has been reported
+    Path file;
+  };
+
+  /// The plugin that `assignment` names, by its name or its path.
+  Found find(const Assignment& assignment, PluginKind kind);
+
+  /// The plugin in a file that find() has given.
+  const Plugin& at(const Path& file) const { return by_file_.at(file.resolved); }
+
+ private:
+  std::string search(const std::string& name) const;
+  Mistake not_found(const Assignment& assignment, PluginKind kind) const;
+  std::optional<double> longest_hang_timeout() const;
+  const Plugin& describe_file(const Path& file, Place place);
+
+  const ManifestRequest& request_;
+  const Outline& outline_;
+  const PathResolver& paths_;
+  Reporter& reporter_;
+  std::vector<std::filesystem::path> folders_;
+  std::map<std::string, Plugin> by_file_;
+};
+
+}  // namespace packrun::manifest

@@ -1,0 +1,288 @@
+#include "runner/manifest/expansion/resolver.h"
+
+#include <algorithm>
+
+#include "runner/manifest/expansion/draft.h"
+#include "runner/manifest/expansion/job_id.h"
+#include "runner/manifest/expansion/lineage.h"
+#include "runner/manifest/expansion/unknown_keys.h"
+#include "runner/manifest/keys/job_rules.h"
+#include "runner/manifest/keys/values.h"
+#include "runner/manifest/yaml/wording.h"
+
+namespace packrun::manifest {
+namespace {
+
+bool are_equally_strong(const Assignment& a, const Assignment& b) {
+  return a.layer == b.layer && a.merged == b.merged && a.value->kind != Kind::invalid;
+}
+
+// An empty `faulty` key stands for all.
+bool is_affected(std::string_view key, std::string_view faulty) {
+  return faulty.empty() || key == faulty || is_within(key, faulty);
+}
+
+// An interval that is a bare number counts what the job counts.
+Value with_unit(const Value& value, const JobKey& key, const Settings& job) {
+  return key.syntax == Syntax::interval && value.is<int64_t>()
+             ? Value{interval_text(value.as<int64_t>(), job.has("steps"))}
+             : value;
+}
+
+void give_units(const Draft& draft, Settings& settings) {
+  for (const auto& [name, choice] : draft.strongest) {
+    const Value* value = choice.key->syntax == Syntax::interval ? settings.find(name) : nullptr;
+    if (value != nullptr) {
+      settings.set(std::string(name), with_unit(*value, *choice.key, settings));
+    }
+  }
+}
+
+}  // namespace
+
+Choices Resolver::choices_of(const Job& job) {
+  Choices choices;
+  for (const std::string_view selector : kSelectors) {
+    if (const Value* value = job.settings.find(selector)) {
+      choices.select(selector, value->as<std::string>());
+    }
+  }
+  for (size_t kind = 0; kind < kPluginKeys.size(); ++kind) {
+    choices.plugins[kind] = &plugins_.at(job.settings.get<Path>(kPluginKeys[kind]));
+  }
+  return choices;
+}
+
+Choices Resolver::handed_down(Choices parents, const Entry& entry) {
+  for (size_t i = 0; i < kSelectors.size(); ++i) {
+    if (!entry.is_refit() || entry.best->averages(kSelectors[i])) {
+      parents.selected[i] = {};
+    }
+  }
+  return parents;
+}
+
+const Schema& Resolver::schema_of(const Stack& stack, const Choices& inherited) {
+  Choices choices{.plugins = inherited.plugins};
+  for (size_t i = 0; i < kSelectors.size(); ++i) {
+    const JobKey& key = *find_job_key(kSelectors[i]);
+    const Assignment* assignment = find_assignment(stack, kSelectors[i]);
+    if (assignment == nullptr) {
+      choices.selected[i] = inherited.selected[i];
+      if (choices.selected[i].empty()) {
+        choices.selected[i] = key.parameter.default_value.as<std::string>();
+      }
+    } else if (const auto& value = read(*assignment, key)) {
+      choices.selected[i] = value->as<std::string>();
+    }
+  }
+  for (size_t kind = 0; kind < kPluginKeys.size(); ++kind) {
+    if (const Assignment* assignment = find_assignment(stack, kPluginKeys[kind])) {
+      read(*assignment, *find_job_key(kPluginKeys[kind]));
+      choices.plugins[kind] = states_[assignment].plugin;
+    }
+  }
+  return schemas_.try_emplace(choices, choices).first->second;
+}
+
+const std::optional<Value>& Resolver::read(const Assignment& assignment, const JobKey& key) {
+  State& state = states_[&assignment];
+  const auto [reading, is_new] = state.readings.try_emplace(&key);
+  if (!is_new || assignment.value->kind == Kind::invalid) {
+    return reading->second;
+  }
+  const auto* plugin_key = std::ranges::find(kPluginKeys, assignment.key());
+  if (plugin_key == kPluginKeys.end()) {
+    return reading->second = convert(*assignment.value, key);
+  }
+  const auto kind = static_cast<PluginKind>(plugin_key - kPluginKeys.begin());
+  const PluginCatalog::Found found = plugins_.find(assignment, kind);
+  state.plugin = found.plugin;
+  if (found.plugin != nullptr) {
+    reading->second = Value{found.file};
+  }
+  return reading->second;
+}
+
+std::optional<Value> Resolver::convert(const Node& node, const JobKey& key) {
+  try {
+    return read_value(node, key, paths_);
+  } catch (const Mistake& mistake) {
+    reporter_.error(mistake, key.parameter.name);
+    return std::nullopt;
+  }
+}
+
+void Resolver::apply(const Assignment& assignment, Draft& draft) {
+  if (const auto& meant = states_[&assignment].meant) {
+    draft.faulty_keys.push_back(*meant);
+    return;
+  }
+  const JobKey* key = draft.schema->find(assignment.key());
+  if (key == nullptr ||
+      (assignment.value->kind == Kind::mapping && is_group(assignment.key(), *draft.schema))) {
+    return;
+  }
+  const Place place = assignment.path.place_of(assignment.key().size());
+  const auto conflict_with = [&](std::string_view other) -> std::optional<Place> {
+    const auto found = draft.strongest.find(other);
+    if (found == draft.strongest.end() ||
+        !are_equally_strong(*found->second.assignment, assignment)) {
+      return std::nullopt;
+    }
+    draft.faulty_keys.push_back(assignment.key());
+    return found->second.assignment->path.place_of(other.size());
+  };
+  // On a command line it is usual for the last to win.
+  if (assignment.layer != Layer::command_line) {
+    if (const auto first = conflict_with(assignment.key())) {
+      reporter_.error(given_twice(assignment.key(), *first, place));
+    }
+  }
+  for (const std::string& rival : key->rivals) {
+    const auto found = draft.strongest.find(rival);
+    if (found == draft.strongest.end() || assignment.value->kind == Kind::null) {
+      continue;
+    }
+    if (draft.sets(rival) && conflict_with(rival)) {
+      reporter_.error(
+          {place,
+           in_quotes(assignment.key()) + " and " + in_quotes(rival) + " cannot both be given",
+           "remove one of them"});
+    }
+    draft.strongest.erase(found);
+  }
+  draft.strongest.insert_or_assign(assignment.key(), Draft::Choice{&assignment, key});
+}
+
+std::optional<Value> Resolver::value_at(const Assignment& assignment, const JobKey& key,
+                                        size_t point) {
+  if (!assignment.series) {
+    return read(assignment, key);
+  }
+  const auto& [text_at, stride] = *assignment.series;
+  return convert({Kind::scalar, assignment.value->place, text_at(stride.index_at(point))}, key);
+}
+
+Settings Resolver::settings_of(Draft& draft, size_t point) {
+  Settings settings({}, draft.schema->defaults);
+  for (const auto& [name, choice] : draft.strongest) {
+    const JobKey& key = *choice.key;
+    const bool is_text = key.as_text && draft.sets(key.parameter.text_if_set);
+    if (auto value = value_at(*choice.assignment, is_text ? *key.as_text : key, point)) {
+      settings.set(std::string(name), std::move(*value));
+    } else {
+      draft.faulty_keys.push_back(name);
+    }
+  }
+  if (settings.has("steps")) {
+    settings.set("epochs", {});
+  }
+  const Plugin* dataset = draft.schema->choices.plugin_over("dataset.plugin")->value_or(nullptr);
+  if (dataset != nullptr && !settings.has("dataset")) {
+    settings.set("dataset", {dataset->name});
+  }
+  return settings;
+}
+
+void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
+  const auto refuse = [&](std::string_view key, const char* message, const char* suggestion) {
+    reporter_.error({draft.strongest.at(key).assignment->value->place, message, suggestion});
+    draft.faulty_keys.emplace_back();
+  };
+  if (draft.strongest.contains("weights") && draft.sets("weights")) {
+    refuse("weights", "'weights' and 'from' cannot both be given",
+           "a job with 'from' has its parent's weights");
+  }
+  if (const Value* plugin = settings.find("model.plugin");
+      plugin != nullptr &&
+      plugin->as<Path>().resolved != parent.settings.get<Path>("model.plugin").resolved) {
+    refuse("model.plugin", "a job with 'from' has its parent's model, and this is another",
+           "remove it; a parameter such as model.dropout may still be changed");
+  }
+  const auto is_own = [&](std::string_view key) { return draft.owns(key); };
+  inherit("model", parent.settings, *draft.schema, is_own, settings);
+  for (const char* trait : {"stochastic_eval", "bidirectional"}) {
+    if (parent.settings.has(trait) && !is_own(trait)) {
+      settings.set(trait, parent.settings.at(trait));
+    }
+  }
+  inherit("loss", parent.settings, *draft.schema, is_own,
+          settings);  // it gives outputs their meaning
+  if (!draft.strongest.contains("dataset.plugin")) {
+    inherit("dataset", parent.settings, *draft.schema, is_own, settings);
+  } else if (draft.strongest.contains("dataset") &&
+             settings.get_or<std::string>("dataset", "") ==
+                 parent.settings.get<std::string>("dataset")) {
+    // Another part would hold samples that the parent has trained on.
+    const auto is_written = [&](std::string_view key) {
+      return is_own(key) && draft.strongest.at(key).assignment->layer != Layer::datasets;
+    };
+    for (const char* key :
+         {"dataset.folds", "dataset.fold", "dataset.val_fraction", "dataset.split_seed"}) {
+      inherit(key, parent.settings, *draft.schema, is_written, settings);
+    }
+  }
+  name_parent(parent, settings);
+}
+
+bool Resolver::is_excluded(const Entry& entry, const Settings& settings, const Schema& schema) {
+  const auto is_met = [&](const Assignment& wanted) {
+    const JobKey* key = schema.find(wanted.key());
+    if (key == nullptr) {
+      return false;
+    }
+    const bool is_text = key->as_text && settings.has(key->parameter.text_if_set);
+    const std::optional<Value>& value = read(wanted, is_text ? *key->as_text : *key);
+    const Value* actual = settings.find(wanted.key());
+    return value && with_unit(*value, *key, settings) == (actual != nullptr ? *actual : Value{});
+  };
+  bool is_dropped = false;
+  for (const Exclusion& exclusion : entry.sweep.exclusions()) {
+    if (std::ranges::all_of(exclusion.values, is_met)) {
+      used_exclusions_.insert(&exclusion);
+      is_dropped = true;
+    }
+  }
+  return is_dropped;
+}
+
+std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job* parent,
+                                     const std::set<std::string>& tuned_keys) {
+  const Stack stack = outline_.stack(entry, point);
+  Draft draft{
+      &schema_of(stack, parent != nullptr ? handed_down(choices_of(*parent), entry) : Choices())};
+  for (const Assignment* assignment : stack) {
+    apply(*assignment, draft);
+  }
+  Settings settings = settings_of(draft, point);
+  if (parent != nullptr && entry.is_refit()) {
+    take_settings(entry, *parent, tuned_keys, draft, settings);
+  } else if (parent != nullptr) {
+    descend(*parent, draft, settings);
+  }
+  if (entry.best) {
+    name_contest(*entry.best, settings);
+  }
+  give_units(draft, settings);
+  // Before the rules, since a combination may be excluded because it breaks one.
+  if (is_excluded(entry, settings, *draft.schema)) {
+    return std::nullopt;
+  }
+
+  const std::vector<BrokenRule> broken = broken_rules(settings, *draft.schema);
+  for (const BrokenRule& rule : broken) {
+    const bool follows_from_error =
+        std::ranges::find_first_of(rule.keys, draft.faulty_keys, is_affected) != rule.keys.end();
+    if (!follows_from_error) {
+      const Place place = locate(stack, rule.keys.front()).value_or(entry.place);
+      reporter_.error({place, rule.message, rule.suggestion});
+    }
+  }
+  if (!broken.empty() || !draft.faulty_keys.empty()) {
+    return std::nullopt;
+  }
+  return Job{job_id(settings, *draft.schema), entry.name, std::move(settings)};
+}
+
+}  // namespace packrun::manifest

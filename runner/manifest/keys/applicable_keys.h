@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "runner/job/job_keys.h"
+#include "runner/job/settings.h"
+#include "runner/manifest/expansion/plugin_catalog.h"
+
+namespace packrun::manifest {
+
+/// By PluginKind.
+inline constexpr std::array<std::string_view, 2> kPluginKeys{"model.plugin", "dataset.plugin"};
+
+/// The settings of a job that decide which other keys it has.
+struct Choices {
+  /// By PluginKind. Nothing if the job names none; null where the name has an error.
+  using Plugins = std::array<std::optional<const Plugin*>, 2>;
+
+  /// The value of each of kSelectors; empty where it has an error.
+  std::array<std::string_view, kSelectors.size()> selected;
+  Plugins plugins;
+
+  std::string_view value_of(std::string_view selector) const;
+  /// `value` is one of the selector's choices, and need not outlive the call.
+  void select(std::string_view selector, std::string_view value);
+
+  /// For a key under "model." or "dataset.", that element of `plugins`; otherwise null.
+  const std::optional<const Plugin*>* plugin_over(std::string_view key) const;
+
+  auto operator<=>(const Choices&) const = default;
+};
+
+/// The keys that apply to the jobs that make the same choices.
+struct Schema {
+  explicit Schema(const Choices& made);
+
+  /// Null if the key does not apply.
+  const JobKey* find(std::string_view key) const;
+
+  /// The condition that keeps a row of the table from applying, or null if none does.
+  const Condition* unmet_condition(const JobKey& key) const;
+
+  Choices choices;
+  std::map<std::string_view, const JobKey*> keys;
+  std::shared_ptr<const Settings::Entries> defaults;
+};
+
+}  // namespace packrun::manifest

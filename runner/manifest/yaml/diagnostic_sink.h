@@ -1,0 +1,67 @@
+#pragma once
+
+#include <compare>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runner/manifest/yaml/diagnostic.h"
+
+namespace packrun::manifest {
+
+/// A place in the manifest that is being read. By default, the file as a whole.
+struct Place {
+  int line = 0;
+  int column = 0;
+  bool on_command_line = false;
+
+  auto operator<=>(const Place&) const = default;
+};
+
+inline constexpr Place kCommandLine{.on_command_line = true};
+
+/// Thrown by what reads one piece of a manifest, and caught where reading can go on.
+struct Mistake {
+  Place place;
+  std::string message;
+  std::string suggestion;
+};
+
+/// Collects the diagnostics of one manifest.
+class Reporter {
+ public:
+  explicit Reporter(std::string file) : file_(std::move(file)) {}
+
+  /// Keeps only the first error about `subject` at a place, however many jobs meet it.
+  void error(const Mistake& mistake, const std::string& subject) {
+    if (reported_.emplace(mistake.place, subject).second) {
+      add(Severity::error, mistake);
+    }
+  }
+  void error(const Mistake& mistake) { error(mistake, mistake.message); }
+  void warning(const Mistake& mistake) { add(Severity::warning, mistake); }
+
+  bool has_errors() const { return !reported_.empty(); }
+
+  SourceLocation location(Place place) const {
+    return {place.on_command_line ? "command line" : file_, place.line, place.column};
+  }
+
+  std::vector<Diagnostic> take() {
+    sort_and_deduplicate(diagnostics_);
+    return std::move(diagnostics_);
+  }
+
+ private:
+  void add(Severity severity, const Mistake& mistake) {
+    diagnostics_.push_back(
+        {severity, location(mistake.place), mistake.message, mistake.suggestion});
+  }
+
+  std::string file_;
+  std::set<std::pair<Place, std::string>> reported_;
+  std::vector<Diagnostic> diagnostics_;
+};
+
+}  // namespace packrun::manifest

@@ -1,0 +1,151 @@
+#include "runner/manifest/yaml/paths.h"
+
+#include <fmt/format.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "runner/manifest/yaml/wording.h"
+#include "runner/support/text/spelling.h"
+
+namespace packrun::manifest {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+// Empty if there is no such user: "~draft.csv" is then a file's name, as it is to a shell.
+std::string home_of(const std::string& user) {
+  const char* home = std::getenv("HOME");
+  if (user.empty() && home != nullptr && *home != 0) {
+    return home;
+  }
+  const passwd* entry = user.empty() ? ::getpwuid(::getuid()) : ::getpwnam(user.c_str());
+  return entry != nullptr ? entry->pw_dir : "";
+}
+
+// The last part keeps its name even if it is a link, since readers go by the extension.
+fs::path tidy(const fs::path& path) {
+  const bool keeps_name = path.has_filename() && path.filename() != "." && path.filename() != "..";
+  std::error_code error;
+  const fs::path folder = fs::weakly_canonical(keeps_name ? path.parent_path() : path, error);
+  if (error) {
+    return path;
+  }
+  return keeps_name ? folder / path.filename() : folder;
+}
+
+}  // namespace
+
+std::string PathResolver::expand_variables(std::string_view text, Place place) const {
+  std::string expanded;
+  for (size_t start = text.find("${"); start != std::string::npos; start = text.find("${")) {
+    const size_t end = text.find('}', start);
+    if (end == std::string::npos) {
+      throw Mistake{place, "the '${' in " + in_quotes(text) + " has no '}'",
+                    "inside {...} or [...], put the path in quotes"};
+    }
+    const std::string name(text.substr(start + 2, end - start - 2));
+    const auto known = lookups_->variables.find(name);
+    const char* value =
+        known != lookups_->variables.end() ? known->second.c_str() : std::getenv(name.c_str());
+    if (value == nullptr || *value == 0) {
+      throw Mistake{place,
+                    fmt::format("the environment variable {} is {}", in_quotes(name),
+                                value == nullptr ? "not set" : "empty"),
+                    "export it, or write the path in full"};
+    }
+    lookups_->variables.try_emplace(name, value);
+    expanded.append(text.substr(0, start)).append(value);
+    text.remove_prefix(end + 1);
+  }
+  return expanded.append(text);
+}
+
+PathResolver::PathResolver(const fs::path& manifest, Lookups& lookups)
+    : folder_(fs::absolute(manifest).parent_path()), lookups_(&lookups) {}
+
+fs::path PathResolver::resolve(std::string_view written, Place place) const {
+  std::string home;
+  if (written.starts_with('~')) {
+    const size_t end = std::min(written.find('/'), written.size());
+    home = home_of(std::string(written.substr(1, end - 1)));
+    written.remove_prefix(home.empty() ? 0 : end);
+  }
+  const fs::path start = place.on_command_line ? fs::current_path() : folder_;
+  return tidy(start / (home + expand_variables(written, place)));
+}
+
+Path PathResolver::existing(const Node& node, std::string_view key) const {
+  const fs::path resolved =
+      node.matched_file.empty() ? resolve(node.text, node.place) : tidy(node.matched_file);
+  if (::access(resolved.c_str(), R_OK) == 0) {
+    return {node.text, resolved.string()};
+  }
+  const int error = errno;
+  const std::string subject = in_quotes(key) + " names " + in_quotes(resolved.string());
+  if (error == ENOENT) {
+    throw Mistake{node.place, subject + ", which does not exist",
+                  advice_on_missing(node, resolved)};
+  }
+  throw Mistake{node.place, subject + ", which cannot be read: " + std::strerror(error)};
+}
+
+std::string PathResolver::advice_on_missing(const Node& node, const fs::path& resolved) const {
+  if (std::error_code error; fs::is_symlink(resolved, error)) {
+    return "it is a link to " + in_quotes(fs::read_symlink(resolved, error).string());
+  }
+  if (node.text.find('\\') != std::string::npos) {
+    return "use '/' between folders";
+  }
+  if (node.text.find_first_of("*?") != std::string::npos) {
+    return "for one job per match, write {glob: PATTERN} as an axis under sweep.grid";
+  }
+  if (node.text.find('$') != std::string::npos && node.text.find("${") == std::string::npos) {
+    return "a variable is written ${NAME}";
+  }
+  if (searches_left_ > 0) {
+    --searches_left_;
+    if (std::string near = suggest_file(resolved); !near.empty()) {
+      return near;
+    }
+  }
+  const bool is_relative = node.text.find_first_of("/~$") != 0;
+  return is_relative && !node.place.on_command_line
+             ? "a relative path starts from the manifest's folder"
+             : "";
+}
+
+std::string suggest_file(const fs::path& path) {
+  fs::path folder;
+  for (const fs::path& part : path) {
+    if (std::error_code error; fs::exists(folder / part, error)) {
+      folder /= part;
+      continue;
+    }
+    const Names names = names_in(folder.empty() ? "." : folder);
+    const auto other_extension = std::ranges::find_if(names, [&](const fs::path& name) {
+      return name.stem() == part || name == part.stem() || name.stem() == part.stem();
+    });
+    const auto near =
+        other_extension != names.end() ? *other_extension : nearest_word(part.string(), names);
+    return near ? did_you_mean((folder / *near).string()) : "";
+  }
+  return "";
+}
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  Names names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace packrun::manifest

@@ -1,0 +1,140 @@
+#include "runner/manifest/yaml/source_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "formats/bytes.h"
+#include "formats/text/unicode.h"
+#include "runner/manifest/yaml/limits.h"
+#include "runner/manifest/yaml/paths.h"
+#include "runner/manifest/yaml/wording.h"
+
+namespace packrun::manifest {
+namespace {
+
+// Stops at the limit, since a pipe or a device has no size to ask for.
+std::string read_bytes(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  std::string bytes;
+  std::array<char, 1 << 16> buffer{};
+  while (stream && bytes.size() <= kMaxFileBytes) {
+    stream.read(buffer.data(), buffer.size());
+    bytes.append(buffer.data(), static_cast<size_t>(stream.gcount()));
+  }
+  if (bytes.size() > kMaxFileBytes) {
+    throw Mistake{
+        {},
+        fmt::format("the manifest is larger than the limit of {} MiB", kMaxFileBytes >> 20),
+        "write similar jobs as a sweep"};
+  }
+  if (!stream.eof()) {
+    const std::string reason = std::strerror(errno);
+    throw Mistake{{}, "cannot read the manifest: " + reason, suggest_file(file)};
+  }
+  return bytes;
+}
+
+std::string with_unix_line_ends(std::string_view text) {
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!text.substr(i).starts_with("\r\n")) {
+      result += text[i] == '\r' ? '\n' : text[i];
+    }
+  }
+  return result;
+}
+
+struct Replacement {
+  std::string_view from;
+  std::string_view to;
+};
+
+constexpr std::array<Replacement, 9> kOddSpaces{{{"\u00a0", " "},
+                                                 {"\u2002", " "},
+                                                 {"\u2003", " "},
+                                                 {"\u2007", " "},
+                                                 {"\u2009", " "},
+                                                 {"\u202f", " "},
+                                                 {"\u200b", ""},
+                                                 {"\u2060", ""},
+                                                 {"\ufeff", ""}}};
+
+void append_line(std::string& text, std::string_view line) {
+  const size_t start = std::min(line.find_first_not_of(" \t"), line.size());
+  const bool has_content = start < line.size() && line[start] != '#' && line[start] != '\n';
+  text += has_content ? std::string(line.substr(0, start)) : std::string(start, ' ');
+  line.remove_prefix(start);
+  char last_mark = ':';
+  while (!line.empty()) {
+    const auto* odd = std::ranges::find_if(
+        kOddSpaces, [&](const Replacement& space) { return line.starts_with(space.from); });
+    size_t length = 1;
+    if (odd != kOddSpaces.end()) {
+      text += odd->to;
+      length = odd->from.size();
+    } else if (line[0] == '\t' || line[0] == ' ') {
+      text += ' ';
+    } else {
+      const bool starts_value = std::string_view(":-[{,'").find(last_mark) != std::string::npos;
+      if (starts_value && (line[0] == '"' || line[0] == '\'')) {
+        length = std::min(line.find(line[0], 1), line.size() - 1) + 1;
+      }
+      last_mark = line[length - 1];
+      text += line.substr(0, length);
+    }
+    line.remove_prefix(length);
+  }
+}
+
+}  // namespace
+
+std::string read_source_text(const std::filesystem::path& file) {
+  const std::string bytes = read_bytes(file);
+  formats::DecodedText decoded;
+  try {
+    decoded = formats::to_utf8(bytes);
+  } catch (const formats::FormatError& error) {
+    throw Mistake{{}, error.what()};
+  }
+  std::string text = with_unix_line_ends(decoded.utf8.text());
+  const auto is_control = [](unsigned char byte) {
+    return byte < ' ' && byte != '\n' && byte != '\t';
+  };
+  const auto control = static_cast<size_t>(std::ranges::find_if(text, is_control) - text.begin());
+  if (control < text.size()) {
+    throw Mistake{
+        place_at(text, control),
+        "the control character " + in_quotes(text.substr(control, 1)) + " cannot be in a manifest",
+        "a manifest is YAML text; check that this is the right file, and save it as UTF-8"};
+  }
+  if (!decoded.fault.empty()) {
+    throw Mistake{place_at(text, text.size()), "this line " + decoded.fault,
+                  "save the file as UTF-8"};
+  }
+  return text;
+}
+
+std::string with_plain_spaces(std::string_view text) {
+  std::string plain;
+  plain.reserve(text.size());
+  while (!text.empty()) {
+    const size_t length = std::min(text.find('\n'), text.size() - 1) + 1;
+    append_line(plain, text.substr(0, length));
+    text.remove_prefix(length);
+  }
+  return plain;
+}
+
+Place place_at(std::string_view text, size_t offset) {
+  const std::string_view before = text.substr(0, offset);
+  const size_t line_start = before.rfind('\n') + 1;
+  return {static_cast<int>(std::ranges::count(before, '\n')) + 1,
+          static_cast<int>(before.size() - line_start) + 1};
+}
+
+}  // namespace packrun::manifest

@@ -1,0 +1,75 @@
+#include "runner/manifest/yaml/wording.h"
+
+#include <fmt/format.h>
+
+#include <cctype>
+
+#include "runner/manifest/yaml/limits.h"
+#include "runner/support/text/spelling.h"
+
+namespace packrun::manifest {
+namespace {
+
+constexpr size_t kLongestQuotation = 300;
+
+}  // namespace
+
+std::string in_quotes(std::string_view text) {
+  std::string result = "'";
+  for (const char character : repaired_text(text.substr(0, 2 * kLongestQuotation))) {
+    const auto byte = static_cast<unsigned char>(character);
+    const bool continues_character = (byte & 0xc0) == 0x80;
+    if (result.size() > kLongestQuotation && !continues_character) {
+      result += "...";
+      break;
+    }
+    result += std::iscntrl(byte) != 0 ? fmt::format("\\x{:02x}", byte) : std::string(1, character);
+  }
+  return result + "'";
+}
+
+std::string listed(const Names& names, std::string_view conjunction) {
+  std::string text;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (i > 0) {
+      text += i + 1 < names.size() ? ", " : fmt::format(" {} ", conjunction);
+    }
+    text += names[i];
+  }
+  return text;
+}
+
+std::string describe(Place place) {
+  return place.on_command_line ? "the command line" : fmt::format("line {}", place.line);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& character : lower) {
+    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
+  }
+  return lower;
+}
+
+std::string did_you_mean(std::string_view name) {
+  return fmt::format("did you mean {}?", in_quotes(name));
+}
+
+std::string suggest(std::string_view text, const Names& candidates, std::string fallback) {
+  const auto near = nearest_word(text, candidates);
+  return near ? did_you_mean(*near) : std::move(fallback);
+}
+
+Mistake given_twice(std::string_view key, Place first, Place second) {
+  return {second,
+          fmt::format("{} is given twice: on {} and on {}", in_quotes(key), describe(first),
+                      describe(second)),
+          "remove one of them"};
+}
+
+Mistake too_many_jobs(Place place) {
+  return {place, fmt::format("this takes the manifest past the limit of {} jobs", kMaxJobs),
+          "sweep fewer values, or split the manifest"};
+}
+
+}  // namespace packrun::manifest

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "runner/node/inspection_cache.h"
+#include "runner/node/waiting.h"
+
+namespace packrun {
+
+/// Puts questions to a worker that has no device yet, since plugin code never runs in a rank. A
+/// crash or a hang becomes the answer, and the next question gets a new worker.
+class Examiner {
+ public:
+  /// Starts the worker, which then loads LibTorch while the caller does other things.
+  Examiner();
+
+  /// Lets CUDA start up while the manifest is checked.
+  void wake_gpus(bool may_claim) { worker_->send(WakeGpus{may_claim}); }
+
+  /// Throws SetupError if the worker cannot run at all.
+  HostDescription describe_host();
+  PluginDescription describe_plugin(const std::filesystem::path& path,
+                                    std::optional<double> hang_timeout = {});
+  Inspection inspect(const Settings& settings);
+
+  /// Hands the worker on, with whatever data it has loaded. It may be null.
+  std::unique_ptr<WorkerProcess> release() { return std::move(worker_); }
+
+ private:
+  /// Nothing if the worker died or hung: `loss_` then says how.
+  template <typename Answer>
+  std::optional<Answer> ask(const Message& question, std::optional<double> hang_timeout);
+  Inspection ask_to_inspect(const Settings& settings);
+  void require_working_worker();
+
+  std::unique_ptr<WorkerProcess> worker_;
+  InspectionCache cache_;
+  std::string key_in_hand_;
+  WorkerLoss loss_;
+  std::map<std::string, Finding> hangs_;  ///< by plugin file: the answer for its further jobs
+  bool has_answered_ = false;
+};
+
+}  // namespace packrun

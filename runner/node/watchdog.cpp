@@ -1,0 +1,60 @@
+#include "runner/node/watchdog.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace packrun {
+namespace {
+
+// Some CUDA calls wait for every lane. If one had been still this long when the driving thread got
+// stuck, it is a likelier cause than the job in whose name the call was made.
+constexpr double kStillLaneSeconds = 2;
+
+}  // namespace
+
+bool Watchdog::Sighting::update(const Whereabouts::Post& post, double seconds) {
+  const Sighting now{post.job, post.changes};
+  if (now.job != job || now.changes != changes) {
+    *this = now;
+    return true;
+  }
+  still_seconds += seconds;
+  return false;
+}
+
+std::optional<Watchdog::Hang> Watchdog::look(const Whereabouts& whereabouts, double seconds,
+                                             bool is_shared,
+                                             const std::function<double(uint64_t)>& limit_of) {
+  // Only the driving thread sees a lane move.
+  if (driver_.update(whereabouts.driver, seconds)) {
+    lane_.update(whereabouts.slowest_lane, seconds);
+  }
+  loader_.update(whereabouts.loader, seconds);
+
+  const auto limit = [&](const Sighting& sighting) {
+    const double own = sighting.is_of_job() ? limit_of(sighting.job) : kOwnCodeSeconds;
+    // Loading may well take minutes, and the jobs that already run go on meanwhile.
+    const bool holds_up_others = is_shared && whereabouts.has_device && &sighting != &loader_;
+    return holds_up_others ? std::min(own, kSharedSeconds) : own;
+  };
+  const auto hang = [&](const Sighting& sighting, uint64_t job, const char* what) {
+    return Hang{job, fmt::format("hung: {} within {:g} s (see `hang_timeout` and `timeout`)", what,
+                                 limit(sighting))};
+  };
+  if (driver_.still_seconds > limit(driver_)) {
+    const bool blames_lane = lane_.is_of_job() && lane_.still_seconds >= kStillLaneSeconds;
+    const char* without_device = driver_.is_of_job() ? "it did not answer" : "it did not start";
+    return hang(driver_, blames_lane ? lane_.job : driver_.job,
+                whereabouts.has_device ? "a step did not return" : without_device);
+  }
+  if (loader_.is_of_job() && loader_.still_seconds > limit(loader_)) {
+    return hang(loader_, loader_.job, "the model and its data did not load");
+  }
+  if (lane_.is_of_job() && lane_.still_seconds > limit(lane_)) {
+    return hang(lane_, lane_.job, "a step's kernels did not end, or its batch did not arrive,");
+  }
+  return std::nullopt;
+}
+
+}  // namespace packrun

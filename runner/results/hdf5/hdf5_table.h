@@ -1,0 +1,21 @@
+// A table as an HDF5 group of one-dimensional datasets.
+#pragma once
+
+#include <string_view>
+
+#include "runner/results/hdf5/hdf5.h"
+#include "runner/results/table.h"
+
+namespace packrun::results::hdf5 {
+
+void write_table(const Handle& parent, std::string_view name, const Table& table);
+
+enum class Reading {
+  whole,
+  /// Only the calls that damage can make HDF5 crash in. The cells may be left missing.
+  rehearsal,
+};
+
+Table read_table(const Handle& parent, std::string_view name, Reading reading);
+
+}  // namespace packrun::results::hdf5

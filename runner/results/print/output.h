@@ -1,0 +1,35 @@
+// Printing tables. In every format, users' text stays text.
+#pragma once
+
+#include <ostream>
+
+#include "runner/results/display_table.h"
+#include "runner/support/text/terminal.h"
+
+namespace packrun::results {
+
+struct Screen {
+  std::optional<size_t> width;
+  Painter paint;
+};
+
+/// Aligned for a terminal, with the notes below. To fit the width it breaks headings in two,
+/// shortens long text and leaves out expendable columns, which a note names.
+void print_aligned(std::ostream& out, const Report& report, const Screen& screen = {});
+
+/// A measurement to a few digits.
+std::string rounded_text(double value);
+
+void print_notes(std::ostream& out, const std::vector<Note>& notes,
+                 std::optional<size_t> width = {});
+
+/// A pipe table, with the notes below.
+void print_markdown(std::ostream& out, const Report& report);
+
+/// Text that a spreadsheet would run as a formula gets an apostrophe in front.
+void print_csv(std::ostream& out, const Table& table);
+
+/// A list of objects. Missing text is empty; a missing or infinite number is null.
+void print_json(std::ostream& out, const Table& table);
+
+}  // namespace packrun::results

@@ -1,0 +1,22 @@
+// Several runs as one.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runner/results/hdf5/results_file.h"
+
+namespace packrun::results {
+
+struct Source {
+  std::string label;  ///< for the column `run`
+  Results results;    ///< any table but `jobs` may be left empty
+};
+
+/// A job is its id and its inputs. Of several rows for one job, that which got furthest counts, and
+/// of those the last current one; its history and decisions come from the same source. If the jobs
+/// that count are all from one source, this is that source. docs/results.md says what is added
+/// otherwise.
+Results merge(std::vector<Source> sources);
+
+}  // namespace packrun::results

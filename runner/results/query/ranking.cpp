@@ -1,0 +1,172 @@
+#include "runner/results/query/ranking.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "runner/job/comparability.h"
+#include "runner/results/job_columns.h"
+#include "runner/support/errors.h"
+
+namespace packrun::results {
+namespace {
+
+/// The yardstick of each group of `kinds`, which it splits until its rows agree in theirs.
+std::vector<Yardstick> yardsticks_of(const Table& jobs, const std::string& metric,
+                                     Partition& kinds) {
+  std::vector<const Column*> columns;
+  for (const Column& column : jobs.columns()) {
+    if (bears_on_yardsticks(column.name())) {
+      columns.push_back(&column);
+      if (kinds.is_split_by(column)) {
+        kinds.split_by(column);
+      }
+    }
+  }
+  std::vector<Yardstick> yardsticks;
+  for (const size_t row : kinds.first_rows()) {
+    SettingTexts settings;
+    for (const Column* column : columns) {
+      settings[column->name()] = cell_text((*column)[row]);
+    }
+    yardsticks.push_back(yardstick_of(settings, metric));
+  }
+  return yardsticks;
+}
+
+}  // namespace
+
+bool has_result(const Cell& state) {
+  return is_missing(state) || text_in(state) == "done" || text_in(state) == "stopped";
+}
+
+std::vector<double> scores(const Table& jobs, const std::string& metric) {
+  const Column& column = jobs.at(metric);
+  if (!column.is_numeric()) {
+    throw SetupError(fmt::format("'{}' cannot be the metric: it does not hold numbers", metric));
+  }
+  const Column* states = jobs.find("state");
+  std::vector<double> values(jobs.rows(), NAN);
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    const std::optional<double> value = number_in(column[row]);
+    if (value && std::isfinite(*value) && (states == nullptr || has_result((*states)[row]))) {
+      values[row] = *value;
+    }
+  }
+  return values;
+}
+
+std::vector<bool> lacking_scores(const Table& jobs, const std::string& metric) {
+  const std::vector<double> values = scores(jobs, metric);
+  const Column& column = jobs.at(metric);
+  const Column& states = jobs.at("state");
+  const Column* splits = role_of(metric) == Role::metric ? jobs.find("split") : nullptr;
+  Partition entries(jobs.rows());
+  entries.split_by(jobs.at("name"));
+  std::vector<bool> has_ended(entries.count());
+  std::vector<bool> has_value(entries.count());
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    const size_t entry = entries.group_of(row);
+    has_ended[entry] = has_ended[entry] || has_result(states[row]);
+    has_value[entry] = has_value[entry] || !is_missing(column[row]);
+  }
+  std::vector<bool> lacking(jobs.rows());
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    const size_t entry = entries.group_of(row);
+    lacking[row] = std::isnan(values[row]) && (has_value[entry] || !has_ended[entry]) &&
+                   (splits == nullptr || metric.starts_with(text_in((*splits)[row])));
+  }
+  return lacking;
+}
+
+std::vector<bool> complete_groups(const Table& jobs, const std::string& metric,
+                                  const Partition& groups) {
+  const std::vector<double> values = scores(jobs, metric);
+  const std::vector<bool> lacking = lacking_scores(jobs, metric);
+  std::vector<bool> complete(groups.count());
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    if (!std::isnan(values[row])) {
+      complete[groups.group_of(row)] = true;
+    }
+  }
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    if (lacking[row]) {
+      complete[groups.group_of(row)] = false;
+    }
+  }
+  return complete;
+}
+
+std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric) {
+  const std::vector<double> values = scores(jobs, metric);
+  Partition kinds(jobs.rows());
+  const std::vector<Yardstick> yardsticks = yardsticks_of(jobs, metric, kinds);
+  std::set<std::set<size_t>> rivals;
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    if (!std::isnan(values[row])) {
+      rivals.insert(std::set{kinds.group_of(row)});
+    }
+  }
+  return unlike_keys(yardsticks, rivals);
+}
+
+std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric,
+                                         const Partition& groups) {
+  const std::vector<double> values = scores(jobs, metric);
+  const std::vector<bool> complete = complete_groups(jobs, metric, groups);
+  Partition kinds(jobs.rows());
+  const std::vector<Yardstick> yardsticks = yardsticks_of(jobs, metric, kinds);
+  std::vector<std::set<size_t>> members(groups.count());
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    if (!std::isnan(values[row]) && complete[groups.group_of(row)]) {
+      members[groups.group_of(row)].insert(kinds.group_of(row));
+    }
+  }
+  std::erase(members, std::set<size_t>());
+  return unlike_keys(yardsticks, {members.begin(), members.end()});
+}
+
+std::optional<std::string> telling_metric(const Table& jobs,
+                                          const std::vector<std::string>& splits) {
+  const std::vector<std::string> metrics = metric_columns(jobs);
+  for (const std::string& split : splits) {
+    for (const std::string& start : {split + "accuracy", split + "loss"}) {
+      if (std::ranges::count(metrics, start) > 0) {
+        return start;
+      }
+    }
+    for (const std::string& name : metrics) {
+      if (name.starts_with(split)) {
+        return name;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Objective> default_objective(const Table& jobs) {
+  for (const char* split : {"val_", "test_", "train_"}) {
+    if (const auto metric = telling_metric(jobs, {split}); metric && better_of(*metric)) {
+      return Objective{*metric, better_of(*metric)};
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<size_t> ranked_rows(const Table& jobs, const Objective& objective) {
+  const std::vector<double> values = scores(jobs, objective.metric);
+  if (!objective.better) {
+    throw SetupError(
+        fmt::format("the name '{0}' does not tell whether more is better: write max:{0} or min:{0}",
+                    objective.metric));
+  }
+  std::vector<size_t> rows = jobs.row_indices();
+  std::erase_if(rows, [&](size_t row) { return std::isnan(values[row]); });
+  std::ranges::stable_sort(rows, [&](size_t left, size_t right) {
+    return is_better(values[left], values[right], *objective.better);
+  });
+  return rows;
+}
+
+}  // namespace packrun::results

@@ -1,0 +1,46 @@
+// Which jobs count, and which did best.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/job/metric_goal.h"
+#include "runner/results/query/partition.h"
+#include "runner/results/table.h"
+
+namespace packrun::results {
+
+/// Whether the metrics of a job in this state go into means and rankings: it is done, or was
+/// stopped early.
+bool has_result(const Cell& state);
+
+/// A metric by row: NaN where it is missing or infinite, or the job has no result. Throws
+/// SetupError unless the column holds numbers.
+std::vector<double> scores(const Table& jobs, const std::string& metric);
+
+/// By row, whether a job should have a score and has none. A mean without it would be that of the
+/// survivors, so its group is not ranked. Jobs that do not measure the metric lack nothing.
+std::vector<bool> lacking_scores(const Table& jobs, const std::string& metric);
+
+/// The settings that make the metric measure different things in the jobs that have a score.
+std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric);
+/// The same between the groups that lack no score.
+std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric,
+                                         const Partition& groups);
+
+/// By group, whether it has a score and lacks none.
+std::vector<bool> complete_groups(const Table& jobs, const std::string& metric,
+                                  const Partition& groups);
+
+/// Accuracy, else loss, else another metric, of the first of these prefixes that has any.
+std::optional<std::string> telling_metric(const Table& jobs,
+                                          const std::vector<std::string>& splits);
+
+/// What to choose a job by: validation comes before the test split. It always has a direction.
+std::optional<Objective> default_objective(const Table& jobs);
+
+/// The rows that have a score, best first. Throws SetupError if the objective has no direction.
+std::vector<size_t> ranked_rows(const Table& jobs, const Objective& objective);
+
+}  // namespace packrun::results

@@ -1,0 +1,123 @@
+#include "runner/validation/comparable_jobs.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "runner/job/job_keys.h"
+#include "runner/search/asha.h"
+
+namespace packrun {
+namespace {
+
+/// Empty if a candidate could not be inspected, which is an error of its own.
+std::vector<std::string> unlike_keys_in(const Contest& contest, const CheckedManifest& checked) {
+  std::map<Yardstick, size_t> places;
+  std::vector<Yardstick> yardsticks;
+  std::map<std::string, std::set<size_t>> by_group;
+  for (const size_t candidate : contest.candidates) {
+    const Job& job = checked.manifest.jobs[candidate];
+    const Inspection& inspection = *checked.inspections[candidate];
+    if (std::ranges::any_of(inspection.findings, &Finding::is_error)) {
+      return {};
+    }
+    const auto [place, is_new] = places.try_emplace(
+        inspected_yardstick(job, inspection, contest.objective.metric), yardsticks.size());
+    if (is_new) {
+      yardsticks.push_back(place->first);
+    }
+    by_group[contest.group_of(job.id)].insert(place->second);
+  }
+  std::set<std::set<size_t>> groups;
+  for (const auto& [name, members] : by_group) {
+    groups.insert(members);
+  }
+  std::vector<std::string> keys = unlike_keys(yardsticks, groups);
+  std::erase_if(keys, [&](const std::string& key) {
+    return std::ranges::any_of(contest.across, [&](const std::string& stated) {
+      return key == stated || manifest::is_within(key, stated);
+    });
+  });
+  return keys;
+}
+
+std::string remedy_for(const std::vector<std::string>& keys, const std::string& metric) {
+  if (keys.back() == "loss") {
+    return fmt::format(
+        "rank by a metric that means the same for all, such as {0}_accuracy, or {0}_rmse with "
+        "`metrics: [rmse]`",
+        metric.substr(0, metric.find('_')));
+  }
+  return fmt::format(
+      "run every setting with each value, and rank their means with `mean_over: [{0}]`; if all "
+      "are scored on the same samples and targets, state `across: [{0}]` in `from`",
+      fmt::join(keys, ", "));
+}
+
+void check_contests(CheckedManifest& checked) {
+  Manifest& manifest = checked.manifest;
+  std::set<size_t> seen;
+  for (const auto& [index, open] : manifest.contests.open_jobs) {
+    if (!open.contest || !seen.insert(*open.contest).second) {
+      continue;
+    }
+    const Contest& contest = manifest.contests.all[*open.contest];
+    if (const std::vector<std::string> keys = unlike_keys_in(contest, checked); !keys.empty()) {
+      manifest.diagnostics.push_back(
+          {Severity::error, manifest.locate(index, "from.best"),
+           fmt::format("the jobs of `{}` cannot be ranked by `{}`: what it measures differs with "
+                       "`{}`",
+                       contest.name, contest.objective.metric, fmt::join(keys, "`, `")),
+           remedy_for(keys, contest.objective.metric)});
+    }
+  }
+}
+
+void check_cohorts(CheckedManifest& checked) {
+  Manifest& manifest = checked.manifest;
+  std::map<std::string, std::vector<size_t>> by_entry;
+  for (size_t index = 0; index < manifest.jobs.size(); ++index) {
+    if (uses_halving(manifest.jobs[index].settings)) {
+      by_entry[manifest.jobs[index].name].push_back(index);
+    }
+  }
+  for (const auto& [name, jobs] : by_entry) {
+    std::set<Yardstick> seen;
+    const auto is_alone = [&](size_t job) {
+      return seen.insert(halving_yardstick(manifest.jobs[job], *checked.inspections[job])).second;
+    };
+    if (jobs.size() > 1 && std::ranges::all_of(jobs, is_alone)) {
+      manifest.diagnostics.push_back(
+          {Severity::warning, manifest.locate(jobs.front(), "early_stop"),
+           fmt::format("ASHA will stop no job of `{}`: no two have the same data and loss", name),
+           "sweep other keys for each value of those"});
+    }
+  }
+}
+
+}  // namespace
+
+Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
+                              std::string_view metric) {
+  SettingTexts settings = yardstick_settings(job.settings);
+  settings["loss"] = inspection.loss;
+  if (!inspection.has_target) {
+    settings["dataset.target"] = "input";
+  }
+  return yardstick_of(settings, metric);
+}
+
+Yardstick halving_yardstick(const Job& job, const Inspection& inspection) {
+  return inspected_yardstick(
+      job, inspection, parse_objective(job.settings.get<std::string>("early_stop.metric")).metric);
+}
+
+void check_rivals(CheckedManifest& checked) {
+  check_contests(checked);
+  check_cohorts(checked);
+}
+
+}  // namespace packrun

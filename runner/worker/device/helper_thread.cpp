@@ -1,0 +1,56 @@
+#include "runner/worker/device/helper_thread.h"
+
+#include <utility>
+
+#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/device.h"
+
+namespace packrun::worker {
+
+HelperThreads::HelperThreads(int count) {
+  for (int thread = 0; thread < count; ++thread) {
+    std::promise<void> prepared;
+    const std::future<void> waiting = prepared.get_future();
+    threads_.emplace_back(
+        [this, prepared = std::move(prepared)](const std::stop_token& stop) mutable {
+          prepare_thread();
+          prepared.set_value();
+          serve(stop);
+        });
+    waiting.wait();
+  }
+}
+
+void HelperThreads::enqueue(std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
+  tasks_.push_back(std::move(task));
+  wake_.notify_one();
+}
+
+void HelperThreads::serve(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (wake_.wait(lock, stop, [&] { return !tasks_.empty(); })) {
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    lock.lock();
+  }
+}
+
+HelperThreads& reader_threads() {
+  static HelperThreads threads(4);
+  return threads;
+}
+
+std::shared_mutex& trial_mutex() {
+  static std::shared_mutex mutex;
+  return mutex;
+}
+
+void run_between_trials(Device& device, const std::function<void()>& work) {
+  const std::shared_lock not_during_trial(trial_mutex());
+  device.run_aside(work);
+}
+
+}  // namespace packrun::worker

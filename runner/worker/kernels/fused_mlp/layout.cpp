@@ -1,0 +1,234 @@
+#include "runner/worker/kernels/fused_mlp/layout.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runner/worker/kernels/fused_mlp/tiles.h"
+#include "runner/worker/kernels/gather.h"
+#include "runner/worker/kernels/update_rule.h"
+
+namespace packrun::fused {
+namespace {
+
+constexpr int64_t kWidestLayer = 1 << 16;
+constexpr int64_t kLargestBatch = 1024;
+constexpr int kLeastSplitDepth = 16;
+constexpr int kNarrowestTile = 32;
+// Gathered batches should stay in the L2 cache.
+constexpr int64_t kChunkFloats = 1 << 18;
+
+// One multiprocessor's speeds in the fused kernel, and the whole GPU's in separate kernels, from an
+// H100. Only their ratios decide anything.
+constexpr double kProductsPerSecond = 130e9;
+constexpr double kFetchedFloatsPerSecond = 20e9;
+constexpr double kUpdatedFloatsPerSecond = 25e9;
+constexpr double kLayerSeconds = 1.5e-6;
+constexpr double kTileSeconds = 0.6e-6;
+constexpr double kMeetingSeconds = 1.2e-6;
+constexpr double kSeparateLayerSeconds = 26e-6;
+constexpr double kPackedLayerSeconds = 2.5e-6;
+constexpr double kSeparateProductsPerSecond = 150e9;  // for each multiprocessor
+// The same for a core.
+constexpr int kCoreCacheBytes = 1 << 20;
+constexpr double kCoreProductsPerSecond = 5e9;
+constexpr double kLibTorchLayerSeconds = 30e-6;
+
+int round_up(int64_t value, int64_t multiple) {
+  return static_cast<int>((value + multiple - 1) / multiple * multiple);
+}
+
+/// Hands out consecutive stretches that start on a quad.
+struct Allotter {
+  int64_t used = 0;
+
+  int64_t take(int64_t floats) {
+    const int64_t start = used;
+    used += (floats + 3) / 4 * 4;
+    return start;
+  }
+  int take_shared(int64_t floats) { return static_cast<int>(take(floats)); }
+};
+
+void split_layers(const ChainShape& shape, Layout& layout) {
+  const auto part_of = [&](int width) {
+    return round_up((width + layout.blocks - 1) / layout.blocks, kGranule);
+  };
+  for (int index = 0; index < layout.layer_count; ++index) {
+    LayerLayout& layer = layout.layers[index];
+    const bool is_last = index + 1 == layout.layer_count;
+    layer.inputs = static_cast<int>(shape.widths[index]);
+    layer.outputs = static_cast<int>(shape.widths[index + 1]);
+    layer.units = is_last ? round_up(layer.outputs, kGranule) : part_of(layer.outputs);
+    layer.depth = is_last ? part_of(layer.inputs) : round_up(layer.inputs, kGranule);
+  }
+}
+
+/// Everything but the tile and the optimizer's state.
+void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
+  const int64_t rows = layout.padded_rows;
+  int64_t partials = int64_t{kThreads} * sizeof(kernels::RowSource) / sizeof(float);
+  for (int index = 0; index < layout.layer_count; ++index) {
+    LayerLayout& layer = layout.layers[index];
+    const bool is_last = index + 1 == layout.layer_count;
+    const int64_t tiles = rows * layer.units / 16;
+    layer.splits = static_cast<int>(
+        std::clamp<int64_t>(kThreads / tiles, 1, std::max(1, layer.depth / kLeastSplitDepth)));
+    partials = std::max(partials, layer.splits * rows * layer.units);
+    const int64_t parameters = int64_t{layer.units} * (stride_of(layer.depth) + 1);
+    layer.parameters = shared.take_shared(parameters);
+    layer.parameter_count = static_cast<int>(parameters);
+    layer.values =
+        shared.take_shared(index + 2 == layout.layer_count ? rows * stride_of(layer.units) : 0);
+    layer.slopes = shared.take_shared(rows * stride_of(layer.units));
+    layer.state = layout.state_floats;
+    layout.state_floats += static_cast<int>(layout.state_count * parameters);
+    if (index + 2 < layout.layer_count) {
+      layer.whole_values = workspace.take(rows * layout.blocks * layer.units);
+    }
+    if (index > 0) {  // The last layer's are used by turns.
+      layer.shares =
+          workspace.take(layout.blocks * rows * (is_last ? 2 * layer.units : layer.depth));
+    }
+  }
+  layout.partials = shared.take_shared(partials);
+  layout.row_scores = shared.take_shared(2 * rows);
+  layout.scalars =
+      shared.take_shared(kMostChunkSteps * sizeof(kernels::StepScalars) / sizeof(float));
+  layout.sums = shared.take_shared(2 * sizeof(double) / sizeof(float));
+}
+
+/// Returns the width of the widest tile that is fetched.
+int cut_tiles(int64_t widest, Layout& layout) {
+  int fetched = 0;
+  for (int index = 0; index < layout.layer_count; ++index) {
+    LayerLayout& layer = layout.layers[index];
+    const bool is_last = index + 1 == layout.layer_count;
+    const int64_t tiles = is_last ? 1 : (layer.depth + widest - 1) / widest;
+    layer.tile_width = round_up((layer.depth + tiles - 1) / tiles, kGranule);
+    layer.split_width = round_up((layer.tile_width + layer.splits - 1) / layer.splits, 4);
+    layer.forward_tiles = Divisor::of(layout.padded_rows * layer.units / 16);
+    layer.unit_quads = Divisor::of(layer.units / 4);
+    layer.depth_quads = Divisor::of(layer.depth / 4);
+    layer.tile_quads = Divisor::of(layer.tile_width / 4);
+    fetched = std::max(fetched, is_last ? 0 : layer.tile_width);
+  }
+  return fetched;
+}
+
+/// The multiplications of one block in one step.
+double products_of(const Layout& layout) {
+  double products = 0;
+  for (int index = 0; index < layout.layer_count; ++index) {
+    const LayerLayout& layer = layout.layers[index];
+    products += (index == 0 ? 2.0 : 3.0) * layout.padded_rows * layer.units * layer.depth;
+  }
+  return products;
+}
+
+double predict_step_seconds(const Layout& layout) {
+  const auto rows = static_cast<double>(layout.padded_rows);
+  double fetched = layout.state_is_shared ? 0 : 2.0 * layout.state_floats;
+  double seconds = 0;
+  for (int index = 0; index < layout.layer_count; ++index) {
+    const LayerLayout& layer = layout.layers[index];
+    seconds +=
+        kLayerSeconds + (1 + layout.state_count) * layer.parameter_count / kUpdatedFloatsPerSecond;
+    if (index + 1 == layout.layer_count) {
+      fetched += layout.blocks * rows * layer.units;
+      seconds += kMeetingSeconds;
+      continue;
+    }
+    const int tiles = (layer.depth + layer.tile_width - 1) / layer.tile_width;
+    const int passes = tiles == 1 && index + 2 == layout.layer_count ? 1 : 2;
+    fetched += (passes + (index == 0 ? 0 : 2)) * rows * layer.depth;
+    seconds += passes * tiles * kTileSeconds + (index == 0 ? 0 : 2 * kMeetingSeconds);
+  }
+  return seconds + products_of(layout) / kProductsPerSecond + fetched / kFetchedFloatsPerSecond;
+}
+
+std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_bytes,
+                              bool state_is_shared) {
+  Layout layout;
+  layout.blocks = blocks;
+  layout.layer_count = static_cast<int>(shape.widths.size()) - 1;
+  layout.padded_rows = round_up(shape.batch_size, kGranule);
+  layout.state_count = shape.state_count;
+  layout.state_is_shared = state_is_shared;
+  layout.chunk_steps = static_cast<int>(std::clamp<int64_t>(
+      kChunkFloats / (shape.batch_size * shape.widths.front()), 1, kMostChunkSteps));
+  split_layers(shape, layout);
+  int deepest = 0;
+  for (int index = 0; index < layout.layer_count; ++index) {
+    const LayerLayout& layer = layout.layers[index];
+    if (int64_t{layer.units} * layer.depth > shared_bytes) {
+      return std::nullopt;  // and no offset overflows
+    }
+    deepest = std::max(deepest, index + 1 < layout.layer_count ? layer.depth : 0);
+  }
+  Allotter shared;
+  Allotter workspace;
+  allot(layout, shared, workspace);
+  layout.state = state_is_shared ? shared.take(layout.state_floats)
+                                 : workspace.take(int64_t{blocks} * layout.state_floats);
+
+  const int64_t room = shared_bytes / int64_t{sizeof(float)} - shared.used;
+  const int64_t widest = (room / layout.padded_rows - stride_of(0)) / kGranule * kGranule;
+  if (widest < std::min(deepest, kNarrowestTile)) {
+    return std::nullopt;
+  }
+  const int tile_width = cut_tiles(widest, layout);
+  layout.tile = shared.take_shared(int64_t{layout.padded_rows} * stride_of(tile_width));
+  layout.shared_floats = static_cast<int>(shared.used);
+  layout.workspace_floats = workspace.used;
+  layout.step_seconds = predict_step_seconds(layout);
+  return layout;
+}
+
+bool beats_separate_kernels(const Layout& layout, const Limits& gpu) {
+  const double computing =
+      layout.blocks * products_of(layout) / (kSeparateProductsPerSecond * gpu.multiprocessors);
+  const int teams = gpu.multiprocessors / layout.blocks;
+  return layout.step_seconds < layout.layer_count * kSeparateLayerSeconds + computing &&
+         layout.step_seconds < teams * (layout.layer_count * kPackedLayerSeconds + computing);
+}
+
+}  // namespace
+
+std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_bytes) {
+  if (shape.widths.size() < 3 || shape.widths.size() > kMostLayers + 1 ||
+      shape.batch_size > kLargestBatch ||
+      *std::max_element(shape.widths.begin(), shape.widths.end()) > kWidestLayer) {
+    return std::nullopt;
+  }
+  const std::optional<Layout> near = lay_out(shape, blocks, shared_bytes, true);
+  const std::optional<Layout> far = lay_out(shape, blocks, shared_bytes, false);
+  return near && far && near->step_seconds <= far->step_seconds ? near : far;
+}
+
+std::optional<Layout> choose_layout(const ChainShape& shape, const Limits& gpu) {
+  // A full GPU wants many steps from all its teams. A lone job, which counts half as much, wants a
+  // short step.
+  const auto cost = [&](const Layout& layout) {
+    const int teams = gpu.multiprocessors / layout.blocks;
+    return layout.step_seconds / teams * std::sqrt(layout.step_seconds);
+  };
+  std::optional<Layout> best;
+  for (int blocks = 1; blocks <= gpu.most_blocks; ++blocks) {
+    const std::optional<Layout> layout = lay_out(shape, blocks, gpu.shared_bytes);
+    if (layout && beats_separate_kernels(*layout, gpu) && (!best || cost(*layout) < cost(*best))) {
+      best = layout;
+    }
+  }
+  return best;
+}
+
+std::optional<Layout> choose_cpu_layout(const ChainShape& shape) {
+  std::optional<Layout> layout = lay_out(shape, 1, kCoreCacheBytes);
+  if (!layout) {
+    return std::nullopt;
+  }
+  layout->step_seconds = products_of(*layout) / kCoreProductsPerSecond;
+  return layout->step_seconds < layout->layer_count * kLibTorchLayerSeconds ? layout : std::nullopt;
+}
+
+}  // namespace packrun::fused

@@ -1,0 +1,307 @@
+// What each block of a team does in a launch. The weights stay in shared memory from the first step
+// to the last, and blocks exchange only activations, through the workspace.
+//
+// A Team has block(), thread() and threads(); sync() for its block and meet() for all blocks;
+// fetch(), which copies a quad by the next fetched(); and kRowThreads, which gather one row.
+// Nothing is kept in registers across a sync, so a test can be a block with one thread.
+#pragma once
+
+#include "runner/worker/kernels/fused_mlp/chunk.h"
+#include "runner/worker/kernels/fused_mlp/part.h"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): this is device code.
+namespace packrun::fused {
+
+template <typename Team>
+class Steps {
+ public:
+  PACKRUN_PORTABLE Steps(const Training& training, Team team, float* shared)
+      : job_(training), layout_(training.layout), team_(team), shared_(shared) {}
+
+  PACKRUN_PORTABLE void run() const {
+    PACKRUN_ROLLED
+    for (int index = 0; index <= last(); ++index) {
+      part(index).load(team_);
+    }
+    if (team_.thread() == 0) {
+      sums()[0] = job_.sums[0];
+      sums()[1] = job_.sums[1];
+    }
+    const int steps = job_.gather.batches;
+    PACKRUN_ROLLED
+    for (int first = 0; first < steps; first += layout_.chunk_steps) {
+      const int count = least(layout_.chunk_steps, steps - first);
+      team_.meet();  // Nobody needs the last chunk any more.
+      prepare_chunk(job_, team_, shared_, first, count);
+      team_.meet();
+      PACKRUN_ROLLED
+      for (int step = 0; step < count; ++step) {
+        take_step(step);
+      }
+    }
+    PACKRUN_ROLLED
+    for (int index = 0; index <= last(); ++index) {
+      part(index).store(team_);
+    }
+    if (team_.block() == 0 && team_.thread() == 0) {
+      job_.sums[0] = sums()[0];
+      job_.sums[1] = sums()[1];
+      *job_.position += steps;
+    }
+  }
+
+ private:
+  static constexpr int kWarpThreads = 32;
+
+  PACKRUN_PORTABLE int last() const { return layout_.layer_count - 1; }
+  PACKRUN_PORTABLE int rows() const { return job_.gather.rows; }
+  PACKRUN_PORTABLE Part part(int index) const { return {job_, index, team_.block(), shared_}; }
+  PACKRUN_PORTABLE Matrix tile(int index) const {
+    return {shared_ + layout_.tile, stride_of(layout_.layers[index].tile_width)};
+  }
+  PACKRUN_PORTABLE Forward forward_of(const Part& layer) const {
+    return {layer.layout, layout_.padded_rows / 4, shared_ + layout_.partials};
+  }
+  PACKRUN_PORTABLE double* sums() const {
+    return reinterpret_cast<double*>(shared_ + layout_.sums);
+  }
+  PACKRUN_PORTABLE RowScore* row_scores() const {
+    return reinterpret_cast<RowScore*>(shared_ + layout_.row_scores);
+  }
+  PACKRUN_PORTABLE kernels::StepScalars* scalars() const {
+    return reinterpret_cast<kernels::StepScalars*>(shared_ + layout_.scalars);
+  }
+
+  PACKRUN_PORTABLE void take_step(int step) const {
+    PACKRUN_ROLLED
+    for (int index = 0; index < last(); ++index) {
+      forward_hidden(index, step);
+    }
+    forward_last(step);
+    score(step);
+    PACKRUN_ROLLED
+    for (int index = last(); index >= 0; --index) {
+      backward(index, step);
+    }
+  }
+
+  /// Brings a hidden layer's inputs into the tile, from the column `first`.
+  PACKRUN_PORTABLE void fetch_inputs(int index, int step, int first) const {
+    const kernels::FieldGather& field = job_.gather.fields[Training::kInputField];
+    const LayerLayout& before = layout_.layers[index > 0 ? index - 1 : 0];
+    const Matrix inputs =
+        index > 0 ? Matrix{job_.workspace + before.whole_values, layout_.blocks * before.units}
+                  : Matrix{static_cast<float*>(field.destination) + step * field.batch_stride,
+                           field.elements};
+    const Divisor quads = layout_.layers[index].tile_quads;
+    PACKRUN_ROLLED
+    for (int item = team_.thread(); item < rows() * quads.value; item += team_.threads()) {
+      const int row = quads.into(item);
+      const int column = first + 4 * (item - row * quads.value);
+      Quad& fetched = tile(index).quad(row, column - first);
+      if (inputs.stride % 4 == 0 && column < inputs.stride) {
+        team_.fetch(fetched, inputs.quad(row, column));
+        continue;
+      }
+      for (int i = 0; i < 4; ++i) {
+        fetched.at[i] = column + i < inputs.stride ? inputs.at(row, column + i) : 0;
+      }
+    }
+    team_.fetched();
+  }
+
+  PACKRUN_PORTABLE void forward_hidden(int index, int step) const {
+    const Part layer = part(index);
+    const Forward forward = forward_of(layer);
+    PACKRUN_ROLLED
+    for (int first = 0; first < layer.layout.depth; first += layer.layout.tile_width) {
+      const int width = least(layer.layout.tile_width, layer.layout.depth - first);
+      fetch_inputs(index, step, first);
+      forward.multiply(team_, tile(index), {&layer.weights.at(0, first), layer.weights.stride},
+                       width, first == 0);
+      team_.sync();
+    }
+    const bool is_for_all = index + 1 < last();
+    const Matrix outputs =
+        is_for_all ? Matrix{job_.workspace + layer.layout.whole_values + layer.first_unit,
+                            layout_.blocks * layer.layout.units}
+                   : layer.values;
+    PACKRUN_ROLLED
+    for (int quad = team_.thread(); quad < forward.quads(); quad += team_.threads()) {
+      const auto [row, units] = forward.place_of(quad);
+      Quad values = forward.total(quad);
+      for (int i = 0; i < 4; ++i) {
+        values.at[i] = row < rows() ? values.at[i] + layer.biases[units[i]] : 0;
+      }
+      const Quad slopes = activate(layer.tensors.activation, values);
+      for (int i = 0; i < 4; ++i) {
+        const bool is_real = layer.first_unit + units[i] < layer.layout.outputs;
+        layer.slopes.at(row, units[i]) = is_real ? slopes.at[i] : 0;
+        outputs.at(row, units[i]) = is_real ? values.at[i] : 0;
+      }
+    }
+    is_for_all ? team_.meet() : team_.sync();
+  }
+
+  /// Leaves the whole output in the last layer's slopes, in every block.
+  PACKRUN_PORTABLE void forward_last(int step) const {
+    const Part layer = part(last());
+    const Forward forward = forward_of(layer);
+    forward.multiply(team_, part(last() - 1).values, layer.weights, layer.layout.depth, true);
+    team_.sync();
+    // A quick block writes the next step's share while a slow one still reads this one's.
+    const int size = 4 * forward.quads();
+    const Matrix shares{job_.workspace + layer.layout.shares + step % 2 * layout_.blocks * size,
+                        size};
+    PACKRUN_ROLLED
+    for (int quad = team_.thread(); quad < forward.quads(); quad += team_.threads()) {
+      shares.quad(team_.block(), 4 * quad) = forward.total(quad);
+    }
+    team_.meet();
+    PACKRUN_ROLLED
+    for (int quad = team_.thread(); quad < forward.quads(); quad += team_.threads()) {
+      Quad outputs = sum_over_blocks(&shares.at(0, 4 * quad), size);
+      const auto [row, units] = forward.place_of(quad);
+      for (int i = 0; i < 4; ++i) {
+        outputs.at[i] += layer.biases[units[i]];
+      }
+      for (int i = 0; i < 4; ++i) {
+        layer.slopes.at(row, units[i]) = outputs.at[i];
+      }
+    }
+    team_.sync();
+  }
+
+  PACKRUN_PORTABLE Quad sum_over_blocks(float* first, int stride) const {
+    constexpr int kAtOnce = 8;  // loads that are in flight together
+    Quad sum{};
+    PACKRUN_ROLLED
+    for (int block = 0; block < layout_.blocks; block += kAtOnce) {
+      Quad shares[kAtOnce];
+      PACKRUN_UNROLLED
+      for (int i = 0; i < kAtOnce; ++i) {
+        shares[i] = block + i < layout_.blocks ? quad_at(first + (block + i) * stride) : Quad{};
+      }
+      for (const Quad& share : shares) {
+        sum.add(share);
+      }
+    }
+    return sum;
+  }
+
+  /// Turns the output into its gradient.
+  PACKRUN_PORTABLE void score(int step) const {
+    const Part layer = part(last());
+    const kernels::FieldGather& field = job_.gather.fields[Training::kTargetField];
+    const int count = layer.layout.outputs;
+    PACKRUN_ROLLED
+    for (int row = team_.thread(); row < rows(); row += team_.threads()) {
+      float* const outputs = &layer.slopes.at(row, 0);
+      const int64_t offset = step * field.batch_stride + int64_t{row} * field.elements;
+      if (field.storage != kernels::Storage::integers) {
+        const float* targets = static_cast<const float*>(field.destination) + offset;
+        row_scores()[row] = score_values(job_.loss, outputs, count, targets, rows());
+        continue;
+      }
+      const int64_t* labels = static_cast<const int64_t*>(field.destination) + offset;
+      row_scores()[row] = job_.loss == Loss::cross_entropy
+                              ? score_label(outputs, count, *labels, rows())
+                              : score_values(job_.loss, outputs, count, labels, rows());
+    }
+    team_.sync();
+    if (team_.block() == 0 && team_.thread() == team_.threads() - 1) {
+      double loss = 0;
+      double right = 0;
+      for (int row = 0; row < rows(); ++row) {
+        loss += row_scores()[row].loss;
+        right += row_scores()[row].right;
+      }
+      sums()[0] += loss;
+      sums()[1] += right;
+    }
+  }
+
+  /// Passes a layer's gradients on to the one before, and updates it.
+  PACKRUN_PORTABLE void backward(int index, int step) const {
+    const Part layer = part(index);
+    const int depth = layer.layout.depth;
+    const Part before = part(index > 0 ? index - 1 : 0);
+    const auto pass_on = [&](int row, int unit, const Quad& gradients) {
+      Quad slopes = before.slopes.quad(row, unit);
+      for (int i = 0; i < 4; ++i) {
+        slopes.at[i] *= gradients.at[i];
+      }
+      before.slopes.quad(row, unit) = slopes;
+    };
+    const int size = layout_.padded_rows * depth;
+    const Matrix shares{job_.workspace + layer.layout.shares, depth};
+    if (index > 0) {
+      input_gradients(team_, layer.slopes, layer.weights, layer.layout, layout_.padded_rows / 4,
+                      [&](int row, int column, const Quad& gradients) {
+                        if (layer.is_last) {
+                          pass_on(row, column, gradients);
+                        } else {
+                          shares.quad(team_.block() * layout_.padded_rows + row, column) =
+                              gradients;
+                        }
+                      });
+      team_.sync();
+    }
+    update(layer, index, step);
+    if (index == 0 || layer.is_last) {
+      return;
+    }
+    team_.meet();
+    const Divisor quads = before.layout.unit_quads;
+    PACKRUN_ROLLED
+    for (int item = team_.thread(); item < rows() * quads.value; item += team_.threads()) {
+      const int row = quads.into(item);
+      const int unit = 4 * (item - row * quads.value);
+      if (before.first_unit + unit < depth) {
+        pass_on(row, unit, sum_over_blocks(&shares.at(row, before.first_unit + unit), size));
+      }
+    }
+    team_.sync();
+  }
+
+  PACKRUN_PORTABLE void update(const Part& layer, int index, int step) const {
+    const kernels::StepScalars step_scalars = scalars()[step];
+    const int units = layer.layout.units;
+    const int depth = layer.layout.depth;
+    // The first threads have the most tiles, so the biases go to one of the last two warps.
+    const int turn = (team_.threads() - 1 - team_.thread()) ^ (layer.is_last ? kWarpThreads : 0);
+    PACKRUN_ROLLED
+    for (int unit = 4 * (turn % team_.threads()); unit < units; unit += 4 * team_.threads()) {
+      Quad gradients[1]{};
+      for (int row = 0; row < rows(); ++row) {
+        gradients[0].add(layer.slopes.quad(row, unit));
+      }
+      layer.update(step_scalars, layer.biases + unit, gradients);
+    }
+    const int tile_width = layer.layout.tile_width;
+    const bool has_inputs = index + 1 >= last() && depth <= tile_width;
+    const Matrix inputs = layer.is_last ? part(index - 1).values : tile(index);
+    PACKRUN_ROLLED
+    for (int first = 0; first < depth; first += tile_width) {
+      if (!has_inputs) {
+        fetch_inputs(index, step, first);
+      }
+      weight_gradients(team_, layer.slopes, inputs, layer.layout, rows(), depth - first,
+                       [&](int unit, int column, const Quad(&gradients)[4]) {
+                         layer.update(step_scalars, &layer.weights.at(unit, first + column),
+                                      gradients);
+                       });
+      if (!layer.is_last) {  // The last layer's update can overlap the next one.
+        team_.sync();
+      }
+    }
+  }
+
+  const Training& job_;
+  const Layout& layout_;
+  Team team_;
+  float* shared_;
+};
+
+}  // namespace packrun::fused
+// NOLINTEND(modernize-avoid-c-arrays)

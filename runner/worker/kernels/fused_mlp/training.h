@@ -1,0 +1,37 @@
+// Many whole training steps of one job, as the arguments of one kernel.
+#pragma once
+
+#include <cstdint>
+
+#include "runner/worker/kernels/fused_mlp/layout.h"
+#include "runner/worker/kernels/fused_mlp/pointwise.h"
+#include "runner/worker/kernels/gather.h"
+#include "runner/worker/kernels/update_rule.h"
+
+namespace packrun::fused {
+
+/// The job's own tensors, which are read at the start of a launch and written at its end.
+struct LayerTensors {
+  float* weights = nullptr;  ///< outputs x inputs
+  float* biases = nullptr;
+  float* weight_state = nullptr;  ///< as kernels::TensorUpdate has it
+  float* bias_state = nullptr;
+  Activation activation = Activation::identity;  ///< none follows the last layer
+};
+
+struct Training {
+  static constexpr int kInputField = 0;
+  static constexpr int kTargetField = 1;
+
+  Layout layout;
+  LayerTensors layers[kMostLayers];  // NOLINT(modernize-avoid-c-arrays): device code reads it
+  kernels::UpdateRule rule;
+  Loss loss = Loss::cross_entropy;
+  /// Its `batches` are the steps to take. Its destinations hold `layout.chunk_steps` batches.
+  kernels::Gather gather;
+  int64_t* position = nullptr;  ///< what `gather.first_batch` points to; the launch moves it on
+  double* sums = nullptr;       ///< loss, then right answers
+  float* workspace = nullptr;
+};
+
+}  // namespace packrun::fused

@@ -1,0 +1,92 @@
+// A job's settings, turned into numbers of steps and batches for its data.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/job/settings.h"
+#include "runner/worker/kernels/update_rule.h"
+#include "runner/worker/plan/data_description.h"
+
+namespace packrun::worker {
+
+enum class Precision { fp32, tf32, bf16 };
+enum class SavedWeights { none, last, best };
+
+/// The settings that decide which kernels LibTorch picks.
+struct Arithmetic {
+  Precision precision = Precision::fp32;
+  bool deterministic = true;
+  int threads = 1;
+
+  bool operator==(const Arithmetic&) const = default;
+};
+
+/// What a job does with a split. A job trains on at most one, and may also score the same one.
+enum class Phase { training, validation, scoring };
+
+inline constexpr std::array kPhases{Phase::training, Phase::validation, Phase::scoring};
+
+/// Empty if the setting is absent.
+std::vector<std::string> texts_of(const Settings& settings, std::string_view key);
+
+/// About how much of a training step a batch in evaluation mode costs, where it was not timed.
+inline constexpr double kForwardShare = 1.0 / 3;
+
+struct PhasePlan {
+  Split split = Split::train;
+  kernels::SampleOrder order;
+  int64_t batches = 0;  ///< over the whole job
+
+  /// That of the last batch of a pass, if the job gets that far.
+  int64_t last_batch_size() const {
+    return order.rows_in(std::min(batches, order.batches_per_pass()) - 1);
+  }
+};
+
+struct JobPlan {
+  /// Throws SettingError if the data lacks what the job needs.
+  JobPlan(const Settings& settings, const DataDescription& data);
+
+  const std::optional<PhasePlan>& operator[](Phase phase) const {
+    return phases[static_cast<size_t>(phase)];
+  }
+  bool has(Phase phase) const { return (*this)[phase].has_value(); }
+  const PhasePlan& at(Phase phase) const { return (*this)[phase].value(); }
+
+  /// The phase whose batches are the job's steps.
+  Phase main_phase() const { return has(Phase::training) ? Phase::training : Phase::scoring; }
+  int64_t batches(Phase phase) const { return has(phase) ? at(phase).batches : 0; }
+  int64_t scoring_batches() const { return batches(Phase::validation) + batches(Phase::scoring); }
+  bool predicts(Phase phase) const { return phase == Phase::scoring && saves_predictions; }
+
+  /// Enlarges the batches in which a chain of dense layers is scored. At training's size they
+  /// could take most of its time.
+  void widen_scoring(int64_t widest_layer);
+  /// From now on the job trains fused, with steps that are predicted to take so long.
+  void fuse(double step_seconds);
+  bool is_fused(Phase phase) const { return phase == Phase::training && fused_steps > 0; }
+
+  /// Each size of batch that the model will see, ascending.
+  std::vector<int64_t> batch_sizes() const;
+
+  std::array<std::optional<PhasePlan>, kPhases.size()> phases;
+  uint64_t seed = 0;
+  Arithmetic arithmetic;
+  std::string loss;  ///< as written; empty leaves the choice to the model and the data
+  std::vector<std::string> metrics;
+  kernels::UpdateRule update;
+  int64_t validate_every_steps = 0;
+  int crop_padding = 0;
+  bool flip = false;
+  SavedWeights saved_weights = SavedWeights::none;
+  bool saves_predictions = false;  ///< of the scoring phase
+  bool may_fuse = false;
+  int fused_steps = 0;       ///< in one launch, at most; 0 if the job is not fused
+  double scoring_share = 1;  ///< of the scoring batches that were planned, after widen_scoring()
+};
+
+}  // namespace packrun::worker

@@ -1,0 +1,136 @@
+#include "runner/worker/plan/timeline.h"
+
+#include <algorithm>
+
+namespace packrun::worker {
+namespace {
+
+int64_t next_multiple(int64_t after, int64_t of) {
+  return (after / of + 1) * of;
+}
+
+}  // namespace
+
+Timeline::Timeline(const JobPlan& plan)
+    : plan_(&plan), stage_(plan.has(Phase::training) ? Stage::training : Stage::scoring) {}
+
+std::optional<Milestone> Timeline::due_milestone() const {
+  if (stage_ == Stage::final_report) {
+    return Milestone{.step = batches_done(Phase::training), .scored = true};
+  }
+  if (stage_ != Stage::report) {
+    return std::nullopt;
+  }
+  const kernels::SampleOrder& order = plan_->at(Phase::training).order;
+  const int64_t step = batches_done(Phase::training);
+  const int64_t into_epoch = (step - 1) % order.batches_per_pass() + 1;
+  return Milestone{.epoch = (step - 1) / order.batches_per_pass() + 1,
+                   .step = step,
+                   .trained_samples = std::min(order.samples, into_epoch * order.batch_size),
+                   .ends_epoch = into_epoch == order.batches_per_pass(),
+                   .validated = validation_is_due()};
+}
+
+void Timeline::pass_milestone() {
+  stage_ = stage_ == Stage::final_report ? Stage::finished : after_training();
+}
+
+bool Timeline::has_just_validated() const {
+  return stage_ == Stage::training && batches_done(Phase::training) > 0 && validation_is_due();
+}
+
+void Timeline::end_training() {
+  stage_ = plan_->has(Phase::scoring) ? Stage::scoring : Stage::finished;
+}
+
+bool Timeline::has_ended_training_early() const {
+  return stage_ >= Stage::scoring &&
+         batches_done(Phase::training) < plan_->batches(Phase::training);
+}
+
+bool Timeline::is_about_to_validate() const {
+  return stage_ == Stage::validation &&
+         batches_done(Phase::validation) % plan_->at(Phase::validation).order.batches_per_pass() ==
+             0;
+}
+
+void Timeline::skip_validation() {
+  done_[static_cast<size_t>(Phase::validation)] = stage_end();
+  stage_ = Stage::report;
+}
+
+Segment Timeline::next_segment(int group) const {
+  const kernels::SampleOrder& order = plan_->at(phase()).order;
+  const int64_t first = batches_done(phase());
+  const int64_t last = first + group - 1;
+  if (plan_->is_fused(phase()) && order.rows_in(first) == order.batch_size) {
+    const int64_t end = std::min(last + 1, stage_end());
+    const int64_t full = end - first - (order.rows_in(end - 1) == order.batch_size ? 0 : 1);
+    return {phase(), static_cast<int>(full), order.batch_size};
+  }
+  const bool fits = last < stage_end() && order.rows_in(last) == order.batch_size;
+  return {phase(), fits ? group : 1, order.rows_in(first)};
+}
+
+void Timeline::pass(const Segment& segment) {
+  const int64_t end = stage_end();
+  int64_t& done = done_[static_cast<size_t>(segment.phase)];
+  done += segment.batches;
+  if (done < end) {
+    return;
+  }
+  if (stage_ == Stage::scoring) {
+    stage_ = Stage::final_report;
+  } else {
+    stage_ = stage_ == Stage::training && validation_is_due() ? Stage::validation : Stage::report;
+  }
+}
+
+int64_t Timeline::remaining_uses(const Segment& segment) const {
+  const PhasePlan& plan = plan_->at(segment.phase);
+  const int64_t left = plan.batches - batches_done(segment.phase);
+  const bool is_short = segment.rows < plan.order.batch_size;
+  return is_short ? next_multiple(left - 1, plan.order.batches_per_pass()) /
+                        plan.order.batches_per_pass()
+                  : left / segment.batches;
+}
+
+double Timeline::fraction_done() const {
+  const Phase main = plan_->main_phase();
+  return static_cast<double>(batches_done(main)) / static_cast<double>(plan_->at(main).batches);
+}
+
+void Timeline::move_to(const Position& position) {
+  stage_ = position.stage;
+  done_ = position.done;
+}
+
+Phase Timeline::phase() const {
+  if (stage_ == Stage::training) {
+    return Phase::training;
+  }
+  return stage_ == Stage::validation ? Phase::validation : Phase::scoring;
+}
+
+int64_t Timeline::stage_end() const {
+  const PhasePlan& plan = plan_->at(phase());
+  const int64_t done = batches_done(phase());
+  const int64_t end = std::min(plan.batches, next_multiple(done, plan.order.batches_per_pass()));
+  return stage_ == Stage::training ? std::min(end, next_multiple(done, plan_->validate_every_steps))
+                                   : end;
+}
+
+bool Timeline::validation_is_due() const {
+  const int64_t step = batches_done(Phase::training);
+  return plan_->has(Phase::validation) &&
+         (step % plan_->validate_every_steps == 0 || step == plan_->at(Phase::training).batches);
+}
+
+Timeline::Stage Timeline::after_training() const {
+  if (batches_done(Phase::training) < plan_->at(Phase::training).batches) {
+    return Stage::training;
+  }
+  return plan_->has(Phase::scoring) ? Stage::scoring : Stage::finished;
+}
+
+}  // namespace packrun::worker

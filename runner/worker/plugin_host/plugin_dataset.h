@@ -1,0 +1,44 @@
+#pragma once
+
+#include <packrun/abi.h>
+#include <packrun/tensors.h>
+
+#include <memory>
+#include <vector>
+
+#include "runner/job/finding.h"
+#include "runner/job/settings.h"
+#include "runner/worker/data/statistics.h"
+#include "runner/worker/plan/data_description.h"
+
+namespace packrun::worker {
+
+/// The names that a plugin gives to its data. Either list may be empty.
+struct Legend {
+  std::vector<Column> columns;
+  std::vector<std::string> class_names;
+};
+
+/// A dataset plugin's object, behind its C table. Its errors are thrown as SettingError.
+class PluginDataset {
+ public:
+  /// Seeds LibTorch's default generator, so that a plugin that draws from it is repeatable.
+  explicit PluginDataset(const Settings& settings);
+
+  int64_t sample_count(Split split) const;
+  int64_t class_count() const;
+  Legend legend() const;
+  /// Checks that each tensor is on the CPU and has a row for each index.
+  sdk::Tensors read(Split split, const at::Tensor& indices) const;
+
+  const std::vector<Finding>& warnings() const { return warnings_; }
+
+ private:
+  void refuse_misnamed_splits() const;
+
+  const PackrunDatasetTable* table_;
+  std::shared_ptr<void> object_;
+  std::vector<Finding> warnings_;
+};
+
+}  // namespace packrun::worker

@@ -1,0 +1,201 @@
+#include "runner/worker/plugin_host/plugin_model.h"
+
+#include <set>
+
+#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/plugin_host/reply.h"
+
+namespace packrun::worker {
+namespace {
+
+/// Points into `tensors`, which must outlive it.
+class TensorsView {
+ public:
+  explicit TensorsView(const Tensors& tensors) {
+    items_.reserve(tensors.size());
+    for (const auto& [name, tensor] : tensors) {
+      items_.push_back({name.c_str(), sdk::detail::to_c(tensor)});
+    }
+  }
+
+  PackrunTensors get() const { return {items_.data(), items_.size()}; }
+
+ private:
+  std::vector<PackrunNamedTensor> items_;
+};
+
+PackrunField to_c(const FieldDescription& field) {
+  return {sizeof(PackrunField), field.name.c_str(), field.shape.data(), field.shape.size(),
+          field.value_count};
+}
+
+Tensors without_repeats(const Tensors& tensors) {
+  Tensors distinct;
+  std::set<const void*> seen;
+  for (const auto& [name, tensor] : tensors) {
+    if (seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      distinct.add(name, tensor);
+    }
+  }
+  return distinct;
+}
+
+}  // namespace
+
+PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const DataDescription& data)
+    : trainable_(texts_of(settings, "trainable")) {
+  const PluginLibrary& library = load_plugin(settings.get<Path>("model.plugin").resolved);
+  table_ = library.table->model;
+
+  std::vector<PackrunField> inputs;
+  std::vector<const PackrunField*> input_pointers;
+  inputs.reserve(data.inputs.size());
+  input_pointers.reserve(data.inputs.size());
+  for (const FieldDescription& field : data.inputs) {
+    input_pointers.push_back(&inputs.emplace_back(to_c(field)));
+  }
+  const PackrunField target = data.target ? to_c(*data.target) : PackrunField{};
+  const std::vector<int64_t> batch_sizes = plan.batch_sizes();
+  const PackrunTask task{
+      .size = sizeof(PackrunTask),
+      .inputs = input_pointers.data(),
+      .input_count = input_pointers.size(),
+      .target = data.target ? &target : nullptr,
+      // Binary cross entropy wants one logit for a label, not one for each class.
+      .classes = plan.loss == "bce" ? 0 : data.classes,
+      .trains = plan.has(Phase::training),
+      .evaluates = plan.has(Phase::validation) || plan.has(Phase::scoring),
+      .batch_sizes = batch_sizes.data(),
+      .batch_size_count = batch_sizes.size(),
+  };
+
+  const PluginSettings values(library, settings, "model.");
+  Reply reply("model");
+  void* object = nullptr;
+  seed_cpu_generator(plan.seed);
+  reply.check(table_->create(values.view(), &task, reply.get(), &object));
+  object_ = {object, table_->destroy};
+  reply.check(table_->traits(object, reply.get(), &traits_));
+  warnings_ = std::move(reply.warnings);
+  freeze();
+}
+
+void PluginModel::freeze() {
+  if (!trainable_.empty()) {
+    frozen_ = {trainable_, state({PACKRUN_STATE_PARAMETERS}), state({PACKRUN_STATE_BUFFERS})};
+  }
+}
+
+Tensors PluginModel::saved_state() const {
+  return state({PACKRUN_STATE_PARAMETERS, PACKRUN_STATE_BUFFERS});
+}
+
+std::vector<at::Tensor> PluginModel::whole_state() const {
+  std::vector<at::Tensor> tensors;
+  for (const sdk::NamedTensor& item : without_repeats(
+           state({PACKRUN_STATE_PARAMETERS, PACKRUN_STATE_BUFFERS, PACKRUN_STATE_TRANSIENT}))) {
+    tensors.push_back(item.tensor);
+  }
+  return tensors;
+}
+
+int64_t PluginModel::state_bytes() const {
+  int64_t bytes = 0;
+  for (const at::Tensor& tensor : whole_state()) {
+    bytes += static_cast<int64_t>(tensor.nbytes());
+  }
+  return bytes;
+}
+
+Tensors PluginModel::trained_parameters() const {
+  Tensors trained;
+  for (const auto& [name, tensor] : without_repeats(state({PACKRUN_STATE_PARAMETERS}))) {
+    if (tensor.requires_grad()) {
+      trained.add(name, tensor);
+    }
+  }
+  return trained;
+}
+
+std::vector<sdk::DenseLayer> PluginModel::dense_layers() const {
+  std::vector<sdk::DenseLayer> layers;
+  if (table_->size > offsetof(PackrunModelTable, dense_layers) && table_->dense_layers != nullptr) {
+    Reply reply("model");
+    reply.on_dense_layer = [&](const at::Tensor& weight, const at::Tensor& bias,
+                               const char* activation) {
+      layers.push_back({weight, bias, activation});
+    };
+    reply.check(table_->dense_layers(object_.get(), reply.get()));
+  }
+  return layers;
+}
+
+void PluginModel::move_to(at::Device device) {
+  Reply reply("model");
+  reply.check(table_->move_to(object_.get(), device.str().c_str(), reply.get()));
+  freeze();  // the tensors may be new ones
+}
+
+void PluginModel::set_training(bool training) {
+  if (training_ != training) {
+    Reply reply("model");
+    reply.check(table_->set_training(object_.get(), training ? 1 : 0, reply.get()));
+    training_ = training;
+  }
+}
+
+Tensors PluginModel::forward(const Tensors& batch, std::function<void(int64_t)> on_branch) {
+  Reply reply("model");
+  reply.on_branch = std::move(on_branch);
+  const FrozenTensors::Scope holding_still(frozen_);
+  Tensors outputs =
+      reply.check(table_->forward(object_.get(), TensorsView(batch).get(), reply.get()));
+  if (outputs.empty() || !outputs.first().defined()) {
+    throw SettingError("model", "the model's forward() returned no tensor");
+  }
+  return outputs;
+}
+
+at::Tensor PluginModel::loss(const Tensors& outputs, const Tensors& batch) {
+  Reply reply("model");
+  const Tensors loss = reply.check(table_->loss(object_.get(), TensorsView(outputs).get(),
+                                                TensorsView(batch).get(), reply.get()));
+  if (loss.empty() || !loss.first().defined() || loss.first().numel() != 1) {
+    throw SettingError("model", "the model's loss() must return one number: the batch's mean");
+  }
+  return loss.first();
+}
+
+bool PluginModel::computes_loss(const Tensors& batch) {
+  try {
+    const Tensors outputs = forward(batch);
+    Reply reply("model");
+    return table_->loss != nullptr && table_->loss(object_.get(), TensorsView(outputs).get(),
+                                                   TensorsView(batch).get(), reply.get()) == 0;
+  } catch (const SettingError&) {
+    return false;
+  }
+}
+
+Tensors PluginModel::metrics(const Tensors& outputs, const Tensors& batch) {
+  Reply reply("model");
+  return reply.check(table_->metrics(object_.get(), TensorsView(outputs).get(),
+                                     TensorsView(batch).get(), reply.get()));
+}
+
+Tensors PluginModel::state(std::initializer_list<uint32_t> parts) const {
+  Tensors all;
+  for (const uint32_t part : parts) {
+    Reply reply("model");
+    for (const auto& [name, tensor] :
+         reply.check(table_->state(object_.get(), part, reply.get()))) {
+      if (tensor.defined()) {
+        all.add(name, tensor);
+      }
+    }
+  }
+  return all;
+}
+
+}  // namespace packrun::worker

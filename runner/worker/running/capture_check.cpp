@@ -1,0 +1,269 @@
+#include "runner/worker/running/capture_check.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/running/state_copy.h"
+#include "runner/worker/running/timing.h"
+
+namespace packrun::worker {
+namespace {
+
+constexpr int kComparedSteps = 3;
+constexpr double kTimingSeconds = 0.002;
+// A graph keeps a second copy of a step's memory. A job that needs this share of the GPU would
+// risk running out for no gain: its kernels are far longer than their launches.
+constexpr int64_t kLargeJobDivisor = 8;
+// Overlapping takes memory that the scheduler does not count, so it is for jobs below this share.
+constexpr int64_t kSmallJobDivisor = 50;
+// Kernels that are not deterministic still agree this well over a few steps.
+constexpr double kLooseTolerance = 1e-3;
+
+KernelRecord fused_kernel(const fused::Layout& layout, double step_seconds) {
+  constexpr int kBlockRegisters = 1 << 16;
+  return {.seconds = step_seconds,
+          .blocks = layout.blocks,
+          .threads = fused::kThreads,
+          .registers_per_thread = kBlockRegisters / fused::kThreads,
+          .shared_bytes = layout.shared_floats * static_cast<int>(sizeof(float)),
+          .name = "fused_steps_kernel"};
+}
+
+class Trial {
+ public:
+  Trial(LoadedJob& job, Stepper& stepper, Lane& lane, Device& device)
+      : job_(job),
+        stepper_(stepper),
+        lane_(lane),
+        device_(device),
+        segments_(typical_segments(job)),
+        state_(job.model.whole_state()),
+        state_bytes_(job.model.state_bytes()) {
+    for (const at::Tensor& tensor : state_) {
+      first_state_.push_back(tensor.detach().to(is_large(state_bytes_) ? at::kCPU : device.id(),
+                                                tensor.scalar_type(), false, /*copy=*/true));
+    }
+  }
+
+  TrialResult run(const Settings& settings, bool trace) {
+    TrialResult result{.was_traced = trace};
+    Profile& profile = result.profile;
+    const double copy_seconds = stage_batches();
+    const std::string generator_before = cpu_generator_state();
+    restore();
+    const int64_t peak_bytes = device_.peak_bytes_of([&] { run_round(); });
+    const auto play_eagerly = [&] { return play([&](size_t segment) { run_eagerly(segment); }); };
+    const Outcome eager = play_eagerly();
+    record_times(eager.timings, result);
+    result.pace.eager_seconds = unfused_share() * eager.timings[unfused_segment()].host_seconds;
+
+    if (!job_.model.is_capturable()) {
+      result.obstacle = "the model declares that it cannot be captured";
+    } else if (cpu_generator_state() != generator_before) {
+      result.obstacle = "its step draws random numbers on the host";
+    } else if (!is_large(peak_bytes)) {
+      try_graphs(eager, result);
+    } else if (!agree(play_eagerly(), eager)) {
+      result.obstacle = "repeating its step gives other numbers";  // so the trial cannot be undone
+    }
+    profile.fits_lane = result.obstacle.empty();
+    profile.is_fused = job_.fusion.has_value();
+    profile.streams = stepper_.streams();
+    result.pace.may_overlap = result.pace.uses_graphs && segments_.size() > 1 &&
+                              is_small(state_bytes_ + peak_bytes) && evaluates_apart();
+    add_memory(job_, peak_bytes, result.pace.uses_graphs, profile);
+    profile.memory_bytes += stepper_.grader_bytes();
+    if (const Feed& feed = stepper_.feed(segments_.front().phase); feed.streams()) {
+      profile.data_seconds = std::max(copy_seconds, feed.supply_seconds() - profile.step_seconds);
+      profile.step_seconds += profile.fits_lane ? 0 : profile.data_seconds;
+    }
+    if (job_.fusion) {
+      profile.kernels = {fused_kernel(job_.fusion->layout, profile.step_seconds)};
+      result.was_traced = true;
+    } else if (trace) {
+      profile.kernels = trace_step();
+    }
+    if (trace && profile.kernels.empty() && result.pace.uses_graphs && !is_large(state_bytes_)) {
+      std::cerr << "there is no trace of kernels, so two copies of the job are timed instead\n";
+      profile.timed_pair_gain = time_pair(settings, job_, stepper_, lane_, device_);
+    }
+    if (profile.fits_lane) {
+      restore();
+    }
+    return result;
+  }
+
+ private:
+  struct Outcome {
+    at::Tensor checksums;
+    at::Tensor losses;
+    std::vector<Timing> timings;  ///< of each segment
+  };
+
+  bool is_large(int64_t bytes) const { return bytes > device_.memory_bytes() / kLargeJobDivisor; }
+  bool is_small(int64_t bytes) const { return bytes < device_.memory_bytes() / kSmallJobDivisor; }
+
+  /// The segment that shows what running eagerly and capturing cost, and the factor that makes
+  /// that the cost of a step.
+  size_t unfused_segment() const { return job_.fusion ? segments_.size() - 1 : 0; }
+  double unfused_share() const { return unfused_segment() > 0 ? 1 / kForwardShare : 1; }
+
+  /// Gives each segment the one batch that it will see if its data streams, and returns how long
+  /// the first took to reach the device.
+  double stage_batches() {
+    std::vector<double> seconds;
+    seconds.reserve(segments_.size());
+    for (const Segment& segment : segments_) {
+      seconds.push_back(
+          time_calls(lane_, 1, [&] { stepper_.feed(segment.phase).stage(); }).seconds);
+    }
+    return seconds.front();
+  }
+
+  void record_times(const std::vector<Timing>& timings, TrialResult& result) const {
+    result.pace.step_seconds = result.profile.step_seconds =
+        timings.front().seconds / segments_.front().batches;
+    result.profile.scoring_seconds = job_.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
+  }
+
+  void run_eagerly(size_t segment) { stepper_.run(segments_[segment], lane_); }
+
+  void run_round() {
+    for (size_t segment = 0; segment < segments_.size(); ++segment) {
+      run_eagerly(segment);
+    }
+  }
+
+  void restore() {
+    const at::NoGradGuard no_gradients;
+    for (size_t index = 0; index < state_.size(); ++index) {
+      // A constant may be an expanded view, which cannot be written and cannot have changed.
+      if (state_[index].is_non_overlapping_and_dense()) {
+        state_[index].copy_(first_state_[index]);
+      }
+    }
+    stepper_.rewind();
+    lane_.seed(job_.plan.seed);
+  }
+
+  /// The same few steps from the same start, run by `step`.
+  Outcome play(const std::function<void(size_t segment)>& step) {
+    restore();
+    Outcome outcome;
+    for (size_t segment = 0; segment < segments_.size(); ++segment) {
+      outcome.timings.push_back(time_calls(lane_, kComparedSteps, [&] { step(segment); }));
+    }
+    return summed_up(std::move(outcome));
+  }
+
+  /// The first checksum is of the sums, and the rest are of the state.
+  Outcome summed_up(Outcome outcome) const {
+    std::vector<at::Tensor> checksums{checksum(stepper_.sums())};
+    for (const at::Tensor& tensor : state_) {
+      checksums.push_back(checksum(tensor).to(device_.id()));
+    }
+    outcome.checksums = at::stack(checksums).cpu();
+    outcome.losses = stepper_.sums().select(1, 0).cpu();
+    return outcome;
+  }
+
+  /// Whether evaluation draws no random numbers, changes no tensor, and reads the weights only
+  /// through tensors, so that a copy can stand in for them.
+  bool evaluates_apart() {
+    restore();
+    const std::string generator = lane_.generator_state();
+    const at::Tensor before = summed_up({}).checksums;
+    run_eagerly(1);
+    const Outcome usual = summed_up({});
+    if (lane_.generator_state() != generator ||
+        !usual.checksums.slice(0, 1).equal(before.slice(0, 1))) {
+      return false;
+    }
+    const StateCopy copy(job_.model, stepper_.sums());
+    copy.take();
+    for (const sdk::NamedTensor& parameter : job_.model.trained_parameters()) {
+      parameter.tensor.detach().zero_();
+    }
+    stepper_.rewind();
+    const StateCopy::StandIn stand_in(copy);
+    run_eagerly(1);
+    return agree(summed_up({}), usual);
+  }
+
+  bool agree(const Outcome& one, const Outcome& other) const {
+    return job_.plan.arithmetic.deterministic
+               ? one.checksums.equal(other.checksums)
+               : one.losses.allclose(other.losses, kLooseTolerance, 0, true);
+  }
+
+  void try_graphs(const Outcome& eager, TrialResult& result) {
+    std::vector<Graph> graphs;
+    try {
+      for (size_t segment = 0; segment < segments_.size(); ++segment) {
+        const Stopwatch watch;
+        const Graph step = [this, segment] { run_eagerly(segment); };
+        graphs.push_back(job_.plan.is_fused(segments_[segment].phase) ? step : lane_.capture(step));
+        if (segment == unfused_segment()) {
+          result.pace.capture_seconds = unfused_share() * watch.seconds();
+        }
+      }
+    } catch (const CaptureError& error) {
+      if (is_out_of_memory(error)) {
+        throw;  // it says nothing of the kind of job
+      }
+      const std::string message = error.what();
+      result.obstacle = "its step cannot be captured: " + message.substr(0, message.find('\n'));
+      capture_failed_ = true;
+      return;
+    }
+    Outcome replayed = play([&](size_t segment) { graphs[segment](); });
+    if (!agree(replayed, eager)) {
+      result.obstacle = "replaying its step gives other numbers than running it";
+      return;
+    }
+    result.pace.uses_graphs = true;
+    // The first replays include the graph's upload, which matters only to a short step.
+    for (size_t segment = 0; segment < segments_.size(); ++segment) {
+      Timing& timing = replayed.timings[segment];
+      if (const int count = static_cast<int>(kTimingSeconds / timing.seconds); count > 1) {
+        timing = time_calls(lane_, count, graphs[segment]);
+      }
+    }
+    record_times(replayed.timings, result);
+    result.pace.launch_seconds =
+        replayed.timings.front().host_seconds +
+        time_calls(lane_, kComparedSteps, [&] { lane_.has_reached(lane_.mark()); }).host_seconds;
+  }
+
+  std::vector<KernelRecord> trace_step() {
+    // A failed capture leaves the lane's generator unusable.
+    const std::unique_ptr<Lane> fresh = capture_failed_ ? device_.make_lane() : nullptr;
+    Lane& lane = fresh ? *fresh : lane_;
+    lane_.wait();
+    lane.enter();
+    return device_.trace([&] { stepper_.run(segments_.front(), lane); });
+  }
+
+  LoadedJob& job_;
+  Stepper& stepper_;
+  Lane& lane_;
+  Device& device_;
+  std::vector<Segment> segments_;
+  std::vector<at::Tensor> state_;
+  int64_t state_bytes_;
+  std::vector<at::Tensor> first_state_;
+  bool capture_failed_ = false;
+};
+
+}  // namespace
+
+TrialResult run_trial(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+                      Device& device, bool trace) {
+  return Trial(job, stepper, lane, device).run(settings, trace);
+}
+
+}  // namespace packrun::worker

@@ -1,0 +1,27 @@
+// The first steps of a new kind of job on a GPU, which are measured and then undone.
+#pragma once
+
+#include <string>
+
+#include "runner/worker/device/device.h"
+#include "runner/worker/running/replay_tuning.h"
+#include "runner/worker/steps/autograd_steps.h"
+
+namespace packrun::worker {
+
+struct TrialResult {
+  Profile profile;  ///< but for the times that differ between the jobs of a kind
+  Pace pace;
+  std::string obstacle;  ///< why the job does not fit a lane
+  bool was_traced = false;
+};
+
+/// Times the job's step, and checks that replaying it from a graph gives what running it does.
+/// Every other lane must be idle, trial_mutex() held, and each feed ready.
+///
+/// The job is left as it was, but for the lane's generator, unless there is an obstacle: then
+/// neither the job nor the lane may be used again.
+TrialResult run_trial(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+                      Device& device, bool trace);
+
+}  // namespace packrun::worker

@@ -1,0 +1,292 @@
+#include "runner/worker/running/checkpointer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/kernels/sample_order.h"
+
+namespace packrun::worker {
+namespace {
+
+// A larger state goes through pageable memory, since pinned memory is slow to get and is kept.
+constexpr int64_t kMostPinnedBytes = int64_t{256} << 20;
+constexpr int64_t kWitnessedBatches = 4;
+constexpr double kWitnessedSeconds = 1;  // so that slow steps do not delay a stop for long
+// Kernels that are not deterministic, or those of another CPU, agree this well over a few steps.
+constexpr double kWitnessTolerance = 1e-3;
+constexpr double kMovedWitnessTolerance = 0.05;  // another device may also round to tf32 or bf16
+
+int64_t bytes_of(const sdk::Tensors& tensors) {
+  int64_t bytes = 0;
+  for (const sdk::NamedTensor& item : tensors) {
+    bytes += item.tensor.numel() * item.tensor.element_size();
+  }
+  return bytes;
+}
+
+sdk::Tensors copies_of(const sdk::Tensors& tensors, bool only_queued) {
+  sdk::Tensors copies;
+  for (const auto& [name, tensor] : tensors) {
+    copies.add(name, only_queued ? copy_to_host(tensor)
+                                 : tensor.detach().to(at::kCPU, tensor.scalar_type(),
+                                                      /*non_blocking=*/false, /*copy=*/true));
+  }
+  return copies;
+}
+
+/// Leaves out validation, which would not show what training does.
+int64_t batches_at(const Timeline::Position& position) {
+  return position.done[static_cast<size_t>(Phase::training)] +
+         position.done[static_cast<size_t>(Phase::scoring)];
+}
+
+bool nearly_equal(double one, double other, double margin) {
+  return std::isfinite(one) ? std::abs(one - other) <= margin : !std::isfinite(other);
+}
+
+/// Empty if the job goes on just as it ran.
+std::string describe_change(const Bookmark& saved, const Bookmark& fresh) {
+  const auto way = [](const Bookmark& bookmark) {
+    const char* fused = bookmark.is_fused() ? "fused " : "";
+    return c10::str(fused, "on ", bookmark.device_model);
+  };
+  if (way(saved) != way(fresh)) {
+    return c10::str("its checkpoint was made ", way(saved), ", and it continues ", way(fresh));
+  }
+  const std::string& processor = saved.witness.processor;
+  return processor.empty() || processor == processor_name()
+             ? ""
+             : c10::str("its checkpoint was made on", processor, ", and it continues on",
+                        processor_name());
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(Order order, RunningJob& job, Lane& lane, Shared& shared)
+    : order_(std::move(order)),
+      job_(&job),
+      lane_(&lane),
+      shared_(&shared),
+      saved_position_(job.position()) {}
+
+Checkpointer::~Checkpointer() {
+  if (helper_.valid()) {
+    helper_.wait();
+  }
+  if (stage_ != Stage::resting && stage_ != Stage::verifying) {
+    shared_->is_taken = false;
+  }
+}
+
+Snapshot Checkpointer::snapshot(double seconds) const {
+  Snapshot snapshot = job_->snapshot();
+  Bookmark& bookmark = snapshot.bookmark;
+  bookmark.job_id = order_.job_id;
+  bookmark.inputs = order_.inputs;
+  bookmark.device_model = shared_->device->model();
+  bookmark.seconds = seconds;
+  bookmark.fraction = job_->fraction_done();
+  if (!shared_->has_trials && !shared_->device->id().is_cpu()) {
+    bookmark.host_generator = cpu_generator_state();
+  }
+  return snapshot;
+}
+
+std::string Checkpointer::resume(Snapshot saved) {
+  Bookmark& bookmark = saved.bookmark;
+  const Bookmark fresh = snapshot(0).bookmark;
+  saved_position_ = bookmark.position;
+  // A CPU and a GPU draw in different ways, so the job's generator starts anew from its seed.
+  if (bookmark.generator.size() != fresh.generator.size()) {
+    bookmark.generator = fresh.generator;
+  }
+  has_moved_ = bookmark.device_model != fresh.device_model;
+  // Fused steps run none of the plugin's code, and come in leaps.
+  if (!shared_->has_trials && !bookmark.is_fused() && !fresh.is_fused()) {
+    expected_ = bookmark.witness;
+    generator_at_snapshot_ = bookmark.generator;
+  }
+  if (!shared_->has_trials && !bookmark.host_generator.empty()) {
+    set_cpu_generator_state(bookmark.host_generator);
+  }
+  std::string change = describe_change(bookmark, fresh);
+  job_->resume(std::move(saved));
+  saved_fraction_ = job_->fraction_done();
+  if (expected_.batches > 0) {
+    at_snapshot_ = witness();
+    stage_ = Stage::verifying;
+  }
+  return change;
+}
+
+Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
+  switch (stage_) {
+    case Stage::resting:
+      return tend_resting(is_wanted_now);
+    case Stage::verifying:
+      return verify();
+    case Stage::settling:
+      if (job_->is_idle() && !job_->is_over()) {
+        copy(seconds);
+      }
+      break;
+    case Stage::copying:
+      if (!is_busy()) {
+        helper_.get();
+        job_->speedometer().disturb();
+        write();
+      }
+      break;
+    case Stage::arriving:
+      if (lane_->has_reached(copied_)) {
+        write();
+      }
+      break;
+    case Stage::witnessing:
+      take_witness();
+      break;
+    case Stage::writing:
+      if (is_busy()) {
+        break;
+      }
+      try {
+        helper_.get();
+      } catch (const std::exception& error) {
+        problem_ = "its state cannot be saved: " + message_of(error);
+        return rest(News::failed);
+      }
+      saved_position_ = pending_.bookmark.position;
+      saved_fraction_ = pending_.bookmark.fraction;
+      saved_seconds_ = pending_.bookmark.seconds;
+      return rest(News::saved);
+  }
+  return News::none;
+}
+
+bool Checkpointer::holds_job() const {
+  if (stage_ == Stage::verifying || stage_ == Stage::witnessing) {
+    return batches_at(job_->position()) == expected_.batches && expected_.batches > 0;
+  }
+  return stage_ == Stage::settling || stage_ == Stage::copying;
+}
+
+bool Checkpointer::is_current() const {
+  return stage_ == Stage::verifying ||
+         (stage_ == Stage::resting && job_->position() == saved_position_);
+}
+
+Checkpointer::News Checkpointer::tend_resting(bool is_wanted_now) {
+  if ((!is_wanted_now && since_last_.seconds() < order_.interval_seconds) || is_current()) {
+    return News::none;
+  }
+  if (!order_.obstacle.empty()) {
+    problem_ = order_.obstacle;
+    order_.interval_seconds = std::numeric_limits<double>::infinity();
+    return News::failed;
+  }
+  if (!std::exchange(shared_->is_taken, true)) {
+    stage_ = Stage::settling;
+  }
+  return News::none;
+}
+
+Checkpointer::News Checkpointer::verify() {
+  if (!job_->is_idle() || !(holds_job() || job_->is_over())) {
+    return News::none;
+  }
+  stage_ = Stage::resting;
+  return repeats_witness() ? News::none : News::refuted;
+}
+
+bool Checkpointer::repeats_witness() const {
+  const Witness found = witness();
+  const double loss = found.loss - at_snapshot_.loss;
+  if (found.batches != expected_.batches) {
+    return false;
+  }
+  if (has_moved_) {
+    // Another device draws other random numbers, and steps that used any cannot be compared.
+    return lane_->generator_state() != generator_at_snapshot_ ||
+           nearly_equal(expected_.loss, loss,
+                        kMovedWitnessTolerance * std::max(1.0, std::abs(expected_.loss)));
+  }
+  return order_.is_deterministic && found.processor == expected_.processor
+             ? found.checksum == expected_.checksum
+             : nearly_equal(expected_.loss, loss, kWitnessTolerance * std::abs(expected_.loss));
+}
+
+void Checkpointer::copy(double seconds) {
+  lane_->enter();
+  pending_ = snapshot(seconds);
+  if (!shared_->has_trials) {
+    // The worker has no other job to keep waiting.
+    pending_.live = copies_of(pending_.live, false);
+    at_snapshot_ = witness();
+    batches_seen_ = at_snapshot_.batches;
+    expected_ = {};
+    since_snapshot_ = {};
+    stage_ = Stage::witnessing;
+  } else if (bytes_of(pending_.live) <= kMostPinnedBytes) {
+    pending_.live = copies_of(pending_.live, true);
+    copied_ = lane_->mark();
+    stage_ = Stage::arriving;
+  } else {
+    helper_ = shared_->saver->run([this] {
+      run_between_trials(*shared_->device,
+                         [&] { pending_.live = copies_of(pending_.live, false); });
+    });
+    stage_ = Stage::copying;
+  }
+}
+
+/// A witness is taken straight after a batch, which is where verify() will look for it. Without
+/// graphs, each advance() of a job ends with one.
+void Checkpointer::take_witness() {
+  const int64_t batches = batches_at(job_->position());
+  if (batches != std::exchange(batches_seen_, batches) &&
+      (batches - at_snapshot_.batches >= kWitnessedBatches ||
+       since_snapshot_.seconds() >= kWitnessedSeconds)) {
+    expected_.batches = batches;
+  }
+  if (holds_job() && job_->is_idle() && !job_->is_over()) {
+    Witness& taken = pending_.bookmark.witness = witness();
+    taken.loss -= at_snapshot_.loss;
+    write();
+  }
+}
+
+void Checkpointer::write() {
+  helper_ = shared_->saver->run([this] { save_checkpoint(order_.file, pending_); });
+  stage_ = Stage::writing;
+}
+
+Checkpointer::News Checkpointer::rest(News news) {
+  pending_ = {};
+  shared_->is_taken = false;
+  since_last_ = {};
+  stage_ = Stage::resting;
+  return news;
+}
+
+Witness Checkpointer::witness() const {
+  lane_->enter();
+  const Snapshot state = job_->snapshot();
+  Witness witness{.batches = batches_at(job_->position()),
+                  .loss = state.live["sums"].select(1, 0).sum().item<double>(),
+                  .processor = shared_->device->id().is_cpu() ? processor_name() : ""};
+  const auto add = [&](const at::Tensor& tensor) {
+    witness.checksum = kernels::mix(witness.checksum, checksum(tensor).item<int64_t>());
+  };
+  for (const sdk::NamedTensor& item : state.live) {
+    add(item.tensor);
+  }
+  for (const auto& output : state.predictions) {
+    add(output.second.back());
+  }
+  return witness;
+}
+
+}  // namespace packrun::worker

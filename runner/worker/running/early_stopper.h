@@ -1,0 +1,54 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "runner/job/job.h"
+#include "runner/job/metric_goal.h"
+
+namespace packrun::worker {
+
+/// Says after each validation whether a job with `early_stop` trains on. With `patience` that
+/// follows from the job's history alone; with `asha` the coordinator is asked. Either way a job
+/// that is resumed needs nothing but its history.
+class Umpire {
+ public:
+  enum class Call { go_on, stop, wait };
+
+  explicit Umpire(const Settings& settings);
+
+  /// If so, no step behind a validation counts until call() has said `go_on`.
+  bool is_watching() const { return method_ != Method::none; }
+  bool asks_coordinator() const { return method_ == Method::asha; }
+
+  /// What the job is judged by, and its best weights chosen by.
+  const packrun::Objective& objective() const { return objective_; }
+
+  /// `history` ends with the validation, and has only grown since the last call.
+  Call call(const std::vector<HistoryPoint>& history);
+
+  /// The step on which the coordinator's verdict is wanted. Each is given once.
+  std::optional<int64_t> take_question();
+  void hear_verdict(int64_t step, bool stops);
+
+ private:
+  enum class Method { none, patience, asha };
+
+  bool has_lost_patience(const std::vector<HistoryPoint>& history);
+
+  Method method_ = Method::none;
+  packrun::Objective objective_;
+
+  int64_t patience_ = 0;
+  double min_delta_ = 0;
+  size_t points_seen_ = 0;
+  double best_ = std::numeric_limits<double>::quiet_NaN();
+  int64_t misses_ = 0;
+
+  int64_t asked_step_ = 0;
+  bool has_question_ = false;
+  Call verdict_ = Call::wait;  ///< on `asked_step_`
+};
+
+}  // namespace packrun::worker

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "runner/worker/plan/stopwatch.h"
+#include "runner/worker/running/replay_tuning.h"
+#include "runner/worker/steps/autograd_steps.h"
+
+namespace packrun::worker {
+
+/// Running a step eagerly or capturing a graph is slow: it takes the host's time from other lanes.
+/// A job is blocked if that is what it must do next.
+enum class Activity { none, quick, blocked, slow };
+
+/// A job's segments on one lane: the graphs that it has captured there, and what is in the queue.
+class Track {
+ public:
+  /// The three references must outlive it.
+  Track(const JobPlan& plan, Stepper& stepper, Lane& lane, const Pace& pace);
+
+  struct Queued {
+    Lane::Mark mark = 0;
+    Segment segment;
+    bool is_set_up = false;  ///< so its time says nothing
+  };
+
+  Segment next_segment(const Timeline& timeline) const;
+  /// Whether queuing it means running it eagerly or capturing it.
+  bool is_slow(const Segment& segment) const;
+  /// About how long the next segment is slow for.
+  double slow_seconds(const Timeline& timeline) const;
+
+  /// Queues it on the lane, which must be entered, and passes it. Returns its outputs if it was not
+  /// replayed.
+  sdk::Tensors queue(const Segment& segment, Timeline& timeline);
+  /// Keeps the track from being empty until the lane has done its other work too.
+  void await_lane();
+  std::optional<Queued> take_finished();
+
+  bool is_empty() const { return queued_.empty(); }
+  bool has_just_set_up() const { return queued_.back().is_set_up; }
+  /// To compare with queue_depth().
+  int load() const { return load_; }
+  /// When the oldest segment in the queue became the oldest, if there is one.
+  std::optional<Clock::time_point> waiting_since() const {
+    return queued_.empty() ? std::nullopt : std::optional(moved_at_);
+  }
+  Lane& lane() const { return *lane_; }
+
+ private:
+  bool is_warm(const Segment& segment) const;
+  bool is_to_be_captured(const Segment& segment, const Timeline& timeline) const;
+  void push(const Segment& segment, bool is_set_up);
+
+  const JobPlan* plan_;
+  Stepper* stepper_;
+  Lane* lane_;
+  Pace pace_;
+  std::deque<Queued> queued_;
+  int load_ = 0;
+  Clock::time_point moved_at_;
+  std::set<Segment> warmed_up_;
+  std::map<Segment, Graph> graphs_;
+};
+
+}  // namespace packrun::worker

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "runner/worker/plugin_host/plugin_model.h"
+
+namespace packrun::worker {
+
+/// A second copy of a model's tensors on their device, which can stand in for them. Copying is
+/// queued on the lane that is entered.
+class StateCopy {
+ public:
+  /// take() also copies `sums`, in the same kernel, but they never stand in.
+  StateCopy(const PluginModel& model, const at::Tensor& sums);
+
+  const at::Tensor& sums() const { return sums_; }
+
+  void take() const;
+  void put_back() const;
+
+  /// While it lives, whatever the model queues or captures uses the copy.
+  class StandIn {
+   public:
+    explicit StandIn(const StateCopy& copy) : copy_(&copy) { copy_->swap(); }
+    StandIn(const StandIn&) = delete;
+    StandIn& operator=(const StandIn&) = delete;
+    ~StandIn() { copy_->swap(); }
+
+   private:
+    const StateCopy* copy_;
+  };
+
+ private:
+  /// Exchanges the memory under the tensors, so that every view that a plugin keeps follows.
+  void swap() const;
+
+  at::Tensor sums_;
+  std::vector<at::Tensor> originals_;  ///< each covers one whole storage; the last is of the sums
+  std::vector<at::Tensor> copies_;
+};
+
+}  // namespace packrun::worker

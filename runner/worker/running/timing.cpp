@@ -1,0 +1,200 @@
+#include "runner/worker/running/timing.h"
+
+#include <algorithm>
+
+#include "runner/worker/running/replay_tuning.h"
+
+namespace packrun::worker {
+namespace {
+
+// A lane's cuBLAS workspaces, and the smallest blocks of its two memory pools.
+constexpr int64_t kLaneBytes = int64_t{96} << 20;
+constexpr double kProbedStepSeconds = 0.2;
+constexpr double kProbedScoringSeconds = 0.05;
+constexpr double kPairSeconds = 0.01;
+constexpr int kMostTimedFusedSteps = 128;
+constexpr int kLeastPairSteps = 2;
+constexpr int kMostPairSteps = 200;
+
+struct EagerTiming {
+  double seconds = 0;
+  double data_seconds = 0;
+  double host_seconds = 0;
+};
+
+/// Runs a segment again and again, on the data as it comes.
+class Repeater {
+ public:
+  Repeater(const JobPlan& plan, Stepper& stepper, Lane& lane, const Segment& segment)
+      : stepper_(&stepper),
+        lane_(&lane),
+        segment_(segment),
+        batches_(plan.at(segment.phase).batches) {}
+
+  /// For about `seconds`, in rounds that double, since a GPU's time is known only when it is idle.
+  EagerTiming time(double seconds, int least_steps) {
+    const Stopwatch watch;
+    EagerTiming sum;
+    int steps = 0;
+    for (int round = least_steps; round > 0;) {
+      for (const int end = steps + round;
+           steps < end && (steps < least_steps || watch.seconds() < seconds); ++steps) {
+        step(sum);
+      }
+      lane_->wait();
+      sum.seconds = watch.seconds();
+      round = static_cast<int>(std::clamp(seconds / sum.seconds - 1, 0.0, 1.0) * steps);
+    }
+    steps *= segment_.batches;
+    return {sum.seconds / steps, sum.data_seconds / steps, sum.host_seconds / steps};
+  }
+
+ private:
+  void step(EagerTiming& sum) {
+    Feed& feed = stepper_->feed(segment_.phase);
+    if (position_++ == batches_) {
+      feed.seek(0);
+      position_ = 1;
+    }
+    if (!feed.is_ready()) {
+      lane_->wait();  // a wait for data costs nothing until the device is idle
+      const Stopwatch waiting;
+      feed.stage();
+      sum.data_seconds += waiting.seconds();
+    } else {
+      feed.stage();
+    }
+    const Stopwatch launching;
+    stepper_->run(segment_, *lane_);
+    sum.host_seconds += launching.seconds();
+  }
+
+  Stepper* stepper_;
+  Lane* lane_;
+  Segment segment_;
+  int64_t batches_;
+  int64_t position_ = 0;
+};
+
+Profile eager_profile(const LoadedJob& job, const EagerTiming& step, int64_t peak_bytes) {
+  Profile profile{.fits_lane = false,
+                  .step_seconds = step.seconds,
+                  .data_seconds = step.data_seconds,
+                  .load_seconds = job.load_seconds};
+  add_memory(job, peak_bytes, false, profile);
+  add_driving_costs({.eager_seconds = step.host_seconds}, job.plan, false, profile);
+  profile.host_seconds = step.host_seconds;
+  return profile;
+}
+
+Graph warm_up_and_capture(Stepper& stepper, Lane& lane, const Segment& segment) {
+  const auto run = [&] { stepper.run(segment, lane); };
+  lane.enter();
+  run();
+  Graph graph = lane.capture(run);
+  return [&lane, graph = std::move(graph)] {
+    lane.enter();
+    graph();
+  };
+}
+
+}  // namespace
+
+Timing time_calls(Lane& lane, int count, const std::function<void()>& call) {
+  std::vector<double> host_seconds(static_cast<size_t>(count));
+  lane.wait();
+  const Stopwatch whole;
+  for (double& seconds : host_seconds) {
+    const Stopwatch watch;
+    call();
+    seconds = watch.seconds();
+  }
+  lane.wait();
+  const double mean = whole.seconds() / count;
+  std::sort(host_seconds.begin(), host_seconds.end());
+  return {mean, host_seconds[(host_seconds.size() - 1) / 2]};
+}
+
+std::vector<Segment> typical_segments(const LoadedJob& job) {
+  const JobPlan& plan = job.plan;
+  std::vector<Segment> segments;
+  for (const Phase phase : kPhases) {
+    if (plan.has(phase) && segments.size() < 2) {
+      const int batches = plan.is_fused(phase) && job.data->is_resident
+                              ? std::min(plan.fused_steps, kMostTimedFusedSteps)
+                              : 1;
+      segments.push_back({phase, batches, plan.at(phase).order.batch_size});
+    }
+  }
+  return segments;
+}
+
+void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile) {
+  const int copies = job.plan.has(Phase::training) ? job.plan.update.state_count() : 0;
+  profile.state_bytes = job.model.state_bytes() * (1 + copies);
+  profile.activation_bytes = peak_bytes;
+  if (peak_bytes > 0 || profile.is_fused) {  // The CPU cannot measure it.
+    profile.memory_bytes =
+        kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
+  }
+}
+
+Profile probe_eagerly(LoadedJob& job, Stepper& stepper, Lane& lane, Device& device) {
+  int64_t peak_bytes = 0;
+  std::vector<EagerTiming> timings;
+  for (const Segment& segment : typical_segments(job)) {
+    Repeater repeater(job.plan, stepper, lane, segment);
+    peak_bytes = std::max(peak_bytes, device.peak_bytes_of([&] { repeater.time(0, 1); }));
+    timings.push_back(timings.empty() ? repeater.time(kProbedStepSeconds, 2)
+                                      : repeater.time(kProbedScoringSeconds, 1));
+  }
+  Profile profile = eager_profile(job, timings.front(), peak_bytes);
+  profile.scoring_seconds = job.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
+  profile.scoring_seconds *= job.plan.scoring_share;
+  return profile;
+}
+
+Profile profile_so_far(const LoadedJob& job, const Speedometer& speedometer) {
+  const double step = speedometer.batch_seconds(job.plan.main_phase());
+  const double data = speedometer.data_seconds();
+  Profile profile = eager_profile(job, {step, data, step - data}, 0);
+  profile.scoring_seconds = std::max(speedometer.batch_seconds(Phase::validation),
+                                     speedometer.batch_seconds(Phase::scoring));
+  if (profile.scoring_seconds == 0 && job.plan.scoring_batches() > 0) {
+    profile.scoring_seconds = (step - data) * kForwardShare + data;
+  } else {
+    profile.scoring_seconds *= job.plan.scoring_share;
+  }
+  return profile;
+}
+
+double time_pair(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+                 Device& device) {
+  // The twin has a model of its own. Two lanes that raced on one model's buffers could leave an
+  // index out of range, and would find each other's weights in the cache.
+  const std::unique_ptr<Lane> twin_lane = device.make_lane();
+  twin_lane->enter();
+  LoadedJob twin{job.data, job.plan,
+                 PluginModel(settings, job.plan, job.data->host->description())};
+  twin.model.move_to(device.id());
+  Stepper twin_stepper(twin, device.id());  // if its data streams, it sees a batch of zeros
+
+  const Segment segment = typical_segments(job).front();
+  const Graph twin_step = warm_up_and_capture(twin_stepper, *twin_lane, segment);
+  const Graph step = warm_up_and_capture(stepper, lane, segment);
+  twin_step();  // a graph's first launch uploads it
+  twin_lane->wait();
+  const int count = static_cast<int>(std::clamp<double>(
+      kPairSeconds / time_calls(lane, 1, step).seconds, kLeastPairSteps, kMostPairSteps));
+
+  const double alone = time_calls(lane, count, step).seconds;
+  const Stopwatch watch;
+  time_calls(lane, count, [&] {
+    twin_step();
+    step();
+  });
+  twin_lane->wait();
+  return std::min(2.0, 2 * alone * count / watch.seconds());
+}
+
+}  // namespace packrun::worker

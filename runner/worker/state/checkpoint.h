@@ -1,0 +1,39 @@
+// A job's whole state, to and from a file. Both functions are for a helper thread.
+#pragma once
+
+#include <packrun/tensors.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <variant>
+
+#include "runner/worker/device/device.h"
+#include "runner/worker/state/checkpoint_file.h"
+
+namespace packrun::worker {
+
+/// On the host, by output: a piece for each batch.
+using Predictions = std::map<std::string, std::vector<at::Tensor>>;
+
+struct Snapshot {
+  Bookmark bookmark;
+  sdk::Tensors live;  ///< not copies, but the tensors that the job's steps change
+  Predictions predictions;
+};
+
+/// `live` must have been replaced by copies on the host.
+void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot);
+
+/// Overwrites the live tensors of a job that has not begun, and returns the rest of its state.
+/// If the file is not wholly fit for that, it changes nothing and returns the reason.
+std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path& file,
+                                                    const Snapshot& fresh, Device& device);
+
+/// On a GPU the copy is only queued.
+at::Tensor copy_to_host(const at::Tensor& tensor);
+
+/// A sum of its bits, on its device.
+at::Tensor checksum(const at::Tensor& tensor);
+
+}  // namespace packrun::worker

@@ -1,0 +1,135 @@
+#include "runner/worker/state/checkpoint_file.h"
+
+#include <zlib.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "formats/weights/safetensors.h"
+#include "runner/support/files.h"
+
+namespace packrun {
+
+// These names are part of the format.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HistoryPoint, epoch, step, metrics)
+
+namespace worker {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timeline::Position, stage, done)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Witness, batches, checksum, loss, processor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Bookmark, job_id, device_model, plan, seconds,
+                                                position, generator, missed_steps, has_accuracy,
+                                                own_metrics, reported_steps, metrics, history,
+                                                inputs, fraction, host_generator, witness)
+
+namespace {
+
+using formats::Array;
+using formats::ElementType;
+using formats::NamedArray;
+
+constexpr int64_t kVersion = 1;
+
+size_t size_in_bytes(const Array& array) {
+  size_t bytes = formats::element_size(array.type);
+  for (const int64_t extent : array.shape) {
+    bytes *= static_cast<size_t>(extent);
+  }
+  return bytes;
+}
+
+/// The sum of a CRC-32 of each array's name and bytes, which does not depend on their order.
+int64_t checksum_of(const std::vector<NamedArray>& arrays) {
+  int64_t sum = 0;
+  for (const auto& [name, array] : arrays) {
+    uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(name.data()), name.size());
+    if (const size_t bytes = size_in_bytes(array); bytes > 0) {
+      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(array.data), bytes);
+    }
+    sum += static_cast<int64_t>(crc);
+  }
+  return sum;
+}
+
+/// It points to `number`.
+Array view_of(const int64_t& number) {
+  return {ElementType::int64, {}, {}, reinterpret_cast<const std::byte*>(&number)};
+}
+
+Array take(std::vector<NamedArray>& arrays, const std::string& name, ElementType type,
+           size_t axes) {
+  const auto found = std::find_if(arrays.begin(), arrays.end(),
+                                  [&](const NamedArray& item) { return item.name == name; });
+  if (found == arrays.end() || found->array.type != type || found->array.shape.size() != axes) {
+    throw std::runtime_error("it has no `" + name + "`");
+  }
+  Array array = std::move(found->array);
+  arrays.erase(found);
+  return array;
+}
+
+int64_t take_number(std::vector<NamedArray>& arrays, const std::string& name) {
+  return *reinterpret_cast<const int64_t*>(take(arrays, name, ElementType::int64, 0).data);
+}
+
+std::vector<NamedArray> read_this_version(const std::filesystem::path& path) {
+  std::vector<NamedArray> arrays = formats::read_safetensors(path);
+  if (const int64_t version = take_number(arrays, "version"); version != kVersion) {
+    throw std::runtime_error("it is of version " + std::to_string(version));
+  }
+  return arrays;
+}
+
+Bookmark take_bookmark(std::vector<NamedArray>& arrays) {
+  const Array bookmark = take(arrays, "bookmark", ElementType::uint8, 1);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(bookmark.data);
+  return nlohmann::json::from_cbor(bytes, bytes + bookmark.shape[0]).get<Bookmark>();
+}
+
+}  // namespace
+
+void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile content) {
+  const std::vector<uint8_t> bookmark = nlohmann::json::to_cbor(content.bookmark);
+  content.arrays.push_back({"bookmark",
+                            {ElementType::uint8,
+                             {std::ssize(bookmark)},
+                             {1},
+                             reinterpret_cast<const std::byte*>(bookmark.data())}});
+  const int64_t checksum = checksum_of(content.arrays);
+  content.arrays.push_back({"checksum", view_of(checksum)});
+  content.arrays.push_back({"version", view_of(kVersion)});
+  std::filesystem::create_directories(path.parent_path());
+  replace_file(path, [&](const std::filesystem::path& temporary) {
+    formats::write_safetensors(temporary, content.arrays);
+  });
+}
+
+CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
+  std::vector<NamedArray> arrays = read_this_version(path);
+  if (const int64_t checksum = take_number(arrays, "checksum"); checksum != checksum_of(arrays)) {
+    throw std::runtime_error("its checksum is wrong");
+  }
+  Bookmark bookmark = take_bookmark(arrays);
+  return {std::move(bookmark), std::move(arrays)};
+}
+
+Bookmark read_bookmark(const std::filesystem::path& path) {
+  std::vector<NamedArray> arrays = read_this_version(path);
+  return take_bookmark(arrays);
+}
+
+const std::string& processor_name() {
+  static const std::string name = [] {
+    std::ifstream file("/proc/cpuinfo");
+    for (std::string line; std::getline(file, line);) {
+      if (line.starts_with("model name") || line.starts_with("CPU part")) {
+        return line.substr(line.find(':') + 1);
+      }
+    }
+    return std::string();
+  }();
+  return name;
+}
+
+}  // namespace worker
+}  // namespace packrun

@@ -1,0 +1,235 @@
+#include "schedulers/packing/scheduler.h"
+
+#include <algorithm>
+#include <cassert>
+#include <limits>
+#include <utility>
+
+namespace packrun {
+namespace {
+
+constexpr size_t kRememberedDatasets = 8;
+
+}  // namespace
+
+Scheduler::Scheduler(Policy policy, std::vector<DeviceSpec> devices,
+                     const std::vector<JobNeeds>& jobs)
+    : policy_(policy),
+      estimates_(count_kinds(jobs), policy.max_jobs),
+      line_(jobs.size(), estimates_),
+      unfinished_(jobs.size()),
+      lessons_(estimates_.kind_count()) {
+  for (DeviceSpec& spec : devices) {
+    const ModelIndex model = estimates_.model_of(spec.gpu);
+    gpu_count_ += model != kCpuModel ? 1 : 0;
+    devices_.push_back({std::move(spec), model});
+  }
+  by_finish_.resize(estimates_.model_count());
+  jobs_.reserve(jobs.size());
+  for (const JobNeeds& needs : jobs) {
+    jobs_.push_back({needs});
+    enqueue(jobs_.size() - 1);
+  }
+}
+
+void Scheduler::on_profiled(JobIndex job, DeviceIndex device, const Profile& profile) {
+  const size_t kind = jobs_[job].needs.kind;
+  if (estimates_.learn(kind, devices_[device].model, profile)) {
+    line_.rerank(kind);
+    has_all_changed_ = true;
+  }
+  if (in_trial_.erase(job) > 0 && in_trial_.empty()) {
+    has_all_changed_ = true;
+  }
+}
+
+void Scheduler::on_probe_ended(DeviceIndex index) {
+  Device& device = devices_[index];
+  const JobIndex job = std::exchange(device.probed, std::nullopt).value();
+  jobs_[job].is_probed = false;
+  give_up_profile(job, device);
+  changed_.insert(index);
+  // Another model may have been waiting to probe the same job.
+  has_all_changed_ = has_all_changed_ || has_unlike_gpus();
+}
+
+void Scheduler::on_ended(JobIndex job) {
+  release(job);
+  --unfinished_;
+}
+
+void Scheduler::on_unblocked(JobIndex job) {
+  enqueue(job);
+  has_all_changed_ = true;
+}
+
+std::vector<Action> Scheduler::decide() {
+  // A job may have ended or been set back since the reading that called for its stop.
+  std::erase_if(actions_, [&](const Action& action) {
+    return action.type == Action::Type::stop && !jobs_[action.job].is_stopping;
+  });
+  if (std::exchange(has_all_changed_, false)) {
+    for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+      changed_.insert(changed_.end(), device);
+    }
+  }
+  if (changed_.empty()) {
+    return std::exchange(actions_, {});
+  }
+  // A start can change another device, by ending a claim on it.
+  while (!changed_.empty()) {
+    fill_changed_devices();
+  }
+  for (ModelIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
+    feed_idle_gpus(model);
+  }
+  return std::exchange(actions_, {});
+}
+
+const Estimate* Scheduler::estimate_of(JobIndex job, const Device& device) const {
+  return estimates_.find(jobs_[job].needs.kind, device.model);
+}
+
+bool Scheduler::needs_own_process(JobIndex job, const Device& device) const {
+  const Estimate* estimate = estimate_of(job, device);
+  return !device.spec.gpu || jobs_[job].needs.own_process ||
+         (estimate != nullptr && !estimate->profile.fits_lane);
+}
+
+double Scheduler::seconds_left(JobIndex job, const Device& device) const {
+  const JobEntry& entry = jobs_[job];
+  const Estimate* estimate = estimate_of(job, device);
+  if (estimate == nullptr) {
+    return 0;
+  }
+  return std::max(0.0, entry.left * seconds_alone(entry.needs.work, estimate->profile) -
+                           entry.speed * (now_ - entry.as_of));
+}
+
+Mix Scheduler::mix_of(const Jobs& jobs) const {
+  Mix mix;
+  for (const JobIndex job : jobs) {
+    mix.add(jobs_[job].needs.kind);
+  }
+  return mix;
+}
+
+std::vector<Runner> Scheduler::runners_of(const Jobs& jobs, const Device& device) const {
+  const Mix mix = mix_of(jobs);
+  const std::optional<Prediction> prediction =
+      jobs.empty() ? std::nullopt : estimates_.predict(device.model, mix);
+  std::vector<Runner> runners;
+  runners.reserve(jobs.size());
+  for (const JobIndex job : jobs) {
+    // With no prediction, they are taken to gain nothing.
+    runners.push_back({seconds_left(job, device),
+                       prediction ? prediction->speeds[mix.place_of(jobs_[job].needs.kind)]
+                                  : 1 / static_cast<double>(jobs.size())});
+  }
+  return runners;
+}
+
+double Scheduler::seconds_until_free(ModelIndex model) const {
+  return by_finish_[model].empty() ? 0 : std::max(0.0, by_finish_[model].begin()->first - now_);
+}
+
+void Scheduler::enqueue(JobIndex job) {
+  JobEntry& entry = jobs_[job];
+  if (entry.state_model && !is_in_use(*entry.state_model)) {
+    entry.state_model.reset();
+  }
+  JobNeeds needs = entry.needs;
+  needs.on_gpu = needs.on_gpu && entry.state_model != kCpuModel;
+  line_.add(job, needs, entry.left, entry.state_model);
+}
+
+void Scheduler::request_profile(JobIndex job, const Device& device) {
+  const size_t kind = jobs_[job].needs.kind;
+  if (estimates_.request(kind, device.model) == Estimates::Request::none) {
+    estimates_.set_request(kind, device.model, Estimates::Request::pending);
+    line_.rerank(kind);
+  }
+}
+
+void Scheduler::give_up_profile(JobIndex job, const Device& device) {
+  if (estimate_of(job, device) == nullptr) {
+    estimates_.set_request(jobs_[job].needs.kind, device.model, Estimates::Request::failed);
+  }
+}
+
+void Scheduler::start(Action action) {
+  JobEntry& entry = jobs_[action.job];
+  Device& device = devices_[action.device];
+  line_.remove(action.job);
+  if (const auto claim = claims_.extract(action.job)) {
+    changed_.insert(claim.mapped());
+  }
+  if (action.wants_profile) {
+    request_profile(action.job, device);
+    if (device.spec.gpu) {
+      in_trial_.insert(action.job);
+    }
+  }
+  action.resumes = entry.has_state;
+  entry.started_as = starts_++;
+  entry.crowd = 0;
+  entry.device = action.device;
+  entry.max_co_runners = action.resumes ? entry.max_co_runners : 0;
+  device.jobs.push_back(action.job);
+  for (const JobIndex job : device.jobs) {
+    jobs_[job].max_co_runners = std::max(jobs_[job].max_co_runners, action.neighbours);
+    jobs_[job].crowd = std::max(jobs_[job].crowd, static_cast<int>(device.jobs.size()));
+  }
+  device.speedometer.reset();
+  device.losing_readings = 0;
+  std::erase(device.datasets, entry.needs.dataset);
+  device.datasets.insert(device.datasets.begin(), entry.needs.dataset);
+  device.datasets.resize(std::min(device.datasets.size(), kRememberedDatasets));
+  loaded_datasets_.insert(entry.needs.dataset);
+  actions_.push_back(action);
+}
+
+void Scheduler::release(JobIndex job) {
+  JobEntry& entry = jobs_[job];
+  const DeviceIndex index = std::exchange(entry.device, std::nullopt).value();
+  Device& device = devices_[index];
+  [[maybe_unused]] const size_t erased = std::erase(device.jobs, job);
+  assert(erased == 1);
+  entry.speed = 0;
+  end_stop(job);
+  if (in_trial_.erase(job) > 0) {
+    give_up_profile(job, device);
+    has_all_changed_ = has_all_changed_ || in_trial_.empty();
+  }
+  device.speedometer.reset();
+  device.losing_readings = 0;
+  changed_.insert(index);
+}
+
+/// Brings a GPU's jobs up to now, and gives them the speeds that they have from now on.
+void Scheduler::refresh(DeviceIndex index) {
+  Device& device = devices_[index];
+  const std::vector<Runner> runners = runners_of(device.jobs, device);
+  for (size_t place = 0; place < runners.size(); ++place) {
+    JobEntry& entry = jobs_[device.jobs[place]];
+    const Estimate* estimate = estimate_of(device.jobs[place], device);
+    const double whole =
+        estimate != nullptr ? seconds_alone(entry.needs.work, estimate->profile) : 0;
+    entry.left = whole > 0 ? runners[place].seconds_left / whole : entry.left;
+    entry.speed = whole > 0 ? runners[place].speed : 0;
+    entry.as_of = now_;
+  }
+  auto& order = by_finish_[device.model];
+  if (device.finish) {
+    order.erase({*device.finish, index});
+  }
+  if (device.is_retired) {
+    return;
+  }
+  const bool is_idle = device.jobs.empty() && device.arrivals == 0;
+  device.finish =
+      is_idle ? std::numeric_limits<double>::lowest() : now_ + seconds_to_finish(runners);
+  order.emplace(*device.finish, index);
+}
+
+}  // namespace packrun

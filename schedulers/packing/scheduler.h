@@ -1,0 +1,200 @@
+// Decides where and when each job runs. Events go in and actions come out; it has no clock, does
+// no I/O and starts no thread. Only a new profile or a setback makes it look at every device.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "schedulers/cost/estimates.h"
+#include "schedulers/cost/finishing_time.h"
+#include "schedulers/cost/speed_samples.h"
+#include "schedulers/packing/action.h"
+#include "schedulers/packing/policy.h"
+#include "schedulers/packing/queue.h"
+
+namespace packrun {
+
+/// What changes for a job that has to start again.
+enum class Retry { as_before, in_own_process };
+
+class Scheduler {
+ public:
+  /// Jobs share a GPU only if they are predicted to beat running in turn by this factor.
+  static constexpr double kLeastGain = 1.05;
+
+  /// Each job needs a device of its sort to exist.
+  Scheduler(Policy policy, std::vector<DeviceSpec> devices, const std::vector<JobNeeds>& jobs);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+
+  /// The time of the events that follow, in seconds from any fixed moment.
+  void on_clock(double now) { now_ = now; }
+  /// The profile stands for the job's kind, on every device of that model. It may come from an
+  /// earlier run, before anything has started.
+  void on_profiled(JobIndex job, DeviceIndex device, const Profile& profile);
+  /// After on_profiled, or without it if the probe failed.
+  void on_probe_ended(DeviceIndex device);
+  void on_progress(JobIndex job, const ProgressReport& report);
+  void on_ended(JobIndex job);
+  /// It goes on from its saved state, if it has one.
+  void on_returned(JobIndex job, Retry retry);
+  /// After a `stop`. `saved_fraction` is nothing if the job has to start from its first step.
+  void on_stopped(JobIndex job, std::optional<double> saved_fraction);
+  void on_stop_refused(JobIndex job);
+
+  /// A waiting job has a state from an earlier run. `gpu_model` is nothing for the CPU.
+  void on_state_found(JobIndex job, const std::optional<std::string>& gpu_model, double fraction);
+  void on_saved(JobIndex job, double fraction);
+  void on_state_lost(JobIndex job);
+  /// A running job ran out of memory in company, so its kind gets more room from now on.
+  void on_short_of_memory(JobIndex job);
+  /// Sets JobNeeds::circle, and the GPUs that the job avoids while there are others like them.
+  void confine(JobIndex job, size_t circle, std::vector<DeviceIndex> shunned = {});
+  /// No job starts on that GPU any more. False if it is a CPU, the last GPU, or retired already.
+  bool retire(DeviceIndex index);
+
+  /// Before the first decide(): the job depends on others, until it is unblocked or skipped.
+  void block(JobIndex job) { line_.remove(job); }
+  /// For a blocked job. Its kind is no higher than the highest that the scheduler began with.
+  void redefine(JobIndex job, const JobNeeds& needs) { jobs_[job].needs = needs; }
+  void on_unblocked(JobIndex job);
+  void on_skipped(JobIndex /*job*/) { --unfinished_; }
+
+  /// What to do after the events so far. Jobs that it starts count as running.
+  std::vector<Action> decide();
+
+  bool finished() const { return unfinished_ == 0; }
+
+  /// The most jobs that were on this job's GPU with it at one time, since its first step.
+  int max_co_runners(JobIndex job) const { return jobs_[job].max_co_runners; }
+  /// Whether a running job's device has had another job since this one last started.
+  bool had_company(JobIndex job) const { return jobs_[job].crowd > 1; }
+  bool is_retired(DeviceIndex index) const { return devices_[index].is_retired; }
+  /// The other GPUs of its model that are in use.
+  std::vector<DeviceIndex> peers_of(DeviceIndex index) const;
+
+ private:
+  using Jobs = std::vector<JobIndex>;
+
+  struct JobEntry {
+    JobNeeds needs;
+    std::optional<DeviceIndex> device;
+    std::optional<ModelIndex> state_model;  ///< where its saved state gives the same bits
+    std::optional<DeviceIndex> moving_to;
+    double left = 1;  ///< the share of its work that was still to do at `as_of`
+    double saved_fraction = 0;
+    double as_of = 0;
+    double speed = 0;
+    int max_co_runners = 0;
+    int crowd = 0;          ///< the most jobs on its device since it last started
+    size_t started_as = 0;  ///< the number of that start
+    int stops = 0;
+    bool has_state = false;
+    bool is_stopping = false;
+    bool is_probed = false;
+  };
+
+  struct Device {
+    DeviceSpec spec;
+    ModelIndex model = kCpuModel;
+    Jobs jobs;
+    std::optional<JobIndex> probed;
+    std::optional<JobIndex> preloaded;
+    std::vector<size_t> datasets;  ///< the last few that its jobs used, the newest first
+    std::optional<double> finish;  ///< as listed in `by_finish_`
+    int arrivals = 0;              ///< jobs that are stopping elsewhere, to come here
+    Speedometer speedometer;
+    int losing_readings = 0;
+    bool is_retired = false;
+  };
+
+  /// What shortages of memory have shown of a kind.
+  struct Lesson {
+    size_t starts_before = 0;  ///< the last shortage
+    int cores = 0;             ///< that a job is counted as on a CPU, so that fewer run at once
+  };
+
+  // scheduler.cpp: the books.
+  const Estimate* estimate_of(JobIndex job, const Device& device) const;
+  bool needs_own_process(JobIndex job, const Device& device) const;
+  /// Alone on that device; 0 without a profile.
+  double seconds_left(JobIndex job, const Device& device) const;
+  bool has_unlike_gpus() const { return estimates_.model_count() > kCpuModel + 2; }
+  Mix mix_of(const Jobs& jobs) const;
+  std::vector<Runner> runners_of(const Jobs& jobs, const Device& device) const;
+  /// Until the first GPU of this model has nothing to run.
+  double seconds_until_free(ModelIndex model) const;
+  void enqueue(JobIndex job);
+  void request_profile(JobIndex job, const Device& device);
+  void give_up_profile(JobIndex job, const Device& device);
+  void start(Action action);
+  void release(JobIndex job);
+  void refresh(DeviceIndex index);
+
+  // placement.cpp: which job goes next, and where.
+  void fill_changed_devices();
+  Jobs candidates(const Device& device) const;
+  bool start_one(DeviceIndex index);
+  bool keeps_room_for(JobIndex job, DeviceIndex index, Reason reason);
+  bool lend_core(DeviceIndex index);
+  void probe(JobIndex job, DeviceIndex index);
+  void look_ahead(DeviceIndex index);
+
+  // admission.cpp: whether a job may join others.
+  Action consider(JobIndex job, DeviceIndex index) const;
+  Action consider_beside(JobIndex job, DeviceIndex index, const Jobs& residents) const;
+  std::optional<Reason> obstacle_to_sharing(JobIndex job, const Device& device,
+                                            const Jobs& residents) const;
+  double gain_with_set_ups(const Jobs& jobs, const Device& device, double gain) const;
+  bool memory_fits(const Jobs& jobs, const Device& device) const;
+  bool yields_to(JobIndex resident, JobIndex job) const;
+  bool is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const;
+  bool would_lengthen_tail(JobIndex job, const Device& device) const;
+  bool is_sooner_on_other_model(JobIndex job, const Device& device) const;
+
+  // correction.cpp: what is done about jobs that are already running.
+  void take_readings(DeviceIndex index);
+  void undo_packing(const Action& measurement);
+  bool may_stop(JobIndex job) const;
+  double seconds_to_restart(const Jobs& jobs, const Device& device) const;
+  Jobs longest_first(const Device& device) const;
+  void stop(Action action);
+  void end_stop(JobIndex job);
+  void feed_idle_gpus(ModelIndex model);
+  bool move_jobs(DeviceIndex from, DeviceIndex to);
+
+  // setbacks.cpp: what is done about faults.
+  bool is_in_use(ModelIndex model) const;
+  int cores_of(JobIndex job) const;
+  bool shuns(JobIndex job, DeviceIndex index) const;
+  void requeue(JobIndex job);
+
+  Policy policy_;
+  Estimates estimates_;
+  WaitingLine line_;
+  std::vector<JobEntry> jobs_;
+  std::vector<Device> devices_;
+  size_t gpu_count_ = 0;
+  size_t unfinished_;
+  double now_ = 0;
+  std::vector<Action> actions_;
+  std::set<DeviceIndex> changed_;
+  bool has_all_changed_ = true;
+  /// For each model, its GPUs by when they should be done. The idle ones come first.
+  std::vector<std::set<std::pair<double, DeviceIndex>>> by_finish_;
+  std::set<size_t> loaded_datasets_;
+  std::set<JobIndex> in_trial_;
+  /// A waiting job, and the one device that takes no shorter job until it has started.
+  std::map<JobIndex, DeviceIndex> claims_;
+  std::vector<std::pair<JobIndex, DeviceIndex>> arrived_;
+  std::set<std::pair<ModelIndex, Mix>> reported_mixes_;
+  size_t starts_ = 0;
+  std::vector<Lesson> lessons_;  ///< by kind
+  std::map<JobIndex, std::vector<DeviceIndex>> shunned_;
+};
+
+}  // namespace packrun

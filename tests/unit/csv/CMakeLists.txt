@@ -1,1 +1,0 @@
-packrun_unit_test(csv SOURCES table_test.cpp LIBRARIES packrun_csv)

@@ -1,0 +1,67 @@
+#include "runner/worker/running/early_stopper.h"
+
+#include <doctest/doctest.h>
+
+#include <cmath>
+
+namespace packrun::worker {
+namespace {
+
+Umpire patient(const std::string& metric, double min_delta = 0) {
+  return Umpire(Settings({{"early_stop.method", {"patience"}},
+                          {"early_stop.metric", {metric}},
+                          {"early_stop.patience", {int64_t{2}}},
+                          {"early_stop.min_delta", {min_delta}}}));
+}
+
+/// After how many validations it stops, or 0. An epoch ends between each two.
+int64_t stop_of(const Umpire& fresh, const std::vector<double>& scores) {
+  Umpire umpire = fresh;
+  std::vector<HistoryPoint> history;
+  int64_t count = 0;
+  for (const double score : scores) {
+    history.push_back({.metrics = {{"train_loss", 1}}});
+    history.push_back({.metrics = {{"val_loss", 1}, {"val_x", score}}});
+    ++count;
+    const Umpire::Call call = umpire.call(history);
+    CHECK(umpire.call(history) == call);
+    CHECK(Umpire(fresh).call(history) == call);  // as after a resume
+    if (call == Umpire::Call::stop) {
+      return count;
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+TEST_CASE("patience runs out after that many validations in a row with no improvement") {
+  CHECK(stop_of(patient("min:val_x"), {5, 6, 4, 4, 4.5, 1}) == 5);
+  CHECK(stop_of(patient("max:val_x"), {5, 6, 4, 7, 4, 8}) == 0);
+  CHECK(stop_of(patient("min:val_x", 0.5), {5, 4.8, 4.4, 4.3, 4.0}) == 5);
+}
+
+TEST_CASE("a NaN is never the best, and hides no later improvement") {
+  CHECK(stop_of(patient("max:val_x"), {NAN, 1, NAN, 2, NAN, NAN}) == 6);
+  CHECK(stop_of(patient("max:val_x"), {NAN, NAN}) == 2);
+}
+
+TEST_CASE("under ASHA a job asks once for each validation, and waits for that answer") {
+  Umpire umpire(Settings({{"early_stop.method", {"asha"}}}, nullptr));
+  std::vector<HistoryPoint> history{{1, 10}};
+  CHECK(umpire.call(history) == Umpire::Call::wait);
+  CHECK(umpire.take_question() == 10);
+  CHECK(umpire.call(history) == Umpire::Call::wait);
+  CHECK_FALSE(umpire.take_question());
+  umpire.hear_verdict(10, false);
+  CHECK(umpire.call(history) == Umpire::Call::go_on);
+
+  history.push_back({2, 20});
+  CHECK(umpire.call(history) == Umpire::Call::wait);
+  umpire.hear_verdict(10, false);
+  CHECK(umpire.call(history) == Umpire::Call::wait);
+  umpire.hear_verdict(20, true);
+  CHECK(umpire.call(history) == Umpire::Call::stop);
+}
+
+}  // namespace packrun::worker
