@@ -9,11 +9,31 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from contenders import SOURCE_DIR
-from manifests import CLASSES, Model
-from networks import build
 from PIL import Image
+from torch import Tensor, nn
 from torch.nn import functional
+
+SOURCE_DIR = Path(__file__).resolve().parents[2]
+CLASSES = 10
+
+
+class LeNet(nn.Module):
+    """The built-in `convnet` for 28 by 28 pixels, under the same tensor names."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(400, 120), nn.Linear(120, 84), nn.Linear(84, CLASSES)])
+        self.convs = nn.ModuleList([nn.Conv2d(1, 6, 5, padding=2), nn.Conv2d(6, 16, 5)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        for conv in self.convs:
+            x = functional.max_pool2d(conv(x), 2).relu()
+        *hidden, last = self.layers
+        x = x.flatten(1)
+        for layer in hidden:
+            x = layer(x).relu()
+        logits: Tensor = last(x)
+        return logits
 
 
 def tabular(folder: Path, rows: int) -> None:
@@ -50,7 +70,7 @@ def checkpoints(folder: Path, images: int, count: int) -> None:
     for name, noise in (("clean", 50), ("noisy", 120)):
         x, y = draw(images, noise)
         np.savez(folder / f"{name}.npz", x=x.numpy(), y=y.numpy())
-    network = build(Model("convnet"), (1, 28, 28), "cpu")
+    network = LeNet()
     optimizer = torch.optim.Adam(network.parameters(), 1e-3)
     (folder / "checkpoints").mkdir(exist_ok=True)
     for number in range(count):

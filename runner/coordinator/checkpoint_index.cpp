@@ -4,22 +4,10 @@
 #include <set>
 #include <utility>
 
+#include "runner/job/checkpoint_progress.h"
 #include "runner/support/files.h"
-#include "runner/worker/state/checkpoint_file.h"
 
 namespace packrun {
-namespace {
-
-/// An unreadable file is of no model of device. The worker that tries it will say what is wrong.
-worker::Bookmark look_into(const std::filesystem::path& file) {
-  try {
-    return worker::read_bookmark(file);
-  } catch (const std::exception&) {
-    return {};
-  }
-}
-
-}  // namespace
 
 Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
     : workload_(&workload), scheduler_(&scheduler) {
@@ -37,7 +25,7 @@ Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
 void Checkpoints::look_for(JobIndex job) {
   const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
   if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
-    const worker::Bookmark found = look_into(file);
+    const CheckpointProgress found = read_checkpoint_progress(file);
     const std::string& model = found.device_model;
     scheduler_->on_state_found(job, model != "cpu" ? std::optional(model) : std::nullopt,
                                found.fraction);
@@ -56,7 +44,7 @@ void Checkpoints::remove(JobIndex job) {
   if (std::error_code ignored; furthest_.erase(job) > 0 && !workload_->directory.root.empty()) {
     const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
     std::filesystem::remove(file, ignored);
-    std::filesystem::remove(worker::unused_checkpoint(file), ignored);
+    std::filesystem::remove(unused_checkpoint(file), ignored);
   }
 }
 

@@ -89,4 +89,8 @@ struct JobOutcome {
   Checksums checksums;
 };
 
+inline bool uses_halving(const Settings& settings) {
+  return settings.get_or<std::string>("early_stop.method", "") == "asha";
+}
+
 }  // namespace packrun

@@ -39,4 +39,12 @@ Settings::Entries Settings::flatten(std::string_view prefix) const {
   return entries;
 }
 
+std::vector<std::string> Settings::texts(std::string_view key) const {
+  std::vector<std::string> found;
+  for (const Value& item : get_or(key, Value::List())) {
+    found.push_back(item.as<std::string>());
+  }
+  return found;
+}
+
 }  // namespace packrun

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "runner/job/value.h"
 
@@ -43,6 +44,9 @@ class Settings {
     const Value* value = find(key);
     return value != nullptr ? value->as<T>() : fallback;
   }
+
+  /// The items of a list of texts; none if the key is not set.
+  std::vector<std::string> texts(std::string_view key) const;
 
   /// Every key that is set and starts with `prefix`, without that prefix.
   Entries flatten(std::string_view prefix = "") const;

@@ -51,7 +51,8 @@ Manifest load_manifest(const ManifestRequest& request) {
     const NodePtr document = parse_yaml(result.text, false, reporter);
     const PathResolver paths(result.file, result.lookups);
     read_outline(*document, request.overrides, paths, reporter, *outline);
-    Resolver resolver(request, *outline, paths, reporter);
+    Resolver resolver({request.plugin_folders, request.describe_plugin, *outline, paths, reporter},
+                      *outline, paths, reporter);
     list = list_jobs(*outline, resolver, reporter);
   } catch (const Mistake& mistake) {
     reporter.error(mistake);

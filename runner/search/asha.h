@@ -71,8 +71,4 @@ class Halving {
   std::unordered_map<std::string, Contender> contenders_;
 };
 
-inline bool uses_halving(const Settings& settings) {
-  return settings.get_or<std::string>("early_stop.method", "") == "asha";
-}
-
 }  // namespace packrun

@@ -13,11 +13,9 @@
 #include "formats/weights/name_patterns.h"
 #include "runner/job/job_keys.h"
 #include "runner/job/sharing_keys.h"
-#include "runner/search/asha.h"
 #include "runner/validation/checkpoint_kinds.h"
 #include "runner/validation/comparable_jobs.h"
 #include "runner/validation/kind_key.h"
-#include "runner/worker/plan/job_plan.h"
 
 namespace packrun {
 namespace {
@@ -146,7 +144,7 @@ class JobChecker {
         !entries_with_one_start_.insert(job.name).second) {
       return;
     }
-    const bool skips = !worker::texts_of(settings, "weights_skip").empty();
+    const bool skips = !settings.texts("weights_skip").empty();
     report(index,
            {true, "seed",
             fmt::format("every seed of `{}` starts from the same weights{}, so their spread would "
@@ -163,7 +161,7 @@ class JobChecker {
     if (given.tensor_shapes.empty() || !compared_.emplace(&given, &wanted).second) {
       return;
     }
-    const formats::NamePatterns skipped = worker::texts_of(settings, "weights_skip");
+    const formats::NamePatterns skipped = settings.texts("weights_skip");
     for (const auto& [name, shape] : wanted.tensor_shapes) {
       const auto found = given.tensor_shapes.find(name);
       if ((found == given.tensor_shapes.end() || found->second != shape) &&

@@ -7,7 +7,6 @@
 
 #include "formats/bytes.h"
 #include "formats/weights/name_patterns.h"
-#include "runner/worker/plan/job_plan.h"
 
 namespace packrun {
 namespace {
@@ -75,7 +74,7 @@ std::optional<Finding> CheckpointKinds::add(const Settings& job) try {
   if (!recorded) {
     return std::nullopt;
   }
-  const formats::NamePatterns harmless = worker::texts_of(job, "ignore_hyper_parameters");
+  const formats::NamePatterns harmless = job.texts("ignore_hyper_parameters");
   const auto refusal = [](const std::string& message, const std::string& remedy,
                           const std::string& name) {
     return Finding{true, "weights", message,

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "runner/job/job_keys.h"
-#include "runner/search/asha.h"
 
 namespace packrun {
 namespace {

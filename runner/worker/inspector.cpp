@@ -238,7 +238,7 @@ Inspection Inspector::inspect(const Settings& settings) {
   check_watched_metric(settings, model.metrics, findings);
   check_ranked_metric(settings, *plan, dataset->description(), model.metrics, findings);
   const bool has_parent = settings.has("parent");
-  const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
+  const formats::NamePatterns skipped = settings.texts("weights_skip");
   if (model.state) {
     check_untrained(settings, model.learnt, model.has_fixed_weights, findings);
     // A real parameter may set a width.

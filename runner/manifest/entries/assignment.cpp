@@ -75,4 +75,14 @@ std::optional<Place> locate(const Stack& stack, std::string_view key) {
   return dot == std::string_view::npos ? std::nullopt : locate(stack, key.substr(0, dot));
 }
 
+bool yields_to_parent(const Assignment& assignment) {
+  return assignment.layer == Layer::defaults || assignment.merged;
+}
+
+bool is_replaced_by_parent(const Assignment& assignment) {
+  return (assignment.key() == "model.plugin" || assignment.key() == "weights" ||
+          assignment.key() == "weights_key" || assignment.key() == "weights_skip") &&
+         (yields_to_parent(assignment) || assignment.layer == Layer::command_line);
+}
+
 }  // namespace packrun::manifest

@@ -91,4 +91,10 @@ const Assignment* find_assignment(const Stack& stack, std::string_view key);
 /// Where `key` got its value. For a key that was not written, the nearest place above it.
 std::optional<Place> locate(const Stack& stack, std::string_view key);
 
+/// Whether it was written for many jobs at once, so that what a child inherits wins over it.
+bool yields_to_parent(const Assignment& assignment);
+
+/// Whether it names a model or weights, and is meant for the jobs that have no parent.
+bool is_replaced_by_parent(const Assignment& assignment);
+
 }  // namespace packrun::manifest

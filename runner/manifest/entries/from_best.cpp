@@ -96,4 +96,9 @@ Best read_best(const Node& from, Reporter& reporter) {
   return best;
 }
 
+bool is_left_to_winner(std::string_view key, const Best& best) {
+  // A refit has more data than its candidates, and often more epochs.
+  return key != "timeout" && !best.averages(key);
+}
+
 }  // namespace packrun::manifest

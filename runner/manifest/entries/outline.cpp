@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "runner/manifest/expansion/lineage.h"
 #include "runner/manifest/keys/slurm_block.h"
 #include "runner/manifest/keys/structure_keys.h"
 #include "runner/manifest/keys/values.h"

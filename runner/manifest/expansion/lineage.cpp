@@ -12,16 +12,6 @@ bool holds_path(const Value& value) {
 
 }  // namespace
 
-bool yields_to_parent(const Assignment& assignment) {
-  return assignment.layer == Layer::defaults || assignment.merged;
-}
-
-bool is_replaced_by_parent(const Assignment& assignment) {
-  return (assignment.key() == "model.plugin" || assignment.key() == "weights" ||
-          assignment.key() == "weights_key" || assignment.key() == "weights_skip") &&
-         (yields_to_parent(assignment) || assignment.layer == Layer::command_line);
-}
-
 void inherit(std::string_view group, const Settings& parent, const Schema& schema,
              const std::function<bool(std::string_view)>& is_own, Settings& child) {
   for (const auto& [name, key] : schema.keys) {
@@ -42,11 +32,6 @@ void name_parent(const Job& parent, Settings& child) {
 
 bool names_parent(std::string_view key) {
   return key == "parent" || key == "parent.save.weights";
-}
-
-bool is_left_to_winner(std::string_view key, const Best& best) {
-  // A refit has more data than its candidates, and often more epochs.
-  return key != "timeout" && !best.averages(key);
 }
 
 void share_parent(const Job& winner, Settings& refit) {

@@ -11,12 +11,6 @@
 
 namespace packrun::manifest {
 
-/// Whether it was written for many jobs at once, so that what a child inherits wins over it.
-bool yields_to_parent(const Assignment& assignment);
-
-/// Whether it names a model or weights, and is meant for the jobs that have no parent.
-bool is_replaced_by_parent(const Assignment& assignment);
-
 /// Copies the parent's keys of `group`, a key or a mapping of them, but for those of which
 /// `is_own` says that the child has set them, or a rival of theirs.
 void inherit(std::string_view group, const Settings& parent, const Schema& schema,
@@ -28,9 +22,6 @@ void name_parent(const Job& parent, Settings& child);
 
 /// Whether name_parent() may set it.
 bool names_parent(std::string_view key);
-
-/// Whether a refit has the winner's value of `key`, unless its entry gives one.
-bool is_left_to_winner(std::string_view key, const Best& best);
 
 /// A refit starts from the weights that the winner started from, if those were a parent's.
 void share_parent(const Job& winner, Settings& refit);

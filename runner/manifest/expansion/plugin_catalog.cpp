@@ -23,14 +23,15 @@ JobKey key_of(const Parameter& parameter, PluginKind kind) {
   return key;
 }
 
-PluginCatalog::PluginCatalog(const ManifestRequest& request, const Outline& outline,
+PluginCatalog::PluginCatalog(const std::vector<std::filesystem::path>& folders,
+                             DescribePlugin describe, const Outline& outline,
                              const PathResolver& paths, Reporter& reporter)
-    : request_(request),
+    : describe_(std::move(describe)),
       outline_(outline),
       paths_(paths),
       reporter_(reporter),
       folders_(outline.plugin_path) {
-  folders_.insert(folders_.end(), request.plugin_folders.begin(), request.plugin_folders.end());
+  folders_.insert(folders_.end(), folders.begin(), folders.end());
 }
 
 PluginCatalog::Found PluginCatalog::find(const Assignment& assignment, PluginKind kind) {
@@ -134,8 +135,7 @@ const Plugin& PluginCatalog::describe_file(const Path& file, Place place) {
   if (!is_new) {
     return plugin;
   }
-  const PluginDescription description =
-      request_.describe_plugin(file.resolved, longest_hang_timeout());
+  const PluginDescription description = describe_(file.resolved, longest_hang_timeout());
   if (!description.error.empty()) {
     throw Mistake{
         place, "the plugin " + in_quotes(file.written) + " cannot be used: " + description.error};

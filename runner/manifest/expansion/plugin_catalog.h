@@ -1,30 +1,29 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "runner/job/job_keys.h"
 #include "runner/manifest/entries/outline.h"
-#include "runner/manifest/manifest.h"
+#include "runner/manifest/keys/applicable_keys.h"
 
 namespace packrun::manifest {
-
-struct Plugin {
-  std::string name;
-  PluginKind kind = PluginKind::model;
-  std::vector<JobKey> keys;  ///< its parameters, under "model." or "dataset."
-  bool is_usable = false;
-};
 
 /// A plugin's parameter as a key of its jobs.
 JobKey key_of(const Parameter& parameter, PluginKind kind);
 
+/// Called once for each plugin file, with the longest `hang_timeout` that the manifest states.
+using DescribePlugin =
+    std::function<PluginDescription(const std::filesystem::path&, std::optional<double>)>;
+
 /// Finds the plugins that a manifest names, and has each file described once.
 class PluginCatalog {
  public:
-  PluginCatalog(const ManifestRequest& request, const Outline& outline, const PathResolver& paths,
-                Reporter& reporter);
+  /// `folders` are searched for NAME.so after the manifest's plugin_path.
+  PluginCatalog(const std::vector<std::filesystem::path>& folders, DescribePlugin describe,
+                const Outline& outline, const PathResolver& paths, Reporter& reporter);
 
   struct Found {
     const Plugin* plugin = nullptr;  ///< null if there is an error, which has been reported
@@ -43,7 +42,7 @@ class PluginCatalog {
   std::optional<double> longest_hang_timeout() const;
   const Plugin& describe_file(const Path& file, Place place);
 
-  const ManifestRequest& request_;
+  DescribePlugin describe_;
   const Outline& outline_;
   const PathResolver& paths_;
   Reporter& reporter_;

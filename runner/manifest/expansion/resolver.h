@@ -22,7 +22,7 @@ struct Draft;
 class Resolver {
  public:
   /// Takes that look, and reports the keys that apply to nothing.
-  Resolver(const ManifestRequest& request, const Outline& outline, const PathResolver& paths,
+  Resolver(PluginCatalog plugins, const Outline& outline, const PathResolver& paths,
            Reporter& reporter);
 
   /// One point of an entry, with its settings over its schema's defaults. Nothing if it is

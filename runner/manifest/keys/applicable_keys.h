@@ -9,9 +9,15 @@
 
 #include "runner/job/job_keys.h"
 #include "runner/job/settings.h"
-#include "runner/manifest/expansion/plugin_catalog.h"
 
 namespace packrun::manifest {
+
+struct Plugin {
+  std::string name;
+  PluginKind kind = PluginKind::model;
+  std::vector<JobKey> keys;  ///< its parameters, under "model." or "dataset."
+  bool is_usable = false;
+};
 
 /// By PluginKind.
 inline constexpr std::array<std::string_view, 2> kPluginKeys{"model.plugin", "dataset.plugin"};

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "formats/weights/name_patterns.h"
-#include "runner/worker/plan/job_plan.h"
 
 namespace packrun::worker {
 namespace {
@@ -18,7 +17,7 @@ bool loads_weights(const Settings& settings) {
 
 std::vector<LearntTensor> not_loaded(const Settings& settings, std::vector<LearntTensor> tensors) {
   if (loads_weights(settings)) {
-    const formats::NamePatterns skipped = texts_of(settings, "weights_skip");
+    const formats::NamePatterns skipped = settings.texts("weights_skip");
     std::erase_if(tensors, [&](const LearntTensor& tensor) {
       return !std::ranges::all_of(tensor.names, [&](const std::string& name) {
         return formats::matches_any(skipped, name);

@@ -16,14 +16,6 @@ namespace packrun::worker {
 /// In a safetensors file's metadata.
 inline constexpr const char* kStatisticsEntry = "packrun.statistics";
 
-/// One column of a table.
-struct Column {
-  std::string name;
-  bool is_categorical = false;
-  std::vector<std::string> categories;
-  double mean = 0;  ///< stands in for a missing number
-};
-
 /// Of the input `x`.
 struct InputStatistics {
   std::vector<int64_t> shape;

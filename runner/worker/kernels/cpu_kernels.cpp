@@ -1,17 +1,7 @@
 #include <algorithm>
-#include <vector>
 
-#include "runner/worker/kernels/fused_mlp/lone_team.h"
-#include "runner/worker/kernels/fused_mlp/steps.h"
 #include "runner/worker/kernels/kernels.h"
-
-// Built twice, with the choice made when the program loads. Neither fuses a multiply with an add,
-// so both give the same bits.
-#if defined(__x86_64__) && !defined(__clang__)
-#define PACKRUN_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
-#else
-#define PACKRUN_VECTORISED
-#endif
+#include "runner/worker/kernels/vectorised.h"
 
 namespace packrun::kernels {
 namespace {
@@ -31,16 +21,7 @@ PACKRUN_VECTORISED void update_tensors(const Update& update) {
   }
 }
 
-PACKRUN_VECTORISED void take_steps(const fused::Training& training, float* shared) {
-  fused::Steps(training, fused::LoneTeam{}, shared).run();
-}
-
 }  // namespace
-
-void CpuKernels::run(const fused::Training& training) const {
-  std::vector<fused::Quad> shared(training.layout.shared_floats / 4);
-  take_steps(training, shared.front().at);
-}
 
 void CpuKernels::run(const Gather& gather) const {
   gather_rows(gather);

@@ -90,4 +90,12 @@ struct DataDescription {
   }
 };
 
+/// One column of a table.
+struct Column {
+  std::string name;
+  bool is_categorical = false;
+  std::vector<std::string> categories;
+  double mean = 0;  ///< stands in for a missing number
+};
+
 }  // namespace packrun::worker

@@ -174,21 +174,13 @@ class Planner {
 
 }  // namespace
 
-std::vector<std::string> texts_of(const Settings& settings, std::string_view key) {
-  std::vector<std::string> texts;
-  for (const Value& item : settings.get_or(key, Value::List())) {
-    texts.push_back(item.as<std::string>());
-  }
-  return texts;
-}
-
 JobPlan::JobPlan(const Settings& settings, const DataDescription& data)
     : seed(static_cast<uint64_t>(settings.get<int64_t>("seed"))),
       arithmetic{choice<Precision>(settings, "precision", {"fp32", "tf32", "bf16"}),
                  settings.get<bool>("deterministic"),
                  static_cast<int>(settings.get<int64_t>("threads"))},
       loss(settings.get_or<std::string>("loss", "")),
-      metrics(texts_of(settings, "metrics")),
+      metrics(settings.texts("metrics")),
       saves_predictions(settings.get<bool>("save.predictions")),
       may_fuse(settings.get<std::string>("fuse") != "never") {
   Planner planner(settings, data, *this);

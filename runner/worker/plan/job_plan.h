@@ -30,9 +30,6 @@ enum class Phase { training, validation, scoring };
 
 inline constexpr std::array kPhases{Phase::training, Phase::validation, Phase::scoring};
 
-/// Empty if the setting is absent.
-std::vector<std::string> texts_of(const Settings& settings, std::string_view key);
-
 /// About how much of a training step a batch in evaluation mode costs, where it was not timed.
 inline constexpr double kForwardShare = 1.0 / 3;
 

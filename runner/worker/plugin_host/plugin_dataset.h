@@ -8,7 +8,6 @@
 
 #include "runner/job/finding.h"
 #include "runner/job/settings.h"
-#include "runner/worker/data/statistics.h"
 #include "runner/worker/plan/data_description.h"
 
 namespace packrun::worker {

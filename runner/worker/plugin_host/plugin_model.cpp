@@ -44,7 +44,7 @@ Tensors without_repeats(const Tensors& tensors) {
 }  // namespace
 
 PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const DataDescription& data)
-    : trainable_(texts_of(settings, "trainable")) {
+    : trainable_(settings.texts("trainable")) {
   const PluginLibrary& library = load_plugin(settings.get<Path>("model.plugin").resolved);
   table_ = library.table->model;
 

@@ -28,8 +28,6 @@ using formats::Array;
 using formats::ElementType;
 using formats::NamedArray;
 
-constexpr int64_t kVersion = 1;
-
 size_t size_in_bytes(const Array& array) {
   size_t bytes = formats::element_size(array.type);
   for (const int64_t extent : array.shape) {
@@ -74,7 +72,7 @@ int64_t take_number(std::vector<NamedArray>& arrays, const std::string& name) {
 
 std::vector<NamedArray> read_this_version(const std::filesystem::path& path) {
   std::vector<NamedArray> arrays = formats::read_safetensors(path);
-  if (const int64_t version = take_number(arrays, "version"); version != kVersion) {
+  if (const int64_t version = take_number(arrays, "version"); version != kCheckpointVersion) {
     throw std::runtime_error("it is of version " + std::to_string(version));
   }
   return arrays;
@@ -97,7 +95,7 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
                              reinterpret_cast<const std::byte*>(bookmark.data())}});
   const int64_t checksum = checksum_of(content.arrays);
   content.arrays.push_back({"checksum", view_of(checksum)});
-  content.arrays.push_back({"version", view_of(kVersion)});
+  content.arrays.push_back({"version", view_of(kCheckpointVersion)});
   std::filesystem::create_directories(path.parent_path());
   replace_file(path, [&](const std::filesystem::path& temporary) {
     formats::write_safetensors(temporary, content.arrays);
@@ -111,11 +109,6 @@ CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
   }
   Bookmark bookmark = take_bookmark(arrays);
   return {std::move(bookmark), std::move(arrays)};
-}
-
-Bookmark read_bookmark(const std::filesystem::path& path) {
-  std::vector<NamedArray> arrays = read_this_version(path);
-  return take_bookmark(arrays);
 }
 
 const std::string& processor_name() {

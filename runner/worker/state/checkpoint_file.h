@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/arrays/array.h"
+#include "runner/job/checkpoint_progress.h"
 #include "runner/job/job.h"
 #include "runner/worker/plan/timeline.h"
 
@@ -58,14 +59,6 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
 
 /// Throws if the file is missing, damaged or of another version.
 CheckpointFile read_checkpoint_file(const std::filesystem::path& path);
-
-/// The same, but it reads no tensor, and so misses some damage.
-Bookmark read_bookmark(const std::filesystem::path& path);
-
-/// Where a checkpoint that could not be used stays, until its job has finished.
-inline std::filesystem::path unused_checkpoint(std::filesystem::path path) {
-  return path += ".unused";
-}
 
 /// CPUs of one name round alike.
 const std::string& processor_name();

@@ -14,7 +14,7 @@ namespace {
 
 auto read_fitting(const Settings& job, const std::vector<formats::WantedTensor>& state,
                   formats::Checksums checksums) {
-  const formats::Wanted wanted{state, texts_of(job, "weights_skip"),
+  const formats::Wanted wanted{state, job.texts("weights_skip"),
                                job.get_or<std::string>("weights_key", "")};
   try {
     return formats::read_weights(job.get<Path>("weights").resolved, wanted, checksums);
