@@ -51,9 +51,9 @@ void Closing::sum_up(const Progress& progress, const Backlog& backlog,
   add(backlog.failed, "failed earlier (--retry-failed tries them again)");
   add(progress.jobs_left(), "left");
 
-  reports::RunStatus status = reports::status_of(record, std::nullopt);
-  if (status.jobs >= reports::kLeastJobsForNote) {
-    reports::write_status_note({directory_}, status);
+  views::RunStatus status = views::status_of(record, std::nullopt);
+  if (status.jobs >= views::kLeastJobsForNote) {
+    views::write_status_note({directory_}, status);
   }
   findings_ = winners_text(record);
   if (!findings_.empty()) {
@@ -61,8 +61,7 @@ void Closing::sum_up(const Progress& progress, const Backlog& backlog,
   }
   findings_ = earlier_work_text(status) + findings_;
   findings_ += standing_text(status.standing, directory_, Painter(STDERR_FILENO));
-  if (const double saved = reports::seconds_saved_by_packing(record);
-      saved >= kLeastSavingSeconds) {
+  if (const double saved = views::seconds_saved_by_packing(record); saved >= kLeastSavingSeconds) {
     findings_ += fmt::format("Packing saved about {} over one job at a time (an estimate).\n",
                              format_duration(saved));
   }

@@ -35,7 +35,8 @@ std::set<fs::path> manifests_of(const RunDirectory& directory, const record::Rec
     if (file.extension() == kFrozenExtension) {
       try {
         files.insert(thaw(file).file);
-      } catch (const manifest::Mistake&) {  // NOLINT(bugprone-empty-catch): it can run no more
+      } catch (
+          const manifest::ManifestError&) {  // NOLINT(bugprone-empty-catch): it can run no more
       }
     }
   }
@@ -98,7 +99,7 @@ void refuse_foreign_directory(const Manifest& manifest, const RunDirectory& dire
 enum class Relevance { listed, last_winner, earlier_winner };
 
 void for_each_job(const Manifest& manifest, const record::Record& record, const auto& visit) {
-  const Contests& contests = manifest.contests;
+  const Selections& contests = manifest.contests;
   for (size_t place = 0; place < manifest.jobs.size(); ++place) {
     const auto open = contests.open_jobs.find(place);
     if (open == contests.open_jobs.end()) {

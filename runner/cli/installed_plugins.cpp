@@ -22,7 +22,7 @@ std::vector<Plugin> find_plugins(const std::vector<std::string>& named_folders) 
   }
   std::ranges::copy(plugin_folders(), std::back_inserter(folders));
 
-  Examiner examiner;
+  ValidationClient examiner;
   std::vector<Plugin> plugins;
   std::set<std::string> names;
   for (const fs::path& folder : folders) {

@@ -153,11 +153,10 @@ void Progress::publish() {
   store_->publish(progress);
   const record::Record& record = store_->record();
   if (const Clock::time_point start = Clock::now();
-      record.listed().size() >= reports::kLeastJobsForNote && start >= next_note_) {
+      record.listed().size() >= views::kLeastJobsForNote && start >= next_note_) {
     store_->sync();  // a job that the note counts as done has been reported
-    reports::write_status_note(
-        directory_,
-        reports::status_of(record, record::find_lock_holder(directory_.root), progress));
+    views::write_status_note(
+        directory_, views::status_of(record, record::find_lock_holder(directory_.root), progress));
     next_note_ = start + (Clock::now() - start) * kNoteTimeDivisor;
   }
   next_publishing_ = Clock::now() + kPublishingInterval;

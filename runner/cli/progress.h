@@ -46,8 +46,8 @@ class Progress final : public RunObserver {
   const std::vector<Job>* jobs_;
   RunStore* store_;
   RunDirectory directory_;
-  reports::JobLabels labels_;
-  reports::TimeLeft time_left_;
+  views::JobLabels labels_;
+  views::TimeLeft time_left_;
   std::optional<double> seconds_left_;
   bool is_terminal_;
   Clock::time_point start_ = Clock::now();

@@ -6,7 +6,7 @@
 namespace packrun::cli {
 namespace {
 
-using namespace reports;
+using namespace views;
 
 Json kernel_json(const KernelGroup& group) {
   return {{"name", group.name},

@@ -8,8 +8,8 @@
 
 namespace packrun::cli {
 
-void print_as_json(const reports::ProfileReport& report);
-void print_as_json(const reports::RunSummary& summary);
-void print_as_json(const std::vector<reports::JobExplanation>& explanations);
+void print_as_json(const views::ProfileReport& report);
+void print_as_json(const views::RunSummary& summary);
+void print_as_json(const std::vector<views::JobExplanation>& explanations);
 
 }  // namespace packrun::cli

@@ -11,8 +11,8 @@ namespace packrun::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using reports::RunState;
-using reports::RunStatus;
+using views::RunState;
+using views::RunStatus;
 
 constexpr std::chrono::seconds kQueueInterval{15};  // Slurm's controller serves a whole site
 
@@ -67,7 +67,7 @@ RunStatus StatusSource::read() {
 }
 
 RunStatus StatusSource::recorded() {
-  if (std::optional<RunStatus> noted = reports::read_status_note(directory_)) {
+  if (std::optional<RunStatus> noted = views::read_status_note(directory_)) {
     return std::move(*noted);
   }
   if (run_) {
@@ -75,7 +75,7 @@ RunStatus StatusSource::recorded() {
   } else {
     run_.emplace(directory_, record::Detail::jobs);
   }
-  return reports::status_of(*run_);
+  return views::status_of(*run_);
 }
 
 bool StatusSource::is_queued(const RunStatus& status,

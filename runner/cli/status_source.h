@@ -17,11 +17,11 @@ class StatusSource {
   explicit StatusSource(RunDirectory directory) : directory_(std::move(directory)) {}
 
   /// Throws SetupError if the directory has neither a run nor a job that Slurm will start.
-  reports::RunStatus read();
+  views::RunStatus read();
 
  private:
-  reports::RunStatus recorded();
-  bool is_queued(const reports::RunStatus& status, const std::optional<slurm::JobId>& submitted);
+  views::RunStatus recorded();
+  bool is_queued(const views::RunStatus& status, const std::optional<slurm::JobId>& submitted);
 
   RunDirectory directory_;
   std::optional<record::RunReader> run_;

@@ -15,9 +15,8 @@
 namespace packrun::cli {
 namespace {
 
-using reports::Row;
-using reports::RunState;
-using reports::RunStatus;
+using views::RunState;
+using views::RunStatus;
 
 constexpr size_t kMostCauses = 5;
 constexpr int kMostErrorLines = 3;
@@ -39,7 +38,7 @@ std::string error_text(std::string_view error) {
   return rest.empty() && error.size() <= kMostErrorBytes ? text : text + "    ...\n";
 }
 
-std::string failures_text(const std::vector<reports::Failure>& failures, const Painter& paint) {
+std::string failures_text(const std::vector<views::Failure>& failures, const Painter& paint) {
   std::string text = paint(Style::red, "Failures, the most recent first:") + '\n';
   for (size_t index = 0; index < std::min(failures.size(), kMostCauses); ++index) {
     const auto& [jobs, latest, error, time] = failures[index];
@@ -84,7 +83,7 @@ std::string counts_text(const RunStatus& status) {
       status.seconds_left ? "About " + format_duration(*status.seconds_left) + " left\n" : "");
 }
 
-std::string device_text(const reports::DeviceStatus& device, size_t most_lanes, double now) {
+std::string device_text(const views::DeviceStatus& device, size_t most_lanes, double now) {
   std::vector<Row> rows;
   for (size_t index = 0; index < std::min(device.lanes.size(), most_lanes); ++index) {
     const auto& [job, start_time, progress] = device.lanes[index];
@@ -97,7 +96,7 @@ std::string device_text(const reports::DeviceStatus& device, size_t most_lanes, 
   return fmt::format("{}: {}{}\n{}", printable(device.name),
                      jobs > 0 ? counted(jobs, "job") : "idle",
                      jobs > rows.size() ? fmt::format(", of which {} shown", rows.size()) : "",
-                     reports::table_text(">><<<", rows));
+                     table_text(">><<<", rows));
 }
 
 std::string warnings_text(const RunStatus& status) {
@@ -127,7 +126,7 @@ std::string status_text(const RunStatus& status, const std::filesystem::path& di
                         const Painter& paint) {
   const std::string name = printable(status.launch ? status.launch->name : short_path(directory));
   std::string devices;
-  for (const reports::DeviceStatus& device : status.devices) {
+  for (const views::DeviceStatus& device : status.devices) {
     const size_t most_lanes = std::max<size_t>(1, kMostLanes / status.devices.size());
     devices += device_text(device, most_lanes, status.time);
   }
@@ -158,7 +157,7 @@ std::string earlier_work_text(const RunStatus& status) {
   return text;
 }
 
-std::string standing_text(const reports::Standing& standing, const std::filesystem::path& directory,
+std::string standing_text(const views::Standing& standing, const std::filesystem::path& directory,
                           const Painter& paint) {
   std::string text;
   if (standing.objective && !standing.best.empty()) {
@@ -168,7 +167,7 @@ std::string standing_text(const reports::Standing& standing, const std::filesyst
       rows.push_back({fmt::format("{:#.4g}", value), job.id, job.label});
     }
     text += paint(Style::bold, "Best by " + printable(standing.objective->metric) + ':') + '\n' +
-            reports::table_text("><<", rows);
+            table_text("><<", rows);
     if (!standing.unlike.empty()) {
       text += printable(unlike_remark(standing.unlike, standing.objective->metric)) + '\n';
     }

@@ -9,17 +9,17 @@
 
 namespace packrun::cli {
 
-std::string status_text(const reports::RunStatus& status, const std::filesystem::path& directory,
+std::string status_text(const views::RunStatus& status, const std::filesystem::path& directory,
                         const Painter& paint);
 
 /// The best jobs, and the failures by cause. Empty if there are neither.
-std::string standing_text(const reports::Standing& standing, const std::filesystem::path& directory,
+std::string standing_text(const views::Standing& standing, const std::filesystem::path& directory,
                           const Painter& paint);
 
 /// A command on the directory that a user can paste, such as "packrun results runs/demo".
 std::string command_on(const std::string& command, const std::filesystem::path& directory);
 
 /// Lines on checkpoints, on the time of all launches, and on old results, where there are any.
-std::string earlier_work_text(const reports::RunStatus& status);
+std::string earlier_work_text(const views::RunStatus& status);
 
 }  // namespace packrun::cli

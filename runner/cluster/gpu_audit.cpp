@@ -43,7 +43,7 @@ std::string variable_of(const RankHello& rank) {
   return fmt::format("CUDA_VISIBLE_DEVICES='{}'", printable(rank.visible_devices));
 }
 
-std::optional<Finding> audit_host(const Host& host) {
+std::optional<SettingIssue> audit_host(const Host& host) {
   const RankHello& rank = host.deprived != nullptr ? *host.deprived : *host.first;
   const auto allocated = static_cast<size_t>(host.allocated);
   const size_t seen = host.gpus.size();
@@ -51,7 +51,7 @@ std::optional<Finding> audit_host(const Host& host) {
     if (allocated == 0 || static_cast<size_t>(host.cores) >= seen) {
       return std::nullopt;
     }
-    return Finding{
+    return SettingIssue{
         false, "",
         fmt::format("{} has {} but fewer cores, which slows them", rank.host, gpu_count(seen)),
         "ask for at least 2 cores a GPU with --cpus-per-task"};
@@ -64,7 +64,7 @@ std::optional<Finding> audit_host(const Host& host) {
   if (seen == 0) {
     const char* variable = rank.visible_devices.empty() ? "is empty or unset" : "names none";
     const bool may_be_hidden = host.deprived == nullptr;
-    return Finding{
+    return SettingIssue{
         true, "",
         fmt::format("{}, but none can be used: {}{}", promise, rank.description.why_no_gpu,
                     may_be_hidden ? fmt::format(" (CUDA_VISIBLE_DEVICES {})", variable) : ""),
@@ -72,11 +72,11 @@ std::optional<Finding> audit_host(const Host& host) {
             how_to_reach_gpus(rank.description) + kOrUseCpu};
   }
   const bool is_mig = rank.visible_devices.starts_with("MIG-");
-  return Finding{seen < allocated && host.deprived != nullptr, "",
-                 fmt::format("{}, but only {} can be used", promise, seen),
-                 is_mig
-                     ? "a process gets one MIG slice, so start a rank for each: --gpus-per-task=1"
-                     : fmt::format("compare {} with `nvidia-smi -L` there", variable_of(rank))};
+  return SettingIssue{
+      seen < allocated && host.deprived != nullptr, "",
+      fmt::format("{}, but only {} can be used", promise, seen),
+      is_mig ? "a process gets one MIG slice, so start a rank for each: --gpus-per-task=1"
+             : fmt::format("compare {} with `nvidia-smi -L` there", variable_of(rank))};
 }
 
 }  // namespace
@@ -88,20 +88,21 @@ std::string how_to_reach_gpus(const HostDescription& host) {
                            host.cuda_version.substr(0, host.cuda_version.find('.')));
 }
 
-std::vector<Finding> audit_gpus(const std::vector<RankHello>& ranks, const GpuRequest& request) {
+std::vector<SettingIssue> audit_gpus(const std::vector<RankHello>& ranks,
+                                     const GpuRequest& request) {
   std::map<int, Host> hosts;
   for (const RankHello& rank : ranks) {
     hosts[rank.host_leader].add(rank);
   }
-  std::vector<Finding> findings;
+  std::vector<SettingIssue> findings;
   size_t seen = 0;
   for (const auto& entry : hosts) {
     seen += entry.second.gpus.size();
-    if (std::optional<Finding> finding = audit_host(entry.second)) {
+    if (std::optional<SettingIssue> finding = audit_host(entry.second)) {
       findings.push_back(std::move(*finding));
     }
   }
-  if (std::ranges::any_of(findings, &Finding::is_error)) {
+  if (std::ranges::any_of(findings, &SettingIssue::is_error)) {
     return findings;
   }
   // A host cannot tell when its step was given less than the job has.

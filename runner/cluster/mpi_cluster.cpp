@@ -15,7 +15,7 @@ namespace {
 // MPI has no descriptor to wait on, so it is asked this often.
 constexpr std::chrono::microseconds kMpiInterval{1000};
 
-RankHello introduce(const World& world, Examiner& examiner) {
+RankHello introduce(const MpiWorld& world, ValidationClient& examiner) {
   RankHello hello{host_name(), world.host_leader(), allowed_cpus(), cpu_limit()};
   hello.visible_devices = text_variable("CUDA_VISIBLE_DEVICES");
   hello.allocated_gpus = allocated_gpus();
@@ -29,7 +29,7 @@ RankHello introduce(const World& world, Examiner& examiner) {
 
 }  // namespace
 
-std::vector<RankHello> greet_ranks(World& world, Examiner& examiner) {
+std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& examiner) {
   std::vector<RankHello> ranks(static_cast<size_t>(world.size()));
   ranks.front() = introduce(world, examiner);
   for (int missing = world.size() - 1; missing > 0; std::this_thread::sleep_for(kMpiInterval)) {
@@ -46,15 +46,15 @@ std::vector<RankHello> greet_ranks(World& world, Examiner& examiner) {
   return ranks;
 }
 
-RankCluster::RankCluster(World& world, const RunDirectory& directory,
-                         std::unique_ptr<WorkerProcess> spare)
+MpiCluster::MpiCluster(MpiWorld& world, const RunDirectory& directory,
+                       std::unique_ptr<WorkerProcess> spare)
     : world_(&world), workers_(directory, 0, std::move(spare)) {
   for (int rank = 1; rank < world.size(); ++rank) {
     world.send(rank, BeginRun{directory.root});
   }
 }
 
-void RankCluster::deliver(int rank, const Message& order) {
+void MpiCluster::deliver(int rank, const Message& order) {
   if (rank == 0) {
     workers_.deliver(order);
   } else {
@@ -62,7 +62,7 @@ void RankCluster::deliver(int rank, const Message& order) {
   }
 }
 
-std::vector<Envelope> RankCluster::poll(std::chrono::microseconds timeout) {
+std::vector<Envelope> MpiCluster::poll(std::chrono::microseconds timeout) {
   std::vector<Envelope> news = world_->exchange();
   if (world_->size() > 1) {
     timeout = news.empty() ? std::min(timeout, kMpiInterval) : std::chrono::microseconds(0);
@@ -77,17 +77,17 @@ std::vector<Envelope> RankCluster::poll(std::chrono::microseconds timeout) {
   return news;
 }
 
-double RankCluster::now() const {
+double MpiCluster::now() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void dismiss_ranks(World& world, int status) {
+void dismiss_ranks(MpiWorld& world, int status) {
   for (int rank = 1; rank < world.size(); ++rank) {
     world.send(rank, EndRun{status});
   }
 }
 
-int follow(World& world, Examiner& examiner) {
+int follow(MpiWorld& world, ValidationClient& examiner) {
   world.send(0, introduce(world, examiner));
   std::optional<WorkerPool> workers;
   while (true) {

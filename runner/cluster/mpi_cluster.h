@@ -11,26 +11,26 @@
 namespace packrun {
 
 /// On rank 0: what each rank has, in order. Throws SetupError if one cannot work.
-std::vector<RankHello> greet_ranks(World& world, Examiner& examiner);
+std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& examiner);
 
 /// On rank 0: its own workers, and those of the other ranks through MPI.
-class RankCluster final : public Cluster {
+class MpiCluster final : public Cluster {
  public:
-  RankCluster(World& world, const RunDirectory& directory, std::unique_ptr<WorkerProcess> spare);
+  MpiCluster(MpiWorld& world, const RunDirectory& directory, std::unique_ptr<WorkerProcess> spare);
 
   void deliver(int rank, const Message& order) override;
   std::vector<Envelope> poll(std::chrono::microseconds timeout) override;
   double now() const override;
 
  private:
-  World* world_;
+  MpiWorld* world_;
   WorkerPool workers_;
 };
 
 /// On rank 0, however the run ended: the other ranks exit with `status`.
-void dismiss_ranks(World& world, int status);
+void dismiss_ranks(MpiWorld& world, int status);
 
 /// On every other rank: works for rank 0 until it is dismissed, and returns the exit status.
-int follow(World& world, Examiner& examiner);
+int follow(MpiWorld& world, ValidationClient& examiner);
 
 }  // namespace packrun

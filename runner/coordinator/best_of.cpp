@@ -9,7 +9,7 @@
 
 namespace packrun {
 
-Backlog Settler::begin(const Launch& launch) {
+Backlog BestOf::begin(const Launch& launch) {
   std::vector<Job>& jobs = checked_.manifest.jobs;
   if (contests_.open_jobs.empty()) {
     return store_.begin(launch, jobs);
@@ -49,7 +49,7 @@ Backlog Settler::begin(const Launch& launch) {
   return backlog;
 }
 
-void Settler::attach(const Backlog& backlog, Workload& workload) {
+void BestOf::attach(const Backlog& backlog, Workload& workload) {
   places_ = backlog.jobs;
   for (JobIndex index = 0; index < places_.size(); ++index) {
     const auto open = contests_.open_jobs.find(places_[index]);
@@ -67,7 +67,7 @@ void Settler::attach(const Backlog& backlog, Workload& workload) {
   workload.settle = [this, &workload](JobIndex index) { return settle_in(workload, index); };
 }
 
-size_t Settler::excluded_jobs() const {
+size_t BestOf::excluded_jobs() const {
   std::set<size_t> excluded;
   const auto is_excluded = [&](size_t place) { return excluded.contains(place); };
   const auto has_no_use_for = [&](size_t contest) {
@@ -86,10 +86,10 @@ size_t Settler::excluded_jobs() const {
 }
 
 /// A finished candidate that another has beaten is not run again for weights that nobody will use.
-void Settler::spare_beaten_candidates() {
+void BestOf::spare_beaten_candidates() {
   std::set<size_t> beaten = contests_.saved_in_case;
   const std::set<std::string> changed = store_.jobs_with_new_inputs(checked_.manifest.jobs);
-  for (const Contest& contest : contests_.all) {
+  for (const Selection& contest : contests_.all) {
     if (std::ranges::any_of(contest.candidates,
                             [&](size_t place) { return changed.contains(ids_[place]); })) {
       for (const size_t place : contest.candidates) {
@@ -112,8 +112,8 @@ void Settler::spare_beaten_candidates() {
   }
 }
 
-std::vector<Entrant> Settler::entrants_of(const Contest& contest) const {
-  std::vector<Entrant> entrants;
+std::vector<Candidate> BestOf::entrants_of(const Selection& contest) const {
+  std::vector<Candidate> entrants;
   for (const size_t place : contest.candidates) {
     const std::string& id = ids_[place];
     const bool is_stand_in = contests_.open_jobs.contains(place) && !settled_.contains(place);
@@ -124,24 +124,24 @@ std::vector<Entrant> Settler::entrants_of(const Contest& contest) const {
   return entrants;
 }
 
-const std::optional<Winner>& Settler::winner_of(size_t contest) {
+const std::optional<Winner>& BestOf::winner_of(size_t contest) {
   const auto [winner, is_new] = winners_.try_emplace(contest);
   if (is_new) {
-    const Contest& over = contests_.all[contest];
+    const Selection& over = contests_.all[contest];
     winner->second = find_winner(entrants_of(over), over.objective);
   }
   return winner->second;
 }
 
 /// For one with a contest, no candidate may be left to run. Null if it has no variant to become.
-const Settler::Settled* Settler::try_to_settle(size_t place) {
+const BestOf::Settled* BestOf::try_to_settle(size_t place) {
   if (const auto known = settled_.find(place); known != settled_.end()) {
     return &known->second;
   }
-  const OpenJob& open = contests_.open_jobs.at(place);
+  const DeferredJob& open = contests_.open_jobs.at(place);
   std::string source = ids_[open.parent];
   if (open.contest) {
-    const Contest& contest = contests_.all[*open.contest];
+    const Selection& contest = contests_.all[*open.contest];
     const std::optional<Winner>& winner = winner_of(*open.contest);
     source = winner ? contest.group_of(ids_[contest.candidates[winner->members.front()]]) : "";
   }
@@ -151,7 +151,8 @@ const Settler::Settled* Settler::try_to_settle(size_t place) {
   }
   Settled& settled = settled_[place] = {variant->second, contests_.variants[variant->second]};
   if (open.contest) {
-    settled.note = crown(contests_.all[*open.contest], *winner_of(*open.contest), settled.job);
+    settled.note =
+        record_winner(contests_.all[*open.contest], *winner_of(*open.contest), settled.job);
   }
   const record::JobRecord* before = store_.record().settled_as(open.stand_in.id);
   const bool is_news = before == nullptr || before->job.id != settled.job.id ||
@@ -166,7 +167,7 @@ const Settler::Settled* Settler::try_to_settle(size_t place) {
 }
 
 /// Names the winner in the job's settings, and returns a sentence on it.
-std::string Settler::crown(const Contest& contest, const Winner& winner, Job& job) const {
+std::string BestOf::record_winner(const Selection& contest, const Winner& winner, Job& job) const {
   Value::List ids;
   for (const size_t member : winner.members) {
     ids.push_back({ids_[contest.candidates[member]]});
@@ -191,7 +192,7 @@ std::string Settler::crown(const Contest& contest, const Winner& winner, Job& jo
                                            : "");
 }
 
-Settlement Settler::settle_in(Workload& workload, JobIndex index) {
+Settlement BestOf::settle_in(Workload& workload, JobIndex index) {
   const size_t place = places_[index];
   const bool is_new = !settled_.contains(place);
   const Settled* settled = try_to_settle(place);
@@ -203,7 +204,7 @@ Settlement Settler::settle_in(Workload& workload, JobIndex index) {
   // Its descendants are known now too, and show as what they will be.
   for (auto later = workload.open_jobs.upper_bound(index);
        is_new && later != workload.open_jobs.end(); ++later) {
-    const OpenJob& open = contests_.open_jobs.at(places_[*later]);
+    const DeferredJob& open = contests_.open_jobs.at(places_[*later]);
     if (!open.contest && settled_.contains(open.parent)) {
       if (const Settled* child = try_to_settle(places_[*later])) {
         workload.jobs[*later] = child->job;
@@ -218,19 +219,19 @@ Settlement Settler::settle_in(Workload& workload, JobIndex index) {
   return settlement;
 }
 
-Settlement Settler::failure_to_settle(size_t place) {
-  const OpenJob& open = contests_.open_jobs.at(place);
+Settlement BestOf::failure_to_settle(size_t place) {
+  const DeferredJob& open = contests_.open_jobs.at(place);
   if (!open.contest || winner_of(*open.contest)) {
     return {.outcome = JobOutcome{JobState::skipped, "`sweep.exclude` drops it for this winner"}};
   }
-  const Contest& contest = contests_.all[*open.contest];
+  const Selection& contest = contests_.all[*open.contest];
   return {.outcome =
               JobOutcome{JobState::skipped,
                          fmt::format("no {} of `{}` has {} finite {}",
                                      contest.group_by_id.empty() ? "job" : "setting", contest.name,
                                      contest.group_by_id.empty() ? "a" : "in every job a",
                                      contest.objective.metric)},
-          .follows_failure = std::ranges::any_of(entrants_of(contest), [](const Entrant& each) {
+          .follows_failure = std::ranges::any_of(entrants_of(contest), [](const Candidate& each) {
             return each.outcome != nullptr && each.outcome->state == JobState::failed;
           })};
 }

@@ -14,10 +14,10 @@ namespace packrun {
 
 /// Every launch decides anew from the record, so a job never stands for a winner that has been
 /// overtaken. A variant's id names its winner, so one that has finished is not run again.
-class Settler {
+class BestOf {
  public:
   /// Both must outlive it.
-  Settler(CheckedManifest& checked, RunStore& store) : checked_(checked), store_(store) {}
+  BestOf(CheckedManifest& checked, RunStore& store) : checked_(checked), store_(store) {}
 
   /// RunStore::begin(), after which it settles the jobs that wait for no candidate. The manifest
   /// is left with the stand-ins of the others. Winners are announced in the backlog's notes.
@@ -38,16 +38,16 @@ class Settler {
   };
 
   void spare_beaten_candidates();
-  std::vector<Entrant> entrants_of(const Contest& contest) const;
+  std::vector<Candidate> entrants_of(const Selection& contest) const;
   const std::optional<Winner>& winner_of(size_t contest);
   const Settled* try_to_settle(size_t place);
-  std::string crown(const Contest& contest, const Winner& winner, Job& job) const;
+  std::string record_winner(const Selection& contest, const Winner& winner, Job& job) const;
   Settlement settle_in(Workload& workload, JobIndex index);
   Settlement failure_to_settle(size_t place);
 
   CheckedManifest& checked_;
   RunStore& store_;
-  Contests& contests_ = checked_.manifest.contests;
+  Selections& contests_ = checked_.manifest.contests;
   std::vector<std::string> ids_;  ///< by place, since the jobs move into the workload
   std::map<size_t, std::optional<Winner>> winners_;  ///< by contest, once it is over
   std::map<size_t, Settled> settled_;                ///< by place

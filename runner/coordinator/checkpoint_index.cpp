@@ -9,7 +9,7 @@
 
 namespace packrun {
 
-Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
+CheckpointIndex::CheckpointIndex(const Workload& workload, Scheduler& scheduler)
     : workload_(&workload), scheduler_(&scheduler) {
   if (workload.directory.root.empty()) {
     return;
@@ -22,7 +22,7 @@ Checkpoints::Checkpoints(const Workload& workload, Scheduler& scheduler)
   }
 }
 
-void Checkpoints::look_for(JobIndex job) {
+void CheckpointIndex::look_for(JobIndex job) {
   const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
   if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
     const CheckpointProgress found = read_checkpoint_progress(file);
@@ -33,13 +33,13 @@ void Checkpoints::look_for(JobIndex job) {
   }
 }
 
-bool Checkpoints::on_saved(JobIndex job, double fraction) {
+bool CheckpointIndex::on_saved(JobIndex job, double fraction) {
   scheduler_->on_saved(job, fraction);
   double& furthest = furthest_[job];
   return std::exchange(furthest, std::max(furthest, fraction)) < fraction;
 }
 
-void Checkpoints::remove(JobIndex job) {
+void CheckpointIndex::remove(JobIndex job) {
   scheduler_->on_state_lost(job);
   if (std::error_code ignored; furthest_.erase(job) > 0 && !workload_->directory.root.empty()) {
     const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);

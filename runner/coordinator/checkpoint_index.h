@@ -8,10 +8,10 @@
 namespace packrun {
 
 /// Keeps track of the checkpoints that workers write, and tells the scheduler of them.
-class Checkpoints {
+class CheckpointIndex {
  public:
   /// Finds those of earlier launches. Both must outlive it.
-  Checkpoints(const Workload& workload, Scheduler& scheduler);
+  CheckpointIndex(const Workload& workload, Scheduler& scheduler);
 
   /// Likewise, for a waiting job that had another id at the start.
   void look_for(JobIndex job);

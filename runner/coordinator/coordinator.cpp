@@ -40,7 +40,7 @@ Ending ending_for(int signal) {
 
 }  // namespace
 
-Coordinator::Coordinator(const Workload& workload, Cluster& cluster, Ledger& ledger,
+Coordinator::Coordinator(const Workload& workload, Cluster& cluster, RunRecorder& ledger,
                          RunObserver& observer)
     : workload_(workload),
       cluster_(cluster),
@@ -230,7 +230,7 @@ void Coordinator::end(const JobEnded& message) {
   if (const auto faulty = inquest_.on_ended(message.index, device, !has_failed)) {
     retire(*faulty, message.index,
            fmt::format("{} jobs in a row failed there and finished on another GPU",
-                       Inquest::kMostStrikes));
+                       FaultIsolation::kMostStrikes));
   }
   if (has_failed && ++failures_ == workload_.max_failures) {
     begin_drain(Ending::too_many_failures);
@@ -355,7 +355,7 @@ std::string Coordinator::name_of_device(DeviceIndex index) const {
   return fmt::format("{}/{}", device.host, device.name());
 }
 
-RunEnd coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger,
+RunEnd coordinate(const Workload& workload, Cluster& cluster, RunRecorder& ledger,
                   RunObserver& observer) {
   return Coordinator(workload, cluster, ledger, observer).run();
 }

@@ -32,7 +32,7 @@ class RunObserver {
 
 /// Runs until every job has ended, or until a run that is cut short has drained. Either way the
 /// ledger is synced, and no job is left recorded as running. Throws if a rank or a GPU failed.
-RunEnd coordinate(const Workload& workload, Cluster& cluster, Ledger& ledger,
+RunEnd coordinate(const Workload& workload, Cluster& cluster, RunRecorder& ledger,
                   RunObserver& observer);
 
 }  // namespace packrun

@@ -75,12 +75,12 @@ void Coordinator::on(const JobSetBack& message) {
   const DeviceIndex device = running_.at(job).device;
   const std::string& cause = message.message;
   switch (message.setback) {
-    case Setback::not_capturable:
+    case RetryCause::not_capturable:
       explain_eagerness(job, device, cause);
       scheduler_.on_returned(job, Retry::in_own_process);
       note_return(job);
       break;
-    case Setback::out_of_memory:
+    case RetryCause::out_of_memory:
       checkpoints_.on_worker_died(job);
       if (inquest_.convicts_of_memory(job, device)) {
         charge(job, "memory", "it ran out of memory, even with the device to itself: " + cause);
@@ -88,19 +88,19 @@ void Coordinator::on(const JobSetBack& message) {
         send_back(job, "it will run again, with more room: " + cause);
       }
       break;
-    case Setback::timed_out:
+    case RetryCause::timed_out:
       if (tries_again({job, {JobState::failed, cause}})) {
         drop_checkpoint(job);  // which holds the time that was used up
       } else {
         charge(job, "timeout", cause);
       }
       break;
-    case Setback::bad_checkpoint:
+    case RetryCause::bad_checkpoint:
       unrepeatable_.insert(job);
       drop_checkpoint(job);
       send_back(job, "it starts again from its first step: " + cause);
       break;
-    case Setback::cannot_write:
+    case RetryCause::cannot_write:
       send_back(job, "it will run again: " + cause);
       on(Interrupted{cause});
       break;
@@ -115,7 +115,7 @@ void Coordinator::on(const WorkerDied& death) {
   }
   const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
   const bool is_excused = lacks_device || scheduler_.is_retired(device);
-  if (!is_excused && inquest_.convicts(death, device)) {
+  if (!is_excused && inquest_.is_job_at_fault(death, device)) {
     charge(first, death.hung ? "hang" : "crash", death.message);
     return;
   }

@@ -18,7 +18,8 @@ namespace packrun {
 
 class Coordinator {
  public:
-  Coordinator(const Workload& workload, Cluster& cluster, Ledger& ledger, RunObserver& observer);
+  Coordinator(const Workload& workload, Cluster& cluster, RunRecorder& ledger,
+              RunObserver& observer);
 
   RunEnd run();
 
@@ -79,13 +80,13 @@ class Coordinator {
 
   const Workload& workload_;
   Cluster& cluster_;
-  Ledger& ledger_;
+  RunRecorder& ledger_;
   RunObserver& observer_;
   Scheduler scheduler_;
-  Checkpoints checkpoints_{workload_, scheduler_};
-  Inquest inquest_{workload_, scheduler_};
-  Pipeline pipeline_ = workload_.pipeline;
-  Halving halving_ = workload_.halving;
+  CheckpointIndex checkpoints_{workload_, scheduler_};
+  FaultIsolation inquest_{workload_, scheduler_};
+  Dependencies pipeline_ = workload_.pipeline;
+  Asha halving_ = workload_.halving;
   std::map<JobIndex, Running> running_;
   std::map<JobIndex, DeviceIndex> probes_;
   std::set<JobIndex> unrepeatable_;  ///< they resumed to other numbers, and so are not saved

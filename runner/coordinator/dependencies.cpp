@@ -7,8 +7,9 @@
 
 namespace packrun {
 
-Pipeline::Pipeline(const std::vector<Dependency>& dependencies, const std::vector<size_t>& to_run,
-                   const std::function<JobState(size_t)>& state_of) {
+Dependencies::Dependencies(const std::vector<Dependency>& dependencies,
+                           const std::vector<size_t>& to_run,
+                           const std::function<JobState(size_t)>& state_of) {
   std::unordered_map<size_t, JobIndex> index_of;
   for (JobIndex job = 0; !dependencies.empty() && job < to_run.size(); ++job) {
     index_of[to_run[job]] = job;
@@ -38,31 +39,31 @@ Pipeline::Pipeline(const std::vector<Dependency>& dependencies, const std::vecto
   pass_on();
 }
 
-Pipeline Pipeline::of_all(const std::vector<Dependency>& dependencies, size_t jobs) {
+Dependencies Dependencies::of_all(const std::vector<Dependency>& dependencies, size_t jobs) {
   std::vector<size_t> all(jobs);
   std::iota(all.begin(), all.end(), 0);
   return {dependencies, all, nullptr};
 }
 
-void Pipeline::on_ended(JobIndex job, JobState state) {
+void Dependencies::on_ended(JobIndex job, JobState state) {
   ended_.emplace_back(job, Fate{state});
   pass_on();
 }
 
-void Pipeline::on_skipped(JobIndex job, bool follows_failure) {
+void Dependencies::on_skipped(JobIndex job, bool follows_failure) {
   ended_.emplace_back(
       job, Fate{follows_failure ? JobState::failed : JobState::skipped, /*was_skipped=*/true});
   pass_on();
 }
 
-std::vector<Pipeline::Release> Pipeline::take_releases() {
+std::vector<Dependencies::Release> Dependencies::take_releases() {
   for (const Release& release : releases_) {
     blocked_.erase(release.job);
   }
   return std::exchange(releases_, {});
 }
 
-void Pipeline::pass_on() {
+void Dependencies::pass_on() {
   while (!ended_.empty()) {
     for (const auto& [job, fate] : std::exchange(ended_, {})) {
       if (const auto waits = waits_on_.extract(job)) {
@@ -74,7 +75,7 @@ void Pipeline::pass_on() {
   }
 }
 
-void Pipeline::count_down(Wait& wait, Fate fate) {
+void Dependencies::count_down(Wait& wait, Fate fate) {
   const bool skips = wait.needs_weights ? !has_succeeded(fate.state)
                                         : !wait.ranks && fate.state == JobState::failed;
   if (--wait.unended > 0 && !skips) {

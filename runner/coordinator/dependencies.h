@@ -16,7 +16,7 @@ namespace packrun {
 /// A job with `from` is skipped unless its parent leaves weights. One with `after` needs nothing
 /// of the others, and is skipped only for a failure, which a later launch may mend. One with
 /// `from.best` waits for all candidates, however they end.
-class Pipeline {
+class Dependencies {
  public:
   /// What becomes of a job that was blocked.
   struct Release {
@@ -25,15 +25,15 @@ class Pipeline {
   };
 
   /// With no dependencies.
-  Pipeline() = default;
+  Dependencies() = default;
 
   /// `to_run` holds the place in the manifest of each of the run's jobs. `state_of` gives, by
   /// that place, how each of the others has ended.
-  Pipeline(const std::vector<Dependency>& dependencies, const std::vector<size_t>& to_run,
-           const std::function<JobState(size_t)>& state_of);
+  Dependencies(const std::vector<Dependency>& dependencies, const std::vector<size_t>& to_run,
+               const std::function<JobState(size_t)>& state_of);
 
   /// For a run of all the manifest's `jobs`.
-  static Pipeline of_all(const std::vector<Dependency>& dependencies, size_t jobs);
+  static Dependencies of_all(const std::vector<Dependency>& dependencies, size_t jobs);
 
   /// Whether its release is still to come from take_releases().
   bool is_blocked(JobIndex job) const { return blocked_.contains(job); }

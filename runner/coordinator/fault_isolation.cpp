@@ -27,7 +27,7 @@ size_t middle_of(const std::vector<JobIndex>& jobs, const std::vector<JobNeeds>&
 
 }  // namespace
 
-bool Inquest::convicts(const WorkerDied& death, DeviceIndex device) {
+bool FaultIsolation::is_job_at_fault(const WorkerDied& death, DeviceIndex device) {
   if (death.cause == WorkerDied::Cause::killed && excuses_kill(death.jobs)) {
     return false;
   }
@@ -50,7 +50,7 @@ bool Inquest::convicts(const WorkerDied& death, DeviceIndex device) {
   return true;
 }
 
-bool Inquest::convicts_of_memory(JobIndex job, DeviceIndex device) {
+bool FaultIsolation::convicts_of_memory(JobIndex job, DeviceIndex device) {
   File& file = files_[job];
   const bool has_company = scheduler_->had_company(job);
   if (file.is_isolated && !has_company) {
@@ -67,18 +67,19 @@ bool Inquest::convicts_of_memory(JobIndex job, DeviceIndex device) {
   return false;
 }
 
-bool Inquest::is_isolated(JobIndex job) const {
+bool FaultIsolation::is_isolated(JobIndex job) const {
   const auto found = files_.find(job);
   return found != files_.end() && found->second.is_isolated;
 }
 
-void Inquest::on_saved(JobIndex job) {
+void FaultIsolation::on_saved(JobIndex job) {
   if (const auto found = files_.find(job); found != files_.end()) {
     found->second.kills = 0;
   }
 }
 
-std::optional<DeviceIndex> Inquest::on_ended(JobIndex job, DeviceIndex device, bool has_finished) {
+std::optional<DeviceIndex> FaultIsolation::on_ended(JobIndex job, DeviceIndex device,
+                                                    bool has_finished) {
   const auto file = files_.extract(job);
   if (!has_finished) {
     return std::nullopt;
@@ -88,11 +89,11 @@ std::optional<DeviceIndex> Inquest::on_ended(JobIndex job, DeviceIndex device, b
   return doubted && ++strikes_[*doubted] >= kMostStrikes ? doubted : std::nullopt;
 }
 
-void Inquest::on_retired(DeviceIndex device) {
+void FaultIsolation::on_retired(DeviceIndex device) {
   clear([&](const File& file) { return file.scene == device; });
 }
 
-bool Inquest::excuses_kill(const std::vector<uint64_t>& jobs) {
+bool FaultIsolation::excuses_kill(const std::vector<uint64_t>& jobs) {
   int most = 0;
   for (const JobIndex job : jobs) {
     most = std::max(most, ++files_[job].kills);
@@ -100,7 +101,7 @@ bool Inquest::excuses_kill(const std::vector<uint64_t>& jobs) {
   return most <= kMostKills;
 }
 
-void Inquest::split(const WorkerDied& death, DeviceIndex device) {
+void FaultIsolation::split(const WorkerDied& death, DeviceIndex device) {
   size_t number = 0;
   int most_deaths = 0;
   std::vector<JobIndex> rest;
@@ -129,7 +130,7 @@ void Inquest::split(const WorkerDied& death, DeviceIndex device) {
 }
 
 /// From now on they share a worker only with each other.
-void Inquest::keep_together(const std::vector<JobIndex>& jobs, DeviceIndex device) {
+void FaultIsolation::keep_together(const std::vector<JobIndex>& jobs, DeviceIndex device) {
   const size_t circle = ++last_number_;
   for (const JobIndex job : jobs) {
     files_[job].is_isolated = jobs.size() == 1;
@@ -142,7 +143,7 @@ void Inquest::keep_together(const std::vector<JobIndex>& jobs, DeviceIndex devic
 
 /// Sends a job that has failed alone on a GPU to another like it, once. That is one on another
 /// host if it can be, since a host's GPUs often fail together.
-bool Inquest::seeks_second_opinion(JobIndex job, DeviceIndex device) {
+bool FaultIsolation::seeks_second_opinion(JobIndex job, DeviceIndex device) {
   File& file = files_[job];
   file.doubted_gpu.reset();
   const std::vector<DeviceIndex> peers = scheduler_->peers_of(device);
@@ -163,7 +164,7 @@ bool Inquest::seeks_second_opinion(JobIndex job, DeviceIndex device) {
   return true;
 }
 
-void Inquest::clear(const std::function<bool(const File&)>& is_innocent) {
+void FaultIsolation::clear(const std::function<bool(const File&)>& is_innocent) {
   for (auto& [job, file] : files_) {
     if (is_innocent(file)) {
       file = {.was_cleared = true};

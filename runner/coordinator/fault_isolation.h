@@ -12,7 +12,7 @@ namespace packrun {
 
 /// Finds out whom a fault belongs to: one job, one GPU, or nobody. It does that by telling the
 /// scheduler how the jobs that were there are to run next. docs/failures.md gives the rules.
-class Inquest {
+class FaultIsolation {
  public:
   /// A job's worker may be killed from outside this often between two of its checkpoints.
   static constexpr int kMostKills = 8;
@@ -20,13 +20,13 @@ class Inquest {
   static constexpr int kMostStrikes = 3;
 
   /// Both must outlive it.
-  Inquest(const Workload& workload, Scheduler& scheduler)
+  FaultIsolation(const Workload& workload, Scheduler& scheduler)
       : workload_(&workload), scheduler_(&scheduler) {}
 
   // For these two the jobs must still be running, as the scheduler sees it.
 
   /// True if the worker's only job is to be charged. Otherwise none is.
-  bool convicts(const WorkerDied& death, DeviceIndex device);
+  bool is_job_at_fault(const WorkerDied& death, DeviceIndex device);
   /// True if the job ran out of memory with all the room that there is.
   bool convicts_of_memory(JobIndex job, DeviceIndex device);
 

@@ -6,8 +6,7 @@
 namespace packrun {
 namespace {
 
-void recall(const record::Record& record, const std::vector<Job>& jobs, bool rerun,
-            Halving& halving) {
+void recall(const record::Record& record, const std::vector<Job>& jobs, bool rerun, Asha& halving) {
   const auto starts_afresh = [&](const std::string& id) {
     return rerun && record.find(id)->is_requeued;
   };
@@ -38,16 +37,16 @@ void recall(const record::Record& record, const std::vector<Job>& jobs, bool rer
 void add_remaining_work(CheckedManifest& checked, const Backlog& backlog,
                         const record::Record& record, bool rerun, Workload& workload) {
   std::vector<Job>& jobs = checked.manifest.jobs;
-  workload.pipeline = Pipeline(checked.manifest.dependencies, backlog.jobs,
-                               [&](size_t job) { return record.find(jobs[job].id)->state(); });
+  workload.pipeline = Dependencies(checked.manifest.dependencies, backlog.jobs,
+                                   [&](size_t job) { return record.find(jobs[job].id)->state(); });
   bool has_halving = false;
   const auto enter = [&](const Job& job, const Inspection& inspection) {
-    if (uses_halving(job.settings)) {
-      workload.halving.enter(job, inspection.steps_per_epoch, halving_yardstick(job, inspection));
+    if (uses_asha(job.settings)) {
+      workload.halving.enter(job, inspection.steps_per_epoch, asha_yardstick(job, inspection));
       has_halving = true;
     }
   };
-  const Contests& contests = checked.manifest.contests;
+  const Selections& contests = checked.manifest.contests;
   for (size_t job = 0; job < jobs.size(); ++job) {
     if (!contests.open_jobs.contains(job)) {
       enter(jobs[job], *checked.inspections[job]);

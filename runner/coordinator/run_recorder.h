@@ -7,12 +7,12 @@
 namespace packrun {
 
 /// Takes down what happens in a run. RunStore says what each function means.
-class Ledger {
+class RunRecorder {
  public:
-  Ledger() = default;
-  Ledger(const Ledger&) = delete;
-  Ledger& operator=(const Ledger&) = delete;
-  virtual ~Ledger() = default;
+  RunRecorder() = default;
+  RunRecorder(const RunRecorder&) = delete;
+  RunRecorder& operator=(const RunRecorder&) = delete;
+  virtual ~RunRecorder() = default;
 
   virtual std::optional<JobOutcome> standing_outcome(const std::string& id) = 0;
   virtual void job_started(const std::string& id, const Placement& placement) = 0;
@@ -29,7 +29,7 @@ class Ledger {
 };
 
 /// That of a real run.
-class StoredLedger final : public Ledger {
+class StoredLedger final : public RunRecorder {
  public:
   explicit StoredLedger(RunStore& store) : store_(&store) {}
 

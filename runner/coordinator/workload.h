@@ -45,8 +45,8 @@ struct Workload {
   std::optional<double> seconds_allowed;
   std::optional<int64_t> max_failures;
   RunDirectory directory;  ///< empty for a simulated run
-  Pipeline pipeline;       ///< as it stands at the start
-  Halving halving;         ///< likewise
+  Dependencies pipeline;   ///< as it stands at the start
+  Asha halving;            ///< likewise
   /// Those that are stand-ins, until `settle` replaces their elements of `jobs` and `needs`.
   std::set<JobIndex> open_jobs;
   std::function<Settlement(JobIndex)> settle;

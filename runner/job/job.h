@@ -89,7 +89,7 @@ struct JobOutcome {
   Checksums checksums;
 };
 
-inline bool uses_halving(const Settings& settings) {
+inline bool uses_asha(const Settings& settings) {
   return settings.get_or<std::string>("early_stop.method", "") == "asha";
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace packrun::manifest {
+namespace packrun {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -309,4 +309,4 @@ std::string spelt_out(const std::string& name) {
   return name == "early_stop" ? name + ".method" : name;
 }
 
-}  // namespace packrun::manifest
+}  // namespace packrun

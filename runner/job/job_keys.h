@@ -10,7 +10,7 @@
 
 #include "runner/job/plugin_description.h"
 
-namespace packrun::manifest {
+namespace packrun {
 
 /// What a key accepts beyond its parameter's type.
 enum class Syntax : uint8_t {
@@ -64,4 +64,4 @@ inline bool is_within(std::string_view key, std::string_view group) {
   return key.size() > group.size() && key[group.size()] == '.' && key.starts_with(group);
 }
 
-}  // namespace packrun::manifest
+}  // namespace packrun

@@ -37,7 +37,7 @@ bool is_better(double value, double other, Better better) {
   return better == Better::higher ? value > other : value < other;
 }
 
-Objective parse_objective(std::string_view text) {
+MetricGoal parse_metric_goal(std::string_view text) {
   if (text.starts_with("max:") || text.starts_with("min:")) {
     return {std::string(text.substr(4)), text.starts_with("max:") ? Better::higher : Better::lower};
   }

@@ -16,12 +16,12 @@ std::optional<Better> better_of(std::string_view metric);
 /// Whether `value` ranks before `other`. NaN ranks after every number, so this is fit for sorting.
 bool is_better(double value, double other, Better better);
 
-struct Objective {
+struct MetricGoal {
   std::string metric;
   std::optional<Better> better;  ///< none if neither a prefix nor the name tells
 };
 
 /// Reads "METRIC", or "max:METRIC" or "min:METRIC", with which a user states the direction.
-Objective parse_objective(std::string_view text);
+MetricGoal parse_metric_goal(std::string_view text);
 
 }  // namespace packrun

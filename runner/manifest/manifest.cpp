@@ -25,12 +25,12 @@ std::filesystem::path default_output(std::string name) {
   return std::filesystem::current_path() / "runs" / name;
 }
 
-FrozenManifest read_source(const std::filesystem::path& file, Reporter& reporter) {
+FrozenManifest read_source(const std::filesystem::path& file, DiagnosticSink& reporter) {
   if (file.extension() != kFrozenExtension) {
     return {.file = std::filesystem::absolute(file), .text = read_source_text(file)};
   }
   FrozenManifest frozen = thaw(file);
-  reporter = Reporter(frozen.file.string() + " (as submitted)");
+  reporter = DiagnosticSink(frozen.file.string() + " (as submitted)");
   return frozen;
 }
 
@@ -38,7 +38,7 @@ FrozenManifest read_source(const std::filesystem::path& file, Reporter& reporter
 
 Manifest load_manifest(const ManifestRequest& request) {
   Manifest result;
-  Reporter reporter(request.file.string());
+  DiagnosticSink reporter(request.file.string());
   const auto outline = std::make_shared<Outline>();
   outline->name = request.file.stem().string();
   JobList list;
@@ -54,7 +54,7 @@ Manifest load_manifest(const ManifestRequest& request) {
     Resolver resolver({request.plugin_folders, request.describe_plugin, *outline, paths, reporter},
                       *outline, paths, reporter);
     list = list_jobs(*outline, resolver, reporter);
-  } catch (const Mistake& mistake) {
+  } catch (const ManifestError& mistake) {
     reporter.error(mistake);
   }
 
@@ -69,8 +69,8 @@ Manifest load_manifest(const ManifestRequest& request) {
   result.contests = std::move(list.contests);
   result.diagnostics = reporter.take();
   result.locate = [outline, origins = std::move(list.origins),
-                   places = Reporter(reporter.location({}).file)](size_t job,
-                                                                  std::string_view key) {
+                   places = DiagnosticSink(reporter.location({}).file)](size_t job,
+                                                                        std::string_view key) {
     const auto& [entry, point] = origins.at(job);
     if (key == "from.best" && entry->best) {
       return places.location(entry->best->place);

@@ -32,7 +32,7 @@ struct Manifest {
   /// own settings have errors are left out. One made by `from` has its parent's id as `parent`.
   std::vector<Job> jobs;
   std::vector<Dependency> dependencies;
-  Contests contests;
+  Selections contests;
   std::vector<Diagnostic> diagnostics;
   /// Where jobs[job] got a dotted key; for a key that was not written, the nearest place above it.
   std::function<SourceLocation(size_t job, std::string_view key)> locate;

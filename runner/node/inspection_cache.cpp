@@ -49,7 +49,7 @@ Inspection InspectionCache::find_or(const Settings& settings,
   Inspection inspection = inspect();
   const std::string stamps = further_stamps(inspection, bytes);
   if (!folder.empty() && bytes >= kLeastCachedBytes &&
-      std::ranges::none_of(inspection.findings, &Finding::is_error)) {
+      std::ranges::none_of(inspection.findings, &SettingIssue::is_error)) {
     keep_inspection(file, stamps, inspection);
   }
   return inspection;
@@ -67,8 +67,8 @@ const record::FileStamp& InspectionCache::stamp(const std::string& path) {
 
 std::string InspectionCache::further_stamps(const Inspection& inspection, uintmax_t& bytes) {
   std::string stamps;
-  for (const Finding& finding : inspection.findings) {
-    if (finding.kind == Finding::Kind::file_read) {
+  for (const SettingIssue& finding : inspection.findings) {
+    if (finding.kind == SettingIssue::Kind::file_read) {
       stamps += stamp(finding.message).text + ' ';
       bytes += stamp(finding.message).bytes;
     }

@@ -9,10 +9,10 @@
 
 namespace packrun {
 
-Prober::Prober(int gpu, std::unique_ptr<WorkerProcess> worker)
+ProfileClient::ProfileClient(int gpu, std::unique_ptr<WorkerProcess> worker)
     : gpu_(gpu), worker_(std::move(worker)) {}
 
-Probe Prober::probe(const Job& job, const std::string& place) {
+Probe ProfileClient::probe(const Job& job, const std::string& place) {
   const bool on_gpu = gpu_ != kCpu;
   if (!worker_) {
     worker_ = std::make_unique<WorkerProcess>(/*may_have_lanes=*/on_gpu);

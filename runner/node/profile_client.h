@@ -16,10 +16,10 @@ struct Probe {
 
 /// Measures jobs on one device, one at a time, outside any run. A crash or a hang becomes the
 /// answer, and the next job gets a new worker.
-class Prober {
+class ProfileClient {
  public:
   /// `gpu` is an index, or kCpu. `worker`, which may be null, has no device yet.
-  Prober(int gpu, std::unique_ptr<WorkerProcess> worker);
+  ProfileClient(int gpu, std::unique_ptr<WorkerProcess> worker);
 
   /// Measures afresh, and waits for the result. The job must have passed Inspect. `place` is
   /// where the manifest names its model, for the message about a hang.

@@ -16,10 +16,12 @@ const Path& plugin_of(const Settings& settings, const std::string& section) {
 
 }  // namespace
 
-Examiner::Examiner() : worker_(std::make_unique<WorkerProcess>(/*may_have_lanes=*/true)) {}
+ValidationClient::ValidationClient()
+    : worker_(std::make_unique<WorkerProcess>(/*may_have_lanes=*/true)) {}
 
 template <typename Answer>
-std::optional<Answer> Examiner::ask(const Message& question, std::optional<double> hang_timeout) {
+std::optional<Answer> ValidationClient::ask(const Message& question,
+                                            std::optional<double> hang_timeout) {
   // The first calls into LibTorch are slow, and wait for CUDA while that starts.
   constexpr double kLeastSeconds = 5;
   if (!worker_) {
@@ -44,7 +46,7 @@ std::optional<Answer> Examiner::ask(const Message& question, std::optional<doubl
   return answer;
 }
 
-HostDescription Examiner::describe_host() {
+HostDescription ValidationClient::describe_host() {
   std::optional<HostDescription> host = ask<HostDescription>(DescribeHost{}, std::nullopt);
   if (!host) {
     throw SetupError(fmt::format("packrun-worker cannot run on {}: {}", host_name(), loss_.cause));
@@ -52,8 +54,8 @@ HostDescription Examiner::describe_host() {
   return std::move(*host);
 }
 
-PluginDescription Examiner::describe_plugin(const std::filesystem::path& path,
-                                            std::optional<double> hang_timeout) {
+PluginDescription ValidationClient::describe_plugin(const std::filesystem::path& path,
+                                                    std::optional<double> hang_timeout) {
   if (auto plugin = ask<PluginDescription>(DescribePlugin{path}, hang_timeout)) {
     return std::move(*plugin);
   }
@@ -63,11 +65,11 @@ PluginDescription Examiner::describe_plugin(const std::filesystem::path& path,
   return failure;
 }
 
-Inspection Examiner::inspect(const Settings& settings) {
+Inspection ValidationClient::inspect(const Settings& settings) {
   return cache_.find_or(settings, [&] { return ask_to_inspect(settings); });
 }
 
-Inspection Examiner::ask_to_inspect(const Settings& settings) {
+Inspection ValidationClient::ask_to_inspect(const Settings& settings) {
   // A sweep would otherwise wait out the limit once for each of its kinds.
   for (const char* section : {"dataset", "model"}) {
     if (const auto hang = hangs_.find(plugin_of(settings, section).resolved);
@@ -85,10 +87,10 @@ Inspection Examiner::ask_to_inspect(const Settings& settings) {
           "the plugin has a fault, or a file that it reads is damaged or too large"}}};
   }
   const Path& plugin = plugin_of(settings, key_in_hand_ == "dataset" ? "dataset" : "model");
-  const Finding hang{true, key_in_hand_,
-                     fmt::format("checking the {} with the plugin `{}` did not end: {}",
-                                 key_in_hand_, plugin.written, loss_.cause),
-                     "if it only needs longer, raise `hang_timeout`"};
+  const SettingIssue hang{true, key_in_hand_,
+                          fmt::format("checking the {} with the plugin `{}` did not end: {}",
+                                      key_in_hand_, plugin.written, loss_.cause),
+                          "if it only needs longer, raise `hang_timeout`"};
   hangs_[plugin.resolved] = {
       true, key_in_hand_,
       fmt::format("this job was not checked, since the plugin `{}` hung on another",
@@ -97,7 +99,7 @@ Inspection Examiner::ask_to_inspect(const Settings& settings) {
 }
 
 /// So that a missing library is not blamed on the first plugin.
-void Examiner::require_working_worker() {
+void ValidationClient::require_working_worker() {
   if (!has_answered_) {
     describe_host();
   }

@@ -12,10 +12,10 @@ namespace packrun {
 
 /// Puts questions to a worker that has no device yet, since plugin code never runs in a rank. A
 /// crash or a hang becomes the answer, and the next question gets a new worker.
-class Examiner {
+class ValidationClient {
  public:
   /// Starts the worker, which then loads LibTorch while the caller does other things.
-  Examiner();
+  ValidationClient();
 
   /// Lets CUDA start up while the manifest is checked.
   void wake_gpus(bool may_claim) { worker_->send(WakeGpus{may_claim}); }
@@ -40,7 +40,7 @@ class Examiner {
   InspectionCache cache_;
   std::string key_in_hand_;
   WorkerLoss loss_;
-  std::map<std::string, Finding> hangs_;  ///< by plugin file: the answer for its further jobs
+  std::map<std::string, SettingIssue> hangs_;  ///< by plugin file: the answer for its further jobs
   bool has_answered_ = false;
 };
 

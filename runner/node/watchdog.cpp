@@ -13,8 +13,8 @@ constexpr double kStillLaneSeconds = 2;
 
 }  // namespace
 
-bool Watchdog::Sighting::update(const Whereabouts::Post& post, double seconds) {
-  const Sighting now{post.job, post.changes};
+bool Watchdog::Observation::update(const WorkerActivity::ThreadActivity& post, double seconds) {
+  const Observation now{post.job, post.changes};
   if (now.job != job || now.changes != changes) {
     *this = now;
     return true;
@@ -23,7 +23,7 @@ bool Watchdog::Sighting::update(const Whereabouts::Post& post, double seconds) {
   return false;
 }
 
-std::optional<Watchdog::Hang> Watchdog::look(const Whereabouts& whereabouts, double seconds,
+std::optional<Watchdog::Hang> Watchdog::look(const WorkerActivity& whereabouts, double seconds,
                                              bool is_shared,
                                              const std::function<double(uint64_t)>& limit_of) {
   // Only the driving thread sees a lane move.
@@ -32,13 +32,13 @@ std::optional<Watchdog::Hang> Watchdog::look(const Whereabouts& whereabouts, dou
   }
   loader_.update(whereabouts.loader, seconds);
 
-  const auto limit = [&](const Sighting& sighting) {
+  const auto limit = [&](const Observation& sighting) {
     const double own = sighting.is_of_job() ? limit_of(sighting.job) : kOwnCodeSeconds;
     // Loading may well take minutes, and the jobs that already run go on meanwhile.
     const bool holds_up_others = is_shared && whereabouts.has_device && &sighting != &loader_;
     return holds_up_others ? std::min(own, kSharedSeconds) : own;
   };
-  const auto hang = [&](const Sighting& sighting, uint64_t job, const char* what) {
+  const auto hang = [&](const Observation& sighting, uint64_t job, const char* what) {
     return Hang{job, fmt::format("hung: {} within {:g} s (see `hang_timeout` and `timeout`)", what,
                                  limit(sighting))};
   };

@@ -20,28 +20,28 @@ class Watchdog {
   static constexpr double kLongestGapSeconds = 1;
 
   struct Hang {
-    uint64_t job = Whereabouts::kNoJob;  ///< the likeliest cause
+    uint64_t job = WorkerActivity::kNoJob;  ///< the likeliest cause
     std::string description;
   };
 
   /// `seconds` have passed since the last look. `limit_of` gives a job's longest standstill.
-  std::optional<Hang> look(const Whereabouts& whereabouts, double seconds, bool is_shared,
+  std::optional<Hang> look(const WorkerActivity& whereabouts, double seconds, bool is_shared,
                            const std::function<double(uint64_t job)>& limit_of);
 
  private:
-  struct Sighting {
-    uint64_t job = Whereabouts::kNoJob;
+  struct Observation {
+    uint64_t job = WorkerActivity::kNoJob;
     uint64_t changes = 0;
     double still_seconds = 0;
 
     /// Returns whether the post has changed.
-    bool update(const Whereabouts::Post& post, double seconds);
-    bool is_of_job() const { return job != Whereabouts::kNoJob; }
+    bool update(const WorkerActivity::ThreadActivity& post, double seconds);
+    bool is_of_job() const { return job != WorkerActivity::kNoJob; }
   };
 
-  Sighting driver_;
-  Sighting loader_;
-  Sighting lane_;
+  Observation driver_;
+  Observation loader_;
+  Observation lane_;
 };
 
 }  // namespace packrun

@@ -28,7 +28,7 @@ std::optional<uint64_t> running_job_of(const Message& order) {
 }  // namespace
 
 double WorkerPool::Slot::limit_of(uint64_t job) const {
-  for (const Guests* guests : {&jobs, &probes, &preloads}) {
+  for (const JobDeadlines* guests : {&jobs, &probes, &preloads}) {
     if (const auto found = guests->find(job); found != guests->end()) {
       return found->second;
     }
@@ -99,7 +99,7 @@ std::vector<Message> WorkerPool::poll(std::chrono::microseconds timeout) {
   }
   if (std::any_of(messages.begin(), messages.end(), [](const Message& message) {
         const auto* set_back = std::get_if<JobSetBack>(&message);
-        return set_back != nullptr && set_back->setback == Setback::out_of_memory;
+        return set_back != nullptr && set_back->setback == RetryCause::out_of_memory;
       })) {
     end_idle_gpu_workers();
   }
@@ -182,15 +182,15 @@ void WorkerPool::collect(Slot& slot, std::vector<Message>& messages) const {
     messages.push_back(std::move(message));
   }
   if (slot.process->has_died()) {
-    bury(slot, messages);
+    report_death(slot, messages);
   }
 }
 
-void WorkerPool::bury(Slot& slot, std::vector<Message>& messages) const {
+void WorkerPool::report_death(Slot& slot, std::vector<Message>& messages) const {
   WorkerDied death = death_of(slot);
   if (lacked_memory(slot)) {
     for (const uint64_t job : death.jobs) {
-      messages.emplace_back(JobSetBack{job, Setback::out_of_memory, death.message});
+      messages.emplace_back(JobSetBack{job, RetryCause::out_of_memory, death.message});
     }
   } else if (!death.jobs.empty()) {
     messages.emplace_back(std::move(death));
@@ -229,7 +229,7 @@ WorkerDied WorkerPool::death_of(Slot& slot) {
     death.jobs.push_back(job.first);
   }
   const uint64_t named = slot.hang ? slot.hang->job : process.whereabouts().crashed_in.load();
-  death.suspect = named != Whereabouts::kNoJob ? std::optional(named) : std::nullopt;
+  death.suspect = named != WorkerActivity::kNoJob ? std::optional(named) : std::nullopt;
   death.hung = slot.hang.has_value();
   // An earlier job may have damaged the process, but hardly so that it hangs in this one.
   death.is_certain = slot.orders == 1 ||

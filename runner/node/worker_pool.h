@@ -33,15 +33,15 @@ class WorkerPool {
 
  private:
   /// Jobs, with how many seconds each may stand still.
-  using Guests = std::map<uint64_t, double>;
+  using JobDeadlines = std::map<uint64_t, double>;
 
   struct Slot {
     int gpu = kCpu;
     bool has_lanes = false;
     std::unique_ptr<WorkerProcess> process;  ///< null after its death
-    Guests jobs;
-    Guests probes;
-    Guests preloads;  ///< their plugins run too, and so could crash it
+    JobDeadlines jobs;
+    JobDeadlines probes;
+    JobDeadlines preloads;  ///< their plugins run too, and so could crash it
     int64_t orders = 0;
     Watchdog watchdog;
     std::optional<Watchdog::Hang> hang;
@@ -57,7 +57,7 @@ class WorkerPool {
   void end_idle_gpu_workers();
   void watch();
   void collect(Slot& slot, std::vector<Message>& messages) const;
-  void bury(Slot& slot, std::vector<Message>& messages) const;
+  void report_death(Slot& slot, std::vector<Message>& messages) const;
   bool lacked_memory(const Slot& slot) const;
   static WorkerDied death_of(Slot& slot);
 

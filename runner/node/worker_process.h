@@ -38,7 +38,7 @@ class WorkerProcess {
   /// How a dead worker ended, with its last words. `hang` is what it was killed for, if it was.
   std::string cause_of_death(const std::string& hang = "");
 
-  const Whereabouts& whereabouts() const { return *whereabouts_; }
+  const WorkerActivity& whereabouts() const { return *whereabouts_; }
 
   /// Kills it without waiting, so that several can be torn down at once.
   void kill() { child_->kill(); }
@@ -51,7 +51,7 @@ class WorkerProcess {
   WorkerLog log_;
   FileDescriptor output_;
   std::unique_ptr<Channel> channel_;
-  std::shared_ptr<const Whereabouts> whereabouts_;
+  std::shared_ptr<const WorkerActivity> whereabouts_;
   std::unique_ptr<ChildProcess> child_;
 };
 

@@ -34,7 +34,7 @@ PACKRUN_FIELDS(Parameter, name, help, type, is_list, required, value, choices, m
                text_if_set)
 PACKRUN_FIELDS(PluginDescription, kind, help, parameters, error)
 PACKRUN_FIELDS(Inspect, settings)
-PACKRUN_FIELDS(Finding, is_error, key, message, suggestion, kind)
+PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, findings, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
                statistics)

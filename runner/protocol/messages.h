@@ -9,9 +9,9 @@
 #include <variant>
 #include <vector>
 
-#include "runner/job/finding.h"
 #include "runner/job/job.h"
 #include "runner/job/plugin_description.h"
+#include "runner/job/setting_issue.h"
 #include "runner/protocol/progress.h"
 #include "schedulers/cost/profile.h"
 
@@ -54,7 +54,7 @@ struct Inspect {
 };
 
 struct Inspection {
-  std::vector<Finding> findings;
+  std::vector<SettingIssue> findings;
   std::string data_shape;  ///< equal for batches and models of the same sizes
   int64_t dataset_bytes = 0;
   bool weights_follow_seed = true;
@@ -189,7 +189,7 @@ struct JobEnded {
   JobOutcome outcome;
 };
 
-enum class Setback {
+enum class RetryCause {
   not_capturable,
   out_of_memory,
   timed_out,
@@ -200,7 +200,7 @@ enum class Setback {
 /// The job stopped, and might succeed if it were run another way.
 struct JobSetBack {
   uint64_t index = 0;
-  Setback setback = Setback::not_capturable;
+  RetryCause setback = RetryCause::not_capturable;
   std::string message;
 };
 

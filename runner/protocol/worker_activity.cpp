@@ -13,25 +13,25 @@ namespace {
 
 constexpr unsigned kCloseOnExec = 1;  // MFD_CLOEXEC, which the C library of many clusters lacks
 
-thread_local uint64_t visited_job = Whereabouts::kNoJob;
+thread_local uint64_t visited_job = WorkerActivity::kNoJob;
 
 void* map_whereabouts(const FileDescriptor& file) {
   void* memory =
-      ::mmap(nullptr, sizeof(Whereabouts), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+      ::mmap(nullptr, sizeof(WorkerActivity), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) {
     throw_errno("cannot map the memory that a worker shares with its rank");
   }
   return memory;
 }
 
-void publish(Whereabouts::Post& post, uint64_t job) {
+void publish(WorkerActivity::ThreadActivity& post, uint64_t job) {
   visited_job = job;
   post.job.store(job, std::memory_order_relaxed);
   post.changes.fetch_add(1, std::memory_order_relaxed);
 }
 
 void note_crash(int signal) {
-  own_whereabouts().crashed_in = visited_job;
+  own_activity().crashed_in = visited_job;
   std::raise(signal);
 }
 
@@ -49,29 +49,30 @@ void catch_crashes() {
 
 }  // namespace
 
-std::shared_ptr<const Whereabouts> share_whereabouts(FileDescriptor& file) {
+std::shared_ptr<const WorkerActivity> share_whereabouts(FileDescriptor& file) {
   file = FileDescriptor(static_cast<int>(::syscall(SYS_memfd_create, "packrun", kCloseOnExec)));
-  if (!file.is_open() || ::ftruncate(file.get(), sizeof(Whereabouts)) != 0) {
+  if (!file.is_open() || ::ftruncate(file.get(), sizeof(WorkerActivity)) != 0) {
     throw_errno("cannot make memory to share with a worker");
   }
-  return {new (map_whereabouts(file)) Whereabouts,
-          [](Whereabouts* shared) { ::munmap(shared, sizeof(Whereabouts)); }};
+  return {new (map_whereabouts(file)) WorkerActivity,
+          [](WorkerActivity* shared) { ::munmap(shared, sizeof(WorkerActivity)); }};
 }
 
-Whereabouts& own_whereabouts() {
-  static Whereabouts* const shared = [] {
+WorkerActivity& own_activity() {
+  static WorkerActivity* const shared = [] {
     void* memory = map_whereabouts(FileDescriptor(kWhereaboutsDescriptor));
     catch_crashes();
-    return static_cast<Whereabouts*>(memory);
+    return static_cast<WorkerActivity*>(memory);
   }();
   return *shared;
 }
 
-Visit::Visit(Whereabouts::Post& post, uint64_t job) : post_(&post), outer_(visited_job) {
+ActivityScope::ActivityScope(WorkerActivity::ThreadActivity& post, uint64_t job)
+    : post_(&post), outer_(visited_job) {
   publish(post, job);
 }
 
-Visit::~Visit() {
+ActivityScope::~ActivityScope() {
   publish(*post_, outer_);
 }
 

@@ -14,39 +14,40 @@ namespace packrun {
 /// The descriptor on which a worker finds that memory.
 inline constexpr int kWhereaboutsDescriptor = 4;
 
-struct Whereabouts {
+struct WorkerActivity {
   static constexpr uint64_t kNoJob = std::numeric_limits<uint64_t>::max();
 
   /// One thread writes it. While neither field changes, nothing moves there.
-  struct Post {
+  struct ThreadActivity {
     std::atomic<uint64_t> job = kNoJob;
     std::atomic<uint64_t> changes = 0;
   };
 
-  Post driver;
-  Post loader;
-  Post slowest_lane;  ///< the job that has waited longest for its kernels or its next batch
+  ThreadActivity driver;
+  ThreadActivity loader;
+  ThreadActivity
+      slowest_lane;  ///< the job that has waited longest for its kernels or its next batch
   std::atomic<uint64_t> crashed_in = kNoJob;
   std::atomic<bool> has_device = false;
 };
 
 /// For a rank: new memory, and in `file` a descriptor for the worker.
-std::shared_ptr<const Whereabouts> share_whereabouts(FileDescriptor& file);
+std::shared_ptr<const WorkerActivity> share_whereabouts(FileDescriptor& file);
 
 /// For a worker, whose first call takes the descriptor. From then on a thread that crashes within
-/// a Visit says so in `crashed_in`.
-Whereabouts& own_whereabouts();
+/// a ActivityScope says so in `crashed_in`.
+WorkerActivity& own_activity();
 
 /// While it lives, this thread works for that job.
-class Visit {
+class ActivityScope {
  public:
-  Visit(Whereabouts::Post& post, uint64_t job);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit();
+  ActivityScope(WorkerActivity::ThreadActivity& post, uint64_t job);
+  ActivityScope(const ActivityScope&) = delete;
+  ActivityScope& operator=(const ActivityScope&) = delete;
+  ~ActivityScope();
 
  private:
-  Whereabouts::Post* post_;
+  WorkerActivity::ThreadActivity* post_;
   uint64_t outer_;
 };
 

@@ -65,12 +65,12 @@ void InputScanner::watch(const Settings& settings) {
   }
 }
 
-void InputScanner::learn(const std::string& job_id, const std::vector<Finding>& findings) {
-  for (const Finding& finding : findings) {
-    if (finding.kind == Finding::Kind::file_read) {
+void InputScanner::learn(const std::string& job_id, const std::vector<SettingIssue>& findings) {
+  for (const SettingIssue& finding : findings) {
+    if (finding.kind == SettingIssue::Kind::file_read) {
       files_.watch(finding.message);
     }
-    if (finding.kind != Finding::Kind::remark) {
+    if (finding.kind != SettingIssue::Kind::remark) {
       findings_[job_id].push_back(finding);
     }
   }
@@ -82,9 +82,9 @@ InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inpu
                 [](const auto& each) { return is_built_in(each.first, each.second); });
   if (const auto found = findings_.find(job.id); found != findings_.end()) {
     std::map<std::string, int> counts;
-    for (const Finding& finding : found->second) {
+    for (const SettingIssue& finding : found->second) {
       const auto is_it = [&](const auto& each) { return each.second == finding.message; };
-      if (finding.kind == Finding::Kind::correction) {
+      if (finding.kind == SettingIssue::Kind::correction) {
         inputs.rules[finding.message] = finding.key;
       } else if (std::ranges::none_of(inputs.paths, is_it)) {
         inputs.paths[fmt::format("{}+{}", finding.key, ++counts[finding.key])] = finding.message;

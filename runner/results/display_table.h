@@ -15,7 +15,7 @@ struct Note {
 };
 
 /// A table as it is to be shown.
-struct Report {
+struct DisplayTable {
   Table table;
   /// Columns of measurements, which people are shown to a few digits. Settings are always exact.
   std::set<std::string> rounded;

@@ -17,7 +17,7 @@ double epochs_at(size_t rung, double min_epochs, int64_t reduction) {
 }
 
 /// Behind all that are better, and before its equals.
-auto place_of(double score, const std::vector<double>& rung, const Objective& objective) {
+auto place_of(double score, const std::vector<double>& rung, const MetricGoal& objective) {
   return std::ranges::lower_bound(rung, score, [&](double one, double other) {
     return is_better(one, other, objective.better.value());
   });
@@ -25,7 +25,7 @@ auto place_of(double score, const std::vector<double>& rung, const Objective& ob
 
 }  // namespace
 
-void Halving::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick) {
+void Asha::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick) {
   const Settings& settings = job.settings;
   std::vector<std::string> key{job.name, settings.get_or<std::string>("dataset", ""),
                                settings.get_or<std::string>("validate_every", "")};
@@ -35,20 +35,20 @@ void Halving::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& ya
   const auto [cohort, is_new] =
       cohort_by_key_.try_emplace({std::move(key), yardstick}, cohorts_.size());
   if (is_new) {
-    cohorts_.push_back({parse_objective(settings.get<std::string>("early_stop.metric")),
+    cohorts_.push_back({parse_metric_goal(settings.get<std::string>("early_stop.metric")),
                         settings.get<double>("early_stop.min_epochs"),
                         settings.get<int64_t>("early_stop.reduction")});
   }
   contenders_[job.id] = {cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
 }
 
-void Halving::settle(const std::string& id, int64_t last_step) {
+void Asha::settle(const std::string& id, int64_t last_step) {
   if (Contender* contender = find(id)) {
     contender->last_step = last_step;
   }
 }
 
-void Halving::on_started(const std::string& id) {
+void Asha::on_started(const std::string& id) {
   Contender* contender = find(id);
   if (contender != nullptr && !contender->is_unranked &&
       !std::exchange(contender->is_counted, true)) {
@@ -56,7 +56,7 @@ void Halving::on_started(const std::string& id) {
   }
 }
 
-void Halving::on_reached(const std::string& id, const HistoryPoint& point) {
+void Asha::on_reached(const std::string& id, const HistoryPoint& point) {
   Contender* contender = find(id);
   if (contender == nullptr || !contender->is_counted || !point.metrics.contains("val_loss")) {
     return;
@@ -79,13 +79,13 @@ void Halving::on_reached(const std::string& id, const HistoryPoint& point) {
   }
 }
 
-void Halving::on_ended(const std::string& id, JobState state) {
+void Asha::on_ended(const std::string& id, JobState state) {
   if (Contender* contender = find(id); contender != nullptr && !has_succeeded(state)) {
     withdraw(*contender);
   }
 }
 
-Halving::Ruling Halving::judge(const std::string& id, int64_t step) {
+Asha::Ruling Asha::judge(const std::string& id, int64_t step) {
   Contender* contender = find(id);
   if (contender == nullptr || step <= contender->cleared_step) {
     return {};
@@ -102,12 +102,12 @@ Halving::Ruling Halving::judge(const std::string& id, int64_t step) {
   return {true, std::move(reason)};
 }
 
-Halving::Contender* Halving::find(const std::string& id) {
+Asha::Contender* Asha::find(const std::string& id) {
   const auto found = contenders_.find(id);
   return found == contenders_.end() ? nullptr : &found->second;
 }
 
-void Halving::withdraw(Contender& contender) {
+void Asha::withdraw(Contender& contender) {
   Cohort& cohort = cohorts_[contender.cohort];
   cohort.started -= std::exchange(contender.is_counted, false) ? 1 : 0;
   auto rung = cohort.rungs.begin();
@@ -117,7 +117,7 @@ void Halving::withdraw(Contender& contender) {
   }
 }
 
-std::string Halving::reason_to_stop(const Contender& contender) const {
+std::string Asha::reason_to_stop(const Contender& contender) const {
   const Cohort& cohort = cohorts_[contender.cohort];
   if (contender.is_unranked) {
     return fmt::format("its {} is not a finite number", cohort.objective.metric);

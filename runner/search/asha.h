@@ -19,7 +19,7 @@ namespace packrun {
 /// passed a rung only by being there first stops one validation later.
 ///
 /// Jobs are named by id. One that was not entered is ignored.
-class Halving {
+class Asha {
  public:
   /// The job must have `early_stop.method: asha`. Its cohort are the jobs with the same name,
   /// data set, `early_stop`, `validate_every` and yardstick.
@@ -45,7 +45,7 @@ class Halving {
 
  private:
   struct Cohort {
-    Objective objective;
+    MetricGoal objective;
     double min_epochs = 0;
     int64_t reduction = 0;
     int64_t started = 0;

@@ -17,8 +17,8 @@ double score_of(const JobOutcome* outcome, const std::string& metric) {
 
 }  // namespace
 
-std::optional<Winner> find_winner(const std::vector<Entrant>& entrants,
-                                  const Objective& objective) {
+std::optional<Winner> find_winner(const std::vector<Candidate>& entrants,
+                                  const MetricGoal& objective) {
   std::vector<Winner> groups;
   std::unordered_map<std::string_view, size_t> places;
   for (size_t index = 0; index < entrants.size(); ++index) {

@@ -10,7 +10,7 @@
 
 namespace packrun {
 
-struct Entrant {
+struct Candidate {
   std::string group;
   const JobOutcome* outcome = nullptr;  ///< null if it has none
 };
@@ -24,6 +24,7 @@ struct Winner {
 
 /// The group with the best mean, and of equals the first. A group is incomplete, and cannot win,
 /// if a member is neither done nor stopped, or has no finite value of the metric. None if all are.
-std::optional<Winner> find_winner(const std::vector<Entrant>& entrants, const Objective& objective);
+std::optional<Winner> find_winner(const std::vector<Candidate>& entrants,
+                                  const MetricGoal& objective);
 
 }  // namespace packrun

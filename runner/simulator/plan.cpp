@@ -8,7 +8,7 @@
 
 #include "runner/node/cores.h"
 #include "runner/node/profile_client.h"
-#include "runner/simulator/modelled_physics.h"
+#include "runner/simulator/predicted_speeds.h"
 #include "runner/simulator/simulator.h"
 #include "runner/support/errors.h"
 
@@ -69,9 +69,9 @@ std::vector<OwnedDevice> devices_for(const HostDescription& host, bool wants_gpu
 
 /// Gives the physics every profile. Returns whether a GPU was probed.
 bool gather_profiles(const Workload& workload, const CheckedManifest& checked, ProfileCache& cache,
-                     Examiner& examiner, ModelledPhysics& physics) {
+                     ValidationClient& examiner, PredictedSpeeds& physics) {
   const std::vector<std::string>& kind_keys = checked.kind_keys;
-  std::optional<std::pair<DeviceIndex, Prober>> prober;
+  std::optional<std::pair<DeviceIndex, ProfileClient>> prober;
   bool has_probed_gpu = false;
   for (const auto& [job, index] : profiles_needed(workload)) {
     const OwnedDevice& device = workload.devices[index];
@@ -84,7 +84,7 @@ bool gather_profiles(const Workload& workload, const CheckedManifest& checked, P
     bool is_warm = true;
     if (!prober || prober->first != index) {
       is_warm = !prober;
-      prober.emplace(index, Prober(device.gpu, examiner.release()));
+      prober.emplace(index, ProfileClient(device.gpu, examiner.release()));
     }
     const Clock::time_point start = Clock::now();
     const Probe probe =
@@ -101,7 +101,7 @@ bool gather_profiles(const Workload& workload, const CheckedManifest& checked, P
   return has_probed_gpu;
 }
 
-void add_groups(Plan& plan, const Workload& workload, const Physics& physics,
+void add_groups(Plan& plan, const Workload& workload, const SpeedModel& physics,
                 const Simulator& simulator) {
   std::map<std::pair<std::string_view, bool>, size_t> places;
   for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
@@ -123,7 +123,7 @@ void add_groups(Plan& plan, const Workload& workload, const Physics& physics,
 
 }  // namespace
 
-Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& request) {
+Plan make_plan(CheckedManifest checked, ValidationClient& examiner, const PlanRequest& request) {
   HostDescription host = examiner.describe_host();
   Plan plan{.jobs = checked.needs.size(), .startup_seconds = seconds_since(request.start)};
   const SimulatorOptions options{std::min(plan.startup_seconds, kWorkerStartSeconds)};
@@ -145,7 +145,7 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
   stand_in_for_parents(checked);
   Workload workload{std::move(checked.manifest.jobs), std::move(checked.needs), request.policy,
                     devices_for(host, wants_gpu, request.devices)};
-  workload.pipeline = Pipeline::of_all(checked.manifest.dependencies, workload.jobs.size());
+  workload.pipeline = Dependencies::of_all(checked.manifest.dependencies, workload.jobs.size());
   bool wants_cpu = false;
   for (JobNeeds& needs : workload.needs) {
     needs.on_gpu = needs.on_gpu && wants_gpu;
@@ -164,7 +164,7 @@ Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& r
   }
   plan.devices = describe_devices(workload.devices);
 
-  ModelledPhysics physics(workload);
+  PredictedSpeeds physics(workload);
   if (!gather_profiles(workload, checked, cache, examiner, physics) && wants_gpu) {
     plan.startup_seconds = std::max(plan.startup_seconds, kLeastGpuStartupSeconds);
   }

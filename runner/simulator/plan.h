@@ -39,6 +39,6 @@ struct Plan {
 };
 
 /// Profiles, and caches, each kind that is not cached. Throws SetupError if one cannot run.
-Plan make_plan(CheckedManifest checked, Examiner& examiner, const PlanRequest& request);
+Plan make_plan(CheckedManifest checked, ValidationClient& examiner, const PlanRequest& request);
 
 }  // namespace packrun

@@ -10,7 +10,7 @@ namespace {
 // The most that a worker queues on a lane, to ride out another job's set-up.
 constexpr int kMostQueuedSteps = 720;
 
-class Silence final : public Ledger, public RunObserver {
+class Silence final : public RunRecorder, public RunObserver {
  public:
   explicit Silence(std::vector<Decision>* decisions) : decisions_(decisions) {}
 
@@ -52,7 +52,7 @@ double Simulator::Lane::fraction_done() const {
   return whole_seconds > 0 ? std::clamp(1 - seconds_left / whole_seconds, 0.0, 1.0) : 0;
 }
 
-Simulator::Simulator(const Workload& workload, const Physics& physics, SimulatorOptions options)
+Simulator::Simulator(const Workload& workload, const SpeedModel& physics, SimulatorOptions options)
     : workload_(&workload),
       physics_(&physics),
       options_(options),
@@ -203,7 +203,7 @@ void Simulator::handle_events(DeviceIndex index) {
       return false;
     }
     tell(index, lane.is_probe ? Message(ProbeEnded{lane.job})
-                              : JobSetBack{lane.job, Setback::not_capturable});
+                              : JobSetBack{lane.job, RetryCause::not_capturable});
     return true;
   });
   if (!options_.progress_seconds || device.next_progress > now_) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runner/coordinator/coordinator.h"
-#include "runner/simulator/physics.h"
+#include "runner/simulator/speed_model.h"
 
 namespace packrun {
 
@@ -29,7 +29,7 @@ class Simulator final : public Cluster {
   };
 
   /// The first two must outlive it.
-  Simulator(const Workload& workload, const Physics& physics, SimulatorOptions options = {});
+  Simulator(const Workload& workload, const SpeedModel& physics, SimulatorOptions options = {});
 
   void deliver(int rank, const Message& order) override;
   /// Skips ahead to the next news. Throws std::logic_error if there will never be any.
@@ -88,7 +88,7 @@ class Simulator final : public Cluster {
   void tell(DeviceIndex index, Message message);
 
   const Workload* workload_;
-  const Physics* physics_;
+  const SpeedModel* physics_;
   SimulatorOptions options_;
   std::vector<Device> devices_;
   std::map<std::pair<int, int>, DeviceIndex> by_rank_and_gpu_;

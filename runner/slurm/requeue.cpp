@@ -21,42 +21,42 @@ void block_stop_signals() {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-std::string carry_out(Sequel sequel, const JobId& job) {
-  if (sequel == Sequel::stalled) {
+std::string carry_out(Continuation sequel, const JobId& job) {
+  if (sequel == Continuation::stalled) {
     return "is not requeued, since no job got any further in this round. Submit it again with a "
            "longer --time";
   }
-  if (sequel == Sequel::stopped) {
+  if (sequel == Continuation::stopped) {
     return "was told to stop, so it is not requeued";
   }
-  if (sequel != Sequel::requeued) {
-    requeue(job, sequel == Sequel::requeue_ended);
+  if (sequel != Continuation::requeued) {
+    requeue(job, sequel == Continuation::requeue_ended);
   }
   return "is requeued, and goes on when it next starts";
 }
 
 }  // namespace
 
-Sequel sequel_of(const RunEnd& end, const JobStatus& job, int restarts) {
+Continuation sequel_of(const RunEnd& end, const JobStatus& job, int restarts) {
   if (job.restarts > restarts) {
-    return Sequel::requeued;
+    return Continuation::requeued;
   }
   const bool is_running = job.state == "RUNNING";
   // Being preempted says nothing against the next round, so it needs no progress. A job that ended
   // later than its notice was cancelled by hand.
   if (job.preempt_time && (is_running || job.end_time == job.preempt_time)) {
-    return is_running ? Sequel::requeue : Sequel::requeue_ended;
+    return is_running ? Continuation::requeue : Continuation::requeue_ended;
   }
   const bool is_out_of_time = is_running
                                   ? end.ending == Ending::warned || end.ending == Ending::deadline
                                   : job.reason == "TimeLimit";
   if (!is_out_of_time) {
-    return Sequel::stopped;
+    return Continuation::stopped;
   }
   if (!end.made_progress) {
-    return Sequel::stalled;
+    return Continuation::stalled;
   }
-  return is_running ? Sequel::requeue : Sequel::requeue_ended;
+  return is_running ? Continuation::requeue : Continuation::requeue_ended;
 }
 
 std::string requeue_if_due(const RunEnd& end) {
@@ -66,7 +66,7 @@ std::string requeue_if_due(const RunEnd& end) {
   try {
     status = status_of(job).value_or(status);
   } catch (const SetupError&) {  // NOLINT(bugprone-empty-catch)
-    // To take it for running is safe: Sequel::requeue does nothing to a job that is not.
+    // To take it for running is safe: Continuation::requeue does nothing to a job that is not.
   }
   try {
     return fmt::format("Slurm job {} {}.", job.number,

@@ -8,7 +8,7 @@
 
 namespace packrun::slurm {
 
-enum class Sequel {
+enum class Continuation {
   requeue,        ///< unless it has been cancelled by then
   requeue_ended,  ///< Slurm has ended it, for its time limit or for another job
   requeued,       ///< Slurm has done so itself
@@ -17,7 +17,7 @@ enum class Sequel {
 };
 
 /// `job` is what Slurm says now, and `restarts` the count that this round began with.
-Sequel sequel_of(const RunEnd& end, const JobStatus& job, int restarts);
+Continuation sequel_of(const RunEnd& end, const JobStatus& job, int restarts);
 
 /// Decides for the current job and acts, and returns what to tell the user. Call it last, since
 /// Slurm ends a job that is requeued. A refusal by Slurm becomes the message.

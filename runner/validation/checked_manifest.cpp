@@ -43,7 +43,7 @@ bool decides_start(std::string_view key) {
 
 /// All but what tells the repeats of one experiment apart.
 bool decides_experiment(std::string_view key) {
-  const manifest::JobKey* known = manifest::find_job_key(key);
+  const JobKey* known = find_job_key(key);
   return key != "seed" && key != "dataset.split_seed" && key != "dataset.fold" && key != "after" &&
          (known == nullptr || known->in_id);
 }
@@ -61,11 +61,11 @@ std::string spell_settings(const Settings& settings, bool (*is_wanted)(std::stri
 
 class JobChecker {
  public:
-  JobChecker(CheckedManifest& checked, Examiner& examiner)
+  JobChecker(CheckedManifest& checked, ValidationClient& examiner)
       : checked_(checked), manifest_(checked.manifest), examiner_(examiner) {}
 
   void check_all() {
-    const Contests& contests = manifest_.contests;
+    const Selections& contests = manifest_.contests;
     for (size_t index = 0; index < manifest_.jobs.size(); ++index) {
       const auto open = contests.open_jobs.find(index);
       if (open == contests.open_jobs.end()) {
@@ -106,13 +106,13 @@ class JobChecker {
     }
     // Once for each entry, since two entries can have the same fault.
     if (examined.entries.insert(job.name).second) {
-      for (const Finding& finding : examined.inspection->findings) {
-        if (finding.kind == Finding::Kind::remark) {
+      for (const SettingIssue& finding : examined.inspection->findings) {
+        if (finding.kind == SettingIssue::Kind::remark) {
           report(index, finding);
         }
       }
     }
-    if (uses_halving(settings)) {
+    if (uses_asha(settings)) {
       check_first_rung(index, job, *examined.inspection);
     }
     if (!examined.inspection->weights_follow_seed) {
@@ -183,11 +183,12 @@ class JobChecker {
   }
 
   /// Only a worker knows what a model measures, so it is asked again, with `ranked_by`.
-  void check_ranked_metric(size_t child, const Contest& contest) {
+  void check_ranked_metric(size_t child, const Selection& contest) {
     std::set<const Inspection*> asked;
     for (const size_t candidate : contest.candidates) {
       const Inspection& known = *checked_.inspections[candidate];
-      if (!asked.insert(&known).second || std::ranges::any_of(known.findings, &Finding::is_error)) {
+      if (!asked.insert(&known).second ||
+          std::ranges::any_of(known.findings, &SettingIssue::is_error)) {
         continue;
       }
       Settings settings = manifest_.jobs[candidate].settings;
@@ -195,7 +196,7 @@ class JobChecker {
       if (settings.has("parent")) {
         settings.set(kParentsStatisticsKey, {known.statistics});
       }
-      for (Finding& finding : examiner_.inspect(settings).findings) {
+      for (SettingIssue& finding : examiner_.inspect(settings).findings) {
         if (finding.key == "from.best") {
           finding.message =
               fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, finding.message);
@@ -259,7 +260,7 @@ class JobChecker {
             "and classes; `dataset.classes` states them, and `weights_skip` leaves a layer out"});
   }
 
-  void report(size_t job, const Finding& finding) {
+  void report(size_t job, const SettingIssue& finding) {
     manifest_.diagnostics.push_back({finding.is_error ? Severity::error : Severity::warning,
                                      manifest_.locate(job, finding.key), finding.message,
                                      finding.suggestion});
@@ -267,7 +268,7 @@ class JobChecker {
 
   CheckedManifest& checked_;
   Manifest& manifest_;
-  Examiner& examiner_;
+  ValidationClient& examiner_;
   std::unordered_map<std::string, Examined> examined_;
   std::unordered_map<std::string, const Examined*> savers_;  ///< of weights, by id
   Numbering kinds_;
@@ -284,10 +285,10 @@ void check_checkpoint_kinds(CheckedManifest& checked) {
   std::set<std::string> refused_entries;
   for (size_t index = 0; index < manifest.jobs.size(); ++index) {
     const Job& job = manifest.jobs[index];
-    if (std::ranges::any_of(checked.inspections[index]->findings, &Finding::is_error)) {
+    if (std::ranges::any_of(checked.inspections[index]->findings, &SettingIssue::is_error)) {
       continue;
     }
-    const std::optional<Finding> fault = kinds.add(job.settings);
+    const std::optional<SettingIssue> fault = kinds.add(job.settings);
     if (fault && refused_entries.insert(job.name).second) {
       manifest.diagnostics.push_back(
           {Severity::error, manifest.locate(index, fault->key), fault->message, fault->suggestion});
@@ -311,7 +312,8 @@ std::vector<std::filesystem::path> plugin_folders() {
 }
 
 CheckedManifest check_manifest(const std::filesystem::path& file,
-                               const std::vector<std::string>& overrides, Examiner& examiner) {
+                               const std::vector<std::string>& overrides,
+                               ValidationClient& examiner) {
   CheckedManifest checked{
       load_manifest({file, overrides, plugin_folders(),
                      [&](const std::filesystem::path& plugin, std::optional<double> hang_timeout) {

@@ -22,7 +22,7 @@ struct CheckedManifest {
   std::vector<JobNeeds> needs;
   /// One for each job, and never null. Alike jobs share one.
   std::vector<std::shared_ptr<const Inspection>> inspections;
-  /// As those two, for each of Contests::variants.
+  /// As those two, for each of Selections::variants.
   std::vector<JobNeeds> variant_needs;
   std::vector<std::shared_ptr<const Inspection>> variant_inspections;
   /// By JobNeeds::kind: a text that names the kind in every run, until its model's files change.
@@ -36,7 +36,8 @@ std::vector<std::filesystem::path> plugin_folders();
 
 /// Reads the manifest, and has a worker try each distinct model on its data and weights.
 CheckedManifest check_manifest(const std::filesystem::path& file,
-                               const std::vector<std::string>& overrides, Examiner& examiner);
+                               const std::vector<std::string>& overrides,
+                               ValidationClient& examiner);
 
 /// "FILE:LINE" of a job's model.
 std::string where_stated(const Manifest& manifest, size_t job);

@@ -64,7 +64,7 @@ std::string spelled_model(const Settings& job) {
 
 }  // namespace
 
-std::optional<Finding> CheckpointKinds::add(const Settings& job) try {
+std::optional<SettingIssue> CheckpointKinds::add(const Settings& job) try {
   const Value* weights = job.find("weights");
   if (weights == nullptr) {
     return std::nullopt;
@@ -77,10 +77,11 @@ std::optional<Finding> CheckpointKinds::add(const Settings& job) try {
   const formats::NamePatterns harmless = job.texts("ignore_hyper_parameters");
   const auto refusal = [](const std::string& message, const std::string& remedy,
                           const std::string& name) {
-    return Finding{true, "weights", message,
-                   fmt::format("{}; or, if `{}` does not change what the model computes, list it "
-                               "in `ignore_hyper_parameters`",
-                               remedy, name)};
+    return SettingIssue{
+        true, "weights", message,
+        fmt::format("{}; or, if `{}` does not change what the model computes, list it "
+                    "in `ignore_hyper_parameters`",
+                    remedy, name)};
   };
   if (const auto name = contradicted_parameter(job, *recorded, harmless)) {
     return refusal(fmt::format("{} was trained with `{}` {}, and the job's model has another",
@@ -98,7 +99,7 @@ std::optional<Finding> CheckpointKinds::add(const Settings& job) try {
   }
   return std::nullopt;
 } catch (const formats::FormatError& error) {
-  return Finding{true, "weights", error.what()};
+  return SettingIssue{true, "weights", error.what()};
 }
 
 const std::optional<HyperParameters>& CheckpointKinds::read(const std::string& file) {

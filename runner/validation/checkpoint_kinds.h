@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "formats/weights/hyper_parameters.h"
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/job/settings.h"
 
 namespace packrun {
@@ -17,7 +17,7 @@ class CheckpointKinds {
  public:
   /// An error if the job's `weights` were not trained as its `model`, as far as they, or those of
   /// an earlier job with that model, tell.
-  std::optional<Finding> add(const Settings& job);
+  std::optional<SettingIssue> add(const Settings& job);
 
  private:
   const std::optional<formats::HyperParameters>& read(const std::string& file);

@@ -13,14 +13,14 @@ namespace packrun {
 namespace {
 
 /// Empty if a candidate could not be inspected, which is an error of its own.
-std::vector<std::string> unlike_keys_in(const Contest& contest, const CheckedManifest& checked) {
+std::vector<std::string> unlike_keys_in(const Selection& contest, const CheckedManifest& checked) {
   std::map<Yardstick, size_t> places;
   std::vector<Yardstick> yardsticks;
   std::map<std::string, std::set<size_t>> by_group;
   for (const size_t candidate : contest.candidates) {
     const Job& job = checked.manifest.jobs[candidate];
     const Inspection& inspection = *checked.inspections[candidate];
-    if (std::ranges::any_of(inspection.findings, &Finding::is_error)) {
+    if (std::ranges::any_of(inspection.findings, &SettingIssue::is_error)) {
       return {};
     }
     const auto [place, is_new] = places.try_emplace(
@@ -37,7 +37,7 @@ std::vector<std::string> unlike_keys_in(const Contest& contest, const CheckedMan
   std::vector<std::string> keys = unlike_keys(yardsticks, groups);
   std::erase_if(keys, [&](const std::string& key) {
     return std::ranges::any_of(contest.across, [&](const std::string& stated) {
-      return key == stated || manifest::is_within(key, stated);
+      return key == stated || is_within(key, stated);
     });
   });
   return keys;
@@ -63,7 +63,7 @@ void check_contests(CheckedManifest& checked) {
     if (!open.contest || !seen.insert(*open.contest).second) {
       continue;
     }
-    const Contest& contest = manifest.contests.all[*open.contest];
+    const Selection& contest = manifest.contests.all[*open.contest];
     if (const std::vector<std::string> keys = unlike_keys_in(contest, checked); !keys.empty()) {
       manifest.diagnostics.push_back(
           {Severity::error, manifest.locate(index, "from.best"),
@@ -79,14 +79,14 @@ void check_cohorts(CheckedManifest& checked) {
   Manifest& manifest = checked.manifest;
   std::map<std::string, std::vector<size_t>> by_entry;
   for (size_t index = 0; index < manifest.jobs.size(); ++index) {
-    if (uses_halving(manifest.jobs[index].settings)) {
+    if (uses_asha(manifest.jobs[index].settings)) {
       by_entry[manifest.jobs[index].name].push_back(index);
     }
   }
   for (const auto& [name, jobs] : by_entry) {
     std::set<Yardstick> seen;
     const auto is_alone = [&](size_t job) {
-      return seen.insert(halving_yardstick(manifest.jobs[job], *checked.inspections[job])).second;
+      return seen.insert(asha_yardstick(manifest.jobs[job], *checked.inspections[job])).second;
     };
     if (jobs.size() > 1 && std::ranges::all_of(jobs, is_alone)) {
       manifest.diagnostics.push_back(
@@ -109,9 +109,10 @@ Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
   return yardstick_of(settings, metric);
 }
 
-Yardstick halving_yardstick(const Job& job, const Inspection& inspection) {
+Yardstick asha_yardstick(const Job& job, const Inspection& inspection) {
   return inspected_yardstick(
-      job, inspection, parse_objective(job.settings.get<std::string>("early_stop.metric")).metric);
+      job, inspection,
+      parse_metric_goal(job.settings.get<std::string>("early_stop.metric")).metric);
 }
 
 void check_rivals(CheckedManifest& checked) {

@@ -13,7 +13,7 @@ Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
                               std::string_view metric);
 
 /// That of the metric by which ASHA judges the job.
-Yardstick halving_yardstick(const Job& job, const Inspection& inspection);
+Yardstick asha_yardstick(const Job& job, const Inspection& inspection);
 
 /// Adds an error for each contest whose candidates are unlike, and a warning for each entry in
 /// which ASHA finds no two jobs to compare.

@@ -66,15 +66,15 @@ std::chrono::microseconds Driver::turn() {
   bool is_active = false;
   std::vector<std::list<Slot>::iterator> blocked;
   for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
-    const Activity activity = attend(*slot, {});
+    const Activity activity = advance_job(*slot, {});
     is_active = is_active || activity == Activity::quick;
     if (activity == Activity::blocked) {
       blocked.push_back(slot);
     }
   }
   for (const auto slot : blocked) {
-    prepare_for_absence(*slot);
-    if (attend(*slot, {.may_be_slow = true}) != Activity::none) {
+    prefill_other_streams(*slot);
+    if (advance_job(*slot, {.may_be_slow = true}) != Activity::none) {
       is_active = true;
       slots_.splice(slots_.end(), slots_, slot);  // so that each gets to be slow in turn
       break;
@@ -89,17 +89,17 @@ std::chrono::microseconds Driver::turn() {
   return slots_.empty() ? kPauseWhileIdle : kPauseWhileBusy;
 }
 
-void Driver::prepare_for_absence(const Slot& slow_one) {
+void Driver::prefill_other_streams(const Slot& slow_one) {
   const double seconds = slow_one.running ? slow_one.running->slow_seconds() : 0;
   for (Slot& other : slots_) {
     if (seconds > 0 && &other != &slow_one && other.running) {
-      attend(other, {.absence_seconds = seconds});
+      advance_job(other, {.absence_seconds = seconds});
     }
   }
 }
 
-Activity Driver::attend(Slot& slot, Leeway leeway) {
-  const Visit visit(own_whereabouts().driver, slot.order.index);
+Activity Driver::advance_job(Slot& slot, TurnBudget leeway) {
+  const ActivityScope visit(own_activity().driver, slot.order.index);
   const PrintingAs printing(slot.order.job.id);
   try {
     return slot.ended ? Activity::none : step(slot, leeway);
@@ -109,12 +109,12 @@ Activity Driver::attend(Slot& slot, Leeway leeway) {
   }
 }
 
-Activity Driver::step(Slot& slot, Leeway leeway) {
-  if (slot.errand.valid()) {
-    if (!is_done(slot.errand)) {
+Activity Driver::step(Slot& slot, TurnBudget leeway) {
+  if (slot.pending_io.valid()) {
+    if (!is_done(slot.pending_io)) {
       return Activity::none;
     }
-    slot.errand.get()();
+    slot.pending_io.get()();
     return Activity::quick;
   }
   if (slot.running) {
@@ -133,7 +133,7 @@ Activity Driver::step(Slot& slot, Leeway leeway) {
   return set_up(slot) ? Activity::slow : Activity::none;
 }
 
-Activity Driver::drive(Slot& slot, Leeway leeway) {
+Activity Driver::drive(Slot& slot, TurnBudget leeway) {
   RunningJob& running = *slot.running;
   Activity activity = Activity::none;
   if (slot.must_stand_still()) {
@@ -148,7 +148,7 @@ Activity Driver::drive(Slot& slot, Leeway leeway) {
   if (const std::optional<int64_t> step = running.umpire().take_question()) {
     channel_->send(AskVerdict{slot.order.index, *step});
   }
-  const Speedometer& speedometer = running.speedometer();
+  const StepTimer& speedometer = running.speedometer();
   const JobPlan& plan = slot.job->plan;
   if (slot.order.wants_profile && device_->id().is_cpu() &&
       (speedometer.has_settled() ||
@@ -180,9 +180,9 @@ bool Driver::set_up(Slot& slot) {
     slot.lane = std::move(idle_lanes_.back());
     idle_lanes_.pop_back();
     slot.lane->enter();
-    slot.stepper = std::make_unique<Stepper>(*slot.job, device_->id());
+    slot.stepper = std::make_unique<AutogradSteps>(*slot.job, device_->id());
   }
-  Pace pace;
+  ReplayTuning pace;
   if (has_lanes_) {
     const auto known = trials_.find(slot.order.kind);
     const bool needs_trace = slot.order.wants_profile && slot.order.wants_trace;
@@ -212,7 +212,7 @@ bool Driver::set_up(Slot& slot) {
     return true;
   }
   slot.running = std::make_unique<RunningJob>(*slot.job, *slot.stepper, *slot.lane, pace,
-                                              Umpire(slot.order.job.settings));
+                                              EarlyStopper(slot.order.job.settings));
   start_checkpoints(slot);
   return true;
 }
@@ -249,32 +249,33 @@ void Driver::send_profile(Slot& slot, Profile profile, const std::string& obstac
 }
 
 void Driver::start_saving(Slot& slot) {
-  const Scorebook& book = slot.running->scorebook();
-  slot.errand = saver_.run([this, &slot, &book, weights = book.weights_to_save()]() -> Sequel {
-    const std::string& id = slot.order.job.id;
-    sdk::Tensors predictions;
-    for (const auto& [name, pieces] : book.predictions()) {
-      predictions.add(name, at::cat(pieces));
-    }
-    Checksums checksums;
-    try {
-      if (!weights.empty()) {
-        run_between_trials(*device_, [&] {
-          save_tensors(directory_.weights(id), weights, slot.job->data->host->statistics());
-        });
-        checksums.weights = hash_file(directory_.weights(id));
-      }
-      if (!predictions.empty()) {
-        save_tensors(directory_.predictions(id), predictions);
-        checksums.predictions = hash_file(directory_.predictions(id));
-      }
-    } catch (const std::system_error& error) {
-      return [this, &slot, cause = std::string(error.what())] {
-        end(slot, JobSetBack{slot.order.index, Setback::cannot_write, cause});
-      };
-    }
-    return [this, &slot, checksums] { succeed(slot, checksums); };
-  });
+  const MetricCollector& book = slot.running->scorebook();
+  slot.pending_io =
+      saver_.run([this, &slot, &book, weights = book.weights_to_save()]() -> Continuation {
+        const std::string& id = slot.order.job.id;
+        sdk::Tensors predictions;
+        for (const auto& [name, pieces] : book.predictions()) {
+          predictions.add(name, at::cat(pieces));
+        }
+        Checksums checksums;
+        try {
+          if (!weights.empty()) {
+            run_between_trials(*device_, [&] {
+              save_tensors(directory_.weights(id), weights, slot.job->data->host->statistics());
+            });
+            checksums.weights = hash_file(directory_.weights(id));
+          }
+          if (!predictions.empty()) {
+            save_tensors(directory_.predictions(id), predictions);
+            checksums.predictions = hash_file(directory_.predictions(id));
+          }
+        } catch (const std::system_error& error) {
+          return [this, &slot, cause = std::string(error.what())] {
+            end(slot, JobSetBack{slot.order.index, RetryCause::cannot_write, cause});
+          };
+        }
+        return [this, &slot, checksums] { succeed(slot, checksums); };
+      });
 }
 
 void Driver::succeed(Slot& slot, const Checksums& checksums) {
@@ -298,12 +299,12 @@ void Driver::fail(Slot& slot, const std::exception& error) {
   const uint64_t index = slot.order.index;
   Message last_word;
   if (is_out_of_memory(error)) {
-    last_word = JobSetBack{index, Setback::out_of_memory, message};
+    last_word = JobSetBack{index, RetryCause::out_of_memory, message};
     idle_lanes_.clear();
     preloading_ = {};
     loader_.drop_unused();
   } else if (dynamic_cast<const CaptureError*>(&error) != nullptr) {
-    last_word = JobSetBack{index, Setback::not_capturable, message};
+    last_word = JobSetBack{index, RetryCause::not_capturable, message};
   } else {
     JobOutcome outcome = outcome_of(slot, JobState::failed);
     outcome.error = message;
@@ -364,7 +365,7 @@ void Driver::report_progress() {
   }
   since_progress_ = {};
   for (const Slot& slot : slots_) {
-    if (slot.running && !slot.errand.valid()) {
+    if (slot.running && !slot.pending_io.valid()) {
       JobProgress progress = slot.running->report_progress();
       progress.index = slot.order.index;
       progress.is_steady = progress.is_steady && !slot.stopping;
@@ -374,7 +375,7 @@ void Driver::report_progress() {
 }
 
 void Driver::publish_slowest_lane() const {
-  uint64_t slowest = Whereabouts::kNoJob;
+  uint64_t slowest = WorkerActivity::kNoJob;
   Clock::time_point earliest = Clock::time_point::max();
   for (const Slot& slot : slots_) {
     const std::optional<Clock::time_point> since =
@@ -384,7 +385,7 @@ void Driver::publish_slowest_lane() const {
       earliest = *since;
     }
   }
-  Whereabouts::Post& post = own_whereabouts().slowest_lane;
+  WorkerActivity::ThreadActivity& post = own_activity().slowest_lane;
   post.job.store(slowest, std::memory_order_relaxed);
   post.changes.store(earliest.time_since_epoch().count(), std::memory_order_relaxed);
 }

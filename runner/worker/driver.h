@@ -34,9 +34,9 @@ class Driver {
   std::chrono::microseconds turn();
 
  private:
-  using Leeway = RunningJob::Leeway;
+  using TurnBudget = RunningJob::TurnBudget;
   /// What is left for the driving thread when a helper has done its part.
-  using Sequel = std::function<void()>;
+  using Continuation = std::function<void()>;
 
   /// A job is loading, then loaded, then running. Members are destroyed from the last, so graphs
   /// go before the tensors and the lane that they use.
@@ -48,11 +48,11 @@ class Driver {
     double time_limit = std::numeric_limits<double>::infinity();  ///< on seconds()
     std::unique_ptr<Lane> lane;
     std::unique_ptr<LoadedJob> job;
-    std::unique_ptr<Stepper> stepper;
+    std::unique_ptr<AutogradSteps> stepper;
     std::unique_ptr<RunningJob> running;
     std::unique_ptr<Checkpointer> checkpointer;  ///< whenever there is `running`
     /// A helper is reading or writing the job's files, and the job stands still until it is done.
-    std::future<Sequel> errand;
+    std::future<Continuation> pending_io;
     std::optional<StopJob> stopping;
     std::optional<Clock::time_point> awaits_trial_batch_since;
     bool has_saved_to_stop = false;
@@ -65,10 +65,10 @@ class Driver {
     bool must_stand_still() const;
   };
 
-  Activity attend(Slot& slot, Leeway leeway);
-  Activity step(Slot& slot, Leeway leeway);
-  Activity drive(Slot& slot, Leeway leeway);
-  void prepare_for_absence(const Slot& slow_one);
+  Activity advance_job(Slot& slot, TurnBudget leeway);
+  Activity step(Slot& slot, TurnBudget leeway);
+  Activity drive(Slot& slot, TurnBudget leeway);
+  void prefill_other_streams(const Slot& slow_one);
   bool set_up(Slot& slot);
   bool hold_trial(Slot& slot);
   void send_profile(Slot& slot, Profile profile, const std::string& obstacle = "");

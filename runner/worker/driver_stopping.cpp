@@ -67,20 +67,21 @@ void Driver::start_checkpoints(Slot& slot) {
     return;
   }
   slot.lane->wait();  // for the first values of the tensors that are about to be overwritten
-  slot.errand = saver_.run([this, &slot, file, fresh = slot.checkpointer->snapshot(0)]() -> Sequel {
-    std::variant<Snapshot, std::string> found = load_checkpoint(file, fresh, *device_);
-    if (auto* saved = std::get_if<Snapshot>(&found)) {
-      return [this, &slot, saved = std::move(*saved)]() mutable {
-        slot.earlier_seconds = saved.bookmark.seconds;
-        if (const std::string change = slot.checkpointer->resume(std::move(saved));
-            !change.empty()) {
-          tell({slot.order.index, JobResumed::How::moved, change}, *channel_);
+  slot.pending_io =
+      saver_.run([this, &slot, file, fresh = slot.checkpointer->snapshot(0)]() -> Continuation {
+        std::variant<Snapshot, std::string> found = load_checkpoint(file, fresh, *device_);
+        if (auto* saved = std::get_if<Snapshot>(&found)) {
+          return [this, &slot, saved = std::move(*saved)]() mutable {
+            slot.earlier_seconds = saved.bookmark.seconds;
+            if (const std::string change = slot.checkpointer->resume(std::move(saved));
+                !change.empty()) {
+              tell({slot.order.index, JobResumed::How::moved, change}, *channel_);
+            }
+          };
         }
-      };
-    }
-    const JobResumed restart = set_aside(slot.order.index, file, std::get<std::string>(found));
-    return [this, restart] { tell(restart, *channel_); };
-  });
+        const JobResumed restart = set_aside(slot.order.index, file, std::get<std::string>(found));
+        return [this, restart] { tell(restart, *channel_); };
+      });
 }
 
 bool Driver::Slot::must_stand_still() const {
@@ -95,7 +96,7 @@ void Driver::tend_checkpoints(Slot& slot) {
   const bool must_save = slot.stopping && slot.stopping->keeps_state;
   const News news = checkpointer.tend(must_save && !slot.has_saved_to_stop, slot.seconds());
   if (news == News::refuted) {
-    end(slot, JobSetBack{index, Setback::bad_checkpoint,
+    end(slot, JobSetBack{index, RetryCause::bad_checkpoint,
                          "its steps after the checkpoint gave other numbers than before, so the "
                          "model keeps state outside its tensors"});
     return;
@@ -118,7 +119,7 @@ void Driver::tend_checkpoints(Slot& slot) {
   }
   if (slot.is_out_of_time()) {
     end(slot,
-        JobSetBack{index, Setback::timed_out,
+        JobSetBack{index, RetryCause::timed_out,
                    c10::str("it ran for longer than its `timeout` of ",
                             slot.order.job.settings.get<double>("timeout"), " s, and was ",
                             static_cast<int>(100 * slot.running->fraction_done()), "% done")});

@@ -27,16 +27,16 @@ namespace {
 /// Returns the names of the metrics that the job reports while it trains.
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
                                      const Dataset& dataset) {
-  Objective objective(plan, dataset.description(), model, at::kCPU);
-  const at::Tensor sums = at::zeros({Objective::kSumCount}, at::kDouble);
+  Loss objective(plan, dataset.description(), model, at::kCPU);
+  const at::Tensor sums = at::zeros({Loss::kSumCount}, at::kDouble);
   const kernels::CpuKernels kernels;
 
   for (const Phase phase : kPhases) {
     if (!plan.has(phase)) {
       continue;
     }
-    std::optional<Grader> grader;
-    if (Grader::is_needed(plan, phase, dataset.description())) {
+    std::optional<SplitMetrics> grader;
+    if (SplitMetrics::is_needed(plan, phase, dataset.description())) {
       grader.emplace(plan, phase, dataset.description(), objective.loss(), at::kCPU);
     }
     const at::AutoGradMode gradients(phase == Phase::training);  // a loss may call autograd
@@ -147,9 +147,9 @@ std::vector<LearntTensor> check_with_twin(const Settings& settings, JobPlan plan
 }
 
 void check_watched_metric(const Settings& settings, const std::vector<std::string>& metrics,
-                          std::vector<Finding>& findings) {
+                          std::vector<SettingIssue>& findings) {
   const std::string metric =
-      parse_objective(settings.get_or<std::string>("early_stop.metric", "")).metric;
+      parse_metric_goal(settings.get_or<std::string>("early_stop.metric", "")).metric;
   if (!metric.empty() && !metrics.empty() && std::ranges::count(metrics, metric) == 0) {
     findings.push_back({true, "early_stop.metric",
                         c10::str("this job has no metric `", metric, "`"),
@@ -159,7 +159,8 @@ void check_watched_metric(const Settings& settings, const std::vector<std::strin
 
 /// `ranked_by` is no key of a manifest: it names the metric of a `from.best` that ranks this job.
 void check_ranked_metric(const Settings& settings, const JobPlan& plan, const DataDescription& data,
-                         const std::vector<std::string>& metrics, std::vector<Finding>& findings) {
+                         const std::vector<std::string>& metrics,
+                         std::vector<SettingIssue>& findings) {
   const auto metric = settings.get_or<std::string>("ranked_by", "");
   if (metric.empty() || metrics.empty()) {
     return;
@@ -195,7 +196,7 @@ void check_ranked_metric(const Settings& settings, const JobPlan& plan, const Da
 
 Inspection Inspector::inspect(const Settings& settings) {
   Inspection inspection;
-  std::vector<Finding>& findings = inspection.findings;
+  std::vector<SettingIssue>& findings = inspection.findings;
   std::string data_key;
   attempt("weights", findings, [&] { data_key = DataCache::key_of(settings); });
   if (!findings.empty()) {
@@ -268,11 +269,11 @@ Inspection Inspector::inspect(const Settings& settings) {
   return inspection;
 }
 
-void Inspector::attempt(const std::string& key, std::vector<Finding>& findings,
+void Inspector::attempt(const std::string& key, std::vector<SettingIssue>& findings,
                         const std::function<void()>& part) {
   channel_->send(Inspecting{key});
   channel_->flush();
-  const Visit visit(own_whereabouts().driver, 0);  // each part has `hang_timeout` to itself
+  const ActivityScope visit(own_activity().driver, 0);  // each part has `hang_timeout` to itself
   try {
     part();
   } catch (const SettingError& error) {
@@ -325,9 +326,9 @@ void Inspector::try_model(const Settings& settings, const JobPlan& plan, const D
     check_trainable(model.trained_parameters());
   }
   check_frozen(model.frozen_buffers(), [&] { report.metrics = try_forward(model, plan, dataset); });
-  report.loss = Objective(plan, data, model, at::kCPU).loss_name();
+  report.loss = Loss(plan, data, model, at::kCPU).loss_name();
   if (defaults_to_returned_loss(settings, model)) {
-    report.findings.push_back(Finding::correction("loss", "the model's own loss was ignored"));
+    report.findings.push_back(SettingIssue::correction("loss", "the model's own loss was ignored"));
   }
   if (is_users) {
     report.learnt = check_with_twin(settings, plan, dataset);

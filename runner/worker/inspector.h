@@ -23,7 +23,7 @@ class Inspector {
  private:
   /// What building a model and trying it on a few samples showed.
   struct ModelReport {
-    std::vector<Finding> findings;
+    std::vector<SettingIssue> findings;
     std::optional<std::vector<formats::WantedTensor>> state;  ///< if it could be built
     bool has_fixed_weights = false;
     std::vector<std::string> metrics;  ///< of `train` and `val`, if it could be tried
@@ -33,7 +33,7 @@ class Inspector {
 
   /// Runs one part of the inspection. An error is added to `findings`, at `key` unless it names
   /// another.
-  void attempt(const std::string& key, std::vector<Finding>& findings,
+  void attempt(const std::string& key, std::vector<SettingIssue>& findings,
                const std::function<void()>& part);
   const ModelReport& report_on_model(const Settings& settings, const JobPlan& plan,
                                      const Dataset& dataset, bool must_be_causal);
@@ -42,7 +42,7 @@ class Inspector {
 
   Channel* channel_;
   DataCache* data_;
-  std::map<std::string, std::vector<Finding>> broken_datasets_;
+  std::map<std::string, std::vector<SettingIssue>> broken_datasets_;
   std::map<std::string, ModelReport> models_;
 };
 

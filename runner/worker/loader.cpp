@@ -68,7 +68,7 @@ void Loader::drop_unused() {
 
 std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   const std::shared_lock not_during_trial(trial_mutex());
-  const Visit visit(own_whereabouts().loader, index);
+  const ActivityScope visit(own_activity().loader, index);
   const PrintingAs printing(order.id);
   const Settings& settings = order.settings;
   std::shared_ptr<const PlacedData> data = data_.place(settings, *device_);

@@ -25,7 +25,7 @@ void prepare_process() {
   }
   std::signal(SIGXFSZ, SIG_IGN);  // a write past a limit then fails with a message
   ::fcntl(kWorkerChannelDescriptor, F_SETFD, FD_CLOEXEC);
-  own_whereabouts();
+  own_activity();
   tag_job_output();
   // Each step frees and allocates the same tensors. By default the larger ones would go back to
   // the kernel every time, and be faulted in again.
@@ -67,7 +67,7 @@ class Worker {
   }
 
   void handle(const DescribePlugin& question) {
-    const Visit visit(own_whereabouts().driver, 0);
+    const ActivityScope visit(own_activity().driver, 0);
     try {
       channel_.send(load_plugin(question.path).description);
     } catch (const std::exception& error) {
@@ -76,14 +76,14 @@ class Worker {
   }
 
   void handle(const Inspect& question) {
-    const Visit visit(own_whereabouts().driver, 0);
+    const ActivityScope visit(own_activity().driver, 0);
     channel_.send(inspector_.inspect(question.settings));
   }
 
   void handle(const AssignWorker& assignment) {
     try {
       driver_ = std::make_unique<Driver>(channel_, assignment, std::move(data_));
-      own_whereabouts().has_device = true;
+      own_activity().has_device = true;
     } catch (const std::exception& error) {
       // No job is to blame, and each that was sent here would fail in turn.
       channel_.send(Interrupted{c10::str("GPU ", assignment.gpu, " of ", host_name(),

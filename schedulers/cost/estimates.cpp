@@ -37,11 +37,11 @@ size_t Mix::place_of(size_t kind) const {
 Estimates::Estimates(size_t kinds, int max_jobs)
     : models_{Model{.kinds = std::vector<Kind>(kinds)}}, max_jobs_(max_jobs) {}
 
-ModelIndex Estimates::model_of(const std::optional<GpuSpec>& gpu) {
+GpuTypeIndex Estimates::model_of(const std::optional<GpuSpec>& gpu) {
   if (!gpu) {
     return kCpuModel;
   }
-  for (ModelIndex model = kCpuModel + 1; model < models_.size(); ++model) {
+  for (GpuTypeIndex model = kCpuModel + 1; model < models_.size(); ++model) {
     if (models_[model].gpu.model == gpu->model) {
       return model;
     }
@@ -50,7 +50,7 @@ ModelIndex Estimates::model_of(const std::optional<GpuSpec>& gpu) {
   return models_.size() - 1;
 }
 
-bool Estimates::learn(size_t kind, ModelIndex model, const Profile& profile) {
+bool Estimates::learn(size_t kind, GpuTypeIndex model, const Profile& profile) {
   std::optional<Estimate>& estimate = models_[model].kinds[kind].estimate;
   if (estimate) {
     return false;
@@ -68,13 +68,13 @@ bool Estimates::learn(size_t kind, ModelIndex model, const Profile& profile) {
   return true;
 }
 
-const Estimate* Estimates::find(size_t kind, ModelIndex model) const {
+const Estimate* Estimates::find(size_t kind, GpuTypeIndex model) const {
   const std::optional<Estimate>& estimate = models_[model].kinds[kind].estimate;
   return estimate ? &*estimate : nullptr;
 }
 
 const Estimate* Estimates::reference(size_t kind, bool on_gpu) const {
-  for (ModelIndex model = 0; model < models_.size(); ++model) {
+  for (GpuTypeIndex model = 0; model < models_.size(); ++model) {
     if ((model != kCpuModel) == on_gpu && find(kind, model) != nullptr) {
       return find(kind, model);
     }
@@ -82,16 +82,16 @@ const Estimate* Estimates::reference(size_t kind, bool on_gpu) const {
   return nullptr;
 }
 
-Estimates::Request Estimates::request(size_t kind, ModelIndex model) const {
+Estimates::Request Estimates::request(size_t kind, GpuTypeIndex model) const {
   return models_[model].kinds[kind].request;
 }
 
-void Estimates::set_request(size_t kind, ModelIndex model, Request request) {
+void Estimates::set_request(size_t kind, GpuTypeIndex model, Request request) {
   models_[model].kinds[kind].request = request;
 }
 
 bool Estimates::is_requested(size_t kind, bool on_gpu) const {
-  for (ModelIndex model = 0; model < models_.size(); ++model) {
+  for (GpuTypeIndex model = 0; model < models_.size(); ++model) {
     if ((model != kCpuModel) == on_gpu && request(kind, model) != Request::none) {
       return true;
     }
@@ -118,7 +118,7 @@ const std::vector<double>* Estimates::modelled_speeds(const Model& model, const 
   return &(model.remembered_speeds[mix] = predicted_speeds(members, model.gpu));
 }
 
-std::optional<Prediction> Estimates::predict(ModelIndex index, const Mix& mix) const {
+std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix) const {
   const auto& entries = mix.entries();
   if (entries.size() == 1 && entries.front().second == 1) {
     return Prediction{{1}, 1};
@@ -165,7 +165,7 @@ std::optional<Prediction> Estimates::predict(ModelIndex index, const Mix& mix) c
   return prediction;
 }
 
-void Estimates::correct(ModelIndex index, const Mix& mix, std::span<const double> step_seconds) {
+void Estimates::correct(GpuTypeIndex index, const Mix& mix, std::span<const double> step_seconds) {
   Model& model = models_[index];
   const std::vector<double>* modelled = modelled_speeds(model, mix);
   if (modelled == nullptr) {
@@ -179,7 +179,7 @@ void Estimates::correct(ModelIndex index, const Mix& mix, std::span<const double
   }
 }
 
-bool Estimates::correct_alone(size_t kind, ModelIndex model, double step_seconds) {
+bool Estimates::correct_alone(size_t kind, GpuTypeIndex model, double step_seconds) {
   Profile& profile = models_[model].kinds[kind].estimate.value().profile;
   if (std::abs(whole_step_seconds(profile) / step_seconds - 1) < kStepTolerance) {
     return false;
@@ -189,7 +189,7 @@ bool Estimates::correct_alone(size_t kind, ModelIndex model, double step_seconds
   return true;
 }
 
-void Estimates::correct_memory(size_t kind, ModelIndex model, int64_t bytes) {
+void Estimates::correct_memory(size_t kind, GpuTypeIndex model, int64_t bytes) {
   models_[model].kinds[kind].estimate.value().profile.memory_bytes = bytes;
 }
 

@@ -14,8 +14,8 @@
 namespace packrun {
 
 /// Numbers the models of device. Every CPU counts as the same one.
-using ModelIndex = size_t;
-inline constexpr ModelIndex kCpuModel = 0;
+using GpuTypeIndex = size_t;
+inline constexpr GpuTypeIndex kCpuModel = 0;
 
 /// The jobs on one GPU, counted by kind, in the order of the kinds.
 class Mix {
@@ -53,31 +53,31 @@ class Estimates {
   Estimates(size_t kinds, int max_jobs);
 
   /// The same index for GPUs of the same model.
-  ModelIndex model_of(const std::optional<GpuSpec>& gpu);
+  GpuTypeIndex model_of(const std::optional<GpuSpec>& gpu);
   size_t model_count() const { return models_.size(); }
   size_t kind_count() const { return models_.front().kinds.size(); }
 
   /// Returns false, and changes nothing, if the kind already has a profile there.
-  bool learn(size_t kind, ModelIndex model, const Profile& profile);
-  const Estimate* find(size_t kind, ModelIndex model) const;
+  bool learn(size_t kind, GpuTypeIndex model, const Profile& profile);
+  const Estimate* find(size_t kind, GpuTypeIndex model) const;
   /// The one by which jobs are ordered: the CPU's, or that of the first GPU that has one.
   const Estimate* reference(size_t kind, bool on_gpu) const;
 
-  Request request(size_t kind, ModelIndex model) const;
-  void set_request(size_t kind, ModelIndex model, Request request);
+  Request request(size_t kind, GpuTypeIndex model) const;
+  void set_request(size_t kind, GpuTypeIndex model, Request request);
   bool is_requested(size_t kind, bool on_gpu) const;
 
   /// Nothing if the cost model knows too little of some member.
-  std::optional<Prediction> predict(ModelIndex model, const Mix& mix) const;
+  std::optional<Prediction> predict(GpuTypeIndex model, const Mix& mix) const;
 
   /// Takes the measured step of each entry. From then on it corrects the speeds that are predicted
   /// for any mix of the same kinds.
-  void correct(ModelIndex model, const Mix& mix, std::span<const double> step_seconds);
+  void correct(GpuTypeIndex model, const Mix& mix, std::span<const double> step_seconds);
   /// Takes the measured step of a job alone. Returns whether the profile was far enough off to
   /// be replaced.
-  bool correct_alone(size_t kind, ModelIndex model, double step_seconds);
+  bool correct_alone(size_t kind, GpuTypeIndex model, double step_seconds);
   /// For a kind that has a profile, and ran out of memory in spite of it.
-  void correct_memory(size_t kind, ModelIndex model, int64_t bytes);
+  void correct_memory(size_t kind, GpuTypeIndex model, int64_t bytes);
 
  private:
   struct Kind {

@@ -9,12 +9,12 @@ constexpr size_t kIntervals = 5;
 
 }  // namespace
 
-void Speedometer::reset() {
+void SpeedSamples::reset() {
   tracks_.clear();
   readings_ = 0;
 }
 
-bool Speedometer::add(JobIndex job, const ProgressReport& report, size_t job_count) {
+bool SpeedSamples::add(JobIndex job, const ProgressReport& report, size_t job_count) {
   if (!report.is_steady) {
     reset();
     return false;
@@ -34,7 +34,7 @@ bool Speedometer::add(JobIndex job, const ProgressReport& report, size_t job_cou
   return readings_ == job_count;
 }
 
-Speedometer::Reading Speedometer::take(JobIndex job) {
+SpeedSamples::Reading SpeedSamples::take(JobIndex job) {
   std::vector<double>& intervals = tracks_.at(job).intervals;
   std::sort(intervals.begin(), intervals.end());
   const Reading reading{intervals.at(1), intervals.front()};

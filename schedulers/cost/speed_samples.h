@@ -16,7 +16,7 @@ struct ProgressReport {
   bool is_steady = false;  ///< it has been neither set up nor paused since its last report
 };
 
-class Speedometer {
+class SpeedSamples {
  public:
   /// The seconds of one step. A validation or a neighbour's set-up spoils some intervals, and only
   /// ever makes them slower, so both figures come from the fast end.

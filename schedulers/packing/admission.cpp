@@ -183,7 +183,8 @@ bool Scheduler::would_lengthen_tail(JobIndex job, const Device& device) const {
 /// Even after everything else that waits.
 bool Scheduler::is_sooner_on_other_model(JobIndex job, const Device& device) const {
   const JobEntry& entry = jobs_[job];
-  for (ModelIndex model = kCpuModel + 1; model < by_finish_.size() && !entry.state_model; ++model) {
+  for (GpuTypeIndex model = kCpuModel + 1; model < by_finish_.size() && !entry.state_model;
+       ++model) {
     const Estimate* there = estimates_.find(entry.needs.kind, model);
     if (model == device.model || there == nullptr || by_finish_[model].empty()) {
       continue;

@@ -62,7 +62,7 @@ void Scheduler::take_readings(DeviceIndex index) {
   double highest_gain = 0;
   bool is_comparable = true;
   for (const JobIndex job : device.jobs) {
-    const Speedometer::Reading reading = device.speedometer.take(job);
+    const SpeedSamples::Reading reading = device.speedometer.take(job);
     const JobNeeds& needs = jobs_[job].needs;
     const Estimate* estimate = estimate_of(job, device);
     // A profile taken on a lane says nothing of the job in a process of its own.
@@ -187,7 +187,7 @@ void Scheduler::end_stop(JobIndex job) {
 }
 
 /// A GPU that is idle by now has nothing waiting for it, so it takes from the last ones to finish.
-void Scheduler::feed_idle_gpus(ModelIndex model) {
+void Scheduler::feed_idle_gpus(GpuTypeIndex model) {
   const auto& order = by_finish_[model];
   bool has_moved = true;
   while (has_moved && !order.empty() &&

@@ -66,7 +66,7 @@ void Scheduler::fill_changed_devices() {
 Scheduler::Jobs Scheduler::candidates(const Device& device) const {
   Jobs jobs = line_.front(device.model, device.datasets);
   std::erase_if(jobs, [&](JobIndex job) {
-    return device.is_retired || shuns(job, static_cast<DeviceIndex>(&device - devices_.data()));
+    return device.is_retired || avoids(job, static_cast<DeviceIndex>(&device - devices_.data()));
   });
   // Loading a data set counts against a job's length: once here, and again if another device has
   // it and so will want this job itself.
@@ -159,7 +159,7 @@ bool Scheduler::lend_core(DeviceIndex index) {
     return false;
   }
   double first_free = std::numeric_limits<double>::infinity();
-  for (ModelIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
+  for (GpuTypeIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
     first_free = std::min(first_free, seconds_until_free(model));
   }
   const double spare_seconds =

@@ -14,11 +14,10 @@ constexpr double kStepsPerScoringBatch = 1.0 / 3;
 
 }  // namespace
 
-WaitingLine::WaitingLine(size_t jobs, const Estimates& estimates)
+Queue::Queue(size_t jobs, const Estimates& estimates)
     : estimates_(&estimates), jobs_(jobs), queues_by_kind_(estimates.kind_count()) {}
 
-void WaitingLine::add(JobIndex job, JobNeeds needs, double left,
-                      std::optional<ModelIndex> tied_to) {
+void Queue::add(JobIndex job, JobNeeds needs, double left, std::optional<GpuTypeIndex> tied_to) {
   const Work work = std::exchange(needs.work, {}) * left;
   const auto [entry, is_new] = queue_by_needs_.try_emplace({needs, tied_to}, queues_.size());
   if (is_new) {
@@ -26,7 +25,7 @@ void WaitingLine::add(JobIndex job, JobNeeds needs, double left,
     queues_.push_back({needs, tied_to});
   }
   jobs_[job] = {entry->second, work, true};
-  Queue& queue = queues_[entry->second];
+  KindQueue& queue = queues_[entry->second];
   unlist(queue);
   queue.jobs.insert(queue.jobs.end(), place_of(job));
   queue.work.steps += work.steps;
@@ -34,9 +33,9 @@ void WaitingLine::add(JobIndex job, JobNeeds needs, double left,
   list(queue);
 }
 
-void WaitingLine::remove(JobIndex job) {
+void Queue::remove(JobIndex job) {
   Entry& entry = jobs_[job];
-  Queue& queue = queues_[entry.queue];
+  KindQueue& queue = queues_[entry.queue];
   unlist(queue);
   entry.is_waiting = false;
   queue.jobs.erase(place_of(job));
@@ -45,14 +44,14 @@ void WaitingLine::remove(JobIndex job) {
   list(queue);
 }
 
-void WaitingLine::rerank(size_t kind) {
+void Queue::rerank(size_t kind) {
   for (const size_t queue : queues_by_kind_[kind]) {
     unlist(queues_[queue]);
     list(queues_[queue]);
   }
 }
 
-std::vector<JobIndex> WaitingLine::front(ModelIndex model, std::span<const size_t> datasets) const {
+std::vector<JobIndex> Queue::front(GpuTypeIndex model, std::span<const size_t> datasets) const {
   std::vector<JobIndex> jobs;
   const auto take = [&](const std::set<Rank>& ranks, size_t count) {
     for (auto rank = ranks.begin(); rank != ranks.end() && count > 0; ++rank) {
@@ -76,7 +75,7 @@ std::vector<JobIndex> WaitingLine::front(ModelIndex model, std::span<const size_
   return jobs;
 }
 
-std::vector<JobIndex> WaitingLine::shortest_for_any_device() const {
+std::vector<JobIndex> Queue::shortest_for_any_device() const {
   std::vector<JobIndex> jobs;
   for (auto rank = for_any_device_.rbegin();
        rank != for_any_device_.rend() && jobs.size() < kLookAhead; ++rank) {
@@ -85,31 +84,31 @@ std::vector<JobIndex> WaitingLine::shortest_for_any_device() const {
   return jobs;
 }
 
-bool WaitingLine::share_queue(JobIndex one, JobIndex other) const {
+bool Queue::share_queue(JobIndex one, JobIndex other) const {
   return jobs_[one].queue == jobs_[other].queue;
 }
 
-std::optional<JobIndex> WaitingLine::next_to_preload(JobIndex job) const {
-  const Queue& queue = queues_[jobs_[job].queue];
+std::optional<JobIndex> Queue::next_to_preload(JobIndex job) const {
+  const KindQueue& queue = queues_[jobs_[job].queue];
   const auto next =
       queue.last_preloaded ? queue.jobs.upper_bound(*queue.last_preloaded) : queue.jobs.begin();
   return next == queue.jobs.end() ? std::nullopt : std::optional(next->second);
 }
 
-void WaitingLine::mark_preloaded(JobIndex job) {
+void Queue::mark_preloaded(JobIndex job) {
   queues_[jobs_[job].queue].last_preloaded = place_of(job);
 }
 
-bool WaitingLine::is_news(JobIndex job, Reason reason) {
+bool Queue::is_news(JobIndex job, Reason reason) {
   return queues_[jobs_[job].queue].reported.insert(reason).second;
 }
 
-WaitingLine::Place WaitingLine::place_of(JobIndex job) const {
+Queue::Place Queue::place_of(JobIndex job) const {
   const Work& work = jobs_[job].work;
   return {-(work.steps + work.scoring_batches * kStepsPerScoringBatch), job};
 }
 
-void WaitingLine::list(Queue& queue) {
+void Queue::list(KindQueue& queue) {
   if (queue.jobs.empty()) {
     return;
   }
@@ -137,7 +136,7 @@ void WaitingLine::list(Queue& queue) {
   }
 }
 
-void WaitingLine::unlist(const Queue& queue) {
+void Queue::unlist(const KindQueue& queue) {
   if (queue.jobs.empty()) {
     return;
   }

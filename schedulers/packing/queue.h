@@ -13,14 +13,14 @@
 
 namespace packrun {
 
-class WaitingLine {
+class Queue {
  public:
   /// `estimates` must outlive it.
-  WaitingLine(size_t jobs, const Estimates& estimates);
+  Queue(size_t jobs, const Estimates& estimates);
 
   /// `left` is the share of its work still to do. A job with a saved state is tied to the model of
   /// GPU that it ran on.
-  void add(JobIndex job, JobNeeds needs, double left, std::optional<ModelIndex> tied_to);
+  void add(JobIndex job, JobNeeds needs, double left, std::optional<GpuTypeIndex> tied_to);
   void remove(JobIndex job);
   bool contains(JobIndex job) const { return jobs_[job].is_waiting; }
   /// To be called whenever the kind's estimates or requests change.
@@ -28,7 +28,7 @@ class WaitingLine {
 
   /// The heads of a bounded number of queues that can run on `model`: first kinds with no profile,
   /// then the longest. The longest with each of `datasets` are among them.
-  std::vector<JobIndex> front(ModelIndex model, std::span<const size_t> datasets) const;
+  std::vector<JobIndex> front(GpuTypeIndex model, std::span<const size_t> datasets) const;
   /// The shortest job of a bounded number of GPU queues that may use a CPU.
   std::vector<JobIndex> shortest_for_any_device() const;
 
@@ -53,9 +53,9 @@ class WaitingLine {
     auto operator<=>(const Rank&) const = default;
   };
 
-  struct Queue {
+  struct KindQueue {
     JobNeeds needs;  ///< without their work
-    std::optional<ModelIndex> tied_to;
+    std::optional<GpuTypeIndex> tied_to;
     std::set<Place> jobs;
     Work work;
     std::optional<Place> last_preloaded;
@@ -81,13 +81,13 @@ class WaitingLine {
   };
 
   Place place_of(JobIndex job) const;
-  void list(Queue& queue);
-  void unlist(const Queue& queue);
+  void list(KindQueue& queue);
+  void unlist(const KindQueue& queue);
 
   const Estimates* estimates_;
   std::vector<Entry> jobs_;
-  std::vector<Queue> queues_;
-  std::map<std::pair<JobNeeds, std::optional<ModelIndex>>, size_t> queue_by_needs_;
+  std::vector<KindQueue> queues_;
+  std::map<std::pair<JobNeeds, std::optional<GpuTypeIndex>>, size_t> queue_by_needs_;
   std::vector<std::vector<size_t>> queues_by_kind_;
   Order for_gpus_;
   Order for_cpus_;

@@ -64,8 +64,8 @@ void Scheduler::on_returned(JobIndex job, Retry retry) {
 void Scheduler::on_short_of_memory(JobIndex job) {
   const JobEntry& entry = jobs_[job];
   const Device& device = devices_[entry.device.value()];
-  Lesson& lesson = lessons_[entry.needs.kind];
-  // One shortage often strikes several jobs, and must count once.
+  MemoryCorrection& lesson = lessons_[entry.needs.kind];
+  // One shortage often failures_in_a_row several jobs, and must count once.
   if (entry.started_as < lesson.starts_before) {
     return;
   }
@@ -122,7 +122,7 @@ std::vector<DeviceIndex> Scheduler::peers_of(DeviceIndex index) const {
   return peers;
 }
 
-bool Scheduler::is_in_use(ModelIndex model) const {
+bool Scheduler::is_in_use(GpuTypeIndex model) const {
   return std::any_of(devices_.begin(), devices_.end(), [&](const Device& device) {
     return device.model == model && !device.is_retired;
   });
@@ -134,7 +134,7 @@ int Scheduler::cores_of(JobIndex job) const {
 }
 
 /// Not if that would leave the job nowhere to go.
-bool Scheduler::shuns(JobIndex job, DeviceIndex index) const {
+bool Scheduler::avoids(JobIndex job, DeviceIndex index) const {
   const auto found = shunned_.find(job);
   const auto is_shunned = [&](DeviceIndex device) {
     return std::ranges::count(found->second, device) > 0;

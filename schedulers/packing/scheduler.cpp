@@ -20,7 +20,7 @@ Scheduler::Scheduler(Policy policy, std::vector<DeviceSpec> devices,
       unfinished_(jobs.size()),
       lessons_(estimates_.kind_count()) {
   for (DeviceSpec& spec : devices) {
-    const ModelIndex model = estimates_.model_of(spec.gpu);
+    const GpuTypeIndex model = estimates_.model_of(spec.gpu);
     gpu_count_ += model != kCpuModel ? 1 : 0;
     devices_.push_back({std::move(spec), model});
   }
@@ -80,7 +80,7 @@ std::vector<Action> Scheduler::decide() {
   while (!changed_.empty()) {
     fill_changed_devices();
   }
-  for (ModelIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
+  for (GpuTypeIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
     feed_idle_gpus(model);
   }
   return std::exchange(actions_, {});
@@ -129,7 +129,7 @@ std::vector<Runner> Scheduler::runners_of(const Jobs& jobs, const Device& device
   return runners;
 }
 
-double Scheduler::seconds_until_free(ModelIndex model) const {
+double Scheduler::seconds_until_free(GpuTypeIndex model) const {
   return by_finish_[model].empty() ? 0 : std::max(0.0, by_finish_[model].begin()->first - now_);
 }
 

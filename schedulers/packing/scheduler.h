@@ -83,7 +83,7 @@ class Scheduler {
   struct JobEntry {
     JobNeeds needs;
     std::optional<DeviceIndex> device;
-    std::optional<ModelIndex> state_model;  ///< where its saved state gives the same bits
+    std::optional<GpuTypeIndex> state_model;  ///< where its saved state gives the same bits
     std::optional<DeviceIndex> moving_to;
     double left = 1;  ///< the share of its work that was still to do at `as_of`
     double saved_fraction = 0;
@@ -100,20 +100,20 @@ class Scheduler {
 
   struct Device {
     DeviceSpec spec;
-    ModelIndex model = kCpuModel;
+    GpuTypeIndex model = kCpuModel;
     Jobs jobs;
     std::optional<JobIndex> probed;
     std::optional<JobIndex> preloaded;
     std::vector<size_t> datasets;  ///< the last few that its jobs used, the newest first
     std::optional<double> finish;  ///< as listed in `by_finish_`
     int arrivals = 0;              ///< jobs that are stopping elsewhere, to come here
-    Speedometer speedometer;
+    SpeedSamples speedometer;
     int losing_readings = 0;
     bool is_retired = false;
   };
 
   /// What shortages of memory have shown of a kind.
-  struct Lesson {
+  struct MemoryCorrection {
     size_t starts_before = 0;  ///< the last shortage
     int cores = 0;             ///< that a job is counted as on a CPU, so that fewer run at once
   };
@@ -127,7 +127,7 @@ class Scheduler {
   Mix mix_of(const Jobs& jobs) const;
   std::vector<Runner> runners_of(const Jobs& jobs, const Device& device) const;
   /// Until the first GPU of this model has nothing to run.
-  double seconds_until_free(ModelIndex model) const;
+  double seconds_until_free(GpuTypeIndex model) const;
   void enqueue(JobIndex job);
   void request_profile(JobIndex job, const Device& device);
   void give_up_profile(JobIndex job, const Device& device);
@@ -164,18 +164,18 @@ class Scheduler {
   Jobs longest_first(const Device& device) const;
   void stop(Action action);
   void end_stop(JobIndex job);
-  void feed_idle_gpus(ModelIndex model);
+  void feed_idle_gpus(GpuTypeIndex model);
   bool move_jobs(DeviceIndex from, DeviceIndex to);
 
   // setbacks.cpp: what is done about faults.
-  bool is_in_use(ModelIndex model) const;
+  bool is_in_use(GpuTypeIndex model) const;
   int cores_of(JobIndex job) const;
-  bool shuns(JobIndex job, DeviceIndex index) const;
+  bool avoids(JobIndex job, DeviceIndex index) const;
   void requeue(JobIndex job);
 
   Policy policy_;
   Estimates estimates_;
-  WaitingLine line_;
+  Queue line_;
   std::vector<JobEntry> jobs_;
   std::vector<Device> devices_;
   size_t gpu_count_ = 0;
@@ -191,9 +191,9 @@ class Scheduler {
   /// A waiting job, and the one device that takes no shorter job until it has started.
   std::map<JobIndex, DeviceIndex> claims_;
   std::vector<std::pair<JobIndex, DeviceIndex>> arrived_;
-  std::set<std::pair<ModelIndex, Mix>> reported_mixes_;
+  std::set<std::pair<GpuTypeIndex, Mix>> reported_mixes_;
   size_t starts_ = 0;
-  std::vector<Lesson> lessons_;  ///< by kind
+  std::vector<MemoryCorrection> lessons_;  ///< by kind
   std::map<JobIndex, std::vector<DeviceIndex>> shunned_;
 };
 

@@ -47,7 +47,8 @@ void print_check(const std::string& name, const Check& check) {
             << std::flush;
 }
 
-ExitStatus examine(const DoctorOptions& options, World& world, std::optional<Examiner>& examiner) {
+ExitStatus examine(const DoctorOptions& options, MpiWorld& world,
+                   std::optional<ValidationClient>& examiner) {
   std::optional<doctor::DeviceChecks> devices;
   if (examiner) {
     devices.emplace(world, *examiner);
@@ -82,11 +83,11 @@ ExitStatus examine(const DoctorOptions& options, World& world, std::optional<Exa
 
 ExitStatus execute(const DoctorOptions& options) {
   undo_default_binding();
-  std::optional<Examiner> examiner;
+  std::optional<ValidationClient> examiner;
   if (options.wants_devices()) {
     examiner.emplace();
   }
-  World world;
+  MpiWorld world;
   if (world.rank() != 0) {
     return examiner ? static_cast<ExitStatus>(follow(world, *examiner)) : ExitStatus::finished;
   }

@@ -20,10 +20,10 @@ struct ExplainOptions {
 constexpr size_t kMostJobsShown = 10;
 
 void explain_jobs(const record::Record& record, const std::string& wanted, bool as_json) {
-  const reports::Explainer explainer(record);
+  const views::Explainer explainer(record);
   const std::vector<const record::JobRecord*> jobs = explainer.select(wanted);
   const size_t shown = as_json ? jobs.size() : std::min(jobs.size(), kMostJobsShown);
-  std::vector<reports::JobExplanation> explanations;
+  std::vector<views::JobExplanation> explanations;
   for (size_t index = 0; index < shown; ++index) {
     // Evenly spread, so that the first and the last of a long sweep are both among them.
     explanations.push_back(
@@ -33,7 +33,7 @@ void explain_jobs(const record::Record& record, const std::string& wanted, bool 
     print_as_json(explanations);
     return;
   }
-  for (const reports::JobExplanation& each : explanations) {
+  for (const views::JobExplanation& each : explanations) {
     std::cout << (&each == explanations.data() ? "" : "\n") << explanation_text(each, record);
   }
   if (shown < jobs.size()) {
@@ -49,9 +49,9 @@ ExitStatus execute(const ExplainOptions& options) {
   if (options.job) {
     explain_jobs(record, *options.job, options.json);
   } else if (options.json) {
-    print_as_json(reports::summarize(record));
+    print_as_json(views::summarize(record));
   } else {
-    std::cout << reports::summary_text(reports::summarize(record));
+    std::cout << views::summary_text(views::summarize(record));
   }
   return ExitStatus::finished;
 }

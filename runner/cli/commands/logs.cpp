@@ -102,9 +102,9 @@ std::string error_of(const record::JobRecord& job) {
 void print_jobs(const record::RunReader& run, const LogsOptions& options) {
   run.require_launch();
   const std::vector<const record::JobRecord*> jobs =
-      reports::Explainer(run.record()).select(options.job.value());
+      views::Explainer(run.record()).select(options.job.value());
   Outputs outputs;
-  reports::JobLabels labels;
+  views::JobLabels labels;
   for (const record::JobRecord* each : jobs) {
     outputs[each->job.id];
     labels.add(each->job);

@@ -90,7 +90,7 @@ std::vector<Job> choose_kinds(const CheckedManifest& checked, Campaign& campaign
 }
 
 ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measurements& measurements) {
-  Examiner examiner;
+  ValidationClient examiner;
   examiner.wake_gpus(/*may_claim=*/true);
   const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
@@ -115,8 +115,8 @@ ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measureme
   campaign.on_skipped = [](const std::string& name, const std::string& reason) {
     std::cerr << printable(fmt::format("skipped {}: {}", name, reason)) << '\n';
   };
-  TestRig rig(examiner.release(), host.gpus.front().index, choose_kinds(checked, campaign),
-              options.seconds);
+  ColocationTimer rig(examiner.release(), host.gpus.front().index, choose_kinds(checked, campaign),
+                      options.seconds);
   catch_stop_signals();
   table << kHeading;
   try {

@@ -81,7 +81,7 @@ void print_as_text(const Plan& plan, const std::string& policy) {
 
 ExitStatus execute(const PlanOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  Examiner examiner;
+  ValidationClient examiner;
   examiner.wake_gpus(/*may_claim=*/true);
   CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
   if (!print_diagnostics(checked.manifest.diagnostics)) {

@@ -24,8 +24,8 @@ struct ProfileOptions {
   bool json = false;
 };
 
-using reports::KindReport;
-using reports::Measurement;
+using views::KindReport;
+using views::Measurement;
 
 /// A job to measure.
 struct Subject {
@@ -89,14 +89,14 @@ std::vector<Kind> kinds_in(const CheckedManifest& checked) {
 }
 
 std::vector<Subject> resize(const Subject& original, const std::set<int64_t>& sizes,
-                            Examiner& examiner, record::InputScanner& scanner) {
+                            ValidationClient& examiner, record::InputScanner& scanner) {
   std::vector<Subject> subjects;
   for (const int64_t size : sizes) {
     Subject subject{.job = original.job, .batch_size = size, .place = original.place};
     subject.job.settings.set("batch_size", {size});
     const Inspection inspection = examiner.inspect(subject.job.settings);
     subject.key = kind_key(subject.job.settings, inspection, scanner);
-    if (const auto error = std::ranges::find_if(inspection.findings, &Finding::is_error);
+    if (const auto error = std::ranges::find_if(inspection.findings, &SettingIssue::is_error);
         error != inspection.findings.end()) {
       subject.refusal = error->message;
     } else if (inspection.batch_size < size) {
@@ -151,7 +151,7 @@ class Bench {
     return std::nullopt;
   }
 
-  Probe probe(const Subject& subject, Prober& prober, const std::optional<GpuSpec>& device) {
+  Probe probe(const Subject& subject, ProfileClient& prober, const std::optional<GpuSpec>& device) {
     if (!subject.refusal.empty()) {
       return {.failure = subject.refusal};
     }
@@ -170,8 +170,8 @@ class Bench {
 
   ProfileCache cache_;
   std::optional<GpuSpec> gpu_;
-  std::optional<Prober> gpu_prober_;
-  std::optional<Prober> cpu_prober_;
+  std::optional<ProfileClient> gpu_prober_;
+  std::optional<ProfileClient> cpu_prober_;
   std::map<std::pair<bool, std::string>, Probe> probes_;
 };
 
@@ -180,7 +180,7 @@ bool has_failed(const std::optional<Probe>& probe) {
 }
 
 ExitStatus execute(const ProfileOptions& options) {
-  Examiner examiner;
+  ValidationClient examiner;
   examiner.wake_gpus(/*may_claim=*/false);
   CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
@@ -196,7 +196,7 @@ ExitStatus execute(const ProfileOptions& options) {
   }
 
   Bench bench(host, kinds, examiner.release());
-  reports::ProfileReport report{bench.gpu()};
+  views::ProfileReport report{bench.gpu()};
   if (host.gpus.empty()) {
     report.why_no_gpu = host.why_no_gpu;
   }
@@ -214,7 +214,7 @@ ExitStatus execute(const ProfileOptions& options) {
   if (options.json) {
     print_as_json(report);
   } else {
-    std::cout << reports::profile_text(report);
+    std::cout << views::profile_text(report);
   }
   return status;
 }

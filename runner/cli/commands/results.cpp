@@ -21,7 +21,7 @@
 namespace packrun::cli {
 namespace {
 
-using results::Report;
+using results::DisplayTable;
 using results::Table;
 using Names = std::vector<std::string>;
 
@@ -69,14 +69,14 @@ Names names_in(const std::optional<std::string>& list) {
 
 /// How the rows are to be ordered, and how many are wanted.
 struct Order {
-  std::optional<Objective> best;
+  std::optional<MetricGoal> best;
   std::optional<int64_t> top;
   std::vector<results::SortKey> keys;
   bool ranks_groups = false;  ///< so those that may not be ranked come last
 
   explicit Order(const ResultsOptions& options) : top(options.top) {
     if (options.best) {
-      best = parse_objective(*options.best);
+      best = parse_metric_goal(*options.best);
     }
     for (const std::string& item : names_in(options.sort)) {
       const bool descending = item.starts_with('-');
@@ -123,7 +123,7 @@ struct Order {
 };
 
 /// Applies --columns, and returns whether it was given.
-bool choose_columns(Report& report, const Table& all, const ResultsOptions& options) {
+bool choose_columns(DisplayTable& report, const Table& all, const ResultsOptions& options) {
   if (options.columns) {
     report.table = all.select(all.row_indices(), names_in(options.columns));
     report.expendable.clear();
@@ -131,14 +131,14 @@ bool choose_columns(Report& report, const Table& all, const ResultsOptions& opti
   return options.columns.has_value();
 }
 
-Report pivot_report(const Table& jobs, const ResultsOptions& options) {
+DisplayTable pivot_report(const Table& jobs, const ResultsOptions& options) {
   const Names axes = results::split_list(*options.pivot);
   if (axes.size() != 2) {
     throw SetupError(fmt::format("--pivot takes two columns, such as weights,dataset; got '{}'",
                                  *options.pivot));
   }
-  Report report = results::pivot(jobs, axes[0], axes[1],
-                                 options.metric ? *options.metric : results::default_metric(jobs));
+  DisplayTable report = results::pivot(
+      jobs, axes[0], axes[1], options.metric ? *options.metric : results::default_metric(jobs));
   report.table = Order(options).apply(std::move(report.table));
   const Names names = report.table.column_names();
   report.expendable.assign(names.rbegin(),
@@ -147,7 +147,7 @@ Report pivot_report(const Table& jobs, const ResultsOptions& options) {
   return report;
 }
 
-Report group_report(const Table& jobs, const ResultsOptions& options) {
+DisplayTable group_report(const Table& jobs, const ResultsOptions& options) {
   const Names keys = names_in(options.group_by);
   Names metrics = options.metric ? names_in(options.metric) : results::metric_columns(jobs);
   Names expendable = options.metric ? Names{} : results::expendable_metrics(jobs);
@@ -165,7 +165,7 @@ Report group_report(const Table& jobs, const ResultsOptions& options) {
       *name += "_mean";
     }
   }
-  Report report = results::grouped(jobs, keys, metrics, order.ranks_groups ? ranked_by : "");
+  DisplayTable report = results::grouped(jobs, keys, metrics, order.ranks_groups ? ranked_by : "");
   report.table = order.apply(std::move(report.table));
   if (!options.is_for_programs()) {
     report.table = results::condensed(report.table, keys, metrics);
@@ -176,7 +176,7 @@ Report group_report(const Table& jobs, const ResultsOptions& options) {
   return report;
 }
 
-results::Note best_note(const Table& jobs, const Objective& objective) {
+results::Note best_note(const Table& jobs, const MetricGoal& objective) {
   const std::vector<size_t> rows = results::ranked_rows(jobs, objective);
   if (rows.empty()) {
     return {fmt::format("No job that finished has a finite {}.", objective.metric)};
@@ -186,7 +186,7 @@ results::Note best_note(const Table& jobs, const Objective& objective) {
                       results::cell_text(jobs.at("id")[rows.front()]))};
 }
 
-Report job_report(Table jobs, const ResultsOptions& options) {
+DisplayTable job_report(Table jobs, const ResultsOptions& options) {
   Order order(options);
   Names wanted = names_in(options.metric);
   for (const std::string& name : wanted) {
@@ -199,7 +199,8 @@ Report job_report(Table jobs, const ResultsOptions& options) {
     wanted.emplace_back("current");
   }
   // What varies is judged over all jobs, so that the best one alone still shows its settings.
-  Report report = options.is_for_programs() ? Report{} : results::overview(jobs, wanted);
+  DisplayTable report =
+      options.is_for_programs() ? DisplayTable{} : results::overview(jobs, wanted);
   Names shown = (options.is_for_programs() ? jobs : report.table).column_names();
   std::erase_if(shown, [&](const std::string& name) {
     return options.metric && results::role_of(name) == results::Role::metric &&
@@ -221,7 +222,7 @@ Report job_report(Table jobs, const ResultsOptions& options) {
   return report;
 }
 
-void print(const Report& report, const ResultsOptions& options) {
+void print(const DisplayTable& report, const ResultsOptions& options) {
   const std::string format = options.chosen_format();
   if (options.is_for_programs()) {
     (format == "json" ? results::print_json : results::print_csv)(std::cout, report.table);
@@ -251,9 +252,9 @@ ExitStatus execute(const ResultsOptions& options) {
   }
   const size_t matching = jobs.rows();
   const size_t old = options.compares_jobs() && !options.all ? results::keep_current(jobs) : 0;
-  Report report = options.pivot      ? pivot_report(jobs, options)
-                  : options.group_by ? group_report(jobs, options)
-                                     : job_report(std::move(jobs), options);
+  DisplayTable report = options.pivot      ? pivot_report(jobs, options)
+                        : options.group_by ? group_report(jobs, options)
+                                           : job_report(std::move(jobs), options);
   if (old + superseded > 0) {
     report.notes.push_back({results::left_out_text(old, superseded) + " --all takes every row."});
   }

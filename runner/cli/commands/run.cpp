@@ -41,7 +41,7 @@ void require_promised_gpus(const CheckedManifest& checked, const std::vector<Ran
   if (std::ranges::none_of(checked.needs, &JobNeeds::on_gpu)) {
     return;
   }
-  for (const Finding& finding : audit_gpus(ranks, requested_gpus())) {
+  for (const SettingIssue& finding : audit_gpus(ranks, requested_gpus())) {
     const std::string text = finding.message + "\n  " + finding.suggestion;
     if (finding.is_error) {
       throw SetupError(text);
@@ -70,7 +70,7 @@ void settle_devices(CheckedManifest& checked, const std::vector<OwnedDevice>& de
   }
 }
 
-Launch describe_launch(const Request& options, const Manifest& manifest, const World& world,
+Launch describe_launch(const Request& options, const Manifest& manifest, const MpiWorld& world,
                        const HostDescription& host, const Workload& workload) {
   Launch launch{manifest.name, manifest.text, {}, options.rerun, options.retry_failed};
   launch.provenance = {
@@ -135,7 +135,7 @@ void explain_stop(Ending ending) {
 }
 
 /// `end` is set once the jobs have stopped in good order and the results are written.
-ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd& end) {
+ExitStatus lead(const Request& options, MpiWorld& world, ValidationClient& examiner, RunEnd& end) {
   if (options.requeue && !slurm::current_job()) {
     throw SetupError("--requeue works only in a job that sbatch has started");
   }
@@ -158,7 +158,7 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
       directory, [](const std::string& why) { std::cerr << why + '\n'; }, checked.scanner);
   review_earlier_run(checked, options.output, store.record());
   catch_stop_signals();
-  Settler settler(checked, store);
+  BestOf settler(checked, store);
   const Backlog backlog = settler.begin(describe_launch(options, manifest, world, host, workload));
   workload.directory = directory;
   workload.max_failures = manifest.max_failures;
@@ -172,7 +172,7 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
   Closing closing(manifest.name, directory.root);
   ExitStatus status = ExitStatus::interrupted;
   try {
-    RankCluster cluster(world, directory, examiner.release());
+    MpiCluster cluster(world, directory, examiner.release());
     Progress progress(workload, store, directory);
     StoredLedger ledger(store);
     workload.seconds_allowed = slurm::seconds_to_work(std::cerr);
@@ -199,8 +199,8 @@ ExitStatus lead(const Request& options, World& world, Examiner& examiner, RunEnd
 ExitStatus execute(const Request& options) {
   leave_on_stop_signals();
   undo_default_binding();
-  Examiner examiner;  // first, so that LibTorch loads while MPI starts
-  World world;
+  ValidationClient examiner;  // first, so that LibTorch loads while MPI starts
+  MpiWorld world;
   if (world.rank() != 0) {
     return static_cast<ExitStatus>(follow(world, examiner));
   }

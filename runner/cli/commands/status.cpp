@@ -12,8 +12,8 @@
 namespace packrun::cli {
 namespace {
 
-using reports::RunState;
-using reports::RunStatus;
+using views::RunState;
+using views::RunStatus;
 
 constexpr std::chrono::seconds kLeastPause{1};
 constexpr int kPauseFactor = 10;  // watching takes at most this share of a login node's core
@@ -29,7 +29,7 @@ Json or_null(const std::optional<Type>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json job_json(const reports::NamedJob& job, const Json& more) {
+Json job_json(const views::NamedJob& job, const Json& more) {
   Json json{{"id", job.id}, {"name", job.name}, {"label", job.label}};
   json.update(more);
   return json;
@@ -40,20 +40,20 @@ Json status_json(const RunStatus& status) {
   for (const JobState state : kJobStates) {
     counts[name_of(state)] = status.counts.contains(state) ? status.counts.at(state) : 0;
   }
-  const auto lane_json = [](const reports::Lane& lane) {
+  const auto lane_json = [](const views::Lane& lane) {
     const record::LiveJob live = lane.progress.value_or(record::LiveJob{});
     return job_json(lane.job, {{"start_time", lane.start_time},
                                {"fraction", lane.progress ? Json(live.fraction) : Json()},
                                {"metric", live.metric.empty() ? Json() : Json(live.metric)},
                                {"value", live.metric.empty() ? Json() : Json(live.value)}});
   };
-  const auto device_json = [&](const reports::DeviceStatus& device) -> Json {
+  const auto device_json = [&](const views::DeviceStatus& device) -> Json {
     return {{"name", device.name}, {"lanes", list_of(device.lanes, lane_json)}};
   };
-  const auto best_json = [](const reports::RankedJob& ranked) {
+  const auto best_json = [](const views::RankedJob& ranked) {
     return job_json(ranked.job, {{"value", ranked.value}});
   };
-  const auto failure_json = [](const reports::Failure& failure) {
+  const auto failure_json = [](const views::Failure& failure) {
     return job_json(failure.latest,
                     {{"jobs", failure.jobs}, {"error", failure.error}, {"time", failure.time}});
   };

@@ -40,7 +40,7 @@ fs::path keep(const fs::path& folder, std::string_view extension, const std::str
 
 /// Says now what the job would say only after its wait in the queue.
 void check_devices(const CheckedManifest& checked, const SbatchOptions& options,
-                   Examiner& examiner) {
+                   ValidationClient& examiner) {
   const bool could_use_gpu = std::ranges::any_of(checked.needs, &JobNeeds::on_gpu);
   const bool asks_for_gpus = slurm::asks_for_gpus(options);
   if (could_use_gpu && asks_for_gpus) {
@@ -95,7 +95,7 @@ ExitStatus execute(const SubmitOptions& options) {
   if (options.print && options.wait) {
     throw SetupError("--print submits nothing, so there is nothing to --wait for");
   }
-  Examiner examiner;
+  ValidationClient examiner;
   const CheckedManifest checked =
       check_manifest(options.run.manifest, options.run.all_overrides(), examiner);
   const Manifest& manifest = checked.manifest;

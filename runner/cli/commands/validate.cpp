@@ -17,7 +17,7 @@ struct ValidateOptions {
 };
 
 ExitStatus execute(const ValidateOptions& options) {
-  Examiner examiner;
+  ValidationClient examiner;
   const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
   const Manifest& manifest = checked.manifest;
   const bool is_valid = print_diagnostics(manifest.diagnostics);

@@ -29,7 +29,7 @@ struct Check {
 class DeviceChecks {
  public:
   /// Every rank but the first must be in follow().
-  DeviceChecks(World& world, Examiner& examiner);
+  DeviceChecks(MpiWorld& world, ValidationClient& examiner);
 
   Check libtorch();
   Check cuda();
@@ -42,12 +42,12 @@ class DeviceChecks {
   std::vector<RankHello> ranks_;
   std::optional<Job> job_;
   Check failure_;  ///< why there is no job
-  Examiner* examiner_;
+  ValidationClient* examiner_;
   std::optional<std::vector<Probe>> gpu_probes_;
 };
 
 /// Alone, it starts two ranks of `packrun doctor`.
-Check check_mpi(const World& world);
+Check check_mpi(const MpiWorld& world);
 
 Check check_slurm();
 

@@ -48,7 +48,7 @@ std::string why_ranks_fail(const std::string& mpirun) {
 
 }  // namespace
 
-Check check_mpi(const World& world) {
+Check check_mpi(const MpiWorld& world) {
   const std::string name = mpi_version();
   if (world.size() > 1) {
     return {Verdict::ok, fmt::format("{} {}", name, joined(world.size()))};

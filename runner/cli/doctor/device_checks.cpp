@@ -19,7 +19,7 @@ constexpr const char* kRebuild =
     "load the modules that packrun was built with, or build it again with scripts/build";
 
 /// Throws SetupError if the plugins that it needs do not work.
-Job small_job(Examiner& examiner) {
+Job small_job(ValidationClient& examiner) {
   // In memory, so that a full disk is not blamed on LibTorch.
   const FileDescriptor file(::memfd_create("manifest", MFD_CLOEXEC));
   const std::string path = fmt::format("/proc/self/fd/{}", file.get());
@@ -38,7 +38,7 @@ Job small_job(Examiner& examiner) {
 
 }  // namespace
 
-DeviceChecks::DeviceChecks(World& world, Examiner& examiner) : examiner_(&examiner) {
+DeviceChecks::DeviceChecks(MpiWorld& world, ValidationClient& examiner) : examiner_(&examiner) {
   try {
     ranks_ = greet_ranks(world, examiner);
     job_ = small_job(examiner);
@@ -52,7 +52,7 @@ Check DeviceChecks::libtorch() {
     return failure_;
   }
   const std::string name = "LibTorch " + ranks_.front().description.libtorch_version;
-  const Probe probe = Prober(kCpu, examiner_->release()).probe(*job_);
+  const Probe probe = ProfileClient(kCpu, examiner_->release()).probe(*job_);
   if (!probe.profile) {
     return {Verdict::failed, name + " cannot train on the CPU: " + probe.failure, kRebuild};
   }
@@ -63,7 +63,7 @@ const std::vector<Probe>& DeviceChecks::gpu_probes() {
   if (!gpu_probes_) {
     std::vector<Probe> probes;
     for (size_t gpu = 0; job_ && gpu < ranks_.front().description.gpus.size(); ++gpu) {
-      probes.push_back(Prober(static_cast<int>(gpu), nullptr).probe(*job_));
+      probes.push_back(ProfileClient(static_cast<int>(gpu), nullptr).probe(*job_));
     }
     gpu_probes_ = std::move(probes);
   }
@@ -97,8 +97,8 @@ Check DeviceChecks::cuda() {
     return {Verdict::skipped, "it needs a working LibTorch"};
   }
   const HostDescription& host = ranks_.front().description;
-  std::vector<Finding> findings = audit_gpus(ranks_, requested_gpus());
-  std::ranges::stable_partition(findings, &Finding::is_error);
+  std::vector<SettingIssue> findings = audit_gpus(ranks_, requested_gpus());
+  std::ranges::stable_partition(findings, &SettingIssue::is_error);
   if (!findings.empty() && findings.front().is_error) {
     return {Verdict::failed, findings.front().message, findings.front().suggestion};
   }

@@ -29,13 +29,13 @@ struct Transfer {
   MPI_Request request = MPI_REQUEST_NULL;
 };
 
-struct World::Transfers {
+struct MpiWorld::Transfers {
   std::map<int, std::string> queued;
   std::list<Transfer> sending;
   std::list<Transfer> receiving;
 };
 
-World::World() {
+MpiWorld::MpiWorld() {
   const int launched = launched_ranks();
   if (launched == 1) {
     return;
@@ -56,7 +56,7 @@ World::World() {
   transfers_ = std::make_unique<Transfers>();
 }
 
-World::~World() {
+MpiWorld::~MpiWorld() {
   if (!transfers_) {
     return;
   }
@@ -73,15 +73,15 @@ World::~World() {
   MPI_Finalize();
 }
 
-std::string World::library_version() const {
+std::string MpiWorld::library_version() const {
   return transfers_ ? mpi_version() : "";
 }
 
-void World::send(int rank, const Message& message) {
+void MpiWorld::send(int rank, const Message& message) {
   encode(message, transfers_->queued[rank]);
 }
 
-std::vector<Envelope> World::exchange() {
+std::vector<Envelope> MpiWorld::exchange() {
   if (!transfers_) {
     return {};
   }

@@ -15,14 +15,14 @@ struct Envelope {
 
 /// The ranks of a run. A process that was started alone is the only one, and never initialises
 /// MPI, which would take up to a second. Nothing here waits in MPI, where waiting burns a core.
-class World {
+class MpiWorld {
  public:
   /// Throws SetupError for a launch whose ranks cannot find each other.
-  World();
-  World(const World&) = delete;
-  World& operator=(const World&) = delete;
+  MpiWorld();
+  MpiWorld(const MpiWorld&) = delete;
+  MpiWorld& operator=(const MpiWorld&) = delete;
   /// Delivers what was sent and waits for the other ranks.
-  ~World();
+  ~MpiWorld();
 
   int rank() const { return rank_; }
   int size() const { return size_; }

@@ -41,7 +41,7 @@ Series read_range(const Member& range) {
   const std::string example = "{range: [0, 3]} gives 0, 1 and 2";
   const auto ends = read_pair(range, "[FIRST, END], two whole numbers", parse_integer, example);
   if (ends[1] <= ends[0]) {
-    throw Mistake{range.value->place, "this range is empty", "END is left out: " + example};
+    throw ManifestError{range.value->place, "this range is empty", "END is left out: " + example};
   }
   const uint64_t count = static_cast<uint64_t>(ends[1]) - static_cast<uint64_t>(ends[0]);
   return {[ends](size_t index) { return std::to_string(ends[0] + static_cast<int64_t>(index)); },
@@ -55,14 +55,15 @@ std::array<Number, 2> read_bounds(const Member& distribution, const std::string&
       read_pair(distribution, "[LOW, HIGH], " + expected, parse,
                 "'integer' draws whole numbers, 'uniform' any, and 'choice' from a list");
   if (bounds[1] <= bounds[0]) {
-    throw Mistake{distribution.value->place,
-                  "the first bound of " + in_quotes(distribution.key) + " must be below the second",
-                  "write [LOW, HIGH]; a fixed value goes outside the sweep"};
+    throw ManifestError{
+        distribution.value->place,
+        "the first bound of " + in_quotes(distribution.key) + " must be below the second",
+        "write [LOW, HIGH]; a fixed value goes outside the sweep"};
   }
   if (distribution.key.starts_with("log_") && bounds[0] <= 0) {
-    throw Mistake{distribution.value->place,
-                  "the bounds of " + in_quotes(distribution.key) + " must be above 0",
-                  "they are the values themselves and not exponents, as in [1e-5, 1e-1]"};
+    throw ManifestError{distribution.value->place,
+                        "the bounds of " + in_quotes(distribution.key) + " must be above 0",
+                        "they are the values themselves and not exponents, as in [1e-5, 1e-1]"};
   }
   return bounds;
 }
@@ -110,11 +111,12 @@ bool AxisReader::nests_keys(const Node& node, bool is_random) {
 Axis AxisReader::read_values(const KeyPath& path, const NodePtr& node,
                              std::string_view section) const {
   if (const Member* distribution = find_distribution(*node)) {
-    throw Mistake{distribution->place, in_quotes(distribution->key) + " is only for sweep.random",
-                  "write sweep: {random: {samples: 20, KEY: {" + distribution->key + ": [...]}}}"};
+    throw ManifestError{
+        distribution->place, in_quotes(distribution->key) + " is only for sweep.random",
+        "write sweep: {random: {samples: 20, KEY: {" + distribution->key + ": [...]}}}"};
   }
   if (node->members.size() > 1) {
-    throw Mistake{node->place, "an axis with 'range' or 'glob' takes no other key"};
+    throw ManifestError{node->place, "an axis with 'range' or 'glob' takes no other key"};
   }
   if (const Member* range = node->find("range")) {
     return series(path, range->value->place, read_range(*range));
@@ -147,12 +149,12 @@ Axis AxisReader::read_distribution(const KeyPath& path, const Node& node, int64_
                       "write {choice: [A, B]} or {uniform: [LOW, HIGH]}; " + names);
   }
   if (node.members.size() > 1) {
-    throw Mistake{node.place, "a distribution takes no other key", names};
+    throw ManifestError{node.place, "a distribution takes no other key", names};
   }
   const Member& distribution = node.members.front();
   if (find_distribution(node) == nullptr) {
-    throw Mistake{distribution.place, in_quotes(distribution.key) + " is not a distribution",
-                  suggest(distribution.key, distribution_names(), names)};
+    throw ManifestError{distribution.place, in_quotes(distribution.key) + " is not a distribution",
+                        suggest(distribution.key, distribution_names(), names)};
   }
   const Draws draws(seed, path.dotted);
   if (distribution.key != "choice") {
@@ -186,8 +188,8 @@ Axis AxisReader::listing(const KeyPath& path, const std::vector<NodePtr>& values
 
 Axis AxisReader::series(const KeyPath& path, Place place, Series numbers) const {
   if (names_plugin(path.dotted)) {
-    throw Mistake{place, in_quotes(path.dotted) + " takes names, but this gives numbers",
-                  "list the names"};
+    throw ManifestError{place, in_quotes(path.dotted) + " takes names, but this gives numbers",
+                        "list the names"};
   }
   Axis axis = listing(path, {make_node(Kind::scalar, place, numbers.text_at(0))});
   axis.stride = numbers.stride;

@@ -21,7 +21,7 @@ struct Axis {
 /// The names of the distributions of `sweep.random`.
 const std::vector<std::string>& distribution_names();
 
-/// Its functions throw Mistake. The axes that they give have no `stride.repeats` yet.
+/// Its functions throw ManifestError. The axes that they give have no `stride.repeats` yet.
 struct AxisReader {
   const Flattener& flattener;
   const PathResolver& paths;

@@ -13,17 +13,17 @@ namespace packrun::manifest {
 namespace {
 
 void check_ranked_metric(const Node& node) {
-  const auto [metric, better] = parse_objective(read_text(node, "from.best"));
+  const auto [metric, better] = parse_metric_goal(read_text(node, "from.best"));
   if (!metric.starts_with("val_") && !metric.starts_with("test_") &&
       !metric.starts_with("train_")) {
     throw wrong_value(node, "from.best", "a metric of val, test or train",
                       suggest(metric, {"val_loss", "val_accuracy"}, did_you_mean("val_" + metric)));
   }
   if (!better) {
-    throw Mistake{node.place,
-                  "it is not clear whether " + in_quotes(metric) + " should rise or fall",
-                  suggest(metric, {"val_loss", "val_accuracy", "val_rmse"},
-                          fmt::format("write \"max:{0}\" or \"min:{0}\"", metric))};
+    throw ManifestError{node.place,
+                        "it is not clear whether " + in_quotes(metric) + " should rise or fall",
+                        suggest(metric, {"val_loss", "val_accuracy", "val_rmse"},
+                                fmt::format("write \"max:{0}\" or \"min:{0}\"", metric))};
   }
 }
 
@@ -64,7 +64,7 @@ bool Best::averages(std::string_view key) const {
   return std::ranges::any_of(mean_over, [&](const Key& each) { return each.covers(key); });
 }
 
-Best read_best(const Node& from, Reporter& reporter) {
+Best read_best(const Node& from, DiagnosticSink& reporter) {
   Best best{.place = from.place};
   const Names known = names_of(kFromHeadings);
   for (const Member& member : from.members) {
@@ -78,10 +78,10 @@ Best read_best(const Node& from, Reporter& reporter) {
       } else if (member.key == "across") {
         best.across = read_across(member.value);
       } else if (member.key != "job" && !is_free_key(member.key)) {
-        throw Mistake{member.place, "unknown key " + in_quotes("from." + member.key),
-                      suggest(member.key, known, "its keys are " + listed(known, "and"))};
+        throw ManifestError{member.place, "unknown key " + in_quotes("from." + member.key),
+                            suggest(member.key, known, "its keys are " + listed(known, "and"))};
       }
-    } catch (const Mistake& mistake) {
+    } catch (const ManifestError& mistake) {
       reporter.error(mistake);
       best.has_errors = true;
     }

@@ -38,7 +38,7 @@ std::vector<Link*> links_of(Entry& entry) {
 /// as it was written.
 class Sorter {
  public:
-  Sorter(std::vector<Entry>& entries, Reporter& reporter)
+  Sorter(std::vector<Entry>& entries, DiagnosticSink& reporter)
       : entries_(entries), reporter_(reporter), by_name_(index_by_name(entries)) {}
 
   std::vector<size_t> sort() {
@@ -120,7 +120,7 @@ class Sorter {
   }
 
   std::vector<Entry>& entries_;
-  Reporter& reporter_;
+  DiagnosticSink& reporter_;
   IndicesByName by_name_;
 };
 
@@ -144,7 +144,7 @@ void check_job_count(const std::vector<Entry>& entries) {
 
 }  // namespace
 
-std::vector<Link> read_links(const Member& member, Reporter& reporter) {
+std::vector<Link> read_links(const Member& member, DiagnosticSink& reporter) {
   std::vector<Link> links;
   std::set<std::string> seen;
   for (const NodePtr& item : items_of(member.value)) {
@@ -162,7 +162,7 @@ std::vector<Link> read_links(const Member& member, Reporter& reporter) {
   return links;
 }
 
-void link_entries(std::vector<Entry>& entries, Reporter& reporter) {
+void link_entries(std::vector<Entry>& entries, DiagnosticSink& reporter) {
   if (std::ranges::all_of(entries, [](Entry& entry) { return links_of(entry).empty(); })) {
     return;
   }

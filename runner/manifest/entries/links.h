@@ -19,10 +19,10 @@ struct Link {
 };
 
 /// A name, or a list of names. One that cannot be read is reported, and becomes an empty name.
-std::vector<Link> read_links(const Member& member, Reporter& reporter);
+std::vector<Link> read_links(const Member& member, DiagnosticSink& reporter);
 
 /// Moves each entry behind those that it names, and fills in their links. Reports unknown names
-/// and cycles. Throws Mistake if the children come to too many jobs.
-void link_entries(std::vector<Entry>& entries, Reporter& reporter);
+/// and cycles. Throws ManifestError if the children come to too many jobs.
+void link_entries(std::vector<Entry>& entries, DiagnosticSink& reporter);
 
 }  // namespace packrun::manifest

@@ -59,15 +59,16 @@ void check_indentation(const Node& job) {
     const bool is_stray = next.key == "name" || !is_job_key(next.key.substr(0, next.key.find('.')));
     if (group.value->kind == Kind::missing && takes_mapping(group.key) && is_stray &&
         next.place.column == group.place.column) {
-      throw Mistake{group.place, in_quotes(group.key) + " has no value",
-                    "indent " + in_quotes(next.key) + " and the other keys that belong to it"};
+      throw ManifestError{
+          group.place, in_quotes(group.key) + " has no value",
+          "indent " + in_quotes(next.key) + " and the other keys that belong to it"};
     }
   }
 }
 
 class OutlineReader {
  public:
-  OutlineReader(const PathResolver& paths, Reporter& reporter, Outline& outline)
+  OutlineReader(const PathResolver& paths, DiagnosticSink& reporter, Outline& outline)
       : paths_(paths), reporter_(reporter), outline_(outline) {}
 
   void read(const Node& document, const std::vector<std::string>& overrides) {
@@ -90,8 +91,8 @@ class OutlineReader {
       attempt([&] { read_override(text); });
     }
     if (!values_.contains("jobs")) {
-      throw Mistake{document.place, "the manifest has no 'jobs'",
-                    "add a list such as jobs: [{model: mlp, dataset: NAME}]"};
+      throw ManifestError{document.place, "the manifest has no 'jobs'",
+                          "add a list such as jobs: [{model: mlp, dataset: NAME}]"};
     }
     read_entries(*values_.at("jobs"));
   }
@@ -102,7 +103,7 @@ class OutlineReader {
     try {
       action();
       return true;
-    } catch (const Mistake& mistake) {
+    } catch (const ManifestError& mistake) {
       reporter_.error(mistake);
       return false;
     }
@@ -175,8 +176,8 @@ class OutlineReader {
     const Member* plugin = node.find("plugin");
     if (node.kind != Kind::mapping || (plugin != nullptr && plugin->value->members.empty())) {
       outline_.names_are_complete = false;
-      throw Mistake{node.place, "'datasets' must be a mapping from names to datasets",
-                    "write datasets: {NAME: {plugin: ...}}"};
+      throw ManifestError{node.place, "'datasets' must be a mapping from names to datasets",
+                          "write datasets: {NAME: {plugin: ...}}"};
     }
     for (const Member& member : node.members) {
       NodePtr value = member.value;
@@ -202,8 +203,8 @@ class OutlineReader {
   void read_override(const std::string& text) {
     const size_t equals = text.find('=');
     if (equals == std::string::npos || equals == 0) {
-      throw Mistake{kCommandLine, in_quotes(text) + " is not KEY=VALUE",
-                    "set a key for every job as in optimizer.lr=0.01"};
+      throw ManifestError{kCommandLine, in_quotes(text) + " is not KEY=VALUE",
+                          "set a key for every job as in optimizer.lr=0.01"};
     }
     const std::string value = text.substr(equals + 1);
     // The shell has done the quoting, so plain text is taken whole, with any '#' or ': '.
@@ -211,7 +212,7 @@ class OutlineReader {
     if (value.find_first_of("[{\"'") == 0 || value == "null") {
       try {
         node = parse_yaml(value, true, reporter_);
-      } catch (const Mistake&) {
+      } catch (const ManifestError&) {
         reporter_.error(
             {kCommandLine, in_quotes(text) + " is not KEY=VALUE with a YAML value",
              "close its brackets, and quote it for the shell: 'model.hidden=[64, 64]'"});
@@ -288,7 +289,7 @@ class OutlineReader {
   }
 
   const PathResolver& paths_;
-  Reporter& reporter_;
+  DiagnosticSink& reporter_;
   Outline& outline_;
   std::map<std::string, NodePtr> values_;  ///< of the top-level keys
   std::set<std::string> dataset_names_;
@@ -362,11 +363,12 @@ Stack Outline::stack(const Entry& entry, size_t point, Layer top) const {
 }
 
 void read_outline(const Node& document, const std::vector<std::string>& overrides,
-                  const PathResolver& paths, Reporter& reporter, Outline& outline) {
+                  const PathResolver& paths, DiagnosticSink& reporter, Outline& outline) {
   if (document.kind != Kind::mapping) {
-    throw Mistake{document.place,
-                  "a manifest must be a mapping with 'jobs', but this is " + describe(document),
-                  "start with a line 'jobs:', and list the jobs under it"};
+    throw ManifestError{
+        document.place,
+        "a manifest must be a mapping with 'jobs', but this is " + describe(document),
+        "start with a line 'jobs:', and list the jobs under it"};
   }
   OutlineReader(paths, reporter, outline).read(document, overrides);
 }

@@ -33,7 +33,7 @@ bool is_invalid(const Axis& axis) {
 class Sweep::Reader {
  public:
   AxisReader axes;
-  Reporter& reporter;
+  DiagnosticSink& reporter;
   Sweep& sweep;
 
   void read_sweep(const Node& node) {
@@ -43,7 +43,7 @@ class Sweep::Reader {
     for (const Member& member : node.members) {
       try {
         read_section(member);
-      } catch (const Mistake& mistake) {
+      } catch (const ManifestError& mistake) {
         fail(mistake);
       }
     }
@@ -68,14 +68,14 @@ class Sweep::Reader {
         read_exclusion(item);
       }
     } else if (!is_free_key(section.key)) {
-      throw Mistake{section.place, "unknown key " + in_quotes("sweep." + section.key),
-                    suggest(section.key, names_of(kSweepHeadings),
-                            "axes go under 'grid', 'zip' or 'random'")};
+      throw ManifestError{section.place, "unknown key " + in_quotes("sweep." + section.key),
+                          suggest(section.key, names_of(kSweepHeadings),
+                                  "axes go under 'grid', 'zip' or 'random'")};
     }
   }
 
   // What could not be read might have set any key.
-  void fail(const Mistake& mistake) {
+  void fail(const ManifestError& mistake) {
     reporter.error(mistake);
     sweep.dimensions_.push_back({axes.invalid(KeyPath().child("", mistake.place), mistake.place)});
   }
@@ -98,11 +98,12 @@ class Sweep::Reader {
         std::ranges::min_element(zipped, {}, [](const Axis& axis) { return axis.stride.count; });
     for (const Axis& axis : zipped) {
       if (axis.stride.count != shortest->stride.count && std::ranges::none_of(zipped, is_invalid)) {
-        throw Mistake{mapping.place,
-                      fmt::format("the lists of 'sweep.zip' must be equally long, but have {} and "
-                                  "{} values",
-                                  shortest->stride.count, axis.stride.count),
-                      "a key that is to be combined with every value goes under 'grid'"};
+        throw ManifestError{
+            mapping.place,
+            fmt::format("the lists of 'sweep.zip' must be equally long, but have {} and "
+                        "{} values",
+                        shortest->stride.count, axis.stride.count),
+            "a key that is to be combined with every value goes under 'grid'"};
       }
     }
     add(std::move(zipped));
@@ -111,8 +112,8 @@ class Sweep::Reader {
   void read_random(const Node& node) {
     const Member* samples = node.find("samples");
     if (samples == nullptr) {
-      throw Mistake{node.place, "'sweep.random' must be a mapping with 'samples'",
-                    "write random: {samples: 20, optimizer.lr: {log_uniform: [1e-5, 1e-1]}}"};
+      throw ManifestError{node.place, "'sweep.random' must be a mapping with 'samples'",
+                          "write random: {samples: 20, optimizer.lr: {log_uniform: [1e-5, 1e-1]}}"};
     }
     const size_t count = std::min<size_t>(read_count(*samples, 1), kTooMany);
     int64_t seed = 0;
@@ -130,8 +131,8 @@ class Sweep::Reader {
       return axes.read_distribution(path, *value, seed, count);
     });
     if (drawn.empty()) {
-      throw Mistake{node.place, "'sweep.random' has no key to draw",
-                    "add one, such as optimizer.lr: {log_uniform: [1e-5, 1e-1]}"};
+      throw ManifestError{node.place, "'sweep.random' has no key to draw",
+                          "add one, such as optimizer.lr: {log_uniform: [1e-5, 1e-1]}"};
     }
     add(std::move(drawn));
   }
@@ -158,7 +159,7 @@ class Sweep::Reader {
       }
       try {
         found.push_back(read_axis(path, member.value));
-      } catch (const Mistake& mistake) {
+      } catch (const ManifestError& mistake) {
         reporter.error(mistake);
         found.push_back(axes.invalid(path, member.place));
       }
@@ -173,7 +174,7 @@ class Sweep::Reader {
 };
 
 Sweep::Sweep(const Node& node, const Flattener& flattener, const PathResolver& paths,
-             Reporter& reporter) {
+             DiagnosticSink& reporter) {
   Reader{{flattener, paths}, reporter, *this}.read_sweep(node);
   for (auto dimension = dimensions_.rbegin(); dimension != dimensions_.rend(); ++dimension) {
     size_t count = 1;  // an invalid axis is shorter than the others

@@ -22,7 +22,7 @@ bool varies_in(const std::vector<Source>& candidates, const std::string& key) {
 }
 
 bool check_averaged_keys(const Best& best, const std::vector<Source>& candidates,
-                         const Contest& contest, Reporter& reporter) {
+                         const Selection& contest, DiagnosticSink& reporter) {
   const Names swept(contest.tuned_keys.begin(), contest.tuned_keys.end());
   bool are_known = true;
   for (const Best::Key& key : best.mean_over) {
@@ -45,7 +45,7 @@ bool check_averaged_keys(const Best& best, const std::vector<Source>& candidates
 }
 
 void check_group_sizes(const Best& best, const std::map<std::string, std::set<size_t>>& groups,
-                       const Contest& contest, Reporter& reporter) {
+                       const Selection& contest, DiagnosticSink& reporter) {
   size_t full = 0;
   for (const auto& [key, members] : groups) {
     full = std::max(full, members.size());
@@ -71,7 +71,7 @@ void check_group_sizes(const Best& best, const std::map<std::string, std::set<si
 }  // namespace
 
 std::vector<Source> form_groups(const Best& best, const std::vector<Source>& candidates,
-                                Resolver& resolver, Reporter& reporter, Contest& contest) {
+                                Resolver& resolver, DiagnosticSink& reporter, Selection& contest) {
   if (!check_averaged_keys(best, candidates, contest, reporter)) {
     return {};
   }

@@ -17,6 +17,6 @@ struct Source {
 /// Fills in the contest's groups, and takes the keys of `mean_over` out of its `tuned_keys`.
 /// Returns the first source of each group, or none after an error.
 std::vector<Source> form_groups(const Best& best, const std::vector<Source>& candidates,
-                                Resolver& resolver, Reporter& reporter, Contest& contest);
+                                Resolver& resolver, DiagnosticSink& reporter, Selection& contest);
 
 }  // namespace packrun::manifest

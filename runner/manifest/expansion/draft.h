@@ -17,7 +17,7 @@ struct Draft {
     const JobKey* key;
   };
 
-  const Schema* schema;
+  const ApplicableKeys* schema;
   std::map<std::string_view, Choice> strongest;
   std::vector<std::string_view> faulty_keys;  ///< whose errors have been reported
 

@@ -4,7 +4,7 @@
 
 namespace packrun::manifest {
 
-std::string job_id(const Settings& settings, const Schema& schema) {
+std::string job_id(const Settings& settings, const ApplicableKeys& schema) {
   std::string json = "{";
   for (const auto& [name, value] : settings.own()) {
     const JobKey* key = schema.find(name);  // null for those that name a parent

@@ -24,7 +24,7 @@ bool merge_saves(const Settings& repeat, Settings& kept) {
   return wanted == "none" || kept.get<std::string>("save.weights") == wanted;
 }
 
-Mistake repetition(const Entry& entry, const Entry& original, size_t count) {
+ManifestError repetition(const Entry& entry, const Entry& original, size_t count) {
   const std::string where = &entry == &original ? "its sweep"
                                                 : fmt::format("{} ({})", in_quotes(original.name),
                                                               describe(original.place));
@@ -155,7 +155,7 @@ void Lister::add_points(const Entry& entry, std::optional<size_t> parent) {
 }
 
 std::optional<Job> Lister::make(const Entry& entry, size_t point, const Source& parent,
-                                const Contest* contest) {
+                                const Selection* contest) {
   std::optional<Job> job = contest != nullptr
                                ? resolver_.resolve(entry, point, parent.job, contest->tuned_keys)
                                : resolver_.resolve(entry, point, parent.job);
@@ -218,7 +218,7 @@ void Lister::check_exclusions() {
   }
 }
 
-JobList list_jobs(const Outline& outline, Resolver& resolver, Reporter& reporter) {
+JobList list_jobs(const Outline& outline, Resolver& resolver, DiagnosticSink& reporter) {
   return Lister(outline, resolver, reporter).list();
 }
 

@@ -19,10 +19,10 @@ struct JobList {
   std::vector<Job> jobs;
   std::vector<Origin> origins;  ///< of each job
   std::vector<Dependency> dependencies;
-  Contests contests;
+  Selections contests;
 };
 
 /// The jobs that have no errors, once each. The jobs of an entry share one base of settings.
-JobList list_jobs(const Outline& outline, Resolver& resolver, Reporter& reporter);
+JobList list_jobs(const Outline& outline, Resolver& resolver, DiagnosticSink& reporter);
 
 }  // namespace packrun::manifest

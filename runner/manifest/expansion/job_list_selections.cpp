@@ -9,7 +9,7 @@
 namespace packrun::manifest {
 
 void Lister::add_contest(const Entry& entry) {
-  Contest contest{.objective = parse_objective(entry.best->text)};
+  Selection contest{.objective = parse_metric_goal(entry.best->text)};
   std::set<size_t> places;
   for (const Link& link : entry.from) {
     contest.name += (contest.name.empty() ? "" : ", ") + link.name;
@@ -66,13 +66,13 @@ void Lister::note_swept_keys(size_t place, std::set<std::string>& keys) const {
 }
 
 void Lister::add_open_jobs(const Entry& entry, const std::vector<Source>& sources,
-                           const OpenJob& blank) {
+                           const DeferredJob& blank) {
   if (contests_.variants.size() + sources.size() * entry.sweep.size() > kMaxJobs) {
     throw too_many_jobs(entry.place);
   }
-  const Contest* contest = blank.contest ? &contests_.all[*blank.contest] : nullptr;
+  const Selection* contest = blank.contest ? &contests_.all[*blank.contest] : nullptr;
   for (size_t point = 0; point < entry.sweep.size(); ++point) {
-    OpenJob open = blank;
+    DeferredJob open = blank;
     open.first_variant = contests_.variants.size();
     for (const Source& source : sources) {
       std::optional<Job> job = make(entry, point, source, contest);
@@ -101,7 +101,7 @@ std::string Lister::unused_id(std::string id) {
   return id;
 }
 
-void Lister::make_stand_in(OpenJob& open) {
+void Lister::make_stand_in(DeferredJob& open) {
   const Job& first = contests_.variants[open.first_variant];
   Settings::Entries common = first.settings.flatten();
   for (const auto& [source, variant] : open.variants) {

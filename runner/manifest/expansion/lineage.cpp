@@ -12,7 +12,7 @@ bool holds_path(const Value& value) {
 
 }  // namespace
 
-void inherit(std::string_view group, const Settings& parent, const Schema& schema,
+void inherit(std::string_view group, const Settings& parent, const ApplicableKeys& schema,
              const std::function<bool(std::string_view)>& is_own, Settings& child) {
   for (const auto& [name, key] : schema.keys) {
     if ((name == group || is_within(name, group)) && !is_own(name) &&

@@ -13,7 +13,7 @@ namespace packrun::manifest {
 
 /// Copies the parent's keys of `group`, a key or a mapping of them, but for those of which
 /// `is_own` says that the child has set them, or a rival of theirs.
-void inherit(std::string_view group, const Settings& parent, const Schema& schema,
+void inherit(std::string_view group, const Settings& parent, const ApplicableKeys& schema,
              const std::function<bool(std::string_view)>& is_own, Settings& child);
 
 /// Sets the keys that make a child's id depend on its parent: `parent`, and `parent.save.weights`

@@ -48,7 +48,7 @@ class SharedBase {
 
 class Lister {
  public:
-  Lister(const Outline& outline, Resolver& resolver, Reporter& reporter)
+  Lister(const Outline& outline, Resolver& resolver, DiagnosticSink& reporter)
       : outline_(outline), resolver_(resolver), reporter_(reporter) {}
 
   JobList list();
@@ -66,7 +66,7 @@ class Lister {
   void add_children(const Entry& entry, const Link& link, size_t parent);
   void add_points(const Entry& entry, std::optional<size_t> parent);
   std::optional<Job> make(const Entry& entry, size_t point, const Source& parent,
-                          const Contest* contest = nullptr);
+                          const Selection* contest = nullptr);
   void share_base(Job& job);
   void add(Job job, const Entry& entry, size_t point);
   void check_exclusions();
@@ -75,16 +75,17 @@ class Lister {
   void add_contest(const Entry& entry);
   void note_swept_keys(size_t place, std::set<std::string>& keys) const;
   /// One for each point, with a variant for each source.
-  void add_open_jobs(const Entry& entry, const std::vector<Source>& sources, const OpenJob& blank);
+  void add_open_jobs(const Entry& entry, const std::vector<Source>& sources,
+                     const DeferredJob& blank);
   /// Two open jobs may be alike for one winner and not for another, so they are never merged.
   std::string unused_id(std::string id);
-  void make_stand_in(OpenJob& open);
+  void make_stand_in(DeferredJob& open);
 
   const Outline& outline_;
   Resolver& resolver_;
-  Reporter& reporter_;
+  DiagnosticSink& reporter_;
   JobList list_;
-  Contests& contests_ = list_.contests;
+  Selections& contests_ = list_.contests;
   std::unordered_set<std::string> open_ids_;  ///< of variants and stand-ins
   std::unordered_map<std::string, size_t> index_by_id_;
   std::map<const Entry*, std::vector<size_t>> members_;

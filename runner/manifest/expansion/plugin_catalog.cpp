@@ -25,7 +25,7 @@ JobKey key_of(const Parameter& parameter, PluginKind kind) {
 
 PluginCatalog::PluginCatalog(const std::vector<std::filesystem::path>& folders,
                              DescribePlugin describe, const Outline& outline,
-                             const PathResolver& paths, Reporter& reporter)
+                             const PathResolver& paths, DiagnosticSink& reporter)
     : describe_(std::move(describe)),
       outline_(outline),
       paths_(paths),
@@ -53,13 +53,13 @@ PluginCatalog::Found PluginCatalog::find(const Assignment& assignment, PluginKin
     }
     const Plugin& plugin = describe_file(file, node.place);
     if (plugin.is_usable && plugin.kind != kind) {
-      throw Mistake{node.place,
-                    fmt::format("{} is a {} plugin, but a {} plugin is needed here",
-                                in_quotes(node.text), name_of(plugin.kind), name_of(kind)),
-                    "'packrun plugins' lists both kinds"};
+      throw ManifestError{node.place,
+                          fmt::format("{} is a {} plugin, but a {} plugin is needed here",
+                                      in_quotes(node.text), name_of(plugin.kind), name_of(kind)),
+                          "'packrun plugins' lists both kinds"};
     }
     return {plugin.is_usable ? &plugin : nullptr, file};
-  } catch (const Mistake& mistake) {
+  } catch (const ManifestError& mistake) {
     reporter_.error(mistake, key);
     return {};
   }
@@ -77,7 +77,7 @@ std::string PluginCatalog::search(const std::string& name) const {
   return "";
 }
 
-Mistake PluginCatalog::not_found(const Assignment& assignment, PluginKind kind) const {
+ManifestError PluginCatalog::not_found(const Assignment& assignment, PluginKind kind) const {
   const Node& node = *assignment.value;
   if (kind == PluginKind::dataset && node.text == "images" && !assignment.is_shorthand()) {
     return {node.place, "this packrun was built without the dataset plugin 'images'",
@@ -122,7 +122,7 @@ std::optional<double> PluginCatalog::longest_hang_timeout() const {
           seconds.is<double>()) {
         longest = std::max(longest.value_or(0), seconds.as<double>());
       }
-    } catch (const Mistake&) {
+    } catch (const ManifestError&) {
       continue;  // the resolver reports it
     }
   }
@@ -137,7 +137,7 @@ const Plugin& PluginCatalog::describe_file(const Path& file, Place place) {
   }
   const PluginDescription description = describe_(file.resolved, longest_hang_timeout());
   if (!description.error.empty()) {
-    throw Mistake{
+    throw ManifestError{
         place, "the plugin " + in_quotes(file.written) + " cannot be used: " + description.error};
   }
   plugin = {.name = fs::path(file.resolved).stem(), .kind = description.kind, .is_usable = true};

@@ -23,7 +23,7 @@ class PluginCatalog {
  public:
   /// `folders` are searched for NAME.so after the manifest's plugin_path.
   PluginCatalog(const std::vector<std::filesystem::path>& folders, DescribePlugin describe,
-                const Outline& outline, const PathResolver& paths, Reporter& reporter);
+                const Outline& outline, const PathResolver& paths, DiagnosticSink& reporter);
 
   struct Found {
     const Plugin* plugin = nullptr;  ///< null if there is an error, which has been reported
@@ -38,14 +38,14 @@ class PluginCatalog {
 
  private:
   std::string search(const std::string& name) const;
-  Mistake not_found(const Assignment& assignment, PluginKind kind) const;
+  ManifestError not_found(const Assignment& assignment, PluginKind kind) const;
   std::optional<double> longest_hang_timeout() const;
   const Plugin& describe_file(const Path& file, Place place);
 
   DescribePlugin describe_;
   const Outline& outline_;
   const PathResolver& paths_;
-  Reporter& reporter_;
+  DiagnosticSink& reporter_;
   std::vector<std::filesystem::path> folders_;
   std::map<std::string, Plugin> by_file_;
 };

@@ -62,7 +62,7 @@ Choices Resolver::handed_down(Choices parents, const Entry& entry) {
   return parents;
 }
 
-const Schema& Resolver::schema_of(const Stack& stack, const Choices& inherited) {
+const ApplicableKeys& Resolver::schema_of(const Stack& stack, const Choices& inherited) {
   Choices choices{.plugins = inherited.plugins};
   for (size_t i = 0; i < kSelectors.size(); ++i) {
     const JobKey& key = *find_job_key(kSelectors[i]);
@@ -107,7 +107,7 @@ const std::optional<Value>& Resolver::read(const Assignment& assignment, const J
 std::optional<Value> Resolver::convert(const Node& node, const JobKey& key) {
   try {
     return read_value(node, key, paths_);
-  } catch (const Mistake& mistake) {
+  } catch (const ManifestError& mistake) {
     reporter_.error(mistake, key.parameter.name);
     return std::nullopt;
   }
@@ -226,7 +226,8 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
   name_parent(parent, settings);
 }
 
-bool Resolver::is_excluded(const Entry& entry, const Settings& settings, const Schema& schema) {
+bool Resolver::is_excluded(const Entry& entry, const Settings& settings,
+                           const ApplicableKeys& schema) {
   const auto is_met = [&](const Assignment& wanted) {
     const JobKey* key = schema.find(wanted.key());
     if (key == nullptr) {

@@ -23,7 +23,7 @@ class Resolver {
  public:
   /// Takes that look, and reports the keys that apply to nothing.
   Resolver(PluginCatalog plugins, const Outline& outline, const PathResolver& paths,
-           Reporter& reporter);
+           DiagnosticSink& reporter);
 
   /// One point of an entry, with its settings over its schema's defaults. Nothing if it is
   /// excluded or has errors, which are reported. `parent` is null unless the entry has `from`;
@@ -41,7 +41,7 @@ class Resolver {
   /// What is known of one assignment.
   struct State {
     bool accepted = false;
-    const Schema* rejected_by = nullptr;
+    const ApplicableKeys* rejected_by = nullptr;
     std::optional<std::string> meant;  ///< set if it was reported: the key that it fails to set
     const Plugin* plugin = nullptr;
     /// Its value as each key that it was read as; nothing where that gave an error.
@@ -50,8 +50,8 @@ class Resolver {
 
   // In resolver_survey.cpp.
   void survey_entry(const Entry& entry, const Choices& inherited, std::set<Choices>& used);
-  const Schema& survey(const Stack& stack, const Choices& inherited, bool is_whole_job);
-  void survey(const Assignment& assignment, const Schema& schema, bool is_whole_job);
+  const ApplicableKeys& survey(const Stack& stack, const Choices& inherited, bool is_whole_job);
+  void survey(const Assignment& assignment, const ApplicableKeys& schema, bool is_whole_job);
   void report_rejected();
 
   // In resolver_refit.cpp.
@@ -61,7 +61,7 @@ class Resolver {
                               Settings& settings);
 
   /// What the stack does not choose is `inherited`, or else the default.
-  const Schema& schema_of(const Stack& stack, const Choices& inherited);
+  const ApplicableKeys& schema_of(const Stack& stack, const Choices& inherited);
   Choices choices_of(const Job& job);
   /// The part of a parent's choices that the entry's jobs start from.
   static Choices handed_down(Choices parents, const Entry& entry);
@@ -72,13 +72,13 @@ class Resolver {
   void apply(const Assignment& assignment, Draft& draft);
   Settings settings_of(Draft& draft, size_t point);
   void descend(const Job& parent, Draft& draft, Settings& settings);
-  bool is_excluded(const Entry& entry, const Settings& settings, const Schema& schema);
+  bool is_excluded(const Entry& entry, const Settings& settings, const ApplicableKeys& schema);
 
   const Outline& outline_;
   const PathResolver& paths_;
-  Reporter& reporter_;
+  DiagnosticSink& reporter_;
   PluginCatalog plugins_;
-  std::map<Choices, Schema> schemas_;
+  std::map<Choices, ApplicableKeys> schemas_;
   std::unordered_map<const Assignment*, State> states_;
   std::set<const Exclusion*> used_exclusions_;
 };

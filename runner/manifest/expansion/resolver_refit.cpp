@@ -30,7 +30,7 @@ bool carries_over(const JobKey& key, const JobKey* winners_key, const Value* val
 }  // namespace
 
 std::string Resolver::group_of(const Job& candidate, const Best& best) {
-  const Schema& schema = schema_of({}, choices_of(candidate));
+  const ApplicableKeys& schema = schema_of({}, choices_of(candidate));
   Settings::Entries settings = candidate.settings.flatten();
   std::erase_if(settings, [&](const auto& setting) {
     return best.averages(setting.first) ||
@@ -50,7 +50,7 @@ void Resolver::take_settings(const Entry& entry, const Job& winner,
     draft.faulty_keys.emplace_back();
     return;
   }
-  const Schema& winners_schema = schema_of({}, choices_of(winner));
+  const ApplicableKeys& winners_schema = schema_of({}, choices_of(winner));
   const bool has_own_dataset = draft.strongest.contains("dataset.plugin") &&
                                (!draft.strongest.contains("dataset") ||
                                 settings.at("dataset") != winner.settings.at("dataset"));

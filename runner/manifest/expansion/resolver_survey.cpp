@@ -8,7 +8,7 @@ namespace packrun::manifest {
 namespace {
 
 // Whether an assignment that a schema has no key for is still no mistake.
-bool is_excused(const Assignment& assignment, const Schema& schema, bool is_whole_job) {
+bool is_excused(const Assignment& assignment, const ApplicableKeys& schema, bool is_whole_job) {
   if (assignment.value->kind == Kind::mapping && is_group(assignment.key(), schema)) {
     return true;
   }
@@ -33,12 +33,9 @@ std::pair<std::string_view, Place> axis_of(const Assignment& assignment) {
 
 }  // namespace
 
-Resolver::Resolver(const ManifestRequest& request, const Outline& outline,
-                   const PathResolver& paths, Reporter& reporter)
-    : outline_(outline),
-      paths_(paths),
-      reporter_(reporter),
-      plugins_(request, outline, paths, reporter) {
+Resolver::Resolver(PluginCatalog plugins, const Outline& outline, const PathResolver& paths,
+                   DiagnosticSink& reporter)
+    : outline_(outline), paths_(paths), reporter_(reporter), plugins_(std::move(plugins)) {
   // A key is also right if it suits the layers up to its own, whatever higher ones choose.
   for (const auto& [name, assignments] : outline.datasets) {
     Stack stack;
@@ -74,7 +71,7 @@ void Resolver::survey_entry(const Entry& entry, const Choices& inherited, std::s
     if (!outline_.overrides.empty()) {
       survey(outline_.stack(entry, point, Layer::sweep), inherited, false);
     }
-    const Schema& schema = survey(outline_.stack(entry, point), inherited, true);
+    const ApplicableKeys& schema = survey(outline_.stack(entry, point), inherited, true);
     used.insert(schema.choices);
     for (const Exclusion& exclusion : entry.sweep.exclusions()) {
       for (const Assignment& assignment : exclusion.values) {
@@ -84,15 +81,17 @@ void Resolver::survey_entry(const Entry& entry, const Choices& inherited, std::s
   }
 }
 
-const Schema& Resolver::survey(const Stack& stack, const Choices& inherited, bool is_whole_job) {
-  const Schema& schema = schema_of(stack, inherited);
+const ApplicableKeys& Resolver::survey(const Stack& stack, const Choices& inherited,
+                                       bool is_whole_job) {
+  const ApplicableKeys& schema = schema_of(stack, inherited);
   for (const Assignment* assignment : stack) {
     survey(*assignment, schema, is_whole_job);
   }
   return schema;
 }
 
-void Resolver::survey(const Assignment& assignment, const Schema& schema, bool is_whole_job) {
+void Resolver::survey(const Assignment& assignment, const ApplicableKeys& schema,
+                      bool is_whole_job) {
   State& state = states_[&assignment];
   if (state.accepted || (state.rejected_by == &schema && !is_whole_job)) {
     return;

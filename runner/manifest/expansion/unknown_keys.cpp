@@ -17,7 +17,7 @@ std::string_view last_part(std::string_view key) {
   return key.substr(key.rfind('.') + 1);
 }
 
-Names all_keys(const Schema& schema) {
+Names all_keys(const ApplicableKeys& schema) {
   Names names;
   for (const auto& [name, key] : schema.keys) {
     names.emplace_back(name);
@@ -135,7 +135,8 @@ std::string advice_on_form(const std::string& key, const Assignment& assignment)
   return "";
 }
 
-Rejection unknown(const std::string& key, const Assignment& assignment, const Schema& schema) {
+Rejection unknown(const std::string& key, const Assignment& assignment,
+                  const ApplicableKeys& schema) {
   const Names keys = all_keys(schema);
   const std::string prefix = key.substr(0, key.size() - last_part(key).size());
   Rejection rejection{{assignment.path.place_of(key.size()), "unknown key " + in_quotes(key),
@@ -157,7 +158,7 @@ Rejection unknown(const std::string& key, const Assignment& assignment, const Sc
 }
 
 Rejection not_applicable(const JobKey& key, const Condition& condition,
-                         const Assignment& assignment, const Schema& schema) {
+                         const Assignment& assignment, const ApplicableKeys& schema) {
   // A whole "optimizer:" on an eval job is one mistake.
   const std::string& name = key.parameter.name;
   const std::string group = name.substr(0, name.find('.'));
@@ -192,12 +193,12 @@ Rejection not_a_group(const JobKey& key, const Assignment& assignment) {
 
 }  // namespace
 
-bool is_group(std::string_view group, const Schema& schema) {
+bool is_group(std::string_view group, const ApplicableKeys& schema) {
   return std::ranges::any_of(all_keys(schema),
                              [&](const std::string& key) { return is_within(key, group); });
 }
 
-Rejection reject(const Assignment& assignment, const Schema& schema) {
+Rejection reject(const Assignment& assignment, const ApplicableKeys& schema) {
   const std::string& key = assignment.key();
   // The outermost part that is wrong is the mistake, however many keys are nested in it.
   for (size_t end = key.find('.');; end = key.find('.', end + 1)) {

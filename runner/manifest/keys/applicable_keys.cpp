@@ -22,7 +22,7 @@ const std::optional<const Plugin*>* Choices::plugin_over(std::string_view key) c
   return nullptr;
 }
 
-Schema::Schema(const Choices& made) : choices(made) {
+ApplicableKeys::ApplicableKeys(const Choices& made) : choices(made) {
   for (const JobKey& key : job_keys()) {
     if (unmet_condition(key) == nullptr) {
       keys[key.parameter.name] = &key;
@@ -44,12 +44,12 @@ Schema::Schema(const Choices& made) : choices(made) {
   defaults = std::make_shared<const Settings::Entries>(std::move(values));
 }
 
-const JobKey* Schema::find(std::string_view key) const {
+const JobKey* ApplicableKeys::find(std::string_view key) const {
   const auto found = keys.find(key);
   return found == keys.end() ? nullptr : found->second;
 }
 
-const Condition* Schema::unmet_condition(const JobKey& key) const {
+const Condition* ApplicableKeys::unmet_condition(const JobKey& key) const {
   const Condition& condition = key.only_if;
   if (condition.selector.empty()) {
     return nullptr;

@@ -42,8 +42,8 @@ struct Choices {
 };
 
 /// The keys that apply to the jobs that make the same choices.
-struct Schema {
-  explicit Schema(const Choices& made);
+struct ApplicableKeys {
+  explicit ApplicableKeys(const Choices& made);
 
   /// Null if the key does not apply.
   const JobKey* find(std::string_view key) const;

@@ -11,7 +11,7 @@ namespace {
 
 using Rules = std::vector<BrokenRule>;
 
-void check_required(const Settings& settings, const Schema& schema, Rules& broken) {
+void check_required(const Settings& settings, const ApplicableKeys& schema, Rules& broken) {
   for (const auto& [name, key] : schema.keys) {
     if (!key->parameter.required || settings.has(name)) {
       continue;
@@ -124,7 +124,7 @@ void check_early_stop(const Settings& settings, Rules& broken) {
   if (!settings.has(kMetric)) {
     return;
   }
-  const auto [metric, better] = parse_objective(settings.get<std::string>(kMetric));
+  const auto [metric, better] = parse_metric_goal(settings.get<std::string>(kMetric));
   if (!metric.starts_with("val_") && !metric.starts_with("train_")) {
     broken.push_back({{kMetric},
                       in_quotes(metric) + " is not measured while a job trains",
@@ -138,7 +138,7 @@ void check_early_stop(const Settings& settings, Rules& broken) {
 
 }  // namespace
 
-std::vector<BrokenRule> broken_rules(const Settings& settings, const Schema& schema) {
+std::vector<BrokenRule> broken_rules(const Settings& settings, const ApplicableKeys& schema) {
   Rules broken;
   check_required(settings, schema, broken);
   check_optimizer(settings, broken);

@@ -15,6 +15,6 @@ struct BrokenRule {
   std::string suggestion;
 };
 
-std::vector<BrokenRule> broken_rules(const Settings& settings, const Schema& schema);
+std::vector<BrokenRule> broken_rules(const Settings& settings, const ApplicableKeys& schema);
 
 }  // namespace packrun::manifest

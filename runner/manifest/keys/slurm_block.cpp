@@ -126,7 +126,7 @@ std::optional<std::string> read_option(const Node& node, const std::string& key,
 Takes look_up(const std::string& name, bool is_literal, Place place) {
   const std::string key = in_quotes("slurm." + name);
   if (const char* reason = why_refused(name)) {
-    throw Mistake{place, key + " cannot be used", reason};
+    throw ManifestError{place, key + " cannot be used", reason};
   }
   if (const auto known = known_options().find(name); known != known_options().end()) {
     return known->second;
@@ -136,10 +136,10 @@ Takes look_up(const std::string& name, bool is_literal, Place place) {
     return Takes::text_if_any;
   }
   const auto meant = nearest_word(name, sbatch_option_names());
-  throw Mistake{place, "unknown key " + key,
-                is_name ? (meant ? did_you_mean(*meant) + " Or, " : "") +
-                              "if your site adds this option to sbatch, write --" + name
-                        : "use sbatch's long names, such as cpus-per-task"};
+  throw ManifestError{place, "unknown key " + key,
+                      is_name ? (meant ? did_you_mean(*meant) + " Or, " : "") +
+                                    "if your site adds this option to sbatch, write --" + name
+                              : "use sbatch's long names, such as cpus-per-task"};
 }
 
 }  // namespace
@@ -152,7 +152,8 @@ Names sbatch_option_names() {
   return names;
 }
 
-SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths, Reporter& reporter) {
+SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths,
+                               DiagnosticSink& reporter) {
   if (node.kind != Kind::mapping) {
     throw wrong_value(node, "slurm", "a mapping of sbatch's options",
                       "write slurm: {partition: NAME, gpus: 1, time: 04:00:00}");
@@ -178,7 +179,7 @@ SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths, Repo
       } else if (name == "requeue" && member.value->kind != Kind::null) {
         options["no-requeue"] = "";
       }
-    } catch (const Mistake& mistake) {
+    } catch (const ManifestError& mistake) {
       reporter.error(mistake);
     }
   }

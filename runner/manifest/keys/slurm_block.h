@@ -10,7 +10,9 @@ namespace packrun::manifest {
 /// The options of sbatch that packrun knows and allows. A site's plugins may add others.
 Names sbatch_option_names();
 
-/// Reports each option that is wrong, and leaves it out. Throws Mistake if `node` is no mapping.
-SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths, Reporter& reporter);
+/// Reports each option that is wrong, and leaves it out. Throws ManifestError if `node` is no
+/// mapping.
+SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths,
+                               DiagnosticSink& reporter);
 
 }  // namespace packrun::manifest

@@ -12,7 +12,7 @@
 
 namespace packrun::manifest {
 
-// These throw Mistake.
+// These throw ManifestError.
 
 /// "null" gives none, for a key that needs no value. An interval that is a bare number stays an
 /// integer, since its unit depends on the job.

@@ -22,25 +22,25 @@ struct Place {
 inline constexpr Place kCommandLine{.on_command_line = true};
 
 /// Thrown by what reads one piece of a manifest, and caught where reading can go on.
-struct Mistake {
+struct ManifestError {
   Place place;
   std::string message;
   std::string suggestion;
 };
 
 /// Collects the diagnostics of one manifest.
-class Reporter {
+class DiagnosticSink {
  public:
-  explicit Reporter(std::string file) : file_(std::move(file)) {}
+  explicit DiagnosticSink(std::string file) : file_(std::move(file)) {}
 
   /// Keeps only the first error about `subject` at a place, however many jobs meet it.
-  void error(const Mistake& mistake, const std::string& subject) {
+  void error(const ManifestError& mistake, const std::string& subject) {
     if (reported_.emplace(mistake.place, subject).second) {
       add(Severity::error, mistake);
     }
   }
-  void error(const Mistake& mistake) { error(mistake, mistake.message); }
-  void warning(const Mistake& mistake) { add(Severity::warning, mistake); }
+  void error(const ManifestError& mistake) { error(mistake, mistake.message); }
+  void warning(const ManifestError& mistake) { add(Severity::warning, mistake); }
 
   bool has_errors() const { return !reported_.empty(); }
 
@@ -54,7 +54,7 @@ class Reporter {
   }
 
  private:
-  void add(Severity severity, const Mistake& mistake) {
+  void add(Severity severity, const ManifestError& mistake) {
     diagnostics_.push_back(
         {severity, location(mistake.place), mistake.message, mistake.suggestion});
   }

@@ -14,7 +14,7 @@ constexpr std::string_view kFormat = "packrun-frozen";
 constexpr int kVersion = 1;
 
 [[noreturn]] void refuse(const std::string& message) {
-  throw manifest::Mistake{{}, message, "submit the original manifest again"};
+  throw manifest::ManifestError{{}, message, "submit the original manifest again"};
 }
 
 std::string read_quoted(std::istream& stream) {

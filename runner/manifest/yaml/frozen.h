@@ -22,7 +22,7 @@ struct FrozenManifest {
 /// docs/slurm.md gives the format.
 std::string freeze(const FrozenManifest& manifest);
 
-/// Throws manifest::Mistake if the file cannot be read, is damaged or is of a later version.
+/// Throws manifest::ManifestError if the file cannot be read, is damaged or is of a later version.
 FrozenManifest thaw(const std::filesystem::path& file);
 
 }  // namespace packrun

@@ -72,7 +72,7 @@ std::vector<Path> match_files(const Node& pattern, const PathResolver& paths) {
     matches = match_part(matches, part, paths.expand_variables(part.native(), pattern.place));
   }
   if (matches.empty()) {
-    throw Mistake{
+    throw ManifestError{
         pattern.place,
         "the pattern " + in_quotes(text) + " matches nothing in " + in_quotes(folder.string()),
         suggest_file(folder)};

@@ -46,18 +46,18 @@ std::string PathResolver::expand_variables(std::string_view text, Place place) c
   for (size_t start = text.find("${"); start != std::string::npos; start = text.find("${")) {
     const size_t end = text.find('}', start);
     if (end == std::string::npos) {
-      throw Mistake{place, "the '${' in " + in_quotes(text) + " has no '}'",
-                    "inside {...} or [...], put the path in quotes"};
+      throw ManifestError{place, "the '${' in " + in_quotes(text) + " has no '}'",
+                          "inside {...} or [...], put the path in quotes"};
     }
     const std::string name(text.substr(start + 2, end - start - 2));
     const auto known = lookups_->variables.find(name);
     const char* value =
         known != lookups_->variables.end() ? known->second.c_str() : std::getenv(name.c_str());
     if (value == nullptr || *value == 0) {
-      throw Mistake{place,
-                    fmt::format("the environment variable {} is {}", in_quotes(name),
-                                value == nullptr ? "not set" : "empty"),
-                    "export it, or write the path in full"};
+      throw ManifestError{place,
+                          fmt::format("the environment variable {} is {}", in_quotes(name),
+                                      value == nullptr ? "not set" : "empty"),
+                          "export it, or write the path in full"};
     }
     lookups_->variables.try_emplace(name, value);
     expanded.append(text.substr(0, start)).append(value);
@@ -89,10 +89,10 @@ Path PathResolver::existing(const Node& node, std::string_view key) const {
   const int error = errno;
   const std::string subject = in_quotes(key) + " names " + in_quotes(resolved.string());
   if (error == ENOENT) {
-    throw Mistake{node.place, subject + ", which does not exist",
-                  advice_on_missing(node, resolved)};
+    throw ManifestError{node.place, subject + ", which does not exist",
+                        advice_on_missing(node, resolved)};
   }
-  throw Mistake{node.place, subject + ", which cannot be read: " + std::strerror(error)};
+  throw ManifestError{node.place, subject + ", which cannot be read: " + std::strerror(error)};
 }
 
 std::string PathResolver::advice_on_missing(const Node& node, const fs::path& resolved) const {

@@ -12,7 +12,7 @@
 namespace packrun::manifest {
 
 /// Makes paths absolute: from the manifest's folder, or for the command line the current one.
-/// Its functions throw Mistake.
+/// Its functions throw ManifestError.
 class PathResolver {
  public:
   /// Variables and globs are taken from `lookups`, and added to it if they are not there.

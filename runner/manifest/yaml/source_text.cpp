@@ -27,14 +27,14 @@ std::string read_bytes(const std::filesystem::path& file) {
     bytes.append(buffer.data(), static_cast<size_t>(stream.gcount()));
   }
   if (bytes.size() > kMaxFileBytes) {
-    throw Mistake{
+    throw ManifestError{
         {},
         fmt::format("the manifest is larger than the limit of {} MiB", kMaxFileBytes >> 20),
         "write similar jobs as a sweep"};
   }
   if (!stream.eof()) {
     const std::string reason = std::strerror(errno);
-    throw Mistake{{}, "cannot read the manifest: " + reason, suggest_file(file)};
+    throw ManifestError{{}, "cannot read the manifest: " + reason, suggest_file(file)};
   }
   return bytes;
 }
@@ -99,7 +99,7 @@ std::string read_source_text(const std::filesystem::path& file) {
   try {
     decoded = formats::to_utf8(bytes);
   } catch (const formats::FormatError& error) {
-    throw Mistake{{}, error.what()};
+    throw ManifestError{{}, error.what()};
   }
   std::string text = with_unix_line_ends(decoded.utf8.text());
   const auto is_control = [](unsigned char byte) {
@@ -107,14 +107,14 @@ std::string read_source_text(const std::filesystem::path& file) {
   };
   const auto control = static_cast<size_t>(std::ranges::find_if(text, is_control) - text.begin());
   if (control < text.size()) {
-    throw Mistake{
+    throw ManifestError{
         place_at(text, control),
         "the control character " + in_quotes(text.substr(control, 1)) + " cannot be in a manifest",
         "a manifest is YAML text; check that this is the right file, and save it as UTF-8"};
   }
   if (!decoded.fault.empty()) {
-    throw Mistake{place_at(text, text.size()), "this line " + decoded.fault,
-                  "save the file as UTF-8"};
+    throw ManifestError{place_at(text, text.size()), "this line " + decoded.fault,
+                        "save the file as UTF-8"};
   }
   return text;
 }

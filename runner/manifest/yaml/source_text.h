@@ -10,7 +10,7 @@
 namespace packrun::manifest {
 
 /// The file in UTF-8, with no byte-order mark and with "\n" between lines. Only a byte-order
-/// mark makes it another encoding. Throws Mistake.
+/// mark makes it another encoding. Throws ManifestError.
 std::string read_source_text(const std::filesystem::path& file);
 
 /// Outside quotes, turns no-break spaces, and tabs that do not indent, into spaces, and drops

@@ -60,14 +60,14 @@ std::string suggest(std::string_view text, const Names& candidates, std::string 
   return near ? did_you_mean(*near) : std::move(fallback);
 }
 
-Mistake given_twice(std::string_view key, Place first, Place second) {
+ManifestError given_twice(std::string_view key, Place first, Place second) {
   return {second,
           fmt::format("{} is given twice: on {} and on {}", in_quotes(key), describe(first),
                       describe(second)),
           "remove one of them"};
 }
 
-Mistake too_many_jobs(Place place) {
+ManifestError too_many_jobs(Place place) {
   return {place, fmt::format("this takes the manifest past the limit of {} jobs", kMaxJobs),
           "sweep fewer values, or split the manifest"};
 }

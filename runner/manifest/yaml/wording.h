@@ -27,8 +27,8 @@ std::string did_you_mean(std::string_view name);
 /// did_you_mean() of the nearest candidate, or else `fallback`.
 std::string suggest(std::string_view text, const Names& candidates, std::string fallback = "");
 
-Mistake given_twice(std::string_view key, Place first, Place second);
+ManifestError given_twice(std::string_view key, Place first, Place second);
 
-Mistake too_many_jobs(Place place);
+ManifestError too_many_jobs(Place place);
 
 }  // namespace packrun::manifest

@@ -24,7 +24,7 @@ constexpr std::string_view kQuotedTag = "!";
 // Long text counts as several values, so that aliases cannot multiply it either.
 constexpr size_t kBytesPerValue = 64;
 
-Mistake too_deep(Place place) {
+ManifestError too_deep(Place place) {
   return {place, fmt::format("the nesting is deeper than the limit of {} levels", kMaxDepth)};
 }
 
@@ -56,7 +56,8 @@ std::string without_curly_quotes(const std::string& text, Place place) {
     return text;
   }
   if (text.size() < 2 * kLength || !is_quote(text.size() - kLength)) {
-    throw Mistake{place, "curly quotes do not quote text in YAML", "use straight quotes: \"...\""};
+    throw ManifestError{place, "curly quotes do not quote text in YAML",
+                        "use straight quotes: \"...\""};
   }
   return text.substr(kLength, text.size() - 2 * kLength);
 }
@@ -70,7 +71,7 @@ struct Subtree {
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(std::string_view text, bool on_command_line, Reporter& reporter)
+  TreeBuilder(std::string_view text, bool on_command_line, DiagnosticSink& reporter)
       : text_(text), on_command_line_(on_command_line), reporter_(reporter) {}
 
   NodePtr root() const { return root_ ? root_ : make_node(Kind::missing, {}); }
@@ -97,11 +98,12 @@ class TreeBuilder : public YAML::EventHandler {
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto target = anchors_.find(anchor);
     if (target == anchors_.end()) {
-      throw Mistake{place_of(mark), "this alias is inside its own anchor, which makes a cycle"};
+      throw ManifestError{place_of(mark),
+                          "this alias is inside its own anchor, which makes a cycle"};
     }
     aliased_values_ += target->second.values;
     if (aliased_values_ > kMaxAliasedValues) {
-      throw Mistake{
+      throw ManifestError{
           place_of(mark),
           fmt::format("aliases expand to more than the limit of {} values", kMaxAliasedValues),
           "put what jobs share under 'defaults' or 'datasets'"};
@@ -120,13 +122,13 @@ class TreeBuilder : public YAML::EventHandler {
     if (const std::string_view rest = text_from(mark);
         (rest.starts_with('"') || rest.starts_with('\'')) &&
         rest.find(rest[0], 1) == std::string_view::npos) {
-      throw Mistake{place, "this quote is never closed"};
+      throw ManifestError{place, "this quote is never closed"};
     }
     const Kind kind = accepts_tag(tag, place) ? Kind::scalar : Kind::invalid;
     if (is_rest_of_number(mark, value)) {
-      throw Mistake{place,
-                    "the comma before " + in_quotes(value) + " starts a new item of the list",
-                    "write a number as 0.01 or 20_000, or put a space after the comma"};
+      throw ManifestError{place,
+                          "the comma before " + in_quotes(value) + " starts a new item of the list",
+                          "write a number as 0.01 or 20_000, or put a space after the comma"};
     }
     add({make_node(kind, place, tag == kPlainTag ? without_curly_quotes(value, place) : value),
          1 + value.size() / kBytesPerValue},
@@ -179,11 +181,12 @@ class TreeBuilder : public YAML::EventHandler {
       return;
     }
     if (text_from(document_start_).starts_with("---")) {
-      throw Mistake{place_of(document_start_), "a second YAML document starts here",
-                    "a manifest is one document: remove the '---', or split the file"};
+      throw ManifestError{place_of(document_start_), "a second YAML document starts here",
+                          "a manifest is one document: remove the '---', or split the file"};
     }
-    throw Mistake{place_of(document_start_), "this text comes after the end of the YAML document",
-                  "check its indentation, and the brackets before it"};
+    throw ManifestError{place_of(document_start_),
+                        "this text comes after the end of the YAML document",
+                        "check its indentation, and the brackets before it"};
   }
 
   bool accepts_tag(const std::string& tag, Place place) {
@@ -245,14 +248,14 @@ class TreeBuilder : public YAML::EventHandler {
 
   void add_member(Collection& mapping, const Node& key, const NodePtr& value) {
     if (key.kind != Kind::scalar && key.kind != Kind::null) {
-      throw Mistake{key.place, "a key must be text, but this is " + describe(key),
-                    "put text that holds brackets or braces in quotes"};
+      throw ManifestError{key.place, "a key must be text, but this is " + describe(key),
+                          "put text that holds brackets or braces in quotes"};
     }
     if (key.text == "<<") {
       for (const NodePtr& source : value->kind == Kind::list ? value->items : std::vector{value}) {
         if (source->kind != Kind::mapping) {
-          throw Mistake{key.place, "'<<' merges mappings, but was given " + describe(*source),
-                        "write it as '<<: *ANCHOR'"};
+          throw ManifestError{key.place, "'<<' merges mappings, but was given " + describe(*source),
+                              "write it as '<<: *ANCHOR'"};
         }
         mapping.merged.push_back(source);
       }
@@ -265,7 +268,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   std::string_view text_;
   bool on_command_line_;
-  Reporter& reporter_;
+  DiagnosticSink& reporter_;
   YAML::Mark document_start_;
   std::vector<Collection> open_;
   std::map<YAML::anchor_t, Subtree> anchors_;  ///< each from when its node has ended
@@ -299,8 +302,8 @@ std::string describe(const Node& node) {
   }
 }
 
-Mistake wrong_value(const Node& node, std::string_view key, const std::string& expected,
-                    std::string suggestion) {
+ManifestError wrong_value(const Node& node, std::string_view key, const std::string& expected,
+                          std::string suggestion) {
   if (node.kind == Kind::missing) {
     return {node.place, fmt::format("{} has no value; it must be {}", in_quotes(key), expected),
             "give it one, or remove it"};
@@ -310,7 +313,7 @@ Mistake wrong_value(const Node& node, std::string_view key, const std::string& e
           std::move(suggestion)};
 }
 
-NodePtr parse_yaml(std::string_view text, bool on_command_line, Reporter& reporter) {
+NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& reporter) {
   const std::string plain = with_plain_spaces(text);
   refuse_bracket_runs(plain);
   std::istringstream stream(plain);

@@ -56,11 +56,11 @@ inline std::vector<NodePtr> items_of(const NodePtr& node) {
 std::string describe(const Node& node);
 
 /// "'KEY' must be EXPECTED, but is ...", at the node.
-Mistake wrong_value(const Node& node, std::string_view key, const std::string& expected,
-                    std::string suggestion = "");
+ManifestError wrong_value(const Node& node, std::string_view key, const std::string& expected,
+                          std::string suggestion = "");
 
 /// Parses the one document in `text`, within the bounds of limits.h. Reports what leaves the rest
-/// readable, such as a key given twice, and throws Mistake for the rest.
-NodePtr parse_yaml(std::string_view text, bool on_command_line, Reporter& reporter);
+/// readable, such as a key given twice, and throws ManifestError for the rest.
+NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& reporter);
 
 }  // namespace packrun::manifest

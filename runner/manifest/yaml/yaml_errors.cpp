@@ -50,8 +50,8 @@ std::optional<Place> open_quote(std::string_view text, int last) {
 
 }  // namespace
 
-Mistake explain_syntax_error(std::string_view text, Place place, const std::string& complaint,
-                             const Node* unfinished) {
+ManifestError explain_syntax_error(std::string_view text, Place place, const std::string& complaint,
+                                   const Node* unfinished) {
   const std::string_view line = line_of(text, place.line);
   if (const size_t tab = line.find('\t'); tab < line.find_first_not_of(" \t")) {
     return {{place.line, static_cast<int>(tab) + 1},

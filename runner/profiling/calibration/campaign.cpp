@@ -15,7 +15,7 @@ constexpr size_t kKindsPerMixture = 3;
 
 class Campaigner {
  public:
-  Campaigner(const Campaign& campaign, TestRig& rig, Measurements& measurements)
+  Campaigner(const Campaign& campaign, ColocationTimer& rig, Measurements& measurements)
       : campaign_(campaign), rig_(rig), found_(measurements) {}
 
   void run() {
@@ -94,7 +94,7 @@ class Campaigner {
   }
 
   bool measure(MeasuredSet set) {
-    TestRig::ByKind<int> counts;
+    ColocationTimer::ByKind<int> counts;
     int64_t bytes = 0;
     for (const MeasuredMember& member : set) {
       counts[rig_kinds_[member.kind]] = member.count;
@@ -104,7 +104,7 @@ class Campaigner {
       if (bytes > campaign_.free_bytes) {
         throw MeasurementError("it does not fit in the GPU's memory");
       }
-      const TestRig::ByKind<double> rates = rig_.measure(counts);
+      const ColocationTimer::ByKind<double> rates = rig_.measure(counts);
       for (MeasuredMember& member : set) {
         member.speed =
             rates.at(rig_kinds_[member.kind]) / found_.kinds[member.kind].steps_per_second;
@@ -119,7 +119,7 @@ class Campaigner {
   }
 
   const Campaign& campaign_;
-  TestRig& rig_;
+  ColocationTimer& rig_;
   Measurements& found_;
   // For each of the kinds that could be measured.
   std::vector<size_t> rig_kinds_;
@@ -128,7 +128,7 @@ class Campaigner {
 
 }  // namespace
 
-void run_campaign(const Campaign& campaign, TestRig& rig, Measurements& measurements) {
+void run_campaign(const Campaign& campaign, ColocationTimer& rig, Measurements& measurements) {
   Campaigner(campaign, rig, measurements).run();
 }
 

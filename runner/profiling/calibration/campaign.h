@@ -22,6 +22,6 @@ struct Campaign {
 
 /// Measures each kind alone and in copies, then unlike pairs, then a few mixtures. Which sets are
 /// measured never depends on a prediction. If the rig throws, `measurements` keeps what was found.
-void run_campaign(const Campaign& campaign, TestRig& rig, Measurements& measurements);
+void run_campaign(const Campaign& campaign, ColocationTimer& rig, Measurements& measurements);
 
 }  // namespace packrun

@@ -40,8 +40,8 @@ Job endless(Job job) {
 
 }  // namespace
 
-TestRig::TestRig(std::unique_ptr<WorkerProcess> worker, int gpu, std::vector<Job> kinds,
-                 double window_seconds)
+ColocationTimer::ColocationTimer(std::unique_ptr<WorkerProcess> worker, int gpu,
+                                 std::vector<Job> kinds, double window_seconds)
     : worker_(std::move(worker)),
       gpu_(gpu),
       kinds_(std::move(kinds)),
@@ -50,7 +50,7 @@ TestRig::TestRig(std::unique_ptr<WorkerProcess> worker, int gpu, std::vector<Job
       .gpu = gpu, .has_lanes = true, .progress_seconds = window_seconds / kReportsPerWindow});
 }
 
-Profile TestRig::profile(size_t kind) {
+Profile ColocationTimer::profile(size_t kind) {
   ByKind<int> none;
   keep_only(none);
   profiled_.reset();
@@ -67,7 +67,7 @@ Profile TestRig::profile(size_t kind) {
   return std::move(profiled_->profile);
 }
 
-TestRig::ByKind<double> TestRig::measure(const ByKind<int>& counts) {
+ColocationTimer::ByKind<double> ColocationTimer::measure(const ByKind<int>& counts) {
   loss_.clear();
   ByKind<int> missing = counts;
   keep_only(missing);
@@ -96,7 +96,7 @@ TestRig::ByKind<double> TestRig::measure(const ByKind<int>& counts) {
   return rates;
 }
 
-void TestRig::start(size_t kind, bool probe_only) {
+void ColocationTimer::start(size_t kind, bool probe_only) {
   const uint64_t index = next_index_++;
   running_[index].kind = kind;
   worker_->send(StartJob{.index = index,
@@ -109,7 +109,7 @@ void TestRig::start(size_t kind, bool probe_only) {
 }
 
 /// Stops the jobs that `counts` has no place for, and takes the others off it.
-void TestRig::keep_only(ByKind<int>& counts) {
+void ColocationTimer::keep_only(ByKind<int>& counts) {
   for (auto& [index, job] : running_) {
     if (int& wanted = counts[job.kind]; wanted > 0) {
       --wanted;
@@ -127,8 +127,8 @@ void TestRig::keep_only(ByKind<int>& counts) {
   }
 }
 
-bool TestRig::wait_for_all(double limit_seconds,
-                           const std::function<bool(const Running&)>& is_done) {
+bool ColocationTimer::wait_for_all(double limit_seconds,
+                                   const std::function<bool(const Running&)>& is_done) {
   const bool in_time = wait_until(limit_seconds, [&] {
     return !loss_.empty() || std::all_of(running_.begin(), running_.end(),
                                          [&](const auto& entry) { return is_done(entry.second); });
@@ -139,7 +139,7 @@ bool TestRig::wait_for_all(double limit_seconds,
   return in_time;
 }
 
-bool TestRig::wait_until(double limit_seconds, const std::function<bool()>& is_done) {
+bool ColocationTimer::wait_until(double limit_seconds, const std::function<bool()>& is_done) {
   const auto limit =
       std::chrono::steady_clock::now() + std::chrono::duration<double>(limit_seconds);
   double hang_seconds = 0;
@@ -169,7 +169,7 @@ bool TestRig::wait_until(double limit_seconds, const std::function<bool()>& is_d
   return is_done();
 }
 
-void TestRig::on(const Message& message) {
+void ColocationTimer::on(const Message& message) {
   if (const auto* progress = std::get_if<JobProgress>(&message)) {
     const auto entry = running_.find(progress->index);
     if (entry != running_.end() && progress->steps_done > entry->second.latest.steps_done) {
@@ -197,7 +197,7 @@ void TestRig::on(const Message& message) {
   }
 }
 
-void TestRig::lose(uint64_t index, const std::string& cause) {
+void ColocationTimer::lose(uint64_t index, const std::string& cause) {
   const auto job = running_.extract(index);
   if (job && !job.mapped().is_stopping) {
     loss_ = fmt::format("`{}` ended: {}", kinds_[job.mapped().kind].name, cause);

@@ -18,14 +18,14 @@ class MeasurementError : public std::runtime_error {
 
 /// Runs endless versions of jobs on the lanes of one GPU, and times them. Every wait has a limit.
 /// If the worker dies or hangs, or the process is told to stop, it throws std::runtime_error.
-class TestRig {
+class ColocationTimer {
  public:
   /// A number for each kind, by its position in `kinds`.
   template <typename T>
   using ByKind = std::map<size_t, T>;
 
-  TestRig(std::unique_ptr<WorkerProcess> worker, int gpu, std::vector<Job> kinds,
-          double window_seconds);
+  ColocationTimer(std::unique_ptr<WorkerProcess> worker, int gpu, std::vector<Job> kinds,
+                  double window_seconds);
 
   /// Holds the kind's trial. Throws MeasurementError if it fails or does not fit a lane.
   Profile profile(size_t kind);

@@ -78,7 +78,7 @@ std::string Strip::padded(const std::string& text, size_t text_width) const {
   return is_numeric ? padding + text : text + padding;
 }
 
-std::vector<Strip> strips_of(const Report& report, std::string (*escape)(std::string_view)) {
+std::vector<Strip> strips_of(const DisplayTable& report, std::string (*escape)(std::string_view)) {
   std::vector<Strip> strips;
   for (const Column& column : report.table.columns()) {
     const bool is_rounded = report.rounded.contains(column.name());

@@ -23,7 +23,7 @@ struct Strip {
   std::string padded(const std::string& text, size_t text_width) const;
 };
 
-std::vector<Strip> strips_of(const Report& report, std::string (*escape)(std::string_view));
+std::vector<Strip> strips_of(const DisplayTable& report, std::string (*escape)(std::string_view));
 
 /// Makes the strips fit `width` side by side, as far as that is possible without cutting numbers.
 /// Returns the names of those that it removed.

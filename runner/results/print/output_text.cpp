@@ -55,7 +55,7 @@ std::string rounded_text(double value) {
                                                    : fmt::format("{:.2e}", value);
 }
 
-void print_aligned(std::ostream& out, const Report& report, const Screen& screen) {
+void print_aligned(std::ostream& out, const DisplayTable& report, const Screen& screen) {
   std::vector<Strip> strips = strips_of(report, printable);
   std::vector<Note> notes = report.notes;
   if (screen.width) {
@@ -98,7 +98,7 @@ void print_notes(std::ostream& out, const std::vector<Note>& notes, std::optiona
   }
 }
 
-void print_markdown(std::ostream& out, const Report& report) {
+void print_markdown(std::ostream& out, const DisplayTable& report) {
   constexpr size_t kShortestRule = 3;
   std::vector<Strip> strips = strips_of(report, markdown_text);
   for (Strip& strip : strips) {

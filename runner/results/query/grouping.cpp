@@ -37,7 +37,7 @@ Column& new_column(Table& groups, const std::string& name, Kind kind) {
   return groups.column(name, kind);
 }
 
-void add_counts(Report& report, const Table& jobs, const Partition& partition) {
+void add_counts(DisplayTable& report, const Table& jobs, const Partition& partition) {
   const Column& states = jobs.at("state");
   std::vector<int64_t> counts(partition.count());
   std::vector<int64_t> left_out(partition.count());
@@ -94,7 +94,7 @@ int64_t add_metric(Table& groups, const std::string& metric, const std::vector<d
   return lacking;
 }
 
-void add_ranking(Report& report, const Table& jobs, const std::string& metric,
+void add_ranking(DisplayTable& report, const Table& jobs, const std::string& metric,
                  const Partition& partition) {
   const std::vector<bool> complete = complete_groups(jobs, metric, partition);
   Column& ranked = new_column(report.table, kRankedColumn, Kind::boolean);
@@ -124,13 +124,13 @@ std::string spread_text(const Cell& mean, const Cell& deviation) {
 
 }  // namespace
 
-Report grouped(const Table& jobs, const std::vector<std::string>& keys,
-               const std::vector<std::string>& metrics, const std::string& ranked_by) {
+DisplayTable grouped(const Table& jobs, const std::vector<std::string>& keys,
+                     const std::vector<std::string>& metrics, const std::string& ranked_by) {
   Partition partition(jobs.rows());
   for (const std::string& key : keys) {
     partition.split_by(jobs.at(key));
   }
-  Report report{.table = jobs.select(partition.first_rows(), keys)};
+  DisplayTable report{.table = jobs.select(partition.first_rows(), keys)};
   add_counts(report, jobs, partition);
   std::vector<std::string> lacking;
   for (const std::string& metric : metrics) {

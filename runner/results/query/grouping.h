@@ -14,8 +14,8 @@ inline constexpr const char* kRankedColumn = "ranked";
 /// result), `left_out` (of the others), and METRIC_mean, METRIC_std and METRIC_count for each
 /// metric. Notes say what was left out, and what differs within a group. If the groups are to be
 /// ranked by one of the metrics, kRankedColumn says which of them may be. Throws SetupError.
-Report grouped(const Table& jobs, const std::vector<std::string>& keys,
-               const std::vector<std::string>& metrics, const std::string& ranked_by = "");
+DisplayTable grouped(const Table& jobs, const std::vector<std::string>& keys,
+                     const std::vector<std::string>& metrics, const std::string& ranked_by = "");
 
 /// Such a table for people: each metric is one column of "mean ± std".
 Table condensed(const Table& groups, const std::vector<std::string>& keys,

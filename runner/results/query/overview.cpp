@@ -139,7 +139,7 @@ std::vector<Cause> error_causes(const Table& jobs) {
   return group_by_cause(errors);
 }
 
-Report overview(const Table& jobs, const std::vector<std::string>& also) {
+DisplayTable overview(const Table& jobs, const std::vector<std::string>& also) {
   std::set<std::string> wanted(also.begin(), also.end());
   const auto want = [&](const std::vector<std::string>& names) {
     wanted.insert(names.begin(), names.end());
@@ -155,7 +155,7 @@ Report overview(const Table& jobs, const std::vector<std::string>& also) {
       !follows_from(jobs, inputs, jobs.at("id"))) {
     wanted.insert("inputs");
   }
-  Report report{.rounded = {"seconds"}, .notes = error_notes(jobs)};
+  DisplayTable report{.rounded = {"seconds"}, .notes = error_notes(jobs)};
   std::vector<std::string> shown{"name", "state"};
   for (const std::string& name : ordered_job_columns(jobs)) {
     if (wanted.contains(name) && name != "name" && name != "state") {

@@ -18,7 +18,7 @@ std::vector<Cause> error_causes(const Table& jobs);
 
 /// The jobs' names, states, settings that vary and metrics, and the columns in `also`, which are
 /// never expendable. Each cause of errors is a note.
-Report overview(const Table& jobs, const std::vector<std::string>& also = {});
+DisplayTable overview(const Table& jobs, const std::vector<std::string>& also = {});
 
 /// The metrics in the order in which a narrow terminal does without them. The most telling is not
 /// among them.

@@ -53,8 +53,8 @@ std::string default_metric(const Table& jobs) {
   throw SetupError("no job has a metric yet, so there is nothing to pivot");
 }
 
-Report pivot(const Table& jobs, const std::string& row_key, const std::string& column_key,
-             const std::string& metric) {
+DisplayTable pivot(const Table& jobs, const std::string& row_key, const std::string& column_key,
+                   const std::string& metric) {
   const Column& row_values = jobs.at(row_key);
   const Column& column_values = jobs.at(column_key);
   const std::vector<double> values = scores(jobs, metric);
@@ -85,7 +85,7 @@ Report pivot(const Table& jobs, const std::string& row_key, const std::string& c
   const size_t incomplete =
       std::erase_if(cells, [](const auto& cell) { return cell.second.lacks_a_job; });
 
-  Report report;
+  DisplayTable report;
   report.table.add_rows(rows.size());
   Column& labels = report.table.column(row_key, row_values.kind());
   for (const auto& [value, place] : rows) {

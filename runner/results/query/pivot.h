@@ -13,7 +13,7 @@ std::string default_metric(const Table& jobs);
 /// each cell the mean of `metric` over its jobs, unless one of them lacks its score. Notes say what
 /// was averaged or left out. Throws SetupError for an unknown column, or a metric that is not a
 /// number.
-Report pivot(const Table& jobs, const std::string& row_key, const std::string& column_key,
-             const std::string& metric);
+DisplayTable pivot(const Table& jobs, const std::string& row_key, const std::string& column_key,
+                   const std::string& metric);
 
 }  // namespace packrun::results

@@ -145,16 +145,16 @@ std::optional<std::string> telling_metric(const Table& jobs,
   return std::nullopt;
 }
 
-std::optional<Objective> default_objective(const Table& jobs) {
+std::optional<MetricGoal> default_objective(const Table& jobs) {
   for (const char* split : {"val_", "test_", "train_"}) {
     if (const auto metric = telling_metric(jobs, {split}); metric && better_of(*metric)) {
-      return Objective{*metric, better_of(*metric)};
+      return MetricGoal{*metric, better_of(*metric)};
     }
   }
   return std::nullopt;
 }
 
-std::vector<size_t> ranked_rows(const Table& jobs, const Objective& objective) {
+std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& objective) {
   const std::vector<double> values = scores(jobs, objective.metric);
   if (!objective.better) {
     throw SetupError(

@@ -8,7 +8,7 @@
 
 #include "runner/support/text/printable.h"
 
-namespace packrun::reports {
+namespace packrun {
 namespace {
 
 constexpr size_t kLineColumns = 100;
@@ -93,4 +93,4 @@ std::string paragraph(std::string_view lead, std::string_view text) {
   return lines + '\n';
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun

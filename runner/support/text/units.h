@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace packrun::reports {
+namespace packrun {
 
 /// Such as "45.2 us" or "1.20 s".
 std::string time_text(double seconds);
@@ -31,4 +31,4 @@ std::string table_text(std::string_view alignment, const std::vector<Row>& rows)
 /// with it.
 std::string paragraph(std::string_view lead, std::string_view text);
 
-}  // namespace packrun::reports
+}  // namespace packrun

@@ -11,7 +11,7 @@
 #include "runner/support/text/spelling.h"
 #include "runner/support/text/units.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 using record::Decided;
@@ -288,4 +288,4 @@ void Explainer::explain_solitude(JobExplanation& explanation, const Decided& sta
   }
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

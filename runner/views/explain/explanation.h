@@ -10,7 +10,7 @@
 
 #include "runner/record/record.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 
 /// As decisions name it.
 inline std::string device_name(const Placement& placement) {
@@ -84,4 +84,4 @@ std::string summary_text(const RunSummary& summary);
 /// Times count from the run's first launch.
 std::string explanation_text(const JobExplanation& explanation, const record::Record& record);
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

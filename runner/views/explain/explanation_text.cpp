@@ -4,7 +4,7 @@
 #include "runner/support/text/units.h"
 #include "runner/views/explain/explanation.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 std::string tally_table(const char* heading, const std::vector<Tally>& tallies) {
@@ -54,4 +54,4 @@ std::string explanation_text(const JobExplanation& explanation, const record::Re
          (rows.size() > 1 ? '\n' + table_text("><<<>><", rows) : "");
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -4,7 +4,7 @@
 #include "runner/support/text/spelling.h"
 #include "runner/views/explain/explanation.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 class Tallies {
@@ -69,4 +69,4 @@ RunSummary summarize(const record::Record& record) {
   return summary;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

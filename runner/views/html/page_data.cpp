@@ -111,7 +111,7 @@ std::string page_data(const results::Results& results, const std::string& left_o
   std::erase_if(settings, [](const std::string& name) {
     return results::role_of(name) != results::Role::setting;
   });
-  const std::optional<Objective> objective = results::default_objective(jobs);
+  const std::optional<MetricGoal> objective = results::default_objective(jobs);
   const auto fields = std::to_array<std::pair<const char*, std::string>>({
       {"name", cell_json(results.name)},
       {"leftOut", cell_json(left_out)},

@@ -7,7 +7,7 @@
 #include "runner/views/profile/profile_report.h"
 #include "schedulers/packing/scheduler.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 using Advice = std::vector<std::string>;
@@ -137,4 +137,4 @@ std::vector<std::string> advice_on(const KindReport& kind, const ProfileReport& 
   return advice;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

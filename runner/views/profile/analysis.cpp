@@ -9,7 +9,7 @@
 #include "schedulers/cost/cost_model.h"
 #include "schedulers/cost/needs.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 constexpr int kMostCopies = 32;
@@ -129,4 +129,4 @@ std::optional<Crossover> find_crossover(const std::vector<Measurement>& batch_si
   return crossover;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

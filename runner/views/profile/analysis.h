@@ -7,7 +7,7 @@
 
 #include "runner/views/profile/profile_report.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 
 /// A step's time, in parts that add up to it.
 struct StepSplit {
@@ -67,4 +67,4 @@ struct Crossover {
 /// Nothing if no size ran on both.
 std::optional<Crossover> find_crossover(const std::vector<Measurement>& batch_sizes);
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -5,7 +5,7 @@
 #include <cctype>
 #include <vector>
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 constexpr size_t kMostCharacters = 60;
@@ -86,4 +86,4 @@ std::string short_kernel_name(std::string_view name) {
   return text.size() > kMostCharacters ? text.substr(0, kMostCharacters - 3) + "..." : text;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -7,7 +7,7 @@
 
 #include "runner/node/profile_client.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 
 /// One job on both devices. A device that was not tried has nothing.
 struct Measurement {
@@ -44,4 +44,4 @@ std::vector<std::string> advice_on(const KindReport& kind, const ProfileReport& 
 
 std::string profile_text(const ProfileReport& report);
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

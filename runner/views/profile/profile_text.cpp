@@ -7,7 +7,7 @@
 #include "runner/views/profile/analysis.h"
 #include "runner/views/profile/profile_report.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 constexpr size_t kMostKernelRows = 8;
@@ -165,4 +165,4 @@ std::string profile_text(const ProfileReport& report) {
   return text + "\nAdvice\n" + advice;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 constexpr size_t kMostKeys = 6;
@@ -51,4 +51,4 @@ std::string JobLabels::operator()(const Job& job) const {
   return text;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -6,7 +6,7 @@
 
 #include "runner/job/job.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 
 /// Names jobs by their entry and the settings that tell them apart, as in "fit seed=3".
 class JobLabels {
@@ -27,4 +27,4 @@ class JobLabels {
   std::map<std::string, Entry> entries_;
 };
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -5,7 +5,7 @@
 
 #include "runner/views/explain/explanation.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 struct Change {
@@ -65,4 +65,4 @@ double seconds_saved_by_packing(const record::Record& record) {
   return saved;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

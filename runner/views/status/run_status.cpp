@@ -10,7 +10,7 @@
 #include "runner/views/explain/explanation.h"
 #include "runner/views/status/job_labels.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 namespace {
 
 using record::JobRecord;
@@ -200,4 +200,4 @@ RunStatus status_of(const record::RunReader& run) {
   return status_of(run.record(), run.holder(), record::read_live_progress(run.directory()));
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

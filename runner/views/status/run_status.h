@@ -10,7 +10,7 @@
 #include "runner/record/live_progress.h"
 #include "runner/record/run_reader.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 
 struct NamedJob {
   std::string id;
@@ -32,10 +32,10 @@ struct Failure {
 };
 
 struct Standing {
-  std::optional<Objective> objective;  ///< none until a job has a metric to rank by
-  std::vector<RankedJob> best;         ///< a few
-  std::vector<Failure> failures;       ///< the most recent first
-  std::vector<std::string> unlike;     ///< the settings that make the ranking unfair
+  std::optional<MetricGoal> objective;  ///< none until a job has a metric to rank by
+  std::vector<RankedJob> best;          ///< a few
+  std::vector<Failure> failures;        ///< the most recent first
+  std::vector<std::string> unlike;      ///< the settings that make the ranking unfair
 };
 
 struct Lane {
@@ -87,4 +87,4 @@ RunStatus status_of(const record::Record& record, const std::optional<record::Lo
 
 RunStatus status_of(const record::RunReader& run);
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -18,7 +18,7 @@ struct nlohmann::adl_serializer<std::optional<Type>> {
 
 namespace packrun {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Objective, metric, better)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MetricGoal, metric, better)
 
 namespace record {
 
@@ -28,7 +28,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LockHolder, host, pid, slurm_job)
 
 }  // namespace record
 
-namespace reports {
+namespace views {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NamedJob, id, name, label)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankedJob, job, value)
@@ -96,5 +96,5 @@ std::optional<RunStatus> read_status_note(const RunDirectory& directory) try {
   return std::nullopt;
 }
 
-}  // namespace reports
+}  // namespace views
 }  // namespace packrun

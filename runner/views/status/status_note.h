@@ -6,7 +6,7 @@
 
 #include "runner/views/status/run_status.h"
 
-namespace packrun::reports {
+namespace packrun::views {
 
 /// A run of fewer jobs leaves none.
 inline constexpr size_t kLeastJobsForNote = 5000;
@@ -18,4 +18,4 @@ void write_status_note(const RunDirectory& directory, const RunStatus& status);
 /// None unless the run that wrote it is alive, or ended with it and the journal is as it was then.
 std::optional<RunStatus> read_status_note(const RunDirectory& directory);
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace packrun::reports {
+namespace packrun::views {
 
 TimeLeft::TimeLeft(const std::vector<JobNeeds>& jobs) : kinds_(count_kinds(jobs)) {
   for (JobIndex job = 0; job < jobs.size(); ++job) {
@@ -77,4 +77,4 @@ void TimeLeft::learn(JobIndex job, const Running& reached) {
   kind_of(job).timed_seconds += reached.time - before.time;
 }
 
-}  // namespace packrun::reports
+}  // namespace packrun::views

@@ -39,7 +39,7 @@ bool weights_follow_seed(const Settings& settings, const std::vector<LearntTenso
 }
 
 void check_untrained(const Settings& settings, const std::vector<LearntTensor>& tensors,
-                     bool has_fixed_weights, std::vector<Finding>& findings) {
+                     bool has_fixed_weights, std::vector<SettingIssue>& findings) {
   if (settings.get_or("untrained", false)) {
     return;
   }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/job/settings.h"
 
 namespace packrun::worker {
@@ -27,6 +27,6 @@ bool weights_follow_seed(const Settings& settings, const std::vector<LearntTenso
 
 /// Adds an error if the job would use a tensor that is neither loaded nor trained.
 void check_untrained(const Settings& settings, const std::vector<LearntTensor>& tensors,
-                     bool has_fixed_weights, std::vector<Finding>& findings);
+                     bool has_fixed_weights, std::vector<SettingIssue>& findings);
 
 }  // namespace packrun::worker

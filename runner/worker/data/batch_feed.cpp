@@ -40,8 +40,8 @@ kernels::InputTransform make_transform(const PlacedData& data, const JobPlan& pl
 
 }  // namespace
 
-Feed::Feed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase,
-           at::Device device)
+BatchFeed::BatchFeed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase,
+                     at::Device device)
     : data_(std::move(data)),
       plan_(plan.at(phase)),
       fields_(data_->host->description().fields(plan_.split)),
@@ -61,7 +61,8 @@ Feed::Feed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase ph
   }
 }
 
-Feed::Batch Feed::read(const Dataset& dataset, const PhasePlan& plan, int64_t batch, bool pin) {
+BatchFeed::Batch BatchFeed::read(const Dataset& dataset, const PhasePlan& plan, int64_t batch,
+                                 bool pin) {
   const Stopwatch watch;
   const at::Tensor samples = at::empty({plan.order.rows_in(batch)}, at::kLong);
   for (int64_t row = 0; row < samples.numel(); ++row) {
@@ -78,7 +79,7 @@ Feed::Batch Feed::read(const Dataset& dataset, const PhasePlan& plan, int64_t ba
   return {std::move(chunk), seconds};
 }
 
-bool Feed::is_ready() {
+bool BatchFeed::is_ready() {
   if (!streams()) {
     return true;
   }
@@ -90,7 +91,7 @@ bool Feed::is_ready() {
   return is_done(read_ahead_.front());
 }
 
-void Feed::stage() {
+void BatchFeed::stage() {
   if (!streams()) {
     return;
   }
@@ -103,7 +104,7 @@ void Feed::stage() {
   }
 }
 
-std::vector<at::Tensor> Feed::make_room(int count, int64_t rows) const {
+std::vector<at::Tensor> BatchFeed::make_room(int count, int64_t rows) const {
   std::vector<at::Tensor> room;
   room.reserve(fields_.size());
   for (const FieldDescription& field : fields_) {
@@ -116,8 +117,8 @@ std::vector<at::Tensor> Feed::make_room(int count, int64_t rows) const {
   return room;
 }
 
-kernels::Gather Feed::plan_gather(int count, int64_t rows,
-                                  const std::vector<at::Tensor>& room) const {
+kernels::Gather BatchFeed::plan_gather(int count, int64_t rows,
+                                       const std::vector<at::Tensor>& room) const {
   kernels::Gather gather{.order = plan_.order,
                          .first_batch = position(),
                          .batches = count,
@@ -136,8 +137,8 @@ kernels::Gather Feed::plan_gather(int count, int64_t rows,
   return gather;
 }
 
-std::vector<sdk::Tensors> Feed::gather(const kernels::Kernels& kernels, int count,
-                                       int64_t rows) const {
+std::vector<sdk::Tensors> BatchFeed::gather(const kernels::Kernels& kernels, int count,
+                                            int64_t rows) const {
   const std::vector<at::Tensor> room = make_room(count, rows);
   kernels.run(plan_gather(count, rows, room));
   std::vector<sdk::Tensors> batches(static_cast<size_t>(count));
@@ -152,17 +153,17 @@ std::vector<sdk::Tensors> Feed::gather(const kernels::Kernels& kernels, int coun
   return batches;
 }
 
-void Feed::advance(int count) const {
+void BatchFeed::advance(int count) const {
   position_.add_(count);
 }
 
-void Feed::seek(int64_t batch) {
+void BatchFeed::seek(int64_t batch) {
   position_.fill_(batch);
   read_ahead_.clear();
   batches_requested_ = batch;
 }
 
-double Feed::supply_seconds() const {
+double BatchFeed::supply_seconds() const {
   return read_seconds_ / kBatchesReadAhead;
 }
 

@@ -15,9 +15,10 @@ namespace packrun::worker {
 
 /// The batches of one phase of a job. Its position is a counter on the device, so the same
 /// captured calls give new batches each time they are replayed.
-class Feed {
+class BatchFeed {
  public:
-  Feed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase, at::Device device);
+  BatchFeed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase,
+            at::Device device);
 
   /// Streamed data comes one batch at a time, and each must be staged before it is gathered.
   bool streams() const { return !data_->is_resident; }

@@ -116,7 +116,7 @@ bool is_position(double cell, size_t count) {
   return cell >= 0 && cell < static_cast<double>(count);
 }
 
-void check_categories(const Column& column, int64_t rows, std::vector<Finding>& warnings) {
+void check_categories(const Column& column, int64_t rows, std::vector<SettingIssue>& warnings) {
   const char* remedy = "if it names the rows, list the inputs in `x` without it";
   const size_t count = column.categories.size();
   if (count > kMostCategories) {
@@ -166,7 +166,7 @@ void ColumnTally::add_rows(std::span<const Number> rows) {
   }
 }
 
-std::vector<Column> ColumnTally::measure(std::vector<Finding>& warnings) const {
+std::vector<Column> ColumnTally::measure(std::vector<SettingIssue>& warnings) const {
   std::vector<Column> measured;
   for (size_t index = 0; index < counts_.size(); ++index) {
     const Column& column = (*columns_)[index];
@@ -194,7 +194,7 @@ const std::string* ColumnTally::find_gap() const {
 }
 
 void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const std::string& split,
-                                         std::vector<Finding>& warnings) const {
+                                         std::vector<SettingIssue>& warnings) const {
   const ColumnFinder finder(*columns_);
   for (const Column& wanted : known) {
     const Column* given = finder.find(wanted.name);
@@ -204,8 +204,8 @@ void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const
       if (const int64_t position = categories.find(name); position < 0) {
         unknown.push_back(name);
       } else if (wanted.categories[position] != name) {
-        warnings.push_back(
-            Finding::correction("dataset", "another spelling of a category was taken for new"));
+        warnings.push_back(SettingIssue::correction(
+            "dataset", "another spelling of a category was taken for new"));
       }
     }
     if (!unknown.empty()) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/worker/data/statistics.h"
 
 namespace packrun::worker {
@@ -22,7 +22,7 @@ class ColumnTally {
 
   /// The columns with their means, and only the categories that occur, sorted. Throws SettingError
   /// for a column that is empty, or has too many categories.
-  std::vector<Column> measure(std::vector<Finding>& warnings) const;
+  std::vector<Column> measure(std::vector<SettingIssue>& warnings) const;
 
   /// The name of a column of numbers in which one is missing, or null.
   const std::string* find_gap() const;
@@ -30,7 +30,7 @@ class ColumnTally {
   /// Warns of each column that has categories which `known` lacks. `split` is where the rows are.
   /// Throws SettingError for one that `known` has in another case.
   void warn_of_new_categories(const std::vector<Column>& known, const std::string& split,
-                              std::vector<Finding>& warnings) const;
+                              std::vector<SettingIssue>& warnings) const;
 
  private:
   struct Count {

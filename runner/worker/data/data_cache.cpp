@@ -41,14 +41,14 @@ Dataset::Chunk upload(const Dataset& dataset, Split split, at::Device device) {
   return whole;
 }
 
-std::string key_with(const Settings& settings, const Heritage& heritage) {
+std::string key_with(const Settings& settings, const SavedPreprocessing& heritage) {
   return dataset_key(settings) + target_by_scores(settings) + heritage.key;
 }
 
 }  // namespace
 
 std::string DataCache::key_of(const Settings& settings) {
-  return key_with(settings, Heritage(settings));
+  return key_with(settings, SavedPreprocessing(settings));
 }
 
 std::shared_ptr<const Dataset> DataCache::open(const Settings& settings) {
@@ -91,7 +91,7 @@ void DataCache::drop_unused() {
 }
 
 DataCache::Entry& DataCache::entry_for(const Settings& settings) {
-  Heritage heritage(settings);
+  SavedPreprocessing heritage(settings);
   const std::string key = key_with(settings, heritage);
   const auto found = std::find_if(entries_.begin(), entries_.end(),
                                   [&](const Entry& entry) { return entry.key == key; });

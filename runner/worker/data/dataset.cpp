@@ -52,7 +52,8 @@ FieldDescription describe_input(const FieldSurvey& field, bool holds_quantities)
 }
 
 /// An embedding must also cover the ids that these files happen to lack.
-int64_t ids_known(const Samples& samples, const FieldSurvey& input, const Heritage& heritage) {
+int64_t ids_known(const Samples& samples, const FieldSurvey& input,
+                  const SavedPreprocessing& heritage) {
   const FieldSurvey* target = samples.survey().find(kTargetName);
   const bool predicts_ids =
       target != nullptr && !input.shape.empty() && target->shape == input.shape;
@@ -70,7 +71,7 @@ void check_signs(const FieldSurvey& field, bool holds_quantities) {
   for (const Split split : kSplits) {
     if (field.has_negatives[split]) {
       throw SettingError(
-          Sighting{0, split}.setting(),
+          SampleValue{0, split}.setting(),
           c10::str("`", field.name, "` holds whole numbers from 0 up in `train`, which are taken ",
                    "for ids, and negative ones in `", name_of(split), "`"),
           field.name == kInputName
@@ -89,7 +90,7 @@ bool has_large_target(const DataDescription& data) {
 }
 
 /// A split without targets may be only predicted.
-bool is_scored(const DataDescription& data, const Heritage& heritage, Split split) {
+bool is_scored(const DataDescription& data, const SavedPreprocessing& heritage, Split split) {
   const bool is_only_predicted =
       !data.has_target[split] &&
       (heritage.trains ? data.has_target[Split::train] : heritage.predicts);
@@ -97,8 +98,8 @@ bool is_scored(const DataDescription& data, const Heritage& heritage, Split spli
 }
 
 /// A model that flattens its input would not notice.
-void check_axes(const FieldDescription& input, const Heritage& heritage,
-                std::vector<Finding>& warnings) {
+void check_axes(const FieldDescription& input, const SavedPreprocessing& heritage,
+                std::vector<SettingIssue>& warnings) {
   const std::optional<InputStatistics>& saved = heritage.saved.input;
   if (!saved || saved->shape == input.shape ||
       !std::ranges::is_permutation(saved->shape, input.shape)) {
@@ -132,7 +133,7 @@ std::vector<int64_t> sizes_for(int64_t rows, const FieldDescription& field) {
 }
 
 Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> samples,
-                 Heritage heritage)
+                 SavedPreprocessing heritage)
     : samples_(std::move(samples)), warnings_(samples_->warnings()) {
   for (const Split split : kSplits) {
     sources_[split].split = split;
@@ -152,8 +153,8 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
   target_->standardize([&](const Visitor& visit) { scan(Split::train, kTargetName, visit); });
   target_->describe(description_);
   if (has_large_target(description_)) {
-    warnings_.push_back(
-        Finding::correction("dataset.normalize_y", "large predictions were rounded to float32"));
+    warnings_.push_back(SettingIssue::correction("dataset.normalize_y",
+                                                 "large predictions were rounded to float32"));
   }
   if (target_->is_input() && loss_on_values(settings) == "bce") {
     check_probabilities();
@@ -231,7 +232,7 @@ void Dataset::tally_columns(Split split, ColumnTally& tally) const {
   });
 }
 
-void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage,
+void Dataset::describe_inputs(const Settings& settings, const SavedPreprocessing& heritage,
                               bool are_targets) {
   for (const FieldSurvey& field : samples_->survey().fields) {
     if (field.name == kTargetName) {
@@ -239,7 +240,7 @@ void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage
     }
     for (const Split split : kSplits) {
       if (description_.samples[split] > 0 && !field.present[split]) {
-        throw SettingError(Sighting{0, split}.setting(),
+        throw SettingError(SampleValue{0, split}.setting(),
                            c10::str("`", name_of(split), "` lacks the input `", field.name, "`"));
       }
     }
@@ -263,7 +264,7 @@ void Dataset::describe_inputs(const Settings& settings, const Heritage& heritage
 }
 
 std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
-                                                    const Heritage& heritage) {
+                                                    const SavedPreprocessing& heritage) {
   const std::vector<double> no_labels;
   std::optional<Holdout> parts = choose_holdout(
       settings, description_.samples[Split::train], description_.samples[Split::val] > 0,
@@ -279,7 +280,7 @@ std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
   return parts;
 }
 
-InputStatistics Dataset::prepare_input(const Settings& settings, Heritage& heritage) {
+InputStatistics Dataset::prepare_input(const Settings& settings, SavedPreprocessing& heritage) {
   std::vector<Column> columns = choose_columns(heritage);
   InputFacts facts{description_.find_input(kInputName), samples_.get()};
   check_axes(*facts.field, heritage, warnings_);
@@ -295,7 +296,7 @@ InputStatistics Dataset::prepare_input(const Settings& settings, Heritage& herit
   return statistics;
 }
 
-std::vector<Column> Dataset::choose_columns(Heritage& heritage) {
+std::vector<Column> Dataset::choose_columns(SavedPreprocessing& heritage) {
   const std::vector<Column>& given = samples_->legend().columns;
   if (given.empty()) {
     return {};

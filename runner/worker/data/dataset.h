@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/job/settings.h"
 #include "runner/worker/plan/data_description.h"
 
@@ -19,7 +19,7 @@ class ColumnTally;
 class Samples;
 class Target;
 struct Column;
-struct Heritage;
+struct SavedPreprocessing;
 struct Holdout;
 struct InputStatistics;
 
@@ -42,11 +42,12 @@ class Dataset {
   using Chunk = std::vector<at::Tensor>;  ///< in the order of DataDescription::fields()
 
   /// Throws SettingError for data that cannot be used.
-  Dataset(const Settings& settings, std::shared_ptr<const Samples> samples, Heritage heritage);
+  Dataset(const Settings& settings, std::shared_ptr<const Samples> samples,
+          SavedPreprocessing heritage);
 
   const DataDescription& description() const { return description_; }
   const InputScale& scale() const { return scale_; }
-  const std::vector<Finding>& warnings() const { return warnings_; }
+  const std::vector<SettingIssue>& warnings() const { return warnings_; }
   /// How it is prepared, and what is trained on, as weights record it.
   const std::string& statistics() const { return statistics_; }
   /// Equal for data sets that make the same batches from the same settings.
@@ -75,10 +76,12 @@ class Dataset {
   void scan(Split split, const char* field, const Visitor& visit) const;
   void tally_columns(Split split, ColumnTally& tally) const;
 
-  void describe_inputs(const Settings& settings, const Heritage& heritage, bool are_targets);
-  std::optional<Holdout> hold_out_validation(const Settings& settings, const Heritage& heritage);
-  InputStatistics prepare_input(const Settings& settings, Heritage& heritage);
-  std::vector<Column> choose_columns(Heritage& heritage);
+  void describe_inputs(const Settings& settings, const SavedPreprocessing& heritage,
+                       bool are_targets);
+  std::optional<Holdout> hold_out_validation(const Settings& settings,
+                                             const SavedPreprocessing& heritage);
+  InputStatistics prepare_input(const Settings& settings, SavedPreprocessing& heritage);
+  std::vector<Column> choose_columns(SavedPreprocessing& heritage);
   std::vector<Column> measure_columns();
   void prepare_columns(const std::vector<Column>& columns, bool checks_training_part);
   void check_probabilities() const;
@@ -91,7 +94,7 @@ class Dataset {
   InputScale scale_;
   std::string statistics_;
   std::string preparation_;
-  std::vector<Finding> warnings_;
+  std::vector<SettingIssue> warnings_;
 };
 
 at::ScalarType scalar_type_of(kernels::Storage storage);

@@ -95,7 +95,7 @@ void measure(InputStatistics& scaling, const InputFacts& input) {
 /// Without a `divisor`, a stated mean is on the scale of 0 to 1 for bytes, and on the data's own
 /// for other types. One that is plainly on the other scale is refused, never reinterpreted.
 void check_given_scale(const InputStatistics& scaling, const InputFacts& input,
-                       std::vector<Finding>& warnings) {
+                       std::vector<SettingIssue>& warnings) {
   const bool has_small_mean = std::ranges::max(scaling.mean) <= 1;
   if (holds_bytes(input) && !has_small_mean) {
     throw SettingError(kMeanKey, "bytes are divided by 255 first, and this mean is above 1",
@@ -119,7 +119,8 @@ void check_given_scale(const InputStatistics& scaling, const InputFacts& input,
     }
   }
   if (fits_in_bytes(survey) && survey.largest.value > kOnceTakenForPixels) {
-    warnings.push_back(Finding::correction(kKey, "inputs were taken for pixels by their values"));
+    warnings.push_back(
+        SettingIssue::correction(kKey, "inputs were taken for pixels by their values"));
   }
 }
 
@@ -152,7 +153,7 @@ InputStatistics unscaled(const InputFacts& input) {
 }
 
 InputStatistics own_scaling(const Settings& settings, const std::string& mode,
-                            const InputFacts& input, std::vector<Finding>& warnings) {
+                            const InputFacts& input, std::vector<SettingIssue>& warnings) {
   InputStatistics scaling = unscaled(input);
   const bool is_unit = mode == "unit" || (holds_bytes(input) && mode != "none");
   scaling.divisor =
@@ -191,8 +192,9 @@ std::string misfit_of_type(const InputStatistics& saved, const InputFacts& input
 
 /// None if the data is to be scaled as it would be without the weights.
 std::optional<InputStatistics> inherited_scaling(const Settings& settings, const std::string& mode,
-                                                 const InputFacts& input, const Heritage& heritage,
-                                                 std::vector<Finding>& warnings) {
+                                                 const InputFacts& input,
+                                                 const SavedPreprocessing& heritage,
+                                                 std::vector<SettingIssue>& warnings) {
   const InputStatistics& saved = heritage.saved.input.value();
   const int64_t channels = channel_count_and_size(*input.field).first;
   std::string misfit = mode == "divided" ? "" : misfit_of_type(saved, input);
@@ -219,7 +221,8 @@ std::optional<InputStatistics> inherited_scaling(const Settings& settings, const
   scaling.deviation = saved.deviation;
   if (mode.empty() && saved.holds_bytes && !scaling.holds_bytes && saved.divisor == kByteRange &&
       survey_of(input).largest.value <= kOnceTakenForPixels) {
-    warnings.push_back(Finding::correction(kKey, "dark pixels were not scaled as in training"));
+    warnings.push_back(
+        SettingIssue::correction(kKey, "dark pixels were not scaled as in training"));
   }
   return scaling;
 }
@@ -232,7 +235,8 @@ bool scale_alike(const InputStatistics& left, const InputStatistics& right) {
 }
 
 InputStatistics find_scaling(const Settings& settings, const InputFacts& input,
-                             const Heritage& heritage, std::vector<Finding>& warnings) {
+                             const SavedPreprocessing& heritage,
+                             std::vector<SettingIssue>& warnings) {
   std::string mode = mode_of(settings);
   if (!heritage.saved.input) {
     if (mode.empty() && heritage.is_foreign && holds_bytes(input)) {
@@ -295,19 +299,20 @@ bool asks_for_scaling(const Settings& settings) {
   return !mode.empty() && mode != "none";
 }
 
-bool will_scale(const Settings& settings, const Heritage& heritage) {
+bool will_scale(const Settings& settings, const SavedPreprocessing& heritage) {
   const std::optional<InputStatistics>& saved = heritage.saved.input;
   return mode_of(settings).empty() ? saved && (!saved->mean.empty() || saved->divisor != 1)
                                    : asks_for_scaling(settings);
 }
 
 InputStatistics choose_scaling(const Settings& settings, const InputFacts& input,
-                               const Heritage& heritage, std::vector<Finding>& warnings) {
+                               const SavedPreprocessing& heritage,
+                               std::vector<SettingIssue>& warnings) {
   InputStatistics scaling = find_scaling(settings, input, heritage, warnings);
   const at::ScalarType type = survey_of(input).type;
   if ((type == at::kDouble || type == at::kLong || type == at::kInt) &&
       is_beyond(scaling, kVeryFarFromZero).any().item<bool>()) {
-    warnings.push_back(Finding::correction(kKey, "large inputs were rounded before scaling"));
+    warnings.push_back(SettingIssue::correction(kKey, "large inputs were rounded before scaling"));
   }
   return scaling;
 }

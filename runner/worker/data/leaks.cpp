@@ -66,8 +66,8 @@ std::string amount_of(double share, Split split) {
 }  // namespace
 
 void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
-                            const Heritage& heritage, Holdout& parts,
-                            std::vector<Finding>& warnings) {
+                            const SavedPreprocessing& heritage, Holdout& parts,
+                            std::vector<SettingIssue>& warnings) {
   const TrainedSamples own = describe_split(samples, Split::train);
   const std::vector<TrainedSamples>& history = heritage.saved.trained_on;
   // The same keys pick other samples when the labels that stratify them differ.
@@ -76,7 +76,7 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
         count_trained(earlier, parts) > 0) {
       parts = holdout_from_marks(earlier.held_out, own.count);
       warnings.push_back(
-          Finding::correction("dataset", "`val` held samples that an ancestor trained on"));
+          SettingIssue::correction("dataset", "`val` held samples that an ancestor trained on"));
     }
   }
   if (!heritage.scores[Split::val]) {
@@ -102,14 +102,14 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
   }
 }
 
-void check_unseen(const Settings& settings, const Samples& samples, const Heritage& heritage,
-                  const std::optional<Holdout>& parts, Split split,
-                  std::vector<Finding>& warnings) {
+void check_unseen(const Settings& settings, const Samples& samples,
+                  const SavedPreprocessing& heritage, const std::optional<Holdout>& parts,
+                  Split split, std::vector<SettingIssue>& warnings) {
   if (settings.get_or("dataset.allow_overlap", false)) {
     return;
   }
   const bool is_held_out = parts && split == Split::val;
-  const std::string key = is_held_out ? holdout_key(settings) : Sighting{0, split}.setting();
+  const std::string key = is_held_out ? holdout_key(settings) : SampleValue{0, split}.setting();
   const auto report = [&](double share, const std::string& message) {
     const char* remedy =
         "score other samples; if these are meant to have been trained on, state "
@@ -140,7 +140,7 @@ void check_unseen(const Settings& settings, const Samples& samples, const Herita
 }
 
 std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
-                                             const Heritage& heritage,
+                                             const SavedPreprocessing& heritage,
                                              const std::optional<Holdout>& parts) {
   std::vector<TrainedSamples> history = heritage.saved.trained_on;
   if (!heritage.trains || samples.count(Split::train) == 0) {

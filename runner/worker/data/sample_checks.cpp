@@ -39,7 +39,7 @@ FieldSurvey& entry_for(std::vector<FieldSurvey>& fields, Split split, const std:
   if (field == fields.end()) {
     field = fields.insert(field, {name, shape, tensor.scalar_type(), {}, is_column});
   }
-  const std::string key = Sighting{0, split}.setting();
+  const std::string key = SampleValue{0, split}.setting();
   if (tensor.numel() == 0 || tensor[0].numel() > std::numeric_limits<int>::max() / 2) {
     throw SettingError(key, c10::str("a sample of `", name, "` has the shape ",
                                      at::IntArrayRef(shape), ", which is empty or too large"));
@@ -70,7 +70,7 @@ at::Tensor comparable(const at::Tensor& tensor) {
 }
 
 /// The distinct labels, and how many samples have one.
-std::pair<std::unordered_set<double>, size_t> tally(const Survey& survey) {
+std::pair<std::unordered_set<double>, size_t> tally(const SampleSummary& survey) {
   std::unordered_set<double> distinct;
   size_t count = 0;
   for (const Split split : kSplits) {
@@ -98,36 +98,36 @@ bool thin_out(const std::map<double, int64_t>& counts) {
 
 }  // namespace
 
-std::string Sighting::to_string() const {
+std::string SampleValue::to_string() const {
   std::ostringstream text;
   text << std::setprecision(12) << value << ", in sample " << sample << " of `" << name_of(split)
        << "` (counting from 0)";
   return text.str();
 }
 
-void Survey::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
+void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
   for (const auto& [name, tensor] : chunk) {
     FieldSurvey& field = entry_for(fields, split, name, tensor);
     const at::Tensor values = comparable(tensor).flatten();
     const auto sighting = [&](const at::Tensor& position) {
       const auto index = position.item<int64_t>();
-      return Sighting{values[index].item<double>(), split,
-                      first_sample + index / (values.numel() / tensor.size(0))};
+      return SampleValue{values[index].item<double>(), split,
+                         first_sample + index / (values.numel() / tensor.size(0))};
     };
     const auto [low, high] = at::aminmax(values);
     const auto smallest = low.item<double>();
     const auto largest = high.item<double>();
     if (!(smallest >= -kLargestFloat && largest <= kLargestFloat)) {
-      const Sighting bad = sighting(values.abs().le(kLargestFloat).to(at::kByte).argmin());
+      const SampleValue bad = sighting(values.abs().le(kLargestFloat).to(at::kByte).argmin());
       throw SettingError(bad.setting(), c10::str("`", name, "` holds ", bad.to_string()),
                          "every number must be finite in float32: mend or remove that sample");
     }
     // No message names the sample of an input's extreme, and finding it is slow.
     if (smallest < field.smallest.value) {
-      field.smallest = name == kInputName ? Sighting{smallest} : sighting(values.argmin());
+      field.smallest = name == kInputName ? SampleValue{smallest} : sighting(values.argmin());
     }
     if (largest > field.largest.value) {
-      field.largest = name == kInputName ? Sighting{largest} : sighting(values.argmax());
+      field.largest = name == kInputName ? SampleValue{largest} : sighting(values.argmax());
     }
     field.has_negatives[split] = field.has_negatives[split] || smallest < 0;
     if (name == kInputName && field.type != at::kByte) {
@@ -146,12 +146,12 @@ void Survey::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
   }
 }
 
-const FieldSurvey* Survey::find(std::string_view name) const {
+const FieldSurvey* SampleSummary::find(std::string_view name) const {
   const auto found = std::ranges::find(fields, name, &FieldSurvey::name);
   return found == fields.end() ? nullptr : &*found;
 }
 
-bool look_like_labels(const Survey& survey, const FieldSurvey& target) {
+bool look_like_labels(const SampleSummary& survey, const FieldSurvey& target) {
   if (!target.all_whole || !target.shape.empty() || target.smallest.value < 0) {
     return false;
   }
@@ -162,7 +162,7 @@ bool look_like_labels(const Survey& survey, const FieldSurvey& target) {
          (fill_their_range && count >= kLeastSamplesPerClass * distinct.size());
 }
 
-std::string sign_of_quantities(const Survey& survey, bool is_column) {
+std::string sign_of_quantities(const SampleSummary& survey, bool is_column) {
   constexpr double kMostClassesOfColumn = 10;
   // Fewer values that grow rarer are as likely to be unbalanced classes.
   const double least_range = is_column ? 5 : 7;
@@ -187,7 +187,7 @@ std::string sign_of_quantities(const Survey& survey, bool is_column) {
   return smallest > 1 || (is_column && range > kMostClassesOfColumn) ? span : "";
 }
 
-void check_fractions(const Survey& survey, const FieldSurvey& target) {
+void check_fractions(const SampleSummary& survey, const FieldSurvey& target) {
   const std::vector<double>& trained = survey.labels[Split::train];
   const auto is_fraction = [](double label) { return label != std::floor(label); };
   if (target.all_whole || trained.empty() || std::ranges::any_of(trained, is_fraction) ||
@@ -197,7 +197,7 @@ void check_fractions(const Survey& survey, const FieldSurvey& target) {
   for (const Split split : kSplits) {
     const std::vector<double>& labels = survey.labels[split];
     if (const auto found = std::ranges::find_if(labels, is_fraction); found != labels.end()) {
-      const Sighting fraction{*found, split, found - labels.begin()};
+      const SampleValue fraction{*found, split, found - labels.begin()};
       throw SettingError(
           fraction.setting(),
           "`y` looks like class labels in `train`, and holds " + fraction.to_string(),
@@ -206,14 +206,14 @@ void check_fractions(const Survey& survey, const FieldSurvey& target) {
   }
 }
 
-std::string doubt_about_labels(const Survey& survey, int64_t classes) {
+std::string doubt_about_labels(const SampleSummary& survey, int64_t classes) {
   const int64_t absent = classes - std::ssize(tally(survey).first);
   return absent == 0 ? ""
                      : c10::str("`y` is taken for labels of ", classes, " classes, of which ",
                                 absent, " never occur", absent == 1 ? "s" : "");
 }
 
-int64_t count_classes(const Survey& survey, const FieldSurvey& target,
+int64_t count_classes(const SampleSummary& survey, const FieldSurvey& target,
                       const std::string& stated_target, int64_t stated_classes) {
   const bool stated = stated_target == "classes" || stated_classes > 0;
   if (stated_target == "values" || (!stated && !target.all_whole)) {
@@ -241,7 +241,7 @@ int64_t count_classes(const Survey& survey, const FieldSurvey& target,
         "classes`");
   }
   const double limit = stated_classes > 0 ? static_cast<double>(stated_classes) : kMostClasses;
-  for (const Sighting& label : {target.smallest, target.largest}) {
+  for (const SampleValue& label : {target.smallest, target.largest}) {
     if (label.value < 0 || label.value >= limit) {
       throw SettingError(label.setting(), c10::str("`y` holds the label ", label.to_string()),
                          c10::str("labels run from 0 to ", static_cast<int64_t>(limit) - 1));

@@ -13,7 +13,7 @@
 namespace packrun::worker {
 
 /// A value, and the sample that holds it.
-struct Sighting {
+struct SampleValue {
   double value = 0;
   Split split = Split::train;
   int64_t sample = 0;
@@ -33,11 +33,11 @@ struct FieldSurvey {
   bool all_whole = true;   ///< known only for the target
   BySplit<bool> has_negatives;
   BySplit<double> sum;  ///< known only for an input `x` that does not hold bytes
-  Sighting smallest{std::numeric_limits<double>::infinity()};
-  Sighting largest{-std::numeric_limits<double>::infinity()};
+  SampleValue smallest{std::numeric_limits<double>::infinity()};
+  SampleValue largest{-std::numeric_limits<double>::infinity()};
 };
 
-struct Survey {
+struct SampleSummary {
   /// Takes in some samples. Throws SettingError for a number that is not finite, and for a field
   /// whose shape or type differs from what it was before.
   void add(Split split, int64_t first_sample, const sdk::Tensors& chunk);
@@ -50,22 +50,22 @@ struct Survey {
   BySplit<std::vector<double>> labels;
 };
 
-bool look_like_labels(const Survey& survey, const FieldSurvey& target);
+bool look_like_labels(const SampleSummary& survey, const FieldSurvey& target);
 
 /// Why whole numbers that look like labels could as well be counts, ages or ratings; empty if
 /// nothing suggests it. A table's column is more often a quantity than an array of integers is.
-std::string sign_of_quantities(const Survey& survey, bool is_column);
+std::string sign_of_quantities(const SampleSummary& survey, bool is_column);
 
 /// Throws SettingError if `train` holds labels, and only a fraction elsewhere makes them values.
-void check_fractions(const Survey& survey, const FieldSurvey& target);
+void check_fractions(const SampleSummary& survey, const FieldSurvey& target);
 
 /// Why labels that were only inferred to be classes may not be; empty if there is no doubt.
-std::string doubt_about_labels(const Survey& survey, int64_t classes);
+std::string doubt_about_labels(const SampleSummary& survey, int64_t classes);
 
 /// How many classes the target holds, or 0 if it holds values. `stated_target` and
 /// `stated_classes` are from the manifest or the plugin, or are empty and 0. Throws SettingError
 /// for a label out of range, and for whole numbers that could be either.
-int64_t count_classes(const Survey& survey, const FieldSurvey& target,
+int64_t count_classes(const SampleSummary& survey, const FieldSurvey& target,
                       const std::string& stated_target, int64_t stated_classes);
 
 }  // namespace packrun::worker

@@ -20,7 +20,7 @@ constexpr int64_t kChunkBytes = int64_t{4} << 20;
 constexpr int64_t kKeptBytes = int64_t{256} << 20;
 
 /// None if the weights know of no such column.
-Value categorical_columns(const Heritage& heritage) {
+Value categorical_columns(const SavedPreprocessing& heritage) {
   Value::List names;
   if (heritage.saved.input && !heritage.skips_layers) {
     for (const Column& column : heritage.saved.input->columns) {
@@ -118,7 +118,7 @@ void in_chunks(int64_t count, int64_t sample_bytes,
   }
 }
 
-Settings Samples::settings_for(const Settings& job, const Heritage& heritage) {
+Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& heritage) {
   Settings settings;
   for (const char* key : {"dataset.plugin", "dataset.channels_last"}) {
     settings.set(key, job.at(key));

@@ -15,17 +15,17 @@ namespace packrun::worker {
 class Samples {
  public:
   /// Those of a job's settings that change what is read.
-  static Settings settings_for(const Settings& job, const Heritage& heritage);
+  static Settings settings_for(const Settings& job, const SavedPreprocessing& heritage);
 
   /// Reads it all once. Throws SettingError for data that cannot be used.
   explicit Samples(const Settings& settings);
 
   int64_t count(Split split) const { return counts_[split]; }
-  const Survey& survey() const { return survey_; }
+  const SampleSummary& survey() const { return survey_; }
   /// 0 unless the plugin states it.
   int64_t class_count() const { return class_count_; }
   const Legend& legend() const { return legend_; }
-  const std::vector<Finding>& warnings() const { return warnings_; }
+  const std::vector<SettingIssue>& warnings() const { return warnings_; }
 
   /// One for each sample, of its inputs. It is the same whatever their precision, and whatever the
   /// order of a table's columns.
@@ -48,13 +48,13 @@ class Samples {
   bool ignores_target_;
   int64_t class_count_;
   Legend legend_;
-  std::vector<Finding> warnings_;
+  std::vector<SettingIssue> warnings_;
   uint64_t reading_;
   BySplit<uint64_t> files_;
   BySplit<int64_t> counts_;
   BySplit<std::vector<uint64_t>> hashes_;
   BySplit<sdk::Tensors> kept_;  ///< each split that is small enough
-  Survey survey_;
+  SampleSummary survey_;
 };
 
 /// Calls `visit` with consecutive runs of the indices below `count`, a bounded amount at a time.

@@ -191,7 +191,7 @@ Statistics parse_statistics(std::string_view text) {
   }
 }
 
-Heritage::Heritage(const Settings& settings) {
+SavedPreprocessing::SavedPreprocessing(const Settings& settings) {
   const std::string file = settings.get_or("weights", Path{}).resolved;
   const auto expected = settings.get_or<std::string>(kParentsStatisticsKey, "");
   try {

@@ -62,9 +62,9 @@ std::string text_of(const Statistics& statistics);
 Statistics parse_statistics(std::string_view text);
 
 /// What a job's weights say about its data.
-struct Heritage {
+struct SavedPreprocessing {
   /// Reads only the header of the weights. Throws SettingError if they are damaged.
-  explicit Heritage(const Settings& settings);
+  explicit SavedPreprocessing(const Settings& settings);
 
   Statistics saved;           ///< empty for weights that record none
   bool is_foreign = false;    ///< there are weights, and nothing records how they were trained

@@ -20,7 +20,8 @@ constexpr const char* kTargetRemedy =
     "state `target: values` if it holds quantities, or else `target: classes`";
 
 /// The weights' target, if `field` could hold the same.
-const TargetStatistics* matching_target(const Heritage& heritage, const FieldSurvey& field) {
+const TargetStatistics* matching_target(const SavedPreprocessing& heritage,
+                                        const FieldSurvey& field) {
   const std::optional<TargetStatistics>& saved = heritage.saved.target;
   if (!saved || saved->kind == TargetStatistics::Kind::input) {
     return nullptr;
@@ -43,7 +44,7 @@ std::string numbering_of(const std::vector<std::string>& names) {
 
 /// Labels such as 1, 2 and "3+" are text, but a file that lacks the last holds only numbers. This
 /// names those that occur, and leaves the others empty.
-std::vector<std::string> numbers_as_names(const Survey& survey, int64_t classes) {
+std::vector<std::string> numbers_as_names(const SampleSummary& survey, int64_t classes) {
   std::vector<std::string> names(static_cast<size_t>(classes));
   for (const Split split : kSplits) {
     for (const double label : survey.labels[split]) {
@@ -66,7 +67,7 @@ bool name_their_numbers(const std::vector<std::string>& names) {
 
 /// Other names for the same classes are fine. A known name at another number is not.
 void check_stated_labels(const std::vector<std::string>& names, const TargetStatistics& saved,
-                         std::vector<Finding>& warnings) {
+                         std::vector<SettingIssue>& warnings) {
   const std::set<std::string_view> known(saved.labels.begin(), saved.labels.end());
   const std::string message =
       "the weights number the classes otherwise: " + numbering_of(saved.labels);
@@ -112,8 +113,8 @@ std::string target_by_scores(const Settings& settings) {
   return std::ranges::all_of(metrics, is_of_quantities) ? "values" : "classes";
 }
 
-Target::Target(const Settings& settings, const Samples& samples, const Heritage& heritage,
-               std::vector<Finding>& warnings) {
+Target::Target(const Settings& settings, const Samples& samples, const SavedPreprocessing& heritage,
+               std::vector<SettingIssue>& warnings) {
   const FieldSurvey* field = samples.survey().find(kTargetName);
   const auto stated = settings.get_or<std::string>("dataset.target", "");
   const std::optional<TargetStatistics>& inherited = heritage.saved.target;
@@ -146,8 +147,8 @@ Target::Target(const Settings& settings, const Samples& samples, const Heritage&
 }
 
 void Target::find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
-                       const Heritage& heritage, std::vector<Finding>& warnings) {
-  const Survey& survey = samples.survey();
+                       const SavedPreprocessing& heritage, std::vector<SettingIssue>& warnings) {
+  const SampleSummary& survey = samples.survey();
   const int64_t stated_classes = settings.get_or("dataset.classes", samples.class_count());
   auto stated = settings.get_or<std::string>("dataset.target", "");
   if (stated.empty() && stated_classes == 0) {
@@ -184,7 +185,7 @@ void Target::find_kind(const Settings& settings, const Samples& samples, const F
 }
 
 void Target::number_classes(const Settings& settings, const Samples& samples,
-                            const TargetStatistics* saved, std::vector<Finding>& warnings) {
+                            const TargetStatistics* saved, std::vector<SettingIssue>& warnings) {
   TargetStatistics& own = statistics_.value();
   const std::vector<std::string>& names = samples.legend().class_names;
   const bool states_count = settings.has("dataset.classes");
@@ -244,8 +245,8 @@ void Target::renumber(const std::vector<std::string>& names, const TargetStatist
   statistics_.value().labels = saved.labels;
 }
 
-void Target::choose_scale(const Settings& settings, const Heritage& heritage,
-                          const TargetStatistics* saved, std::vector<Finding>& warnings) {
+void Target::choose_scale(const Settings& settings, const SavedPreprocessing& heritage,
+                          const TargetStatistics* saved, std::vector<SettingIssue>& warnings) {
   const bool is_asked_for = settings.get<bool>(kNormalizeTargetKey);
   if (saved != nullptr && !saved->mean.empty()) {
     if (!is(Kind::values) || loss_on_values(settings) == "bce") {

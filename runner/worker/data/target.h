@@ -16,8 +16,8 @@ std::string target_by_scores(const Settings& settings);
 class Target {
  public:
   /// Throws SettingError if `y` does not suit the settings or the weights.
-  Target(const Settings& settings, const Samples& samples, const Heritage& heritage,
-         std::vector<Finding>& warnings);
+  Target(const Settings& settings, const Samples& samples, const SavedPreprocessing& heritage,
+         std::vector<SettingIssue>& warnings);
 
   bool is_input() const { return is(Kind::input); }
   bool has_classes() const { return is(Kind::classes); }
@@ -38,12 +38,12 @@ class Target {
 
   bool is(Kind kind) const { return statistics_ && statistics_->kind == kind; }
   void find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
-                 const Heritage& heritage, std::vector<Finding>& warnings);
+                 const SavedPreprocessing& heritage, std::vector<SettingIssue>& warnings);
   void number_classes(const Settings& settings, const Samples& samples,
-                      const TargetStatistics* saved, std::vector<Finding>& warnings);
+                      const TargetStatistics* saved, std::vector<SettingIssue>& warnings);
   void renumber(const std::vector<std::string>& names, const TargetStatistics& saved);
-  void choose_scale(const Settings& settings, const Heritage& heritage,
-                    const TargetStatistics* saved, std::vector<Finding>& warnings);
+  void choose_scale(const Settings& settings, const SavedPreprocessing& heritage,
+                    const TargetStatistics* saved, std::vector<SettingIssue>& warnings);
 
   std::optional<TargetStatistics> statistics_;
   BySplit<bool> present_;

@@ -33,8 +33,8 @@ class Cpu final : public Device {
   std::string model() const override { return "cpu"; }
   int64_t memory_bytes() const override { return 0; }
   std::unique_ptr<Lane> make_lane() override { return std::make_unique<CpuLane>(); }
-  std::optional<fused::Layout> fused_layout(const fused::ChainShape& shape) const override {
-    return fused::choose_cpu_layout(shape);
+  std::optional<fused_mlp::Layout> fused_layout(const fused_mlp::ChainShape& shape) const override {
+    return fused_mlp::choose_cpu_layout(shape);
   }
   void run_aside(const std::function<void()>& work) override { work(); }
 

@@ -84,7 +84,8 @@ class Device {
   virtual int64_t memory_bytes() const = 0;
   virtual std::unique_ptr<Lane> make_lane() = 0;
   /// Nothing if separate kernels are faster here. Any thread may ask.
-  virtual std::optional<fused::Layout> fused_layout(const fused::ChainShape& shape) const = 0;
+  virtual std::optional<fused_mlp::Layout> fused_layout(
+      const fused_mlp::ChainShape& shape) const = 0;
 
   /// Runs `work` from a helper thread, apart from every lane, and waits for it.
   virtual void run_aside(const std::function<void()>& work) = 0;

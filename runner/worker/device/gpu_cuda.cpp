@@ -59,9 +59,9 @@ class CudaGpu final : public Device {
     return make_cuda_lane(lane_streams_, branch_streams_);
   }
 
-  std::optional<fused::Layout> fused_layout(const fused::ChainShape& shape) const override {
+  std::optional<fused_mlp::Layout> fused_layout(const fused_mlp::ChainShape& shape) const override {
     const c10::cuda::CUDAGuard guard(index_);
-    return fused::choose_layout(shape, fused::gpu_limits());
+    return fused_mlp::choose_layout(shape, fused_mlp::gpu_limits());
   }
 
   void run_aside(const std::function<void()>& work) override {

@@ -7,7 +7,7 @@
 #include "runner/worker/kernels/gather.h"
 #include "runner/worker/kernels/update_rule.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 struct Training;
 }
 
@@ -59,7 +59,7 @@ class Kernels {
   virtual void run(const CrossEntropy& loss) const = 0;
   virtual void run(const Deposit& deposit) const = 0;
   virtual void run(const Update& update) const = 0;
-  virtual void run(const fused::Training& training) const = 0;
+  virtual void run(const fused_mlp::Training& training) const = 0;
 };
 
 class CpuKernels final : public Kernels {
@@ -68,7 +68,7 @@ class CpuKernels final : public Kernels {
   void run(const CrossEntropy& loss) const override;
   void run(const Deposit& deposit) const override;
   void run(const Update& update) const override;
-  void run(const fused::Training& training) const override;
+  void run(const fused_mlp::Training& training) const override;
 };
 
 /// Defined only in a CUDA build.
@@ -81,7 +81,7 @@ class CudaKernels final : public Kernels {
   void run(const CrossEntropy& loss) const override;
   void run(const Deposit& deposit) const override;
   void run(const Update& update) const override;
-  void run(const fused::Training& training) const override;
+  void run(const fused_mlp::Training& training) const override;
 
  private:
   void* stream_;

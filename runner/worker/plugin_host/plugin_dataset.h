@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/job/settings.h"
 #include "runner/worker/plan/data_description.h"
 
@@ -30,14 +30,14 @@ class PluginDataset {
   /// Checks that each tensor is on the CPU and has a row for each index.
   sdk::Tensors read(Split split, const at::Tensor& indices) const;
 
-  const std::vector<Finding>& warnings() const { return warnings_; }
+  const std::vector<SettingIssue>& warnings() const { return warnings_; }
 
  private:
   void refuse_misnamed_splits() const;
 
   const PackrunDatasetTable* table_;
   std::shared_ptr<void> object_;
-  std::vector<Finding> warnings_;
+  std::vector<SettingIssue> warnings_;
 };
 
 }  // namespace packrun::worker

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/job/settings.h"
 #include "runner/worker/plan/job_plan.h"
 #include "runner/worker/plugin_host/freezing.h"
@@ -25,7 +25,7 @@ class PluginModel {
   bool has_loss() const { return (traits_ & PACKRUN_MODEL_HAS_LOSS) != 0; }
   bool has_fixed_weights() const { return (traits_ & PACKRUN_MODEL_FIXED_WEIGHTS) != 0; }
   bool has_fixed_batch() const { return (traits_ & PACKRUN_MODEL_FIXED_BATCH) != 0; }
-  const std::vector<Finding>& warnings() const { return warnings_; }
+  const std::vector<SettingIssue>& warnings() const { return warnings_; }
 
   /// What a weights file holds: parameters and buffers, a tied one under each of its names.
   sdk::Tensors saved_state() const;
@@ -61,7 +61,7 @@ class PluginModel {
   std::shared_ptr<void> object_;
   uint32_t traits_ = 0;
   std::optional<bool> training_;
-  std::vector<Finding> warnings_;
+  std::vector<SettingIssue> warnings_;
   formats::NamePatterns trainable_;
   FrozenTensors frozen_;
 };

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/job/finding.h"
+#include "runner/job/setting_issue.h"
 #include "runner/job/settings.h"
 #include "runner/worker/plan/setting_error.h"
 
@@ -42,7 +42,7 @@ class Reply {
   std::function<void(int64_t)> on_branch;  ///< if there is none, branches run in turn
   std::function<void(const PackrunColumn&)> on_column;
   std::vector<std::string> class_names;
-  std::vector<Finding> warnings;
+  std::vector<SettingIssue> warnings;
 
  private:
   static Reply& of(void* context) { return *static_cast<Reply*>(context); }
@@ -52,7 +52,7 @@ class Reply {
   }
 
   const char* section_;
-  Finding error_;
+  SettingIssue error_;
   std::exception_ptr branch_error_;
   Tensors tensors_;
   PackrunReply callbacks_{
@@ -87,10 +87,10 @@ class Reply {
       [](void* context, const PackrunColumn* column) { of(context).on_column(*column); },
       [](void* context, const char* name) { of(context).class_names.emplace_back(name); },
       [](void* context, const char* path) {
-        of(context).warnings.push_back(Finding::file_read(of(context).section_, path));
+        of(context).warnings.push_back(SettingIssue::file_read(of(context).section_, path));
       },
       [](void* context, const char* fault) {
-        of(context).warnings.push_back(Finding::correction(of(context).section_, fault));
+        of(context).warnings.push_back(SettingIssue::correction(of(context).section_, fault));
       },
   };
 };

@@ -9,8 +9,8 @@
 
 namespace packrun::worker {
 
-BestWeights::BestWeights(const LoadedJob& job, const Stepper& stepper,
-                         const packrun::Objective& objective)
+BestWeights::BestWeights(const LoadedJob& job, const AutogradSteps& stepper,
+                         const MetricGoal& objective)
     : model_(&job.model),
       stepper_(&stepper),
       is_of_training_(objective.metric.starts_with("train_")),
@@ -58,7 +58,7 @@ void BestWeights::add_to(Snapshot& snapshot) const {
 }
 
 at::Tensor BestWeights::measure(const Scores& scores) const {
-  const Grader* grader = stepper_->grader(Phase::validation);
+  const SplitMetrics* grader = stepper_->grader(Phase::validation);
   if (!is_of_training_ && grader != nullptr && grader->wants(metric_)) {
     return grader->measure(metric_, scores.tally, scores.validation_sums[0]);
   }

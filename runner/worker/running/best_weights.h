@@ -15,7 +15,7 @@ namespace packrun::worker {
 class BestWeights {
  public:
   /// The first two must outlive it. `objective` has a direction.
-  BestWeights(const LoadedJob& job, const Stepper& stepper, const packrun::Objective& objective);
+  BestWeights(const LoadedJob& job, const AutogradSteps& stepper, const MetricGoal& objective);
 
   /// What a validation has left on the device.
   struct Scores {
@@ -39,7 +39,7 @@ class BestWeights {
   at::Tensor measure(const Scores& scores) const;
 
   const PluginModel* model_;
-  const Stepper* stepper_;
+  const AutogradSteps* stepper_;
   bool is_of_training_;
   std::string metric_;  ///< without its split
   bool should_rise_;

@@ -23,19 +23,19 @@ constexpr int64_t kSmallJobDivisor = 50;
 // Kernels that are not deterministic still agree this well over a few steps.
 constexpr double kLooseTolerance = 1e-3;
 
-KernelRecord fused_kernel(const fused::Layout& layout, double step_seconds) {
+KernelRecord fused_kernel(const fused_mlp::Layout& layout, double step_seconds) {
   constexpr int kBlockRegisters = 1 << 16;
   return {.seconds = step_seconds,
           .blocks = layout.blocks,
-          .threads = fused::kThreads,
-          .registers_per_thread = kBlockRegisters / fused::kThreads,
+          .threads = fused_mlp::kThreads,
+          .registers_per_thread = kBlockRegisters / fused_mlp::kThreads,
           .shared_bytes = layout.shared_floats * static_cast<int>(sizeof(float)),
           .name = "fused_steps_kernel"};
 }
 
-class Trial {
+class CaptureCheck {
  public:
-  Trial(LoadedJob& job, Stepper& stepper, Lane& lane, Device& device)
+  CaptureCheck(LoadedJob& job, AutogradSteps& stepper, Lane& lane, Device& device)
       : job_(job),
         stepper_(stepper),
         lane_(lane),
@@ -77,7 +77,7 @@ class Trial {
                               is_small(state_bytes_ + peak_bytes) && evaluates_apart();
     add_memory(job_, peak_bytes, result.pace.uses_graphs, profile);
     profile.memory_bytes += stepper_.grader_bytes();
-    if (const Feed& feed = stepper_.feed(segments_.front().phase); feed.streams()) {
+    if (const BatchFeed& feed = stepper_.feed(segments_.front().phase); feed.streams()) {
       profile.data_seconds = std::max(copy_seconds, feed.supply_seconds() - profile.step_seconds);
       profile.step_seconds += profile.fits_lane ? 0 : profile.data_seconds;
     }
@@ -249,7 +249,7 @@ class Trial {
   }
 
   LoadedJob& job_;
-  Stepper& stepper_;
+  AutogradSteps& stepper_;
   Lane& lane_;
   Device& device_;
   std::vector<Segment> segments_;
@@ -261,9 +261,9 @@ class Trial {
 
 }  // namespace
 
-TrialResult run_trial(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+TrialResult run_trial(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
                       Device& device, bool trace) {
-  return Trial(job, stepper, lane, device).run(settings, trace);
+  return CaptureCheck(job, stepper, lane, device).run(settings, trace);
 }
 
 }  // namespace packrun::worker

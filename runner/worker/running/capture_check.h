@@ -11,7 +11,7 @@ namespace packrun::worker {
 
 struct TrialResult {
   Profile profile;  ///< but for the times that differ between the jobs of a kind
-  Pace pace;
+  ReplayTuning pace;
   std::string obstacle;  ///< why the job does not fit a lane
   bool was_traced = false;
 };
@@ -21,7 +21,7 @@ struct TrialResult {
 ///
 /// The job is left as it was, but for the lane's generator, unless there is an obstacle: then
 /// neither the job nor the lane may be used again.
-TrialResult run_trial(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+TrialResult run_trial(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
                       Device& device, bool trace);
 
 }  // namespace packrun::worker

@@ -48,8 +48,8 @@ bool nearly_equal(double one, double other, double margin) {
 }
 
 /// Empty if the job goes on just as it ran.
-std::string describe_change(const Bookmark& saved, const Bookmark& fresh) {
-  const auto way = [](const Bookmark& bookmark) {
+std::string describe_change(const CheckpointHeader& saved, const CheckpointHeader& fresh) {
+  const auto way = [](const CheckpointHeader& bookmark) {
     const char* fused = bookmark.is_fused() ? "fused " : "";
     return c10::str(fused, "on ", bookmark.device_model);
   };
@@ -83,7 +83,7 @@ Checkpointer::~Checkpointer() {
 
 Snapshot Checkpointer::snapshot(double seconds) const {
   Snapshot snapshot = job_->snapshot();
-  Bookmark& bookmark = snapshot.bookmark;
+  CheckpointHeader& bookmark = snapshot.bookmark;
   bookmark.job_id = order_.job_id;
   bookmark.inputs = order_.inputs;
   bookmark.device_model = shared_->device->model();
@@ -96,8 +96,8 @@ Snapshot Checkpointer::snapshot(double seconds) const {
 }
 
 std::string Checkpointer::resume(Snapshot saved) {
-  Bookmark& bookmark = saved.bookmark;
-  const Bookmark fresh = snapshot(0).bookmark;
+  CheckpointHeader& bookmark = saved.bookmark;
+  const CheckpointHeader fresh = snapshot(0).bookmark;
   saved_position_ = bookmark.position;
   // A CPU and a GPU draw in different ways, so the job's generator starts anew from its seed.
   if (bookmark.generator.size() != fresh.generator.size()) {
@@ -202,7 +202,7 @@ Checkpointer::News Checkpointer::verify() {
 }
 
 bool Checkpointer::repeats_witness() const {
-  const Witness found = witness();
+  const ReplayCheck found = witness();
   const double loss = found.loss - at_snapshot_.loss;
   if (found.batches != expected_.batches) {
     return false;
@@ -252,7 +252,7 @@ void Checkpointer::take_witness() {
     expected_.batches = batches;
   }
   if (holds_job() && job_->is_idle() && !job_->is_over()) {
-    Witness& taken = pending_.bookmark.witness = witness();
+    ReplayCheck& taken = pending_.bookmark.witness = witness();
     taken.loss -= at_snapshot_.loss;
     write();
   }
@@ -271,12 +271,12 @@ Checkpointer::News Checkpointer::rest(News news) {
   return news;
 }
 
-Witness Checkpointer::witness() const {
+ReplayCheck Checkpointer::witness() const {
   lane_->enter();
   const Snapshot state = job_->snapshot();
-  Witness witness{.batches = batches_at(job_->position()),
-                  .loss = state.live["sums"].select(1, 0).sum().item<double>(),
-                  .processor = shared_->device->id().is_cpu() ? processor_name() : ""};
+  ReplayCheck witness{.batches = batches_at(job_->position()),
+                      .loss = state.live["sums"].select(1, 0).sum().item<double>(),
+                      .processor = shared_->device->id().is_cpu() ? processor_name() : ""};
   const auto add = [&](const at::Tensor& tensor) {
     witness.checksum = kernels::mix(witness.checksum, checksum(tensor).item<int64_t>());
   };

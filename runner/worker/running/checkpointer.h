@@ -14,8 +14,8 @@ namespace packrun::worker {
 /// only while its state is copied, and a helper then writes the file.
 ///
 /// Only a trial shows that a job's steps depend on nothing but what a checkpoint holds. So where
-/// there are no trials, a checkpoint also gets a Witness of the steps that follow it, and a resumed
-/// job must repeat them.
+/// there are no trials, a checkpoint also gets a ReplayCheck of the steps that follow it, and a
+/// resumed job must repeat them.
 class Checkpointer {
  public:
   /// What the jobs of a worker have in common.
@@ -83,7 +83,7 @@ class Checkpointer {
   void take_witness();
   void write();
   News rest(News news);
-  Witness witness() const;
+  ReplayCheck witness() const;
 
   Order order_;
   RunningJob* job_;
@@ -102,8 +102,8 @@ class Checkpointer {
   Lane::Mark copied_ = 0;
   std::future<void> helper_;
 
-  Witness expected_;     ///< `batches` is where the next witness is due; 0 until that is known
-  Witness at_snapshot_;  ///< the loss of a witness is what has been added since this
+  ReplayCheck expected_;     ///< `batches` is where the next witness is due; 0 until that is known
+  ReplayCheck at_snapshot_;  ///< the loss of a witness is what has been added since this
   std::string generator_at_snapshot_;
   bool has_moved_ = false;  ///< it was resumed on another model of device
   int64_t batches_seen_ = 0;

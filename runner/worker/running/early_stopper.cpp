@@ -5,8 +5,8 @@
 
 namespace packrun::worker {
 
-Umpire::Umpire(const Settings& settings)
-    : objective_(parse_objective(settings.get_or<std::string>("early_stop.metric", "val_loss"))) {
+EarlyStopper::EarlyStopper(const Settings& settings)
+    : objective_(parse_metric_goal(settings.get_or<std::string>("early_stop.metric", "val_loss"))) {
   const auto method = settings.get_or<std::string>("early_stop.method", "none");
   if (method == "asha") {
     method_ = Method::asha;
@@ -17,7 +17,7 @@ Umpire::Umpire(const Settings& settings)
   }
 }
 
-Umpire::Call Umpire::call(const std::vector<HistoryPoint>& history) {
+EarlyStopper::Call EarlyStopper::call(const std::vector<HistoryPoint>& history) {
   if (method_ == Method::patience) {
     return has_lost_patience(history) ? Call::stop : Call::go_on;
   }
@@ -29,17 +29,17 @@ Umpire::Call Umpire::call(const std::vector<HistoryPoint>& history) {
   return verdict_;
 }
 
-std::optional<int64_t> Umpire::take_question() {
+std::optional<int64_t> EarlyStopper::take_question() {
   return std::exchange(has_question_, false) ? std::optional(asked_step_) : std::nullopt;
 }
 
-void Umpire::hear_verdict(int64_t step, bool stops) {
+void EarlyStopper::hear_verdict(int64_t step, bool stops) {
   if (step == asked_step_) {
     verdict_ = stops ? Call::stop : Call::go_on;
   }
 }
 
-bool Umpire::has_lost_patience(const std::vector<HistoryPoint>& history) {
+bool EarlyStopper::has_lost_patience(const std::vector<HistoryPoint>& history) {
   const Better better = objective_.better.value();
   for (; points_seen_ < history.size(); ++points_seen_) {
     const Metrics& metrics = history[points_seen_].metrics;

@@ -12,18 +12,18 @@ namespace packrun::worker {
 /// Says after each validation whether a job with `early_stop` trains on. With `patience` that
 /// follows from the job's history alone; with `asha` the coordinator is asked. Either way a job
 /// that is resumed needs nothing but its history.
-class Umpire {
+class EarlyStopper {
  public:
   enum class Call { go_on, stop, wait };
 
-  explicit Umpire(const Settings& settings);
+  explicit EarlyStopper(const Settings& settings);
 
   /// If so, no step behind a validation counts until call() has said `go_on`.
   bool is_watching() const { return method_ != Method::none; }
   bool asks_coordinator() const { return method_ == Method::asha; }
 
   /// What the job is judged by, and its best weights chosen by.
-  const packrun::Objective& objective() const { return objective_; }
+  const MetricGoal& objective() const { return objective_; }
 
   /// `history` ends with the validation, and has only grown since the last call.
   Call call(const std::vector<HistoryPoint>& history);
@@ -38,7 +38,7 @@ class Umpire {
   bool has_lost_patience(const std::vector<HistoryPoint>& history);
 
   Method method_ = Method::none;
-  packrun::Objective objective_;
+  MetricGoal objective_;
 
   int64_t patience_ = 0;
   double min_delta_ = 0;

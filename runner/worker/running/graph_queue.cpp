@@ -8,28 +8,29 @@ constexpr int64_t kLeastReplays = 3;
 
 }  // namespace
 
-Track::Track(const JobPlan& plan, Stepper& stepper, Lane& lane, const Pace& pace)
+GraphQueue::GraphQueue(const JobPlan& plan, AutogradSteps& stepper, Lane& lane,
+                       const ReplayTuning& pace)
     : plan_(&plan), stepper_(&stepper), lane_(&lane), pace_(pace) {}
 
-Segment Track::next_segment(const Timeline& timeline) const {
+Segment GraphQueue::next_segment(const Timeline& timeline) const {
   const Segment single = timeline.next_segment(1);
   return is_warm(single) ? timeline.next_segment(group_size(pace_, *plan_, single.phase,
                                                             stepper_->feed(single.phase).streams()))
                          : single;
 }
 
-bool Track::is_slow(const Segment& segment) const {
+bool GraphQueue::is_slow(const Segment& segment) const {
   return !graphs_.contains(segment) && !(pace_.uses_graphs && plan_->is_fused(segment.phase));
 }
 
-double Track::slow_seconds(const Timeline& timeline) const {
+double GraphQueue::slow_seconds(const Timeline& timeline) const {
   const Segment segment = next_segment(timeline);
   const double share = segment.phase == plan_->main_phase() ? 1 : kForwardShare;
   return share * segment.batches *
          (is_to_be_captured(segment, timeline) ? pace_.capture_seconds : pace_.eager_seconds);
 }
 
-sdk::Tensors Track::queue(const Segment& segment, Timeline& timeline) {
+sdk::Tensors GraphQueue::queue(const Segment& segment, Timeline& timeline) {
   stepper_->feed(segment.phase).stage();
   const auto run = [&] { return stepper_->run(segment, *lane_); };
   const bool captures = is_to_be_captured(segment, timeline);
@@ -49,11 +50,11 @@ sdk::Tensors Track::queue(const Segment& segment, Timeline& timeline) {
   return outputs;
 }
 
-void Track::await_lane() {
+void GraphQueue::await_lane() {
   push({.batches = 0}, true);
 }
 
-std::optional<Track::Queued> Track::take_finished() {
+std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
   if (queued_.empty() || !lane_->has_reached(queued_.front().mark)) {
     return std::nullopt;
   }
@@ -64,17 +65,17 @@ std::optional<Track::Queued> Track::take_finished() {
   return finished;
 }
 
-bool Track::is_warm(const Segment& segment) const {
+bool GraphQueue::is_warm(const Segment& segment) const {
   // Libraries set themselves up in the first step of each shape, which cannot be captured.
   return plan_->is_fused(segment.phase) || warmed_up_.contains({segment.phase, 1, segment.rows});
 }
 
-bool Track::is_to_be_captured(const Segment& segment, const Timeline& timeline) const {
+bool GraphQueue::is_to_be_captured(const Segment& segment, const Timeline& timeline) const {
   return !graphs_.contains(segment) && is_warm(segment) && replays(pace_, *plan_, segment.phase) &&
          timeline.remaining_uses(segment) >= kLeastReplays;
 }
 
-void Track::push(const Segment& segment, bool is_set_up) {
+void GraphQueue::push(const Segment& segment, bool is_set_up) {
   moved_at_ = queued_.empty() ? Clock::now() : moved_at_;
   queued_.push_back({lane_->mark(), segment, is_set_up});
   load_ += queue_load(*plan_, segment.phase, segment.batches);

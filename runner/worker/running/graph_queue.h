@@ -16,10 +16,10 @@ namespace packrun::worker {
 enum class Activity { none, quick, blocked, slow };
 
 /// A job's segments on one lane: the graphs that it has captured there, and what is in the queue.
-class Track {
+class GraphQueue {
  public:
   /// The three references must outlive it.
-  Track(const JobPlan& plan, Stepper& stepper, Lane& lane, const Pace& pace);
+  GraphQueue(const JobPlan& plan, AutogradSteps& stepper, Lane& lane, const ReplayTuning& pace);
 
   struct Queued {
     Lane::Mark mark = 0;
@@ -56,9 +56,9 @@ class Track {
   void push(const Segment& segment, bool is_set_up);
 
   const JobPlan* plan_;
-  Stepper* stepper_;
+  AutogradSteps* stepper_;
   Lane* lane_;
-  Pace pace_;
+  ReplayTuning pace_;
   std::deque<Queued> queued_;
   int load_ = 0;
   Clock::time_point moved_at_;

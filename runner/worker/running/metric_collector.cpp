@@ -35,19 +35,19 @@ void void_if_loss_is_nan(Split split, Metrics& metrics) {
 
 }  // namespace
 
-Scorebook::Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane,
-                     const packrun::Objective& best_by)
+MetricCollector::MetricCollector(LoadedJob& job, AutogradSteps& stepper, Lane& lane,
+                                 const MetricGoal& best_by)
     : job_(&job), stepper_(&stepper), lane_(&lane) {
   if (job.plan.saved_weights == SavedWeights::best) {
     best_.emplace(job, stepper, best_by);
   }
 }
 
-void Scorebook::queue_reading(const Milestone& milestone) {
+void MetricCollector::queue_reading(const Milestone& milestone) {
   Copy copy{.milestone = milestone, .tensors = copy_to_host(stepper_->sums())};
   if (milestone.validated) {
     close_validation(stepper_->sums(Phase::training), copy);
-  } else if (const Grader* grader = stepper_->grader(Phase::scoring);
+  } else if (const SplitMetrics* grader = stepper_->grader(Phase::scoring);
              grader != nullptr && milestone.scored) {
     copy.tally = copy_to_host(grader->close());
   }
@@ -56,13 +56,13 @@ void Scorebook::queue_reading(const Milestone& milestone) {
   copies_.push_back(std::move(copy));
 }
 
-void Scorebook::begin_reading(const Milestone& milestone, bool is_judged) {
+void MetricCollector::begin_reading(const Milestone& milestone, bool is_judged) {
   // A copy to the host on this lane would let the validation fill the GPU ahead of the next step.
   close_epoch(milestone);
   copies_.push_back({.milestone = milestone, .is_aside = true, .is_judged = is_judged});
 }
 
-void Scorebook::finish_reading(Lane& other, const at::Tensor& sums) {
+void MetricCollector::finish_reading(Lane& other, const at::Tensor& sums) {
   Copy& copy = *std::find_if(copies_.rbegin(), copies_.rend(),
                              [](const Copy& each) { return each.is_aside; });
   copy.tensors = copy_to_host(sums);
@@ -72,21 +72,21 @@ void Scorebook::finish_reading(Lane& other, const at::Tensor& sums) {
   copy.other_mark = other.mark();
 }
 
-void Scorebook::drop_readings() {
+void MetricCollector::drop_readings() {
   copies_.clear();
   go_on();
 }
 
-void Scorebook::close_epoch(const Milestone& milestone) {
+void MetricCollector::close_epoch(const Milestone& milestone) {
   if (milestone.ends_epoch) {
     stepper_->sums(Phase::training).zero_();
   }
 }
 
-void Scorebook::close_validation(const at::Tensor& training_sums, Copy& copy) {
+void MetricCollector::close_validation(const at::Tensor& training_sums, Copy& copy) {
   const at::Tensor sums = stepper_->sums(Phase::validation);
   at::Tensor tally;
-  if (const Grader* grader = stepper_->grader(Phase::validation)) {
+  if (const SplitMetrics* grader = stepper_->grader(Phase::validation)) {
     tally = grader->close();
     copy.tally = copy_to_host(tally);
   }
@@ -97,19 +97,19 @@ void Scorebook::close_validation(const at::Tensor& training_sums, Copy& copy) {
   sums.zero_();
 }
 
-bool Scorebook::has_arrived(const Copy& copy) const {
+bool MetricCollector::has_arrived(const Copy& copy) const {
   return lane_->has_reached(copy.mark) &&
          (!copy.is_aside ||
           (copy.other_lane != nullptr && copy.other_lane->has_reached(copy.other_mark)));
 }
 
-void Scorebook::restore_best_weights() const {
+void MetricCollector::restore_best_weights() const {
   if (best_) {
     best_->restore();
   }
 }
 
-void Scorebook::queue_predictions(const sdk::Tensors& outputs) {
+void MetricCollector::queue_predictions(const sdk::Tensors& outputs) {
   sdk::Tensors copied;
   for (const auto& [name, tensor] : outputs) {
     // A number for the whole batch, such as a loss, is no prediction.
@@ -120,7 +120,7 @@ void Scorebook::queue_predictions(const sdk::Tensors& outputs) {
   copies_.push_back({lane_->mark(), std::nullopt, std::move(copied)});
 }
 
-std::vector<HistoryPoint> Scorebook::collect() {
+std::vector<HistoryPoint> MetricCollector::collect() {
   for (; !copies_.empty() && !awaits_judgement_ && has_arrived(copies_.front());
        copies_.pop_front()) {
     const Copy& copy = copies_.front();
@@ -137,7 +137,7 @@ std::vector<HistoryPoint> Scorebook::collect() {
           history_.end()};
 }
 
-void Scorebook::take_in(const Copy& copy) {
+void MetricCollector::take_in(const Copy& copy) {
   if (!copy.milestone) {
     take_in_predictions(copy.tensors);
     return;
@@ -158,14 +158,14 @@ void Scorebook::take_in(const Copy& copy) {
   }
 }
 
-void Scorebook::take_in_predictions(const sdk::Tensors& outputs) {
+void MetricCollector::take_in_predictions(const sdk::Tensors& outputs) {
   for (const auto& [name, tensor] : stepper_->objective().in_target_units(outputs)) {
     // Out of pinned memory, which is scarce.
     predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
   }
 }
 
-Metrics Scorebook::metrics() const {
+Metrics MetricCollector::metrics() const {
   Metrics metrics = metrics_;
   const auto step = metrics_.find(kBestStep);
   if (!best_ || step == metrics_.end()) {
@@ -178,7 +178,7 @@ Metrics Scorebook::metrics() const {
   return metrics;
 }
 
-void Scorebook::add_to(Snapshot& snapshot) const {
+void MetricCollector::add_to(Snapshot& snapshot) const {
   if (best_) {
     best_->add_to(snapshot);
   }
@@ -188,14 +188,14 @@ void Scorebook::add_to(Snapshot& snapshot) const {
   snapshot.predictions = predictions_;
 }
 
-void Scorebook::resume(Snapshot snapshot) {
+void MetricCollector::resume(Snapshot snapshot) {
   steps_done_ = snapshot.bookmark.reported_steps;
   metrics_ = std::move(snapshot.bookmark.metrics);
   history_ = std::move(snapshot.bookmark.history);
   predictions_ = std::move(snapshot.predictions);
 }
 
-sdk::Tensors Scorebook::weights_to_save() const {
+sdk::Tensors MetricCollector::weights_to_save() const {
   if (best_ && metrics_.contains(kBestStep)) {
     return best_->tensors();
   }
@@ -204,12 +204,12 @@ sdk::Tensors Scorebook::weights_to_save() const {
   return saves_last ? job_->model.saved_state() : sdk::Tensors();
 }
 
-Metrics Scorebook::read(const Milestone& milestone, const at::Tensor& sums,
-                        const at::Tensor& tally) {
+Metrics MetricCollector::read(const Milestone& milestone, const at::Tensor& sums,
+                              const at::Tensor& tally) {
   Metrics metrics;
   const auto add = [&](Phase phase, int64_t samples) {
     const double* row =
-        sums.const_data_ptr<double>() + static_cast<int64_t>(phase) * Objective::kSumCount;
+        sums.const_data_ptr<double>() + static_cast<int64_t>(phase) * Loss::kSumCount;
     stepper_->objective().report(row, samples, job_->plan.at(phase).split, metrics);
     diverged_ = diverged_ || !std::isfinite(row[0]);
   };

@@ -14,10 +14,10 @@ namespace packrun::worker {
 
 /// What a job has to show: its metrics, its best weights and its predictions. They are copied from
 /// the device behind the steps that made them, so that the host never waits.
-class Scorebook {
+class MetricCollector {
  public:
   /// The first three must outlive it, and the lane must be entered for every call.
-  Scorebook(LoadedJob& job, Stepper& stepper, Lane& lane, const packrun::Objective& best_by);
+  MetricCollector(LoadedJob& job, AutogradSteps& stepper, Lane& lane, const MetricGoal& best_by);
 
   void queue_reading(const Milestone& milestone);
   /// The same for a validation that is yet to run on another lane. With `is_judged`, nothing later
@@ -78,7 +78,7 @@ class Scorebook {
   Metrics read(const Milestone& milestone, const at::Tensor& sums, const at::Tensor& tally);
 
   LoadedJob* job_;
-  Stepper* stepper_;
+  AutogradSteps* stepper_;
   Lane* lane_;
   std::deque<Copy> copies_;
   std::vector<HistoryPoint> history_;

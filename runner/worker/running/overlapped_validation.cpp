@@ -2,8 +2,8 @@
 
 namespace packrun::worker {
 
-SideValidation::SideValidation(LoadedJob& job, Stepper& stepper, Lane& main, const Pace& pace,
-                               Scorebook& scorebook)
+OverlappedValidation::OverlappedValidation(LoadedJob& job, AutogradSteps& stepper, Lane& main,
+                                           const ReplayTuning& pace, MetricCollector& scorebook)
     : stepper_(&stepper),
       main_(&main),
       scorebook_(&scorebook),
@@ -11,7 +11,7 @@ SideValidation::SideValidation(LoadedJob& job, Stepper& stepper, Lane& main, con
       track_(job.plan, stepper, main.companion(), pace),
       cursor_(job.plan) {}
 
-void SideValidation::begin(Timeline& timeline, bool is_judged) {
+void OverlappedValidation::begin(Timeline& timeline, bool is_judged) {
   main_->follow(track_.lane());  // which may still be reading the last copy
   weights_.take();
   track_.lane().follow(*main_);
@@ -22,7 +22,7 @@ void SideValidation::begin(Timeline& timeline, bool is_judged) {
   timeline.pass_milestone();
 }
 
-Activity SideValidation::advance(int depth, bool may_be_slow) {
+Activity OverlappedValidation::advance(int depth, bool may_be_slow) {
   while (track_.take_finished()) {
   }
   if (!is_queuing_ || track_.load() >= depth) {
@@ -54,7 +54,7 @@ Activity SideValidation::advance(int depth, bool may_be_slow) {
   return activity;
 }
 
-void SideValidation::go_back(Timeline& timeline) const {
+void OverlappedValidation::go_back(Timeline& timeline) const {
   weights_.put_back();
   timeline = cursor_;
 }

@@ -7,11 +7,11 @@
 namespace packrun::worker {
 
 /// Validates a copy of a job's weights on a second lane, while the first one trains on.
-class SideValidation {
+class OverlappedValidation {
  public:
   /// The references must outlive it. `main` must be entered for this, begin() and go_back().
-  SideValidation(LoadedJob& job, Stepper& stepper, Lane& main, const Pace& pace,
-                 Scorebook& scorebook);
+  OverlappedValidation(LoadedJob& job, AutogradSteps& stepper, Lane& main, const ReplayTuning& pace,
+                       MetricCollector& scorebook);
 
   /// Takes over the validation that `timeline` has come to, and moves that past its milestone.
   void begin(Timeline& timeline, bool is_judged);
@@ -29,11 +29,11 @@ class SideValidation {
   double slow_seconds() const { return track_.slow_seconds(cursor_); }
 
  private:
-  Stepper* stepper_;
+  AutogradSteps* stepper_;
   Lane* main_;
-  Scorebook* scorebook_;
+  MetricCollector* scorebook_;
   StateCopy weights_;
-  Track track_;
+  GraphQueue track_;
   Timeline cursor_;
   bool is_queuing_ = false;
   std::optional<Clock::time_point> starved_at_;

@@ -40,11 +40,11 @@ int even_group(int wanted, int64_t stretch) {
 
 }  // namespace
 
-bool replays(const Pace& pace, const JobPlan& plan, Phase phase) {
+bool replays(const ReplayTuning& pace, const JobPlan& plan, Phase phase) {
   return pace.uses_graphs && !plan.predicts(phase) && !plan.is_fused(phase);
 }
 
-int group_size(const Pace& pace, const JobPlan& plan, Phase phase, bool streams) {
+int group_size(const ReplayTuning& pace, const JobPlan& plan, Phase phase, bool streams) {
   if (streams || !(replays(pace, plan, phase) || plan.is_fused(phase))) {
     return 1;
   }
@@ -63,7 +63,7 @@ int group_size(const Pace& pace, const JobPlan& plan, Phase phase, bool streams)
       stretch);
 }
 
-int queue_depth(const Pace& pace, double step_seconds, double absence_seconds) {
+int queue_depth(const ReplayTuning& pace, double step_seconds, double absence_seconds) {
   if (!pace.uses_graphs) {
     return kLeastQueuedBatches;
   }
@@ -77,12 +77,13 @@ int queue_load(const JobPlan& plan, Phase phase, int batches) {
   return plan.is_fused(phase) ? std::clamp(batches, kLeastLaunchLoad, kMostLaunchLoad) : batches;
 }
 
-bool gains_from_overlap(const Pace& pace, const JobPlan& plan) {
+bool gains_from_overlap(const ReplayTuning& pace, const JobPlan& plan) {
   return pace.may_overlap && plan.has(Phase::validation) &&
          pace.step_seconds * static_cast<double>(plan.validate_every_steps) >= kLeastOverlapSeconds;
 }
 
-void add_driving_costs(const Pace& pace, const JobPlan& plan, bool streams, Profile& profile) {
+void add_driving_costs(const ReplayTuning& pace, const JobPlan& plan, bool streams,
+                       Profile& profile) {
   const Phase main = plan.main_phase();
   profile.host_seconds = replays(pace, plan, main) || plan.is_fused(main)
                              ? pace.launch_seconds / group_size(pace, plan, main, streams)

@@ -25,7 +25,8 @@ bool is_about_to_score(const Timeline& timeline) {
 
 }  // namespace
 
-RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire)
+RunningJob::RunningJob(LoadedJob& job, AutogradSteps& stepper, Lane& lane, ReplayTuning pace,
+                       EarlyStopper umpire)
     : job_(&job),
       plan_(&job.plan),
       stepper_(&stepper),
@@ -39,7 +40,7 @@ RunningJob::RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, 
   lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
 }
 
-Activity RunningJob::advance(Leeway leeway) {
+Activity RunningJob::advance(TurnBudget leeway) {
   // Once, so that a lane that drains as fast as it is filled cannot keep the others waiting.
   take_stock();
   const int depth =
@@ -49,15 +50,15 @@ Activity RunningJob::advance(Leeway leeway) {
   return side_ ? std::max(activity, side_->advance(depth, may_be_slow)) : activity;
 }
 
-Activity RunningJob::fill_lane(Leeway leeway, int depth) {
+Activity RunningJob::fill_lane(TurnBudget leeway, int depth) {
   Activity activity = Activity::none;
   while (activity != Activity::slow && !timeline_.finished() && !scorebook_.diverged() &&
          track_.load() < depth) {
-    const Umpire::Call call = call_on_training();
-    if (call == Umpire::Call::wait) {
+    const EarlyStopper::Call call = call_on_training();
+    if (call == EarlyStopper::Call::wait) {
       break;
     }
-    if (call == Umpire::Call::stop) {
+    if (call == EarlyStopper::Call::stop) {
       timeline_.end_training();
       continue;
     }
@@ -96,17 +97,17 @@ Activity RunningJob::fill_lane(Leeway leeway, int depth) {
   return activity;
 }
 
-Umpire::Call RunningJob::call_on_training() {
+EarlyStopper::Call RunningJob::call_on_training() {
   if (is_about_to_score(timeline_) && plan_->saved_weights == SavedWeights::best) {
     // A validation on the second lane may yet find better weights.
-    return scorebook_.is_waiting() ? Umpire::Call::wait : Umpire::Call::go_on;
+    return scorebook_.is_waiting() ? EarlyStopper::Call::wait : EarlyStopper::Call::go_on;
   }
   if (!umpire_.is_watching() || side_ || !timeline_.has_just_validated()) {
-    return Umpire::Call::go_on;
+    return EarlyStopper::Call::go_on;
   }
   // A step that was queued before the reading is in would change the weights that the job ends
   // with, and how many were queued would be a matter of timing.
-  return scorebook_.is_waiting() ? Umpire::Call::wait : umpire_.call(scorebook_.history());
+  return scorebook_.is_waiting() ? EarlyStopper::Call::wait : umpire_.call(scorebook_.history());
 }
 
 JobState RunningJob::final_state() const {
@@ -143,7 +144,7 @@ void RunningJob::drain() {
 }
 
 void RunningJob::take_stock() {
-  while (const std::optional<Track::Queued> finished = track_.take_finished()) {
+  while (const std::optional<GraphQueue::Queued> finished = track_.take_finished()) {
     speedometer_.complete(finished->segment, finished->is_set_up);
   }
   if (is_unjudged_ && scorebook_.awaits_judgement()) {
@@ -153,7 +154,7 @@ void RunningJob::take_stock() {
 
 void RunningJob::judge_side_validation() {
   is_unjudged_ = false;
-  if (scorebook_.diverged() || umpire_.call(scorebook_.history()) != Umpire::Call::stop) {
+  if (scorebook_.diverged() || umpire_.call(scorebook_.history()) != EarlyStopper::Call::stop) {
     scorebook_.go_on();
     return;
   }
@@ -192,7 +193,7 @@ void RunningJob::resume(Snapshot snapshot) {
   lane_->enter();
   lane_->set_generator_state(snapshot.bookmark.generator);
   timeline_.move_to(snapshot.bookmark.position);
-  speedometer_ = Speedometer(plan_->main_phase(), timeline_.batches_done(plan_->main_phase()));
+  speedometer_ = StepTimer(plan_->main_phase(), timeline_.batches_done(plan_->main_phase()));
   stepper_->resume(snapshot.bookmark);
   scorebook_.resume(std::move(snapshot));
 }

@@ -14,16 +14,17 @@ namespace packrun::worker {
 class RunningJob {
  public:
   /// The three references must outlive it. It starts from the beginning of the job.
-  RunningJob(LoadedJob& job, Stepper& stepper, Lane& lane, Pace pace, Umpire umpire);
+  RunningJob(LoadedJob& job, AutogradSteps& stepper, Lane& lane, ReplayTuning pace,
+             EarlyStopper umpire);
 
-  struct Leeway {
+  struct TurnBudget {
     bool may_be_slow = false;    ///< once
     double absence_seconds = 0;  ///< for which another job is about to be slow
     bool has_room = false;       ///< on the device, for validation beside training
   };
 
   /// Queues what the lane has room for.
-  Activity advance(Leeway leeway);
+  Activity advance(TurnBudget leeway);
   /// Takes no more steps, but sees a validation on the second lane through.
   void drain();
 
@@ -49,13 +50,13 @@ class RunningJob {
   double fraction_done() const { return timeline_.fraction_done(); }
   /// All but the index.
   JobProgress report_progress();
-  Scorebook& scorebook() { return scorebook_; }
-  Speedometer& speedometer() { return speedometer_; }
-  Umpire& umpire() { return umpire_; }
+  MetricCollector& scorebook() { return scorebook_; }
+  StepTimer& speedometer() { return speedometer_; }
+  EarlyStopper& umpire() { return umpire_; }
 
  private:
-  Activity fill_lane(Leeway leeway, int depth);
-  Umpire::Call call_on_training();
+  Activity fill_lane(TurnBudget leeway, int depth);
+  EarlyStopper::Call call_on_training();
   /// Returns false if the validation that is due must wait.
   bool place_validation(bool has_room);
   void take_stock();
@@ -64,15 +65,15 @@ class RunningJob {
 
   LoadedJob* job_;
   const JobPlan* plan_;
-  Stepper* stepper_;
+  AutogradSteps* stepper_;
   Lane* lane_;
-  Pace pace_;
+  ReplayTuning pace_;
   Timeline timeline_;
-  Scorebook scorebook_;
-  Speedometer speedometer_;
-  Umpire umpire_;
-  Track track_;
-  std::optional<SideValidation> side_;
+  MetricCollector scorebook_;
+  StepTimer speedometer_;
+  EarlyStopper umpire_;
+  GraphQueue track_;
+  std::optional<OverlappedValidation> side_;
   bool is_unjudged_ = false;  ///< training has gone past a validation that may yet stop it
 };
 

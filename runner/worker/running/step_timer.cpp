@@ -11,7 +11,7 @@ constexpr double kLeastTimedSeconds = 0.2;
 
 }  // namespace
 
-void Speedometer::complete(const Segment& segment, bool was_set_up) {
+void StepTimer::complete(const Segment& segment, bool was_set_up) {
   const Clock::time_point now = Clock::now();
   const double seconds = in_seconds(now - std::exchange(completed_at_, now));
   if (was_set_up) {
@@ -27,32 +27,32 @@ void Speedometer::complete(const Segment& segment, bool was_set_up) {
   }
 }
 
-void Speedometer::starve() {
+void StepTimer::starve() {
   if (!starved_at_) {
     starved_at_ = Clock::now();
   }
 }
 
-void Speedometer::feed(Phase phase) {
+void StepTimer::feed(Phase phase) {
   const std::optional<Clock::time_point> since = std::exchange(starved_at_, std::nullopt);
   if (since && phase == main_ && tally(main_).batches > 0) {
     starved_seconds_ += in_seconds(Clock::now() - *since);
   }
 }
 
-double Speedometer::batch_seconds(Phase phase) const {
+double StepTimer::batch_seconds(Phase phase) const {
   return tally(phase).seconds / static_cast<double>(std::max<int64_t>(tally(phase).batches, 1));
 }
 
-double Speedometer::data_seconds() const {
+double StepTimer::data_seconds() const {
   return starved_seconds_ / static_cast<double>(std::max<int64_t>(tally(main_).batches, 1));
 }
 
-bool Speedometer::has_settled() const {
+bool StepTimer::has_settled() const {
   return tally(main_).batches >= kLeastTimedSteps && tally(main_).seconds >= kLeastTimedSeconds;
 }
 
-JobProgress Speedometer::report() {
+JobProgress StepTimer::report() {
   // A speed is taken between the last steps of two reports, and not between the reports.
   const bool is_steady = disturbed_at_ <= std::exchange(reported_step_at_, stepped_at_);
   return {.steps_done = steps_done_,

@@ -10,10 +10,10 @@
 namespace packrun::worker {
 
 /// Times a running job by when its work is seen to be complete.
-class Speedometer {
+class StepTimer {
  public:
   /// `main` is the phase whose batches count as steps.
-  explicit Speedometer(Phase main, int64_t steps_done = 0) : main_(main), steps_done_(steps_done) {}
+  explicit StepTimer(Phase main, int64_t steps_done = 0) : main_(main), steps_done_(steps_done) {}
 
   /// Set-up is a segment's warm-up or capture. Its time is left out of the means.
   void complete(const Segment& segment, bool was_set_up);

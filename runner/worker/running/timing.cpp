@@ -25,7 +25,7 @@ struct EagerTiming {
 /// Runs a segment again and again, on the data as it comes.
 class Repeater {
  public:
-  Repeater(const JobPlan& plan, Stepper& stepper, Lane& lane, const Segment& segment)
+  Repeater(const JobPlan& plan, AutogradSteps& stepper, Lane& lane, const Segment& segment)
       : stepper_(&stepper),
         lane_(&lane),
         segment_(segment),
@@ -51,7 +51,7 @@ class Repeater {
 
  private:
   void step(EagerTiming& sum) {
-    Feed& feed = stepper_->feed(segment_.phase);
+    BatchFeed& feed = stepper_->feed(segment_.phase);
     if (position_++ == batches_) {
       feed.seek(0);
       position_ = 1;
@@ -69,7 +69,7 @@ class Repeater {
     sum.host_seconds += launching.seconds();
   }
 
-  Stepper* stepper_;
+  AutogradSteps* stepper_;
   Lane* lane_;
   Segment segment_;
   int64_t batches_;
@@ -87,7 +87,7 @@ Profile eager_profile(const LoadedJob& job, const EagerTiming& step, int64_t pea
   return profile;
 }
 
-Graph warm_up_and_capture(Stepper& stepper, Lane& lane, const Segment& segment) {
+Graph warm_up_and_capture(AutogradSteps& stepper, Lane& lane, const Segment& segment) {
   const auto run = [&] { stepper.run(segment, lane); };
   lane.enter();
   run();
@@ -139,7 +139,7 @@ void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Prof
   }
 }
 
-Profile probe_eagerly(LoadedJob& job, Stepper& stepper, Lane& lane, Device& device) {
+Profile probe_eagerly(LoadedJob& job, AutogradSteps& stepper, Lane& lane, Device& device) {
   int64_t peak_bytes = 0;
   std::vector<EagerTiming> timings;
   for (const Segment& segment : typical_segments(job)) {
@@ -154,7 +154,7 @@ Profile probe_eagerly(LoadedJob& job, Stepper& stepper, Lane& lane, Device& devi
   return profile;
 }
 
-Profile profile_so_far(const LoadedJob& job, const Speedometer& speedometer) {
+Profile profile_so_far(const LoadedJob& job, const StepTimer& speedometer) {
   const double step = speedometer.batch_seconds(job.plan.main_phase());
   const double data = speedometer.data_seconds();
   Profile profile = eager_profile(job, {step, data, step - data}, 0);
@@ -168,7 +168,7 @@ Profile profile_so_far(const LoadedJob& job, const Speedometer& speedometer) {
   return profile;
 }
 
-double time_pair(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+double time_pair(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
                  Device& device) {
   // The twin has a model of its own. Two lanes that raced on one model's buffers could leave an
   // index out of range, and would find each other's weights in the cache.
@@ -177,7 +177,7 @@ double time_pair(const Settings& settings, LoadedJob& job, Stepper& stepper, Lan
   LoadedJob twin{job.data, job.plan,
                  PluginModel(settings, job.plan, job.data->host->description())};
   twin.model.move_to(device.id());
-  Stepper twin_stepper(twin, device.id());  // if its data streams, it sees a batch of zeros
+  AutogradSteps twin_stepper(twin, device.id());  // if its data streams, it sees a batch of zeros
 
   const Segment segment = typical_segments(job).front();
   const Graph twin_step = warm_up_and_capture(twin_stepper, *twin_lane, segment);

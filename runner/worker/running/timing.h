@@ -24,14 +24,14 @@ std::vector<Segment> typical_segments(const LoadedJob& job);
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile);
 
 /// Profiles a job that has a worker to itself, by running it eagerly. It is of no use afterwards.
-Profile probe_eagerly(LoadedJob& job, Stepper& stepper, Lane& lane, Device& device);
+Profile probe_eagerly(LoadedJob& job, AutogradSteps& stepper, Lane& lane, Device& device);
 
 /// The profile of a job on the CPU, from the steps that it has run.
-Profile profile_so_far(const LoadedJob& job, const Speedometer& speedometer);
+Profile profile_so_far(const LoadedJob& job, const StepTimer& speedometer);
 
 /// How many times as many steps two copies of a job do on two lanes as one does alone. The
 /// conditions are those of a trial, and the job's state is changed.
-double time_pair(const Settings& settings, LoadedJob& job, Stepper& stepper, Lane& lane,
+double time_pair(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
                  Device& device);
 
 }  // namespace packrun::worker

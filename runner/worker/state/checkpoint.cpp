@@ -17,8 +17,8 @@ constexpr std::string_view kPredictionsPrefix = "predictions.";
 Snapshot read_fitting(const std::filesystem::path& file, const Snapshot& fresh) {
   CheckpointFile content = read_checkpoint_file(file);
   Snapshot saved{std::move(content.bookmark)};
-  const Bookmark& found = saved.bookmark;
-  const Bookmark& wanted = fresh.bookmark;
+  const CheckpointHeader& found = saved.bookmark;
+  const CheckpointHeader& wanted = fresh.bookmark;
   TORCH_CHECK(found.job_id == wanted.job_id, "it is of the job ", found.job_id);
   TORCH_CHECK(found.inputs == wanted.inputs, "a plugin, data or weights file has changed since");
   TORCH_CHECK(found.batches() == wanted.batches(),

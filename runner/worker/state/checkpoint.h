@@ -17,7 +17,7 @@ namespace packrun::worker {
 using Predictions = std::map<std::string, std::vector<at::Tensor>>;
 
 struct Snapshot {
-  Bookmark bookmark;
+  CheckpointHeader bookmark;
   sdk::Tensors live;  ///< not copies, but the tensors that the job's steps change
   Predictions predictions;
 };

@@ -16,11 +16,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HistoryPoint, epoch, step, metrics)
 namespace worker {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timeline::Position, stage, done)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Witness, batches, checksum, loss, processor)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Bookmark, job_id, device_model, plan, seconds,
-                                                position, generator, missed_steps, has_accuracy,
-                                                own_metrics, reported_steps, metrics, history,
-                                                inputs, fraction, host_generator, witness)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReplayCheck, batches, checksum, loss, processor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CheckpointHeader, job_id, device_model, plan,
+                                                seconds, position, generator, missed_steps,
+                                                has_accuracy, own_metrics, reported_steps, metrics,
+                                                history, inputs, fraction, host_generator, witness)
 
 namespace {
 
@@ -78,10 +78,10 @@ std::vector<NamedArray> read_this_version(const std::filesystem::path& path) {
   return arrays;
 }
 
-Bookmark take_bookmark(std::vector<NamedArray>& arrays) {
+CheckpointHeader take_bookmark(std::vector<NamedArray>& arrays) {
   const Array bookmark = take(arrays, "bookmark", ElementType::uint8, 1);
   const auto* bytes = reinterpret_cast<const uint8_t*>(bookmark.data);
-  return nlohmann::json::from_cbor(bytes, bytes + bookmark.shape[0]).get<Bookmark>();
+  return nlohmann::json::from_cbor(bytes, bytes + bookmark.shape[0]).get<CheckpointHeader>();
 }
 
 }  // namespace
@@ -107,7 +107,7 @@ CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
   if (const int64_t checksum = take_number(arrays, "checksum"); checksum != checksum_of(arrays)) {
     throw std::runtime_error("its checksum is wrong");
   }
-  Bookmark bookmark = take_bookmark(arrays);
+  CheckpointHeader bookmark = take_bookmark(arrays);
   return {std::move(bookmark), std::move(arrays)};
 }
 

@@ -15,7 +15,7 @@
 namespace packrun::worker {
 
 /// What a job's state came to, a few batches after its checkpoint.
-struct Witness {
+struct ReplayCheck {
   int64_t batches = 0;  ///< of training and scoring, since the job's start; 0 if there is none
   uint64_t checksum = 0;
   double loss = 0;  ///< of those few batches
@@ -23,7 +23,7 @@ struct Witness {
 };
 
 /// The part of a job's state that is not in tensors.
-struct Bookmark {
+struct CheckpointHeader {
   std::string job_id;
   std::string device_model;
   std::string plan;  ///< the numbers of samples and batches, to which `position` refers
@@ -39,7 +39,7 @@ struct Bookmark {
   std::string inputs;  ///< a digest of the files that the job reads
   double fraction = 0;
   std::string host_generator;  ///< of a GPU job that has a process to itself
-  Witness witness;
+  ReplayCheck witness;
 
   /// Ends `plan` if the job trains fused. Both ways keep the same state.
   static constexpr std::string_view kFused = ";fused";
@@ -50,7 +50,7 @@ struct Bookmark {
 };
 
 struct CheckpointFile {
-  Bookmark bookmark;
+  CheckpointHeader bookmark;
   std::vector<formats::NamedArray> arrays;  ///< contiguous
 };
 

@@ -8,17 +8,17 @@
 
 namespace packrun::worker {
 
-Stepper::Stepper(LoadedJob& job, at::Device device)
+AutogradSteps::AutogradSteps(LoadedJob& job, at::Device device)
     : job_(&job),
       objective_(job.plan, job.data->host->description(), job.model, device),
-      sums_(at::zeros({std::ssize(kPhases), Objective::kSumCount},
+      sums_(at::zeros({std::ssize(kPhases), Loss::kSumCount},
                       at::TensorOptions(device).dtype(at::kDouble))) {
   for (const Phase phase : kPhases) {
     if (job.plan.has(phase)) {
       feeds_.try_emplace(phase, job.data, job.plan, phase, device);
     }
     if (const DataDescription& data = job.data->host->description();
-        Grader::is_needed(job.plan, phase, data)) {
+        SplitMetrics::is_needed(job.plan, phase, data)) {
       graders_.try_emplace(phase, job.plan, phase, data, objective_.loss(), device);
     }
   }
@@ -32,7 +32,7 @@ Stepper::Stepper(LoadedJob& job, at::Device device)
   }
 }
 
-sdk::Tensors Stepper::run(const Segment& segment, Lane& lane) {
+sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
   const kernels::Kernels& kernels = lane.kernels();
   const bool trains = segment.phase == Phase::training;
   if (trains && fused_) {
@@ -49,7 +49,7 @@ sdk::Tensors Stepper::run(const Segment& segment, Lane& lane) {
   apply(job_->plan.arithmetic);
   job_->model.set_training(trains);
   const at::AutoGradMode gradients(trains);
-  const Feed& source = feed(segment.phase);
+  const BatchFeed& source = feed(segment.phase);
   const at::Tensor phase_sums = sums(segment.phase);
 
   sdk::Tensors outputs;
@@ -64,7 +64,7 @@ sdk::Tensors Stepper::run(const Segment& segment, Lane& lane) {
     }
     if (trains) {
       optimizer_.value().step(seed, source.position(), offset, streams_ > 1, kernels);
-    } else if (const Grader* marks = grader(segment.phase)) {
+    } else if (const SplitMetrics* marks = grader(segment.phase)) {
       marks->add_batch(outputs, batch, source.position(), offset, kernels);
     }
     ++offset;
@@ -73,12 +73,12 @@ sdk::Tensors Stepper::run(const Segment& segment, Lane& lane) {
   return outputs;
 }
 
-const Grader* Stepper::grader(Phase phase) const {
+const SplitMetrics* AutogradSteps::grader(Phase phase) const {
   const auto found = graders_.find(phase);
   return found == graders_.end() ? nullptr : &found->second;
 }
 
-int64_t Stepper::grader_bytes() const {
+int64_t AutogradSteps::grader_bytes() const {
   int64_t bytes = 0;
   for (const auto& entry : graders_) {
     for (const sdk::NamedTensor& part : entry.second.state()) {
@@ -88,7 +88,7 @@ int64_t Stepper::grader_bytes() const {
   return bytes;
 }
 
-void Stepper::rewind() {
+void AutogradSteps::rewind() {
   for (auto& entry : feeds_) {
     entry.second.seek(0);
   }
@@ -101,7 +101,7 @@ void Stepper::rewind() {
   sums_.zero_();
 }
 
-void Stepper::add_to(Snapshot& snapshot) const {
+void AutogradSteps::add_to(Snapshot& snapshot) const {
   int number = 0;
   for (const at::Tensor& tensor : job_->model.whole_state()) {
     // A constant may be an expanded view, which cannot be written and cannot have changed.
@@ -124,7 +124,7 @@ void Stepper::add_to(Snapshot& snapshot) const {
   objective_.add_to(snapshot.bookmark);
 }
 
-void Stepper::resume(const Bookmark& bookmark) {
+void AutogradSteps::resume(const CheckpointHeader& bookmark) {
   for (auto& [phase, source] : feeds_) {
     source.seek(bookmark.position.done[static_cast<size_t>(phase)]);
   }

@@ -26,13 +26,13 @@ struct LoadedJob {
 
 /// A job's arithmetic, and all the state on the device that it changes. The job's lane must be
 /// entered for every call.
-class Stepper {
+class AutogradSteps {
  public:
   /// `job` must outlive it.
-  Stepper(LoadedJob& job, at::Device device);
-  Stepper(const Stepper&) = delete;
-  Stepper& operator=(const Stepper&) = delete;
-  ~Stepper() = default;
+  AutogradSteps(LoadedJob& job, at::Device device);
+  AutogradSteps(const AutogradSteps&) = delete;
+  AutogradSteps& operator=(const AutogradSteps&) = delete;
+  ~AutogradSteps() = default;
 
   /// Queues a segment's steps, and returns the outputs of the last. Everything that differs from
   /// one call to the next is read on the device, so a call can be captured and replayed.
@@ -44,24 +44,24 @@ class Stepper {
   void rewind();
 
   void add_to(Snapshot& snapshot) const;
-  void resume(const Bookmark& bookmark);
+  void resume(const CheckpointHeader& bookmark);
 
-  Feed& feed(Phase phase) { return feeds_.at(phase); }
-  const Objective& objective() const { return objective_; }
+  BatchFeed& feed(Phase phase) { return feeds_.at(phase); }
+  const Loss& objective() const { return objective_; }
 
   /// Null if the phase has no `metrics` to work out.
-  const Grader* grader(Phase phase) const;
+  const SplitMetrics* grader(Phase phase) const;
   int64_t grader_bytes() const;
 
-  /// A row of Objective::kSumCount for each phase.
+  /// A row of Loss::kSumCount for each phase.
   const at::Tensor& sums() const { return sums_; }
   at::Tensor sums(Phase phase) const { return sums_[static_cast<int64_t>(phase)]; }
 
  private:
   LoadedJob* job_;
-  std::map<Phase, Feed> feeds_;
-  Objective objective_;
-  std::map<Phase, Grader> graders_;
+  std::map<Phase, BatchFeed> feeds_;
+  Loss objective_;
+  std::map<Phase, SplitMetrics> graders_;
   std::optional<Optimizer> optimizer_;
   at::Tensor sums_;
   std::optional<FusedSteps> fused_;

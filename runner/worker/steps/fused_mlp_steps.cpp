@@ -14,7 +14,7 @@
 namespace packrun::worker {
 namespace {
 
-using fused::Activation;
+using fused_mlp::Activation;
 
 const std::map<std::string, Activation>& activations() {
   static const std::map<std::string, Activation> table{
@@ -79,8 +79,8 @@ std::optional<Fusion> find_fusion(const JobPlan& plan, const DataDescription& da
   if (widths.empty()) {
     return std::nullopt;
   }
-  const std::optional<fused::Loss> loss = Objective::fused_loss(plan, data, model, widths.back());
-  const std::optional<fused::Layout> layout = device.fused_layout(
+  const std::optional<fused_mlp::Loss> loss = Loss::fused_loss(plan, data, model, widths.back());
+  const std::optional<fused_mlp::Layout> layout = device.fused_layout(
       {widths, plan.at(Phase::training).order.batch_size, plan.update.state_count()});
   if (!loss || !layout) {
     return std::nullopt;
@@ -115,7 +115,7 @@ void check_dense_layers(PluginModel& model, const DataDescription& data,
   for (const auto& [weight, bias, name] : layers) {
     values = at::linear(values, weight, bias).contiguous();
     for (float& value : std::span(values.data_ptr<float>(), values.numel())) {
-      value = fused::activate(activations().at(name), value).value;
+      value = fused_mlp::activate(activations().at(name), value).value;
     }
   }
   model.set_training(true);
@@ -133,7 +133,7 @@ void check_dense_layers(PluginModel& model, const DataDescription& data,
   }
 }
 
-FusedSteps::FusedSteps(const Fusion& fusion, const JobPlan& plan, const Feed& feed,
+FusedSteps::FusedSteps(const Fusion& fusion, const JobPlan& plan, const BatchFeed& feed,
                        const Optimizer& optimizer, const at::Tensor& sums)
     : feed_(&feed),
       gathered_(

@@ -13,8 +13,8 @@ namespace packrun::worker {
 
 struct Fusion {
   std::vector<sdk::DenseLayer> layers;
-  fused::Layout layout;
-  fused::Loss loss = fused::Loss::cross_entropy;
+  fused_mlp::Layout layout;
+  fused_mlp::Loss loss = fused_mlp::Loss::cross_entropy;
 };
 
 /// Nothing if the job cannot be fused, or would be slower. The answer follows from the job's
@@ -33,17 +33,17 @@ void check_dense_layers(PluginModel& model, const DataDescription& data, const s
 class FusedSteps {
  public:
   /// All that it is given must outlive it.
-  FusedSteps(const Fusion& fusion, const JobPlan& plan, const Feed& feed,
+  FusedSteps(const Fusion& fusion, const JobPlan& plan, const BatchFeed& feed,
              const Optimizer& optimizer, const at::Tensor& sums);
 
   /// Queues the feed's next batches, and moves it on.
   void run(int batches, int64_t rows, const kernels::Kernels& kernels);
 
  private:
-  const Feed* feed_;
+  const BatchFeed* feed_;
   std::vector<at::Tensor> gathered_;
   at::Tensor workspace_;
-  fused::Training training_;
+  fused_mlp::Training training_;
 };
 
 }  // namespace packrun::worker

@@ -86,9 +86,8 @@ void refuse_unused_loss(const sdk::Tensors& outputs) {
 }
 
 /// Whether a built-in loss is of a target that `normalize_y` scaled.
-bool is_scaled(Objective::Loss loss, const DataDescription& data) {
-  return !data.target_deviation.empty() &&
-         (loss == Objective::Loss::mse || loss == Objective::Loss::mae);
+bool is_scaled(LossKind loss, const DataDescription& data) {
+  return !data.target_deviation.empty() && (loss == LossKind::mse || loss == LossKind::mae);
 }
 
 }  // namespace
@@ -121,10 +120,10 @@ bool defaults_to_returned_loss(const Settings& settings, const PluginModel& mode
          (plugin == "exported" || plugin == "torchscript");
 }
 
-Objective::Objective(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
-                     at::Device device)
+Loss::Loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
+           at::Device device)
     : loss_(choose_loss(plan, data, model)),
-      is_assumed_(plan.loss.empty() && loss_ != Loss::model),
+      is_assumed_(plan.loss.empty() && loss_ != LossKind::model),
       data_(&data),
       one_(at::ones({}, at::TensorOptions(device))) {
   if (!is_scaled(loss_, data)) {
@@ -132,16 +131,16 @@ Objective::Objective(const JobPlan& plan, const DataDescription& data, const Plu
   }
   const std::vector<double>& units = data.target_deviation;
   if (units.size() == 1) {
-    loss_unit_ = loss_ == Loss::mse ? units[0] * units[0] : units[0];
+    loss_unit_ = loss_ == LossKind::mse ? units[0] * units[0] : units[0];
   } else {
     target_units_ = at::tensor(units, at::kDouble).to(device);
   }
 }
 
-Objective::Loss Objective::choose_loss(const JobPlan& plan, const DataDescription& data,
-                                       const PluginModel& model) {
+LossKind Loss::choose_loss(const JobPlan& plan, const DataDescription& data,
+                           const PluginModel& model) {
   if (plan.loss == "model" || (plan.loss.empty() && model.has_loss())) {
-    return Loss::model;
+    return LossKind::model;
   }
   const bool trains = plan.has(Phase::training);
   const Split split = plan.at(trains ? Phase::training : Phase::scoring).split;
@@ -152,60 +151,60 @@ Objective::Loss Objective::choose_loss(const JobPlan& plan, const DataDescriptio
                              ? "give it one; without labels, use `target: input` or `loss: model`"
                              : "give it one, or ask for `save.predictions`");
     }
-    return Loss::none;
+    return LossKind::none;
   }
   if (plan.loss.empty()) {
-    return data.classes > 0 ? Loss::cross_entropy : Loss::mse;
+    return data.classes > 0 ? LossKind::cross_entropy : LossKind::mse;
   }
-  const Loss loss = std::map<std::string, Loss>{
-      {"cross_entropy", Loss::cross_entropy},
-      {"mse", Loss::mse},
-      {"mae", Loss::mae},
+  const LossKind loss = std::map<std::string, LossKind>{
+      {"cross_entropy", LossKind::cross_entropy},
+      {"mse", LossKind::mse},
+      {"mae", LossKind::mae},
       {"bce",
-       Loss::bce}}.at(plan.loss);
-  const int64_t most_classes = loss == Loss::bce ? 2 : 0;
-  if (loss != Loss::cross_entropy && data.classes > most_classes) {
+       LossKind::bce}}.at(plan.loss);
+  const int64_t most_classes = loss == LossKind::bce ? 2 : 0;
+  if (loss != LossKind::cross_entropy && data.classes > most_classes) {
     throw SettingError(
         "loss",
         c10::str("`loss: ", plan.loss, "` does not suit labels of ", data.classes, " classes"),
         "use cross_entropy, or set `target: values` on the data set");
   }
-  if (loss == Loss::cross_entropy && data.classes == 0 && data.target.value().elements() == 1) {
+  if (loss == LossKind::cross_entropy && data.classes == 0 && data.target.value().elements() == 1) {
     throw SettingError("loss", "cross entropy needs class labels, and `y` holds values",
                        "use mse or mae");
   }
   return loss;
 }
 
-std::optional<fused::Loss> Objective::fused_loss(const JobPlan& plan, const DataDescription& data,
-                                                 const PluginModel& model, int64_t outputs) {
-  const Loss loss = choose_loss(plan, data, model);
-  if (loss == Loss::none || loss == Loss::model) {
+std::optional<fused_mlp::Loss> Loss::fused_loss(const JobPlan& plan, const DataDescription& data,
+                                                const PluginModel& model, int64_t outputs) {
+  const LossKind loss = choose_loss(plan, data, model);
+  if (loss == LossKind::none || loss == LossKind::model) {
     return std::nullopt;
   }
   const int64_t answers = data.target.value().elements();
-  if (loss == Loss::cross_entropy) {
+  if (loss == LossKind::cross_entropy) {
     const bool has_one_label = data.classes > 0 && answers == 1 && outputs >= data.classes;
-    return has_one_label ? std::optional(fused::Loss::cross_entropy) : std::nullopt;
+    return has_one_label ? std::optional(fused_mlp::Loss::cross_entropy) : std::nullopt;
   }
   if (answers != outputs || (answers > 1 && is_scaled(loss, data))) {
     return std::nullopt;
   }
-  return loss == Loss::mse   ? fused::Loss::mse
-         : loss == Loss::mae ? fused::Loss::mae
-                             : fused::Loss::bce;
+  return loss == LossKind::mse   ? fused_mlp::Loss::mse
+         : loss == LossKind::mae ? fused_mlp::Loss::mae
+                                 : fused_mlp::Loss::bce;
 }
 
-void Objective::expect_sums_of(fused::Loss loss) {
-  has_accuracy_ = loss == fused::Loss::cross_entropy || loss == fused::Loss::bce;
+void Loss::expect_sums_of(fused_mlp::Loss loss) {
+  has_accuracy_ = loss == fused_mlp::Loss::cross_entropy || loss == fused_mlp::Loss::bce;
 }
 
-BackwardSeed Objective::add_batch(PluginModel& model, const sdk::Tensors& outputs,
-                                  const sdk::Tensors& batch, const at::Tensor& sums,
-                                  const kernels::Kernels& kernels) {
+BackwardSeed Loss::add_batch(PluginModel& model, const sdk::Tensors& outputs,
+                             const sdk::Tensors& batch, const at::Tensor& sums,
+                             const kernels::Kernels& kernels) {
   const at::Tensor* target = batch.find(kTargetName);
   const bool lacks_labels = target == nullptr && data_->target;
-  if (loss_ == Loss::none || lacks_labels) {
+  if (loss_ == LossKind::none || lacks_labels) {
     return {};
   }
   if (is_assumed_) {
@@ -214,32 +213,33 @@ BackwardSeed Objective::add_batch(PluginModel& model, const sdk::Tensors& output
   const at::Tensor& prediction = prediction_among(outputs, *data_);
   const int64_t rows = batch.first().size(0);
   BackwardSeed seed;
-  if (loss_ == Loss::cross_entropy && data_->classes > 0) {
+  if (loss_ == LossKind::cross_entropy && data_->classes > 0) {
     seed = add_labelled(prediction, *target, sums, kernels);
   } else {
-    const at::Tensor loss = loss_ == Loss::model ? loss_of_model(model, outputs, batch, sums)
-                                                 : loss_on_values(prediction, *target, sums);
+    const at::Tensor loss = loss_ == LossKind::model ? loss_of_model(model, outputs, batch, sums)
+                                                     : loss_on_values(prediction, *target, sums);
     if (target_units_.defined()) {
       const at::Tensor errors = prediction.detach()
                                     .reshape({rows, -1})
                                     .sub(target->reshape({rows, -1}))
                                     .mul(target_units_);
-      add_mean(sums, kLossSum, (loss_ == Loss::mse ? errors.square() : errors.abs()).mean(), rows);
+      add_mean(sums, kLossSum, (loss_ == LossKind::mse ? errors.square() : errors.abs()).mean(),
+               rows);
     } else {
       add_mean(sums, kLossSum, loss, rows);
     }
     seed = {loss.reshape({}).to(at::kFloat), one_};
   }
   const at::NoGradGuard no_gradients;
-  if (loss_ == Loss::model && target != nullptr && fits_classes(prediction, *target)) {
+  if (loss_ == LossKind::model && target != nullptr && fits_classes(prediction, *target)) {
     add_accuracy(prediction.argmax(-1).eq(*target), sums);
   }
   add_own_metrics(model.metrics(outputs, batch), rows, sums);
   return seed;
 }
 
-void Objective::report(const double* sums, int64_t samples, Split split, Metrics& metrics) const {
-  if (loss_ == Loss::none || (data_->target && !data_->has_target[split])) {
+void Loss::report(const double* sums, int64_t samples, Split split, Metrics& metrics) const {
+  if (loss_ == LossKind::none || (data_->target && !data_->has_target[split])) {
     return;
   }
   const auto put = [&](const std::string& name, int64_t slot) {
@@ -255,12 +255,12 @@ void Objective::report(const double* sums, int64_t samples, Split split, Metrics
   }
 }
 
-const char* Objective::loss_name() const {
+const char* Loss::loss_name() const {
   constexpr std::array kNames{"none", "cross_entropy", "mse", "mae", "bce", "model"};
   return kNames.at(static_cast<size_t>(loss_));
 }
 
-std::optional<int64_t> Objective::slot_of(std::string_view metric) const {
+std::optional<int64_t> Loss::slot_of(std::string_view metric) const {
   if (const auto own = std::ranges::find(own_metrics_, metric); own != own_metrics_.end()) {
     return kFirstOwnSum + (own - own_metrics_.begin());
   }
@@ -270,7 +270,7 @@ std::optional<int64_t> Objective::slot_of(std::string_view metric) const {
   return metric == "loss" ? std::optional(kLossSum) : std::nullopt;
 }
 
-sdk::Tensors Objective::in_target_units(const sdk::Tensors& outputs) const {
+sdk::Tensors Loss::in_target_units(const sdk::Tensors& outputs) const {
   const int64_t numbers = std::ssize(data_->target_mean);
   sdk::Tensors converted;
   for (const auto& [name, tensor] : outputs) {
@@ -287,25 +287,25 @@ sdk::Tensors Objective::in_target_units(const sdk::Tensors& outputs) const {
   return converted;
 }
 
-void Objective::add_to(Bookmark& bookmark) const {
+void Loss::add_to(CheckpointHeader& bookmark) const {
   bookmark.has_accuracy = has_accuracy_;
   bookmark.own_metrics = own_metrics_;
 }
 
-void Objective::resume(const Bookmark& bookmark) {
+void Loss::resume(const CheckpointHeader& bookmark) {
   has_accuracy_ = bookmark.has_accuracy;
   own_metrics_ = bookmark.own_metrics;
 }
 
-bool Objective::fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const {
+bool Loss::fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const {
   // A pretrained model may know more classes than the data shows.
   return data_->classes > 0 && prediction.dim() == labels.dim() + 1 &&
          prediction.sizes().slice(0, labels.dim()) == labels.sizes() &&
          prediction.size(-1) >= data_->classes;
 }
 
-BackwardSeed Objective::add_labelled(const at::Tensor& prediction, const at::Tensor& labels,
-                                     const at::Tensor& sums, const kernels::Kernels& kernels) {
+BackwardSeed Loss::add_labelled(const at::Tensor& prediction, const at::Tensor& labels,
+                                const at::Tensor& sums, const kernels::Kernels& kernels) {
   if (prediction.dim() == 2 && labels.dim() == 1 && prediction.size(1) != data_->classes) {
     check_class_count(prediction.size(1), *data_);
   }
@@ -332,8 +332,8 @@ BackwardSeed Objective::add_labelled(const at::Tensor& prediction, const at::Ten
   return {logits, gradient};
 }
 
-at::Tensor Objective::loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
-                                     const at::Tensor& sums) {
+at::Tensor Loss::loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
+                                const at::Tensor& sums) {
   // Broadcasting a column against a row would give a loss that looks right and is not.
   if (!fits_values(prediction, data_->target.value()) || prediction.size(0) != target.size(0)) {
     refuse_output(prediction, target, "as many numbers as the target has, flat or in its shape");
@@ -341,11 +341,11 @@ at::Tensor Objective::loss_on_values(const at::Tensor& prediction, const at::Ten
   const at::Tensor wanted = target.to(at::kFloat);
   const at::Tensor given = prediction.to(at::kFloat).reshape(target.sizes());
   switch (loss_) {
-    case Loss::mse:
+    case LossKind::mse:
       return at::mse_loss(given, wanted);
-    case Loss::mae:
+    case LossKind::mae:
       return at::l1_loss(given, wanted);
-    case Loss::bce:
+    case LossKind::bce:
       add_accuracy(given.gt(0).eq(wanted.gt(0.5)), sums);
       return at::binary_cross_entropy_with_logits(given, wanted);
     default:  // cross entropy with a probability for each class
@@ -354,8 +354,8 @@ at::Tensor Objective::loss_on_values(const at::Tensor& prediction, const at::Ten
   }
 }
 
-at::Tensor Objective::loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
-                                    const sdk::Tensors& batch, const at::Tensor& sums) {
+at::Tensor Loss::loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
+                               const sdk::Tensors& batch, const at::Tensor& sums) {
   if (model.has_loss()) {
     return model.loss(outputs, batch);
   }
@@ -385,13 +385,13 @@ at::Tensor Objective::loss_of_model(PluginModel& model, const sdk::Tensors& outp
   return loss.dim() == 0 ? loss : loss.mean();
 }
 
-void Objective::add_accuracy(const at::Tensor& right, const at::Tensor& sums) {
+void Loss::add_accuracy(const at::Tensor& right, const at::Tensor& sums) {
   sums[kAccuracySum].add_(right.sum(at::kDouble),
                           static_cast<double>(right.size(0)) / static_cast<double>(right.numel()));
   has_accuracy_ = true;
 }
 
-void Objective::add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums) {
+void Loss::add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums) {
   for (const auto& [name, mean] : metrics) {
     auto known = std::find(own_metrics_.begin(), own_metrics_.end(), name);
     if (known == own_metrics_.end()) {

@@ -15,6 +15,8 @@
 
 namespace packrun::worker {
 
+enum class LossKind { none, cross_entropy, mse, mae, bce, model };
+
 /// Where a backward pass starts.
 struct BackwardSeed {
   at::Tensor output;
@@ -33,25 +35,23 @@ const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescri
 bool defaults_to_returned_loss(const Settings& settings, const PluginModel& model);
 
 /// Metrics are kept on the device, as float64 sums over samples.
-class Objective {
+class Loss {
  public:
-  enum class Loss { none, cross_entropy, mse, mae, bce, model };
-
   /// The loss, the accuracy, and the model's own.
   static constexpr int64_t kSumCount = 32;
 
   /// Throws SettingError if the loss does not suit the data.
-  Objective(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
-            at::Device device);
+  Loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
+       at::Device device);
 
-  Loss loss() const { return loss_; }
+  LossKind loss() const { return loss_; }
   const char* loss_name() const;
 
   /// The loss, if a fused step has it, for a model that gives `outputs` numbers for a sample.
-  static std::optional<fused::Loss> fused_loss(const JobPlan& plan, const DataDescription& data,
-                                               const PluginModel& model, int64_t outputs);
+  static std::optional<fused_mlp::Loss> fused_loss(const JobPlan& plan, const DataDescription& data,
+                                                   const PluginModel& model, int64_t outputs);
   /// Fused steps add to the sums themselves.
-  void expect_sums_of(fused::Loss loss);
+  void expect_sums_of(fused_mlp::Loss loss);
 
   /// Adds a batch to `sums`. The seed is undefined when gradients are off or there is no loss.
   /// Throws SettingError if the outputs do not fit the target.
@@ -68,12 +68,12 @@ class Objective {
   sdk::Tensors in_target_units(const sdk::Tensors& outputs) const;
 
   /// Which metrics the sums hold is learnt from the first batches.
-  void add_to(Bookmark& bookmark) const;
-  void resume(const Bookmark& bookmark);
+  void add_to(CheckpointHeader& bookmark) const;
+  void resume(const CheckpointHeader& bookmark);
 
  private:
-  static Loss choose_loss(const JobPlan& plan, const DataDescription& data,
-                          const PluginModel& model);
+  static LossKind choose_loss(const JobPlan& plan, const DataDescription& data,
+                              const PluginModel& model);
   bool fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const;
   BackwardSeed add_labelled(const at::Tensor& prediction, const at::Tensor& labels,
                             const at::Tensor& sums, const kernels::Kernels& kernels);
@@ -84,7 +84,7 @@ class Objective {
   void add_accuracy(const at::Tensor& right, const at::Tensor& sums);
   void add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums);
 
-  Loss loss_;
+  LossKind loss_;
   bool is_assumed_;  ///< it is a built-in loss that the job does not name
   const DataDescription* data_;
   at::Tensor one_;

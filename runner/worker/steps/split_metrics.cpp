@@ -42,13 +42,13 @@ double r2_of(double squares, double target_squares, double samples) {
 
 }  // namespace
 
-bool Grader::is_needed(const JobPlan& plan, Phase phase, const DataDescription& data) {
+bool SplitMetrics::is_needed(const JobPlan& plan, Phase phase, const DataDescription& data) {
   return !plan.metrics.empty() && phase != Phase::training && plan.has(phase) &&
          (!data.target || data.has_target[plan.at(phase).split]);
 }
 
-Grader::Grader(const JobPlan& plan, Phase phase, const DataDescription& data, Objective::Loss loss,
-               at::Device device)
+SplitMetrics::SplitMetrics(const JobPlan& plan, Phase phase, const DataDescription& data,
+                           LossKind loss, at::Device device)
     : metrics_(&plan.metrics), phase_(&plan.at(phase)), data_(&data), loss_(loss) {
   if (!data.target) {
     throw SettingError("metrics", "`metrics` compare predictions with a target, and there is none",
@@ -58,11 +58,11 @@ Grader::Grader(const JobPlan& plan, Phase phase, const DataDescription& data, Ob
   if (data.classes > 0) {
     target_ = Target::labels;
     positions_ = std::exchange(width_, data.classes);
-  } else if (loss == Objective::Loss::cross_entropy) {
+  } else if (loss == LossKind::cross_entropy) {
     target_ = Target::labels;
     positions_ = width_ / data.target->shape.back();
     width_ = data.target->shape.back();
-  } else if (loss == Objective::Loss::bce) {
+  } else if (loss == LossKind::bce) {
     target_ = width_ == 1 ? Target::labels : Target::tags;
     width_ = std::max<int64_t>(width_, 2);
   }
@@ -86,11 +86,11 @@ Grader::Grader(const JobPlan& plan, Phase phase, const DataDescription& data, Ob
   }
 }
 
-bool Grader::wants(std::string_view metric) const {
+bool SplitMetrics::wants(std::string_view metric) const {
   return std::ranges::find(*metrics_, metric) != metrics_->end();
 }
 
-void Grader::check_metrics() const {
+void SplitMetrics::check_metrics() const {
   for (const std::string& metric : *metrics_) {
     const bool is_of_quantities = metric == "rmse" || metric == "mae" || metric == "r2";
     if (is_of_quantities && target_ != Target::quantities) {
@@ -111,7 +111,7 @@ void Grader::check_metrics() const {
   }
 }
 
-void Grader::refuse_prediction(const at::Tensor& prediction) const {
+void SplitMetrics::refuse_prediction(const at::Tensor& prediction) const {
   throw SettingError(
       "metrics",
       c10::str("`metrics` need a prediction of the target, whose samples have the shape ",
@@ -120,8 +120,9 @@ void Grader::refuse_prediction(const at::Tensor& prediction) const {
       "have the model return its prediction beside its loss");
 }
 
-void Grader::add_batch(const sdk::Tensors& outputs, const sdk::Tensors& batch,
-                       const int64_t* position, int offset, const kernels::Kernels& kernels) const {
+void SplitMetrics::add_batch(const sdk::Tensors& outputs, const sdk::Tensors& batch,
+                             const int64_t* position, int offset,
+                             const kernels::Kernels& kernels) const {
   const at::NoGradGuard no_gradients;
   const at::Tensor& prediction = prediction_among(outputs, *data_);
   const at::Tensor& target = batch[kTargetName];
@@ -147,11 +148,11 @@ void Grader::add_batch(const sdk::Tensors& outputs, const sdk::Tensors& batch,
   }
 }
 
-std::vector<at::Tensor> Grader::add_labels(const at::Tensor& prediction,
-                                           const at::Tensor& target) const {
+std::vector<at::Tensor> SplitMetrics::add_labels(const at::Tensor& prediction,
+                                                 const at::Tensor& target) const {
   at::Tensor labels = target;
   if (data_->classes == 0) {
-    labels = loss_ == Objective::Loss::bce ? target.gt(0.5).to(at::kLong) : target.argmax(-1);
+    labels = loss_ == LossKind::bce ? target.gt(0.5).to(at::kLong) : target.argmax(-1);
   }
   labels = labels.flatten();
   at::Tensor logits = prediction.to(at::kFloat);
@@ -166,7 +167,7 @@ std::vector<at::Tensor> Grader::add_labels(const at::Tensor& prediction,
   if (wants("top5")) {
     tally_[kInTopFive].add_(count_in_top(labels, logits, 5));
   }
-  if (wants("perplexity") && loss_ != Objective::Loss::cross_entropy) {
+  if (wants("perplexity") && loss_ != LossKind::cross_entropy) {
     tally_[kSurprise].sub_(logits.log_softmax(1).gather(1, labels.unsqueeze(1)).sum(at::kDouble));
   }
   if (records_.numel() == 0) {
@@ -183,13 +184,13 @@ std::vector<at::Tensor> Grader::add_labels(const at::Tensor& prediction,
   return pieces;
 }
 
-std::vector<at::Tensor> Grader::add_tags(const at::Tensor& prediction,
-                                         const at::Tensor& target) const {
+std::vector<at::Tensor> SplitMetrics::add_tags(const at::Tensor& prediction,
+                                               const at::Tensor& target) const {
   return {target.reshape({-1, width_}).gt(0.5).to(at::kDouble),
           prediction.reshape({-1, width_}).to(at::kDouble)};
 }
 
-void Grader::add_quantities(const at::Tensor& prediction, const at::Tensor& target) const {
+void SplitMetrics::add_quantities(const at::Tensor& prediction, const at::Tensor& target) const {
   const at::Tensor wanted = target.to(at::kDouble);
   const at::Tensor errors = wanted.sub(prediction);
   if (wants("rmse") || wants("r2")) {
@@ -208,7 +209,7 @@ void Grader::add_quantities(const at::Tensor& prediction, const at::Tensor& targ
   }
 }
 
-at::Tensor Grader::close() const {
+at::Tensor SplitMetrics::close() const {
   if (records_.numel() > 0) {
     const bool has_tags = target_ == Target::tags;
     const at::Tensor truth = has_tags ? records_.narrow(1, 0, width_) : records_.select(1, 0);
@@ -226,10 +227,10 @@ at::Tensor Grader::close() const {
   return copy;
 }
 
-at::Tensor Grader::measure(std::string_view metric, const at::Tensor& tally,
-                           const at::Tensor& loss_sum) const {
+at::Tensor SplitMetrics::measure(std::string_view metric, const at::Tensor& tally,
+                                 const at::Tensor& loss_sum) const {
   if (metric == "perplexity") {
-    return loss_ == Objective::Loss::cross_entropy ? loss_sum : tally[kSurprise][0];
+    return loss_ == LossKind::cross_entropy ? loss_sum : tally[kSurprise][0];
   }
   if (target_ != Target::quantities) {
     return tally[metric == "top5" ? kInTopFive : metric == "auroc" ? kAuroc : kF1][0];
@@ -248,13 +249,13 @@ at::Tensor Grader::measure(std::string_view metric, const at::Tensor& tally,
   return (units_.defined() ? errors.mul(units_) : errors).sum();
 }
 
-void Grader::report(const at::Tensor& tally, Metrics& metrics) const {
+void SplitMetrics::report(const at::Tensor& tally, Metrics& metrics) const {
   const auto rows = tally.accessor<double, 2>();
   const std::string prefix = c10::str(name_of(phase_->split), "_");
   const auto answers = static_cast<double>(phase_->order.samples * positions_);
   Metrics all;
   if (target_ != Target::quantities) {
-    const bool is_loss = loss_ == Objective::Loss::cross_entropy;
+    const bool is_loss = loss_ == LossKind::cross_entropy;
     all = {{"top5", rows[kInTopFive][0] / answers},
            {"perplexity",
             std::exp(is_loss ? metrics.at(prefix + "loss") : rows[kSurprise][0] / answers)},

@@ -8,15 +8,15 @@
 namespace packrun::worker {
 
 /// Works out metrics over the whole of a scored split, on the device.
-class Grader {
+class SplitMetrics {
  public:
   /// Whether a phase has any to work out.
   static bool is_needed(const JobPlan& plan, Phase phase, const DataDescription& data);
 
   /// The references must outlive it. Throws SettingError for a metric that does not suit the
   /// target.
-  Grader(const JobPlan& plan, Phase phase, const DataDescription& data, Objective::Loss loss,
-         at::Device device);
+  SplitMetrics(const JobPlan& plan, Phase phase, const DataDescription& data, LossKind loss,
+               at::Device device);
 
   /// The batch is `offset` after `*position`, which is on the device. It can be captured. Throws
   /// SettingError if the outputs hold no prediction of the target.
@@ -52,7 +52,7 @@ class Grader {
   const std::vector<std::string>* metrics_;
   const PhasePlan* phase_;
   const DataDescription* data_;
-  Objective::Loss loss_;
+  LossKind loss_;
   Target target_ = Target::quantities;
   int64_t width_ = 0;      ///< how many classes, tags or quantities
   int64_t positions_ = 1;  ///< labels in a sample

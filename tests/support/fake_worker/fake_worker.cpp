@@ -62,7 +62,7 @@ class FakeWorker {
       for (const Message& message : channel_.exchange()) {
         std::visit([&](const auto& body) { handle(body); }, message);
       }
-      const Visit alive(own_whereabouts().driver, Whereabouts::kNoJob);
+      const ActivityScope alive(own_activity().driver, WorkerActivity::kNoJob);
       save_if_due();
       running_.remove_if([&](const Running& job) { return end_if_due(job); });
       report_progress();
@@ -121,7 +121,7 @@ class FakeWorker {
     if (order.probe_only) {
       channel_.send(ProbeEnded{order.index});
     } else if (is_eager && !order.own_process) {
-      channel_.send(JobSetBack{order.index, Setback::not_capturable, "it calls item()"});
+      channel_.send(JobSetBack{order.index, RetryCause::not_capturable, "it calls item()"});
     } else {
       double fraction = 0;
       if (order.resumes) {
@@ -140,7 +140,7 @@ class FakeWorker {
       channel_.flush();
       std::_Exit(1);
     }
-    own_whereabouts().has_device = true;
+    own_activity().has_device = true;
   }
 
   void handle(const StopJob& order) {
@@ -227,7 +227,7 @@ class FakeWorker {
     }
     const std::string& fault = job.fault();
     if (fault == "stall") {
-      own_whereabouts().slowest_lane.job = job.order.index;
+      own_activity().slowest_lane.job = job.order.index;
       return false;
     }
     if ((fault == "halts" || (fault == "throw_then_halt" && job.order.resumes)) &&
@@ -237,7 +237,7 @@ class FakeWorker {
     die_if_asked(job);
     if (fault == "huge" || (fault == "cramped" && running_.size() > 1) ||
         (fault == "bulky" && running_.size() > kMostBulkyJobs)) {
-      channel_.send(JobSetBack{job.order.index, Setback::out_of_memory, "out of memory"});
+      channel_.send(JobSetBack{job.order.index, RetryCause::out_of_memory, "out of memory"});
     } else if (fault.starts_with("throw")) {
       channel_.send(JobEnded{job.order.index, {JobState::failed, "the model gave up"}});
     } else {
@@ -259,7 +259,7 @@ class FakeWorker {
       std::cerr << "device-side assert\n";
       std::_Exit(1);
     }
-    const Visit visit(own_whereabouts().driver, job.order.index);
+    const ActivityScope visit(own_activity().driver, job.order.index);
     while (fault == "hang") {
       ::pause();
     }

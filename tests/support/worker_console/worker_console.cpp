@@ -102,7 +102,7 @@ void relay(WorkerProcess& worker, const CheckedManifest& checked) {
 
 void serve(const std::filesystem::path& manifest, const std::filesystem::path& directory,
            const std::string& mode) {
-  Examiner examiner;
+  ValidationClient examiner;
   const CheckedManifest checked = check_manifest(manifest, {}, examiner);
   Json greeting{{"jobs", Json::array()}};
   for (const Job& job : checked.manifest.jobs) {

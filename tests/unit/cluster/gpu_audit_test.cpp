@@ -22,7 +22,7 @@ RankHello rank_seeing(const std::vector<std::string>& uuids, const std::string& 
 /// Such as "error: ..." for each finding.
 std::string audited(const std::vector<RankHello>& ranks, const GpuRequest& request = {}) {
   std::string text;
-  for (const Finding& finding : audit_gpus(ranks, request)) {
+  for (const SettingIssue& finding : audit_gpus(ranks, request)) {
     text += (finding.is_error ? "error: " : "warning: ") + finding.message;
   }
   return text;

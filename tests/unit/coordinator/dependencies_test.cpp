@@ -12,7 +12,7 @@ const std::vector<Dependency> kStudy{{"fit", {0}, {2}, true},
                                      {"tune", {2, 3}, {5}, false}};
 
 /// "2 " for a job that may start, and "-2 " for one that is skipped.
-std::string released(Pipeline& pipeline) {
+std::string released(Dependencies& pipeline) {
   std::string text;
   for (const auto& [job, why_skipped] : pipeline.take_releases()) {
     text += (why_skipped.empty() ? "" : "-") + std::to_string(job) + " ";
@@ -20,7 +20,7 @@ std::string released(Pipeline& pipeline) {
   return text;
 }
 
-std::string after(Pipeline& pipeline, JobIndex job, JobState state) {
+std::string after(Dependencies& pipeline, JobIndex job, JobState state) {
   pipeline.on_ended(job, state);
   return released(pipeline);
 }
@@ -28,7 +28,7 @@ std::string after(Pipeline& pipeline, JobIndex job, JobState state) {
 }  // namespace
 
 TEST_CASE("a child waits for its own parent, and after for every job") {
-  Pipeline pipeline = Pipeline::of_all(kStudy, 6);
+  Dependencies pipeline = Dependencies::of_all(kStudy, 6);
   CHECK_FALSE(pipeline.is_blocked(1));
   CHECK(pipeline.is_blocked(2));
   CHECK(released(pipeline).empty());
@@ -39,7 +39,7 @@ TEST_CASE("a child waits for its own parent, and after for every job") {
 }
 
 TEST_CASE("a failure skips all that depends on it, once") {
-  Pipeline pipeline = Pipeline::of_all(kStudy, 6);
+  Dependencies pipeline = Dependencies::of_all(kStudy, 6);
   pipeline.on_ended(0, JobState::failed);
   const auto releases = pipeline.take_releases();
   REQUIRE(releases.size() == 3);
@@ -50,7 +50,7 @@ TEST_CASE("a failure skips all that depends on it, once") {
 }
 
 TEST_CASE("divergence skips those that need the weights, and holds up no other") {
-  Pipeline pipeline = Pipeline::of_all(kStudy, 6);
+  Dependencies pipeline = Dependencies::of_all(kStudy, 6);
   CHECK(after(pipeline, 0, JobState::diverged) == "-2 -4 ");
   CHECK(after(pipeline, 1, JobState::done) == "3 ");
   CHECK(after(pipeline, 3, JobState::diverged) == "5 ");
@@ -59,13 +59,13 @@ TEST_CASE("divergence skips those that need the weights, and holds up no other")
 TEST_CASE("a later launch goes by how the jobs that it does not run have ended") {
   JobState second = JobState::done;
   const auto state_of = [&](size_t job) { return job == 1 ? second : JobState::done; };
-  Pipeline resumed(kStudy, {3, 4, 5}, state_of);
+  Dependencies resumed(kStudy, {3, 4, 5}, state_of);
   CHECK(resumed.is_blocked(0));
   CHECK(released(resumed) == "0 1 ");
   CHECK(after(resumed, 0, JobState::done) == "2 ");
 
   second = JobState::failed;
-  Pipeline unmended(kStudy, {3, 5}, state_of);
+  Dependencies unmended(kStudy, {3, 5}, state_of);
   CHECK(released(unmended) == "-0 -1 ");
 }
 

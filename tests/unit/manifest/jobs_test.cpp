@@ -63,12 +63,12 @@ TEST_CASE_FIXTURE(Project, "durations become seconds, and leave the id alone") {
 
 TEST_CASE("each default has its key's type, and the manual has each key") {
   const std::string manual = read_file(PACKRUN_SOURCE_DIR "/docs/manifest.md");
-  for (const manifest::JobKey& key : manifest::job_keys()) {
+  for (const JobKey& key : job_keys()) {
     const Parameter& parameter = key.parameter;
     CAPTURE(parameter.name);
     CHECK(manual.find("| `" + parameter.name + "` |") != std::string::npos);
     if (const Value& value = parameter.default_value;
-        !value.is_none() && key.syntax == manifest::Syntax::plain) {
+        !value.is_none() && key.syntax == Syntax::plain) {
       const Value& item = parameter.is_list ? value.as<Value::List>().at(0) : value;
       CHECK(item.data.index() == static_cast<size_t>(parameter.type) + 1);
     }

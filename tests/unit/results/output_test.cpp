@@ -13,11 +13,11 @@ std::string printed(const auto& print, const auto& what) {
 }  // namespace
 
 TEST_CASE("the aligned table counts terminal columns, and rounds measurements only") {
-  const Report report{table_of({{"name", {"漢字", "é\x1b", "b"}},
-                                {"lr", {0.00012345, 0.1, {}}},
-                                {"loss", {0.123456, 1e-7, kNan}}}),
-                      {"loss"},
-                      {{"Error in b:", "one\ntwo\x07"}}};
+  const DisplayTable report{table_of({{"name", {"漢字", "é\x1b", "b"}},
+                                      {"lr", {0.00012345, 0.1, {}}},
+                                      {"loss", {0.123456, 1e-7, kNan}}}),
+                            {"loss"},
+                            {{"Error in b:", "one\ntwo\x07"}}};
   CHECK(printed([](auto& out, auto& what) { print_aligned(out, what); }, report) ==
         R"(name           lr      loss
 漢字   0.00012345    0.1235
@@ -31,7 +31,7 @@ Error in b:
 }
 
 TEST_CASE("a table is fitted to the terminal, and says what had to go") {
-  const Report report{
+  const DisplayTable report{
       .table = table_of({{"weights", {"checkpoints/漢字漢字漢字漢字漢字漢字漢字/epoch-12.pt"}},
                          {"train_accuracy", {0.5}},
                          {"val_accuracy", {0.25}}}),
@@ -56,7 +56,7 @@ No room for train_accuracy;
 }
 
 TEST_CASE("text stays text in Markdown") {
-  const Report report{
+  const DisplayTable report{
       table_of({{"a_b", {"x|<b>*_[l](u)`"}}, {"n", {int64_t{1}}}}), {}, {{"E:", "&\n#"}}};
   CHECK(printed(print_markdown, report) == R"(| a_b                     |   n |
 | ----------------------- | --: |

@@ -97,7 +97,7 @@ TEST_CASE("groups say what they left out and what they mix") {
                               {"lr", {0.1, 0.1, 0.1, 0.1, 0.01, {}}},
                               {"seed", {0L, 1L, 2L, 3L, 0L, 0L}},
                               {"val_loss", {1e9 + 1, 1e9 + 3, 0.0, kInfinity, 2.0, {}}}});
-  const Report report = grouped(jobs, {"lr"}, {"val_loss"});
+  const DisplayTable report = grouped(jobs, {"lr"}, {"val_loss"});
   CHECK(csv(report.table) == R"(lr,count,left_out,val_loss_mean,val_loss_std,val_loss_count
 0.01,1,0,2,,1
 0.1,3,1,1000000002,1.4142135623730951,2
@@ -108,7 +108,7 @@ TEST_CASE("groups say what they left out and what they mix") {
   CHECK(report.notes[1].heading == "Left out 2 of 6 jobs: 1 diverged, 1 failed.");
   CHECK(report.notes[3].heading.ends_with("1 of val_loss."));
   CHECK(ranked_rows(jobs, *default_objective(jobs)) == std::vector<size_t>{4, 0, 1});
-  CHECK_THROWS_WITH(ranked(jobs, parse_objective("seed")), Contains("max:seed"));
+  CHECK_THROWS_WITH(ranked(jobs, parse_metric_goal("seed")), Contains("max:seed"));
 }
 
 TEST_CASE("sorting is natural and stable, with missing values last either way") {
@@ -149,9 +149,9 @@ TEST_CASE("the overview shows what tells jobs apart") {
 }
 
 TEST_CASE("the overview gives each error once") {
-  const Report report = overview(jobs_of({{"id", {"a", "b", "c", "d", "e", "f"}},
-                                          {"name", {"n", "n", "n", "n", "n", "n"}},
-                                          {"error", {"no", "no", "", "no", "no", "bad"}}}));
+  const DisplayTable report = overview(jobs_of({{"id", {"a", "b", "c", "d", "e", "f"}},
+                                                {"name", {"n", "n", "n", "n", "n", "n"}},
+                                                {"error", {"no", "no", "", "no", "no", "bad"}}}));
   REQUIRE(report.notes.size() == 2);
   CHECK(report.notes[0].heading == "Error in n (a), n (b), n (d) and 1 more:");
   CHECK(report.notes[1].detail == "bad");
@@ -161,7 +161,7 @@ TEST_CASE("a pivot is in natural order, and says what it averaged and left out")
   const Table jobs = jobs_of({{"weights", {"w10", "w2", "w2", "w2", {}}},
                               {"lr", {0.1, 0.1, 0.1, 1e-5, 1e-5}},
                               {"test_loss", {4.0, 1.0, 2.0, kNan, 8.0}}});
-  const Report report = pivot(jobs, "weights", "lr", "test_loss");
+  const DisplayTable report = pivot(jobs, "weights", "lr", "test_loss");
   CHECK(csv(report.table) == "weights,1e-05,0.1\nw2,,1.5\nw10,,4\n,8,\n");
   REQUIRE(report.notes.size() == 3);
   CHECK(report.notes[1].heading == "Jobs that share a cell are averaged: up to 2 in one.");

@@ -20,8 +20,8 @@ TEST_CASE("a metric's name tells which way it improves") {
   for (const char* name : {"val_variance", "val_glossy", "seed", ""}) {
     CHECK(!better_of(name));
   }
-  CHECK(parse_objective("max:val_loss").better == Better::higher);
-  CHECK(parse_objective("min:val_variance").metric == "val_variance");
+  CHECK(parse_metric_goal("max:val_loss").better == Better::higher);
+  CHECK(parse_metric_goal("min:val_variance").metric == "val_variance");
 }
 
 TEST_CASE("NaN ranks last in both directions") {

@@ -13,7 +13,7 @@ constexpr int kEpochs = 27;
 
 /// Jobs are numbers, and an epoch is one step.
 struct Search {
-  Halving halving;
+  Asha halving;
 
   void start(int job, const std::string& name = "a", const std::string& metric = "val_loss") {
     halving.enter({std::to_string(job), name,

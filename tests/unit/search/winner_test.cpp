@@ -16,12 +16,12 @@ struct Row {
 std::optional<Winner> winner_among(const std::vector<Row>& rows, const char* metric = "val_loss") {
   std::vector<JobOutcome> outcomes;
   outcomes.reserve(rows.size());
-  std::vector<Entrant> entrants;
+  std::vector<Candidate> entrants;
   for (const Row& row : rows) {
     outcomes.push_back({.state = row.state, .metrics = {{"val_loss", row.loss}}});
     entrants.push_back({row.group, row.state == JobState::pending ? nullptr : &outcomes.back()});
   }
-  return find_winner(entrants, parse_objective(metric));
+  return find_winner(entrants, parse_metric_goal(metric));
 }
 
 using Members = std::vector<size_t>;

@@ -115,7 +115,7 @@ Story Scenario::run(const std::string& policy) const {
     workload.devices.push_back(
         {static_cast<int>(workload.devices.size()), "host", spec.gpu ? 0 : kCpu, spec});
   }
-  const MeasuredPhysics physics(kinds, workload.devices);
+  const MeasuredSpeeds physics(kinds, workload.devices);
   Simulator simulator(workload, physics, {.progress_seconds = 0.25});
   Story story{.first_starts = std::vector(jobs.size(), 1e18)};
   Auditor auditor(*this, simulator, story);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runner/simulator/simulator.h"
-#include "tests/unit/simulator/measured_physics.h"
+#include "tests/unit/simulator/measured_speeds.h"
 
 namespace packrun::test {
 

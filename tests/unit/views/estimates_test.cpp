@@ -9,7 +9,7 @@ namespace packrun::test {
 namespace {
 
 using doctest::Approx;
-using reports::TimeLeft;
+using views::TimeLeft;
 
 double seconds_left(const TimeLeft& left, double now) {
   return left.seconds(now).value_or(NAN);
@@ -30,7 +30,7 @@ struct Packing {
     record.apply_event(record::Ended{id, {JobState::done}, 0, "", end});
   }
 
-  double saved() const { return reports::seconds_saved_by_packing(record); }
+  double saved() const { return views::seconds_saved_by_packing(record); }
 };
 
 }  // namespace

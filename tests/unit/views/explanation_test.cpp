@@ -40,7 +40,7 @@ struct Story {
   }
 
   doctest::String told(const std::string& id) const {
-    return words(explanation_text(reports::Explainer(record).explain(*record.find(id)), record));
+    return words(explanation_text(views::Explainer(record).explain(*record.find(id)), record));
   }
 };
 
@@ -75,7 +75,7 @@ TEST_CASE_FIXTURE(Story, "a job is given the measurement made while it ran, and 
   CHECK(told("a2") == Contains("It was packed onto node/cuda:0: there is room."));
   CHECK_FALSE(told("a3") == Contains("measured to gain"));
 
-  const doctest::String summary = words(summary_text(reports::summarize(record)));
+  const doctest::String summary = words(summary_text(views::summarize(record)));
   CHECK(summary == Contains("small 0 0 3 0 2 2 1.90x 1.75x large 3 0 0 0 0 - - -"));
   CHECK(summary == Contains("node/cuda:0 0 0 3 0 2 2 1.90x 1.75x"));
 }
@@ -89,7 +89,7 @@ TEST_CASE_FIXTURE(Story, "a packing that was undone is told, unless the job stay
 }
 
 TEST_CASE_FIXTURE(Story, "a job is chosen by id or name, and a wrong choice is explained") {
-  const reports::Explainer explainer(record);
+  const views::Explainer explainer(record);
   CHECK(explainer.select("b2") == std::vector{record.find("b2")});
   CHECK(explainer.select("large").size() == 3);
   CHECK_THROWS_WITH(explainer.select("a"), "several ids start with 'a': a1, a2, a3");

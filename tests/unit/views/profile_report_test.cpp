@@ -9,7 +9,7 @@
 namespace packrun::test {
 namespace {
 
-using namespace reports;
+using namespace views;
 using doctest::Approx;
 using doctest::Contains;
 

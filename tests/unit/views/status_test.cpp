@@ -15,8 +15,8 @@ struct WatchedRun : ScratchRun {
     }
   }
 
-  reports::RunStatus status() const {
-    return reports::status_of(record::RunReader(directory, record::Detail::jobs));
+  views::RunStatus status() const {
+    return views::status_of(record::RunReader(directory, record::Detail::jobs));
   }
 };
 
@@ -30,7 +30,7 @@ TEST_CASE_FIXTURE(WatchedRun, "the best jobs have a result and a number") {
   run_job(store, "c", {JobState::diverged, "", 1, 1, {{"test_loss", 0}}});
   run_job(store, "d", done(1));
   store.sync();
-  const std::vector<reports::RankedJob> best = status().standing.best;
+  const std::vector<views::RankedJob> best = status().standing.best;
   REQUIRE(best.size() == 2);
   CHECK(best[0].job.label == "fit seed=3");
   CHECK(best[0].value == 1);
@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(WatchedRun, "failures are grouped by cause") {
   run_job(store, "b", failed("cannot allocate 4096 bytes"));
   run_job(store, "c", failed("no such layer"));
   store.sync();
-  const std::vector<reports::Failure> failures = status().standing.failures;
+  const std::vector<views::Failure> failures = status().standing.failures;
   REQUIRE(failures.size() == 2);
   CHECK(failures[0].error == "no such layer");
   CHECK(failures[1].jobs == 2);
@@ -60,7 +60,7 @@ TEST_CASE_FIXTURE(WatchedRun, "jobs that are being run again count as not yet do
     run_job(store, "a", done(1));
     store.job_started("b", {"node", 0, "cpu"});
     store.sync();
-    const reports::RunStatus live = status();
+    const views::RunStatus live = status();
     CHECK(live.counts.at(JobState::done) == 1);
     CHECK(live.counts.at(JobState::running) == 1);
     CHECK(live.counts.at(JobState::pending) == 3);

@@ -7,26 +7,26 @@
 namespace packrun::worker {
 namespace {
 
-Umpire patient(const std::string& metric, double min_delta = 0) {
-  return Umpire(Settings({{"early_stop.method", {"patience"}},
-                          {"early_stop.metric", {metric}},
-                          {"early_stop.patience", {int64_t{2}}},
-                          {"early_stop.min_delta", {min_delta}}}));
+EarlyStopper patient(const std::string& metric, double min_delta = 0) {
+  return EarlyStopper(Settings({{"early_stop.method", {"patience"}},
+                                {"early_stop.metric", {metric}},
+                                {"early_stop.patience", {int64_t{2}}},
+                                {"early_stop.min_delta", {min_delta}}}));
 }
 
 /// After how many validations it stops, or 0. An epoch ends between each two.
-int64_t stop_of(const Umpire& fresh, const std::vector<double>& scores) {
-  Umpire umpire = fresh;
+int64_t stop_of(const EarlyStopper& fresh, const std::vector<double>& scores) {
+  EarlyStopper umpire = fresh;
   std::vector<HistoryPoint> history;
   int64_t count = 0;
   for (const double score : scores) {
     history.push_back({.metrics = {{"train_loss", 1}}});
     history.push_back({.metrics = {{"val_loss", 1}, {"val_x", score}}});
     ++count;
-    const Umpire::Call call = umpire.call(history);
+    const EarlyStopper::Call call = umpire.call(history);
     CHECK(umpire.call(history) == call);
-    CHECK(Umpire(fresh).call(history) == call);  // as after a resume
-    if (call == Umpire::Call::stop) {
+    CHECK(EarlyStopper(fresh).call(history) == call);  // as after a resume
+    if (call == EarlyStopper::Call::stop) {
       return count;
     }
   }
@@ -47,21 +47,21 @@ TEST_CASE("a NaN is never the best, and hides no later improvement") {
 }
 
 TEST_CASE("under ASHA a job asks once for each validation, and waits for that answer") {
-  Umpire umpire(Settings({{"early_stop.method", {"asha"}}}, nullptr));
+  EarlyStopper umpire(Settings({{"early_stop.method", {"asha"}}}, nullptr));
   std::vector<HistoryPoint> history{{1, 10}};
-  CHECK(umpire.call(history) == Umpire::Call::wait);
+  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
   CHECK(umpire.take_question() == 10);
-  CHECK(umpire.call(history) == Umpire::Call::wait);
+  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
   CHECK_FALSE(umpire.take_question());
   umpire.hear_verdict(10, false);
-  CHECK(umpire.call(history) == Umpire::Call::go_on);
+  CHECK(umpire.call(history) == EarlyStopper::Call::go_on);
 
   history.push_back({2, 20});
-  CHECK(umpire.call(history) == Umpire::Call::wait);
+  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
   umpire.hear_verdict(10, false);
-  CHECK(umpire.call(history) == Umpire::Call::wait);
+  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
   umpire.hear_verdict(20, true);
-  CHECK(umpire.call(history) == Umpire::Call::stop);
+  CHECK(umpire.call(history) == EarlyStopper::Call::stop);
 }
 
 }  // namespace packrun::worker

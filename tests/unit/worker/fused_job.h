@@ -10,7 +10,7 @@
 #include "runner/worker/kernels/fused_mlp/lone_team.h"
 #include "runner/worker/kernels/fused_mlp/steps.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 struct FusedJob {
   struct Layer {
@@ -126,4 +126,4 @@ struct FusedJob {
   };
 };
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

@@ -5,7 +5,7 @@
 
 #include "tests/unit/worker/fused_job.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 namespace {
 
 using Method = kernels::UpdateRule::Method;
@@ -205,4 +205,4 @@ TEST_CASE("small chains are fused, and those that fill a GPU are not") {
 }
 
 }  // namespace
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

@@ -7,18 +7,18 @@
 namespace packrun::worker {
 
 TEST_CASE("a lane is filled to outlast the driving thread's absence") {
-  const Pace pace{.uses_graphs = true, .step_seconds = 1.0 / 1024};
+  const ReplayTuning pace{.uses_graphs = true, .step_seconds = 1.0 / 1024};
   const int usual = queue_depth(pace, 0, 0);
   CHECK(usual * pace.step_seconds < 0.02);
   CHECK(queue_depth(pace, 0, 0.02) * pace.step_seconds > 0.02);
   // Neighbours that slow it down make its usual queue last long enough.
   CHECK(queue_depth(pace, 8 * pace.step_seconds, 0.02) == usual);
   CHECK(queue_depth(pace, 0, 1000) < 1000);
-  CHECK(queue_depth(Pace{}, 0, 0.02) == queue_depth(Pace{}, 0, 0));
+  CHECK(queue_depth(ReplayTuning{}, 0, 0.02) == queue_depth(ReplayTuning{}, 0, 0));
 }
 
 TEST_CASE("a report is steady only if nothing disturbed the steps since the last") {
-  Speedometer speedometer(Phase::training, 100);
+  StepTimer speedometer(Phase::training, 100);
   const Segment steps{Phase::training, 5, 1};
   speedometer.complete(steps, true);
   CHECK_FALSE(speedometer.report().is_steady);

@@ -3,7 +3,7 @@
 #include "runner/worker/kernels/fused_mlp/tiles.h"
 #include "runner/worker/kernels/fused_mlp/training.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 /// Works out the optimizer's scalars for `count` steps, and gathers this block's share of their
 /// batches.
@@ -34,4 +34,4 @@ PACKRUN_NOT_INLINED void prepare_chunk(const Training& job, Team team, float* sh
   }
 }
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

@@ -8,14 +8,14 @@
 namespace packrun::kernels {
 namespace {
 
-PACKRUN_VECTORISED void take_steps(const fused::Training& training, float* shared) {
-  fused::Steps(training, fused::LoneTeam{}, shared).run();
+PACKRUN_VECTORISED void take_steps(const fused_mlp::Training& training, float* shared) {
+  fused_mlp::Steps(training, fused_mlp::LoneTeam{}, shared).run();
 }
 
 }  // namespace
 
-void CpuKernels::run(const fused::Training& training) const {
-  std::vector<fused::Quad> shared(training.layout.shared_floats / 4);
+void CpuKernels::run(const fused_mlp::Training& training) const {
+  std::vector<fused_mlp::Quad> shared(training.layout.shared_floats / 4);
   take_steps(training, shared.front().at);
 }
 

@@ -9,7 +9,7 @@
 
 #pragma nv_diag_suppress 177  // Before sm_80 the kernel is empty, and its parts are unused.
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 namespace {
 
 static_assert(sizeof(Training) <= 4096, "a kernel's arguments");
@@ -73,18 +73,18 @@ const Limits& gpu_limits() {
   return limits;
 }
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp
 
-void packrun::kernels::CudaKernels::run(const fused::Training& training) const {
+void packrun::kernels::CudaKernels::run(const fused_mlp::Training& training) const {
   cudaLaunchAttribute cooperative{};
   cooperative.id = cudaLaunchAttributeCooperative;
   cooperative.val.cooperative = training.layout.blocks > 1 ? 1 : 0;
   const cudaLaunchConfig_t config{static_cast<unsigned>(training.layout.blocks),
-                                  fused::kThreads,
+                                  fused_mlp::kThreads,
                                   training.layout.shared_floats * sizeof(float),
                                   static_cast<cudaStream_t>(stream_),
                                   &cooperative,
                                   1};
-  cudaLaunchKernelEx(&config, fused::fused_steps_kernel, training);
+  cudaLaunchKernelEx(&config, fused_mlp::fused_steps_kernel, training);
   check_launch();
 }

@@ -7,7 +7,7 @@
 #include "runner/worker/kernels/gather.h"
 #include "runner/worker/kernels/update_rule.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 namespace {
 
 constexpr int64_t kWidestLayer = 1 << 16;
@@ -231,4 +231,4 @@ std::optional<Layout> choose_cpu_layout(const ChainShape& shape) {
   return layout->step_seconds < layout->layer_count * kLibTorchLayerSeconds ? layout : std::nullopt;
 }
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

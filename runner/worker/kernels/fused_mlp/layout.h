@@ -7,7 +7,7 @@
 
 #include "runner/worker/kernels/portable.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 inline constexpr int kMostLayers = 8;
 inline constexpr int kThreads = 512;
@@ -102,4 +102,4 @@ std::optional<Layout> choose_layout(const ChainShape& shape, const Limits& gpu);
 /// smallest chains get it.
 std::optional<Layout> choose_cpu_layout(const ChainShape& shape);
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

@@ -2,7 +2,7 @@
 
 #include "runner/worker/kernels/fused_mlp/tiles.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 /// A team of one block of one thread, on the CPU.
 struct LoneTeam {
@@ -17,4 +17,4 @@ struct LoneTeam {
   static void fetched() {}
 };
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

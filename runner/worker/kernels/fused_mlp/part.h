@@ -5,7 +5,7 @@
 #include "runner/worker/kernels/fused_mlp/training.h"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): this is device code.
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 class Part {
  public:
@@ -121,5 +121,5 @@ class Part {
   float* state_;
 };
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp
 // NOLINTEND(modernize-avoid-c-arrays)

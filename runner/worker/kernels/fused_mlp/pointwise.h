@@ -6,7 +6,7 @@
 
 #include "runner/worker/kernels/quad.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 enum class Activation { identity, relu, tanh, sigmoid, gelu, silu };
 enum class Loss { cross_entropy, mse, mae, bce };
@@ -124,4 +124,4 @@ PACKRUN_PORTABLE RowScore score_values(Loss loss, float* outputs, int count, con
   return {sum.loss * each, sum.right * each};
 }
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

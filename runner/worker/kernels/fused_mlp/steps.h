@@ -10,7 +10,7 @@
 #include "runner/worker/kernels/fused_mlp/part.h"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): this is device code.
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 template <typename Team>
 class Steps {
@@ -303,5 +303,5 @@ class Steps {
   float* shared_;
 };
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -6,7 +6,7 @@
 #include "runner/worker/kernels/quad.h"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays, modernize-loop-convert): this is device code.
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 using kernels::Quad;
 using kernels::quad_at;
@@ -172,5 +172,5 @@ PACKRUN_PORTABLE void weight_gradients(const Team& team, Matrix gradients, Matri
   }
 }
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp
 // NOLINTEND(modernize-avoid-c-arrays, modernize-loop-convert)

@@ -8,7 +8,7 @@
 #include "runner/worker/kernels/gather.h"
 #include "runner/worker/kernels/update_rule.h"
 
-namespace packrun::fused {
+namespace packrun::fused_mlp {
 
 /// The job's own tensors, which are read at the start of a launch and written at its end.
 struct LayerTensors {
@@ -34,4 +34,4 @@ struct Training {
   float* workspace = nullptr;
 };
 
-}  // namespace packrun::fused
+}  // namespace packrun::fused_mlp

@@ -6,7 +6,7 @@
 namespace packrun {
 
 /// What a worker finds out about a job's model, data or weights.
-struct Finding {
+struct SettingIssue {
   enum class Kind {
     remark,      ///< something wrong or doubtful, for the user to read
     file_read,   ///< `message` is the path of an input that no setting names
@@ -14,10 +14,10 @@ struct Finding {
   };
 
   // These two are not shown, but become part of the identity of the job's result.
-  static Finding file_read(std::string key, std::string path) {
+  static SettingIssue file_read(std::string key, std::string path) {
     return {false, std::move(key), std::move(path), "", Kind::file_read};
   }
-  static Finding correction(std::string key, std::string fault) {
+  static SettingIssue correction(std::string key, std::string fault) {
     return {false, std::move(key), std::move(fault), "", Kind::correction};
   }
 

@@ -1,4 +1,4 @@
-#include "tests/unit/simulator/measured_physics.h"
+#include "tests/unit/simulator/measured_speeds.h"
 
 #include <algorithm>
 #include <fstream>
@@ -72,7 +72,7 @@ Profile slowed(Profile profile, double factor) {
 
 }  // namespace
 
-MeasuredPhysics::MeasuredPhysics(std::vector<Kind> kinds, const std::vector<OwnedDevice>& devices)
+MeasuredSpeeds::MeasuredSpeeds(std::vector<Kind> kinds, const std::vector<OwnedDevice>& devices)
     : kinds_(std::move(kinds)), costs_(devices.size()), profiles_(devices.size()) {
   for (DeviceIndex device = 0; device < devices.size(); ++device) {
     const std::optional<GpuSpec>& gpu = devices[device].spec.gpu;
@@ -87,19 +87,19 @@ MeasuredPhysics::MeasuredPhysics(std::vector<Kind> kinds, const std::vector<Owne
   }
 }
 
-const Profile& MeasuredPhysics::costs(size_t kind, DeviceIndex device) const {
+const Profile& MeasuredSpeeds::costs(size_t kind, DeviceIndex device) const {
   return costs_[device][kind];
 }
 
-const Profile& MeasuredPhysics::profile(size_t kind, DeviceIndex device) const {
+const Profile& MeasuredSpeeds::profile(size_t kind, DeviceIndex device) const {
   return profiles_[device][kind];
 }
 
-double MeasuredPhysics::trial_seconds(size_t kind, DeviceIndex device) const {
+double MeasuredSpeeds::trial_seconds(size_t kind, DeviceIndex device) const {
   return 0.05 + 10 * costs(kind, device).step_seconds;
 }
 
-std::vector<double> MeasuredPhysics::speeds(const Mix& mix, DeviceIndex /*device*/) const {
+std::vector<double> MeasuredSpeeds::speeds(const Mix& mix, DeviceIndex /*device*/) const {
   std::map<std::string, int> copies;
   for (const auto& [kind, count] : mix.entries()) {
     copies[kinds_[kind].workload] += count;

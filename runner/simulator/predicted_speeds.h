@@ -4,15 +4,15 @@
 #include <optional>
 
 #include "runner/coordinator/workload.h"
-#include "runner/simulator/physics.h"
+#include "runner/simulator/speed_model.h"
 
 namespace packrun {
 
 /// Jobs behave as their profiles and the cost model say. It is for planning, and can prove nothing
 /// about either.
-class ModelledPhysics final : public Physics {
+class PredictedSpeeds final : public SpeedModel {
  public:
-  explicit ModelledPhysics(const Workload& workload);
+  explicit PredictedSpeeds(const Workload& workload);
 
   /// Needed for each of profiles_needed(). A trial that was not timed is estimated.
   void add(size_t kind, DeviceIndex device, const Profile& profile,
@@ -29,8 +29,8 @@ class ModelledPhysics final : public Physics {
   };
 
   Estimates estimates_;
-  std::vector<ModelIndex> models_;  ///< of each device
-  std::map<std::pair<size_t, ModelIndex>, Known> known_;
+  std::vector<GpuTypeIndex> models_;  ///< of each device
+  std::map<std::pair<size_t, GpuTypeIndex>, Known> known_;
 };
 
 }  // namespace packrun

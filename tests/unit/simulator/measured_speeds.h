@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runner/cluster/devices.h"
-#include "runner/simulator/physics.h"
+#include "runner/simulator/speed_model.h"
 
 namespace packrun::test {
 
@@ -24,9 +24,9 @@ struct Kind {
 /// measured; in a larger mix, the slowdowns from each kind add up.
 ///
 /// A GPU with fewer multiprocessors is slower in proportion, and a CPU 5 times slower.
-class MeasuredPhysics final : public Physics {
+class MeasuredSpeeds final : public SpeedModel {
  public:
-  MeasuredPhysics(std::vector<Kind> kinds, const std::vector<OwnedDevice>& devices);
+  MeasuredSpeeds(std::vector<Kind> kinds, const std::vector<OwnedDevice>& devices);
 
   const Profile& costs(size_t kind, DeviceIndex device) const override;
   const Profile& profile(size_t kind, DeviceIndex device) const override;

@@ -1,4 +1,4 @@
-#include "runner/simulator/modelled_physics.h"
+#include "runner/simulator/predicted_speeds.h"
 
 namespace packrun {
 namespace {
@@ -9,14 +9,14 @@ constexpr int kTrialSetUps = 2;
 
 }  // namespace
 
-ModelledPhysics::ModelledPhysics(const Workload& workload)
+PredictedSpeeds::PredictedSpeeds(const Workload& workload)
     : estimates_(count_kinds(workload.needs), workload.policy.max_jobs) {
   for (const OwnedDevice& device : workload.devices) {
     models_.push_back(estimates_.model_of(device.spec.gpu));
   }
 }
 
-void ModelledPhysics::add(size_t kind, DeviceIndex device, const Profile& profile,
+void PredictedSpeeds::add(size_t kind, DeviceIndex device, const Profile& profile,
                           std::optional<double> trial_seconds) {
   estimates_.learn(kind, models_[device], profile);
   known_[{kind, models_[device]}] = {profile,
@@ -24,15 +24,15 @@ void ModelledPhysics::add(size_t kind, DeviceIndex device, const Profile& profil
                                                             kTrialSetUps * profile.setup_seconds)};
 }
 
-const Profile& ModelledPhysics::costs(size_t kind, DeviceIndex device) const {
+const Profile& PredictedSpeeds::costs(size_t kind, DeviceIndex device) const {
   return known_.at({kind, models_[device]}).profile;
 }
 
-double ModelledPhysics::trial_seconds(size_t kind, DeviceIndex device) const {
+double PredictedSpeeds::trial_seconds(size_t kind, DeviceIndex device) const {
   return known_.at({kind, models_[device]}).trial_seconds;
 }
 
-std::vector<double> ModelledPhysics::speeds(const Mix& mix, DeviceIndex device) const {
+std::vector<double> PredictedSpeeds::speeds(const Mix& mix, DeviceIndex device) const {
   if (std::optional<Prediction> prediction = estimates_.predict(models_[device], mix)) {
     return std::move(prediction->speeds);
   }

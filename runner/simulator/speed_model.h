@@ -7,12 +7,12 @@
 namespace packrun {
 
 /// How jobs behave in a simulation.
-class Physics {
+class SpeedModel {
  public:
-  Physics() = default;
-  Physics(const Physics&) = delete;
-  Physics& operator=(const Physics&) = delete;
-  virtual ~Physics() = default;
+  SpeedModel() = default;
+  SpeedModel(const SpeedModel&) = delete;
+  SpeedModel& operator=(const SpeedModel&) = delete;
+  virtual ~SpeedModel() = default;
 
   /// What the kind truly costs there.
   virtual const Profile& costs(size_t kind, DeviceIndex device) const = 0;
