@@ -18,16 +18,20 @@ packrun_library(worker_logic
 set_source_files_properties(kernels/cpu_kernels.cpp kernels/fused_mlp/cpu_steps.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<NOT:$<BOOL:${PACKRUN_SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
-add_executable(packrun-worker)
-packrun_sources(packrun-worker device plugin_host data state steps checks running .)
-get_target_property(sources packrun-worker SOURCES)
+# All of the worker but its GPU back end, which the tests replace.
+add_library(packrun_worker OBJECT)
+packrun_sources(packrun_worker device plugin_host data state steps checks running .)
+get_target_property(sources packrun_worker SOURCES)
 list(TRANSFORM without_tensors PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(REMOVE_ITEM sources ${without_tensors})
 set_source_files_properties(${without_tensors} PROPERTIES UNITY_GROUP without_tensors)
-target_link_libraries(packrun-worker PRIVATE
-  packrun_gpu packrun_worker_logic packrun::sdk Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(packrun-worker PROPERTIES
-  SOURCES "${sources}" RUNTIME_OUTPUT_DIRECTORY ${PACKRUN_PROGRAM_DIR})
+set_target_properties(packrun_worker PROPERTIES SOURCES "${sources}")
+target_link_libraries(packrun_worker PUBLIC
+  packrun_worker_logic packrun::sdk Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(packrun-worker)
+target_link_libraries(packrun-worker PRIVATE packrun_gpu packrun_worker)
+set_target_properties(packrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PACKRUN_PROGRAM_DIR})
 
 if(PACKRUN_BACKEND STREQUAL "cuda")
   packrun_library(gpu

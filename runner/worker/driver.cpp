@@ -9,7 +9,8 @@
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
 #include "runner/support/file_hash.h"
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/capture_lock.h"
+#include "runner/worker/device/errors.h"
 #include "runner/worker/running/timing.h"
 #include "runner/worker/state/weights.h"
 
@@ -225,7 +226,7 @@ bool Driver::hold_trial(Slot& slot) {
     }
   }
   slot.awaits_trial_batch_since.reset();
-  const std::unique_lock alone(trial_mutex(), std::try_to_lock);
+  const std::unique_lock alone(capture_check_mutex(), std::try_to_lock);
   if (!alone) {
     return false;
   }
@@ -260,7 +261,7 @@ void Driver::start_saving(Slot& slot) {
         Checksums checksums;
         try {
           if (!weights.empty()) {
-            run_between_trials(*device_, [&] {
+            run_between_capture_checks(*device_, [&] {
               save_tensors(directory_.weights(id), weights, slot.job->data->host->statistics());
             });
             checksums.weights = hash_file(directory_.weights(id));

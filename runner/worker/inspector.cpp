@@ -14,7 +14,7 @@
 #include "runner/worker/checks/lookahead.h"
 #include "runner/worker/checks/registration.h"
 #include "runner/worker/checks/tried_batches.h"
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/errors.h"
 #include "runner/worker/loader.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/plugin_library.h"

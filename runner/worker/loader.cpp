@@ -5,6 +5,7 @@
 #include "runner/job/sharing_keys.h"
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
+#include "runner/worker/device/capture_lock.h"
 #include "runner/worker/plan/stopwatch.h"
 #include "runner/worker/state/weights.h"
 
@@ -67,7 +68,7 @@ void Loader::drop_unused() {
 }
 
 std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
-  const std::shared_lock not_during_trial(trial_mutex());
+  const std::shared_lock not_during_check(capture_check_mutex());
   const ActivityScope visit(own_activity().loader, index);
   const PrintingAs printing(order.id);
   const Settings& settings = order.settings;

@@ -9,7 +9,8 @@
 
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/errors.h"
+#include "runner/worker/device/torch_flags.h"
 #include "runner/worker/driver.h"
 #include "runner/worker/inspector.h"
 #include "runner/worker/plugin_host/plugin_library.h"

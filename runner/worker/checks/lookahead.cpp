@@ -3,7 +3,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "runner/worker/checks/tried_batches.h"
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/generators.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/steps/loss.h"
 

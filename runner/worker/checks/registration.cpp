@@ -10,7 +10,7 @@
 #include <set>
 
 #include "runner/worker/checks/tried_batches.h"
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/generators.h"
 #include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {

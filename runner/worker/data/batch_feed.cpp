@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include "runner/worker/device/capture_lock.h"
 #include "runner/worker/device/helper_thread.h"
 #include "runner/worker/plan/stopwatch.h"
 
@@ -16,6 +17,11 @@ constexpr size_t kBatchesReadAhead = 4;
 // Libraries pick kernels by a pointer's alignment. Each batch of a group starts on the allocator's
 // own boundary, so that grouping changes no result.
 constexpr int64_t kAlignedElements = 128;
+
+HelperThreads& reader_threads() {
+  static HelperThreads threads(4);
+  return threads;
+}
 
 kernels::InputTransform make_transform(const PlacedData& data, const JobPlan& plan, Phase phase) {
   kernels::InputTransform transform;
@@ -71,7 +77,7 @@ BatchFeed::Batch BatchFeed::read(const Dataset& dataset, const PhasePlan& plan, 
   Dataset::Chunk chunk = dataset.read(plan.split, samples);
   const double seconds = watch.seconds();
   if (pin) {
-    const std::shared_lock not_during_trial(trial_mutex());
+    const std::shared_lock not_during_check(capture_check_mutex());
     for (at::Tensor& field : chunk) {
       field = field.pin_memory();
     }

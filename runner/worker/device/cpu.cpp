@@ -1,5 +1,5 @@
-#include "runner/worker/device/arithmetic.h"
 #include "runner/worker/device/device.h"
+#include "runner/worker/device/generators.h"
 
 namespace packrun::worker {
 namespace {
@@ -30,7 +30,7 @@ class CpuLane final : public Lane {
 class Cpu final : public Device {
  public:
   c10::Device id() const override { return c10::kCPU; }
-  std::string model() const override { return "cpu"; }
+  std::string gpu_type() const override { return "cpu"; }
   int64_t memory_bytes() const override { return 0; }
   std::unique_ptr<Lane> make_lane() override { return std::make_unique<CpuLane>(); }
   std::optional<fused_mlp::Layout> fused_layout(const fused_mlp::ChainShape& shape) const override {

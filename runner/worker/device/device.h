@@ -78,8 +78,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual c10::Device id() const = 0;
-  /// Devices of one model give the same numbers.
-  virtual std::string model() const = 0;
+  /// Devices of one type give the same numbers.
+  virtual std::string gpu_type() const = 0;
   /// 0 for the CPU.
   virtual int64_t memory_bytes() const = 0;
   virtual std::unique_ptr<Lane> make_lane() = 0;

@@ -45,7 +45,7 @@ class CudaGpu final : public Device {
   explicit CudaGpu(c10::DeviceIndex index)
       : index_(index), lane_streams_(index), branch_streams_(index), helper_streams_(index) {
     const cudaDeviceProp properties = properties_of(index);
-    model_ = properties.name;
+    gpu_type_ = properties.name;
     memory_bytes_ = static_cast<int64_t>(properties.totalGlobalMem);
     c10::cuda::set_device(index);
     at::globalContext().lazyInitDevice(c10::kCUDA);
@@ -53,7 +53,7 @@ class CudaGpu final : public Device {
   }
 
   c10::Device id() const override { return {c10::kCUDA, index_}; }
-  std::string model() const override { return model_; }
+  std::string gpu_type() const override { return gpu_type_; }
   int64_t memory_bytes() const override { return memory_bytes_; }
   std::unique_ptr<Lane> make_lane() override {
     return make_cuda_lane(lane_streams_, branch_streams_);
@@ -95,7 +95,7 @@ class CudaGpu final : public Device {
 
  private:
   c10::DeviceIndex index_;
-  std::string model_;
+  std::string gpu_type_;
   int64_t memory_bytes_ = 0;
   StreamPool lane_streams_;
   StreamPool branch_streams_;

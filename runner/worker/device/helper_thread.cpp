@@ -2,8 +2,7 @@
 
 #include <utility>
 
-#include "runner/worker/device/arithmetic.h"
-#include "runner/worker/device/device.h"
+#include "runner/worker/device/torch_flags.h"
 
 namespace packrun::worker {
 
@@ -36,21 +35,6 @@ void HelperThreads::serve(const std::stop_token& stop) {
     std::exchange(task, nullptr)();
     lock.lock();
   }
-}
-
-HelperThreads& reader_threads() {
-  static HelperThreads threads(4);
-  return threads;
-}
-
-std::shared_mutex& trial_mutex() {
-  static std::shared_mutex mutex;
-  return mutex;
-}
-
-void run_between_trials(Device& device, const std::function<void()>& work) {
-  const std::shared_lock not_during_trial(trial_mutex());
-  device.run_aside(work);
 }
 
 }  // namespace packrun::worker

@@ -8,13 +8,10 @@
 #include <future>
 #include <memory>
 #include <mutex>
-#include <shared_mutex>
 #include <thread>
 #include <vector>
 
 namespace packrun::worker {
-
-class Device;
 
 /// Starts tasks in the order in which they were given.
 class HelperThreads {
@@ -38,16 +35,6 @@ class HelperThreads {
   std::deque<std::function<void()>> tasks_;
   std::vector<std::jthread> threads_;
 };
-
-/// Read the batches of data that streams.
-HelperThreads& reader_threads();
-
-/// A trial holds this alone. Helpers share it while they use the GPU or LibTorch's default
-/// generator, either of which would spoil what the trial measures.
-std::shared_mutex& trial_mutex();
-
-/// Device::run_aside(), sharing trial_mutex().
-void run_between_trials(Device& device, const std::function<void()>& work);
 
 template <typename T>
 bool is_done(const std::future<T>& future) {

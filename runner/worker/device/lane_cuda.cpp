@@ -9,7 +9,8 @@
 #include <list>
 #include <utility>
 
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/errors.h"
+#include "runner/worker/device/generators.h"
 
 namespace packrun::worker {
 namespace {

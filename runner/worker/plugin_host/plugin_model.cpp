@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/generators.h"
 #include "runner/worker/plugin_host/plugin_library.h"
 #include "runner/worker/plugin_host/reply.h"
 

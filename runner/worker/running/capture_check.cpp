@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/errors.h"
+#include "runner/worker/device/generators.h"
 #include "runner/worker/running/state_copy.h"
 #include "runner/worker/running/timing.h"
 

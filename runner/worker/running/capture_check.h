@@ -17,7 +17,7 @@ struct TrialResult {
 };
 
 /// Times the job's step, and checks that replaying it from a graph gives what running it does.
-/// Every other lane must be idle, trial_mutex() held, and each feed ready.
+/// Every other lane must be idle, capture_check_mutex() held, and each feed ready.
 ///
 /// The job is left as it was, but for the lane's generator, unless there is an obstacle: then
 /// neither the job nor the lane may be used again.

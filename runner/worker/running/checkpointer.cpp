@@ -5,7 +5,9 @@
 #include <limits>
 #include <utility>
 
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/capture_lock.h"
+#include "runner/worker/device/errors.h"
+#include "runner/worker/device/generators.h"
 #include "runner/worker/kernels/sample_order.h"
 
 namespace packrun::worker {
@@ -86,7 +88,7 @@ Snapshot Checkpointer::snapshot(double seconds) const {
   CheckpointHeader& bookmark = snapshot.bookmark;
   bookmark.job_id = order_.job_id;
   bookmark.inputs = order_.inputs;
-  bookmark.device_model = shared_->device->model();
+  bookmark.device_model = shared_->device->gpu_type();
   bookmark.seconds = seconds;
   bookmark.fraction = job_->fraction_done();
   if (!shared_->has_trials && !shared_->device->id().is_cpu()) {
@@ -235,8 +237,8 @@ void Checkpointer::copy(double seconds) {
     stage_ = Stage::arriving;
   } else {
     helper_ = shared_->saver->run([this] {
-      run_between_trials(*shared_->device,
-                         [&] { pending_.live = copies_of(pending_.live, false); });
+      run_between_capture_checks(*shared_->device,
+                                 [&] { pending_.live = copies_of(pending_.live, false); });
     });
     stage_ = Stage::copying;
   }

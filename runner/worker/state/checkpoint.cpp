@@ -4,8 +4,8 @@
 #include <ATen/ops/cat.h>
 
 #include "formats/arrays/array_tensor.h"
-#include "runner/worker/device/arithmetic.h"
-#include "runner/worker/device/helper_thread.h"
+#include "runner/worker/device/capture_lock.h"
+#include "runner/worker/device/errors.h"
 
 namespace packrun::worker {
 namespace {
@@ -68,7 +68,7 @@ std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path&
   } catch (const std::exception& error) {
     return message_of(error);
   }
-  run_between_trials(device, [&] {
+  run_between_capture_checks(device, [&] {
     const at::NoGradGuard no_gradients;
     auto values = saved.live.begin();
     for (const sdk::NamedTensor& live : fresh.live) {

@@ -4,7 +4,7 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/zeros.h>
 
-#include "runner/worker/device/arithmetic.h"
+#include "runner/worker/device/torch_flags.h"
 
 namespace packrun::worker {
 
