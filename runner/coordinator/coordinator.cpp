@@ -9,7 +9,7 @@
 
 #include "runner/coordinator/coordinator_loop.h"
 #include "runner/coordinator/decisions.h"
-#include "runner/job/sharing_keys.h"
+#include "runner/job/setting_views.h"
 
 namespace packrun {
 namespace {
@@ -98,9 +98,9 @@ RunEnd Coordinator::run() {
 Job Coordinator::order_for(JobIndex job) const {
   Job order = with_parents_weights(workload_.jobs[job], workload_.directory);
   // Weights that an earlier version saved do not record the samples behind them.
-  if (const auto parent = workload_.parents.find(order.settings.get_or<std::string>("parent", ""));
+  if (const auto parent = workload_.parents.find(parent_id(order.settings));
       parent != workload_.parents.end()) {
-    order.settings.set(kParentsStatisticsKey, {parent->second->statistics});
+    order.parent_statistics = parent->second->statistics;
   }
   return order;
 }

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "runner/coordinator/coordinator_loop.h"
+#include "runner/job/setting_views.h"
 
 namespace packrun {
 
@@ -49,7 +50,7 @@ void Coordinator::on(const JobResumed& message) {
 
 bool Coordinator::tries_again(const JobEnded& failure) {
   const JobIndex job = failure.index;
-  const int64_t allowed = 1 + workload_.jobs[job].settings.get_or<int64_t>("retries", 0);
+  const int64_t allowed = 1 + RunLimits(workload_.jobs[job].settings).retries;
   const int attempt = 1 + ledger_.retries_used(id_of(job));
   if (attempt >= allowed) {
     return false;

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "runner/job/setting_views.h"
+
 namespace packrun {
 
 Dependencies::Dependencies(const std::vector<Dependency>& dependencies,
@@ -101,8 +103,8 @@ void Dependencies::count_down(Wait& wait, Fate fate) {
 }
 
 Job with_parents_weights(Job job, const RunDirectory& directory) {
-  if (const Value* parent = job.settings.find("parent")) {
-    const std::string file = directory.weights(parent->as<std::string>());
+  if (const std::string parent = parent_id(job.settings); !parent.empty()) {
+    const std::string file = directory.weights(parent);
     job.settings.set("weights", {Path{file, file}});
   }
   return job;

@@ -1,5 +1,6 @@
 #include "runner/coordinator/remaining_work.h"
 
+#include "runner/job/setting_views.h"
 #include "runner/record/record.h"
 #include "runner/validation/comparable_jobs.h"
 
@@ -41,7 +42,7 @@ void add_remaining_work(CheckedManifest& checked, const Backlog& backlog,
                                    [&](size_t job) { return record.find(jobs[job].id)->state(); });
   bool has_halving = false;
   const auto enter = [&](const Job& job, const Inspection& inspection) {
-    if (uses_asha(job.settings)) {
+    if (EarlyStop(job.settings).method == EarlyStop::Method::asha) {
       workload.halving.enter(job, inspection.steps_per_epoch, asha_yardstick(job, inspection));
       has_halving = true;
     }

@@ -15,6 +15,9 @@ struct Job {
   std::string name;  ///< of its entry in the manifest
   /// Every setting that applies to the job, defaults included.
   Settings settings;
+  /// Inspection::statistics of its parent, when it is sent to a worker. They stand in for those in
+  /// the parent's weights, which may not exist yet, or may not record their samples.
+  std::string parent_statistics;
 };
 
 enum class JobState {
@@ -88,9 +91,5 @@ struct JobOutcome {
   std::string failure;    ///< for a failed job: error, crash, timeout, hang or memory
   Checksums checksums;
 };
-
-inline bool uses_asha(const Settings& settings) {
-  return settings.get_or<std::string>("early_stop.method", "") == "asha";
-}
 
 }  // namespace packrun

@@ -2,25 +2,24 @@
 
 #include <algorithm>
 
+#include "runner/job/setting_views.h"
+
 namespace packrun {
 namespace {
 
+using enum Effects;
 using Words = std::vector<std::string>;
 
 /// Writes one row of the table.
 class Row {
  public:
-  Row(std::vector<JobKey>& table, const Condition& only_if, const char* name, ValueType type,
-      const char* help)
-      : key_(table.emplace_back()) {
-    key_.parameter.name = name;
-    key_.parameter.help = help;
-    key_.parameter.type = type;
-    key_.only_if = only_if;
-  }
+  explicit Row(JobKey& key) : key_(key) {}
 
   Row& by_default(const Value& value) { return set(key_.parameter.default_value, value); }
   Row& required() { return set(key_.parameter.required, true); }
+  Row& required_if(const Condition& condition) {
+    return required().set(key_.required_if, condition);
+  }
   Row& list() { return set(key_.parameter.is_list, true); }
   Row& at_least(double minimum) { return set(key_.parameter.minimum, minimum); }
   Row& at_most(double maximum) { return set(key_.parameter.maximum, maximum); }
@@ -31,6 +30,7 @@ class Row {
   Row& instead_of(const Words& rivals) { return set(key_.rivals, rivals); }
   Row& written_as(Syntax syntax) { return set(key_.syntax, syntax); }
   Row& not_in_id() { return set(key_.in_id, false); }
+  Row& rank(int place) { return set(key_.rank, place); }
 
  private:
   template <typename T>
@@ -42,203 +42,249 @@ class Row {
   JobKey& key_;
 };
 
-/// Adds rows that share a condition.
+/// Adds rows that share a condition. No row can be added without what it affects.
 struct Section {
   std::vector<JobKey>& table;
   Condition only_if;
 
-  Row add(const char* name, ValueType type, const char* help) const {
-    return {table, only_if, name, type, help};
+  Row add(const char* name, Effects affects, ValueType type, const char* help) const {
+    return Row(table.emplace_back(JobKey{.parameter = {.name = name, .help = help, .type = type},
+                                         .affects = affects,
+                                         .only_if = only_if}));
   }
-  Row flag(const char* name, bool value, const char* help) const {
-    return add(name, ValueType::boolean, help).by_default({value});
+  Row flag(const char* name, Effects affects, bool value, const char* help) const {
+    return add(name, affects, ValueType::boolean, help).by_default({value});
   }
-  Row integer(const char* name, const char* help) const {
-    return add(name, ValueType::integer, help).at_least(0);
+  Row integer(const char* name, Effects affects, const char* help) const {
+    return add(name, affects, ValueType::integer, help).at_least(0);
   }
-  Row real(const char* name, const char* help) const { return add(name, ValueType::real, help); }
-  Row text(const char* name, const char* help) const { return add(name, ValueType::text, help); }
-  Row path(const char* name, const char* help) const { return add(name, ValueType::path, help); }
+  Row real(const char* name, Effects affects, const char* help) const {
+    return add(name, affects, ValueType::real, help);
+  }
+  Row text(const char* name, Effects affects, const char* help) const {
+    return add(name, affects, ValueType::text, help);
+  }
+  Row path(const char* name, Effects affects, const char* help) const {
+    return add(name, affects, ValueType::path, help);
+  }
 };
 
 // Low enough that a count of samples or steps made from them fits in 64 bits.
 constexpr double kMaxCount = 1e9;
 constexpr double kMaxSteps = 1e15;
 
+Condition with_plugins() {
+  return {"task", {"train", "eval"}};
+}
+
 void add_general_keys(std::vector<JobKey>& table) {
   const Section all{table};
-  all.text("task", "what the job does").first_of({"train", "eval"});
-  all.path("model.plugin", "a model plugin's name, or the path of its .so file").required();
-  all.path("weights", "a weights file to start from or to evaluate");
-  all.text("weights_key", "which of the file's sets of weights to load, such as ema");
-  all.text("ignore_hyper_parameters",
+  all.text("task", kernels | model, "what the job does").first_of({"train", "eval"}).rank(1);
+  all.path("model.plugin", kernels | model | validation,
+           "a model plugin's name, or the path of its .so file")
+      .required_if(with_plugins())
+      .rank(2);
+  all.path("weights", validation, "a weights file to start from or to evaluate");
+  all.text("weights_key", validation, "which of the file's sets of weights to load, such as ema");
+  all.text("ignore_hyper_parameters", nothing,
            "patterns of the checkpoints' hyper-parameters that do not change the model")
       .list()
       .not_in_id();
-  all.text("weights_skip", "patterns of the tensors not to load, such as fc.*").list();
-  all.integer("seed", "seeds initial weights, shuffling and dropout").by_default({0});
-  all.text("loss", "by default cross_entropy for classes and mse for values")
-      .one_of({"cross_entropy", "mse", "mae", "bce", "model"});
-  all.text("metrics", "what to measure on each scored split, beside loss and accuracy")
+  all.text("weights_skip", validation, "patterns of the tensors not to load, such as fc.*").list();
+  all.integer("seed", model, "seeds initial weights, shuffling and dropout").by_default({0});
+  all.text("loss", kernels | model, "by default cross_entropy for classes and mse for values")
+      .one_of({"cross_entropy", "mse", "mae", "bce", "model"})
+      .rank(6);
+  all.text("metrics", kernels, "what to measure on each scored split, beside loss and accuracy")
       .list()
-      .one_of({"f1_macro", "auroc", "top5", "rmse", "mae", "r2", "perplexity"});
-  all.text("precision", "of the arithmetic").first_of({"fp32", "tf32", "bf16"});
-  all.flag("deterministic", true, "use only kernels that repeat exactly");
-  all.integer("threads", "CPU threads for this job").by_default({1}).at_least(1).at_most(1024);
-  all.text("device", "where to run; auto is a GPU if there is one")
+      .one_of({"f1_macro", "auroc", "top5", "rmse", "mae", "r2", "perplexity"})
+      .rank(16);
+  all.text("precision", kernels, "of the arithmetic").first_of({"fp32", "tf32", "bf16"}).rank(4);
+  all.flag("deterministic", kernels, true, "use only kernels that repeat exactly").rank(5);
+  all.integer("threads", kernels, "CPU threads for this job")
+      .by_default({1})
+      .at_least(1)
+      .at_most(1024)
+      .rank(13);
+  all.text("device", nothing, "where to run; auto is a GPU if there is one")
       .first_of({"auto", "cpu", "cuda", "any"})
       .not_in_id();
-  all.text("share", "whether the job may share a GPU").first_of({"auto", "never"}).not_in_id();
-  all.text("fuse", "whether training may be fused").first_of({"auto", "never"}).not_in_id();
-  all.flag("save.predictions", false, "keep the model's outputs in the results").not_in_id();
+  all.text("share", nothing, "whether the job may share a GPU")
+      .first_of({"auto", "never"})
+      .not_in_id();
+  all.text("fuse", kernels, "whether training may be fused")
+      .first_of({"auto", "never"})
+      .not_in_id()
+      .rank(14);
+  all.flag("save.predictions", validation, false, "keep the model's outputs in the results")
+      .not_in_id();
 }
 
 /// Each states that what validation would take for a mistake is meant. None changes a result.
 void add_intent_keys(std::vector<JobKey>& table) {
-  const auto intent = [&](const char* name, const char* help) {
-    Section{table}.add(name, ValueType::boolean, help).not_in_id();
+  const auto intent = [&](const char* name, Effects affects, const char* help) {
+    Section{table}.add(name, affects, ValueType::boolean, help).not_in_id();
   };
-  intent("same_start", "the seeds of this job are meant to start from the same weights");
-  intent("untrained", "tensors that are neither loaded nor trained are meant to be used");
-  intent("stochastic_eval", "a C++ model is meant to keep layers in training mode when scored");
-  intent("bidirectional", "the model's own loss allows for its seeing later positions");
+  intent("same_start", nothing, "the seeds of this job are meant to start from the same weights");
+  intent("untrained", validation,
+         "tensors that are neither loaded nor trained are meant to be used");
+  intent("stochastic_eval", validation,
+         "a C++ model is meant to keep layers in training mode when scored");
+  intent("bidirectional", validation, "the model's own loss allows for its seeing later positions");
 }
 
 void add_failure_keys(std::vector<JobKey>& table) {
   const Section all{table};
   const auto duration = [&](const char* name, const char* help) {
-    return all.real(name, help).above(0).written_as(Syntax::duration).not_in_id();
+    return all.real(name, nothing, help).above(0).written_as(Syntax::duration).not_in_id();
   };
-  all.integer("retries", "how often a job that fails is tried again")
+  all.integer("retries", nothing, "how often a job that fails is tried again")
       .by_default({0})
       .at_most(1000)
       .not_in_id();
   duration("timeout", "the longest that the job may run");
-  duration("hang_timeout", "the longest that one step, or loading, may take").by_default({600.0});
+  duration("hang_timeout", "the longest that one step, or loading, may take")
+      .by_default({RunLimits::kDefaultHangSeconds});
   duration("checkpoint_every", "how often the job's state is saved").by_default({300.0});
 }
 
 void add_dataset_keys(std::vector<JobKey>& table) {
   const Section all{table};
-  all.text("dataset", "the name of an entry of 'datasets'").not_in_id();
-  all.path("dataset.plugin", "a dataset plugin's name, or the path of its .so file").required();
-  all.real("dataset.val_fraction", "share of the training split to hold out for validation")
+  all.text("dataset", nothing, "the name of an entry of 'datasets'").not_in_id();
+  all.path("dataset.plugin", data, "a dataset plugin's name, or the path of its .so file")
+      .required_if(with_plugins());
+  all.real("dataset.val_fraction", data, "share of the training split to hold out for validation")
       .by_default({0.0})
       .at_least(0)
       .below(1);
-  all.integer("dataset.folds", "how many parts the training split is cut into, to cross-validate")
+  all.integer("dataset.folds", data,
+              "how many parts the training split is cut into, to cross-validate")
       .at_least(2)
       .at_most(kMaxCount);
-  all.integer("dataset.fold", "the part that is held out for validation, from 0")
+  all.integer("dataset.fold", data, "the part that is held out for validation, from 0")
       .at_most(kMaxCount);
-  all.integer("dataset.split_seed", "chooses the samples that are held out").by_default({0});
-  all.text("dataset.normalize", "how inputs are scaled; by default unit for bytes, else none")
+  all.integer("dataset.split_seed", data, "chooses the samples that are held out").by_default({0});
+  all.text("dataset.normalize", data, "how inputs are scaled; by default unit for bytes, else none")
       .one_of({"unit", "standard", "none"})
       .instead_of({"dataset.normalize.divisor", "dataset.normalize.mean", "dataset.normalize.std"});
-  all.real("dataset.normalize.divisor", "divides the input first; by default 255 for bytes, else 1")
+  all.real("dataset.normalize.divisor", data,
+           "divides the input first; by default 255 for bytes, else 1")
       .at_least(1e-30)
       .at_most(1e30)
       .instead_of({"dataset.normalize"});
-  all.real("dataset.normalize.mean", "subtracted from each channel")
+  all.real("dataset.normalize.mean", data, "subtracted from each channel")
       .list()
       .instead_of({"dataset.normalize"});
-  all.real("dataset.normalize.std", "divides each channel")
+  all.real("dataset.normalize.std", data, "divides each channel")
       .list()
       .above(0)
       .instead_of({"dataset.normalize"});
-  all.flag("dataset.normalize_y", false, "standardise the target by the training split");
-  all.text("dataset.target", "what y holds, or input for an autoencoder; by default it is inferred")
+  all.flag("dataset.normalize_y", data, false, "standardise the target by the training split");
+  all.text("dataset.target", data,
+           "what y holds, or input for an autoencoder; by default it is inferred")
       .one_of({"classes", "values", "input"});
-  all.integer("dataset.classes", "the number of classes; by default it is inferred")
+  all.integer("dataset.classes", data, "the number of classes; by default it is inferred")
       .at_least(2)
       .at_most(kMaxCount);
-  all.flag("dataset.channels_last", false, "samples are stored as height x width x channels");
-  all.add("dataset.allow_overlap", ValueType::boolean,
+  all.flag("dataset.channels_last", data, false, "samples are stored as height x width x channels");
+  all.add("dataset.allow_overlap", data, ValueType::boolean,
           "val or test is meant to hold samples that were trained on")
       .not_in_id();
 }
 
 void add_batch_size(const Section& section, const Value& default_value) {
-  section.integer("batch_size", "samples in a step; auto, for evaluation, lets packrun choose")
+  section
+      .integer("batch_size", kernels,
+               "samples in a step; auto, for evaluation, lets packrun choose")
       .by_default(default_value)
       .at_least(1)
       .at_most(kMaxCount)
-      .written_as(Syntax::or_auto);
+      .written_as(Syntax::or_auto)
+      .rank(3);
 }
 
 void add_task_keys(std::vector<JobKey>& table) {
   const Section eval{table, {"task", {"eval"}}};
   add_batch_size(eval, {"auto"});
-  eval.text("split", "the split to score").first_of({"test", "val", "train"});
+  eval.text("split", validation, "the split to score").first_of({"test", "val", "train"});
 
   const Section train{table, {"task", {"train"}}};
   add_batch_size(train, {32});
-  train.integer("epochs", "passes over the training split")
+  train.integer("epochs", validation, "passes over the training split")
       .by_default({1})
       .at_least(1)
       .at_most(kMaxCount)
       .instead_of({"steps"});
-  train.integer("steps", "optimizer steps, in place of epochs")
+  train.integer("steps", validation, "optimizer steps, in place of epochs")
       .at_least(1)
       .at_most(kMaxSteps)
       .instead_of({"epochs"});
-  train.flag("shuffle", true, "put the samples in a new order each epoch");
-  train.integer("validate_every", "how often to score the validation split")
+  train.flag("shuffle", nothing, true, "put the samples in a new order each epoch");
+  train.integer("validate_every", validation, "how often to score the validation split")
       .by_default({"1 epoch"})
       .at_least(1)
       .at_most(kMaxCount)
       .written_as(Syntax::interval);
-  train.text("trainable", "patterns of the only tensors to train, such as fc.*").list();
-  train.real("clip_grad_norm", "the largest norm of all gradients together").above(0);
-  train.integer("augment.crop_padding", "pad images by this much, then crop at random")
+  train.text("trainable", kernels, "patterns of the only tensors to train, such as fc.*")
+      .list()
+      .rank(17);
+  train.real("clip_grad_norm", kernels, "the largest norm of all gradients together")
+      .above(0)
+      .rank(12);
+  train.integer("augment.crop_padding", kernels, "pad images by this much, then crop at random")
       .by_default({0})
-      .at_most(4096);
-  train.flag("augment.flip", false, "mirror half of the images left to right");
-  train.text("save.weights", "which weights to keep")
+      .at_most(4096)
+      .rank(7);
+  train.flag("augment.flip", kernels, false, "mirror half of the images left to right").rank(8);
+  train.text("save.weights", validation, "which weights to keep")
       .first_of({"none", "last", "best"})
       .not_in_id();
-  train.text("optimizer.name", "the optimizer").first_of({"adam", "adamw", "sgd"});
-  train.text("schedule.name", "how the learning rate changes")
+  train.text("optimizer.name", kernels, "the optimizer").first_of({"adam", "adamw", "sgd"}).rank(9);
+  train.text("schedule.name", nothing, "how the learning rate changes")
       .first_of({"constant", "step", "cosine"});
-  train.integer("schedule.warmup_steps", "steps over which the learning rate rises")
+  train.integer("schedule.warmup_steps", nothing, "steps over which the learning rate rises")
       .by_default({0})
       .at_most(kMaxSteps);
 
   const Section step{table, {"schedule.name", {"step"}}};
-  step.integer("schedule.every", "how often the learning rate is multiplied by gamma")
+  step.integer("schedule.every", nothing, "how often the learning rate is multiplied by gamma")
       .required()
       .at_least(1)
       .at_most(kMaxCount)
       .written_as(Syntax::interval);
-  step.real("schedule.gamma", "multiplies the learning rate").by_default({0.1}).at_least(0);
+  step.real("schedule.gamma", nothing, "multiplies the learning rate")
+      .by_default({0.1})
+      .at_least(0);
 }
 
 void add_early_stop_keys(std::vector<JobKey>& table) {
   Section{table, {"task", {"train"}}}
-      .text("early_stop.method", "how to decide that a job has trained enough")
+      .text("early_stop.method", nothing, "how to decide that a job has trained enough")
       .first_of({"none", "patience", "asha"});
   for (const Condition& use : {Condition{"early_stop.method", {"patience", "asha"}},
                                Condition{"save.weights", {"best"}}}) {
     Section{table, use}
-        .text("early_stop.metric", "what to judge by; max: or min: before it says which is better")
+        .text("early_stop.metric", validation,
+              "what to judge by; max: or min: before it says which is better")
         .by_default({"val_loss"});
   }
 
   const Section patience{table, {"early_stop.method", {"patience"}}};
-  patience.integer("early_stop.patience", "validations in a row that may bring no improvement")
+  patience
+      .integer("early_stop.patience", nothing, "validations in a row that may bring no improvement")
       .required()
       .at_least(1)
       .at_most(kMaxCount);
-  patience.real("early_stop.min_delta", "what an improvement must exceed")
+  patience.real("early_stop.min_delta", nothing, "what an improvement must exceed")
       .by_default({0.0})
       .at_least(0);
 
   const Section asha{table, {"early_stop.method", {"asha"}}};
-  asha.real("early_stop.min_epochs", "when jobs are first compared")
+  asha.real("early_stop.min_epochs", nothing, "when jobs are first compared")
       .by_default({1.0})
       .above(0)
       .at_most(kMaxCount);
-  asha.integer("early_stop.reduction", "one job in this many goes on from each comparison")
+  asha.integer("early_stop.reduction", nothing, "one job in this many goes on from each comparison")
       .by_default({3})
       .at_least(2)
       .at_most(kMaxCount);
@@ -250,30 +296,36 @@ void add_optimizer_keys(std::vector<JobKey>& table) {
     return Section{table, {"optimizer.name", names}};
   };
   const Section any = optimizers({"adam", "adamw", "sgd"});
-  any.real("optimizer.lr", "the learning rate").by_default({1e-3}).at_least(0);
-  any.flag("optimizer.maximize", false, "climb the loss instead of descending it");
+  any.real("optimizer.lr", nothing, "the learning rate").by_default({1e-3}).at_least(0);
+  any.flag("optimizer.maximize", nothing, false, "climb the loss instead of descending it");
   optimizers({"adam", "sgd"})
-      .real("optimizer.weight_decay", "the L2 penalty")
+      .real("optimizer.weight_decay", nothing, "the L2 penalty")
       .by_default({0.0})
       .at_least(0);
   optimizers({"adamw"})
-      .real("optimizer.weight_decay", "the decoupled weight decay")
+      .real("optimizer.weight_decay", nothing, "the decoupled weight decay")
       .by_default({0.01})
       .at_least(0);
 
   const Section sgd = optimizers({"sgd"});
-  sgd.real("optimizer.momentum", "the momentum factor").by_default({0.0}).at_least(0);
-  sgd.real("optimizer.dampening", "dampens the momentum").by_default({0.0});
-  sgd.flag("optimizer.nesterov", false, "use Nesterov momentum");
+  sgd.real("optimizer.momentum", kernels, "the momentum factor")
+      .by_default({0.0})
+      .at_least(0)
+      .rank(10);
+  sgd.real("optimizer.dampening", nothing, "dampens the momentum").by_default({0.0});
+  sgd.flag("optimizer.nesterov", nothing, false, "use Nesterov momentum");
 
   const Section adam = optimizers({"adam", "adamw"});
-  adam.real("optimizer.betas", "decay rates of the gradient's mean and of its square's")
+  adam.real("optimizer.betas", nothing, "decay rates of the gradient's mean and of its square's")
       .list()
       .by_default({Value::List{Value{0.9}, Value{0.999}}})
       .at_least(0)
       .below(1);
-  adam.real("optimizer.eps", "added to the denominator").by_default({1e-8}).at_least(0);
-  adam.flag("optimizer.amsgrad", false, "use the AMSGrad variant");
+  adam.real("optimizer.eps", kernels, "added to the denominator")
+      .by_default({1e-8})
+      .at_least(0)
+      .rank(15);
+  adam.flag("optimizer.amsgrad", kernels, false, "use the AMSGrad variant").rank(11);
 }
 
 }  // namespace
@@ -291,6 +343,22 @@ const std::vector<JobKey>& job_keys() {
     return rows;
   }();
   return table;
+}
+
+std::vector<KeyGroup> key_groups() {
+  const auto parameters_of = [](const std::string& kind) {
+    const JobKey& plugin = *find_job_key(kind + ".plugin");
+    return KeyGroup{kind + ".", plugin.affects, plugin.rank};
+  };
+  // A child is validated without its parent's weights, so `from` stands for them.
+  return {parameters_of("model"), parameters_of("dataset"), {"from", validation}};
+}
+
+bool JobKey::is_required(const Settings& settings) const {
+  return parameter.required &&
+         (required_if.selector.empty() ||
+          std::ranges::count(required_if.values,
+                             settings.get_or<std::string>(required_if.selector, "")) > 0);
 }
 
 const JobKey* find_job_key(std::string_view name) {

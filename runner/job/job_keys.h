@@ -1,4 +1,4 @@
-// The keys of a job. Validation, defaults and job ids all come from this one table.
+// The keys of a job. Validation, defaults, job ids and sharing keys all come from this one table.
 #pragma once
 
 #include <array>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runner/job/plugin_description.h"
+#include "runner/job/settings.h"
 
 namespace packrun {
 
@@ -19,6 +20,23 @@ enum class Syntax : uint8_t {
   interval,  ///< also "N steps" or "N epochs"
   duration,  ///< also "90s", "2h" or "04:00:00", which become seconds
 };
+
+/// What two jobs cannot share if they differ in a key. Each is one of sharing_keys.h.
+enum class Effects : uint8_t {
+  nothing = 0,
+  kernels = 1,     ///< a capture check and a profile
+  data = 2,        ///< a loaded data set
+  model = 4,       ///< a built model
+  validation = 8,  ///< an inspection, which `kernels` and `data` imply
+};
+
+constexpr Effects operator|(Effects one, Effects other) {
+  return static_cast<Effects>(static_cast<uint8_t>(one) | static_cast<uint8_t>(other));
+}
+
+constexpr bool includes(Effects all, Effects some) {
+  return (all | some) == all;
+}
 
 /// A key applies to a job if `selector` does and has one of `values`. With none, it always does.
 struct Condition {
@@ -31,8 +49,17 @@ inline constexpr std::array<std::string_view, 5> kSelectors{
     "task", "optimizer.name", "schedule.name", "early_stop.method", "save.weights"};
 
 struct JobKey {
+  static constexpr int kUnranked = 1000;
+
+  /// Whether a job that the key applies to must set it.
+  bool is_required(const Settings& settings) const;
+
   Parameter parameter;
+  Effects affects = Effects::nothing;  ///< for a plugin's parameter, see key_groups()
+  /// Its place in computation_key(), under which profiles are cached. A new key needs none.
+  int rank = kUnranked;
   Condition only_if;
+  Condition required_if;  ///< narrows `parameter.required`
   Syntax syntax = Syntax::plain;
   bool excludes_minimum = false;
   bool excludes_maximum = false;
@@ -46,6 +73,17 @@ struct JobKey {
 /// A selector comes before the keys that depend on it. A key whose default depends on a selector
 /// has a row for each default. Plugins add their parameters under "model." and "dataset.".
 const std::vector<JobKey>& job_keys();
+
+/// The settings that start with `prefix`, rows of the table or not.
+struct KeyGroup {
+  std::string prefix;
+  Effects affects = Effects::nothing;
+  int rank = JobKey::kUnranked;
+};
+
+/// What the settings that are no rows affect. A plugin's parameters affect what its own row does.
+/// Those in no group, such as `parent` and `after`, affect nothing.
+std::vector<KeyGroup> key_groups();
 
 /// The first row for `name`, or null.
 const JobKey* find_job_key(std::string_view name);

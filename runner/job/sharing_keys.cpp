@@ -1,5 +1,11 @@
 #include "runner/job/sharing_keys.h"
 
+#include <algorithm>
+#include <compare>
+#include <set>
+
+#include "runner/job/job_keys.h"
+
 namespace packrun {
 namespace {
 
@@ -17,19 +23,47 @@ void spell_value(const Value& value, Reals reals, std::string& text) {
   }
 }
 
-/// Spells out every setting that starts with one of `prefixes`. It runs for each job of a manifest,
-/// so it walks the two layers of the settings in step, and copies neither.
-std::string spell(const Settings& settings, std::initializer_list<std::string_view> prefixes,
-                  Reals reals) {
+/// A group of settings, or one row of the table.
+struct Part {
+  int rank = 0;
+  std::string name;
+  bool is_group = false;
+
+  bool covers(std::string_view key) const { return is_group ? key.starts_with(name) : key == name; }
+  auto operator<=>(const Part&) const = default;
+};
+
+std::set<Part> parts_affecting(Effects effect) {
+  std::set<Part> parts;
+  for (const KeyGroup& group : key_groups()) {
+    if (includes(group.affects, effect)) {
+      parts.insert({group.rank, group.prefix, true});
+    }
+  }
+  for (const JobKey& key : job_keys()) {
+    const std::string& name = key.parameter.name;
+    if (includes(key.affects, effect) &&
+        std::ranges::none_of(parts, [&](const Part& part) { return part.covers(name); })) {
+      parts.insert({key.rank, name});
+    }
+  }
+  return parts;
+}
+
+/// Spells out every setting that has the effect. It runs for each job of a manifest, so it walks
+/// the two layers of the settings in step, and copies neither.
+template <Effects effect>
+std::string spell(const Settings& settings, Reals reals) {
+  static const std::set<Part> parts = parts_affecting(effect);
   const Settings::Entries& own = settings.own();
   const Settings::Entries& base = settings.base() ? *settings.base() : own;
   std::string text;
-  for (const std::string_view prefix : prefixes) {
-    auto in_own = own.lower_bound(prefix);
-    auto in_base = base.lower_bound(prefix);
+  for (const Part& part : parts) {
+    auto in_own = own.lower_bound(part.name);
+    auto in_base = base.lower_bound(part.name);
     while (true) {
-      const bool own_has = in_own != own.end() && in_own->first.starts_with(prefix);
-      const bool base_has = in_base != base.end() && in_base->first.starts_with(prefix);
+      const bool own_has = in_own != own.end() && part.covers(in_own->first);
+      const bool base_has = in_base != base.end() && part.covers(in_base->first);
       if (!own_has && !base_has) {
         break;
       }
@@ -55,27 +89,20 @@ std::string loss_on_values(const Settings& settings) {
 }
 
 std::string dataset_key(const Settings& settings) {
-  return spell(settings, {"dataset."}, Reals::exact) + loss_on_values(settings);
+  return spell<Effects::data>(settings, Reals::exact) + loss_on_values(settings);
 }
 
 std::string computation_key(const Settings& settings) {
-  return spell(settings,
-               {"task", "model.", "batch_size", "precision", "deterministic", "loss", "augment.",
-                "optimizer.name", "optimizer.momentum", "optimizer.amsgrad", "clip_grad_norm",
-                "threads", "fuse", "optimizer.eps", "metrics", "trainable"},
-               Reals::zero_or_not);
+  return spell<Effects::kernels>(settings, Reals::zero_or_not);
 }
 
 std::string inspection_key(const Settings& settings) {
   return dataset_key(settings) + computation_key(settings) +
-         spell(settings,
-               {"model.", "weights", "split", "save.", "epochs", "steps", "validate_every", "from",
-                "early_stop.metric", "untrained", "stochastic_eval", "bidirectional"},
-               Reals::exact);
+         spell<Effects::validation>(settings, Reals::exact);
 }
 
 std::string model_key(const Settings& settings) {
-  return spell(settings, {"task", "model.", "loss", "seed"}, Reals::exact);
+  return spell<Effects::model>(settings, Reals::exact);
 }
 
 }  // namespace packrun

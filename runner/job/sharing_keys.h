@@ -1,4 +1,4 @@
-// Texts that are equal for jobs that can share something.
+// Texts that are equal for jobs that can share something. The table of keys says what is in each.
 #pragma once
 
 #include <string>
@@ -6,9 +6,6 @@
 #include "runner/job/settings.h"
 
 namespace packrun {
-
-/// Not for manifests: stands in for the statistics in a parent's weights, until those exist.
-inline constexpr const char* kParentsStatisticsKey = "weights.statistics";
 
 /// "mse", "mae" or "bce", which say something of what the target holds; otherwise empty.
 std::string loss_on_values(const Settings& settings);

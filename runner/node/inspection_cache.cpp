@@ -31,17 +31,19 @@ void keep_inspection(const fs::path& file, const std::string& stamps,
 
 }  // namespace
 
-Inspection InspectionCache::find_or(const Settings& settings,
+Inspection InspectionCache::find_or(const Inspect& question,
                                     const std::function<Inspection()>& inspect) {
   const fs::path folder = user_cache_folder();
   // The encoding has no version, so the programs' stamps stand for one.
   std::string key = stamp(fs::read_symlink("/proc/self/exe")).text + stamp(worker_program()).text;
   uintmax_t bytes = 0;
-  for (const auto& [name, path] : record::input_files(settings)) {
+  for (const auto& [name, path] : record::input_files(question.settings)) {
     key += stamp(path).text;
     bytes += stamp(path).bytes;
   }
-  encode(Inspect{Settings(settings.flatten())}, key);
+  encode(Inspect{Settings(question.settings.flatten()), question.parent_statistics,
+                 question.ranked_by},
+         key);
   const fs::path file = folder / "inspections" / stable_hash(key);
   if (std::optional<Inspection> known = folder.empty() ? std::nullopt : load(file)) {
     return std::move(*known);

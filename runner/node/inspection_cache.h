@@ -15,7 +15,7 @@ namespace packrun {
 /// that took part, is touched. One that found an error is not kept.
 class InspectionCache {
  public:
-  Inspection find_or(const Settings& settings, const std::function<Inspection()>& inspect);
+  Inspection find_or(const Inspect& question, const std::function<Inspection()>& inspect);
 
  private:
   const record::FileStamp& stamp(const std::string& path);

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "runner/job/setting_views.h"
 #include "runner/node/waiting.h"
-#include "runner/node/watchdog.h"
 
 namespace packrun {
 
@@ -42,14 +42,15 @@ Probe ProfileClient::probe(const Job& job, const std::string& place) {
       worker_->kill();
     }
   };
-  const double limit = job.settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds);
+  const double limit = RunLimits(job.settings).hang_seconds;
   if (const std::optional<WorkerLoss> loss =
           wait_on_worker(*worker_, limit, on_message, [&] { return has_ended; })) {
     if (loss->has_hung) {
-      result.failure = fmt::format("the model `{}`{} or its data set `{}` did not end: {}",
-                                   job.settings.get<Path>("model.plugin").written,
-                                   place.empty() ? "" : " (" + place + ")",
-                                   job.settings.get<Path>("dataset.plugin").written, loss->cause);
+      result.failure =
+          fmt::format("the model `{}`{} or its data set `{}` did not end: {}",
+                      plugin_file(job.settings, PluginKind::model).written,
+                      place.empty() ? "" : " (" + place + ")",
+                      plugin_file(job.settings, PluginKind::dataset).written, loss->cause);
     } else if (result.failure.empty()) {
       result.failure = loss->cause;
     }

@@ -4,17 +4,11 @@
 
 #include <algorithm>
 
+#include "runner/job/setting_views.h"
 #include "runner/node/watchdog.h"
 #include "runner/support/errors.h"
 
 namespace packrun {
-namespace {
-
-const Path& plugin_of(const Settings& settings, const std::string& section) {
-  return settings.get<Path>(section + ".plugin");
-}
-
-}  // namespace
 
 ValidationClient::ValidationClient()
     : worker_(std::make_unique<WorkerProcess>(/*may_have_lanes=*/true)) {}
@@ -65,20 +59,20 @@ PluginDescription ValidationClient::describe_plugin(const std::filesystem::path&
   return failure;
 }
 
-Inspection ValidationClient::inspect(const Settings& settings) {
-  return cache_.find_or(settings, [&] { return ask_to_inspect(settings); });
+Inspection ValidationClient::inspect(const Inspect& question) {
+  return cache_.find_or(question, [&] { return ask_to_inspect(question); });
 }
 
-Inspection ValidationClient::ask_to_inspect(const Settings& settings) {
+Inspection ValidationClient::ask_to_inspect(const Inspect& question) {
+  const Settings& settings = question.settings;
   // A sweep would otherwise wait out the limit once for each of its kinds.
-  for (const char* section : {"dataset", "model"}) {
-    if (const auto hang = hangs_.find(plugin_of(settings, section).resolved);
-        hang != hangs_.end()) {
+  for (const PluginKind kind : {PluginKind::dataset, PluginKind::model}) {
+    if (const auto hang = hangs_.find(plugin_file(settings, kind).resolved); hang != hangs_.end()) {
       return {{hang->second}};
     }
   }
-  const double limit = settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds);
-  if (std::optional<Inspection> inspection = ask<Inspection>(Inspect{settings}, limit)) {
+  const double limit = RunLimits(settings).hang_seconds;
+  if (std::optional<Inspection> inspection = ask<Inspection>(question, limit)) {
     return std::move(*inspection);
   }
   if (!loss_.has_hung) {
@@ -86,7 +80,8 @@ Inspection ValidationClient::ask_to_inspect(const Settings& settings) {
         {{true, key_in_hand_, fmt::format("checking the {} crashed: {}", key_in_hand_, loss_.cause),
           "the plugin has a fault, or a file that it reads is damaged or too large"}}};
   }
-  const Path& plugin = plugin_of(settings, key_in_hand_ == "dataset" ? "dataset" : "model");
+  const Path& plugin =
+      plugin_file(settings, key_in_hand_ == "dataset" ? PluginKind::dataset : PluginKind::model);
   const SettingIssue hang{true, key_in_hand_,
                           fmt::format("checking the {} with the plugin `{}` did not end: {}",
                                       key_in_hand_, plugin.written, loss_.cause),

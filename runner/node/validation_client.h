@@ -24,7 +24,7 @@ class ValidationClient {
   HostDescription describe_host();
   PluginDescription describe_plugin(const std::filesystem::path& path,
                                     std::optional<double> hang_timeout = {});
-  Inspection inspect(const Settings& settings);
+  Inspection inspect(const Inspect& question);
 
   /// Hands the worker on, with whatever data it has loaded. It may be null.
   std::unique_ptr<WorkerProcess> release() { return std::move(worker_); }
@@ -33,7 +33,7 @@ class ValidationClient {
   /// Nothing if the worker died or hung: `loss_` then says how.
   template <typename Answer>
   std::optional<Answer> ask(const Message& question, std::optional<double> hang_timeout);
-  Inspection ask_to_inspect(const Settings& settings);
+  Inspection ask_to_inspect(const Inspect& question);
   void require_working_worker();
 
   std::unique_ptr<WorkerProcess> worker_;

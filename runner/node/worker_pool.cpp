@@ -6,14 +6,16 @@
 #include <optional>
 #include <utility>
 
+#include "runner/job/setting_views.h"
+
 namespace packrun {
 namespace {
 
 constexpr double kWatchSeconds = 0.1;
 
 double standstill_limit(const Settings& settings) {
-  const double limit = settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds);
-  return std::min(limit, settings.get_or("timeout", limit));
+  const RunLimits limits(settings);
+  return std::min(limits.hang_seconds, limits.timeout_seconds);
 }
 
 /// For an order that concerns a job that has started.

@@ -33,14 +33,14 @@ PACKRUN_FIELDS(DescribePlugin, path)
 PACKRUN_FIELDS(Parameter, name, help, type, is_list, required, value, choices, minimum, maximum,
                text_if_set)
 PACKRUN_FIELDS(PluginDescription, kind, help, parameters, error)
-PACKRUN_FIELDS(Inspect, settings)
+PACKRUN_FIELDS(Inspect, settings, parent_statistics, ranked_by)
 PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, findings, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
                statistics)
 PACKRUN_FIELDS(Inspecting, key)
 PACKRUN_FIELDS(AssignWorker, gpu, has_lanes, run_directory, progress_seconds)
-PACKRUN_FIELDS(Job, id, name, settings)
+PACKRUN_FIELDS(Job, id, name, settings, parent_statistics)
 PACKRUN_FIELDS(StartJob, index, job, kind, gpu, own_process, profile, trace, probe_only, resumes,
                may_save, wants_new_worker, inputs)
 PACKRUN_FIELDS(PreloadJob, index, job, gpu)

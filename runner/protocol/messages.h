@@ -51,6 +51,8 @@ struct DescribePlugin {
 /// Asks whether a job's model, data and weights fit together. Answered by Inspection.
 struct Inspect {
   Settings settings;
+  std::string parent_statistics;  ///< as in Job
+  std::string ranked_by;          ///< the metric of a `from.best`, which the job must then measure
 };
 
 struct Inspection {

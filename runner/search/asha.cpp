@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "runner/job/setting_views.h"
+
 namespace packrun {
 namespace {
 
@@ -26,18 +28,12 @@ auto place_of(double score, const std::vector<double>& rung, const MetricGoal& o
 }  // namespace
 
 void Asha::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick) {
-  const Settings& settings = job.settings;
-  std::vector<std::string> key{job.name, settings.get_or<std::string>("dataset", ""),
-                               settings.get_or<std::string>("validate_every", "")};
-  for (const auto& [name, value] : settings.flatten("early_stop.")) {
-    key.push_back(canonical_json(value));
-  }
+  const EarlyStop rule(job.settings);
+  std::vector<std::string> key{job.name, rule.cohort};
   const auto [cohort, is_new] =
       cohort_by_key_.try_emplace({std::move(key), yardstick}, cohorts_.size());
   if (is_new) {
-    cohorts_.push_back({parse_metric_goal(settings.get<std::string>("early_stop.metric")),
-                        settings.get<double>("early_stop.min_epochs"),
-                        settings.get<int64_t>("early_stop.reduction")});
+    cohorts_.push_back({rule.goal, rule.min_epochs, rule.reduction});
   }
   contenders_[job.id] = {cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
 }

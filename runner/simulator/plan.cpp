@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "runner/job/setting_views.h"
 #include "runner/node/cores.h"
 #include "runner/node/profile_client.h"
 #include "runner/simulator/predicted_speeds.h"
@@ -26,7 +27,7 @@ double seconds_since(Clock::time_point start) {
 }
 
 bool may_stop_early(const Job& job) {
-  return job.settings.get_or<std::string>("early_stop.method", "none") != "none";
+  return EarlyStop(job.settings).method != EarlyStop::Method::none;
 }
 
 /// The most recently used model of GPU that has a profile of every kind that wants a GPU.

@@ -12,6 +12,7 @@
 
 #include "formats/weights/name_patterns.h"
 #include "runner/job/job_keys.h"
+#include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
 #include "runner/validation/checkpoint_kinds.h"
 #include "runner/validation/comparable_jobs.h"
@@ -101,7 +102,7 @@ class JobChecker {
       check_inheritance(index, settings, *savers_.at(parent->as<std::string>())->inspection,
                         *examined.inspection);
     }
-    if (settings.get_or<std::string>("save.weights", "none") != "none") {
+    if (saves_weights(settings)) {
       savers_[job.id] = &examined;
     }
     // Once for each entry, since two entries can have the same fault.
@@ -112,19 +113,20 @@ class JobChecker {
         }
       }
     }
-    if (uses_asha(settings)) {
+    if (EarlyStop(settings).method == EarlyStop::Method::asha) {
       check_first_rung(index, job, *examined.inspection);
     }
     if (!examined.inspection->weights_follow_seed) {
       check_seed(index, job);
     }
+    const DeviceRequest device(settings);
     return {.kind = examined.kind,
             .dataset = examined.dataset,
             .dataset_bytes = examined.inspection->dataset_bytes,
-            .on_gpu = settings.get<std::string>("device") != "cpu",
-            .may_use_cpu = settings.get<std::string>("device") == "any",
-            .may_share = settings.get<std::string>("share") != "never",
-            .threads = static_cast<int>(settings.get<int64_t>("threads")),
+            .on_gpu = device.type != DeviceRequest::Type::cpu,
+            .may_use_cpu = device.type == DeviceRequest::Type::any,
+            .may_share = device.may_share,
+            .threads = device.threads,
             .work = work_of(*examined.inspection)};
   }
 
@@ -191,12 +193,10 @@ class JobChecker {
           std::ranges::any_of(known.findings, &SettingIssue::is_error)) {
         continue;
       }
-      Settings settings = manifest_.jobs[candidate].settings;
-      settings.set("ranked_by", {contest.objective.metric});
-      if (settings.has("parent")) {
-        settings.set(kParentsStatisticsKey, {known.statistics});
-      }
-      for (SettingIssue& finding : examiner_.inspect(settings).findings) {
+      const Settings& settings = manifest_.jobs[candidate].settings;
+      const Inspect question{settings, settings.has("parent") ? known.statistics : "",
+                             contest.objective.metric};
+      for (SettingIssue& finding : examiner_.inspect(question).findings) {
         if (finding.key == "from.best") {
           finding.message =
               fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, finding.message);
@@ -223,10 +223,7 @@ class JobChecker {
     Examined& examined = entry->second;
     if (is_new) {
       checked_.scanner->watch(settings);
-      Settings asked = settings;
-      if (parent != nullptr) {
-        asked.set(kParentsStatisticsKey, {parent->inspection->statistics});
-      }
+      const Inspect asked{settings, parent != nullptr ? parent->inspection->statistics : ""};
       examined.inspection = std::make_shared<const Inspection>(examiner_.inspect(asked));
       std::string kind = kind_key(settings, *examined.inspection, *checked_.scanner);
       examined.kind = kinds_(kind);
@@ -335,8 +332,8 @@ std::string where_stated(const Manifest& manifest, size_t job) {
 
 void stand_in_for_parents(CheckedManifest& checked) {
   for (size_t job = 0; job < checked.manifest.jobs.size(); ++job) {
-    if (Settings& settings = checked.manifest.jobs[job].settings; settings.has("parent")) {
-      settings.set(kParentsStatisticsKey, {checked.inspections[job]->statistics});
+    if (Job& child = checked.manifest.jobs[job]; child.settings.has("parent")) {
+      child.parent_statistics = checked.inspections[job]->statistics;
     }
   }
 }

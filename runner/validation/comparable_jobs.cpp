@@ -8,6 +8,7 @@
 #include <set>
 
 #include "runner/job/job_keys.h"
+#include "runner/job/setting_views.h"
 
 namespace packrun {
 namespace {
@@ -79,7 +80,7 @@ void check_cohorts(CheckedManifest& checked) {
   Manifest& manifest = checked.manifest;
   std::map<std::string, std::vector<size_t>> by_entry;
   for (size_t index = 0; index < manifest.jobs.size(); ++index) {
-    if (uses_asha(manifest.jobs[index].settings)) {
+    if (EarlyStop(manifest.jobs[index].settings).method == EarlyStop::Method::asha) {
       by_entry[manifest.jobs[index].name].push_back(index);
     }
   }

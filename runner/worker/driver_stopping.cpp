@@ -1,14 +1,12 @@
 // The driver's part in saving a job, stopping it and resuming it.
 #include <iostream>
-#include <limits>
 #include <utility>
 
+#include "runner/job/setting_views.h"
 #include "runner/worker/driver.h"
 
 namespace packrun::worker {
 namespace {
-
-constexpr double kNever = std::numeric_limits<double>::infinity();
 
 std::string obstacle_to_checkpoints(const StartJob& order, const PluginModel& model) {
   if (!model.is_capturable()) {
@@ -57,12 +55,12 @@ void Driver::start_checkpoints(Slot& slot) {
   const StartJob& order = slot.order;
   const std::filesystem::path file = directory_.checkpoint(order.job.id);
   const std::string obstacle = obstacle_to_checkpoints(order, slot.job->model);
+  const RunLimits limits(order.job.settings);
   slot.checkpointer = std::make_unique<Checkpointer>(
-      Checkpointer::Order{file, order.job.id, order.inputs,
-                          order.job.settings.get_or("checkpoint_every", kNever),
+      Checkpointer::Order{file, order.job.id, order.inputs, limits.checkpoint_seconds,
                           slot.job->plan.arithmetic.deterministic, obstacle},
       *slot.running, *slot.lane, checkpoints_);
-  slot.time_limit = slot.seconds() + order.job.settings.get_or("timeout", kNever);
+  slot.time_limit = slot.seconds() + limits.timeout_seconds;
   if (!order.resumes || !obstacle.empty()) {
     return;
   }
@@ -121,7 +119,7 @@ void Driver::tend_checkpoints(Slot& slot) {
     end(slot,
         JobSetBack{index, RetryCause::timed_out,
                    c10::str("it ran for longer than its `timeout` of ",
-                            slot.order.job.settings.get<double>("timeout"), " s, and was ",
+                            RunLimits(slot.order.job.settings).timeout_seconds, " s, and was ",
                             static_cast<int>(100 * slot.running->fraction_done()), "% done")});
   } else if (slot.stopping && !must_save) {
     end(slot, JobStopped{index, false, slot.running->fraction_done()});

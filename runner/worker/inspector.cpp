@@ -157,11 +157,10 @@ void check_watched_metric(const Settings& settings, const std::vector<std::strin
   }
 }
 
-/// `ranked_by` is no key of a manifest: it names the metric of a `from.best` that ranks this job.
-void check_ranked_metric(const Settings& settings, const JobPlan& plan, const DataDescription& data,
-                         const std::vector<std::string>& metrics,
+/// `metric` is that of a `from.best` that ranks this job.
+void check_ranked_metric(const std::string& metric, const JobPlan& plan,
+                         const DataDescription& data, const std::vector<std::string>& metrics,
                          std::vector<SettingIssue>& findings) {
-  const auto metric = settings.get_or<std::string>("ranked_by", "");
   if (metric.empty() || metrics.empty()) {
     return;
   }
@@ -194,11 +193,13 @@ void check_ranked_metric(const Settings& settings, const JobPlan& plan, const Da
 
 }  // namespace
 
-Inspection Inspector::inspect(const Settings& settings) {
+Inspection Inspector::inspect(const Inspect& question) {
+  const Settings& settings = question.settings;
   Inspection inspection;
   std::vector<SettingIssue>& findings = inspection.findings;
   std::string data_key;
-  attempt("weights", findings, [&] { data_key = DataCache::key_of(settings); });
+  attempt("weights", findings,
+          [&] { data_key = DataCache::key_of(settings, question.parent_statistics); });
   if (!findings.empty()) {
     return inspection;
   }
@@ -206,7 +207,8 @@ Inspection Inspector::inspect(const Settings& settings) {
     return {broken->second};
   }
   std::shared_ptr<const Dataset> dataset;
-  attempt("dataset", findings, [&] { dataset = data_->open(settings); });
+  attempt("dataset", findings,
+          [&] { dataset = data_->open(settings, question.parent_statistics); });
   if (!dataset) {
     return {broken_datasets_[data_key] = findings};
   }
@@ -237,7 +239,7 @@ Inspection Inspector::inspect(const Settings& settings) {
   inspection.has_target = dataset->description().target && !dataset->description().target_is_input;
   findings.insert(findings.end(), model.findings.begin(), model.findings.end());
   check_watched_metric(settings, model.metrics, findings);
-  check_ranked_metric(settings, *plan, dataset->description(), model.metrics, findings);
+  check_ranked_metric(question.ranked_by, *plan, dataset->description(), model.metrics, findings);
   const bool has_parent = settings.has("parent");
   const formats::NamePatterns skipped = settings.texts("weights_skip");
   if (model.state) {

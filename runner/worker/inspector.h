@@ -18,7 +18,7 @@ class Inspector {
   /// The data that it loads stays in `data`, for the jobs.
   Inspector(Channel& channel, DataCache& data) : channel_(&channel), data_(&data) {}
 
-  Inspection inspect(const Settings& settings);
+  Inspection inspect(const Inspect& question);
 
  private:
   /// What building a model and trying it on a few samples showed.

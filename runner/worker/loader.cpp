@@ -72,7 +72,7 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   const ActivityScope visit(own_activity().loader, index);
   const PrintingAs printing(order.id);
   const Settings& settings = order.settings;
-  std::shared_ptr<const PlacedData> data = data_.place(settings, *device_);
+  std::shared_ptr<const PlacedData> data = data_.place(settings, order.parent_statistics, *device_);
   JobPlan plan(settings, data->host->description());
   std::unique_ptr<LoadedJob> job;
   const Stopwatch watch;

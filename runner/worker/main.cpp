@@ -78,7 +78,7 @@ class Worker {
 
   void handle(const Inspect& question) {
     const ActivityScope visit(own_activity().driver, 0);
-    channel_.send(inspector_.inspect(question.settings));
+    channel_.send(inspector_.inspect(question));
   }
 
   void handle(const AssignWorker& assignment) {

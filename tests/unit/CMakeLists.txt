@@ -22,6 +22,7 @@ if(PACKRUN_IMAGES)
   packrun_unit_test(images packrun_image_set)
 endif()
 
+packrun_unit_test(job packrun_job)
 packrun_unit_test(protocol packrun_protocol)
 packrun_unit_test(manifest packrun_manifest)
 packrun_unit_test(results packrun_results)

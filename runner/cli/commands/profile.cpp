@@ -94,7 +94,8 @@ std::vector<Subject> resize(const Subject& original, const std::set<int64_t>& si
   for (const int64_t size : sizes) {
     Subject subject{.job = original.job, .batch_size = size, .place = original.place};
     subject.job.settings.set("batch_size", {size});
-    const Inspection inspection = examiner.inspect(subject.job.settings);
+    const Inspection inspection =
+        examiner.inspect({subject.job.settings, subject.job.parent_statistics});
     subject.key = kind_key(subject.job.settings, inspection, scanner);
     if (const auto error = std::ranges::find_if(inspection.findings, &SettingIssue::is_error);
         error != inspection.findings.end()) {

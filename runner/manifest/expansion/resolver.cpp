@@ -48,7 +48,9 @@ Choices Resolver::choices_of(const Job& job) {
     }
   }
   for (size_t kind = 0; kind < kPluginKeys.size(); ++kind) {
-    choices.plugins[kind] = &plugins_.at(job.settings.get<Path>(kPluginKeys[kind]));
+    if (const Value* file = job.settings.find(kPluginKeys[kind])) {
+      choices.plugins[kind] = &plugins_.at(file->as<Path>());
+    }
   }
   return choices;
 }

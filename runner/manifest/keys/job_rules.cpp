@@ -13,7 +13,7 @@ using Rules = std::vector<BrokenRule>;
 
 void check_required(const Settings& settings, const ApplicableKeys& schema, Rules& broken) {
   for (const auto& [name, key] : schema.keys) {
-    if (!key->parameter.required || settings.has(name)) {
+    if (!key->is_required(settings) || settings.has(name)) {
       continue;
     }
     BrokenRule& rule = broken.emplace_back();

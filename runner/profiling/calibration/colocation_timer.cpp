@@ -7,6 +7,7 @@
 #include <chrono>
 #include <set>
 
+#include "runner/job/setting_views.h"
 #include "runner/node/signals.h"
 #include "runner/node/waiting.h"
 #include "runner/node/watchdog.h"
@@ -144,8 +145,7 @@ bool ColocationTimer::wait_until(double limit_seconds, const std::function<bool(
       std::chrono::steady_clock::now() + std::chrono::duration<double>(limit_seconds);
   double hang_seconds = 0;
   for (const auto& [index, job] : running_) {
-    hang_seconds = std::max(
-        hang_seconds, kinds_[job.kind].settings.get_or("hang_timeout", Watchdog::kOwnCodeSeconds));
+    hang_seconds = std::max(hang_seconds, RunLimits(kinds_[job.kind].settings).hang_seconds);
   }
   const std::optional<WorkerLoss> loss = wait_on_worker(
       *worker_, hang_seconds, [&](const Message& message) { on(message); },

@@ -47,17 +47,20 @@ std::string key_with(const Settings& settings, const SavedPreprocessing& heritag
 
 }  // namespace
 
-std::string DataCache::key_of(const Settings& settings) {
-  return key_with(settings, SavedPreprocessing(settings));
+std::string DataCache::key_of(const Settings& settings, const std::string& parent_statistics) {
+  return key_with(settings, SavedPreprocessing(settings, parent_statistics));
 }
 
-std::shared_ptr<const Dataset> DataCache::open(const Settings& settings) {
-  return entry_for(settings).host;
+std::shared_ptr<const Dataset> DataCache::open(const Settings& settings,
+                                               const std::string& parent_statistics) {
+  return entry_for(settings, parent_statistics).host;
 }
 
-std::shared_ptr<const PlacedData> DataCache::place(const Settings& settings, Device& device) {
+std::shared_ptr<const PlacedData> DataCache::place(const Settings& settings,
+                                                   const std::string& parent_statistics,
+                                                   Device& device) {
   unused_bytes_ = std::max(unused_bytes_, device.memory_bytes() / kUnusedGpuDivisor);
-  Entry& entry = entry_for(settings);
+  Entry& entry = entry_for(settings, parent_statistics);
   if (entry.placed) {
     return entry.placed;
   }
@@ -90,8 +93,9 @@ void DataCache::drop_unused() {
   trim_unused(0, 0);
 }
 
-DataCache::Entry& DataCache::entry_for(const Settings& settings) {
-  SavedPreprocessing heritage(settings);
+DataCache::Entry& DataCache::entry_for(const Settings& settings,
+                                       const std::string& parent_statistics) {
+  SavedPreprocessing heritage(settings, parent_statistics);
   const std::string key = key_with(settings, heritage);
   const auto found = std::find_if(entries_.begin(), entries_.end(),
                                   [&](const Entry& entry) { return entry.key == key; });

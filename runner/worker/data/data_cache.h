@@ -23,12 +23,14 @@ struct PlacedData {
 class DataCache {
  public:
   /// Equal for jobs that get the same Dataset. Throws SettingError for damaged weights.
-  static std::string key_of(const Settings& settings);
+  static std::string key_of(const Settings& settings, const std::string& parent_statistics);
 
-  std::shared_ptr<const Dataset> open(const Settings& settings);
+  std::shared_ptr<const Dataset> open(const Settings& settings,
+                                      const std::string& parent_statistics);
 
   /// Only one device may ever be named.
-  std::shared_ptr<const PlacedData> place(const Settings& settings, Device& device);
+  std::shared_ptr<const PlacedData> place(const Settings& settings,
+                                          const std::string& parent_statistics, Device& device);
 
   void drop_unused();
 
@@ -40,7 +42,7 @@ class DataCache {
     std::shared_ptr<const PlacedData> placed;
   };
 
-  Entry& entry_for(const Settings& settings);
+  Entry& entry_for(const Settings& settings, const std::string& parent_statistics);
   void trim_unused(int64_t most_bytes, size_t most_count);
 
   int64_t unused_bytes_ = int64_t{2} << 30;

@@ -10,7 +10,6 @@
 #include "formats/arrays/array.h"
 #include "formats/mapped_file.h"
 #include "formats/weights/safetensors.h"
-#include "runner/job/sharing_keys.h"
 #include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
@@ -191,18 +190,18 @@ Statistics parse_statistics(std::string_view text) {
   }
 }
 
-SavedPreprocessing::SavedPreprocessing(const Settings& settings) {
+SavedPreprocessing::SavedPreprocessing(const Settings& settings,
+                                       const std::string& parent_statistics) {
   const std::string file = settings.get_or("weights", Path{}).resolved;
-  const auto expected = settings.get_or<std::string>(kParentsStatisticsKey, "");
   try {
-    key = file.empty() ? expected : statistics_in(file);
+    key = file.empty() ? parent_statistics : statistics_in(file);
     if (!key.empty()) {
       saved = formats::at_place(file, [&] { return parse_statistics(key); });
     }
     // A parent that an earlier version trained has not recorded its samples.
-    if (saved.trained_on.empty() && !file.empty() && !expected.empty()) {
-      saved.trained_on = parse_statistics(expected).trained_on;
-      key += expected;
+    if (saved.trained_on.empty() && !file.empty() && !parent_statistics.empty()) {
+      saved.trained_on = parse_statistics(parent_statistics).trained_on;
+      key += parent_statistics;
     }
   } catch (const FormatError& error) {
     throw SettingError("weights", error.what());

@@ -64,7 +64,7 @@ Statistics parse_statistics(std::string_view text);
 /// What a job's weights say about its data.
 struct SavedPreprocessing {
   /// Reads only the header of the weights. Throws SettingError if they are damaged.
-  explicit SavedPreprocessing(const Settings& settings);
+  SavedPreprocessing(const Settings& settings, const std::string& parent_statistics);
 
   Statistics saved;           ///< empty for weights that record none
   bool is_foreign = false;    ///< there are weights, and nothing records how they were trained

@@ -5,20 +5,8 @@
 
 namespace packrun::worker {
 
-EarlyStopper::EarlyStopper(const Settings& settings)
-    : objective_(parse_metric_goal(settings.get_or<std::string>("early_stop.metric", "val_loss"))) {
-  const auto method = settings.get_or<std::string>("early_stop.method", "none");
-  if (method == "asha") {
-    method_ = Method::asha;
-  } else if (method == "patience") {
-    method_ = Method::patience;
-    patience_ = settings.get<int64_t>("early_stop.patience");
-    min_delta_ = settings.get<double>("early_stop.min_delta");
-  }
-}
-
 EarlyStopper::Call EarlyStopper::call(const std::vector<HistoryPoint>& history) {
-  if (method_ == Method::patience) {
+  if (rule_.method == EarlyStop::Method::patience) {
     return has_lost_patience(history) ? Call::stop : Call::go_on;
   }
   if (const int64_t step = history.back().step; step != asked_step_) {
@@ -40,14 +28,14 @@ void EarlyStopper::hear_verdict(int64_t step, bool stops) {
 }
 
 bool EarlyStopper::has_lost_patience(const std::vector<HistoryPoint>& history) {
-  const Better better = objective_.better.value();
+  const Better better = rule_.goal.better.value();
   for (; points_seen_ < history.size(); ++points_seen_) {
     const Metrics& metrics = history[points_seen_].metrics;
     if (!metrics.contains("val_loss")) {
       continue;  // the end of an epoch, between two validations
     }
-    const auto score = metrics.find(objective_.metric);
-    const double bar = better == Better::higher ? best_ + min_delta_ : best_ - min_delta_;
+    const auto score = metrics.find(rule_.goal.metric);
+    const double bar = better == Better::higher ? best_ + rule_.min_delta : best_ - rule_.min_delta;
     if (score != metrics.end() && std::isfinite(score->second) &&
         is_better(score->second, bar, better)) {
       best_ = score->second;
@@ -56,7 +44,7 @@ bool EarlyStopper::has_lost_patience(const std::vector<HistoryPoint>& history) {
       ++misses_;
     }
   }
-  return misses_ >= patience_;
+  return misses_ >= rule_.patience;
 }
 
 }  // namespace packrun::worker

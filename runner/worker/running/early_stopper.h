@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runner/job/job.h"
-#include "runner/job/metric_goal.h"
+#include "runner/job/setting_views.h"
 
 namespace packrun::worker {
 
@@ -16,14 +16,14 @@ class EarlyStopper {
  public:
   enum class Call { go_on, stop, wait };
 
-  explicit EarlyStopper(const Settings& settings);
+  explicit EarlyStopper(const Settings& settings) : rule_(settings) {}
 
   /// If so, no step behind a validation counts until call() has said `go_on`.
-  bool is_watching() const { return method_ != Method::none; }
-  bool asks_coordinator() const { return method_ == Method::asha; }
+  bool is_watching() const { return rule_.method != EarlyStop::Method::none; }
+  bool asks_coordinator() const { return rule_.method == EarlyStop::Method::asha; }
 
   /// What the job is judged by, and its best weights chosen by.
-  const MetricGoal& objective() const { return objective_; }
+  const MetricGoal& objective() const { return rule_.goal; }
 
   /// `history` ends with the validation, and has only grown since the last call.
   Call call(const std::vector<HistoryPoint>& history);
@@ -33,15 +33,10 @@ class EarlyStopper {
   void hear_verdict(int64_t step, bool stops);
 
  private:
-  enum class Method { none, patience, asha };
-
   bool has_lost_patience(const std::vector<HistoryPoint>& history);
 
-  Method method_ = Method::none;
-  MetricGoal objective_;
+  EarlyStop rule_;
 
-  int64_t patience_ = 0;
-  double min_delta_ = 0;
   size_t points_seen_ = 0;
   double best_ = std::numeric_limits<double>::quiet_NaN();
   int64_t misses_ = 0;

@@ -106,7 +106,7 @@ void serve(const std::filesystem::path& manifest, const std::filesystem::path& d
   const CheckedManifest checked = check_manifest(manifest, {}, examiner);
   Json greeting{{"jobs", Json::array()}};
   for (const Job& job : checked.manifest.jobs) {
-    Json description = examiner.inspect(job.settings);
+    Json description = examiner.inspect({job.settings});
     description["id"] = job.id;
     greeting["jobs"].push_back(description);
   }

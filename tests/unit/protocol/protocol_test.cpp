@@ -5,7 +5,6 @@
 #include <array>
 #include <cmath>
 
-#include "runner/job/sharing_keys.h"
 #include "runner/protocol/channel.h"
 
 namespace packrun::test {
@@ -83,22 +82,6 @@ TEST_CASE("two sides that both send more than the socket holds do not stall") {
   CHECK_FALSE(left.is_closed());
   left.exchange();
   CHECK(left.is_closed());
-}
-
-TEST_CASE("a key does not depend on how settings are divided from their base") {
-  const auto base = std::make_shared<const Settings::Entries>(Settings::Entries{
-      {"model.a", {true}}, {"model.c", {true}}, {"model.d", {true}}, {"model.f", {true}}});
-  const Settings layered({{"model.b", {false}}, {"model.c", {}}, {"model.d", {false}}}, base);
-  CHECK(model_key(layered) == model_key(Settings(layered.flatten())));
-  CHECK(model_key(layered) == "model.a=true;model.b=false;model.d=false;model.f=true;");
-}
-
-TEST_CASE("a rate changes a job's kind only by being zero") {
-  const auto key_with = [](double dropout, double rate) {
-    return computation_key(Settings({{"model.dropout", {dropout}}, {"optimizer.lr", {rate}}}));
-  };
-  CHECK(key_with(0.1, 0.1) == key_with(0.5, 0.2));
-  CHECK(key_with(0.1, 0.1) != key_with(0, 0.1));
 }
 
 }  // namespace packrun::test

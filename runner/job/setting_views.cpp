@@ -1,0 +1,58 @@
+#include "runner/job/setting_views.h"
+
+#include <utility>
+
+namespace packrun {
+
+RunLimits::RunLimits(const Settings& settings)
+    : retries(settings.get_or<int64_t>("retries", 0)),
+      timeout_seconds(settings.get_or("timeout", kUnlimited)),
+      hang_seconds(settings.get_or("hang_timeout", kDefaultHangSeconds)),
+      checkpoint_seconds(settings.get_or("checkpoint_every", kUnlimited)) {}
+
+DeviceRequest::DeviceRequest(const Settings& settings)
+    : may_share(settings.get_or<std::string>("share", "") != "never"),
+      threads(static_cast<int>(settings.get_or<int64_t>("threads", 1))) {
+  const auto word = settings.get_or<std::string>("device", "");
+  if (word == "cpu") {
+    type = Type::cpu;
+  } else if (word == "cuda") {
+    type = Type::cuda;
+  } else if (word == "any") {
+    type = Type::any;
+  }
+}
+
+EarlyStop::EarlyStop(const Settings& settings)
+    : goal(parse_metric_goal(settings.get_or<std::string>("early_stop.metric", "val_loss"))) {
+  const auto word = settings.get_or<std::string>("early_stop.method", "");
+  if (word == "patience") {
+    method = Method::patience;
+    patience = settings.get<int64_t>("early_stop.patience");
+    min_delta = settings.get<double>("early_stop.min_delta");
+  } else if (word == "asha") {
+    method = Method::asha;
+    min_epochs = settings.get<double>("early_stop.min_epochs");
+    reduction = settings.get<int64_t>("early_stop.reduction");
+    Value::List parts{settings.has("dataset") ? settings.at("dataset") : Value{},
+                      settings.has("validate_every") ? settings.at("validate_every") : Value{}};
+    for (const auto& [name, value] : settings.flatten("early_stop.")) {
+      parts.push_back(value);
+    }
+    cohort = canonical_json({std::move(parts)});
+  }
+}
+
+std::string parent_id(const Settings& settings) {
+  return settings.get_or<std::string>("parent", "");
+}
+
+bool saves_weights(const Settings& settings) {
+  return settings.get_or<std::string>("save.weights", "none") != "none";
+}
+
+const Path& plugin_file(const Settings& settings, PluginKind kind) {
+  return settings.get<Path>(kind == PluginKind::model ? "model.plugin" : "dataset.plugin");
+}
+
+}  // namespace packrun
