@@ -1,6 +1,7 @@
 add_subdirectory(unit)
 add_subdirectory(support/plugins)
 add_subdirectory(support/fake_worker)
+add_subdirectory(support/job_ids)
 add_subdirectory(support/no_flock)
 add_subdirectory(support/worker_console)
 add_subdirectory(support/broken_plugins)

@@ -67,6 +67,7 @@ def test_an_evaluation_matrix(packrun):
 def test_a_custom_plugin(packrun):
     jobs = follow(packrun, "custom-plugin/study.yaml")[0].jobs
     assert list(jobs["model.width"]) == [64, 48, 32]
+    assert list(jobs.id) == ["69750b17c7793aaa", "75e1546b1e1553a4", "069eb5bad7f3ac86"]
     assert (jobs.test_accuracy > 0.9).all()
     assert jobs.val_openness.between(0.1, 0.9).all()
 

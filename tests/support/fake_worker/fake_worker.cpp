@@ -3,7 +3,8 @@
 // how long it takes, how much of a GPU it fills, and what goes wrong.
 //
 // $FAKE_BAD_SEED is the seed of jobs that hit a device-side assert, $FAKE_BAD_GPU the GPU where all
-// do, and $FAKE_DEAD_GPU one that cannot be opened. With $FAKE_CURED no job halts.
+// do, and $FAKE_DEAD_GPU one that cannot be opened. With $FAKE_CURED no job halts. With
+// $FAKE_SCORES each job has a `test_score` that follows from its id.
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -269,6 +270,9 @@ class FakeWorker {
   static Metrics surroundings(const Running& job) {
     if (std::getenv("FAKE_IDLE") != nullptr) {
       return {{"test_accuracy", 1}};  // for the benchmark of packrun's own work
+    }
+    if (std::getenv("FAKE_SCORES") != nullptr) {
+      return {{"test_score", std::stoi(job.order.job.id.substr(0, 7), nullptr, 16)}};
     }
     const auto descriptors =
         std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
