@@ -57,7 +57,7 @@ void Driver::preload(PreloadJob hint) {
 void Driver::hear(const Verdict& verdict) {
   for (Slot& slot : slots_) {
     if (slot.order.index == verdict.index && slot.running) {
-      slot.running->umpire().hear_verdict(verdict.step, verdict.stops);
+      slot.running->stopper().receive_verdict(verdict.step, verdict.stops);
     }
   }
 }
@@ -99,18 +99,18 @@ void Driver::prefill_other_streams(const Slot& slow_one) {
   }
 }
 
-Activity Driver::advance_job(Slot& slot, TurnBudget leeway) {
-  const ActivityScope visit(own_activity().driver, slot.order.index);
+Activity Driver::advance_job(Slot& slot, TurnBudget budget) {
+  const ActivityScope scope(own_activity().driver, slot.order.index);
   const PrintingAs printing(slot.order.job.id);
   try {
-    return slot.ended ? Activity::none : step(slot, leeway);
+    return slot.ended ? Activity::none : step(slot, budget);
   } catch (const std::exception& error) {
     fail(slot, error);
     return Activity::quick;
   }
 }
 
-Activity Driver::step(Slot& slot, TurnBudget leeway) {
+Activity Driver::step(Slot& slot, TurnBudget budget) {
   if (slot.pending_io.valid()) {
     if (!is_done(slot.pending_io)) {
       return Activity::none;
@@ -119,7 +119,7 @@ Activity Driver::step(Slot& slot, TurnBudget leeway) {
     return Activity::quick;
   }
   if (slot.running) {
-    return drive(slot, leeway);
+    return drive(slot, budget);
   }
   // Only by resuming does a job learn whether it has state to keep.
   if (slot.stopping && !(slot.stopping->keeps_state && slot.order.resumes)) {
@@ -128,33 +128,32 @@ Activity Driver::step(Slot& slot, TurnBudget leeway) {
   if (!slot.job && !is_done(slot.loading.job)) {
     return Activity::none;
   }
-  if (!leeway.may_be_slow) {
+  if (!budget.may_be_slow) {
     return Activity::blocked;
   }
   return set_up(slot) ? Activity::slow : Activity::none;
 }
 
-Activity Driver::drive(Slot& slot, TurnBudget leeway) {
+Activity Driver::drive(Slot& slot, TurnBudget budget) {
   RunningJob& running = *slot.running;
   Activity activity = Activity::none;
   if (slot.must_stand_still()) {
     running.drain();
   } else {
-    leeway.has_room = may_overlap_ && slots_.size() <= kMostOverlappingJobs;
-    activity = running.advance(leeway);
+    budget.has_room = may_overlap_ && slots_.size() <= kMostOverlappingJobs;
+    activity = running.advance(budget);
   }
-  for (HistoryPoint& point : running.scorebook().collect()) {
+  for (HistoryPoint& point : running.collector().collect()) {
     channel_->send(JobReached{slot.order.index, std::move(point)});
   }
-  if (const std::optional<int64_t> step = running.umpire().take_question()) {
+  if (const std::optional<int64_t> step = running.stopper().take_question()) {
     channel_->send(AskVerdict{slot.order.index, *step});
   }
-  const StepTimer& speedometer = running.speedometer();
+  const StepTimer& timer = running.timer();
   const JobPlan& plan = slot.job->plan;
   if (slot.order.wants_profile && device_->id().is_cpu() &&
-      (speedometer.has_settled() ||
-       (running.is_over() && speedometer.batch_seconds(plan.main_phase()) > 0))) {
-    send_profile(slot, profile_so_far(*slot.job, speedometer));
+      (timer.has_settled() || (running.is_over() && timer.batch_seconds(plan.main_phase()) > 0))) {
+    send_profile(slot, profile_so_far(*slot.steps, timer));
   }
 
   tend_checkpoints(slot);
@@ -181,9 +180,9 @@ bool Driver::set_up(Slot& slot) {
     slot.lane = std::move(idle_lanes_.back());
     idle_lanes_.pop_back();
     slot.lane->enter();
-    slot.stepper = std::make_unique<AutogradSteps>(*slot.job, device_->id());
+    slot.steps = make_steps(*slot.job, *device_);
   }
-  ReplayTuning pace;
+  ReplayTuning tuning;
   if (has_lanes_) {
     const auto known = trials_.find(slot.order.kind);
     const bool needs_trace = slot.order.wants_profile && slot.order.wants_trace;
@@ -191,36 +190,37 @@ bool Driver::set_up(Slot& slot) {
         !hold_trial(slot)) {
       return false;
     }
-    const TrialResult& trial = trials_.at(slot.order.kind);
+    const CaptureCheckResult& trial = trials_.at(slot.order.kind);
     if (slot.order.wants_profile) {
       Profile profile = trial.profile;
       profile.load_seconds = slot.job->load_seconds;
       const JobPlan& plan = slot.job->plan;
-      add_driving_costs(trial.pace, plan, slot.stepper->feed(plan.main_phase()).streams(), profile);
+      add_driving_costs(trial.tuning, plan, slot.steps->traits(),
+                        slot.steps->feed(plan.main_phase()).streams(), profile);
       send_profile(slot, std::move(profile), trial.obstacle);
     }
     if (!trial.obstacle.empty()) {
       throw CaptureError(trial.obstacle);
     }
-    pace = trial.pace;
+    tuning = trial.tuning;
   }
   slot.lane->enter();
   if (slot.order.probe_only) {
     if (!has_lanes_ && slot.order.wants_profile) {
-      send_profile(slot, probe_eagerly(*slot.job, *slot.stepper, *slot.lane, *device_));
+      send_profile(slot, probe_eagerly(*slot.steps, *slot.lane, *device_));
     }
     end(slot, ProbeEnded{slot.order.index});
     return true;
   }
-  slot.running = std::make_unique<RunningJob>(*slot.job, *slot.stepper, *slot.lane, pace,
+  slot.running = std::make_unique<RunningJob>(*slot.steps, *slot.lane, tuning,
                                               EarlyStopper(slot.order.job.settings));
   start_checkpoints(slot);
   return true;
 }
 
 bool Driver::hold_trial(Slot& slot) {
-  for (const Segment& segment : typical_segments(*slot.job)) {
-    if (!slot.stepper->feed(segment.phase).is_ready()) {
+  for (const Segment& segment : typical_segments(*slot.steps)) {
+    if (!slot.steps->feed(segment.phase).is_ready()) {
       slot.awaits_trial_batch_since = slot.awaits_trial_batch_since.value_or(Clock::now());
       return false;
     }
@@ -236,8 +236,8 @@ bool Driver::hold_trial(Slot& slot) {
     }
   }
   slot.lane->enter();
-  trials_[slot.order.kind] = run_trial(slot.order.job.settings, *slot.job, *slot.stepper,
-                                       *slot.lane, *device_, slot.order.wants_trace);
+  trials_[slot.order.kind] = check_capture(slot.order.job.settings, *slot.steps, *slot.lane,
+                                           *device_, slot.order.wants_trace);
   note_stall();
   return true;
 }
@@ -250,7 +250,7 @@ void Driver::send_profile(Slot& slot, Profile profile, const std::string& obstac
 }
 
 void Driver::start_saving(Slot& slot) {
-  const MetricCollector& book = slot.running->scorebook();
+  const MetricCollector& book = slot.running->collector();
   slot.pending_io =
       saver_.run([this, &slot, &book, weights = book.weights_to_save()]() -> Continuation {
         const std::string& id = slot.order.job.id;
@@ -282,7 +282,7 @@ void Driver::start_saving(Slot& slot) {
 void Driver::succeed(Slot& slot, const Checksums& checksums) {
   JobOutcome outcome = outcome_of(slot, slot.running->final_state());
   outcome.checksums = checksums;
-  outcome.captured = has_lanes_ && trials_.at(slot.order.kind).pace.uses_graphs;
+  outcome.captured = has_lanes_ && trials_.at(slot.order.kind).tuning.uses_graphs;
   if (outcome.captured) {
     loader_.recycle(slot.order.job.settings, *slot.job);
   }
@@ -321,7 +321,7 @@ void Driver::end(Slot& slot, const Message& last_word) {
   }
   slot.checkpointer.reset();
   slot.running.reset();
-  slot.stepper.reset();
+  slot.steps.reset();
   slot.job.reset();
   slot.ended = true;
   const auto trial = trials_.find(slot.order.kind);
@@ -345,9 +345,9 @@ JobOutcome Driver::outcome_of(const Slot& slot, JobState state) {
   JobOutcome outcome{.state = state};
   outcome.seconds = slot.seconds();
   if (slot.running) {
-    outcome.steps_done = slot.running->scorebook().steps_done();
-    outcome.fused = slot.job->fusion.has_value();
-    outcome.metrics = slot.running->scorebook().metrics();
+    outcome.steps_done = slot.running->collector().steps_done();
+    outcome.fused = slot.steps->traits().method == kFusedMethod;
+    outcome.metrics = slot.running->collector().metrics();
   }
   return outcome;
 }
@@ -355,7 +355,7 @@ JobOutcome Driver::outcome_of(const Slot& slot, JobState state) {
 void Driver::note_stall() {
   for (const Slot& slot : slots_) {
     if (slot.running) {
-      slot.running->speedometer().disturb();
+      slot.running->timer().disturb();
     }
   }
 }

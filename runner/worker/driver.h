@@ -48,7 +48,7 @@ class Driver {
     double time_limit = std::numeric_limits<double>::infinity();  ///< on seconds()
     std::unique_ptr<Lane> lane;
     std::unique_ptr<LoadedJob> job;
-    std::unique_ptr<AutogradSteps> stepper;
+    std::unique_ptr<Steps> steps;
     std::unique_ptr<RunningJob> running;
     std::unique_ptr<Checkpointer> checkpointer;  ///< whenever there is `running`
     /// A helper is reading or writing the job's files, and the job stands still until it is done.
@@ -65,9 +65,9 @@ class Driver {
     bool must_stand_still() const;
   };
 
-  Activity advance_job(Slot& slot, TurnBudget leeway);
-  Activity step(Slot& slot, TurnBudget leeway);
-  Activity drive(Slot& slot, TurnBudget leeway);
+  Activity advance_job(Slot& slot, TurnBudget budget);
+  Activity step(Slot& slot, TurnBudget budget);
+  Activity drive(Slot& slot, TurnBudget budget);
   void prefill_other_streams(const Slot& slow_one);
   bool set_up(Slot& slot);
   bool hold_trial(Slot& slot);
@@ -98,7 +98,7 @@ class Driver {
   Loader loader_;
   HelperThreads saver_{1};
   Checkpointer::Shared checkpoints_{device_.get(), &saver_, has_lanes_};
-  std::map<uint64_t, TrialResult> trials_;  ///< by kind
+  std::map<uint64_t, CaptureCheckResult> trials_;  ///< by kind
   std::vector<std::unique_ptr<Lane>> idle_lanes_;
   uint64_t preloaded_index_ = 0;
   Loading preloading_;

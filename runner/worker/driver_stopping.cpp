@@ -26,9 +26,9 @@ JobResumed set_aside(uint64_t index, const std::filesystem::path& file, const st
                    error ? "" : "; it is kept as " + unused.filename().string())};
 }
 
-void tell(const JobResumed& news, Channel& channel) {
-  std::cerr << news.reason + '\n';
-  channel.send(news);
+void tell(const JobResumed& event, Channel& channel) {
+  std::cerr << event.reason + '\n';
+  channel.send(event);
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ void Driver::start_checkpoints(Slot& slot) {
         std::variant<Snapshot, std::string> found = load_checkpoint(file, fresh, *device_);
         if (auto* saved = std::get_if<Snapshot>(&found)) {
           return [this, &slot, saved = std::move(*saved)]() mutable {
-            slot.earlier_seconds = saved.bookmark.seconds;
+            slot.earlier_seconds = saved.header.seconds;
             if (const std::string change = slot.checkpointer->resume(std::move(saved));
                 !change.empty()) {
               tell({slot.order.index, JobResumed::How::moved, change}, *channel_);
@@ -88,27 +88,27 @@ bool Driver::Slot::must_stand_still() const {
 }
 
 void Driver::tend_checkpoints(Slot& slot) {
-  using News = Checkpointer::News;
+  using Event = Checkpointer::Event;
   Checkpointer& checkpointer = *slot.checkpointer;
   const uint64_t index = slot.order.index;
   const bool must_save = slot.stopping && slot.stopping->keeps_state;
-  const News news = checkpointer.tend(must_save && !slot.has_saved_to_stop, slot.seconds());
-  if (news == News::refuted) {
+  const Event event = checkpointer.update(must_save && !slot.has_saved_to_stop, slot.seconds());
+  if (event == Event::not_repeated) {
     end(slot, JobSetBack{index, RetryCause::bad_checkpoint,
                          "its steps after the checkpoint gave other numbers than before, so the "
                          "model keeps state outside its tensors"});
     return;
   }
-  if (news == News::saved) {
+  if (event == Event::saved) {
     channel_->send(JobSaved{index, checkpointer.saved_fraction().value(),
                             checkpointer.saved_steps(), checkpointer.saved_seconds()});
     channel_->flush();
     slot.has_saved_to_stop = must_save;
-  } else if (news == News::failed && must_save) {
+  } else if (event == Event::failed && must_save) {
     slot.stopping.reset();
-    slot.running->speedometer().disturb();
+    slot.running->timer().disturb();
     channel_->send(StopRefused{index, checkpointer.problem()});
-  } else if (news == News::failed && !std::exchange(slot.has_missed_checkpoint, true)) {
+  } else if (event == Event::failed && !std::exchange(slot.has_missed_checkpoint, true)) {
     note(slot, "it gets no checkpoint: " + checkpointer.problem());
   }
   // Ending waits for the lane, which would hold up every other job if a kernel never ended.

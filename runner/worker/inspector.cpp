@@ -1,7 +1,6 @@
 #include "runner/worker/inspector.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <set>
@@ -27,8 +26,9 @@ namespace {
 /// Returns the names of the metrics that the job reports while it trains.
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
                                      const Dataset& dataset) {
-  Loss objective(plan, dataset.description(), model, at::kCPU);
-  const at::Tensor sums = at::zeros({Loss::kSumCount}, at::kDouble);
+  const DataDescription& data = dataset.description();
+  MetricSums sums(choose_loss(plan, data, model), data, at::kCPU);
+  Loss loss(plan, data, model, sums);
   const kernels::CpuKernels kernels;
 
   for (const Phase phase : kPhases) {
@@ -37,7 +37,7 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
     }
     std::optional<SplitMetrics> grader;
     if (SplitMetrics::is_needed(plan, phase, dataset.description())) {
-      grader.emplace(plan, phase, dataset.description(), objective.loss(), at::kCPU);
+      grader.emplace(plan, phase, dataset.description(), sums.loss(), at::kCPU);
     }
     const at::AutoGradMode gradients(phase == Phase::training);  // a loss may call autograd
     model.set_training(phase == Phase::training);
@@ -47,7 +47,7 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
       sdk::Tensors outputs;
       try {
         outputs = model.forward(batch);
-        objective.add_batch(model, outputs, batch, sums, kernels);
+        loss.add_batch(phase, outputs, batch, kernels);
       } catch (const SettingError& error) {
         if (rows != sizes.rbegin()) {
           throw SettingError(
@@ -70,7 +70,7 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
   }
   Metrics metrics;
   for (const Split split : {Split::train, Split::val}) {
-    objective.report(sums.const_data_ptr<double>(), 1, split, metrics);
+    sums.report(sums.all().const_data_ptr<double>(), 1, split, metrics);
   }
   std::vector<std::string> names;
   for (const auto& metric : metrics) {
@@ -328,7 +328,7 @@ void Inspector::try_model(const Settings& settings, const JobPlan& plan, const D
     check_trainable(model.trained_parameters());
   }
   check_frozen(model.frozen_buffers(), [&] { report.metrics = try_forward(model, plan, dataset); });
-  report.loss = Loss(plan, data, model, at::kCPU).loss_name();
+  report.loss = name_of(choose_loss(plan, data, model));
   if (defaults_to_returned_loss(settings, model)) {
     report.findings.push_back(SettingIssue::correction("loss", "the model's own loss was ignored"));
   }

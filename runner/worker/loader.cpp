@@ -20,6 +20,23 @@ bool can_reuse_model(const Settings& settings, const JobPlan& plan) {
   return !plan.has(Phase::training) && settings.has("weights") && !settings.has("weights_skip");
 }
 
+/// Has a training job score in large batches if its model is only dense layers, whose results
+/// cannot depend on a batch's other samples.
+void widen_scoring(JobPlan& plan, const PluginModel& model) {
+  if (!plan.has(Phase::training) || model.has_fixed_batch() || model.has_loss()) {
+    return;
+  }
+  int64_t widest = 0;
+  for (const sdk::DenseLayer& layer : model.dense_layers()) {
+    for (const int64_t size : layer.weight.sizes()) {
+      widest = std::max(widest, size);
+    }
+  }
+  if (widest > 0) {
+    plan.widen_scoring(widest);
+  }
+}
+
 }  // namespace
 
 std::string shape_key(const DataDescription& data) {
@@ -47,8 +64,7 @@ void Loader::recycle(const Settings& settings, LoadedJob job) {
   if (!can_reuse_model(settings, job.plan) || job.model.has_transient_state()) {
     return;
   }
-  IdleModel idle{build_key(settings, job.plan, job.data->host->description()),
-                 std::move(job.model)};
+  IdleModel idle{build_key(settings, job.plan, job.description()), std::move(job.model)};
   thread_.run([this, idle = std::move(idle)]() mutable {
     idle_models_.push_front(std::move(idle));
     int64_t bytes = 0;
@@ -69,7 +85,7 @@ void Loader::drop_unused() {
 
 std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   const std::shared_lock not_during_check(capture_check_mutex());
-  const ActivityScope visit(own_activity().loader, index);
+  const ActivityScope scope(own_activity().loader, index);
   const PrintingAs printing(order.id);
   const Settings& settings = order.settings;
   std::shared_ptr<const PlacedData> data = data_.place(settings, order.parent_statistics, *device_);
@@ -84,10 +100,6 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
     job =
         std::make_unique<LoadedJob>(LoadedJob{std::move(data), std::move(plan), std::move(model)});
   });
-  job->fusion = find_fusion(job->plan, job->data->host->description(), job->model, *device_);
-  if (job->fusion) {
-    job->plan.fuse(job->fusion->layout.step_seconds);
-  }
   widen_scoring(job->plan, job->model);
   job->load_seconds = watch.seconds();
   return job;

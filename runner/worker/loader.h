@@ -7,7 +7,7 @@
 
 #include "runner/worker/data/data_cache.h"
 #include "runner/worker/device/helper_thread.h"
-#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
 

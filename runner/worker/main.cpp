@@ -68,7 +68,7 @@ class Worker {
   }
 
   void handle(const DescribePlugin& question) {
-    const ActivityScope visit(own_activity().driver, 0);
+    const ActivityScope scope(own_activity().driver, 0);
     try {
       channel_.send(load_plugin(question.path).description);
     } catch (const std::exception& error) {
@@ -77,7 +77,7 @@ class Worker {
   }
 
   void handle(const Inspect& question) {
-    const ActivityScope visit(own_activity().driver, 0);
+    const ActivityScope scope(own_activity().driver, 0);
     channel_.send(inspector_.inspect(question));
   }
 

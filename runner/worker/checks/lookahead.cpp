@@ -74,8 +74,7 @@ bool predicts_next_position(const Dataset& dataset, Split split) {
 
 void check_causal(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
                   PluginModel& model) {
-  const bool has_own_loss =
-      Loss(plan, dataset.description(), model, at::kCPU).loss() == LossKind::model;
+  const bool has_own_loss = choose_loss(plan, dataset.description(), model) == LossKind::model;
   if ((has_own_loss && settings.get_or("bidirectional", false)) ||
       !sees_ahead(plan, dataset, model)) {
     return;

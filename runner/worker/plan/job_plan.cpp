@@ -191,13 +191,6 @@ JobPlan::JobPlan(const Settings& settings, const DataDescription& data)
   }
 }
 
-void JobPlan::fuse(double step_seconds) {
-  // Long enough to hide the loading of the weights, and short enough to give others a turn.
-  constexpr double kLaunchSeconds = 0.004;
-  constexpr double kMostSteps = 2000;
-  fused_steps = static_cast<int>(std::clamp(kLaunchSeconds / step_seconds, 1.0, kMostSteps));
-}
-
 void JobPlan::widen_scoring(int64_t widest_layer) {
   constexpr int64_t kScoredNumbers = int64_t{1} << 22;
   const int64_t planned = scoring_batches();

@@ -63,9 +63,6 @@ struct JobPlan {
   /// Enlarges the batches in which a chain of dense layers is scored. At training's size they
   /// could take most of its time.
   void widen_scoring(int64_t widest_layer);
-  /// From now on the job trains fused, with steps that are predicted to take so long.
-  void fuse(double step_seconds);
-  bool is_fused(Phase phase) const { return phase == Phase::training && fused_steps > 0; }
 
   /// Each size of batch that the model will see, ascending.
   std::vector<int64_t> batch_sizes() const;
@@ -82,7 +79,6 @@ struct JobPlan {
   SavedWeights saved_weights = SavedWeights::none;
   bool saves_predictions = false;  ///< of the scoring phase
   bool may_fuse = false;
-  int fused_steps = 0;       ///< in one launch, at most; 0 if the job is not fused
   double scoring_share = 1;  ///< of the scoring batches that were planned, after widen_scoring()
 };
 

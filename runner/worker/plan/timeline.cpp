@@ -59,11 +59,11 @@ void Timeline::skip_validation() {
   stage_ = Stage::report;
 }
 
-Segment Timeline::next_segment(int group) const {
+Segment Timeline::next_segment(int group, const StepTraits& traits) const {
   const kernels::SampleOrder& order = plan_->at(phase()).order;
   const int64_t first = batches_done(phase());
   const int64_t last = first + group - 1;
-  if (plan_->is_fused(phase()) && order.rows_in(first) == order.batch_size) {
+  if (!traits.needs_graph(phase()) && order.rows_in(first) == order.batch_size) {
     const int64_t end = std::min(last + 1, stage_end());
     const int64_t full = end - first - (order.rows_in(end - 1) == order.batch_size ? 0 : 1);
     return {phase(), static_cast<int>(full), order.batch_size};

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "runner/worker/plan/job_plan.h"
+#include "runner/worker/plan/step_traits.h"
 
 namespace packrun::worker {
 
@@ -59,9 +59,9 @@ class Timeline {
   /// On to its milestone.
   void skip_validation();
 
-  /// The next `group` batches if they make a segment, or else the next one. Fused steps need no
-  /// graph, so they come as many as fit.
-  Segment next_segment(int group) const;
+  /// The next `group` batches if they make a segment, or else the next one. Steps that need no
+  /// graph come as many as fit.
+  Segment next_segment(int group, const StepTraits& traits) const;
   void pass(const Segment& segment);
 
   /// How many more times a segment could be run, at most.

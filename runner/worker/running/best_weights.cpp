@@ -9,15 +9,15 @@
 
 namespace packrun::worker {
 
-BestWeights::BestWeights(const LoadedJob& job, const AutogradSteps& stepper,
-                         const MetricGoal& objective)
-    : model_(&job.model),
-      stepper_(&stepper),
-      is_of_training_(objective.metric.starts_with("train_")),
-      metric_(objective.metric.substr(objective.metric.find('_') + 1)),
-      should_rise_(objective.better == Better::higher),
-      least_cost_(at::full({}, std::numeric_limits<double>::infinity(), stepper.sums().options())) {
-  for (const auto& [name, tensor] : job.model.saved_state()) {
+BestWeights::BestWeights(Steps& steps, const MetricGoal& goal)
+    : model_(&steps.job().model),
+      steps_(&steps),
+      is_of_training_(goal.metric.starts_with("train_")),
+      metric_(goal.metric.substr(goal.metric.find('_') + 1)),
+      should_rise_(goal.better == Better::higher),
+      least_cost_(
+          at::full({}, std::numeric_limits<double>::infinity(), steps.sums().all().options())) {
+  for (const auto& [name, tensor] : model_->saved_state()) {
     weights_.add(name, tensor.detach().clone());
   }
 }
@@ -58,11 +58,11 @@ void BestWeights::add_to(Snapshot& snapshot) const {
 }
 
 at::Tensor BestWeights::measure(const Scores& scores) const {
-  const SplitMetrics* grader = stepper_->grader(Phase::validation);
-  if (!is_of_training_ && grader != nullptr && grader->wants(metric_)) {
-    return grader->measure(metric_, scores.tally, scores.validation_sums[0]);
+  const SplitMetrics* split_metrics = steps_->split_metrics(Phase::validation);
+  if (!is_of_training_ && split_metrics != nullptr && split_metrics->wants(metric_)) {
+    return split_metrics->measure(metric_, scores.tally, scores.validation_sums[0]);
   }
-  const std::optional<int64_t> slot = stepper_->objective().slot_of(metric_);
+  const std::optional<int64_t> slot = steps_->sums().slot_of(metric_);
   TORCH_CHECK(slot, "the job has not measured `", metric_, "`, which chooses its best weights");
   return is_of_training_ ? scores.training_sums[slot.value()].div(scores.trained_samples)
                          : scores.validation_sums[slot.value()];

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "runner/job/metric_goal.h"
-#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
 
@@ -14,15 +14,15 @@ namespace packrun::worker {
 /// is entered.
 class BestWeights {
  public:
-  /// The first two must outlive it. `objective` has a direction.
-  BestWeights(const LoadedJob& job, const AutogradSteps& stepper, const MetricGoal& objective);
+  /// `steps` must outlive it. `goal` has a direction.
+  BestWeights(Steps& steps, const MetricGoal& goal);
 
   /// What a validation has left on the device.
   struct Scores {
     at::Tensor training_sums;
     int64_t trained_samples = 0;
     at::Tensor validation_sums;
-    at::Tensor tally;  ///< of the grader, if there is one
+    at::Tensor tally;  ///< of the SplitMetrics, if there are any
   };
 
   /// Takes the model's weights if they beat the best, or if the metric has been NaN so far. Returns
@@ -39,7 +39,7 @@ class BestWeights {
   at::Tensor measure(const Scores& scores) const;
 
   const PluginModel* model_;
-  const AutogradSteps* stepper_;
+  Steps* steps_;
   bool is_of_training_;
   std::string metric_;  ///< without its split
   bool should_rise_;

@@ -24,34 +24,25 @@ constexpr int64_t kSmallJobDivisor = 50;
 // Kernels that are not deterministic still agree this well over a few steps.
 constexpr double kLooseTolerance = 1e-3;
 
-KernelRecord fused_kernel(const fused_mlp::Layout& layout, double step_seconds) {
-  constexpr int kBlockRegisters = 1 << 16;
-  return {.seconds = step_seconds,
-          .blocks = layout.blocks,
-          .threads = fused_mlp::kThreads,
-          .registers_per_thread = kBlockRegisters / fused_mlp::kThreads,
-          .shared_bytes = layout.shared_floats * static_cast<int>(sizeof(float)),
-          .name = "fused_steps_kernel"};
-}
-
 class CaptureCheck {
  public:
-  CaptureCheck(LoadedJob& job, AutogradSteps& stepper, Lane& lane, Device& device)
-      : job_(job),
-        stepper_(stepper),
+  CaptureCheck(Steps& steps, Lane& lane, Device& device)
+      : job_(steps.job()),
+        steps_(steps),
+        traits_(steps.traits()),
         lane_(lane),
         device_(device),
-        segments_(typical_segments(job)),
-        state_(job.model.whole_state()),
-        state_bytes_(job.model.state_bytes()) {
+        segments_(typical_segments(steps)),
+        state_(job_.model.whole_state()),
+        state_bytes_(job_.model.state_bytes()) {
     for (const at::Tensor& tensor : state_) {
       first_state_.push_back(tensor.detach().to(is_large(state_bytes_) ? at::kCPU : device.id(),
                                                 tensor.scalar_type(), false, /*copy=*/true));
     }
   }
 
-  TrialResult run(const Settings& settings, bool trace) {
-    TrialResult result{.was_traced = trace};
+  CaptureCheckResult run(const Settings& settings, bool trace) {
+    CaptureCheckResult result{.was_traced = trace};
     Profile& profile = result.profile;
     const double copy_seconds = stage_batches();
     const std::string generator_before = cpu_generator_state();
@@ -60,7 +51,7 @@ class CaptureCheck {
     const auto play_eagerly = [&] { return play([&](size_t segment) { run_eagerly(segment); }); };
     const Outcome eager = play_eagerly();
     record_times(eager.timings, result);
-    result.pace.eager_seconds = unfused_share() * eager.timings[unfused_segment()].host_seconds;
+    result.tuning.eager_seconds = graphed_share() * eager.timings[graphed_segment()].host_seconds;
 
     if (!job_.model.is_capturable()) {
       result.obstacle = "the model declares that it cannot be captured";
@@ -69,28 +60,30 @@ class CaptureCheck {
     } else if (!is_large(peak_bytes)) {
       try_graphs(eager, result);
     } else if (!agree(play_eagerly(), eager)) {
-      result.obstacle = "repeating its step gives other numbers";  // so the trial cannot be undone
+      result.obstacle = "repeating its step gives other numbers";  // so the check cannot be undone
     }
     profile.fits_lane = result.obstacle.empty();
-    profile.is_fused = job_.fusion.has_value();
-    profile.streams = stepper_.streams();
-    result.pace.may_overlap = result.pace.uses_graphs && segments_.size() > 1 &&
-                              is_small(state_bytes_ + peak_bytes) && evaluates_apart();
-    add_memory(job_, peak_bytes, result.pace.uses_graphs, profile);
-    profile.memory_bytes += stepper_.grader_bytes();
-    if (const BatchFeed& feed = stepper_.feed(segments_.front().phase); feed.streams()) {
+    result.tuning.may_overlap = result.tuning.uses_graphs && segments_.size() > 1 &&
+                                is_small(state_bytes_ + peak_bytes) && evaluates_apart();
+    if (const BatchFeed& feed = steps_.feed(segments_.front().phase); feed.streams()) {
       profile.data_seconds = std::max(copy_seconds, feed.supply_seconds() - profile.step_seconds);
       profile.step_seconds += profile.fits_lane ? 0 : profile.data_seconds;
     }
-    if (job_.fusion) {
-      profile.kernels = {fused_kernel(job_.fusion->layout, profile.step_seconds)};
+    steps_.describe(profile);
+    add_memory(job_, peak_bytes, result.tuning.uses_graphs, profile);
+    for (const Phase phase : kPhases) {
+      if (const SplitMetrics* metrics = steps_.split_metrics(phase)) {
+        profile.memory_bytes += bytes_of(metrics->state());
+      }
+    }
+    if (!profile.kernels.empty()) {
       result.was_traced = true;
     } else if (trace) {
       profile.kernels = trace_step();
     }
-    if (trace && profile.kernels.empty() && result.pace.uses_graphs && !is_large(state_bytes_)) {
+    if (trace && profile.kernels.empty() && result.tuning.uses_graphs && !is_large(state_bytes_)) {
       std::cerr << "there is no trace of kernels, so two copies of the job are timed instead\n";
-      profile.timed_pair_gain = time_pair(settings, job_, stepper_, lane_, device_);
+      profile.timed_pair_gain = time_pair(settings, steps_, lane_, device_);
     }
     if (profile.fits_lane) {
       restore();
@@ -110,8 +103,10 @@ class CaptureCheck {
 
   /// The segment that shows what running eagerly and capturing cost, and the factor that makes
   /// that the cost of a step.
-  size_t unfused_segment() const { return job_.fusion ? segments_.size() - 1 : 0; }
-  double unfused_share() const { return unfused_segment() > 0 ? 1 / kForwardShare : 1; }
+  size_t graphed_segment() const {
+    return traits_.needs_graph(segments_[0].phase) ? 0 : segments_.size() - 1;
+  }
+  double graphed_share() const { return graphed_segment() > 0 ? 1 / kForwardShare : 1; }
 
   /// Gives each segment the one batch that it will see if its data streams, and returns how long
   /// the first took to reach the device.
@@ -119,19 +114,18 @@ class CaptureCheck {
     std::vector<double> seconds;
     seconds.reserve(segments_.size());
     for (const Segment& segment : segments_) {
-      seconds.push_back(
-          time_calls(lane_, 1, [&] { stepper_.feed(segment.phase).stage(); }).seconds);
+      seconds.push_back(time_calls(lane_, 1, [&] { steps_.feed(segment.phase).stage(); }).seconds);
     }
     return seconds.front();
   }
 
-  void record_times(const std::vector<Timing>& timings, TrialResult& result) const {
-    result.pace.step_seconds = result.profile.step_seconds =
+  void record_times(const std::vector<Timing>& timings, CaptureCheckResult& result) const {
+    result.tuning.step_seconds = result.profile.step_seconds =
         timings.front().seconds / segments_.front().batches;
     result.profile.scoring_seconds = job_.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
   }
 
-  void run_eagerly(size_t segment) { stepper_.run(segments_[segment], lane_); }
+  void run_eagerly(size_t segment) { steps_.run(segments_[segment], lane_); }
 
   void run_round() {
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
@@ -147,7 +141,7 @@ class CaptureCheck {
         state_[index].copy_(first_state_[index]);
       }
     }
-    stepper_.rewind();
+    steps_.rewind();
     lane_.seed(job_.plan.seed);
   }
 
@@ -163,12 +157,12 @@ class CaptureCheck {
 
   /// The first checksum is of the sums, and the rest are of the state.
   Outcome summed_up(Outcome outcome) const {
-    std::vector<at::Tensor> checksums{checksum(stepper_.sums())};
+    std::vector<at::Tensor> checksums{checksum(steps_.sums().all())};
     for (const at::Tensor& tensor : state_) {
       checksums.push_back(checksum(tensor).to(device_.id()));
     }
     outcome.checksums = at::stack(checksums).cpu();
-    outcome.losses = stepper_.sums().select(1, 0).cpu();
+    outcome.losses = steps_.sums().all().select(1, 0).cpu();
     return outcome;
   }
 
@@ -184,13 +178,13 @@ class CaptureCheck {
         !usual.checksums.slice(0, 1).equal(before.slice(0, 1))) {
       return false;
     }
-    const StateCopy copy(job_.model, stepper_.sums());
+    const StateCopy copy(job_.model, steps_.sums().all());
     copy.take();
     for (const sdk::NamedTensor& parameter : job_.model.trained_parameters()) {
       parameter.tensor.detach().zero_();
     }
-    stepper_.rewind();
-    const StateCopy::StandIn stand_in(copy);
+    steps_.rewind();
+    const StateCopy::Scope on_copy(copy);
     run_eagerly(1);
     return agree(summed_up({}), usual);
   }
@@ -201,15 +195,16 @@ class CaptureCheck {
                : one.losses.allclose(other.losses, kLooseTolerance, 0, true);
   }
 
-  void try_graphs(const Outcome& eager, TrialResult& result) {
+  void try_graphs(const Outcome& eager, CaptureCheckResult& result) {
     std::vector<Graph> graphs;
     try {
       for (size_t segment = 0; segment < segments_.size(); ++segment) {
         const Stopwatch watch;
         const Graph step = [this, segment] { run_eagerly(segment); };
-        graphs.push_back(job_.plan.is_fused(segments_[segment].phase) ? step : lane_.capture(step));
-        if (segment == unfused_segment()) {
-          result.pace.capture_seconds = unfused_share() * watch.seconds();
+        graphs.push_back(traits_.needs_graph(segments_[segment].phase) ? lane_.capture(step)
+                                                                       : step);
+        if (segment == graphed_segment()) {
+          result.tuning.capture_seconds = graphed_share() * watch.seconds();
         }
       }
     } catch (const CaptureError& error) {
@@ -226,7 +221,7 @@ class CaptureCheck {
       result.obstacle = "replaying its step gives other numbers than running it";
       return;
     }
-    result.pace.uses_graphs = true;
+    result.tuning.uses_graphs = true;
     // The first replays include the graph's upload, which matters only to a short step.
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       Timing& timing = replayed.timings[segment];
@@ -235,7 +230,7 @@ class CaptureCheck {
       }
     }
     record_times(replayed.timings, result);
-    result.pace.launch_seconds =
+    result.tuning.launch_seconds =
         replayed.timings.front().host_seconds +
         time_calls(lane_, kComparedSteps, [&] { lane_.has_reached(lane_.mark()); }).host_seconds;
   }
@@ -246,11 +241,12 @@ class CaptureCheck {
     Lane& lane = fresh ? *fresh : lane_;
     lane_.wait();
     lane.enter();
-    return device_.trace([&] { stepper_.run(segments_.front(), lane); });
+    return device_.trace([&] { steps_.run(segments_.front(), lane); });
   }
 
   LoadedJob& job_;
-  AutogradSteps& stepper_;
+  Steps& steps_;
+  StepTraits traits_;
   Lane& lane_;
   Device& device_;
   std::vector<Segment> segments_;
@@ -262,9 +258,9 @@ class CaptureCheck {
 
 }  // namespace
 
-TrialResult run_trial(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
-                      Device& device, bool trace) {
-  return CaptureCheck(job, stepper, lane, device).run(settings, trace);
+CaptureCheckResult check_capture(const Settings& settings, Steps& steps, Lane& lane, Device& device,
+                                 bool trace) {
+  return CaptureCheck(steps, lane, device).run(settings, trace);
 }
 
 }  // namespace packrun::worker

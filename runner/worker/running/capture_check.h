@@ -5,13 +5,13 @@
 
 #include "runner/worker/device/device.h"
 #include "runner/worker/running/replay_tuning.h"
-#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
 
-struct TrialResult {
+struct CaptureCheckResult {
   Profile profile;  ///< but for the times that differ between the jobs of a kind
-  ReplayTuning pace;
+  ReplayTuning tuning;
   std::string obstacle;  ///< why the job does not fit a lane
   bool was_traced = false;
 };
@@ -21,7 +21,7 @@ struct TrialResult {
 ///
 /// The job is left as it was, but for the lane's generator, unless there is an obstacle: then
 /// neither the job nor the lane may be used again.
-TrialResult run_trial(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
-                      Device& device, bool trace);
+CaptureCheckResult check_capture(const Settings& settings, Steps& steps, Lane& lane, Device& device,
+                                 bool trace);
 
 }  // namespace packrun::worker

@@ -15,19 +15,11 @@ namespace {
 
 // A larger state goes through pageable memory, since pinned memory is slow to get and is kept.
 constexpr int64_t kMostPinnedBytes = int64_t{256} << 20;
-constexpr int64_t kWitnessedBatches = 4;
-constexpr double kWitnessedSeconds = 1;  // so that slow steps do not delay a stop for long
+constexpr int64_t kReplayedBatches = 4;
+constexpr double kReplayedSeconds = 1;  // so that slow steps do not delay a stop for long
 // Kernels that are not deterministic, or those of another CPU, agree this well over a few steps.
-constexpr double kWitnessTolerance = 1e-3;
-constexpr double kMovedWitnessTolerance = 0.05;  // another device may also round to tf32 or bf16
-
-int64_t bytes_of(const sdk::Tensors& tensors) {
-  int64_t bytes = 0;
-  for (const sdk::NamedTensor& item : tensors) {
-    bytes += item.tensor.numel() * item.tensor.element_size();
-  }
-  return bytes;
-}
+constexpr double kReplayTolerance = 1e-3;
+constexpr double kMovedReplayTolerance = 0.05;  // another device may also round to tf32 or bf16
 
 sdk::Tensors copies_of(const sdk::Tensors& tensors, bool only_queued) {
   sdk::Tensors copies;
@@ -51,9 +43,8 @@ bool nearly_equal(double one, double other, double margin) {
 
 /// Empty if the job goes on just as it ran.
 std::string describe_change(const CheckpointHeader& saved, const CheckpointHeader& fresh) {
-  const auto way = [](const CheckpointHeader& bookmark) {
-    const char* fused = bookmark.is_fused() ? "fused " : "";
-    return c10::str(fused, "on ", bookmark.device_model);
+  const auto way = [](const CheckpointHeader& header) {
+    return c10::str(header.method(), header.method().empty() ? "on " : " on ", header.device_model);
   };
   if (way(saved) != way(fresh)) {
     return c10::str("its checkpoint was made ", way(saved), ", and it continues ", way(fresh));
@@ -78,56 +69,57 @@ Checkpointer::~Checkpointer() {
   if (helper_.valid()) {
     helper_.wait();
   }
-  if (stage_ != Stage::resting && stage_ != Stage::verifying) {
+  if (stage_ != Stage::idle && stage_ != Stage::verifying) {
     shared_->is_taken = false;
   }
 }
 
 Snapshot Checkpointer::snapshot(double seconds) const {
   Snapshot snapshot = job_->snapshot();
-  CheckpointHeader& bookmark = snapshot.bookmark;
-  bookmark.job_id = order_.job_id;
-  bookmark.inputs = order_.inputs;
-  bookmark.device_model = shared_->device->gpu_type();
-  bookmark.seconds = seconds;
-  bookmark.fraction = job_->fraction_done();
-  if (!shared_->has_trials && !shared_->device->id().is_cpu()) {
-    bookmark.host_generator = cpu_generator_state();
+  CheckpointHeader& header = snapshot.header;
+  header.job_id = order_.job_id;
+  header.inputs = order_.inputs;
+  header.device_model = shared_->device->gpu_type();
+  header.seconds = seconds;
+  header.fraction = job_->fraction_done();
+  if (!shared_->has_capture_checks && !shared_->device->id().is_cpu()) {
+    header.host_generator = cpu_generator_state();
   }
   return snapshot;
 }
 
 std::string Checkpointer::resume(Snapshot saved) {
-  CheckpointHeader& bookmark = saved.bookmark;
-  const CheckpointHeader fresh = snapshot(0).bookmark;
-  saved_position_ = bookmark.position;
+  CheckpointHeader& header = saved.header;
+  const CheckpointHeader fresh = snapshot(0).header;
+  saved_position_ = header.position;
   // A CPU and a GPU draw in different ways, so the job's generator starts anew from its seed.
-  if (bookmark.generator.size() != fresh.generator.size()) {
-    bookmark.generator = fresh.generator;
+  if (header.generator.size() != fresh.generator.size()) {
+    header.generator = fresh.generator;
   }
-  has_moved_ = bookmark.device_model != fresh.device_model;
-  // Fused steps run none of the plugin's code, and come in leaps.
-  if (!shared_->has_trials && !bookmark.is_fused() && !fresh.is_fused()) {
-    expected_ = bookmark.witness;
-    generator_at_snapshot_ = bookmark.generator;
+  has_moved_ = header.device_model != fresh.device_model;
+  // Other methods round in other ways, and whole steps in one launch come in leaps.
+  if (!shared_->has_capture_checks && header.method() == fresh.method() &&
+      job_->traits().steps_per_launch == 0) {
+    expected_ = header.witness;
+    generator_at_snapshot_ = header.generator;
   }
-  if (!shared_->has_trials && !bookmark.host_generator.empty()) {
-    set_cpu_generator_state(bookmark.host_generator);
+  if (!shared_->has_capture_checks && !header.host_generator.empty()) {
+    set_cpu_generator_state(header.host_generator);
   }
-  std::string change = describe_change(bookmark, fresh);
+  std::string change = describe_change(header, fresh);
   job_->resume(std::move(saved));
   saved_fraction_ = job_->fraction_done();
   if (expected_.batches > 0) {
-    at_snapshot_ = witness();
+    at_snapshot_ = replay_check();
     stage_ = Stage::verifying;
   }
   return change;
 }
 
-Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
+Checkpointer::Event Checkpointer::update(bool is_wanted_now, double seconds) {
   switch (stage_) {
-    case Stage::resting:
-      return tend_resting(is_wanted_now);
+    case Stage::idle:
+      return update_idle(is_wanted_now);
     case Stage::verifying:
       return verify();
     case Stage::settling:
@@ -138,7 +130,7 @@ Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
     case Stage::copying:
       if (!is_busy()) {
         helper_.get();
-        job_->speedometer().disturb();
+        job_->timer().disturb();
         write();
       }
       break;
@@ -147,8 +139,8 @@ Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
         write();
       }
       break;
-    case Stage::witnessing:
-      take_witness();
+    case Stage::recording:
+      record_replay_check();
       break;
     case Stage::writing:
       if (is_busy()) {
@@ -158,18 +150,18 @@ Checkpointer::News Checkpointer::tend(bool is_wanted_now, double seconds) {
         helper_.get();
       } catch (const std::exception& error) {
         problem_ = "its state cannot be saved: " + message_of(error);
-        return rest(News::failed);
+        return finish(Event::failed);
       }
-      saved_position_ = pending_.bookmark.position;
-      saved_fraction_ = pending_.bookmark.fraction;
-      saved_seconds_ = pending_.bookmark.seconds;
-      return rest(News::saved);
+      saved_position_ = pending_.header.position;
+      saved_fraction_ = pending_.header.fraction;
+      saved_seconds_ = pending_.header.seconds;
+      return finish(Event::saved);
   }
-  return News::none;
+  return Event::none;
 }
 
 bool Checkpointer::holds_job() const {
-  if (stage_ == Stage::verifying || stage_ == Stage::witnessing) {
+  if (stage_ == Stage::verifying || stage_ == Stage::recording) {
     return batches_at(job_->position()) == expected_.batches && expected_.batches > 0;
   }
   return stage_ == Stage::settling || stage_ == Stage::copying;
@@ -177,34 +169,34 @@ bool Checkpointer::holds_job() const {
 
 bool Checkpointer::is_current() const {
   return stage_ == Stage::verifying ||
-         (stage_ == Stage::resting && job_->position() == saved_position_);
+         (stage_ == Stage::idle && job_->position() == saved_position_);
 }
 
-Checkpointer::News Checkpointer::tend_resting(bool is_wanted_now) {
+Checkpointer::Event Checkpointer::update_idle(bool is_wanted_now) {
   if ((!is_wanted_now && since_last_.seconds() < order_.interval_seconds) || is_current()) {
-    return News::none;
+    return Event::none;
   }
   if (!order_.obstacle.empty()) {
     problem_ = order_.obstacle;
     order_.interval_seconds = std::numeric_limits<double>::infinity();
-    return News::failed;
+    return Event::failed;
   }
   if (!std::exchange(shared_->is_taken, true)) {
     stage_ = Stage::settling;
   }
-  return News::none;
+  return Event::none;
 }
 
-Checkpointer::News Checkpointer::verify() {
+Checkpointer::Event Checkpointer::verify() {
   if (!job_->is_idle() || !(holds_job() || job_->is_over())) {
-    return News::none;
+    return Event::none;
   }
-  stage_ = Stage::resting;
-  return repeats_witness() ? News::none : News::refuted;
+  stage_ = Stage::idle;
+  return passes_replay_check() ? Event::none : Event::not_repeated;
 }
 
-bool Checkpointer::repeats_witness() const {
-  const ReplayCheck found = witness();
+bool Checkpointer::passes_replay_check() const {
+  const ReplayCheck found = replay_check();
   const double loss = found.loss - at_snapshot_.loss;
   if (found.batches != expected_.batches) {
     return false;
@@ -213,24 +205,24 @@ bool Checkpointer::repeats_witness() const {
     // Another device draws other random numbers, and steps that used any cannot be compared.
     return lane_->generator_state() != generator_at_snapshot_ ||
            nearly_equal(expected_.loss, loss,
-                        kMovedWitnessTolerance * std::max(1.0, std::abs(expected_.loss)));
+                        kMovedReplayTolerance * std::max(1.0, std::abs(expected_.loss)));
   }
   return order_.is_deterministic && found.processor == expected_.processor
              ? found.checksum == expected_.checksum
-             : nearly_equal(expected_.loss, loss, kWitnessTolerance * std::abs(expected_.loss));
+             : nearly_equal(expected_.loss, loss, kReplayTolerance * std::abs(expected_.loss));
 }
 
 void Checkpointer::copy(double seconds) {
   lane_->enter();
   pending_ = snapshot(seconds);
-  if (!shared_->has_trials) {
+  if (!shared_->has_capture_checks) {
     // The worker has no other job to keep waiting.
     pending_.live = copies_of(pending_.live, false);
-    at_snapshot_ = witness();
+    at_snapshot_ = replay_check();
     batches_seen_ = at_snapshot_.batches;
     expected_ = {};
     since_snapshot_ = {};
-    stage_ = Stage::witnessing;
+    stage_ = Stage::recording;
   } else if (bytes_of(pending_.live) <= kMostPinnedBytes) {
     pending_.live = copies_of(pending_.live, true);
     copied_ = lane_->mark();
@@ -244,17 +236,17 @@ void Checkpointer::copy(double seconds) {
   }
 }
 
-/// A witness is taken straight after a batch, which is where verify() will look for it. Without
+/// It is recorded straight after a batch, which is where verify() will look for it. Without
 /// graphs, each advance() of a job ends with one.
-void Checkpointer::take_witness() {
+void Checkpointer::record_replay_check() {
   const int64_t batches = batches_at(job_->position());
   if (batches != std::exchange(batches_seen_, batches) &&
-      (batches - at_snapshot_.batches >= kWitnessedBatches ||
-       since_snapshot_.seconds() >= kWitnessedSeconds)) {
+      (batches - at_snapshot_.batches >= kReplayedBatches ||
+       since_snapshot_.seconds() >= kReplayedSeconds)) {
     expected_.batches = batches;
   }
   if (holds_job() && job_->is_idle() && !job_->is_over()) {
-    ReplayCheck& taken = pending_.bookmark.witness = witness();
+    ReplayCheck& taken = pending_.header.witness = replay_check();
     taken.loss -= at_snapshot_.loss;
     write();
   }
@@ -265,22 +257,22 @@ void Checkpointer::write() {
   stage_ = Stage::writing;
 }
 
-Checkpointer::News Checkpointer::rest(News news) {
+Checkpointer::Event Checkpointer::finish(Event event) {
   pending_ = {};
   shared_->is_taken = false;
   since_last_ = {};
-  stage_ = Stage::resting;
-  return news;
+  stage_ = Stage::idle;
+  return event;
 }
 
-ReplayCheck Checkpointer::witness() const {
+ReplayCheck Checkpointer::replay_check() const {
   lane_->enter();
   const Snapshot state = job_->snapshot();
-  ReplayCheck witness{.batches = batches_at(job_->position()),
-                      .loss = state.live["sums"].select(1, 0).sum().item<double>(),
-                      .processor = shared_->device->id().is_cpu() ? processor_name() : ""};
+  ReplayCheck check{.batches = batches_at(job_->position()),
+                    .loss = state.live["sums"].select(1, 0).sum().item<double>(),
+                    .processor = shared_->device->id().is_cpu() ? processor_name() : ""};
   const auto add = [&](const at::Tensor& tensor) {
-    witness.checksum = kernels::mix(witness.checksum, checksum(tensor).item<int64_t>());
+    check.checksum = kernels::mix(check.checksum, checksum(tensor).item<int64_t>());
   };
   for (const sdk::NamedTensor& item : state.live) {
     add(item.tensor);
@@ -288,7 +280,7 @@ ReplayCheck Checkpointer::witness() const {
   for (const auto& output : state.predictions) {
     add(output.second.back());
   }
-  return witness;
+  return check;
 }
 
 }  // namespace packrun::worker

@@ -13,8 +13,8 @@ namespace packrun::worker {
 /// Takes a running job's checkpoints without making the driving thread wait. The job stands still
 /// only while its state is copied, and a helper then writes the file.
 ///
-/// Only a trial shows that a job's steps depend on nothing but what a checkpoint holds. So where
-/// there are no trials, a checkpoint also gets a ReplayCheck of the steps that follow it, and a
+/// Only a capture check shows that a job's steps depend on nothing but what a checkpoint holds.
+/// Without one, a checkpoint also gets a ReplayCheck of the steps that follow it, and a
 /// resumed job must repeat them.
 class Checkpointer {
  public:
@@ -22,7 +22,7 @@ class Checkpointer {
   struct Shared {
     Device* device = nullptr;
     HelperThreads* saver = nullptr;
-    bool has_trials = false;
+    bool has_capture_checks = false;
     bool is_taken = false;  ///< they take turns, which bounds the memory of the copies
   };
 
@@ -35,11 +35,11 @@ class Checkpointer {
     std::string obstacle;  ///< why the job can have no checkpoint, if it cannot
   };
 
-  enum class News {
+  enum class Event {
     none,
     saved,
-    failed,   ///< problem() says why; an earlier checkpoint still holds
-    refuted,  ///< the job did not repeat the witness, so its state is wrong
+    failed,        ///< problem() says why; an earlier checkpoint still holds
+    not_repeated,  ///< the job failed its replay check, so its state is wrong
   };
 
   /// The three references must outlive it.
@@ -56,12 +56,12 @@ class Checkpointer {
   std::string resume(Snapshot saved);
 
   /// To be called after each advance() or drain() of the job, once its scores are collected.
-  News tend(bool is_wanted_now, double seconds);
+  Event update(bool is_wanted_now, double seconds);
 
   /// The job must not advance.
   bool holds_job() const;
   /// The job must advance, even if it is stopping.
-  bool needs_steps() const { return stage_ == Stage::witnessing && !holds_job(); }
+  bool needs_steps() const { return stage_ == Stage::recording && !holds_job(); }
   /// A helper is at work for it.
   bool is_busy() const { return helper_.valid() && !is_done(helper_); }
   /// A new checkpoint would be no better than the last, or than none for a job that has not begun.
@@ -74,22 +74,22 @@ class Checkpointer {
   const std::string& problem() const { return problem_; }
 
  private:
-  enum class Stage { resting, verifying, settling, copying, arriving, witnessing, writing };
+  enum class Stage { idle, verifying, settling, copying, arriving, recording, writing };
 
-  News tend_resting(bool is_wanted_now);
-  News verify();
-  bool repeats_witness() const;
+  Event update_idle(bool is_wanted_now);
+  Event verify();
+  bool passes_replay_check() const;
   void copy(double seconds);
-  void take_witness();
+  void record_replay_check();
   void write();
-  News rest(News news);
-  ReplayCheck witness() const;
+  Event finish(Event event);
+  ReplayCheck replay_check() const;
 
   Order order_;
   RunningJob* job_;
   Lane* lane_;
   Shared* shared_;
-  Stage stage_ = Stage::resting;
+  Stage stage_ = Stage::idle;
   Stopwatch since_last_;
   Timeline::Position saved_position_;
   std::optional<double> saved_fraction_;
@@ -102,8 +102,8 @@ class Checkpointer {
   Lane::Mark copied_ = 0;
   std::future<void> helper_;
 
-  ReplayCheck expected_;     ///< `batches` is where the next witness is due; 0 until that is known
-  ReplayCheck at_snapshot_;  ///< the loss of a witness is what has been added since this
+  ReplayCheck expected_;     ///< `batches` is where the next check is due; 0 until that is known
+  ReplayCheck at_snapshot_;  ///< the loss of a check is what has been added since this
   std::string generator_at_snapshot_;
   bool has_moved_ = false;  ///< it was resumed on another model of device
   int64_t batches_seen_ = 0;

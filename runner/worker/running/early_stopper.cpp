@@ -5,14 +5,14 @@
 
 namespace packrun::worker {
 
-EarlyStopper::Call EarlyStopper::call(const std::vector<HistoryPoint>& history) {
+EarlyStopper::Decision EarlyStopper::decide(const std::vector<HistoryPoint>& history) {
   if (rule_.method == EarlyStop::Method::patience) {
-    return has_lost_patience(history) ? Call::stop : Call::go_on;
+    return has_lost_patience(history) ? Decision::stop : Decision::go_on;
   }
   if (const int64_t step = history.back().step; step != asked_step_) {
     asked_step_ = step;
     has_question_ = true;
-    verdict_ = Call::wait;
+    verdict_ = Decision::wait;
   }
   return verdict_;
 }
@@ -21,9 +21,9 @@ std::optional<int64_t> EarlyStopper::take_question() {
   return std::exchange(has_question_, false) ? std::optional(asked_step_) : std::nullopt;
 }
 
-void EarlyStopper::hear_verdict(int64_t step, bool stops) {
+void EarlyStopper::receive_verdict(int64_t step, bool stops) {
   if (step == asked_step_) {
-    verdict_ = stops ? Call::stop : Call::go_on;
+    verdict_ = stops ? Decision::stop : Decision::go_on;
   }
 }
 

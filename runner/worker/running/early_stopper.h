@@ -14,23 +14,23 @@ namespace packrun::worker {
 /// that is resumed needs nothing but its history.
 class EarlyStopper {
  public:
-  enum class Call { go_on, stop, wait };
+  enum class Decision { go_on, stop, wait };
 
   explicit EarlyStopper(const Settings& settings) : rule_(settings) {}
 
-  /// If so, no step behind a validation counts until call() has said `go_on`.
+  /// If so, no step behind a validation counts until decide() has said `go_on`.
   bool is_watching() const { return rule_.method != EarlyStop::Method::none; }
   bool asks_coordinator() const { return rule_.method == EarlyStop::Method::asha; }
 
   /// What the job is judged by, and its best weights chosen by.
-  const MetricGoal& objective() const { return rule_.goal; }
+  const MetricGoal& goal() const { return rule_.goal; }
 
   /// `history` ends with the validation, and has only grown since the last call.
-  Call call(const std::vector<HistoryPoint>& history);
+  Decision decide(const std::vector<HistoryPoint>& history);
 
   /// The step on which the coordinator's verdict is wanted. Each is given once.
   std::optional<int64_t> take_question();
-  void hear_verdict(int64_t step, bool stops);
+  void receive_verdict(int64_t step, bool stops);
 
  private:
   bool has_lost_patience(const std::vector<HistoryPoint>& history);
@@ -43,7 +43,7 @@ class EarlyStopper {
 
   int64_t asked_step_ = 0;
   bool has_question_ = false;
-  Call verdict_ = Call::wait;  ///< on `asked_step_`
+  Decision verdict_ = Decision::wait;  ///< on `asked_step_`
 };
 
 }  // namespace packrun::worker

@@ -8,31 +8,37 @@ constexpr int64_t kLeastReplays = 3;
 
 }  // namespace
 
-GraphQueue::GraphQueue(const JobPlan& plan, AutogradSteps& stepper, Lane& lane,
-                       const ReplayTuning& pace)
-    : plan_(&plan), stepper_(&stepper), lane_(&lane), pace_(pace) {}
+GraphQueue::GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning)
+    : plan_(&steps.job().plan),
+      steps_(&steps),
+      traits_(steps.traits()),
+      lane_(&lane),
+      tuning_(tuning) {}
 
 Segment GraphQueue::next_segment(const Timeline& timeline) const {
-  const Segment single = timeline.next_segment(1);
-  return is_warm(single) ? timeline.next_segment(group_size(pace_, *plan_, single.phase,
-                                                            stepper_->feed(single.phase).streams()))
-                         : single;
+  const Segment single = timeline.next_segment(1, traits_);
+  if (!is_warm(single)) {
+    return single;
+  }
+  const bool streams = steps_->feed(single.phase).streams();
+  return timeline.next_segment(group_size(tuning_, *plan_, traits_, single.phase, streams),
+                               traits_);
 }
 
 bool GraphQueue::is_slow(const Segment& segment) const {
-  return !graphs_.contains(segment) && !(pace_.uses_graphs && plan_->is_fused(segment.phase));
+  return !graphs_.contains(segment) && (!tuning_.uses_graphs || traits_.needs_graph(segment.phase));
 }
 
 double GraphQueue::slow_seconds(const Timeline& timeline) const {
   const Segment segment = next_segment(timeline);
   const double share = segment.phase == plan_->main_phase() ? 1 : kForwardShare;
   return share * segment.batches *
-         (is_to_be_captured(segment, timeline) ? pace_.capture_seconds : pace_.eager_seconds);
+         (is_to_be_captured(segment, timeline) ? tuning_.capture_seconds : tuning_.eager_seconds);
 }
 
-sdk::Tensors GraphQueue::queue(const Segment& segment, Timeline& timeline) {
-  stepper_->feed(segment.phase).stage();
-  const auto run = [&] { return stepper_->run(segment, *lane_); };
+sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
+  steps_->feed(segment.phase).stage();
+  const auto run = [&] { return steps_->run(segment, *lane_); };
   const bool captures = is_to_be_captured(segment, timeline);
   const bool warms_up = !is_warm(segment);
   warmed_up_.insert({segment.phase, 1, segment.rows});
@@ -60,25 +66,27 @@ std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
   }
   const Queued finished = queued_.front();
   queued_.pop_front();
-  load_ -= queue_load(*plan_, finished.segment.phase, finished.segment.batches);
+  load_ -= queue_load(traits_, finished.segment.phase, finished.segment.batches);
   moved_at_ = Clock::now();
   return finished;
 }
 
 bool GraphQueue::is_warm(const Segment& segment) const {
   // Libraries set themselves up in the first step of each shape, which cannot be captured.
-  return plan_->is_fused(segment.phase) || warmed_up_.contains({segment.phase, 1, segment.rows});
+  return !traits_.needs_graph(segment.phase) ||
+         warmed_up_.contains({segment.phase, 1, segment.rows});
 }
 
 bool GraphQueue::is_to_be_captured(const Segment& segment, const Timeline& timeline) const {
-  return !graphs_.contains(segment) && is_warm(segment) && replays(pace_, *plan_, segment.phase) &&
+  return !graphs_.contains(segment) && is_warm(segment) &&
+         replays(tuning_, *plan_, traits_, segment.phase) &&
          timeline.remaining_uses(segment) >= kLeastReplays;
 }
 
 void GraphQueue::push(const Segment& segment, bool is_set_up) {
   moved_at_ = queued_.empty() ? Clock::now() : moved_at_;
   queued_.push_back({lane_->mark(), segment, is_set_up});
-  load_ += queue_load(*plan_, segment.phase, segment.batches);
+  load_ += queue_load(traits_, segment.phase, segment.batches);
 }
 
 }  // namespace packrun::worker

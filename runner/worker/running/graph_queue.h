@@ -7,7 +7,7 @@
 
 #include "runner/worker/plan/stopwatch.h"
 #include "runner/worker/running/replay_tuning.h"
-#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
 
@@ -18,8 +18,8 @@ enum class Activity { none, quick, blocked, slow };
 /// A job's segments on one lane: the graphs that it has captured there, and what is in the queue.
 class GraphQueue {
  public:
-  /// The three references must outlive it.
-  GraphQueue(const JobPlan& plan, AutogradSteps& stepper, Lane& lane, const ReplayTuning& pace);
+  /// `steps` and `lane` must outlive it.
+  GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning);
 
   struct Queued {
     Lane::Mark mark = 0;
@@ -35,8 +35,8 @@ class GraphQueue {
 
   /// Queues it on the lane, which must be entered, and passes it. Returns its outputs if it was not
   /// replayed.
-  sdk::Tensors queue(const Segment& segment, Timeline& timeline);
-  /// Keeps the track from being empty until the lane has done its other work too.
+  sdk::Tensors submit(const Segment& segment, Timeline& timeline);
+  /// Keeps the queue from being empty until the lane has done its other work too.
   void await_lane();
   std::optional<Queued> take_finished();
 
@@ -56,9 +56,10 @@ class GraphQueue {
   void push(const Segment& segment, bool is_set_up);
 
   const JobPlan* plan_;
-  AutogradSteps* stepper_;
+  Steps* steps_;
+  StepTraits traits_;
   Lane* lane_;
-  ReplayTuning pace_;
+  ReplayTuning tuning_;
   std::deque<Queued> queued_;
   int load_ = 0;
   Clock::time_point moved_at_;

@@ -35,38 +35,38 @@ void void_if_loss_is_nan(Split split, Metrics& metrics) {
 
 }  // namespace
 
-MetricCollector::MetricCollector(LoadedJob& job, AutogradSteps& stepper, Lane& lane,
-                                 const MetricGoal& best_by)
-    : job_(&job), stepper_(&stepper), lane_(&lane) {
-  if (job.plan.saved_weights == SavedWeights::best) {
-    best_.emplace(job, stepper, best_by);
+MetricCollector::MetricCollector(Steps& steps, Lane& lane, const MetricGoal& best_by)
+    : job_(&steps.job()), steps_(&steps), lane_(&lane) {
+  if (job_->plan.saved_weights == SavedWeights::best) {
+    best_.emplace(steps, best_by);
   }
 }
 
 void MetricCollector::queue_reading(const Milestone& milestone) {
-  Copy copy{.milestone = milestone, .tensors = copy_to_host(stepper_->sums())};
+  Copy copy{.milestone = milestone, .tensors = copy_to_host(steps_->sums().all())};
   if (milestone.validated) {
-    close_validation(stepper_->sums(Phase::training), copy);
-  } else if (const SplitMetrics* grader = stepper_->grader(Phase::scoring);
-             grader != nullptr && milestone.scored) {
-    copy.tally = copy_to_host(grader->close());
+    close_validation(steps_->sums().of(Phase::training), copy);
+  } else if (const SplitMetrics* split_metrics = steps_->split_metrics(Phase::scoring);
+             split_metrics != nullptr && milestone.scored) {
+    copy.tally = copy_to_host(split_metrics->close());
   }
   close_epoch(milestone);
   copy.mark = lane_->mark();
   copies_.push_back(std::move(copy));
 }
 
-void MetricCollector::begin_reading(const Milestone& milestone, bool is_judged) {
+void MetricCollector::begin_reading(const Milestone& milestone, bool needs_decision) {
   // A copy to the host on this lane would let the validation fill the GPU ahead of the next step.
   close_epoch(milestone);
-  copies_.push_back({.milestone = milestone, .is_aside = true, .is_judged = is_judged});
+  copies_.push_back(
+      {.milestone = milestone, .is_overlapped = true, .needs_decision = needs_decision});
 }
 
 void MetricCollector::finish_reading(Lane& other, const at::Tensor& sums) {
   Copy& copy = *std::find_if(copies_.rbegin(), copies_.rend(),
-                             [](const Copy& each) { return each.is_aside; });
+                             [](const Copy& each) { return each.is_overlapped; });
   copy.tensors = copy_to_host(sums);
-  copy.validation_sums = copy_to_host(stepper_->sums(Phase::validation));
+  copy.validation_sums = copy_to_host(steps_->sums().of(Phase::validation));
   close_validation(sums[static_cast<int64_t>(Phase::training)], copy);
   copy.other_lane = &other;
   copy.other_mark = other.mark();
@@ -79,15 +79,15 @@ void MetricCollector::drop_readings() {
 
 void MetricCollector::close_epoch(const Milestone& milestone) {
   if (milestone.ends_epoch) {
-    stepper_->sums(Phase::training).zero_();
+    steps_->sums().of(Phase::training).zero_();
   }
 }
 
 void MetricCollector::close_validation(const at::Tensor& training_sums, Copy& copy) {
-  const at::Tensor sums = stepper_->sums(Phase::validation);
+  const at::Tensor& sums = steps_->sums().of(Phase::validation);
   at::Tensor tally;
-  if (const SplitMetrics* grader = stepper_->grader(Phase::validation)) {
-    tally = grader->close();
+  if (const SplitMetrics* split_metrics = steps_->split_metrics(Phase::validation)) {
+    tally = split_metrics->close();
     copy.tally = copy_to_host(tally);
   }
   if (best_) {
@@ -99,7 +99,7 @@ void MetricCollector::close_validation(const at::Tensor& training_sums, Copy& co
 
 bool MetricCollector::has_arrived(const Copy& copy) const {
   return lane_->has_reached(copy.mark) &&
-         (!copy.is_aside ||
+         (!copy.is_overlapped ||
           (copy.other_lane != nullptr && copy.other_lane->has_reached(copy.other_mark)));
 }
 
@@ -121,10 +121,10 @@ void MetricCollector::queue_predictions(const sdk::Tensors& outputs) {
 }
 
 std::vector<HistoryPoint> MetricCollector::collect() {
-  for (; !copies_.empty() && !awaits_judgement_ && has_arrived(copies_.front());
+  for (; !copies_.empty() && !awaits_decision_ && has_arrived(copies_.front());
        copies_.pop_front()) {
     const Copy& copy = copies_.front();
-    awaits_judgement_ = copy.is_judged;
+    awaits_decision_ = copy.needs_decision;
     if (!diverged_) {
       take_in(copy);
     } else if (copy.is_best.defined() && copy.is_best.item<bool>()) {
@@ -143,7 +143,7 @@ void MetricCollector::take_in(const Copy& copy) {
     return;
   }
   const Milestone& milestone = *copy.milestone;
-  if (copy.is_aside) {
+  if (copy.is_overlapped) {
     copy.tensors.first()[static_cast<int64_t>(Phase::validation)].copy_(copy.validation_sums);
   }
   Metrics metrics = read(milestone, copy.tensors.first(), copy.tally);
@@ -159,7 +159,7 @@ void MetricCollector::take_in(const Copy& copy) {
 }
 
 void MetricCollector::take_in_predictions(const sdk::Tensors& outputs) {
-  for (const auto& [name, tensor] : stepper_->objective().in_target_units(outputs)) {
+  for (const auto& [name, tensor] : in_target_units(outputs, job_->description())) {
     // Out of pinned memory, which is scarce.
     predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
   }
@@ -182,16 +182,16 @@ void MetricCollector::add_to(Snapshot& snapshot) const {
   if (best_) {
     best_->add_to(snapshot);
   }
-  snapshot.bookmark.reported_steps = steps_done_;
-  snapshot.bookmark.metrics = metrics_;
-  snapshot.bookmark.history = history_;
+  snapshot.header.reported_steps = steps_done_;
+  snapshot.header.metrics = metrics_;
+  snapshot.header.history = history_;
   snapshot.predictions = predictions_;
 }
 
 void MetricCollector::resume(Snapshot snapshot) {
-  steps_done_ = snapshot.bookmark.reported_steps;
-  metrics_ = std::move(snapshot.bookmark.metrics);
-  history_ = std::move(snapshot.bookmark.history);
+  steps_done_ = snapshot.header.reported_steps;
+  metrics_ = std::move(snapshot.header.metrics);
+  history_ = std::move(snapshot.header.history);
   predictions_ = std::move(snapshot.predictions);
 }
 
@@ -208,9 +208,8 @@ Metrics MetricCollector::read(const Milestone& milestone, const at::Tensor& sums
                               const at::Tensor& tally) {
   Metrics metrics;
   const auto add = [&](Phase phase, int64_t samples) {
-    const double* row =
-        sums.const_data_ptr<double>() + static_cast<int64_t>(phase) * Loss::kSumCount;
-    stepper_->objective().report(row, samples, job_->plan.at(phase).split, metrics);
+    const double* row = sums.const_data_ptr<double>() + static_cast<int64_t>(phase) * sums.size(1);
+    steps_->sums().report(row, samples, job_->plan.at(phase).split, metrics);
     diverged_ = diverged_ || !std::isfinite(row[0]);
   };
   if (milestone.trained_samples > 0) {
@@ -220,7 +219,7 @@ Metrics MetricCollector::read(const Milestone& milestone, const at::Tensor& sums
     const Phase phase = milestone.scored ? Phase::scoring : Phase::validation;
     add(phase, job_->plan.at(phase).order.samples);
     if (tally.defined()) {
-      stepper_->grader(phase)->report(tally, metrics);
+      steps_->split_metrics(phase)->report(tally, metrics);
     }
   }
   for (const Split split : kSplits) {

@@ -8,7 +8,7 @@
 #include "runner/job/job.h"
 #include "runner/worker/device/device.h"
 #include "runner/worker/running/best_weights.h"
-#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
 
@@ -16,18 +16,18 @@ namespace packrun::worker {
 /// the device behind the steps that made them, so that the host never waits.
 class MetricCollector {
  public:
-  /// The first three must outlive it, and the lane must be entered for every call.
-  MetricCollector(LoadedJob& job, AutogradSteps& stepper, Lane& lane, const MetricGoal& best_by);
+  /// The first two must outlive it, and the lane must be entered for every call.
+  MetricCollector(Steps& steps, Lane& lane, const MetricGoal& best_by);
 
   void queue_reading(const Milestone& milestone);
-  /// The same for a validation that is yet to run on another lane. With `is_judged`, nothing later
-  /// is collected until go_on() or drop_readings().
-  void begin_reading(const Milestone& milestone, bool is_judged);
-  /// `other` is entered, and holds that validation. The weights that it scored stand in, and
+  /// The same for a validation that is yet to run on another lane. With `needs_decision`, nothing
+  /// later is collected until go_on() or drop_readings().
+  void begin_reading(const Milestone& milestone, bool needs_decision);
+  /// `other` is entered, and holds that validation. The copy that it scored is in use, and
   /// `sums` are as they were at begin_reading().
   void finish_reading(Lane& other, const at::Tensor& sums);
-  bool awaits_judgement() const { return awaits_judgement_; }
-  void go_on() { awaits_judgement_ = false; }
+  bool awaits_decision() const { return awaits_decision_; }
+  void go_on() { awaits_decision_ = false; }
   void drop_readings();
 
   /// Gives the model the best weights, if it keeps any. Nothing may be waiting.
@@ -60,11 +60,11 @@ class MetricCollector {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
     sdk::Tensors tensors = {};
-    at::Tensor tally = {};    ///< of the grader, if the milestone ends a pass that has one
+    at::Tensor tally = {};    ///< of the SplitMetrics, if it ends a pass that has any
     at::Tensor is_best = {};  ///< if it ends a validation, and the best weights are kept
     // Of a validation on another lane:
-    bool is_aside = false;
-    bool is_judged = false;
+    bool is_overlapped = false;
+    bool needs_decision = false;
     Lane* other_lane = nullptr;  ///< null until it is queued
     Lane::Mark other_mark = 0;
     at::Tensor validation_sums = {};
@@ -77,8 +77,8 @@ class MetricCollector {
   void take_in_predictions(const sdk::Tensors& outputs);
   Metrics read(const Milestone& milestone, const at::Tensor& sums, const at::Tensor& tally);
 
-  LoadedJob* job_;
-  AutogradSteps* stepper_;
+  const LoadedJob* job_;
+  Steps* steps_;
   Lane* lane_;
   std::deque<Copy> copies_;
   std::vector<HistoryPoint> history_;
@@ -86,7 +86,7 @@ class MetricCollector {
   Metrics metrics_;
   int64_t steps_done_ = 0;
   bool diverged_ = false;
-  bool awaits_judgement_ = false;
+  bool awaits_decision_ = false;
   std::optional<BestWeights> best_;
   Predictions predictions_;
 };

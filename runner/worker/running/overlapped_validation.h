@@ -10,11 +10,11 @@ namespace packrun::worker {
 class OverlappedValidation {
  public:
   /// The references must outlive it. `main` must be entered for this, begin() and go_back().
-  OverlappedValidation(LoadedJob& job, AutogradSteps& stepper, Lane& main, const ReplayTuning& pace,
-                       MetricCollector& scorebook);
+  OverlappedValidation(Steps& steps, Lane& main, const ReplayTuning& tuning,
+                       MetricCollector& collector);
 
   /// Takes over the validation that `timeline` has come to, and moves that past its milestone.
-  void begin(Timeline& timeline, bool is_judged);
+  void begin(Timeline& timeline, bool needs_decision);
   /// Queues more of it, up to `depth`. The second lane may be left entered.
   Activity advance(int depth, bool may_be_slow);
   /// Gives the job the weights and the place in `timeline` that it had at the last begin().
@@ -24,16 +24,16 @@ class OverlappedValidation {
   bool is_queuing() const { return is_queuing_; }
   /// Since when its kernels or its next batch have kept it from moving, if they do.
   std::optional<Clock::time_point> waiting_since() const {
-    return track_.is_empty() ? starved_at_ : track_.waiting_since();
+    return queue_.is_empty() ? starved_at_ : queue_.waiting_since();
   }
-  double slow_seconds() const { return track_.slow_seconds(cursor_); }
+  double slow_seconds() const { return queue_.slow_seconds(cursor_); }
 
  private:
-  AutogradSteps* stepper_;
+  Steps* steps_;
   Lane* main_;
-  MetricCollector* scorebook_;
+  MetricCollector* collector_;
   StateCopy weights_;
-  GraphQueue track_;
+  GraphQueue queue_;
   Timeline cursor_;
   bool is_queuing_ = false;
   std::optional<Clock::time_point> starved_at_;

@@ -17,7 +17,7 @@ constexpr int kMostQueuedBatches = 240;
 // Before slow work, whose length is only estimated. CUDA blocks a thread that queues without end.
 constexpr double kAbsenceMargin = 1.5;
 constexpr int kMostBatchesForAbsence = 720;
-// A fused launch is one entry in CUDA's queue, however many steps it holds.
+// A launch is one entry in CUDA's queue, however many steps it holds.
 constexpr int kLeastLaunchLoad = 10;
 constexpr int kMostLaunchLoad = 60;
 // Between validations that are closer, the host could not keep up with two lanes.
@@ -40,12 +40,14 @@ int even_group(int wanted, int64_t stretch) {
 
 }  // namespace
 
-bool replays(const ReplayTuning& pace, const JobPlan& plan, Phase phase) {
-  return pace.uses_graphs && !plan.predicts(phase) && !plan.is_fused(phase);
+bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
+             Phase phase) {
+  return tuning.uses_graphs && !plan.predicts(phase) && traits.needs_graph(phase);
 }
 
-int group_size(const ReplayTuning& pace, const JobPlan& plan, Phase phase, bool streams) {
-  if (streams || !(replays(pace, plan, phase) || plan.is_fused(phase))) {
+int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
+               Phase phase, bool streams) {
+  if (streams || (traits.needs_graph(phase) && !replays(tuning, plan, traits, phase))) {
     return 1;
   }
   const PhasePlan& batches = plan.at(phase);
@@ -53,52 +55,56 @@ int group_size(const ReplayTuning& pace, const JobPlan& plan, Phase phase, bool 
   if (phase == Phase::training && plan.has(Phase::validation)) {
     stretch = std::min(stretch, plan.validate_every_steps);
   }
-  if (plan.is_fused(phase)) {
-    const int64_t launches = (stretch + plan.fused_steps - 1) / plan.fused_steps;
+  if (!traits.needs_graph(phase)) {
+    const int64_t launches = (stretch + traits.steps_per_launch - 1) / traits.steps_per_launch;
     return static_cast<int>((stretch + launches - 1) / launches);
   }
-  const int most = steps_in(kGraphSeconds, pace.step_seconds, 1, kLargestGroup);
+  const int most = steps_in(kGraphSeconds, tuning.step_seconds, 1, kLargestGroup);
   return even_group(
       static_cast<int>(std::clamp<int64_t>(batches.batches / kLeastGroupReplays, 1, most)),
       stretch);
 }
 
-int queue_depth(const ReplayTuning& pace, double step_seconds, double absence_seconds) {
-  if (!pace.uses_graphs) {
+int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_seconds) {
+  if (!tuning.uses_graphs) {
     return kLeastQueuedBatches;
   }
   const int usual =
-      steps_in(kQueuedSeconds, pace.step_seconds, kLeastQueuedBatches, kMostQueuedBatches);
-  return steps_in(absence_seconds * kAbsenceMargin, std::max(step_seconds, pace.step_seconds),
+      steps_in(kQueuedSeconds, tuning.step_seconds, kLeastQueuedBatches, kMostQueuedBatches);
+  return steps_in(absence_seconds * kAbsenceMargin, std::max(step_seconds, tuning.step_seconds),
                   usual, kMostBatchesForAbsence);
 }
 
-int queue_load(const JobPlan& plan, Phase phase, int batches) {
-  return plan.is_fused(phase) ? std::clamp(batches, kLeastLaunchLoad, kMostLaunchLoad) : batches;
+int queue_load(const StepTraits& traits, Phase phase, int batches) {
+  return traits.needs_graph(phase) ? batches
+                                   : std::clamp(batches, kLeastLaunchLoad, kMostLaunchLoad);
 }
 
-bool gains_from_overlap(const ReplayTuning& pace, const JobPlan& plan) {
-  return pace.may_overlap && plan.has(Phase::validation) &&
-         pace.step_seconds * static_cast<double>(plan.validate_every_steps) >= kLeastOverlapSeconds;
+bool gains_from_overlap(const ReplayTuning& tuning, const JobPlan& plan) {
+  return tuning.may_overlap && plan.has(Phase::validation) &&
+         tuning.step_seconds * static_cast<double>(plan.validate_every_steps) >=
+             kLeastOverlapSeconds;
 }
 
-void add_driving_costs(const ReplayTuning& pace, const JobPlan& plan, bool streams,
-                       Profile& profile) {
+void add_driving_costs(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
+                       bool streams, Profile& profile) {
   const Phase main = plan.main_phase();
-  profile.host_seconds = replays(pace, plan, main) || plan.is_fused(main)
-                             ? pace.launch_seconds / group_size(pace, plan, main, streams)
-                             : pace.eager_seconds;
+  profile.host_seconds =
+      replays(tuning, plan, traits, main) || !traits.needs_graph(main)
+          ? tuning.launch_seconds / group_size(tuning, plan, traits, main, streams)
+          : tuning.eager_seconds;
   profile.scoring_seconds *= plan.scoring_share;
   profile.setup_seconds = 0;
   for (const Phase phase : kPhases) {
-    if (!plan.has(phase) || plan.is_fused(phase)) {
+    if (!plan.has(phase) || !traits.needs_graph(phase)) {
       continue;
     }
     // Beside its group, a phase captures a single step for the batches that are left over.
-    const int group = group_size(pace, plan, phase, streams);
+    const int group = group_size(tuning, plan, traits, phase, streams);
     const int captured = group > 1 ? group + 1 : 1;
     const double seconds =
-        pace.eager_seconds + (replays(pace, plan, phase) ? captured * pace.capture_seconds : 0);
+        tuning.eager_seconds +
+        (replays(tuning, plan, traits, phase) ? captured * tuning.capture_seconds : 0);
     profile.setup_seconds += phase == main ? seconds : seconds * kForwardShare;
   }
 }

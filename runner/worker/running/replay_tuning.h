@@ -2,12 +2,12 @@
 // the speed and never the result.
 #pragma once
 
-#include "runner/worker/plan/job_plan.h"
+#include "runner/worker/plan/step_traits.h"
 #include "schedulers/cost/profile.h"
 
 namespace packrun::worker {
 
-/// What a trial found for a kind of job. The times are of one step, and 0 without a trial.
+/// What the capture check found for a kind of job. The times are of one step, and 0 without one.
 struct ReplayTuning {
   bool uses_graphs = false;
   double step_seconds = 0;  ///< alone on the device
@@ -18,25 +18,27 @@ struct ReplayTuning {
   bool may_overlap = false;   ///< evaluation changes nothing, and works on a copy of the weights
 };
 
-/// False for fused steps, and where each batch is run eagerly so that its outputs can be saved.
-bool replays(const ReplayTuning& pace, const JobPlan& plan, Phase phase);
+/// False if no graph is needed, and where each batch runs eagerly so that its outputs can be saved.
+bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
+             Phase phase);
 
-/// How many consecutive batches go into one graph or one fused launch.
-int group_size(const ReplayTuning& pace, const JobPlan& plan, Phase phase, bool streams);
+/// How many consecutive batches go into one graph or one launch.
+int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
+               Phase phase, bool streams);
 
 /// How many batches a lane should hold, if each now takes `step_seconds` (0: not yet known) and
 /// the driving thread is about to leave it for `absence_seconds`.
-int queue_depth(const ReplayTuning& pace, double step_seconds, double absence_seconds);
+int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_seconds);
 
 /// What so many batches count for in that depth.
-int queue_load(const JobPlan& plan, Phase phase, int batches);
+int queue_load(const StepTraits& traits, Phase phase, int batches);
 
 /// Whether validating beside the training that follows would save more than it costs.
-bool gains_from_overlap(const ReplayTuning& pace, const JobPlan& plan);
+bool gains_from_overlap(const ReplayTuning& tuning, const JobPlan& plan);
 
 /// Fills in `host_seconds` and `setup_seconds`, and scales `scoring_seconds`. They differ between
 /// the jobs of a kind.
-void add_driving_costs(const ReplayTuning& pace, const JobPlan& plan, bool streams,
-                       Profile& profile);
+void add_driving_costs(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
+                       bool streams, Profile& profile);
 
 }  // namespace packrun::worker

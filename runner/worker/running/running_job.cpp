@@ -7,17 +7,6 @@
 namespace packrun::worker {
 namespace {
 
-std::string outline_of(const JobPlan& plan) {
-  std::string text;
-  for (const std::optional<PhasePlan>& phase : plan.phases) {
-    text += phase ? c10::str(phase->order.samples, ",", phase->order.batch_size, ",",
-                             phase->batches, ";")
-                  : ";";
-  }
-  return text + (plan.saves_predictions ? "predictions" : "") +
-         (plan.fused_steps > 0 ? ";fused" : "");
-}
-
 bool is_about_to_score(const Timeline& timeline) {
   return timeline.position().stage == Timeline::Stage::scoring &&
          timeline.batches_done(Phase::scoring) == 0;
@@ -25,40 +14,38 @@ bool is_about_to_score(const Timeline& timeline) {
 
 }  // namespace
 
-RunningJob::RunningJob(LoadedJob& job, AutogradSteps& stepper, Lane& lane, ReplayTuning pace,
-                       EarlyStopper umpire)
-    : job_(&job),
-      plan_(&job.plan),
-      stepper_(&stepper),
+RunningJob::RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopper stopper)
+    : plan_(&steps.job().plan),
+      steps_(&steps),
       lane_(&lane),
-      pace_(pace),
-      timeline_(job.plan),
-      scorebook_(job, stepper, lane, umpire.objective()),
-      speedometer_(job.plan.main_phase()),
-      umpire_(std::move(umpire)),
-      track_(job.plan, stepper, lane, pace) {
+      tuning_(tuning),
+      timeline_(*plan_),
+      collector_(steps, lane, stopper.goal()),
+      timer_(plan_->main_phase()),
+      stopper_(std::move(stopper)),
+      queue_(steps, lane, tuning) {
   lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
 }
 
-Activity RunningJob::advance(TurnBudget leeway) {
+Activity RunningJob::advance(TurnBudget budget) {
   // Once, so that a lane that drains as fast as it is filled cannot keep the others waiting.
-  take_stock();
+  collect_finished();
   const int depth =
-      queue_depth(pace_, speedometer_.batch_seconds(plan_->main_phase()), leeway.absence_seconds);
-  const Activity activity = fill_lane(leeway, depth);
-  const bool may_be_slow = leeway.may_be_slow && activity != Activity::slow;
-  return side_ ? std::max(activity, side_->advance(depth, may_be_slow)) : activity;
+      queue_depth(tuning_, timer_.batch_seconds(plan_->main_phase()), budget.absence_seconds);
+  const Activity activity = fill_lane(budget, depth);
+  const bool may_be_slow = budget.may_be_slow && activity != Activity::slow;
+  return overlapped_ ? std::max(activity, overlapped_->advance(depth, may_be_slow)) : activity;
 }
 
-Activity RunningJob::fill_lane(TurnBudget leeway, int depth) {
+Activity RunningJob::fill_lane(TurnBudget budget, int depth) {
   Activity activity = Activity::none;
-  while (activity != Activity::slow && !timeline_.finished() && !scorebook_.diverged() &&
-         track_.load() < depth) {
-    const EarlyStopper::Call call = call_on_training();
-    if (call == EarlyStopper::Call::wait) {
+  while (activity != Activity::slow && !timeline_.finished() && !collector_.diverged() &&
+         queue_.load() < depth) {
+    const EarlyStopper::Decision decision = decide_on_training();
+    if (decision == EarlyStopper::Decision::wait) {
       break;
     }
-    if (call == EarlyStopper::Call::stop) {
+    if (decision == EarlyStopper::Decision::stop) {
       timeline_.end_training();
       continue;
     }
@@ -66,29 +53,29 @@ Activity RunningJob::fill_lane(TurnBudget leeway, int depth) {
       lane_->enter();
     }
     if (const std::optional<Milestone> milestone = timeline_.due_milestone()) {
-      scorebook_.queue_reading(*milestone);
+      collector_.queue_reading(*milestone);
       timeline_.pass_milestone();
       activity = Activity::quick;
       continue;
     }
     if (timeline_.is_about_to_validate()) {
-      if (!place_validation(leeway.has_room)) {
+      if (!place_validation(budget.has_room)) {
         break;
       }
-      if (side_) {
+      if (overlapped_) {
         activity = Activity::quick;
         continue;
       }
     }
-    const Segment segment = track_.next_segment(timeline_);
-    if (!stepper_->feed(segment.phase).is_ready()) {
-      if (track_.is_empty()) {
-        speedometer_.starve();
+    const Segment segment = queue_.next_segment(timeline_);
+    if (!steps_->feed(segment.phase).is_ready()) {
+      if (queue_.is_empty()) {
+        timer_.starve();
       }
       break;
     }
-    const bool is_slow = track_.is_slow(segment);
-    if (is_slow && !leeway.may_be_slow) {
+    const bool is_slow = queue_.is_slow(segment);
+    if (is_slow && !budget.may_be_slow) {
       return Activity::blocked;
     }
     queue(segment);
@@ -97,109 +84,112 @@ Activity RunningJob::fill_lane(TurnBudget leeway, int depth) {
   return activity;
 }
 
-EarlyStopper::Call RunningJob::call_on_training() {
+EarlyStopper::Decision RunningJob::decide_on_training() {
   if (is_about_to_score(timeline_) && plan_->saved_weights == SavedWeights::best) {
     // A validation on the second lane may yet find better weights.
-    return scorebook_.is_waiting() ? EarlyStopper::Call::wait : EarlyStopper::Call::go_on;
+    return collector_.is_waiting() ? EarlyStopper::Decision::wait : EarlyStopper::Decision::go_on;
   }
-  if (!umpire_.is_watching() || side_ || !timeline_.has_just_validated()) {
-    return EarlyStopper::Call::go_on;
+  if (!stopper_.is_watching() || overlapped_ || !timeline_.has_just_validated()) {
+    return EarlyStopper::Decision::go_on;
   }
   // A step that was queued before the reading is in would change the weights that the job ends
   // with, and how many were queued would be a matter of timing.
-  return scorebook_.is_waiting() ? EarlyStopper::Call::wait : umpire_.call(scorebook_.history());
+  return collector_.is_waiting() ? EarlyStopper::Decision::wait
+                                 : stopper_.decide(collector_.history());
 }
 
 JobState RunningJob::final_state() const {
-  if (scorebook_.diverged()) {
+  if (collector_.diverged()) {
     return JobState::diverged;
   }
   return timeline_.has_ended_training_early() ? JobState::stopped : JobState::done;
 }
 
 bool RunningJob::place_validation(bool has_room) {
-  if (is_unjudged_ || (side_ && side_->is_queuing())) {
+  if (is_undecided_ || (overlapped_ && overlapped_->is_queuing())) {
     return false;
   }
   const bool is_last = timeline_.batches_done(Phase::training) == plan_->batches(Phase::training);
-  if (!side_ && has_room && !is_last && gains_from_overlap(pace_, *plan_) &&
-      !umpire_.asks_coordinator()) {
-    side_.emplace(*job_, *stepper_, *lane_, pace_, scorebook_);
+  if (!overlapped_ && has_room && !is_last && gains_from_overlap(tuning_, *plan_) &&
+      !stopper_.asks_coordinator()) {
+    overlapped_.emplace(*steps_, *lane_, tuning_, collector_);
     if (std::getenv("PACKRUN_OVERLAP") != nullptr) {
       std::cerr << "it validates beside its training\n";
     }
   }
-  if (side_) {
-    is_unjudged_ = umpire_.is_watching() && !is_last;
-    side_->begin(timeline_, is_unjudged_);
+  if (overlapped_) {
+    is_undecided_ = stopper_.is_watching() && !is_last;
+    overlapped_->begin(timeline_, is_undecided_);
   }
   return true;
 }
 
 void RunningJob::drain() {
-  take_stock();
-  if (side_) {
-    side_->advance(queue_depth(pace_, 0, 0), /*may_be_slow=*/true);
+  collect_finished();
+  if (overlapped_) {
+    overlapped_->advance(queue_depth(tuning_, 0, 0), /*may_be_slow=*/true);
   }
 }
 
-void RunningJob::take_stock() {
-  while (const std::optional<GraphQueue::Queued> finished = track_.take_finished()) {
-    speedometer_.complete(finished->segment, finished->is_set_up);
+void RunningJob::collect_finished() {
+  while (const std::optional<GraphQueue::Queued> finished = queue_.take_finished()) {
+    timer_.complete(finished->segment, finished->is_set_up);
   }
-  if (is_unjudged_ && scorebook_.awaits_judgement()) {
-    judge_side_validation();
+  if (is_undecided_ && collector_.awaits_decision()) {
+    decide_on_overlapped();
   }
 }
 
-void RunningJob::judge_side_validation() {
-  is_unjudged_ = false;
-  if (scorebook_.diverged() || umpire_.call(scorebook_.history()) != EarlyStopper::Call::stop) {
-    scorebook_.go_on();
+void RunningJob::decide_on_overlapped() {
+  is_undecided_ = false;
+  if (collector_.diverged() ||
+      stopper_.decide(collector_.history()) != EarlyStopper::Decision::stop) {
+    collector_.go_on();
     return;
   }
-  scorebook_.drop_readings();
+  collector_.drop_readings();
   lane_->enter();
-  side_.value().go_back(timeline_);
+  overlapped_.value().go_back(timeline_);
   timeline_.end_training();
-  track_.await_lane();
+  queue_.await_lane();
 }
 
 double RunningJob::slow_seconds() const {
-  const double aside = side_ && side_->is_queuing() ? side_->slow_seconds() : 0;
+  const double overlapped =
+      overlapped_ && overlapped_->is_queuing() ? overlapped_->slow_seconds() : 0;
   const bool has_segment = !timeline_.finished() && !timeline_.due_milestone();
-  return std::max(aside, has_segment ? track_.slow_seconds(timeline_) : 0);
+  return std::max(overlapped, has_segment ? queue_.slow_seconds(timeline_) : 0);
 }
 
 std::optional<Clock::time_point> RunningJob::waiting_since() const {
-  if (const auto since = track_.waiting_since()) {
+  if (const auto since = queue_.waiting_since()) {
     return since;
   }
-  const auto aside = side_ ? side_->waiting_since() : std::nullopt;
-  return aside ? aside : speedometer_.starved_at();
+  const auto overlapped = overlapped_ ? overlapped_->waiting_since() : std::nullopt;
+  return overlapped ? overlapped : timer_.starved_at();
 }
 
 Snapshot RunningJob::snapshot() const {
   Snapshot snapshot;
-  snapshot.bookmark.plan = outline_of(*plan_);
-  snapshot.bookmark.position = timeline_.position();
-  snapshot.bookmark.generator = lane_->generator_state();
-  stepper_->add_to(snapshot);
-  scorebook_.add_to(snapshot);
+  snapshot.header.set_plan(*plan_, traits().method);
+  snapshot.header.position = timeline_.position();
+  snapshot.header.generator = lane_->generator_state();
+  steps_->add_to(snapshot);
+  collector_.add_to(snapshot);
   return snapshot;
 }
 
 void RunningJob::resume(Snapshot snapshot) {
   lane_->enter();
-  lane_->set_generator_state(snapshot.bookmark.generator);
-  timeline_.move_to(snapshot.bookmark.position);
-  speedometer_ = StepTimer(plan_->main_phase(), timeline_.batches_done(plan_->main_phase()));
-  stepper_->resume(snapshot.bookmark);
-  scorebook_.resume(std::move(snapshot));
+  lane_->set_generator_state(snapshot.header.generator);
+  timeline_.move_to(snapshot.header.position);
+  timer_ = StepTimer(plan_->main_phase(), timeline_.batches_done(plan_->main_phase()));
+  steps_->resume(snapshot.header);
+  collector_.resume(std::move(snapshot));
 }
 
 JobProgress RunningJob::report_progress() {
-  JobProgress progress = speedometer_.report();
+  JobProgress progress = timer_.report();
   progress.fraction = fraction_done();
   // After its last step a job only scores.
   progress.is_steady = progress.is_steady && !timeline_.has_ended_training_early() &&
@@ -209,15 +199,15 @@ JobProgress RunningJob::report_progress() {
 
 void RunningJob::queue(const Segment& segment) {
   if (is_about_to_score(timeline_)) {
-    scorebook_.restore_best_weights();
+    collector_.restore_best_weights();
   }
-  speedometer_.feed(segment.phase);
-  const sdk::Tensors outputs = track_.queue(segment, timeline_);
+  timer_.feed(segment.phase);
+  const sdk::Tensors outputs = queue_.submit(segment, timeline_);
   if (plan_->predicts(segment.phase)) {
-    scorebook_.queue_predictions(outputs);
+    collector_.queue_predictions(outputs);
   }
-  if (track_.has_just_set_up()) {
-    speedometer_.disturb();
+  if (queue_.has_just_set_up()) {
+    timer_.disturb();
   }
 }
 

@@ -13,9 +13,8 @@ namespace packrun::worker {
 /// Keeps a job's lane supplied with work, without ever waiting for it.
 class RunningJob {
  public:
-  /// The three references must outlive it. It starts from the beginning of the job.
-  RunningJob(LoadedJob& job, AutogradSteps& stepper, Lane& lane, ReplayTuning pace,
-             EarlyStopper umpire);
+  /// The two references must outlive it. It starts from the beginning of the job.
+  RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopper stopper);
 
   struct TurnBudget {
     bool may_be_slow = false;    ///< once
@@ -24,7 +23,7 @@ class RunningJob {
   };
 
   /// Queues what the lane has room for.
-  Activity advance(TurnBudget leeway);
+  Activity advance(TurnBudget budget);
   /// Takes no more steps, but sees a validation on the second lane through.
   void drain();
 
@@ -32,9 +31,9 @@ class RunningJob {
   double slow_seconds() const;
 
   /// Whether all that was queued is done and collected.
-  bool is_idle() const { return track_.is_empty() && !scorebook_.is_waiting() && !is_unjudged_; }
+  bool is_idle() const { return queue_.is_empty() && !collector_.is_waiting() && !is_undecided_; }
   /// Whether nothing is left to queue or to wait for.
-  bool is_over() const { return (timeline_.finished() || scorebook_.diverged()) && is_idle(); }
+  bool is_over() const { return (timeline_.finished() || collector_.diverged()) && is_idle(); }
   /// How a job that is over has ended.
   JobState final_state() const;
 
@@ -46,35 +45,35 @@ class RunningJob {
   /// Since when its kernels or its next batch have kept it from moving, if they do.
   std::optional<Clock::time_point> waiting_since() const;
 
+  StepTraits traits() const { return steps_->traits(); }
   Timeline::Position position() const { return timeline_.position(); }
   double fraction_done() const { return timeline_.fraction_done(); }
   /// All but the index.
   JobProgress report_progress();
-  MetricCollector& scorebook() { return scorebook_; }
-  StepTimer& speedometer() { return speedometer_; }
-  EarlyStopper& umpire() { return umpire_; }
+  MetricCollector& collector() { return collector_; }
+  StepTimer& timer() { return timer_; }
+  EarlyStopper& stopper() { return stopper_; }
 
  private:
-  Activity fill_lane(TurnBudget leeway, int depth);
-  EarlyStopper::Call call_on_training();
+  Activity fill_lane(TurnBudget budget, int depth);
+  EarlyStopper::Decision decide_on_training();
   /// Returns false if the validation that is due must wait.
   bool place_validation(bool has_room);
-  void take_stock();
-  void judge_side_validation();
+  void collect_finished();
+  void decide_on_overlapped();
   void queue(const Segment& segment);
 
-  LoadedJob* job_;
   const JobPlan* plan_;
-  AutogradSteps* stepper_;
+  Steps* steps_;
   Lane* lane_;
-  ReplayTuning pace_;
+  ReplayTuning tuning_;
   Timeline timeline_;
-  MetricCollector scorebook_;
-  StepTimer speedometer_;
-  EarlyStopper umpire_;
-  GraphQueue track_;
-  std::optional<OverlappedValidation> side_;
-  bool is_unjudged_ = false;  ///< training has gone past a validation that may yet stop it
+  MetricCollector collector_;
+  StepTimer timer_;
+  EarlyStopper stopper_;
+  GraphQueue queue_;
+  std::optional<OverlappedValidation> overlapped_;
+  bool is_undecided_ = false;  ///< training has gone past a validation that may yet stop it
 };
 
 }  // namespace packrun::worker

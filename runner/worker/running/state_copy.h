@@ -19,12 +19,12 @@ class StateCopy {
   void put_back() const;
 
   /// While it lives, whatever the model queues or captures uses the copy.
-  class StandIn {
+  class Scope {
    public:
-    explicit StandIn(const StateCopy& copy) : copy_(&copy) { copy_->swap(); }
-    StandIn(const StandIn&) = delete;
-    StandIn& operator=(const StandIn&) = delete;
-    ~StandIn() { copy_->swap(); }
+    explicit Scope(const StateCopy& copy) : copy_(&copy) { copy_->swap(); }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { copy_->swap(); }
 
    private:
     const StateCopy* copy_;

@@ -12,7 +12,7 @@ constexpr int64_t kLaneBytes = int64_t{96} << 20;
 constexpr double kProbedStepSeconds = 0.2;
 constexpr double kProbedScoringSeconds = 0.05;
 constexpr double kPairSeconds = 0.01;
-constexpr int kMostTimedFusedSteps = 128;
+constexpr int kMostTimedLaunchSteps = 128;
 constexpr int kLeastPairSteps = 2;
 constexpr int kMostPairSteps = 200;
 
@@ -25,11 +25,11 @@ struct EagerTiming {
 /// Runs a segment again and again, on the data as it comes.
 class Repeater {
  public:
-  Repeater(const JobPlan& plan, AutogradSteps& stepper, Lane& lane, const Segment& segment)
-      : stepper_(&stepper),
+  Repeater(Steps& steps, Lane& lane, const Segment& segment)
+      : steps_(&steps),
         lane_(&lane),
         segment_(segment),
-        batches_(plan.at(segment.phase).batches) {}
+        batches_(steps.job().plan.at(segment.phase).batches) {}
 
   /// For about `seconds`, in rounds that double, since a GPU's time is known only when it is idle.
   EagerTiming time(double seconds, int least_steps) {
@@ -51,7 +51,7 @@ class Repeater {
 
  private:
   void step(EagerTiming& sum) {
-    BatchFeed& feed = stepper_->feed(segment_.phase);
+    BatchFeed& feed = steps_->feed(segment_.phase);
     if (position_++ == batches_) {
       feed.seek(0);
       position_ = 1;
@@ -65,30 +65,34 @@ class Repeater {
       feed.stage();
     }
     const Stopwatch launching;
-    stepper_->run(segment_, *lane_);
+    steps_->run(segment_, *lane_);
     sum.host_seconds += launching.seconds();
   }
 
-  AutogradSteps* stepper_;
+  Steps* steps_;
   Lane* lane_;
   Segment segment_;
   int64_t batches_;
   int64_t position_ = 0;
 };
 
-Profile eager_profile(const LoadedJob& job, const EagerTiming& step, int64_t peak_bytes) {
+Profile eager_profile(const Steps& steps, const EagerTiming& step, int64_t peak_bytes) {
+  const LoadedJob& job = steps.job();
   Profile profile{.fits_lane = false,
                   .step_seconds = step.seconds,
                   .data_seconds = step.data_seconds,
                   .load_seconds = job.load_seconds};
   add_memory(job, peak_bytes, false, profile);
-  add_driving_costs({.eager_seconds = step.host_seconds}, job.plan, false, profile);
+  if (peak_bytes == 0) {
+    profile.memory_bytes = 0;  // The CPU cannot measure it.
+  }
+  add_driving_costs({.eager_seconds = step.host_seconds}, job.plan, steps.traits(), false, profile);
   profile.host_seconds = step.host_seconds;
   return profile;
 }
 
-Graph warm_up_and_capture(AutogradSteps& stepper, Lane& lane, const Segment& segment) {
-  const auto run = [&] { stepper.run(segment, lane); };
+Graph warm_up_and_capture(Steps& steps, Lane& lane, const Segment& segment) {
+  const auto run = [&] { steps.run(segment, lane); };
   lane.enter();
   run();
   Graph graph = lane.capture(run);
@@ -115,13 +119,13 @@ Timing time_calls(Lane& lane, int count, const std::function<void()>& call) {
   return {mean, host_seconds[(host_seconds.size() - 1) / 2]};
 }
 
-std::vector<Segment> typical_segments(const LoadedJob& job) {
-  const JobPlan& plan = job.plan;
+std::vector<Segment> typical_segments(const Steps& steps) {
+  const JobPlan& plan = steps.job().plan;
   std::vector<Segment> segments;
   for (const Phase phase : kPhases) {
     if (plan.has(phase) && segments.size() < 2) {
-      const int batches = plan.is_fused(phase) && job.data->is_resident
-                              ? std::min(plan.fused_steps, kMostTimedFusedSteps)
+      const int batches = !steps.traits().needs_graph(phase) && steps.job().data->is_resident
+                              ? std::min(steps.traits().steps_per_launch, kMostTimedLaunchSteps)
                               : 1;
       segments.push_back({phase, batches, plan.at(phase).order.batch_size});
     }
@@ -133,55 +137,55 @@ void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Prof
   const int copies = job.plan.has(Phase::training) ? job.plan.update.state_count() : 0;
   profile.state_bytes = job.model.state_bytes() * (1 + copies);
   profile.activation_bytes = peak_bytes;
-  if (peak_bytes > 0 || profile.is_fused) {  // The CPU cannot measure it.
-    profile.memory_bytes =
-        kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
-  }
+  profile.memory_bytes =
+      kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
 }
 
-Profile probe_eagerly(LoadedJob& job, AutogradSteps& stepper, Lane& lane, Device& device) {
+Profile probe_eagerly(Steps& steps, Lane& lane, Device& device) {
+  const JobPlan& plan = steps.job().plan;
   int64_t peak_bytes = 0;
   std::vector<EagerTiming> timings;
-  for (const Segment& segment : typical_segments(job)) {
-    Repeater repeater(job.plan, stepper, lane, segment);
+  for (const Segment& segment : typical_segments(steps)) {
+    Repeater repeater(steps, lane, segment);
     peak_bytes = std::max(peak_bytes, device.peak_bytes_of([&] { repeater.time(0, 1); }));
     timings.push_back(timings.empty() ? repeater.time(kProbedStepSeconds, 2)
                                       : repeater.time(kProbedScoringSeconds, 1));
   }
-  Profile profile = eager_profile(job, timings.front(), peak_bytes);
-  profile.scoring_seconds = job.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
-  profile.scoring_seconds *= job.plan.scoring_share;
+  Profile profile = eager_profile(steps, timings.front(), peak_bytes);
+  profile.scoring_seconds = plan.scoring_batches() > 0 ? timings.back().seconds : 0;
+  profile.scoring_seconds *= plan.scoring_share;
   return profile;
 }
 
-Profile profile_so_far(const LoadedJob& job, const StepTimer& speedometer) {
-  const double step = speedometer.batch_seconds(job.plan.main_phase());
-  const double data = speedometer.data_seconds();
-  Profile profile = eager_profile(job, {step, data, step - data}, 0);
-  profile.scoring_seconds = std::max(speedometer.batch_seconds(Phase::validation),
-                                     speedometer.batch_seconds(Phase::scoring));
-  if (profile.scoring_seconds == 0 && job.plan.scoring_batches() > 0) {
+Profile profile_so_far(const Steps& steps, const StepTimer& timer) {
+  const JobPlan& plan = steps.job().plan;
+  const double step = timer.batch_seconds(plan.main_phase());
+  const double data = timer.data_seconds();
+  Profile profile = eager_profile(steps, {step, data, step - data}, 0);
+  profile.scoring_seconds =
+      std::max(timer.batch_seconds(Phase::validation), timer.batch_seconds(Phase::scoring));
+  if (profile.scoring_seconds == 0 && plan.scoring_batches() > 0) {
     profile.scoring_seconds = (step - data) * kForwardShare + data;
   } else {
-    profile.scoring_seconds *= job.plan.scoring_share;
+    profile.scoring_seconds *= plan.scoring_share;
   }
   return profile;
 }
 
-double time_pair(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
-                 Device& device) {
+double time_pair(const Settings& settings, Steps& steps, Lane& lane, Device& device) {
   // The twin has a model of its own. Two lanes that raced on one model's buffers could leave an
   // index out of range, and would find each other's weights in the cache.
   const std::unique_ptr<Lane> twin_lane = device.make_lane();
   twin_lane->enter();
-  LoadedJob twin{job.data, job.plan,
-                 PluginModel(settings, job.plan, job.data->host->description())};
+  const LoadedJob& job = steps.job();
+  LoadedJob twin{job.data, job.plan, PluginModel(settings, job.plan, job.description())};
   twin.model.move_to(device.id());
-  AutogradSteps twin_stepper(twin, device.id());  // if its data streams, it sees a batch of zeros
+  // If its data streams, it sees a batch of zeros.
+  const std::unique_ptr<Steps> twin_steps = make_steps(twin, device);
 
-  const Segment segment = typical_segments(job).front();
-  const Graph twin_step = warm_up_and_capture(twin_stepper, *twin_lane, segment);
-  const Graph step = warm_up_and_capture(stepper, lane, segment);
+  const Segment segment = typical_segments(steps).front();
+  const Graph twin_step = warm_up_and_capture(*twin_steps, *twin_lane, segment);
+  const Graph step = warm_up_and_capture(steps, lane, segment);
   twin_step();  // a graph's first launch uploads it
   twin_lane->wait();
   const int count = static_cast<int>(std::clamp<double>(

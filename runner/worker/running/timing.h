@@ -5,7 +5,7 @@
 
 #include "runner/worker/device/device.h"
 #include "runner/worker/running/step_timer.h"
-#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
 
@@ -17,21 +17,20 @@ struct Timing {
 Timing time_calls(Lane& lane, int count, const std::function<void()>& call);
 
 /// One full batch of the job's main phase, then one of the next if there is one. Validation stands
-/// for scoring: the kernels are alike. Fused steps come several at once, as they will in the job.
-std::vector<Segment> typical_segments(const LoadedJob& job);
+/// for scoring: the kernels are alike. Steps that need no graph come several at once.
+std::vector<Segment> typical_segments(const Steps& steps);
 
 /// Fills in the sizes, given the most that a step allocates. `fits_lane` is left alone.
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile);
 
 /// Profiles a job that has a worker to itself, by running it eagerly. It is of no use afterwards.
-Profile probe_eagerly(LoadedJob& job, AutogradSteps& stepper, Lane& lane, Device& device);
+Profile probe_eagerly(Steps& steps, Lane& lane, Device& device);
 
 /// The profile of a job on the CPU, from the steps that it has run.
-Profile profile_so_far(const LoadedJob& job, const StepTimer& speedometer);
+Profile profile_so_far(const Steps& steps, const StepTimer& timer);
 
 /// How many times as many steps two copies of a job do on two lanes as one does alone. The
-/// conditions are those of a trial, and the job's state is changed.
-double time_pair(const Settings& settings, LoadedJob& job, AutogradSteps& stepper, Lane& lane,
-                 Device& device);
+/// conditions are those of check_capture(), and the job's state is changed.
+double time_pair(const Settings& settings, Steps& steps, Lane& lane, Device& device);
 
 }  // namespace packrun::worker

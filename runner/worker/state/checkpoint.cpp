@@ -16,9 +16,9 @@ constexpr std::string_view kPredictionsPrefix = "predictions.";
 /// file fits.
 Snapshot read_fitting(const std::filesystem::path& file, const Snapshot& fresh) {
   CheckpointFile content = read_checkpoint_file(file);
-  Snapshot saved{std::move(content.bookmark)};
-  const CheckpointHeader& found = saved.bookmark;
-  const CheckpointHeader& wanted = fresh.bookmark;
+  Snapshot saved{std::move(content.header)};
+  const CheckpointHeader& found = saved.header;
+  const CheckpointHeader& wanted = fresh.header;
   TORCH_CHECK(found.job_id == wanted.job_id, "it is of the job ", found.job_id);
   TORCH_CHECK(found.inputs == wanted.inputs, "a plugin, data or weights file has changed since");
   TORCH_CHECK(found.batches() == wanted.batches(),
@@ -49,7 +49,7 @@ Snapshot read_fitting(const std::filesystem::path& file, const Snapshot& fresh) 
 }  // namespace
 
 void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot) {
-  CheckpointFile content{snapshot.bookmark};
+  CheckpointFile content{snapshot.header};
   for (const auto& [name, tensor] : snapshot.live) {
     content.arrays.push_back({name, formats::to_array(tensor)});
   }
@@ -78,6 +78,14 @@ std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path&
   });
   saved.live = fresh.live;
   return saved;
+}
+
+int64_t bytes_of(const sdk::Tensors& tensors) {
+  int64_t bytes = 0;
+  for (const sdk::NamedTensor& item : tensors) {
+    bytes += item.tensor.numel() * item.tensor.element_size();
+  }
+  return bytes;
 }
 
 at::Tensor copy_to_host(const at::Tensor& tensor) {

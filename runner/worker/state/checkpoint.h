@@ -17,7 +17,7 @@ namespace packrun::worker {
 using Predictions = std::map<std::string, std::vector<at::Tensor>>;
 
 struct Snapshot {
-  CheckpointHeader bookmark;
+  CheckpointHeader header;
   sdk::Tensors live;  ///< not copies, but the tensors that the job's steps change
   Predictions predictions;
 };
@@ -29,6 +29,8 @@ void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot
 /// If the file is not wholly fit for that, it changes nothing and returns the reason.
 std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path& file,
                                                     const Snapshot& fresh, Device& device);
+
+int64_t bytes_of(const sdk::Tensors& tensors);
 
 /// On a GPU the copy is only queued.
 at::Tensor copy_to_host(const at::Tensor& tensor);

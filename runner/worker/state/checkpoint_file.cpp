@@ -1,7 +1,9 @@
 #include "runner/worker/state/checkpoint_file.h"
 
+#include <fmt/format.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -78,21 +80,41 @@ std::vector<NamedArray> read_this_version(const std::filesystem::path& path) {
   return arrays;
 }
 
-CheckpointHeader take_bookmark(std::vector<NamedArray>& arrays) {
-  const Array bookmark = take(arrays, "bookmark", ElementType::uint8, 1);
-  const auto* bytes = reinterpret_cast<const uint8_t*>(bookmark.data);
-  return nlohmann::json::from_cbor(bytes, bytes + bookmark.shape[0]).get<CheckpointHeader>();
+CheckpointHeader take_header(std::vector<NamedArray>& arrays) {
+  const Array array = take(arrays, "bookmark", ElementType::uint8, 1);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(array.data);
+  return nlohmann::json::from_cbor(bytes, bytes + array.shape[0]).get<CheckpointHeader>();
 }
 
 }  // namespace
 
+void CheckpointHeader::set_plan(const JobPlan& job_plan, std::string_view step_method) {
+  plan.clear();
+  for (const std::optional<PhasePlan>& phase : job_plan.phases) {
+    plan += phase ? fmt::format("{},{},{};", phase->order.samples, phase->order.batch_size,
+                                phase->batches)
+                  : ";";
+  }
+  plan += fmt::format("{}{}{}", job_plan.saves_predictions ? "predictions" : "",
+                      step_method.empty() ? "" : ";", step_method);
+}
+
+std::string_view CheckpointHeader::batches() const {
+  const bool has_method = std::ranges::count(plan, ';') > std::ssize(kPhases);
+  return std::string_view(plan).substr(0, has_method ? plan.rfind(';') : plan.size());
+}
+
+std::string_view CheckpointHeader::method() const {
+  return std::string_view(plan).substr(std::min(batches().size() + 1, plan.size()));
+}
+
 void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile content) {
-  const std::vector<uint8_t> bookmark = nlohmann::json::to_cbor(content.bookmark);
+  const std::vector<uint8_t> header = nlohmann::json::to_cbor(content.header);
   content.arrays.push_back({"bookmark",
                             {ElementType::uint8,
-                             {std::ssize(bookmark)},
+                             {std::ssize(header)},
                              {1},
-                             reinterpret_cast<const std::byte*>(bookmark.data())}});
+                             reinterpret_cast<const std::byte*>(header.data())}});
   const int64_t checksum = checksum_of(content.arrays);
   content.arrays.push_back({"checksum", view_of(checksum)});
   content.arrays.push_back({"version", view_of(kCheckpointVersion)});
@@ -107,8 +129,8 @@ CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
   if (const int64_t checksum = take_number(arrays, "checksum"); checksum != checksum_of(arrays)) {
     throw std::runtime_error("its checksum is wrong");
   }
-  CheckpointHeader bookmark = take_bookmark(arrays);
-  return {std::move(bookmark), std::move(arrays)};
+  CheckpointHeader header = take_header(arrays);
+  return {std::move(header), std::move(arrays)};
 }
 
 const std::string& processor_name() {

@@ -26,7 +26,7 @@ struct ReplayCheck {
 struct CheckpointHeader {
   std::string job_id;
   std::string device_model;
-  std::string plan;  ///< the numbers of samples and batches, to which `position` refers
+  std::string plan;  ///< batches(), and then ";" and method() if that is not empty
   double seconds = 0;
   Timeline::Position position;  ///< which is also that of each feed
   std::string generator;
@@ -41,16 +41,15 @@ struct CheckpointHeader {
   std::string host_generator;  ///< of a GPU job that has a process to itself
   ReplayCheck witness;
 
-  /// Ends `plan` if the job trains fused. Both ways keep the same state.
-  static constexpr std::string_view kFused = ";fused";
-  bool is_fused() const { return plan.ends_with(kFused); }
-  std::string batches() const {
-    return plan.substr(0, is_fused() ? plan.rfind(kFused) : plan.size());
-  }
+  void set_plan(const JobPlan& job_plan, std::string_view step_method);
+  /// The numbers of samples and batches, to which `position` refers.
+  std::string_view batches() const;
+  /// StepTraits::method
+  std::string_view method() const;
 };
 
 struct CheckpointFile {
-  CheckpointHeader bookmark;
+  CheckpointHeader header;
   std::vector<formats::NamedArray> arrays;  ///< contiguous
 };
 

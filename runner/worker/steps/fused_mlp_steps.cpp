@@ -67,40 +67,44 @@ bool allows_fusion(const JobPlan& plan) {
          (rule.method == kernels::UpdateRule::Method::sgd || static_cast<float>(rule.epsilon) > 0);
 }
 
-}  // namespace
-
-std::optional<Fusion> find_fusion(const JobPlan& plan, const DataDescription& data,
-                                  const PluginModel& model, const Device& device) {
-  if (!allows_fusion(plan)) {
+/// The job's loss, if the kernel has it, for a model that gives `outputs` numbers for a sample.
+std::optional<fused_mlp::Loss> fused_loss(const LoadedJob& job, int64_t outputs) {
+  const DataDescription& data = job.description();
+  const LossKind loss = choose_loss(job.plan, data, job.model);
+  if (loss == LossKind::none || loss == LossKind::model) {
     return std::nullopt;
   }
-  std::vector<sdk::DenseLayer> layers = model.dense_layers();
-  const std::vector<int64_t> widths = widths_of(layers, model, data);
+  const int64_t answers = data.target.value().elements();
+  if (loss == LossKind::cross_entropy) {
+    const bool has_one_label = data.classes > 0 && answers == 1 && outputs >= data.classes;
+    return has_one_label ? std::optional(fused_mlp::Loss::cross_entropy) : std::nullopt;
+  }
+  if (answers != outputs || (answers > 1 && is_scaled(loss, data))) {
+    return std::nullopt;
+  }
+  return loss == LossKind::mse   ? fused_mlp::Loss::mse
+         : loss == LossKind::mae ? fused_mlp::Loss::mae
+                                 : fused_mlp::Loss::bce;
+}
+
+}  // namespace
+
+std::optional<Fusion> find_fusion(const LoadedJob& job, const Device& device) {
+  if (!allows_fusion(job.plan)) {
+    return std::nullopt;
+  }
+  std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
+  const std::vector<int64_t> widths = widths_of(layers, job.model, job.description());
   if (widths.empty()) {
     return std::nullopt;
   }
-  const std::optional<fused_mlp::Loss> loss = Loss::fused_loss(plan, data, model, widths.back());
+  const std::optional<fused_mlp::Loss> loss = fused_loss(job, widths.back());
   const std::optional<fused_mlp::Layout> layout = device.fused_layout(
-      {widths, plan.at(Phase::training).order.batch_size, plan.update.state_count()});
+      {widths, job.plan.at(Phase::training).order.batch_size, job.plan.update.state_count()});
   if (!loss || !layout) {
     return std::nullopt;
   }
   return Fusion{std::move(layers), *layout, *loss};
-}
-
-void widen_scoring(JobPlan& plan, const PluginModel& model) {
-  if (!plan.has(Phase::training) || model.has_fixed_batch() || model.has_loss()) {
-    return;
-  }
-  int64_t widest = 0;
-  for (const sdk::DenseLayer& layer : model.dense_layers()) {
-    for (const int64_t size : layer.weight.sizes()) {
-      widest = std::max(widest, size);
-    }
-  }
-  if (widest > 0) {
-    plan.widen_scoring(widest);
-  }
 }
 
 void check_dense_layers(PluginModel& model, const DataDescription& data,
@@ -133,29 +137,58 @@ void check_dense_layers(PluginModel& model, const DataDescription& data,
   }
 }
 
-FusedSteps::FusedSteps(const Fusion& fusion, const JobPlan& plan, const BatchFeed& feed,
-                       const Optimizer& optimizer, const at::Tensor& sums)
-    : feed_(&feed),
-      gathered_(
-          feed.make_room(fusion.layout.chunk_steps, plan.at(Phase::training).order.batch_size)),
-      workspace_(at::empty({fusion.layout.workspace_floats}, sums.options().dtype(at::kFloat))),
+FusedMlpSteps::FusedMlpSteps(LoadedJob& job, at::Device device, const Fusion& fusion)
+    : AutogradSteps(job, device),
+      feed_(&feed(Phase::training)),
+      gathered_(feed_->make_room(fusion.layout.chunk_steps,
+                                 job.plan.at(Phase::training).order.batch_size)),
+      workspace_(
+          at::empty({fusion.layout.workspace_floats}, at::TensorOptions(device).dtype(at::kFloat))),
       training_{.layout = fusion.layout,
-                .rule = plan.update,
+                .rule = job.plan.update,
                 .loss = fusion.loss,
-                .position = feed.position(),
-                .sums = sums.data_ptr<double>(),
+                .position = feed_->position(),
+                .sums = sums().of(Phase::training).data_ptr<double>(),
                 .workspace = workspace_.data_ptr<float>()} {
   for (size_t index = 0; index < fusion.layers.size(); ++index) {
     const auto& [weight, bias, activation] = fusion.layers[index];
     training_.layers[index] = {weight.data_ptr<float>(), bias.data_ptr<float>(),
-                               optimizer.state_of(weight), optimizer.state_of(bias),
+                               optimizer().state_of(weight), optimizer().state_of(bias),
                                activations().at(activation)};
+  }
+  if (fusion.loss == fused_mlp::Loss::cross_entropy || fusion.loss == fused_mlp::Loss::bce) {
+    sums().expect_accuracy();
   }
 }
 
-void FusedSteps::run(int batches, int64_t rows, const kernels::Kernels& kernels) {
-  training_.gather = feed_->plan_gather(batches, rows, gathered_);
-  kernels.run(training_);
+StepTraits FusedMlpSteps::traits() const {
+  // Long enough to hide the loading of the weights, and short enough to give others a turn.
+  constexpr double kLaunchSeconds = 0.004;
+  constexpr double kMostSteps = 2000;
+  const double steps = std::clamp(kLaunchSeconds / training_.layout.step_seconds, 1.0, kMostSteps);
+  return {.method = kFusedMethod, .steps_per_launch = static_cast<int>(steps)};
+}
+
+sdk::Tensors FusedMlpSteps::run(const Segment& segment, Lane& lane) {
+  if (segment.phase != Phase::training) {
+    return AutogradSteps::run(segment, lane);
+  }
+  training_.gather = feed_->plan_gather(segment.batches, segment.rows, gathered_);
+  lane.kernels().run(training_);
+  return {};
+}
+
+void FusedMlpSteps::describe(Profile& profile) const {
+  constexpr int kBlockRegisters = 1 << 16;
+  AutogradSteps::describe(profile);
+  profile.is_fused = true;
+  profile.kernels = {
+      {.seconds = profile.step_seconds,
+       .blocks = training_.layout.blocks,
+       .threads = fused_mlp::kThreads,
+       .registers_per_thread = kBlockRegisters / fused_mlp::kThreads,
+       .shared_bytes = training_.layout.shared_floats * static_cast<int>(sizeof(float)),
+       .name = "fused_steps_kernel"}};
 }
 
 }  // namespace packrun::worker

@@ -1,13 +1,10 @@
-// Training a chain of dense layers with the fused kernel, in place of LibTorch's operators.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "runner/worker/data/batch_feed.h"
-#include "runner/worker/device/device.h"
 #include "runner/worker/kernels/fused_mlp/training.h"
-#include "runner/worker/steps/optimizer.h"
+#include "runner/worker/steps/autograd_steps.h"
 
 namespace packrun::worker {
 
@@ -17,27 +14,22 @@ struct Fusion {
   fused_mlp::Loss loss = fused_mlp::Loss::cross_entropy;
 };
 
-/// Nothing if the job cannot be fused, or would be slower. The answer follows from the job's
-/// settings and the device's model.
-std::optional<Fusion> find_fusion(const JobPlan& plan, const DataDescription& data,
-                                  const PluginModel& model, const Device& device);
-
-/// Has a training job score in large batches if its model is only dense layers, whose results
-/// cannot depend on a batch's other samples.
-void widen_scoring(JobPlan& plan, const PluginModel& model);
+/// Nothing if the job cannot be fused, or would be slower.
+std::optional<Fusion> find_fusion(const LoadedJob& job, const Device& device);
 
 /// Throws SettingError if the model lists dense layers that would be fused, and they do not give
 /// its output for `batch`, on the CPU.
 void check_dense_layers(PluginModel& model, const DataDescription& data, const sdk::Tensors& batch);
 
-class FusedSteps {
+/// Trains a chain of dense layers with one kernel for many steps. It scores as AutogradSteps does
+/// and keeps the same state, so either goes on from the other's checkpoint.
+class FusedMlpSteps final : public AutogradSteps {
  public:
-  /// All that it is given must outlive it.
-  FusedSteps(const Fusion& fusion, const JobPlan& plan, const BatchFeed& feed,
-             const Optimizer& optimizer, const at::Tensor& sums);
+  FusedMlpSteps(LoadedJob& job, at::Device device, const Fusion& fusion);
 
-  /// Queues the feed's next batches, and moves it on.
-  void run(int batches, int64_t rows, const kernels::Kernels& kernels);
+  StepTraits traits() const override;
+  sdk::Tensors run(const Segment& segment, Lane& lane) override;
+  void describe(Profile& profile) const override;
 
  private:
   const BatchFeed* feed_;

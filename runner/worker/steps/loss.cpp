@@ -12,21 +12,15 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <map>
 
 #include "formats/weights/name_patterns.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/steps/metric_sums.h"
 
 namespace packrun::worker {
 namespace {
 
-constexpr int64_t kLossSum = 0;
-constexpr int64_t kAccuracySum = 1;
-constexpr int64_t kFirstOwnSum = 2;
-
-void add_mean(const at::Tensor& sums, int64_t slot, const at::Tensor& mean, int64_t rows) {
-  sums[slot].add_(mean.detach().reshape({}), rows);
-}
+constexpr std::array kLossNames{"none", "cross_entropy", "mse", "mae", "bce", "model"};
 
 [[noreturn]] void refuse_output(const at::Tensor& prediction, const at::Tensor& target,
                                 const std::string& wanted) {
@@ -56,12 +50,6 @@ void check_class_count(int64_t outputs, const DataDescription& data) {
   }
 }
 
-bool is_metric_name(const std::string& name) {
-  return !name.empty() && name != "loss" && std::ranges::all_of(name, [](unsigned char character) {
-    return std::isalnum(character) != 0 || character == '_';
-  });
-}
-
 bool is_loss_or_number(const sdk::NamedTensor& output) {
   return output.name == "loss" || !output.tensor.defined() || output.tensor.dim() == 0;
 }
@@ -85,12 +73,15 @@ void refuse_unused_loss(const sdk::Tensors& outputs) {
   }
 }
 
-/// Whether a built-in loss is of a target that `normalize_y` scaled.
+}  // namespace
+
+const char* name_of(LossKind loss) {
+  return kLossNames.at(static_cast<size_t>(loss));
+}
+
 bool is_scaled(LossKind loss, const DataDescription& data) {
   return !data.target_deviation.empty() && (loss == LossKind::mse || loss == LossKind::mae);
 }
-
-}  // namespace
 
 bool fits_values(const at::Tensor& output, const FieldDescription& target) {
   if (output.dim() == 0 || output.numel() != output.size(0) * target.elements()) {
@@ -120,25 +111,7 @@ bool defaults_to_returned_loss(const Settings& settings, const PluginModel& mode
          (plugin == "exported" || plugin == "torchscript");
 }
 
-Loss::Loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
-           at::Device device)
-    : loss_(choose_loss(plan, data, model)),
-      is_assumed_(plan.loss.empty() && loss_ != LossKind::model),
-      data_(&data),
-      one_(at::ones({}, at::TensorOptions(device))) {
-  if (!is_scaled(loss_, data)) {
-    return;
-  }
-  const std::vector<double>& units = data.target_deviation;
-  if (units.size() == 1) {
-    loss_unit_ = loss_ == LossKind::mse ? units[0] * units[0] : units[0];
-  } else {
-    target_units_ = at::tensor(units, at::kDouble).to(device);
-  }
-}
-
-LossKind Loss::choose_loss(const JobPlan& plan, const DataDescription& data,
-                           const PluginModel& model) {
+LossKind choose_loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model) {
   if (plan.loss == "model" || (plan.loss.empty() && model.has_loss())) {
     return LossKind::model;
   }
@@ -156,12 +129,8 @@ LossKind Loss::choose_loss(const JobPlan& plan, const DataDescription& data,
   if (plan.loss.empty()) {
     return data.classes > 0 ? LossKind::cross_entropy : LossKind::mse;
   }
-  const LossKind loss = std::map<std::string, LossKind>{
-      {"cross_entropy", LossKind::cross_entropy},
-      {"mse", LossKind::mse},
-      {"mae", LossKind::mae},
-      {"bce",
-       LossKind::bce}}.at(plan.loss);
+  const auto loss =
+      static_cast<LossKind>(std::ranges::find(kLossNames, plan.loss) - kLossNames.begin());
   const int64_t most_classes = loss == LossKind::bce ? 2 : 0;
   if (loss != LossKind::cross_entropy && data.classes > most_classes) {
     throw SettingError(
@@ -176,31 +145,36 @@ LossKind Loss::choose_loss(const JobPlan& plan, const DataDescription& data,
   return loss;
 }
 
-std::optional<fused_mlp::Loss> Loss::fused_loss(const JobPlan& plan, const DataDescription& data,
-                                                const PluginModel& model, int64_t outputs) {
-  const LossKind loss = choose_loss(plan, data, model);
-  if (loss == LossKind::none || loss == LossKind::model) {
-    return std::nullopt;
+sdk::Tensors in_target_units(const sdk::Tensors& outputs, const DataDescription& data) {
+  const int64_t numbers = std::ssize(data.target_mean);
+  sdk::Tensors converted;
+  for (const auto& [name, tensor] : outputs) {
+    const bool is_scaled_prediction = numbers > 0 &&
+                                      tensor.is_same(prediction_among(outputs, data)) &&
+                                      tensor.numel() == tensor.size(0) * numbers;
+    converted.add(name, is_scaled_prediction
+                            ? tensor.reshape({-1, numbers})
+                                  .mul(at::tensor(data.target_deviation, at::kDouble))
+                                  .add(at::tensor(data.target_mean, at::kDouble))
+                                  .view(tensor.sizes())
+                            : tensor);
   }
-  const int64_t answers = data.target.value().elements();
-  if (loss == LossKind::cross_entropy) {
-    const bool has_one_label = data.classes > 0 && answers == 1 && outputs >= data.classes;
-    return has_one_label ? std::optional(fused_mlp::Loss::cross_entropy) : std::nullopt;
-  }
-  if (answers != outputs || (answers > 1 && is_scaled(loss, data))) {
-    return std::nullopt;
-  }
-  return loss == LossKind::mse   ? fused_mlp::Loss::mse
-         : loss == LossKind::mae ? fused_mlp::Loss::mae
-                                 : fused_mlp::Loss::bce;
+  return converted;
 }
 
-void Loss::expect_sums_of(fused_mlp::Loss loss) {
-  has_accuracy_ = loss == fused_mlp::Loss::cross_entropy || loss == fused_mlp::Loss::bce;
+Loss::Loss(const JobPlan& plan, const DataDescription& data, PluginModel& model, MetricSums& sums)
+    : loss_(sums.loss()),
+      is_assumed_(plan.loss.empty() && loss_ != LossKind::model),
+      data_(&data),
+      model_(&model),
+      sums_(&sums),
+      one_(at::ones({}, sums.all().device())) {
+  if (is_scaled(loss_, data) && data.target_deviation.size() > 1) {
+    target_units_ = at::tensor(data.target_deviation, at::kDouble).to(one_.device());
+  }
 }
 
-BackwardSeed Loss::add_batch(PluginModel& model, const sdk::Tensors& outputs,
-                             const sdk::Tensors& batch, const at::Tensor& sums,
+BackwardSeed Loss::add_batch(Phase phase, const sdk::Tensors& outputs, const sdk::Tensors& batch,
                              const kernels::Kernels& kernels) {
   const at::Tensor* target = batch.find(kTargetName);
   const bool lacks_labels = target == nullptr && data_->target;
@@ -214,87 +188,28 @@ BackwardSeed Loss::add_batch(PluginModel& model, const sdk::Tensors& outputs,
   const int64_t rows = batch.first().size(0);
   BackwardSeed seed;
   if (loss_ == LossKind::cross_entropy && data_->classes > 0) {
-    seed = add_labelled(prediction, *target, sums, kernels);
+    seed = add_labelled(phase, prediction, *target, kernels);
   } else {
-    const at::Tensor loss = loss_ == LossKind::model ? loss_of_model(model, outputs, batch, sums)
-                                                     : loss_on_values(prediction, *target, sums);
+    const at::Tensor loss = loss_ == LossKind::model ? loss_of_model(phase, outputs, batch)
+                                                     : loss_on_values(phase, prediction, *target);
     if (target_units_.defined()) {
       const at::Tensor errors = prediction.detach()
                                     .reshape({rows, -1})
                                     .sub(target->reshape({rows, -1}))
                                     .mul(target_units_);
-      add_mean(sums, kLossSum, (loss_ == LossKind::mse ? errors.square() : errors.abs()).mean(),
-               rows);
+      sums_->add_loss(phase, (loss_ == LossKind::mse ? errors.square() : errors.abs()).mean(),
+                      rows);
     } else {
-      add_mean(sums, kLossSum, loss, rows);
+      sums_->add_loss(phase, loss, rows);
     }
     seed = {loss.reshape({}).to(at::kFloat), one_};
   }
   const at::NoGradGuard no_gradients;
   if (loss_ == LossKind::model && target != nullptr && fits_classes(prediction, *target)) {
-    add_accuracy(prediction.argmax(-1).eq(*target), sums);
+    sums_->add_accuracy(phase, prediction.argmax(-1).eq(*target));
   }
-  add_own_metrics(model.metrics(outputs, batch), rows, sums);
+  sums_->add_own(phase, model_->metrics(outputs, batch), rows);
   return seed;
-}
-
-void Loss::report(const double* sums, int64_t samples, Split split, Metrics& metrics) const {
-  if (loss_ == LossKind::none || (data_->target && !data_->has_target[split])) {
-    return;
-  }
-  const auto put = [&](const std::string& name, int64_t slot) {
-    metrics[std::string(name_of(split)) + "_" + name] =
-        (slot == kLossSum ? loss_unit_ : 1) * sums[slot] / static_cast<double>(samples);
-  };
-  put("loss", kLossSum);
-  if (has_accuracy_) {
-    put("accuracy", kAccuracySum);
-  }
-  for (int64_t own = 0; own < std::ssize(own_metrics_); ++own) {
-    put(own_metrics_[own], kFirstOwnSum + own);
-  }
-}
-
-const char* Loss::loss_name() const {
-  constexpr std::array kNames{"none", "cross_entropy", "mse", "mae", "bce", "model"};
-  return kNames.at(static_cast<size_t>(loss_));
-}
-
-std::optional<int64_t> Loss::slot_of(std::string_view metric) const {
-  if (const auto own = std::ranges::find(own_metrics_, metric); own != own_metrics_.end()) {
-    return kFirstOwnSum + (own - own_metrics_.begin());
-  }
-  if (metric == "accuracy" && has_accuracy_) {
-    return kAccuracySum;
-  }
-  return metric == "loss" ? std::optional(kLossSum) : std::nullopt;
-}
-
-sdk::Tensors Loss::in_target_units(const sdk::Tensors& outputs) const {
-  const int64_t numbers = std::ssize(data_->target_mean);
-  sdk::Tensors converted;
-  for (const auto& [name, tensor] : outputs) {
-    const bool is_scaled_prediction = numbers > 0 &&
-                                      tensor.is_same(prediction_among(outputs, *data_)) &&
-                                      tensor.numel() == tensor.size(0) * numbers;
-    converted.add(name, is_scaled_prediction
-                            ? tensor.reshape({-1, numbers})
-                                  .mul(at::tensor(data_->target_deviation, at::kDouble))
-                                  .add(at::tensor(data_->target_mean, at::kDouble))
-                                  .view(tensor.sizes())
-                            : tensor);
-  }
-  return converted;
-}
-
-void Loss::add_to(CheckpointHeader& bookmark) const {
-  bookmark.has_accuracy = has_accuracy_;
-  bookmark.own_metrics = own_metrics_;
-}
-
-void Loss::resume(const CheckpointHeader& bookmark) {
-  has_accuracy_ = bookmark.has_accuracy;
-  own_metrics_ = bookmark.own_metrics;
 }
 
 bool Loss::fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const {
@@ -304,8 +219,8 @@ bool Loss::fits_classes(const at::Tensor& prediction, const at::Tensor& labels) 
          prediction.size(-1) >= data_->classes;
 }
 
-BackwardSeed Loss::add_labelled(const at::Tensor& prediction, const at::Tensor& labels,
-                                const at::Tensor& sums, const kernels::Kernels& kernels) {
+BackwardSeed Loss::add_labelled(Phase phase, const at::Tensor& prediction, const at::Tensor& labels,
+                                const kernels::Kernels& kernels) {
   if (prediction.dim() == 2 && labels.dim() == 1 && prediction.size(1) != data_->classes) {
     check_class_count(prediction.size(1), *data_);
   }
@@ -317,6 +232,7 @@ BackwardSeed Loss::add_labelled(const at::Tensor& prediction, const at::Tensor& 
               prediction.device(), " and its input on ", labels.device());
   const at::Tensor logits = prediction.to(at::kFloat).contiguous();
   const at::Tensor gradient = at::GradMode::is_enabled() ? at::empty_like(logits) : at::Tensor();
+  const at::Tensor& sums = sums_->of(phase);
   const at::Tensor scratch =
       at::empty({int64_t{2} * kernels::CrossEntropy::kMostBlocks}, sums.options());
   kernels.run(kernels::CrossEntropy{
@@ -328,12 +244,12 @@ BackwardSeed Loss::add_labelled(const at::Tensor& prediction, const at::Tensor& 
       .row_weight = static_cast<double>(labels.size(0)) / static_cast<double>(labels.numel()),
       .sums = sums.data_ptr<double>(),
       .scratch = scratch.data_ptr<double>()});
-  has_accuracy_ = true;
+  sums_->expect_accuracy();
   return {logits, gradient};
 }
 
-at::Tensor Loss::loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
-                                const at::Tensor& sums) {
+at::Tensor Loss::loss_on_values(Phase phase, const at::Tensor& prediction,
+                                const at::Tensor& target) {
   // Broadcasting a column against a row would give a loss that looks right and is not.
   if (!fits_values(prediction, data_->target.value()) || prediction.size(0) != target.size(0)) {
     refuse_output(prediction, target, "as many numbers as the target has, flat or in its shape");
@@ -346,18 +262,18 @@ at::Tensor Loss::loss_on_values(const at::Tensor& prediction, const at::Tensor& 
     case LossKind::mae:
       return at::l1_loss(given, wanted);
     case LossKind::bce:
-      add_accuracy(given.gt(0).eq(wanted.gt(0.5)), sums);
+      sums_->add_accuracy(phase, given.gt(0).eq(wanted.gt(0.5)));
       return at::binary_cross_entropy_with_logits(given, wanted);
     default:  // cross entropy with a probability for each class
-      add_accuracy(given.argmax(-1).eq(wanted.argmax(-1)), sums);
+      sums_->add_accuracy(phase, given.argmax(-1).eq(wanted.argmax(-1)));
       return given.log_softmax(-1).mul(wanted).sum(-1).mean().neg();
   }
 }
 
-at::Tensor Loss::loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
-                               const sdk::Tensors& batch, const at::Tensor& sums) {
-  if (model.has_loss()) {
-    return model.loss(outputs, batch);
+at::Tensor Loss::loss_of_model(Phase phase, const sdk::Tensors& outputs,
+                               const sdk::Tensors& batch) {
+  if (model_->has_loss()) {
+    return model_->loss(outputs, batch);
   }
   const at::Tensor* named = outputs.find("loss");
   at::Tensor loss = named != nullptr ? *named : at::Tensor();
@@ -381,31 +297,8 @@ at::Tensor Loss::loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
                        "have it return one number, or an output named `loss`; or choose "
                        "cross_entropy, mse, mae or bce");
   }
-  add_own_metrics(terms, batch.first().size(0), sums);
+  sums_->add_own(phase, terms, batch.first().size(0));
   return loss.dim() == 0 ? loss : loss.mean();
-}
-
-void Loss::add_accuracy(const at::Tensor& right, const at::Tensor& sums) {
-  sums[kAccuracySum].add_(right.sum(at::kDouble),
-                          static_cast<double>(right.size(0)) / static_cast<double>(right.numel()));
-  has_accuracy_ = true;
-}
-
-void Loss::add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums) {
-  for (const auto& [name, mean] : metrics) {
-    auto known = std::find(own_metrics_.begin(), own_metrics_.end(), name);
-    if (known == own_metrics_.end()) {
-      known = own_metrics_.insert(known, name);
-    }
-    const int64_t slot = kFirstOwnSum + (known - own_metrics_.begin());
-    if (!is_metric_name(name) || !mean.defined() || mean.numel() != 1 || slot >= kSumCount) {
-      throw SettingError("model", c10::str("the model's metric '", name, "' cannot be used"),
-                         c10::str("a model may have ", kSumCount - kFirstOwnSum,
-                                  " metrics, each one number, named with letters, digits and _, "
-                                  "and not `loss`"));
-    }
-    add_mean(sums, slot, mean, rows);
-  }
 }
 
 }  // namespace packrun::worker

@@ -1,21 +1,22 @@
-// A job's loss and metrics.
 #pragma once
 
 #include <packrun/tensors.h>
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "runner/job/job.h"
-#include "runner/worker/kernels/fused_mlp/pointwise.h"
 #include "runner/worker/kernels/kernels.h"
 #include "runner/worker/plugin_host/plugin_model.h"
-#include "runner/worker/state/checkpoint_file.h"
 
 namespace packrun::worker {
 
+class MetricSums;
+
 enum class LossKind { none, cross_entropy, mse, mae, bce, model };
+
+/// Throws SettingError if the job's `loss` does not suit the data.
+LossKind choose_loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model);
+const char* name_of(LossKind loss);
+
+/// Whether it is a built-in loss of a target that `normalize_y` scaled.
+bool is_scaled(LossKind loss, const DataDescription& data);
 
 /// Where a backward pass starts.
 struct BackwardSeed {
@@ -34,66 +35,34 @@ const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescri
 /// a job a built-in loss.
 bool defaults_to_returned_loss(const Settings& settings, const PluginModel& model);
 
-/// Metrics are kept on the device, as float64 sums over samples.
+/// Undoes `normalize_y` in a batch of outputs that are on the host.
+sdk::Tensors in_target_units(const sdk::Tensors& outputs, const DataDescription& data);
+
+/// Computes a batch's loss from the model's outputs, and adds it and its metrics to the sums.
 class Loss {
  public:
-  /// The loss, the accuracy, and the model's own.
-  static constexpr int64_t kSumCount = 32;
+  /// The last three must outlive it.
+  Loss(const JobPlan& plan, const DataDescription& data, PluginModel& model, MetricSums& sums);
 
-  /// Throws SettingError if the loss does not suit the data.
-  Loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model,
-       at::Device device);
-
-  LossKind loss() const { return loss_; }
-  const char* loss_name() const;
-
-  /// The loss, if a fused step has it, for a model that gives `outputs` numbers for a sample.
-  static std::optional<fused_mlp::Loss> fused_loss(const JobPlan& plan, const DataDescription& data,
-                                                   const PluginModel& model, int64_t outputs);
-  /// Fused steps add to the sums themselves.
-  void expect_sums_of(fused_mlp::Loss loss);
-
-  /// Adds a batch to `sums`. The seed is undefined when gradients are off or there is no loss.
-  /// Throws SettingError if the outputs do not fit the target.
-  BackwardSeed add_batch(PluginModel& model, const sdk::Tensors& outputs, const sdk::Tensors& batch,
-                         const at::Tensor& sums, const kernels::Kernels& kernels);
-
-  /// Names and averages a copy of the sums over `samples` samples of a split.
-  void report(const double* sums, int64_t samples, Split split, Metrics& metrics) const;
-
-  /// Where the sums hold a metric such as "accuracy", if the batches so far have had it.
-  std::optional<int64_t> slot_of(std::string_view metric) const;
-
-  /// Undoes `normalize_y` in a batch of outputs that are on the host.
-  sdk::Tensors in_target_units(const sdk::Tensors& outputs) const;
-
-  /// Which metrics the sums hold is learnt from the first batches.
-  void add_to(CheckpointHeader& bookmark) const;
-  void resume(const CheckpointHeader& bookmark);
+  /// The seed is undefined when gradients are off or there is no loss. Throws SettingError if the
+  /// outputs do not fit the target.
+  BackwardSeed add_batch(Phase phase, const sdk::Tensors& outputs, const sdk::Tensors& batch,
+                         const kernels::Kernels& kernels);
 
  private:
-  static LossKind choose_loss(const JobPlan& plan, const DataDescription& data,
-                              const PluginModel& model);
   bool fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const;
-  BackwardSeed add_labelled(const at::Tensor& prediction, const at::Tensor& labels,
-                            const at::Tensor& sums, const kernels::Kernels& kernels);
-  at::Tensor loss_on_values(const at::Tensor& prediction, const at::Tensor& target,
-                            const at::Tensor& sums);
-  at::Tensor loss_of_model(PluginModel& model, const sdk::Tensors& outputs,
-                           const sdk::Tensors& batch, const at::Tensor& sums);
-  void add_accuracy(const at::Tensor& right, const at::Tensor& sums);
-  void add_own_metrics(const sdk::Tensors& metrics, int64_t rows, const at::Tensor& sums);
+  BackwardSeed add_labelled(Phase phase, const at::Tensor& prediction, const at::Tensor& labels,
+                            const kernels::Kernels& kernels);
+  at::Tensor loss_on_values(Phase phase, const at::Tensor& prediction, const at::Tensor& target);
+  at::Tensor loss_of_model(Phase phase, const sdk::Tensors& outputs, const sdk::Tensors& batch);
 
   LossKind loss_;
   bool is_assumed_;  ///< it is a built-in loss that the job does not name
   const DataDescription* data_;
+  PluginModel* model_;
+  MetricSums* sums_;
   at::Tensor one_;
-  // A loss is reported in the target's own units: by a factor, or if the target has several
-  // numbers, by a second loss that weighs each.
-  double loss_unit_ = 1;
-  at::Tensor target_units_;
-  bool has_accuracy_ = false;
-  std::vector<std::string> own_metrics_;
+  at::Tensor target_units_;  ///< of a scaled target of several numbers, to report the loss in
 };
 
 }  // namespace packrun::worker

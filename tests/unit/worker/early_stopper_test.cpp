@@ -16,17 +16,17 @@ EarlyStopper patient(const std::string& metric, double min_delta = 0) {
 
 /// After how many validations it stops, or 0. An epoch ends between each two.
 int64_t stop_of(const EarlyStopper& fresh, const std::vector<double>& scores) {
-  EarlyStopper umpire = fresh;
+  EarlyStopper stopper = fresh;
   std::vector<HistoryPoint> history;
   int64_t count = 0;
   for (const double score : scores) {
     history.push_back({.metrics = {{"train_loss", 1}}});
     history.push_back({.metrics = {{"val_loss", 1}, {"val_x", score}}});
     ++count;
-    const EarlyStopper::Call call = umpire.call(history);
-    CHECK(umpire.call(history) == call);
-    CHECK(EarlyStopper(fresh).call(history) == call);  // as after a resume
-    if (call == EarlyStopper::Call::stop) {
+    const EarlyStopper::Decision decision = stopper.decide(history);
+    CHECK(stopper.decide(history) == decision);
+    CHECK(EarlyStopper(fresh).decide(history) == decision);  // as after a resume
+    if (decision == EarlyStopper::Decision::stop) {
       return count;
     }
   }
@@ -47,21 +47,21 @@ TEST_CASE("a NaN is never the best, and hides no later improvement") {
 }
 
 TEST_CASE("under ASHA a job asks once for each validation, and waits for that answer") {
-  EarlyStopper umpire(Settings({{"early_stop.method", {"asha"}}}, nullptr));
+  EarlyStopper stopper(Settings({{"early_stop.method", {"asha"}}}, nullptr));
   std::vector<HistoryPoint> history{{1, 10}};
-  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
-  CHECK(umpire.take_question() == 10);
-  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
-  CHECK_FALSE(umpire.take_question());
-  umpire.hear_verdict(10, false);
-  CHECK(umpire.call(history) == EarlyStopper::Call::go_on);
+  CHECK(stopper.decide(history) == EarlyStopper::Decision::wait);
+  CHECK(stopper.take_question() == 10);
+  CHECK(stopper.decide(history) == EarlyStopper::Decision::wait);
+  CHECK_FALSE(stopper.take_question());
+  stopper.receive_verdict(10, false);
+  CHECK(stopper.decide(history) == EarlyStopper::Decision::go_on);
 
   history.push_back({2, 20});
-  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
-  umpire.hear_verdict(10, false);
-  CHECK(umpire.call(history) == EarlyStopper::Call::wait);
-  umpire.hear_verdict(20, true);
-  CHECK(umpire.call(history) == EarlyStopper::Call::stop);
+  CHECK(stopper.decide(history) == EarlyStopper::Decision::wait);
+  stopper.receive_verdict(10, false);
+  CHECK(stopper.decide(history) == EarlyStopper::Decision::wait);
+  stopper.receive_verdict(20, true);
+  CHECK(stopper.decide(history) == EarlyStopper::Decision::stop);
 }
 
 }  // namespace packrun::worker

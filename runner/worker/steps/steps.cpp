@@ -1,0 +1,70 @@
+#include "runner/worker/steps/steps.h"
+
+#include <ATen/MemoryOverlap.h>
+
+#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/fused_mlp_steps.h"
+
+namespace packrun::worker {
+
+std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device) {
+  if (const std::optional<Fusion> fusion = find_fusion(job, device)) {
+    return std::make_unique<FusedMlpSteps>(job, device.id(), *fusion);
+  }
+  return std::make_unique<AutogradSteps>(job, device.id());
+}
+
+Steps::Steps(LoadedJob& job, at::Device device)
+    : job_(&job),
+      sums_(choose_loss(job.plan, job.description(), job.model), job.description(), device) {
+  for (const Phase phase : kPhases) {
+    if (job.plan.has(phase)) {
+      feeds_.try_emplace(phase, job.data, job.plan, phase, device);
+    }
+    if (SplitMetrics::is_needed(job.plan, phase, job.description())) {
+      split_metrics_.try_emplace(phase, job.plan, phase, job.description(), sums_.loss(), device);
+    }
+  }
+}
+
+const SplitMetrics* Steps::split_metrics(Phase phase) const {
+  const auto found = split_metrics_.find(phase);
+  return found == split_metrics_.end() ? nullptr : &found->second;
+}
+
+void Steps::rewind() {
+  for (auto& entry : feeds_) {
+    entry.second.seek(0);
+  }
+  for (const auto& entry : split_metrics_) {
+    entry.second.reset();
+  }
+  sums_.all().zero_();
+}
+
+void Steps::add_to(Snapshot& snapshot) const {
+  int number = 0;
+  for (const at::Tensor& tensor : job_->model.whole_state()) {
+    // A constant may be an expanded view, which cannot be written and cannot have changed.
+    if (at::has_internal_overlap(tensor) != at::MemOverlap::Yes) {
+      snapshot.live.add(c10::str("model.", number++), tensor);
+    }
+  }
+  sums_.add_to(snapshot);
+  for (const auto& [phase, metrics] : split_metrics_) {
+    for (const auto& [name, tensor] : metrics.state()) {
+      if (tensor.numel() > 0) {
+        snapshot.live.add(c10::str("metrics.", static_cast<int>(phase), ".", name), tensor);
+      }
+    }
+  }
+}
+
+void Steps::resume(const CheckpointHeader& header) {
+  for (auto& [phase, source] : feeds_) {
+    source.seek(header.position.done[static_cast<size_t>(phase)]);
+  }
+  sums_.resume(header);
+}
+
+}  // namespace packrun::worker

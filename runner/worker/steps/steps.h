@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "runner/worker/data/batch_feed.h"
+#include "runner/worker/plan/step_traits.h"
+#include "runner/worker/plan/timeline.h"
+#include "runner/worker/plugin_host/plugin_model.h"
+#include "runner/worker/state/checkpoint.h"
+#include "runner/worker/steps/metric_sums.h"
+#include "runner/worker/steps/split_metrics.h"
+
+namespace packrun::worker {
+
+/// A job whose data and model are on its device.
+struct LoadedJob {
+  std::shared_ptr<const PlacedData> data;
+  JobPlan plan;
+  PluginModel model;
+  double load_seconds = 0;  ///< of the model and its weights
+
+  const DataDescription& description() const { return data->host->description(); }
+};
+
+/// What a job's steps compute, and all the state on the device that they change. Every kind of step
+/// reads the feeds and adds to the metrics that are kept here. The job's lane must be entered for
+/// each call that changes a tensor.
+class Steps {
+ public:
+  Steps(const Steps&) = delete;
+  Steps& operator=(const Steps&) = delete;
+  virtual ~Steps() = default;
+
+  /// They never change.
+  virtual StepTraits traits() const = 0;
+  /// Queues a segment's steps, and returns the outputs of the last, unless it trains. Everything
+  /// that differs from one call to the next is read on the device, so a call can be replayed.
+  virtual sdk::Tensors run(const Segment& segment, Lane& lane) = 0;
+  /// Adds what it knows to the profile of steps that have been timed. Kernels that it lists there
+  /// are not traced.
+  virtual void describe(Profile& profile) const = 0;
+
+  // A kind of step that has state of its own extends these three.
+  /// Back to the first batch, with nothing summed or learnt. The weights stay.
+  virtual void rewind();
+  /// Adds every tensor that a step changes, under its name in checkpoints.
+  virtual void add_to(Snapshot& snapshot) const;
+  virtual void resume(const CheckpointHeader& header);
+
+  LoadedJob& job() const { return *job_; }
+  BatchFeed& feed(Phase phase) { return feeds_.at(phase); }
+  MetricSums& sums() { return sums_; }
+  /// Null if the phase has no `metrics` to work out.
+  const SplitMetrics* split_metrics(Phase phase) const;
+
+ protected:
+  Steps(LoadedJob& job, at::Device device);
+
+ private:
+  LoadedJob* job_;
+  MetricSums sums_;
+  std::map<Phase, BatchFeed> feeds_;
+  std::map<Phase, SplitMetrics> split_metrics_;
+};
+
+/// Chooses the kind of step from the job's settings and the type of the device alone, since it
+/// decides the job's rounding. It may be slow, and any thread may call it. `job` must outlive them.
+std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device);
+
+}  // namespace packrun::worker
