@@ -1,5 +1,6 @@
 add_subdirectory(unit)
 add_subdirectory(support/plugins)
+add_subdirectory(support/emulated_gpu)
 add_subdirectory(support/fake_worker)
 add_subdirectory(support/job_ids)
 add_subdirectory(support/no_flock)

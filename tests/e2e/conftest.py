@@ -59,6 +59,18 @@ def packrun_anywhere(request, build_dir, tmp_path):
     return Packrun(build_dir, tmp_path, request.param)
 
 
+@pytest.fixture(params=["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def packrun_any_gpu(request, build_dir, tmp_path):
+    """Runs the test twice: on the emulated GPU, and on a real one."""
+    return Packrun(build_dir, tmp_path, request.param)
+
+
+@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def packrun_everywhere(request, build_dir, tmp_path):
+    """Runs the test on the CPU, on the emulated GPU and on a real one."""
+    return Packrun(build_dir, tmp_path, request.param)
+
+
 @pytest.fixture
 def images_plugin(build_dir):
     """Skips the test in a build without the dataset `images`."""

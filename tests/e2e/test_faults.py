@@ -63,30 +63,35 @@ def interrupt(packrun, jobs, ending=signal.SIGINT):
     return run
 
 
-@pytest.mark.gpu
-def test_of_32_packed_jobs_the_28_bystanders_end_as_in_a_clean_run(packrun_gpu):
+@pytest.mark.alone
+def test_the_bystanders_of_faulty_packed_jobs_end_as_in_a_clean_run(packrun_any_gpu):
     messages = {
         "hoard": "Tried to allocate",
         "crash": "Segmentation fault",
         "hang": "hung",
         "index": "assert",
     }
-    calm = seeds(CALM | {"epochs": 300}, 28)
-    culprits = [late_mischief(does, 2000 * place) for place, does in enumerate(messages, 1)]
+    count, epochs, steps = packrun_any_gpu.size((28, 300, 2000), emulated=(2, 10, 100))
+    calm = seeds(CALM | {"epochs": epochs}, count)
+    culprits = [late_mischief(does, steps * place) for place, does in enumerate(messages, 1)]
     culprits[2]["hang_timeout"] = "2s"
-    clean = packrun_gpu.run([calm], "--policy=fixed:32", output="clean")
-    run = packrun_gpu.run([calm, *culprits], "--policy=fixed:32", "checkpoint_every=0.3s", status=1)
+    clean = packrun_any_gpu.run([calm], "--policy=fixed:32", output="clean")
+    run = packrun_any_gpu.run(
+        [calm, *culprits], "--policy=fixed:32", "checkpoint_every=0.3s", status=1
+    )
     print(run.process.stderr, run.jobs[["name", "state", "attempts", "max_co_runners"]].to_string())
     check_identical(clean, run)
     rows = run.jobs.set_index("name")
     for does, message in messages.items():
         assert (rows.state[does], rows.attempts[does]) == ("failed", 1)
         assert message in rows.error[does]
-    assert rows.max_co_runners.max() >= 28
-    assert resumed_jobs(run) & set(clean.jobs.id)
+    assert rows.max_co_runners.max() >= count
+    # The emulated jobs are too short to be sure of a checkpoint before the first fault.
+    assert resumed_jobs(run) & set(clean.jobs.id) or packrun_any_gpu.device == "emulated"
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_kernel_that_does_not_end_fails_only_its_job(packrun_gpu):
     calm = seeds(CALM | {"epochs": 500}, 3)
     clean = packrun_gpu.run([calm], output="clean")
@@ -114,14 +119,14 @@ def test_each_fault_on_the_cpu_has_its_message(packrun):
     assert "`timeout`" in rows.error["slow"]
 
 
-def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_anywhere):
-    epochs = 30 if packrun_anywhere.device == "cpu" else 600
+def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_everywhere):
+    epochs = {"emulated": 20, "cpu": 30, "cuda": 600}[packrun_everywhere.device]
     fused = {"model": MLP | {"dropout": 0}, "fuse": "auto", "epochs": 8 * epochs}
     jobs = [CALM | {"epochs": epochs}, CALM | fused]
-    clean = packrun_anywhere.run(jobs, output="clean")
-    interrupt(packrun_anywhere, jobs, ending=signal.SIGKILL)
-    interrupt(packrun_anywhere, jobs)
-    run = packrun_anywhere.run(jobs, OFTEN, launcher=mpirun(2))
+    clean = packrun_everywhere.run(jobs, output="clean")
+    interrupt(packrun_everywhere, jobs, ending=signal.SIGKILL)
+    interrupt(packrun_everywhere, jobs)
+    run = packrun_everywhere.run(jobs, OFTEN, launcher=mpirun(2))
     check_identical(clean, run)
     assert resumed_jobs(run)
     assert "first step" not in run.process.stderr

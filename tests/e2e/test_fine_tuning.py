@@ -59,8 +59,8 @@ def small_network():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_frozen_tensors_keep_their_bits_and_the_rest_train_as_in_pytorch(packrun_anywhere):
-    folder = packrun_anywhere.folder
+def test_frozen_tensors_keep_their_bits_and_the_rest_train_as_in_pytorch(packrun_everywhere):
+    folder = packrun_everywhere.folder
     torch.manual_seed(0)
     data = Data(folder / "images", (3, 32, 32))
     resnet, small = (
@@ -81,12 +81,14 @@ def test_frozen_tensors_keep_their_bits_and_the_rest_train_as_in_pytorch(packrun
         "through-frozen": (small, exported | {"trainable": ["0.*", "*.bias"]}),
         "scripted": (small, scripted | {"trainable": ["[348].*"]}),
     }
+    if packrun_everywhere.device == "emulated":
+        del cases["last-block"]  # it would double the test's time
     jobs = {
         name: STEPS | {"name": name, "dataset": data.entry} | job
         for name, (_, job) in cases.items()
     }
-    packrun_anywhere.env["NVIDIA_TF32_OVERRIDE"] = "0"
-    run = packrun_anywhere.run(list(jobs.values()))
+    packrun_everywhere.env["NVIDIA_TF32_OVERRIDE"] = "0"
+    run = packrun_everywhere.run(list(jobs.values()))
     assert not run.table("decisions").reason.str.contains("eagerly").any()
 
     for name, job_id in run.jobs.set_index("name").id.items():

@@ -11,11 +11,11 @@ from harness import SOURCE_DIR
 
 
 @pytest.fixture
-def run_study(packrun_anywhere, monkeypatch):
+def run_study(packrun_everywhere, monkeypatch):
     monkeypatch.syspath_prepend(SOURCE_DIR / "jobs" / "studies")
     import make_data
 
-    packrun = packrun_anywhere
+    packrun = packrun_everywhere
     packrun.env["DATA"] = str(packrun.folder)
 
     def run(study, *overrides, adjust_data=lambda folder: None):
@@ -55,6 +55,10 @@ def test_checkpoint_metrics(run_study):
 
 @pytest.mark.usefixtures("images_plugin")
 @pytest.mark.parametrize("backbone", ["made-up", "pretrained"])
+# test_fine_tuning.py tunes the same head on the emulated GPU, which is slow.
+@pytest.mark.parametrize(
+    "packrun_everywhere", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
 def test_fine_tune(run_study, request, backbone):
     source = request.getfixturevalue("pretrained_resnet18") if backbone == "pretrained" else None
     first = {}

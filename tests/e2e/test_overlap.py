@@ -4,8 +4,6 @@ import pandas as pd
 import pytest
 import torch
 
-pytestmark = pytest.mark.gpu
-
 DATA = {"plugin": "synthetic", "train": 2010, "val": 1010, "test": 100, "shape": [1, 16, 16]}
 JOB = {
     "dataset": DATA,
@@ -25,43 +23,55 @@ PATIENT = JOB | {
 OVERLAP_NOTE = "it validates beside its training"
 
 
+def shrunk(job):
+    small = job | {"dataset": job["dataset"] | {"train": 410, "val": 110, "shape": [1, 6, 6]}}
+    if job["model"]["plugin"] == "mlp":
+        small["model"] = job["model"] | {"hidden": [32]}
+    return small | ({"validate_every": "30 steps"} if "validate_every" in job else {"epochs": 6})
+
+
 def results_of(run):
     history = run.table("history").sort_values(["job", "step"], ignore_index=True)
     return run.jobs.filter(regex="^(state|steps_done|train_|val_|test_)"), history
 
 
-def test_validation_beside_training(packrun_gpu):
-    dropout = {"plugin": "mlp", "dropout": 0.2}
+def test_validation_beside_training(packrun_any_gpu):
+    plain = {"plugin": "mlp"}
+    dropout = plain | {"dropout": 0.2}
     jobs = {
-        "fused": JOB | {"model": "mlp"},
+        "fused": JOB | {"model": plain},
         "dropout": JOB | {"model": dropout},
         "norm": JOB | {"model": {"plugin": "resnet"}, "batch_size": 335, "epochs": 5},
         "forked": JOB | {"model": "branches"},
-        "fused-patient": PATIENT | {"model": "mlp"},
+        "fused-patient": PATIENT | {"model": plain},
         "patient": PATIENT | {"model": dropout},
-        "best-f1": JOB | {"model": "mlp", "early_stop": {"metric": "val_f1_macro"}},
+        "best-f1": JOB | {"model": plain, "early_stop": {"metric": "val_f1_macro"}},
         "best-patient": PATIENT | {"model": dropout, "dataset": DATA, "save": JOB["save"]},
-        "counting": JOB | {"model": "counting_norm"},
+        "counting": JOB | {"model": {"plugin": "counting_norm"}},
     }
+    if packrun_any_gpu.device == "emulated":
+        jobs = {name: shrunk(job) for name, job in jobs.items() if name not in ("norm", "forked")}
     entries = [job | {"name": name} for name, job in jobs.items()]
-    packrun_gpu.env["PACKRUN_OVERLAP"] = "1"
-    beside = packrun_gpu.run(entries, "--policy=fixed:2", output="beside")
-    packrun_gpu.env["PACKRUN_OVERLAP"] = "0"
-    in_turn = packrun_gpu.run(entries, "--policy=fixed:2", output="in-turn")
+    packrun_any_gpu.env["PACKRUN_OVERLAP"] = "1"
+    beside = packrun_any_gpu.run(entries, "--policy=fixed:2", output="beside")
+    packrun_any_gpu.env["PACKRUN_OVERLAP"] = "0"
+    in_turn = packrun_any_gpu.run(entries, "--policy=fixed:2", output="in-turn")
 
     rows = beside.jobs.set_index("name")
     assert list(rows.index[rows.state == "stopped"]) == ["fused-patient", "patient", "best-patient"]
+    assert rows.fused["fused"]
     for ours, theirs in zip(results_of(beside), results_of(in_turn), strict=True):
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
     for job in rows.id:
         torch.testing.assert_close(beside.weights(job), in_turn.weights(job), rtol=0, atol=0)
     for name, job in rows.id.items():
         # That model's evaluation changes a buffer.
-        has_overlapped = OVERLAP_NOTE in packrun_gpu("logs", "beside", job).stdout
+        has_overlapped = OVERLAP_NOTE in packrun_any_gpu("logs", "beside", job).stdout
         assert has_overlapped == (name != "counting"), name
-    assert OVERLAP_NOTE not in packrun_gpu("logs", "in-turn").stdout
+    assert OVERLAP_NOTE not in packrun_any_gpu("logs", "in-turn").stdout
 
 
+@pytest.mark.gpu
 def test_forked_branches(packrun_gpu):
     job = JOB | {"model": {"plugin": "branches", "towers": 5}, "epochs": 4}
     job["sweep"] = {"grid": {"seed": [0, 1, 2], "model.fork": [True, False]}}

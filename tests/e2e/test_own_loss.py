@@ -84,7 +84,7 @@ def unlabelled(data):
     return {"plugin": "npy"} | {split: {"x": data.entry[split]["x"]} for split in ("train", "test")}
 
 
-def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
+def test_a_model_trains_on_the_loss_that_it_returns(packrun_everywhere, data):
     torch.manual_seed(0)
     models = {kind.__name__: kind() for kind in (OnlyLoss, LossLast, WithTerms, Supervised)}
     extras = {
@@ -101,7 +101,7 @@ def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
         jobs.append(
             {
                 "name": name,
-                "model": export(model, example, packrun_anywhere.folder / f"{name}.pt2"),
+                "model": export(model, example, packrun_everywhere.folder / f"{name}.pt2"),
                 "dataset": unlabelled(data),
                 "epochs": 5,
                 "batch_size": BATCH,
@@ -111,7 +111,7 @@ def test_a_model_trains_on_the_loss_that_it_returns(packrun_anywhere, data):
             }
             | extras.get(name, {})
         )
-    run = packrun_anywhere.run(jobs)
+    run = packrun_everywhere.run(jobs)
     rows = run.jobs.set_index("name")
     assert not run.table("decisions").reason.str.contains("eagerly").any()
 

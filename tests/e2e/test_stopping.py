@@ -29,7 +29,8 @@ SAMPLE = SOURCE_DIR / "tests" / "compatibility" / "checkpoint_v1.safetensors"
 
 def varied_jobs(device):
     """Each is long enough to be caught part of the way."""
-    length = 1 if device == "cpu" else 10
+    length = {"emulated": 1, "cpu": 4, "cuda": 40}[device]
+    scored = 1201 if device == "emulated" else 12001
     saves = {"weights": "best", "predictions": True}
     trained = {"dataset": IMAGES, "batch_size": 16, "save": saves, "validate_every": "5 steps"}
     trained["metrics"] = ["f1_macro", "auroc", "top5"]
@@ -40,20 +41,20 @@ def varied_jobs(device):
             "augment": {"crop_padding": 1, "flip": True},
             "schedule": {"name": "cosine", "warmup_steps": 10},
             "early_stop": {"metric": "val_f1_macro"},
-            "epochs": 20 * length,
+            "epochs": 5 * length,
         },
         trained
         | {
             "model": {"plugin": "counting_norm"},
             "optimizer": {"name": "sgd", "lr": 0.01, "momentum": 0.9},
             "save": {"weights": "last"},
-            "epochs": 30 * length,
+            "epochs": 15 * length // 2,
         },
         {
             "task": "eval",
             "untrained": True,
             "model": {"plugin": "mlp", "hidden": [8]},
-            "dataset": {"plugin": "synthetic", "test": 12001, "shape": [4]},
+            "dataset": {"plugin": "synthetic", "test": scored, "shape": [4]},
             "batch_size": 2,
             "metrics": ["auroc", "top5"],
             "save": {"predictions": True},
@@ -87,14 +88,14 @@ def first_steps_done(messages):
 
 
 @pytest.mark.parametrize("streams", [False, True])
-def test_a_job_that_is_stopped_again_and_again_gives_the_same_bits(packrun_anywhere, streams):
-    jobs = varied_jobs(packrun_anywhere.device)
-    plain = packrun_anywhere.run(jobs)
+def test_a_job_that_is_stopped_again_and_again_gives_the_same_bits(packrun_everywhere, streams):
+    jobs = varied_jobs(packrun_everywhere.device)
+    plain = packrun_everywhere.run(jobs)
     if streams:
-        packrun_anywhere.env["PACKRUN_RESIDENT_MB"] = "0"
+        packrun_everywhere.env["PACKRUN_RESIDENT_MB"] = "0"
     attempts = [[] for _ in jobs]
     for shares in ((0.02, 0.1, 0.17, 0.25), (0.33, 0.41, 0.5, 0.7, 1, None)):
-        with Worker(packrun_anywhere, jobs) as worker:
+        with Worker(packrun_everywhere, jobs) as worker:
             for index, (job, earlier) in enumerate(zip(worker.jobs, attempts, strict=True)):
                 steps = job["training_steps"] or job["scoring_batches"]
                 for share in shares:
@@ -155,11 +156,10 @@ def test_a_checkpoint_of_a_model_or_data_that_has_changed_is_not_used(packrun):
     assert "data has another size" in worker.log
 
 
-@pytest.mark.gpu
-def test_a_gpu_goes_on_from_a_checkpoint_of_the_cpu(packrun_gpu):
-    plain = packrun_gpu.run([SMALL])
+def test_a_gpu_goes_on_from_a_checkpoint_of_the_cpu(packrun_any_gpu):
+    plain = packrun_any_gpu.run([SMALL])
     for mode in ("lanes", "eager"):
-        with Worker(packrun_gpu, [SMALL], mode) as worker:
+        with Worker(packrun_any_gpu, [SMALL], mode) as worker:
             worker.file("checkpoints", 0).parent.mkdir(exist_ok=True)
             shutil.copy(SAMPLE, worker.file("checkpoints", 0))
             messages = worker.attempt(0, resumes=True)
@@ -183,9 +183,9 @@ def test_a_checkpoint_of_version_1_is_still_read(packrun):
     assert losses == pytest.approx(list(plain.table("history").train_loss), rel=1e-3)
 
 
-def test_a_job_can_be_dropped_at_any_stage(packrun_anywhere):
+def test_a_job_can_be_dropped_at_any_stage(packrun_everywhere):
     jobs = [ENDLESS, SMALL]
-    with Worker(packrun_anywhere, jobs) as worker:
+    with Worker(packrun_everywhere, jobs) as worker:
         for keeps_state in (False, True):
             worker.send("start", 0)
             worker.send("stop", 0, keeps_state=keeps_state)

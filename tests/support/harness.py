@@ -91,6 +91,8 @@ class Run:
 
 
 class Packrun:
+    """`device` is `cpu`, `cuda`, or `emulated` for the GPU of tests/support/emulated_gpu."""
+
     def __init__(self, build_dir, folder, device):
         self.build_dir = build_dir
         self.program = build_dir / os.environ.get("PACKRUN_TEST_PROGRAM", "bin/packrun")
@@ -107,6 +109,13 @@ class Packrun:
         }
         if device == "cpu":
             self.env["CUDA_VISIBLE_DEVICES"] = ""
+        if device == "emulated":
+            worker = build_dir / "tests" / "support" / "emulated_gpu" / "emulated-worker"
+            self.env |= {"PACKRUN_WORKER": str(worker), "CUDA_VISIBLE_DEVICES": "0"}
+
+    def size(self, usual, emulated):
+        """One of two sizes of a job, since the emulated GPU is slower than the CPU."""
+        return emulated if self.device == "emulated" else usual
 
     def __call__(self, *arguments, status=0, launcher=()):
         """Runs any command, and checks its exit status."""
@@ -135,7 +144,7 @@ class Packrun:
 
     def run(self, content, *arguments, output="out", status=0, launcher=()):
         command = ["run", self.manifest(content), "--output", output]
-        if self.device == "cuda":
+        if self.device != "cpu":
             command += ["--device", "cuda"]
         return Run(
             self.folder / output, self(*command, *arguments, status=status, launcher=launcher)

@@ -31,7 +31,7 @@ class LiveRun(Run):
 
     def __init__(self, packrun, content, *arguments, output="out", launcher=()):
         command = [*launcher, packrun.program, "run", packrun.manifest(content), "--output", output]
-        if packrun.device == "cuda":
+        if packrun.device != "cpu":
             command += ["--device", "cuda"]
         self.log = packrun.folder / "live.log"
         with self.log.open("w") as log:

@@ -20,9 +20,9 @@ class Worker:
                 self.directory,
                 mode or ("cpu" if packrun.device == "cpu" else "lanes"),
             ],
-            env=packrun.env
-            | {
+            env={
                 "PACKRUN_WORKER": str(build / "bin" / "packrun-worker"),
+                **packrun.env,
                 "PACKRUN_PLUGIN_PATH": f"{build}/tests/support/plugins:{build}/lib/packrun",
             },
             stdin=subprocess.PIPE,
