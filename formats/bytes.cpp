@@ -10,8 +10,6 @@
 namespace packrun::formats {
 namespace {
 
-constexpr size_t kMaxQuotedBytes = 120;
-
 void require_inside(size_t size, size_t offset, size_t count) {
   if (offset > size || count > size - offset) {
     throw FormatError(fmt::format(
@@ -29,9 +27,9 @@ size_t printable_length(std::string_view text) {
 
 }  // namespace
 
-std::string quoted_text(std::string_view text) {
+std::string quoted_text(std::string_view text, size_t most_bytes) {
   std::string shown = "'";
-  while (!text.empty() && shown.size() < kMaxQuotedBytes) {
+  while (!text.empty() && shown.size() < most_bytes) {
     const size_t length = printable_length(text);
     if (length == 0) {
       shown += fmt::format("\\x{:02x}", static_cast<uint8_t>(text.front()));

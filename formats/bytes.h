@@ -32,7 +32,7 @@ auto at_place(const std::string& place, const Read& read) {
 }
 
 /// Text from a file, made fit for a message: in quotes, short, valid UTF-8 and on one line.
-std::string quoted_text(std::string_view text);
+std::string quoted_text(std::string_view text, size_t most_bytes = 120);
 
 /// Read-only memory that `owner` keeps alive.
 struct Bytes {

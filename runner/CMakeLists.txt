@@ -60,7 +60,7 @@ packrun_library(slurm FOLDERS slurm PUBLIC packrun_manifest PRIVATE packrun_mpi 
 
 packrun_library(views
   FOLDERS views/profile views/explain views/status views/html
-  PUBLIC packrun_profiling
+  PUBLIC packrun_coordinator
   PRIVATE ${common})
 
 add_executable(packrun)

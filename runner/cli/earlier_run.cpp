@@ -6,13 +6,14 @@
 #include <fstream>
 #include <iostream>
 
-#include "runner/cli/messages.h"
 #include "runner/manifest/yaml/diagnostic_sink.h"
 #include "runner/manifest/yaml/frozen.h"
 #include "runner/record/identifier.h"
 #include "runner/record/run_reader.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/shell.h"
+#include "runner/support/text/units.h"
 
 namespace packrun::cli {
 namespace {

@@ -22,14 +22,14 @@ std::vector<Plugin> find_plugins(const std::vector<std::string>& named_folders) 
   }
   std::ranges::copy(plugin_folders(), std::back_inserter(folders));
 
-  ValidationClient examiner;
+  ValidationClient client;
   std::vector<Plugin> plugins;
   std::set<std::string> names;
   for (const fs::path& folder : folders) {
     std::error_code missing;
     for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(folder, missing), {})) {
       if (file.extension() == ".so" && names.insert(file.stem()).second) {
-        plugins.push_back({file.stem(), file, examiner.describe_plugin(file)});
+        plugins.push_back({file.stem(), file, client.describe_plugin(file)});
       }
     }
   }

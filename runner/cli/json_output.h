@@ -1,20 +1,10 @@
 #pragma once
 
 #include <iostream>
-#include <nlohmann/json.hpp>
+
+#include "runner/support/text/json.h"
 
 namespace packrun::cli {
-
-using Json = nlohmann::ordered_json;
-
-template <typename Items, typename Describe>
-Json list_of(const Items& items, const Describe& describe) {
-  Json list = Json::array();
-  for (const auto& item : items) {
-    list.push_back(describe(item));
-  }
-  return list;
-}
 
 /// Text that is not UTF-8, as a plugin's or a file name may be, is repaired. An indent of -1 gives
 /// one line.

@@ -9,6 +9,7 @@
 #include "runner/cli/parser.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/shell.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::cli {
@@ -41,11 +42,7 @@ ExitStatus execute(const Command& command, const std::vector<std::string>& words
 }
 
 ExitStatus dispatch(const std::vector<std::string>& words) {
-  std::string command_line;
-  for (const std::string& word : words) {
-    command_line += (command_line.empty() ? "" : " ") + quote_for_shell(word);
-  }
-  const std::vector<Command> commands = all_commands(command_line);
+  const std::vector<Command> commands = all_commands(shell_command(words));
   if (words.size() < 2) {
     std::cerr << program_help(commands, Painter(STDERR_FILENO));
     return ExitStatus::bad_input;

@@ -1,8 +1,8 @@
 #include "runner/cli/messages.h"
 
-#include <fmt/format.h>
-
 #include <iostream>
+
+#include "runner/support/text/units.h"
 
 namespace packrun::cli {
 
@@ -21,25 +21,6 @@ bool print_diagnostics(const std::vector<Diagnostic>& diagnostics) {
     std::cerr << counted(errors, "error") + "; nothing was started\n";
   }
   return errors == 0;
-}
-
-std::string format_duration(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds);
-  if (whole < 60) {
-    return fmt::format("{:.1f} s", seconds);
-  }
-  return whole < 3600 ? fmt::format("{} min {:02} s", whole / 60, whole % 60)
-                      : fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
-}
-
-std::string counted(size_t count, const std::string& noun) {
-  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
-}
-
-std::string short_path(const std::filesystem::path& path) {
-  const std::filesystem::path relative =
-      path.lexically_normal().lexically_proximate(std::filesystem::current_path());
-  return *relative.begin() == ".." ? path : relative;
 }
 
 }  // namespace packrun::cli

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runner/record/tables.h"
+#include "runner/record/loading.h"
 #include "runner/results/query/merge.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/spelling.h"

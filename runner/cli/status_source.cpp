@@ -5,7 +5,6 @@
 #include "runner/record/fact_file.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
-#include "runner/views/status/status_note.h"
 
 namespace packrun::cli {
 namespace {
@@ -67,9 +66,6 @@ RunStatus StatusSource::read() {
 }
 
 RunStatus StatusSource::recorded() {
-  if (std::optional<RunStatus> noted = views::read_status_note(directory_)) {
-    return std::move(*noted);
-  }
   if (run_) {
     run_->refresh();
   } else {

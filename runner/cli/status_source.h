@@ -1,4 +1,4 @@
-// Finding out where a run stands: from its own note, its journal, and Slurm's queue.
+// Finding out where a run stands: from its journal and Slurm's queue.
 #pragma once
 
 #include <chrono>

@@ -1,13 +1,11 @@
 #include "runner/record/tables.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
+#include <deque>
+#include <map>
 
 #include "runner/record/journal_mark.h"
-#include "runner/record/run_reader.h"
+#include "runner/record/record.h"
 #include "runner/results/job_columns.h"
-#include "runner/support/errors.h"
 
 namespace packrun::record {
 
@@ -259,27 +257,6 @@ std::map<std::string, results::SavedOutputs> saved_predictions(const Record& rec
   return predictions;
 }
 
-/// The jobs of results.h5, which is several times faster to read, if the journal would give the
-/// same.
-std::optional<results::Results> jobs_of_results_file(const RunDirectory& directory) {
-  try {
-    if (!fs::is_regular_file(directory.results()) ||
-        results::read_journal_bytes(directory.results()) == 0 ||
-        results::read_journal_mark(directory.results()) != journal_mark(directory)) {
-      return std::nullopt;
-    }
-    results::Results read = results::read_job_tables(directory.results());
-    // Whether these still run is for the lock to say.
-    const Column& states = read.jobs.at("state");
-    const auto is_running = [&](size_t row) { return results::text_in(states[row]) == "running"; };
-    return std::ranges::any_of(read.jobs.row_indices(), is_running)
-               ? std::nullopt
-               : std::optional(std::move(read));
-  } catch (const SetupError&) {
-    return std::nullopt;
-  }
-}
-
 }  // namespace
 
 results::Results tabulate(const Record& record, const RunDirectory& directory) {
@@ -304,40 +281,8 @@ void write_results(const Record& record, const RunDirectory& directory) {
   results::write_results_file(directory.results(), tables);
 }
 
-fs::path source_file(const fs::path& path) {
-  if (!fs::exists(path)) {
-    throw SetupError(fmt::format("there is no file or directory {}", path.string()));
-  }
-  if (!fs::is_directory(path)) {
-    return path;
-  }
-  const RunDirectory directory{path};
-  if (!fs::exists(directory.journal()) && !fs::exists(directory.results())) {
-    throw SetupError(fmt::format("{} is not a run directory: it has no journal and no results.h5",
-                                 path.string()));
-  }
-  return fs::exists(directory.journal()) && !has_fuller_results(directory) ? directory.journal()
-                                                                           : directory.results();
-}
-
-results::Results load_job_tables(const fs::path& path) {
-  const RunDirectory directory{path};
-  const fs::path file = source_file(path);
-  if (file != directory.journal()) {
-    return results::read_job_tables(file);
-  }
-  if (std::optional<results::Results> read = jobs_of_results_file(directory)) {
-    return std::move(*read);
-  }
-  const Record record = read_record(directory, Detail::jobs);
+results::Results job_tables(const Record& record) {
   return {.jobs = job_table(record.shown_jobs()), .superseded = superseded_table(record)};
-}
-
-results::Results load_results(const fs::path& path) {
-  const RunDirectory directory{path};
-  const fs::path file = source_file(path);
-  return file == directory.journal() ? tabulate(read_record(directory), directory)
-                                     : results::read_results_file(file);
 }
 
 }  // namespace packrun::record

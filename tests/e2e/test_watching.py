@@ -97,25 +97,22 @@ def test_a_run_on_another_host_is_judged_by_its_heartbeat(packrun):
     assert status_of(packrun)["state"] == "dead"
 
 
-def test_a_large_runs_own_status_is_used_only_while_it_holds(packrun):
+def test_a_large_run_is_followed_through_a_kill_and_later_launches(packrun):
     pretend_gpus(packrun, 1)
     packrun.env["FAKE_IDLE"] = "1"
     jobs = [pretend_jobs("quick", 5000), pretend_jobs("endless", 1, ms=10**9)]
-    note = packrun.folder / "out" / ".packrun-status"
     with LiveRun(packrun, jobs) as run:
-        run.wait_until(lambda: note.exists() and status_of(packrun)["counts"]["done"] == 5000)
+        run.await_words("running 5001 jobs")
+        run.wait_until(lambda: status_of(packrun)["counts"]["done"] == 5000)
         run.process.send_signal(signal.SIGSTOP)
         os.waitpid(run.process.pid, os.WUNTRACED)
-        assert status_of(packrun)["time"] == status_of(packrun)["time"]
+        assert status_of(packrun)["counts"]["running"] == 1
     assert status_of(packrun)["state"] == "dead"
 
     packrun.run(jobs[:1])
-    noted, written = status_of(packrun), note.read_bytes()
-    note.write_bytes(written.replace(b"quick", b"quack"))
-    assert status_of(packrun) | {"time": 0} == noted | {"time": 0}
-    note.write_bytes(written)
+    finished = status_of(packrun)
+    assert (finished["state"], finished["counts"]["done"]) == ("finished", 5000)
     packrun.run([pretend_jobs("more", 1, ms=1)])
-    note.write_bytes(written)
     assert status_of(packrun)["left_out"] == 5000
 
 

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "runner/cli/command.h"
-#include "runner/cli/messages.h"
+#include "runner/support/text/shell.h"
 
 namespace packrun::cli {
 namespace {

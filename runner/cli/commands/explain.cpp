@@ -4,9 +4,10 @@
 #include <iostream>
 
 #include "runner/cli/command.h"
-#include "runner/cli/messages.h"
-#include "runner/cli/report_json.h"
+#include "runner/cli/json_output.h"
 #include "runner/record/run_reader.h"
+#include "runner/support/text/units.h"
+#include "runner/views/explain/explanation.h"
 
 namespace packrun::cli {
 namespace {
@@ -30,7 +31,7 @@ void explain_jobs(const record::Record& record, const std::string& wanted, bool 
         explainer.explain(*jobs[index * (jobs.size() - 1) / std::max<size_t>(shown - 1, 1)]));
   }
   if (as_json) {
-    print_as_json(explanations);
+    print_json(list_of(explanations, views::explanation_json));
     return;
   }
   for (const views::JobExplanation& each : explanations) {
@@ -49,7 +50,7 @@ ExitStatus execute(const ExplainOptions& options) {
   if (options.job) {
     explain_jobs(record, *options.job, options.json);
   } else if (options.json) {
-    print_as_json(views::summarize(record));
+    print_json(views::summary_json(views::summarize(record)));
   } else {
     std::cout << views::summary_text(views::summarize(record));
   }

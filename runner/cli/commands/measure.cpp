@@ -10,6 +10,7 @@
 #include "runner/profiling/calibration/plot.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 #include "runner/validation/checked_manifest.h"
 
 namespace packrun::cli {

@@ -1,8 +1,8 @@
 #include <iostream>
 
-#include "runner/cli/messages.h"
 #include "runner/cli/sources.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 
 namespace packrun::cli {
 namespace {

@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "runner/cli/command.h"
-#include "runner/cli/messages.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
+#include "runner/support/text/shell.h"
 
 namespace packrun::cli {
 namespace {

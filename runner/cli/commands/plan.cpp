@@ -10,6 +10,7 @@
 #include "runner/cli/messages.h"
 #include "runner/simulator/plan.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 #include "runner/validation/checked_manifest.h"
 
 namespace packrun::cli {

@@ -7,12 +7,13 @@
 #include <utility>
 
 #include "runner/cli/command.h"
+#include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
-#include "runner/cli/report_json.h"
 #include "runner/profiling/profile_cache.h"
 #include "runner/support/text/printable.h"
 #include "runner/validation/checked_manifest.h"
 #include "runner/validation/kind_key.h"
+#include "runner/views/profile/profile_report.h"
 
 namespace packrun::cli {
 namespace {
@@ -213,7 +214,7 @@ ExitStatus execute(const ProfileOptions& options) {
     report.kinds.push_back(std::move(kind.report));
   }
   if (options.json) {
-    print_as_json(report);
+    print_json(views::profile_json(report));
   } else {
     std::cout << views::profile_text(report);
   }

@@ -1,10 +1,10 @@
 #include <iostream>
 
-#include "runner/cli/messages.h"
 #include "runner/cli/sources.h"
 #include "runner/results/query/current.h"
 #include "runner/support/files.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 #include "runner/views/html/page.h"
 
 namespace packrun::cli {

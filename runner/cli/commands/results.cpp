@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <iostream>
 
-#include "runner/cli/messages.h"
 #include "runner/cli/sources.h"
 #include "runner/job/comparability.h"
 #include "runner/results/job_columns.h"
@@ -17,6 +16,7 @@
 #include "runner/results/query/ranking.h"
 #include "runner/results/query/sorting.h"
 #include "runner/support/errors.h"
+#include "runner/support/text/units.h"
 
 namespace packrun::cli {
 namespace {

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <iostream>
 
-#include "runner/cli/closing.h"
 #include "runner/cli/command.h"
 #include "runner/cli/earlier_run.h"
 #include "runner/cli/messages.h"
-#include "runner/cli/progress.h"
 #include "runner/cli/run_options.h"
 #include "runner/cluster/gpu_audit.h"
 #include "runner/cluster/mpi/binding.h"
@@ -20,7 +18,10 @@
 #include "runner/slurm/requeue.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 #include "runner/validation/checked_manifest.h"
+#include "runner/views/status/final_summary.h"
+#include "runner/views/status/progress_display.h"
 
 namespace packrun::cli {
 namespace {
@@ -169,11 +170,11 @@ ExitStatus lead(const Request& options, MpiWorld& world, ValidationClient& exami
   use_cache(workload, cache, checked.kind_keys);
   announce(printable(manifest.name), workload, backlog, host.why_no_gpu);
 
-  Closing closing(manifest.name, directory.root);
+  views::FinalSummary summary(manifest.name, directory.root);
   ExitStatus status = ExitStatus::interrupted;
   try {
     MpiCluster cluster(world, directory, examiner.release());
-    Progress progress(workload, store, directory);
+    views::ProgressDisplay progress(workload, store);
     StoredLedger ledger(store);
     workload.seconds_allowed = slurm::seconds_to_work(std::cerr);
     const RunEnd reached = coordinate(workload, cluster, ledger, progress);
@@ -184,7 +185,7 @@ ExitStatus lead(const Request& options, MpiWorld& world, ValidationClient& exami
     }
     store.write_results();
     end = reached;
-    closing.sum_up(progress, backlog, store.record());
+    summary.sum_up(progress, backlog, store.record());
   } catch (const std::exception& error) {
     // A full disk, say. What the journal holds is safe, so this is an interruption like another.
     print_error(error);
@@ -192,7 +193,8 @@ ExitStatus lead(const Request& options, MpiWorld& world, ValidationClient& exami
   }
   tidy_checkpoints(directory);
   explain_stop(end.ending);
-  std::cerr << closing.text(status, std::chrono::duration<double>(Clock::now() - start).count());
+  std::cerr << summary.text(status == ExitStatus::interrupted,
+                            std::chrono::duration<double>(Clock::now() - start).count());
   return status;
 }
 

@@ -6,8 +6,8 @@
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/status_source.h"
-#include "runner/cli/status_text.h"
 #include "runner/protocol/job_output.h"
+#include "runner/views/status/status_text.h"
 
 namespace packrun::cli {
 namespace {

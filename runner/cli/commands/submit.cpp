@@ -16,6 +16,8 @@
 #include "runner/support/errors.h"
 #include "runner/support/hash.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/shell.h"
+#include "runner/support/text/units.h"
 #include "runner/validation/checked_manifest.h"
 
 namespace packrun::cli {
@@ -40,11 +42,11 @@ fs::path keep(const fs::path& folder, std::string_view extension, const std::str
 
 /// Says now what the job would say only after its wait in the queue.
 void check_devices(const CheckedManifest& checked, const SbatchOptions& options,
-                   ValidationClient& examiner) {
+                   ValidationClient& client) {
   const bool could_use_gpu = std::ranges::any_of(checked.needs, &JobNeeds::on_gpu);
   const bool asks_for_gpus = slurm::asks_for_gpus(options);
   if (could_use_gpu && asks_for_gpus) {
-    const HostDescription host = examiner.describe_host();
+    const HostDescription host = client.describe_host();
     if (host.gpus.empty() && host.cuda_version.empty()) {
       throw SetupError(
           "the job asks for GPUs, but this packrun was built without CUDA. Build it with "
@@ -95,9 +97,9 @@ ExitStatus execute(const SubmitOptions& options) {
   if (options.print && options.wait) {
     throw SetupError("--print submits nothing, so there is nothing to --wait for");
   }
-  ValidationClient examiner;
+  ValidationClient client;
   const CheckedManifest checked =
-      check_manifest(options.run.manifest, options.run.all_overrides(), examiner);
+      check_manifest(options.run.manifest, options.run.all_overrides(), client);
   const Manifest& manifest = checked.manifest;
   if (!print_diagnostics(manifest.diagnostics)) {
     return ExitStatus::bad_input;
@@ -115,8 +117,8 @@ ExitStatus execute(const SubmitOptions& options) {
                        .folder = fs::current_path(),
                        .variables = variables_starting("PACKRUN_"),
                        .command = {this_program(), "batch"}};
-  check_devices(checked, script.options, examiner);
-  examiner.release();
+  check_devices(checked, script.options, client);
+  client.release();
 
   RunOptions run = options.run;
   run.output = directory;

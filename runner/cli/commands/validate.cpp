@@ -4,6 +4,7 @@
 #include "runner/cli/earlier_run.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
+#include "runner/support/text/units.h"
 #include "runner/validation/checked_manifest.h"
 
 namespace packrun::cli {

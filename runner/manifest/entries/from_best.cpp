@@ -64,11 +64,11 @@ bool Best::averages(std::string_view key) const {
   return std::ranges::any_of(mean_over, [&](const Key& each) { return each.covers(key); });
 }
 
-Best read_best(const Node& from, DiagnosticSink& reporter) {
+Best read_best(const Node& from, DiagnosticSink& sink) {
   Best best{.place = from.place};
   const Names known = names_of(kFromHeadings);
   for (const Member& member : from.members) {
-    try {
+    best.has_errors |= !sink.attempt([&] {
       if (member.key == "best") {
         check_ranked_metric(*member.value);
         best.text = member.value->text;
@@ -81,15 +81,12 @@ Best read_best(const Node& from, DiagnosticSink& reporter) {
         throw ManifestError{member.place, "unknown key " + in_quotes("from." + member.key),
                             suggest(member.key, known, "its keys are " + listed(known, "and"))};
       }
-    } catch (const ManifestError& mistake) {
-      reporter.error(mistake);
-      best.has_errors = true;
-    }
+    });
   }
   for (const std::string key : {"job", "best"}) {
     if (!best.has_errors && from.find(key) == nullptr) {
-      reporter.error({from.place, in_quotes("from." + key) + " is missing",
-                      "write from: {job: NAME, best: METRIC}, or from: NAME for all of its jobs"});
+      sink.error({from.place, in_quotes("from." + key) + " is missing",
+                  "write from: {job: NAME, best: METRIC}, or from: NAME for all of its jobs"});
       best.has_errors = true;
     }
   }

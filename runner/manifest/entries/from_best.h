@@ -30,7 +30,7 @@ struct Best {
 };
 
 /// Reads all of the mapping but the names under `job`.
-Best read_best(const Node& from, DiagnosticSink& reporter);
+Best read_best(const Node& from, DiagnosticSink& sink);
 
 /// Whether a refit has the winner's value of `key`, unless its entry gives one.
 bool is_left_to_winner(std::string_view key, const Best& best);

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "runner/manifest/entries/outline.h"
+#include "runner/manifest/entries/entry.h"
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/limits.h"
 #include "runner/manifest/yaml/wording.h"
@@ -38,8 +38,8 @@ std::vector<Link*> links_of(Entry& entry) {
 /// as it was written.
 class Sorter {
  public:
-  Sorter(std::vector<Entry>& entries, DiagnosticSink& reporter)
-      : entries_(entries), reporter_(reporter), by_name_(index_by_name(entries)) {}
+  Sorter(std::vector<Entry>& entries, DiagnosticSink& sink)
+      : entries_(entries), sink_(sink), by_name_(index_by_name(entries)) {}
 
   std::vector<size_t> sort() {
     std::vector<size_t> order;
@@ -99,8 +99,8 @@ class Sorter {
     for (const auto& [name, indices] : by_name_) {
       names.push_back(name);
     }
-    reporter_.error({link.place, "no entry of 'jobs' is named " + in_quotes(link.name),
-                     suggest(link.name, names, "give the entry that you mean a 'name'")});
+    sink_.error({link.place, "no entry of 'jobs' is named " + in_quotes(link.name),
+                 suggest(link.name, names, "give the entry that you mean a 'name'")});
   }
 
   void break_cycle(Link& link, const std::vector<Visit>& path, size_t start) {
@@ -114,13 +114,13 @@ class Sorter {
       cycle +=
           (named < kMostNamedInCycle ? in_quotes(entries_[visit->index].name) : "...") + " -> ";
     }
-    reporter_.error({link.place, "'from' and 'after' form a cycle: " + cycle + in_quotes(link.name),
-                     "each waits for the next, so none could start"});
+    sink_.error({link.place, "'from' and 'after' form a cycle: " + cycle + in_quotes(link.name),
+                 "each waits for the next, so none could start"});
     link.name.clear();
   }
 
   std::vector<Entry>& entries_;
-  DiagnosticSink& reporter_;
+  DiagnosticSink& sink_;
   IndicesByName by_name_;
 };
 
@@ -144,7 +144,7 @@ void check_job_count(const std::vector<Entry>& entries) {
 
 }  // namespace
 
-std::vector<Link> read_links(const Member& member, DiagnosticSink& reporter) {
+std::vector<Link> read_links(const Member& member, DiagnosticSink& sink) {
   std::vector<Link> links;
   std::set<std::string> seen;
   for (const NodePtr& item : items_of(member.value)) {
@@ -155,20 +155,20 @@ std::vector<Link> read_links(const Member& member, DiagnosticSink& reporter) {
       continue;
     }
     links.push_back({"", item->place});
-    reporter.error(wrong_value(
+    sink.error(wrong_value(
         *item, member.key, "the name of an entry, or a list of names",
         item->find("best") != nullptr ? "write from: {job: [NAME, ...], best: METRIC}" : ""));
   }
   return links;
 }
 
-void link_entries(std::vector<Entry>& entries, DiagnosticSink& reporter) {
+void link_entries(std::vector<Entry>& entries, DiagnosticSink& sink) {
   if (std::ranges::all_of(entries, [](Entry& entry) { return links_of(entry).empty(); })) {
     return;
   }
   std::vector<Entry> sorted;
   sorted.reserve(entries.size());
-  for (const size_t index : Sorter(entries, reporter).sort()) {
+  for (const size_t index : Sorter(entries, sink).sort()) {
     sorted.push_back(std::move(entries[index]));
   }
   entries = std::move(sorted);

@@ -19,10 +19,10 @@ struct Link {
 };
 
 /// A name, or a list of names. One that cannot be read is reported, and becomes an empty name.
-std::vector<Link> read_links(const Member& member, DiagnosticSink& reporter);
+std::vector<Link> read_links(const Member& member, DiagnosticSink& sink);
 
 /// Moves each entry behind those that it names, and fills in their links. Reports unknown names
 /// and cycles. Throws ManifestError if the children come to too many jobs.
-void link_entries(std::vector<Entry>& entries, DiagnosticSink& reporter);
+void link_entries(std::vector<Entry>& entries, DiagnosticSink& sink);
 
 }  // namespace packrun::manifest

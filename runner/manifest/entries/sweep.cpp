@@ -33,7 +33,7 @@ bool is_invalid(const Axis& axis) {
 class Sweep::Reader {
  public:
   AxisReader axes;
-  DiagnosticSink& reporter;
+  DiagnosticSink& sink;
   Sweep& sweep;
 
   void read_sweep(const Node& node) {
@@ -43,8 +43,8 @@ class Sweep::Reader {
     for (const Member& member : node.members) {
       try {
         read_section(member);
-      } catch (const ManifestError& mistake) {
-        fail(mistake);
+      } catch (const ManifestError& problem) {
+        fail(problem);
       }
     }
   }
@@ -75,9 +75,9 @@ class Sweep::Reader {
   }
 
   // What could not be read might have set any key.
-  void fail(const ManifestError& mistake) {
-    reporter.error(mistake);
-    sweep.dimensions_.push_back({axes.invalid(KeyPath().child("", mistake.place), mistake.place)});
+  void fail(const ManifestError& problem) {
+    sink.error(problem);
+    sweep.dimensions_.push_back({axes.invalid(KeyPath().child("", problem.place), problem.place)});
   }
 
   Dimension read_listed(const Node& mapping, const char* section) {
@@ -157,10 +157,7 @@ class Sweep::Reader {
         read_axes(path, *member.value, is_random, found, read_axis);
         continue;
       }
-      try {
-        found.push_back(read_axis(path, member.value));
-      } catch (const ManifestError& mistake) {
-        reporter.error(mistake);
+      if (!sink.attempt([&] { found.push_back(read_axis(path, member.value)); })) {
         found.push_back(axes.invalid(path, member.place));
       }
     }
@@ -174,8 +171,8 @@ class Sweep::Reader {
 };
 
 Sweep::Sweep(const Node& node, const Flattener& flattener, const PathResolver& paths,
-             DiagnosticSink& reporter) {
-  Reader{{flattener, paths}, reporter, *this}.read_sweep(node);
+             DiagnosticSink& sink) {
+  Reader{{flattener, paths}, sink, *this}.read_sweep(node);
   for (auto dimension = dimensions_.rbegin(); dimension != dimensions_.rend(); ++dimension) {
     size_t count = 1;  // an invalid axis is shorter than the others
     for (Axis& axis : *dimension) {

@@ -20,7 +20,7 @@ class Sweep {
   /// Reads the value of "sweep". An axis with an error gets one invalid value, so that the rest
   /// of its entry is still checked.
   Sweep(const Node& node, const Flattener& flattener, const PathResolver& paths,
-        DiagnosticSink& reporter);
+        DiagnosticSink& sink);
 
   /// The number of points, excluded ones too, or one more than kMaxJobs if there are more.
   size_t size() const { return size_; }

@@ -17,11 +17,6 @@ bool are_equally_strong(const Assignment& a, const Assignment& b) {
   return a.layer == b.layer && a.merged == b.merged && a.value->kind != Kind::invalid;
 }
 
-// An empty `faulty` key stands for all.
-bool is_affected(std::string_view key, std::string_view faulty) {
-  return faulty.empty() || key == faulty || is_within(key, faulty);
-}
-
 // An interval that is a bare number counts what the job counts.
 Value with_unit(const Value& value, const JobKey& key, const Settings& job) {
   return key.syntax == Syntax::interval && value.is<int64_t>()
@@ -273,14 +268,9 @@ std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job
     return std::nullopt;
   }
 
-  const std::vector<BrokenRule> broken = broken_rules(settings, *draft.schema);
-  for (const BrokenRule& rule : broken) {
-    const bool follows_from_error =
-        std::ranges::find_first_of(rule.keys, draft.faulty_keys, is_affected) != rule.keys.end();
-    if (!follows_from_error) {
-      const Place place = locate(stack, rule.keys.front()).value_or(entry.place);
-      reporter_.error({place, rule.message, rule.suggestion});
-    }
+  const std::vector<SettingIssue> broken = broken_rules(settings, *draft.schema, draft.faulty_keys);
+  for (const SettingIssue& rule : broken) {
+    reporter_.error({locate(stack, rule.key).value_or(entry.place), rule.message, rule.suggestion});
   }
   if (!broken.empty() || !draft.faulty_keys.empty()) {
     return std::nullopt;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "runner/job/metric_goal.h"
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
@@ -9,22 +11,37 @@
 namespace packrun::manifest {
 namespace {
 
-using Rules = std::vector<BrokenRule>;
+/// Collects broken rules, but for those that may follow from an error that has been reported.
+struct Rules {
+  const std::vector<std::string_view>& faulty_keys;
+  std::vector<SettingIssue> issues;
 
-void check_required(const Settings& settings, const ApplicableKeys& schema, Rules& broken) {
-  for (const auto& [name, key] : schema.keys) {
+  /// The rule depends on `keys`, and is shown at the first.
+  void add(std::initializer_list<std::string_view> keys, std::string message,
+           std::string suggestion) {
+    const auto is_affected = [](std::string_view key, std::string_view faulty) {
+      return faulty.empty() || key == faulty || is_within(key, faulty);
+    };
+    if (std::ranges::find_first_of(keys, faulty_keys, is_affected) == keys.end()) {
+      issues.push_back(
+          {true, std::string(*keys.begin()), std::move(message), std::move(suggestion)});
+    }
+  }
+};
+
+void check_required(const Settings& settings, const ApplicableKeys& applicable, Rules& broken) {
+  for (const auto& [name, key] : applicable.keys) {
     if (!key->is_required(settings) || settings.has(name)) {
       continue;
     }
-    BrokenRule& rule = broken.emplace_back();
-    rule.keys = {key->parameter.name};
-    rule.message = in_quotes(name) + " is missing";
+    const std::string message = in_quotes(name) + " is missing";
     if (name == "model.plugin") {
-      rule.suggestion = "give the job a model, as in model: {plugin: mlp}";
+      broken.add({name}, message, "give the job a model, as in model: {plugin: mlp}");
     } else if (name == "dataset.plugin") {
-      rule.suggestion = "name an entry of 'datasets', or write dataset: {plugin: NAME, ...}";
+      broken.add({name}, message,
+                 "name an entry of 'datasets', or write dataset: {plugin: NAME, ...}");
     } else {
-      rule.suggestion = fmt::format("it is {}: {}", describe(*key), key->parameter.help);
+      broken.add({name}, message, fmt::format("it is {}: {}", describe(*key), key->parameter.help));
     }
   }
 }
@@ -33,15 +50,15 @@ void check_optimizer(const Settings& settings, Rules& broken) {
   if (settings.get_or("optimizer.nesterov", false) &&
       (settings.get<double>("optimizer.momentum") == 0 ||
        settings.get<double>("optimizer.dampening") != 0)) {
-    broken.push_back({{"optimizer.nesterov", "optimizer.momentum", "optimizer.dampening"},
-                      "'optimizer.nesterov' needs a momentum above 0 and no dampening",
-                      "set optimizer.momentum, for example to 0.9, and leave dampening at 0"});
+    broken.add({"optimizer.nesterov", "optimizer.momentum", "optimizer.dampening"},
+               "'optimizer.nesterov' needs a momentum above 0 and no dampening",
+               "set optimizer.momentum, for example to 0.9, and leave dampening at 0");
   }
   const Value* betas = settings.find("optimizer.betas");
   if (betas != nullptr && betas->as<Value::List>().size() != 2) {
-    broken.push_back({{"optimizer.betas"},
-                      "'optimizer.betas' must be two numbers, but is " + canonical_json(*betas),
-                      "write [0.9, 0.999]; as an axis of a sweep, [[0.9, 0.999], [0.9, 0.99]]"});
+    broken.add({"optimizer.betas"},
+               "'optimizer.betas' must be two numbers, but is " + canonical_json(*betas),
+               "write [0.9, 0.999]; as an axis of a sweep, [[0.9, 0.999], [0.9, 0.99]]");
   }
 }
 
@@ -54,13 +71,13 @@ void check_normalization(const Settings& settings, Rules& broken) {
   const size_t means = settings.get_or(kMean, Value::List()).size();
   const size_t stds = settings.get_or(kStd, Value::List()).size();
   if (means == 0 || stds == 0) {
-    broken.push_back({{"dataset.normalize", kMean, kStd},
-                      "'dataset.normalize' needs both 'mean' and 'std'",
-                      "write normalize: {mean: [0.5], std: [0.25]}"});
+    broken.add({"dataset.normalize", kMean, kStd},
+               "'dataset.normalize' needs both 'mean' and 'std'",
+               "write normalize: {mean: [0.5], std: [0.25]}");
   } else if (means != stds && means != 1 && stds != 1) {
-    broken.push_back({{kStd, kMean},
-                      fmt::format("'dataset.normalize' has {} means but {} stds", means, stds),
-                      "give one for each channel, or one for all"});
+    broken.add({kStd, kMean},
+               fmt::format("'dataset.normalize' has {} means but {} stds", means, stds),
+               "give one for each channel, or one for all");
   }
 }
 
@@ -69,33 +86,29 @@ void check_folds(const Settings& settings, Rules& broken) {
   constexpr const char* kFold = "dataset.fold";
   if (!settings.has(kFolds)) {
     if (settings.has(kFold)) {
-      broken.push_back({{kFold, kFolds},
-                        "'dataset.fold' needs 'dataset.folds'",
-                        "say how many there are, as in folds: 5"});
+      broken.add({kFold, kFolds}, "'dataset.fold' needs 'dataset.folds'",
+                 "say how many there are, as in folds: 5");
     }
     return;
   }
   const auto folds = settings.get<int64_t>(kFolds);
   if (settings.get_or("dataset.val_fraction", 0.0) > 0) {
-    broken.push_back(
-        {{"dataset.val_fraction", kFolds},
-         "'dataset.folds' and 'dataset.val_fraction' both choose the validation samples",
-         "remove one of them"});
+    broken.add({"dataset.val_fraction", kFolds},
+               "'dataset.folds' and 'dataset.val_fraction' both choose the validation samples",
+               "remove one of them");
   }
   if (settings.has(kFold)) {
     if (settings.get<int64_t>(kFold) >= folds) {
-      broken.push_back(
-          {{kFold, kFolds},
-           fmt::format("there is no fold {} of {}", settings.get<int64_t>(kFold), folds),
-           fmt::format("folds are numbered from 0 to {}", folds - 1)});
+      broken.add({kFold, kFolds},
+                 fmt::format("there is no fold {} of {}", settings.get<int64_t>(kFold), folds),
+                 fmt::format("folds are numbered from 0 to {}", folds - 1));
     }
   } else if (settings.get_or<std::string>("split", "") != "test") {
-    broken.push_back(
-        {{kFolds, kFold, "split", "task"},
-         "'dataset.folds' needs 'dataset.fold', the one that this job holds out",
-         fmt::format("for a job for each, add sweep: {{grid: {{dataset.fold: {{range: [0, "
-                     "{}]}}}}}}; to hold out none, set dataset.folds: null",
-                     folds)});
+    broken.add({kFolds, kFold, "split", "task"},
+               "'dataset.folds' needs 'dataset.fold', the one that this job holds out",
+               fmt::format("for a job for each, add sweep: {{grid: {{dataset.fold: {{range: [0, "
+                           "{}]}}}}}}; to hold out none, set dataset.folds: null",
+                           folds));
   }
 }
 
@@ -107,15 +120,13 @@ void check_target(const Settings& settings, Rules& broken) {
   const auto target = settings.get_or<std::string>("dataset.target", "");
   const auto loss = settings.get_or<std::string>("loss", "");
   if (target == "classes" || target == "input") {
-    broken.push_back({{kNormalize, "dataset.target"},
-                      "'dataset.normalize_y' does not go with 'target: " + target + "'",
-                      target == "input"
-                          ? "remove it: 'normalize' scales the input and so the target"
-                          : "remove it: it is for a target of quantities"});
+    broken.add({kNormalize, "dataset.target"},
+               "'dataset.normalize_y' does not go with 'target: " + target + "'",
+               target == "input" ? "remove it: 'normalize' scales the input and so the target"
+                                 : "remove it: it is for a target of quantities");
   } else if (loss == "bce" || loss == "cross_entropy") {
-    broken.push_back({{kNormalize, "loss"},
-                      "'dataset.normalize_y' does not go with 'loss: " + loss + "'",
-                      "remove it, or use mse or mae"});
+    broken.add({kNormalize, "loss"}, "'dataset.normalize_y' does not go with 'loss: " + loss + "'",
+               "remove it, or use mse or mae");
   }
 }
 
@@ -126,21 +137,20 @@ void check_early_stop(const Settings& settings, Rules& broken) {
   }
   const auto [metric, better] = parse_metric_goal(settings.get<std::string>(kMetric));
   if (!metric.starts_with("val_") && !metric.starts_with("train_")) {
-    broken.push_back({{kMetric},
-                      in_quotes(metric) + " is not measured while a job trains",
-                      "name a metric of val or train, such as val_loss or val_accuracy"});
+    broken.add({kMetric}, in_quotes(metric) + " is not measured while a job trains",
+               "name a metric of val or train, such as val_loss or val_accuracy");
   } else if (!better) {
-    broken.push_back({{kMetric},
-                      "it is not clear whether " + in_quotes(metric) + " should rise or fall",
-                      fmt::format("write \"max:{0}\" or \"min:{0}\"", metric)});
+    broken.add({kMetric}, "it is not clear whether " + in_quotes(metric) + " should rise or fall",
+               fmt::format("write \"max:{0}\" or \"min:{0}\"", metric));
   }
 }
 
 }  // namespace
 
-std::vector<BrokenRule> broken_rules(const Settings& settings, const ApplicableKeys& schema) {
-  Rules broken;
-  check_required(settings, schema, broken);
+std::vector<SettingIssue> broken_rules(const Settings& settings, const ApplicableKeys& applicable,
+                                       const std::vector<std::string_view>& faulty_keys) {
+  Rules broken{faulty_keys};
+  check_required(settings, applicable, broken);
   check_optimizer(settings, broken);
   check_normalization(settings, broken);
   check_folds(settings, broken);
@@ -148,16 +158,15 @@ std::vector<BrokenRule> broken_rules(const Settings& settings, const ApplicableK
   check_early_stop(settings, broken);
   if (const Value* trainable = settings.find("trainable");
       trainable != nullptr && trainable->as<Value::List>().empty()) {
-    broken.push_back({{"trainable"},
-                      "'trainable' is empty, so nothing would be trained",
-                      "write \"*\" to train every tensor"});
+    broken.add({"trainable"}, "'trainable' is empty, so nothing would be trained",
+               "write \"*\" to train every tensor");
   }
-  if (schema.choices.value_of("task") == "train" && settings.at("batch_size").is<std::string>()) {
-    broken.push_back({{"batch_size"},
-                      "'batch_size: auto' is only for jobs with task: eval",
-                      "the batch size changes what training learns, so give a number"});
+  if (applicable.choices.value_of("task") == "train" &&
+      settings.at("batch_size").is<std::string>()) {
+    broken.add({"batch_size"}, "'batch_size: auto' is only for jobs with task: eval",
+               "the batch size changes what training learns, so give a number");
   }
-  return broken;
+  return std::move(broken.issues);
 }
 
 }  // namespace packrun::manifest

@@ -64,14 +64,6 @@ bool matches(const char* pattern, const std::string& text) {
   return ::fnmatch(pattern, text.c_str(), FNM_EXTMATCH) == 0;
 }
 
-std::optional<bool> truth_of(const Node& node) {
-  const std::string text = lower_case(node.text);
-  if (node.kind == Kind::missing || matches("@(true|yes|on)", text)) {
-    return true;
-  }
-  return matches("@(false|no|off)", text) ? std::optional(false) : std::nullopt;
-}
-
 /// A list is joined with commas, as sbatch takes one.
 std::string joined_text(const Node& node, const std::string& key) {
   std::string text;
@@ -99,7 +91,8 @@ std::optional<std::string> read_option(const Node& node, const std::string& key,
     return std::nullopt;
   }
   if (takes == Takes::nothing || takes == Takes::text_if_any) {
-    if (const std::optional<bool> is_on = truth_of(node)) {
+    if (const std::optional<bool> is_on =
+            node.kind == Kind::missing ? true : parse_boolean(node.text)) {
       return *is_on ? std::optional<std::string>("") : std::nullopt;
     }
   }
@@ -152,8 +145,7 @@ Names sbatch_option_names() {
   return names;
 }
 
-SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths,
-                               DiagnosticSink& reporter) {
+SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths, DiagnosticSink& sink) {
   if (node.kind != Kind::mapping) {
     throw wrong_value(node, "slurm", "a mapping of sbatch's options",
                       "write slurm: {partition: NAME, gpus: 1, time: 04:00:00}");
@@ -169,7 +161,7 @@ SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths,
     if (!is_literal) {
       std::ranges::replace(name, '_', '-');
     }
-    try {
+    sink.attempt([&] {
       if (const auto [first, is_new] = places.try_emplace(name, member.place); !is_new) {
         throw given_twice("slurm." + name, first->second, member.place);
       }
@@ -179,9 +171,7 @@ SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths,
       } else if (name == "requeue" && member.value->kind != Kind::null) {
         options["no-requeue"] = "";
       }
-    } catch (const ManifestError& mistake) {
-      reporter.error(mistake);
-    }
+    });
   }
   return options;
 }

@@ -12,7 +12,6 @@ Names sbatch_option_names();
 
 /// Reports each option that is wrong, and leaves it out. Throws ManifestError if `node` is no
 /// mapping.
-SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths,
-                               DiagnosticSink& reporter);
+SbatchOptions read_slurm_block(const Node& node, const PathResolver& paths, DiagnosticSink& sink);
 
 }  // namespace packrun::manifest

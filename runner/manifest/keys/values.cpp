@@ -9,6 +9,7 @@
 
 #include "runner/manifest/keys/duration.h"
 #include "runner/manifest/yaml/wording.h"
+#include "runner/support/text/units.h"
 
 namespace packrun::manifest {
 namespace {
@@ -42,17 +43,6 @@ std::optional<T> parse_number(std::string_view text) {
     return std::nullopt;
   }
   return number;
-}
-
-std::optional<bool> parse_boolean(std::string_view text) {
-  const std::string word = lower_case(text);
-  if (word == "true" || word == "yes" || word == "on") {
-    return true;
-  }
-  if (word == "false" || word == "no" || word == "off") {
-    return false;
-  }
-  return std::nullopt;
 }
 
 template <typename T>
@@ -219,12 +209,23 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   return static_cast<int64_t>(*real);
 }
 
+std::optional<bool> parse_boolean(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "true" || word == "yes" || word == "on") {
+    return true;
+  }
+  if (word == "false" || word == "no" || word == "off") {
+    return false;
+  }
+  return std::nullopt;
+}
+
 std::optional<double> parse_real(std::string_view text) {
   return parse_number<double>(text);
 }
 
 std::string interval_text(int64_t count, bool in_steps) {
-  return fmt::format("{} {}{}", count, in_steps ? "step" : "epoch", count == 1 ? "" : "s");
+  return counted(count, in_steps ? "step" : "epoch");
 }
 
 std::string describe(const JobKey& key) {

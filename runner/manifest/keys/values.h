@@ -27,6 +27,9 @@ std::optional<int64_t> parse_integer(std::string_view text);
 /// Nothing if the text is not a finite number.
 std::optional<double> parse_real(std::string_view text);
 
+/// Also yes, no, on and off, in any case.
+std::optional<bool> parse_boolean(std::string_view text);
+
 /// "1 step", "2 epochs".
 std::string interval_text(int64_t count, bool in_steps);
 

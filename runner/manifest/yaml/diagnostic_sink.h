@@ -34,13 +34,25 @@ class DiagnosticSink {
   explicit DiagnosticSink(std::string file) : file_(std::move(file)) {}
 
   /// Keeps only the first error about `subject` at a place, however many jobs meet it.
-  void error(const ManifestError& mistake, const std::string& subject) {
-    if (reported_.emplace(mistake.place, subject).second) {
-      add(Severity::error, mistake);
+  void error(const ManifestError& problem, const std::string& subject) {
+    if (reported_.emplace(problem.place, subject).second) {
+      add(Severity::error, problem);
     }
   }
-  void error(const ManifestError& mistake) { error(mistake, mistake.message); }
-  void warning(const ManifestError& mistake) { add(Severity::warning, mistake); }
+  void error(const ManifestError& problem) { error(problem, problem.message); }
+  void warning(const ManifestError& problem) { add(Severity::warning, problem); }
+
+  /// Reports the ManifestError that `action` throws, if any. Returns whether it threw none.
+  template <typename Action>
+  bool attempt(const Action& action) {
+    try {
+      action();
+      return true;
+    } catch (const ManifestError& problem) {
+      error(problem);
+      return false;
+    }
+  }
 
   bool has_errors() const { return !reported_.empty(); }
 
@@ -54,9 +66,9 @@ class DiagnosticSink {
   }
 
  private:
-  void add(Severity severity, const ManifestError& mistake) {
+  void add(Severity severity, const ManifestError& problem) {
     diagnostics_.push_back(
-        {severity, location(mistake.place), mistake.message, mistake.suggestion});
+        {severity, location(problem.place), problem.message, problem.suggestion});
   }
 
   std::string file_;

@@ -4,28 +4,15 @@
 
 #include <cctype>
 
+#include "formats/bytes.h"
 #include "runner/manifest/yaml/limits.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::manifest {
-namespace {
-
-constexpr size_t kLongestQuotation = 300;
-
-}  // namespace
 
 std::string in_quotes(std::string_view text) {
-  std::string result = "'";
-  for (const char character : repaired_text(text.substr(0, 2 * kLongestQuotation))) {
-    const auto byte = static_cast<unsigned char>(character);
-    const bool continues_character = (byte & 0xc0) == 0x80;
-    if (result.size() > kLongestQuotation && !continues_character) {
-      result += "...";
-      break;
-    }
-    result += std::iscntrl(byte) != 0 ? fmt::format("\\x{:02x}", byte) : std::string(1, character);
-  }
-  return result + "'";
+  constexpr size_t kMostBytes = 301;  // room for a long path
+  return formats::quoted_text(repaired_text(text.substr(0, 2 * kMostBytes)), kMostBytes);
 }
 
 std::string listed(const Names& names, std::string_view conjunction) {

@@ -71,8 +71,8 @@ struct Subtree {
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(std::string_view text, bool on_command_line, DiagnosticSink& reporter)
-      : text_(text), on_command_line_(on_command_line), reporter_(reporter) {}
+  TreeBuilder(std::string_view text, bool on_command_line, DiagnosticSink& sink)
+      : text_(text), on_command_line_(on_command_line), sink_(sink) {}
 
   NodePtr root() const { return root_ ? root_ : make_node(Kind::missing, {}); }
 
@@ -196,8 +196,8 @@ class TreeBuilder : public YAML::EventHandler {
         (tag.starts_with(kCore) && std::ranges::count(core_types, tag.substr(kCore.size())) > 0)) {
       return true;
     }
-    reporter_.error({place, "the YAML tag " + in_quotes(tag) + " means nothing in a manifest",
-                     "remove it, or put text that starts with '!' in quotes"});
+    sink_.error({place, "the YAML tag " + in_quotes(tag) + " means nothing in a manifest",
+                 "remove it, or put text that starts with '!' in quotes"});
     return false;
   }
 
@@ -252,7 +252,7 @@ class TreeBuilder : public YAML::EventHandler {
                           "put text that holds brackets or braces in quotes"};
     }
     if (key.text == "<<") {
-      for (const NodePtr& source : value->kind == Kind::list ? value->items : std::vector{value}) {
+      for (const NodePtr& source : items_of(value)) {
         if (source->kind != Kind::mapping) {
           throw ManifestError{key.place, "'<<' merges mappings, but was given " + describe(*source),
                               "write it as '<<: *ANCHOR'"};
@@ -262,13 +262,13 @@ class TreeBuilder : public YAML::EventHandler {
     } else if (const auto [first, is_new] = mapping.keys.emplace(key.text, key.place); is_new) {
       mapping.node.members.push_back({key.text, key.place, value});
     } else {
-      reporter_.error(given_twice(key.text, first->second, key.place));
+      sink_.error(given_twice(key.text, first->second, key.place));
     }
   }
 
   std::string_view text_;
   bool on_command_line_;
-  DiagnosticSink& reporter_;
+  DiagnosticSink& sink_;
   YAML::Mark document_start_;
   std::vector<Collection> open_;
   std::map<YAML::anchor_t, Subtree> anchors_;  ///< each from when its node has ended
@@ -313,11 +313,11 @@ ManifestError wrong_value(const Node& node, std::string_view key, const std::str
           std::move(suggestion)};
 }
 
-NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& reporter) {
+NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& sink) {
   const std::string plain = with_plain_spaces(text);
   refuse_bracket_runs(plain);
   std::istringstream stream(plain);
-  TreeBuilder builder(plain, on_command_line, reporter);
+  TreeBuilder builder(plain, on_command_line, sink);
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {

@@ -61,6 +61,6 @@ ManifestError wrong_value(const Node& node, std::string_view key, const std::str
 
 /// Parses the one document in `text`, within the bounds of limits.h. Reports what leaves the rest
 /// readable, such as a key given twice, and throws ManifestError for the rest.
-NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& reporter);
+NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& sink);
 
 }  // namespace packrun::manifest

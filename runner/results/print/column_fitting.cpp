@@ -9,33 +9,34 @@
 namespace packrun::results {
 namespace {
 
+constexpr size_t kColumnGap = 2;
 // Text is shortened to the first of these before a column goes, and to the second after all have.
 constexpr size_t kComfortableWidth = 20;
 constexpr size_t kLeastWidth = 8;
 
-size_t widest_cell(const Strip& strip) {
+size_t widest_cell(const TextColumn& column) {
   size_t width = 0;
-  for (const std::string& cell : strip.cells) {
+  for (const std::string& cell : column.cells) {
     width = std::max(width, display_width(cell));
   }
   return width;
 }
 
-size_t heading_width(const Strip& strip) {
-  return std::max(display_width(strip.overline), display_width(strip.heading));
+size_t heading_width(const TextColumn& column) {
+  return std::max(display_width(column.overline), display_width(column.heading));
 }
 
 /// Breaks "optimizer.lr" or "val_accuracy" where the longer part is shortest.
-void break_heading(Strip& strip) {
-  const std::string whole = strip.heading;
-  const size_t cells = widest_cell(strip);
-  for (size_t at = 1; at < whole.size() && strip.width > cells; ++at) {
+void break_heading(TextColumn& column) {
+  const std::string whole = column.heading;
+  const size_t cells = widest_cell(column);
+  for (size_t at = 1; at < whole.size() && column.width > cells; ++at) {
     const std::string before = whole.substr(0, at);
     const size_t width = std::max({display_width(before), display_width(whole.substr(at)), cells});
-    if (std::string_view("._/").find(before.back()) != std::string::npos && width < strip.width) {
-      strip.overline = before;
-      strip.heading = whole.substr(at);
-      strip.width = width;
+    if (std::string_view("._/").find(before.back()) != std::string::npos && width < column.width) {
+      column.overline = before;
+      column.heading = whole.substr(at);
+      column.width = width;
     }
   }
 }
@@ -62,69 +63,64 @@ void shorten(std::string& text, size_t width) {
   text = start + std::string(rest);
 }
 
-size_t total_width(const std::vector<Strip>& strips, size_t text_limit) {
+size_t total_width(const std::vector<TextColumn>& columns, size_t text_limit) {
   size_t total = 0;
-  for (const Strip& strip : strips) {
+  for (const TextColumn& column : columns) {
     total += total > 0 ? kColumnGap : 0;
-    total += strip.is_numeric ? strip.width : std::min(strip.width, text_limit);
+    total += column.is_numeric ? column.width : std::min(column.width, text_limit);
   }
   return total;
 }
 
 }  // namespace
 
-std::string Strip::padded(const std::string& text, size_t text_width) const {
-  const std::string padding(width - text_width, ' ');
-  return is_numeric ? padding + text : text + padding;
-}
-
-std::vector<Strip> strips_of(const DisplayTable& report, std::string (*escape)(std::string_view)) {
-  std::vector<Strip> strips;
-  for (const Column& column : report.table.columns()) {
-    const bool is_rounded = report.rounded.contains(column.name());
-    Strip strip{
-        .name = column.name(),
-        .heading = escape(column.name()),
-        .is_numeric = is_rounded || column.kind() == Kind::integer || column.kind() == Kind::real};
-    for (size_t row = 0; row < report.table.rows(); ++row) {
-      const auto* real = is_rounded ? std::get_if<double>(&column[row]) : nullptr;
-      if (is_missing(column[row])) {
-        strip.cells.emplace_back("-");
+std::vector<TextColumn> text_columns(const DisplayTable& shown,
+                                     std::string (*escape)(std::string_view)) {
+  std::vector<TextColumn> columns;
+  for (const Column& source : shown.table.columns()) {
+    const bool is_rounded = shown.rounded.contains(source.name());
+    TextColumn column{
+        .name = source.name(),
+        .heading = escape(source.name()),
+        .is_numeric = is_rounded || source.kind() == Kind::integer || source.kind() == Kind::real};
+    for (size_t row = 0; row < shown.table.rows(); ++row) {
+      const auto* real = is_rounded ? std::get_if<double>(&source[row]) : nullptr;
+      if (is_missing(source[row])) {
+        column.cells.emplace_back("-");
       } else {
-        strip.cells.push_back(real != nullptr ? rounded_text(*real)
-                                              : escape(cell_text(column[row])));
+        column.cells.push_back(real != nullptr ? rounded_text(*real)
+                                               : escape(cell_text(source[row])));
       }
     }
-    strip.width = std::max(heading_width(strip), widest_cell(strip));
-    strips.push_back(std::move(strip));
+    column.width = std::max(heading_width(column), widest_cell(column));
+    columns.push_back(std::move(column));
   }
-  return strips;
+  return columns;
 }
 
-std::vector<std::string> fit(std::vector<Strip>& strips, size_t width,
+std::vector<std::string> fit(std::vector<TextColumn>& columns, size_t width,
                              const std::vector<std::string>& expendable) {
-  if (total_width(strips, SIZE_MAX) <= width) {
+  if (total_width(columns, SIZE_MAX) <= width) {
     return {};
   }
-  std::ranges::for_each(strips, break_heading);
+  std::ranges::for_each(columns, break_heading);
   std::vector<std::string> removed;
   for (const std::string& name : expendable) {
-    if (total_width(strips, kComfortableWidth) > width &&
-        std::erase_if(strips, [&](const Strip& strip) { return strip.name == name; }) > 0) {
+    if (total_width(columns, kComfortableWidth) > width &&
+        std::erase_if(columns, [&](const TextColumn& column) { return column.name == name; }) > 0) {
       removed.push_back(name);
     }
   }
   size_t limit = width;
-  while (limit > kLeastWidth && total_width(strips, limit) > width) {
+  while (limit > kLeastWidth && total_width(columns, limit) > width) {
     --limit;
   }
   limit = std::max(limit, kLeastWidth);
-  for (Strip& strip : strips) {
-    if (!strip.is_numeric && strip.width > limit) {
-      strip.width = limit;
-      shorten(strip.overline, limit);
-      shorten(strip.heading, limit);
-      std::ranges::for_each(strip.cells, [&](std::string& cell) { shorten(cell, limit); });
+  for (TextColumn& column : columns) {
+    if (!column.is_numeric && column.width > limit) {
+      shorten(column.overline, limit);
+      shorten(column.heading, limit);
+      std::ranges::for_each(column.cells, [&](std::string& cell) { shorten(cell, limit); });
     }
   }
   return removed;

@@ -9,25 +9,21 @@
 
 namespace packrun::results {
 
-constexpr size_t kColumnGap = 2;
-
-struct Strip {
+struct TextColumn {
   std::string name;      ///< the column's
   std::string overline;  ///< the first part of a heading that was broken in two
   std::string heading;
   std::vector<std::string> cells;
   bool is_numeric = false;
-  size_t width = 0;
-
-  /// Aligns text that takes `text_width` columns.
-  std::string padded(const std::string& text, size_t text_width) const;
+  size_t width = 0;  ///< before any text is shortened
 };
 
-std::vector<Strip> strips_of(const DisplayTable& report, std::string (*escape)(std::string_view));
+std::vector<TextColumn> text_columns(const DisplayTable& shown,
+                                     std::string (*escape)(std::string_view));
 
-/// Makes the strips fit `width` side by side, as far as that is possible without cutting numbers.
+/// Makes the columns fit `width` side by side, as far as that is possible without cutting numbers.
 /// Returns the names of those that it removed.
-std::vector<std::string> fit(std::vector<Strip>& strips, size_t width,
+std::vector<std::string> fit(std::vector<TextColumn>& columns, size_t width,
                              const std::vector<std::string>& expendable);
 
 }  // namespace packrun::results

@@ -15,7 +15,7 @@ struct Screen {
 
 /// Aligned for a terminal, with the notes below. To fit the width it breaks headings in two,
 /// shortens long text and leaves out expendable columns, which a note names.
-void print_aligned(std::ostream& out, const DisplayTable& report, const Screen& screen = {});
+void print_aligned(std::ostream& out, const DisplayTable& shown, const Screen& screen = {});
 
 /// A measurement to a few digits.
 std::string rounded_text(double value);
@@ -24,7 +24,7 @@ void print_notes(std::ostream& out, const std::vector<Note>& notes,
                  std::optional<size_t> width = {});
 
 /// A pipe table, with the notes below.
-void print_markdown(std::ostream& out, const DisplayTable& report);
+void print_markdown(std::ostream& out, const DisplayTable& shown);
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe in front.
 void print_csv(std::ostream& out, const Table& table);

@@ -10,6 +10,7 @@
 #include "runner/results/print/column_fitting.h"
 #include "runner/results/print/output.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/table.h"
 
 namespace packrun::results {
 namespace {
@@ -47,6 +48,19 @@ Style style_of(std::string_view state) {
   return state == "done" ? Style::green : Style::dim;
 }
 
+/// Takes the cells of the columns, which are equally long.
+std::string side_by_side(std::vector<TextColumn>& columns, const TableLook& look) {
+  std::string alignment;
+  std::vector<Row> rows(columns.empty() ? 0 : columns.front().cells.size());
+  for (TextColumn& column : columns) {
+    alignment += column.is_numeric ? '>' : '<';
+    for (size_t row = 0; row < rows.size(); ++row) {
+      rows[row].push_back(std::move(column.cells[row]));
+    }
+  }
+  return table_text(alignment, std::move(rows), look);
+}
+
 }  // namespace
 
 std::string rounded_text(double value) {
@@ -55,35 +69,26 @@ std::string rounded_text(double value) {
                                                    : fmt::format("{:.2e}", value);
 }
 
-void print_aligned(std::ostream& out, const DisplayTable& report, const Screen& screen) {
-  std::vector<Strip> strips = strips_of(report, printable);
-  std::vector<Note> notes = report.notes;
+void print_aligned(std::ostream& out, const DisplayTable& shown, const Screen& screen) {
+  std::vector<TextColumn> columns = text_columns(shown, printable);
+  std::vector<Note> notes = shown.notes;
   if (screen.width) {
-    if (const std::vector<std::string> hidden = fit(strips, *screen.width, report.expendable);
+    if (const std::vector<std::string> hidden = fit(columns, *screen.width, shown.expendable);
         !hidden.empty()) {
       notes.push_back({fmt::format("No room for {}; --columns chooses.", fmt::join(hidden, ", "))});
     }
   }
-  const auto print_line = [&](const auto& text_of, const auto& style) {
-    std::string line;
-    for (const Strip& strip : strips) {
-      const std::string& text = text_of(strip);
-      const std::string painted = text.empty() ? "" : screen.paint(style(strip, text), text);
-      line += strip.padded(painted, display_width(text)) + std::string(kColumnGap, ' ');
-    }
-    out << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
+  const bool has_overline = std::ranges::any_of(
+      columns, [](const TextColumn& column) { return !column.overline.empty(); });
+  for (TextColumn& column : columns) {
+    column.cells.insert(column.cells.begin(), column.heading);
+    column.cells.insert(column.cells.begin(), has_overline ? 1 : 0, column.overline);
+  }
+  const auto paint = [&](size_t row, size_t index, const std::string& cell) {
+    const Style style = columns[index].name == "state" ? style_of(cell) : Style::plain;
+    return screen.paint(row <= (has_overline ? 1U : 0U) ? Style::bold : style, cell);
   };
-  const auto bold = [](const Strip& /*strip*/, const std::string& /*text*/) { return Style::bold; };
-  if (std::ranges::any_of(strips, [](const Strip& strip) { return !strip.overline.empty(); })) {
-    print_line([](const Strip& strip) { return strip.overline; }, bold);
-  }
-  print_line([](const Strip& strip) { return strip.heading; }, bold);
-  for (size_t row = 0; row < report.table.rows(); ++row) {
-    print_line([&](const Strip& strip) { return strip.cells[row]; },
-               [](const Strip& strip, const std::string& text) {
-                 return strip.name == "state" ? style_of(text) : Style::plain;
-               });
-  }
+  out << side_by_side(columns, {.start = "", .paint = paint});
   out << (notes.empty() ? "" : "\n");
   print_notes(out, notes, screen.width);
 }
@@ -98,21 +103,16 @@ void print_notes(std::ostream& out, const std::vector<Note>& notes, std::optiona
   }
 }
 
-void print_markdown(std::ostream& out, const DisplayTable& report) {
+void print_markdown(std::ostream& out, const DisplayTable& shown) {
   constexpr size_t kShortestRule = 3;
-  std::vector<Strip> strips = strips_of(report, markdown_text);
-  for (Strip& strip : strips) {
-    strip.width = std::max(strip.width, kShortestRule);
-    const std::string rule = std::string(strip.width - 1, '-') + (strip.is_numeric ? ':' : '-');
-    strip.cells.insert(strip.cells.begin(), {strip.heading, rule});
+  std::vector<TextColumn> columns = text_columns(shown, markdown_text);
+  for (TextColumn& column : columns) {
+    const std::string rule = std::string(std::max(column.width, kShortestRule) - 1, '-') +
+                             (column.is_numeric ? ':' : '-');
+    column.cells.insert(column.cells.begin(), {column.heading, rule});
   }
-  for (size_t line = 0; line <= report.table.rows() + 1; ++line) {
-    for (const Strip& strip : strips) {
-      out << "| " << strip.padded(strip.cells[line], display_width(strip.cells[line])) << ' ';
-    }
-    out << "|\n";
-  }
-  for (const Note& note : report.notes) {
+  out << side_by_side(columns, {"| ", " | ", " |"});
+  for (const Note& note : shown.notes) {
     out << '\n' << markdown_text(note.heading + (note.detail.empty() ? "" : " ") + note.detail);
     out << '\n';
   }

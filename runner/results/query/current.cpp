@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "runner/support/text/units.h"
+
 namespace packrun::results {
 namespace {
 
@@ -28,12 +30,10 @@ size_t keep_current(Table& jobs) {
 }
 
 std::string left_out_text(size_t old_jobs, size_t superseded) {
-  const auto part = [](size_t count, const char* noun, const char* rest) {
-    return count == 0 ? "" : fmt::format("{} {}{}{}", count, noun, count == 1 ? "" : "s", rest);
-  };
-  return fmt::format("Left out: {}{}{}.", part(old_jobs, "job", " no longer in the manifest"),
+  return fmt::format("Left out: {}{}{}.",
+                     old_jobs > 0 ? counted(old_jobs, "job") + " no longer in the manifest" : "",
                      old_jobs > 0 && superseded > 0 ? ", and " : "",
-                     part(superseded, "superseded result", ""));
+                     superseded > 0 ? counted(superseded, "superseded result") : "");
 }
 
 }  // namespace packrun::results

@@ -1,10 +1,14 @@
 #include "runner/support/text/printable.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <clocale>
 #include <cwchar>
+#include <iterator>
+#include <sstream>
+#include <vector>
 
 #include "formats/utf8.h"
 #include "runner/support/text/spelling.h"
@@ -36,6 +40,9 @@ size_t character_width(char32_t code) {
 }  // namespace
 
 std::string printable(std::string_view text) {
+  if (std::ranges::all_of(text, [](char byte) { return byte >= ' ' && byte <= '~'; })) {
+    return std::string(text);
+  }
   const std::string repaired = repaired_text(text);
   std::string shown;
   for (std::string_view rest = repaired; !rest.empty();) {
@@ -79,6 +86,13 @@ std::string wrapped(std::string_view text, size_t indent, size_t width) {
     column += display_width(word);
   }
   return lines + '\n';
+}
+
+std::string paragraph(std::string_view lead, std::string_view text) {
+  constexpr size_t kWidth = 100;
+  std::istringstream stream(printable(text));
+  const std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
+  return std::string(lead) + wrapped(fmt::format("{}", fmt::join(words, " ")), lead.size(), kWidth);
 }
 
 }  // namespace packrun

@@ -17,4 +17,8 @@ size_t display_width(std::string_view text);
 /// and end by column `width`, as far as its words allow. Each line ends with a newline.
 std::string wrapped(std::string_view text, size_t indent, size_t width);
 
+/// Printable lines of about 100 columns, of which the first starts with `lead` and the rest line up
+/// with it.
+std::string paragraph(std::string_view lead, std::string_view text);
+
 }  // namespace packrun

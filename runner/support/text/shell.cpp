@@ -35,4 +35,10 @@ std::string shell_command(const std::vector<std::string>& words) {
   return line;
 }
 
+std::string short_path(const std::filesystem::path& path) {
+  const std::filesystem::path relative =
+      path.lexically_normal().lexically_proximate(std::filesystem::current_path());
+  return *relative.begin() == ".." ? path : relative;
+}
+
 }  // namespace packrun

@@ -1,6 +1,7 @@
 // Words for bash to read.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -10,5 +11,8 @@ namespace packrun {
 std::string quote_for_shell(const std::string& word);
 
 std::string shell_command(const std::vector<std::string>& words);
+
+/// Relative to the current directory, if it lies under that.
+std::string short_path(const std::filesystem::path& path);
 
 }  // namespace packrun

@@ -2,16 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
-#include <sstream>
-
-#include "runner/support/text/printable.h"
+#include <cstdint>
 
 namespace packrun {
 namespace {
-
-constexpr size_t kLineColumns = 100;
 
 std::string three_digits(double value) {
   return fmt::format("{:.{}f}", value, value >= 99.95 ? 0 : (value >= 9.995 ? 1 : 2));
@@ -56,41 +51,17 @@ std::string rate_text(double rate) {
   return digits;
 }
 
-std::string table_text(std::string_view alignment, const std::vector<Row>& rows) {
-  std::vector<size_t> widths(alignment.size());
-  for (const Row& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      widths.at(column) = std::max(widths.at(column), display_width(printable(row[column])));
-    }
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds);
+  if (whole < 60) {
+    return fmt::format("{:.1f} s", seconds);
   }
-  std::string text;
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t column = 0; column < row.size(); ++column) {
-      std::string cell = printable(row[column]);
-      const size_t padding = widths[column] - display_width(cell);
-      line += "  " + cell.insert(alignment[column] == '>' ? 0 : cell.size(), padding, ' ');
-    }
-    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
-  }
-  return text;
+  return whole < 3600 ? fmt::format("{} min {:02} s", whole / 60, whole % 60)
+                      : fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
 }
 
-std::string paragraph(std::string_view lead, std::string_view text) {
-  std::string lines(lead);
-  size_t used = 0;
-  std::istringstream words(printable(text));
-  for (std::string word; words >> word; used += display_width(word)) {
-    if (used > 0 && lead.size() + used + 1 + display_width(word) > kLineColumns) {
-      lines += '\n' + std::string(lead.size(), ' ');
-      used = 0;
-    } else if (used > 0) {
-      lines += ' ';
-      ++used;
-    }
-    lines += word;
-  }
-  return lines + '\n';
+std::string counted(size_t count, const std::string& noun) {
+  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
 }
 
 }  // namespace packrun

@@ -1,9 +1,7 @@
-// Figures and tables as people read them.
+// Figures as people read them.
 #pragma once
 
 #include <string>
-#include <string_view>
-#include <vector>
 
 namespace packrun {
 
@@ -22,13 +20,10 @@ std::string gain_text(double gain);
 /// Such as "12,500" or "3.2".
 std::string rate_text(double rate);
 
-using Row = std::vector<std::string>;
+/// Such as "4.2 s", "3 min 05 s" or "2 h 10 min".
+std::string format_duration(double seconds);
 
-/// Indented lines of printable text. `alignment` has '<' or '>' for each column.
-std::string table_text(std::string_view alignment, const std::vector<Row>& rows);
-
-/// Printable lines of about 100 columns, of which the first starts with `lead` and the rest line up
-/// with it.
-std::string paragraph(std::string_view lead, std::string_view text);
+/// Such as "1 job" or "2 jobs".
+std::string counted(size_t count, const std::string& noun);
 
 }  // namespace packrun

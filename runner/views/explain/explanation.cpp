@@ -252,8 +252,7 @@ void Explainer::explain_start(JobExplanation& explanation, const Decided& start)
     return;
   }
   if (neighbours > 0) {
-    why += fmt::format(" It shared the GPU with up to {} other job{}.", neighbours,
-                       neighbours == 1 ? "" : "s");
+    why += fmt::format(" It shared the GPU with up to {}.", counted(neighbours, "other job"));
   } else if (decision.action == "start" && (has_ended || !shared_now_.contains(decision.device))) {
     explain_solitude(explanation, start, end_time);
   }

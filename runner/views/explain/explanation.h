@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runner/record/record.h"
+#include "runner/support/text/json.h"
 
 namespace packrun::views {
 
@@ -83,5 +84,9 @@ std::string summary_text(const RunSummary& summary);
 
 /// Times count from the run's first launch.
 std::string explanation_text(const JobExplanation& explanation, const record::Record& record);
+
+// docs/profiling.md lists the keys of these.
+Json summary_json(const RunSummary& summary);
+Json explanation_json(const JobExplanation& explanation);
 
 }  // namespace packrun::views

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "runner/support/text/printable.h"
+#include "runner/support/text/table.h"
 #include "runner/support/text/units.h"
 #include "runner/views/explain/explanation.h"
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runner/node/profile_client.h"
+#include "runner/support/text/json.h"
 
 namespace packrun::views {
 
@@ -43,5 +44,8 @@ struct ProfileReport {
 std::vector<std::string> advice_on(const KindReport& kind, const ProfileReport& report);
 
 std::string profile_text(const ProfileReport& report);
+
+/// docs/profiling.md lists the keys.
+Json profile_json(const ProfileReport& report);
 
 }  // namespace packrun::views

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runner/support/text/printable.h"
+#include "runner/support/text/table.h"
 #include "runner/support/text/units.h"
 #include "runner/views/profile/analysis.h"
 #include "runner/views/profile/profile_report.h"
@@ -14,7 +15,7 @@ constexpr size_t kMostKernelRows = 8;
 constexpr double kKernelShareShown = 0.95;
 
 std::string cpu_name(const KindReport& kind) {
-  return fmt::format("CPU, {} thread{}", kind.threads, kind.threads == 1 ? "" : "s");
+  return "CPU, " + counted(kind.threads, "thread");
 }
 
 std::string heading(const ProfileReport& report) {
@@ -149,8 +150,8 @@ std::string profile_text(const ProfileReport& report) {
   std::string text = heading(report);
   std::string advice;
   for (const KindReport& kind : report.kinds) {
-    text += fmt::format("\n{}: {} job{}, {} in batches of {}\n\n", printable(kind.label), kind.jobs,
-                        kind.jobs == 1 ? "" : "s", kind.trains ? "training" : "scoring",
+    text += fmt::format("\n{}: {}, {} in batches of {}\n\n", printable(kind.label),
+                        counted(kind.jobs, "job"), kind.trains ? "training" : "scoring",
                         kind.measured.batch_size);
     text += step_table(kind) + failures(kind.measured, "It");
     if (const Profile* profile = profile_in(kind.measured.gpu)) {

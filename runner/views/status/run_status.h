@@ -1,4 +1,4 @@
-// Where a run stands: what `packrun status` says, and a run's last words.
+// Where a run stands: what `packrun status` says, and a run's final summary.
 #pragma once
 
 #include <map>

@@ -210,7 +210,8 @@ void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const
     }
     if (!unknown.empty()) {
       refuse_other_spelling(unknown, *given, wanted, split);
-      std::ranges::transform(unknown, unknown.begin(), quoted_text);
+      std::ranges::transform(unknown, unknown.begin(),
+                             [](const std::string& text) { return quoted_text(text); });
       warnings.push_back(
           {false, "dataset." + split,
            fmt::format("in `{}`, the column {} has categories that training has not seen, which "

@@ -2,14 +2,13 @@
 
 #include <cmath>
 
+#include "runner/coordinator/time_left.h"
 #include "runner/views/status/packing_saving.h"
-#include "runner/views/status/time_left.h"
 
 namespace packrun::test {
 namespace {
 
 using doctest::Approx;
-using views::TimeLeft;
 
 double seconds_left(const TimeLeft& left, double now) {
   return left.seconds(now).value_or(NAN);

@@ -1,12 +1,8 @@
-#include "runner/cli/report_json.h"
-
-#include "runner/cli/json_output.h"
 #include "runner/views/profile/analysis.h"
+#include "runner/views/profile/profile_report.h"
 
-namespace packrun::cli {
+namespace packrun::views {
 namespace {
-
-using namespace views;
 
 Json kernel_json(const KernelGroup& group) {
   return {{"name", group.name},
@@ -21,7 +17,7 @@ Json kernel_json(const KernelGroup& group) {
           {"full_name", group.longest.name}};
 }
 
-Json gain_json(const CopiesGain& each) {
+Json copies_json(const CopiesGain& each) {
   return {{"copies", each.copies}, {"gain", each.gain}, {"fits_memory", each.fits_memory}};
 }
 
@@ -55,7 +51,7 @@ Json gpu_json(const KindReport& kind, const std::optional<GpuSpec>& gpu) {
   json["multiprocessors_used"] = occupancy ? Json(occupancy->multiprocessors) : Json();
   json["occupancy"] = occupancy ? Json(occupancy->threads) : Json();
   json["kernels"] = list_of(group_kernels(*profile, *gpu), kernel_json);
-  json["gains"] = list_of(gains_by_copies(*profile, *gpu, kind.dataset_bytes), gain_json);
+  json["gains"] = list_of(gains_by_copies(*profile, *gpu, kind.dataset_bytes), copies_json);
   return json;
 }
 
@@ -79,58 +75,14 @@ Json kind_json(const KindReport& kind, const ProfileReport& report) {
           {"advice", advice_on(kind, report)}};
 }
 
-Json tally_json(const Tally& tally) {
-  Json states = Json::object();
-  for (const auto& [state, count] : tally.jobs) {
-    states[name_of(state)] = count;
-  }
-  return {{"name", tally.name},
-          {"jobs", states},
-          {"packed", tally.packed},
-          {"most_at_once", tally.most_at_once},
-          {"predicted_gain", tally.predicted_gain},
-          {"measured_gain", tally.measured_gain},
-          {"last_wait", tally.last_wait}};
-}
-
-Json decision_json(const record::Decided* row) {
-  const Decision& decision = row->decision;
-  return {{"time", row->time},
-          {"job", decision.job},
-          {"device", decision.device},
-          {"action", decision.action},
-          {"predicted_gain", decision.predicted_gain},
-          {"measured_gain", decision.measured_gain},
-          {"reason", decision.reason}};
-}
-
-Json explanation_json(const JobExplanation& explanation) {
-  return {{"id", explanation.job->job.id},
-          {"name", explanation.job->job.name},
-          {"state", name_of(explanation.job->state())},
-          {"why", explanation.why},
-          {"decisions", list_of(explanation.decisions, decision_json)}};
-}
-
 }  // namespace
 
-void print_as_json(const ProfileReport& report) {
-  print_json({{"gpu", report.gpu ? Json(report.gpu->model) : Json()},
-              {"gpu_from_cache", report.gpu && report.why_no_gpu},
-              {"why_no_gpu", report.why_no_gpu ? Json(*report.why_no_gpu) : Json()},
-              {"kinds", list_of(report.kinds,
-                                [&](const KindReport& kind) { return kind_json(kind, report); })}});
+Json profile_json(const ProfileReport& report) {
+  return {{"gpu", report.gpu ? Json(report.gpu->model) : Json()},
+          {"gpu_from_cache", report.gpu && report.why_no_gpu},
+          {"why_no_gpu", report.why_no_gpu ? Json(*report.why_no_gpu) : Json()},
+          {"kinds",
+           list_of(report.kinds, [&](const KindReport& kind) { return kind_json(kind, report); })}};
 }
 
-void print_as_json(const RunSummary& summary) {
-  print_json({{"name", summary.name},
-              {"policy", summary.policy},
-              {"entries", list_of(summary.entries, tally_json)},
-              {"devices", list_of(summary.devices, tally_json)}});
-}
-
-void print_as_json(const std::vector<JobExplanation>& explanations) {
-  print_json(list_of(explanations, explanation_json));
-}
-
-}  // namespace packrun::cli
+}  // namespace packrun::views

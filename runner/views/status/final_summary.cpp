@@ -1,17 +1,16 @@
-#include "runner/cli/closing.h"
+#include "runner/views/status/final_summary.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <map>
 
-#include "runner/cli/messages.h"
-#include "runner/cli/status_text.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 #include "runner/views/status/packing_saving.h"
-#include "runner/views/status/status_note.h"
+#include "runner/views/status/status_text.h"
 
-namespace packrun::cli {
+namespace packrun::views {
 namespace {
 
 constexpr double kLeastSavingSeconds = 0.1;
@@ -34,11 +33,11 @@ std::string winners_text(const record::Record& record) {
 
 }  // namespace
 
-Closing::Closing(std::string name, std::filesystem::path directory)
+FinalSummary::FinalSummary(std::string name, std::filesystem::path directory)
     : name_(std::move(name)), directory_(std::move(directory)) {}
 
-void Closing::sum_up(const Progress& progress, const Backlog& backlog,
-                     const record::Record& record) {
+void FinalSummary::sum_up(const LiveStatus& progress, const Backlog& backlog,
+                          const record::Record& record) {
   counts_ = fmt::format("{} done", progress.count(JobState::done));
   const auto add = [&](size_t count, const char* what) {
     counts_ += count > 0 ? fmt::format(", {} {}", count, what) : "";
@@ -49,30 +48,26 @@ void Closing::sum_up(const Progress& progress, const Backlog& backlog,
   add(progress.count(JobState::skipped), "skipped");
   add(backlog.finished, "finished earlier (--rerun runs them again)");
   add(backlog.failed, "failed earlier (--retry-failed tries them again)");
-  add(progress.jobs_left(), "left");
+  add(progress.jobs() - progress.ended(), "left");
 
-  views::RunStatus status = views::status_of(record, std::nullopt);
-  if (status.jobs >= views::kLeastJobsForNote) {
-    views::write_status_note({directory_}, status);
-  }
-  findings_ = winners_text(record);
-  if (!findings_.empty()) {
+  RunStatus status = status_of(record, std::nullopt);
+  details_ = winners_text(record);
+  if (!details_.empty()) {
     status.standing.best.clear();  // one lucky fold would seem to contradict the best mean
   }
-  findings_ = earlier_work_text(status) + findings_;
-  findings_ += standing_text(status.standing, directory_, Painter(STDERR_FILENO));
-  if (const double saved = views::seconds_saved_by_packing(record); saved >= kLeastSavingSeconds) {
-    findings_ += fmt::format("Packing saved about {} over one job at a time (an estimate).\n",
-                             format_duration(saved));
+  details_ = earlier_work_text(status) + details_;
+  details_ += standing_text(status.standing, directory_, Painter(STDERR_FILENO));
+  if (const double saved = seconds_saved_by_packing(record); saved >= kLeastSavingSeconds) {
+    details_ += fmt::format("Packing saved about {} over one job at a time (an estimate).\n",
+                            format_duration(saved));
   }
 }
 
-std::string Closing::text(ExitStatus status, double seconds) const {
+std::string FinalSummary::text(bool is_interrupted, double seconds) const {
   return fmt::format("{}: {}, in {}\n{}{}\n", printable(name_), counts_, format_duration(seconds),
-                     findings_,
-                     status == ExitStatus::interrupted
-                         ? "Interrupted. The same command runs the jobs that are left."
-                         : "To see the results: " + command_on("results", directory_));
+                     details_,
+                     is_interrupted ? "Interrupted. The same command runs the jobs that are left."
+                                    : "To see the results: " + command_on("results", directory_));
 }
 
-}  // namespace packrun::cli
+}  // namespace packrun::views

@@ -1,27 +1,24 @@
-#include "runner/cli/status_text.h"
+#include "runner/views/status/status_text.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "runner/cli/messages.h"
 #include "runner/job/comparability.h"
 #include "runner/protocol/job_output.h"
 #include "runner/results/query/current.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/shell.h"
+#include "runner/support/text/table.h"
 #include "runner/support/text/units.h"
 
-namespace packrun::cli {
+namespace packrun::views {
 namespace {
-
-using views::RunState;
-using views::RunStatus;
 
 constexpr size_t kMostCauses = 5;
 constexpr int kMostErrorLines = 3;
 constexpr size_t kMostErrorBytes = 400;
-constexpr double kFreshSeconds = 5;
 constexpr size_t kMostLanes = 16;  // over all devices
 
 std::string since(double time, double now) {
@@ -38,7 +35,7 @@ std::string error_text(std::string_view error) {
   return rest.empty() && error.size() <= kMostErrorBytes ? text : text + "    ...\n";
 }
 
-std::string failures_text(const std::vector<views::Failure>& failures, const Painter& paint) {
+std::string failures_text(const std::vector<Failure>& failures, const Painter& paint) {
   std::string text = paint(Style::red, "Failures, the most recent first:") + '\n';
   for (size_t index = 0; index < std::min(failures.size(), kMostCauses); ++index) {
     const auto& [jobs, latest, error, time] = failures[index];
@@ -76,14 +73,12 @@ std::string counts_text(const RunStatus& status) {
       parts.push_back(fmt::format("{} {}", count, name_of(state)));
     }
   }
-  const double age = record::seconds_since_epoch() - status.time;
   return fmt::format(
-      "{}: {}{}\n{}", counted(status.jobs, "job"), fmt::join(parts, ", "),
-      age > kFreshSeconds ? fmt::format(" (as of {} ago)", format_duration(age)) : "",
+      "{}: {}\n{}", counted(status.jobs, "job"), fmt::join(parts, ", "),
       status.seconds_left ? "About " + format_duration(*status.seconds_left) + " left\n" : "");
 }
 
-std::string device_text(const views::DeviceStatus& device, size_t most_lanes, double now) {
+std::string device_text(const DeviceStatus& device, size_t most_lanes, double now) {
   std::vector<Row> rows;
   for (size_t index = 0; index < std::min(device.lanes.size(), most_lanes); ++index) {
     const auto& [job, start_time, progress] = device.lanes[index];
@@ -109,7 +104,7 @@ std::string warnings_text(const RunStatus& status) {
   return text;
 }
 
-std::string advice(const RunStatus& status, const std::filesystem::path& directory) {
+std::string next_step_text(const RunStatus& status, const std::filesystem::path& directory) {
   if (status.state == RunState::finished) {
     return "To see the results: " + command_on("results", directory) + '\n';
   }
@@ -126,7 +121,7 @@ std::string status_text(const RunStatus& status, const std::filesystem::path& di
                         const Painter& paint) {
   const std::string name = printable(status.launch ? status.launch->name : short_path(directory));
   std::string devices;
-  for (const views::DeviceStatus& device : status.devices) {
+  for (const DeviceStatus& device : status.devices) {
     const size_t most_lanes = std::max<size_t>(1, kMostLanes / status.devices.size());
     devices += device_text(device, most_lanes, status.time);
   }
@@ -134,7 +129,7 @@ std::string status_text(const RunStatus& status, const std::filesystem::path& di
       fmt::format("{}: {}\n{}", paint(Style::bold, name), headline(status, paint),
                   status.jobs > 0 ? counts_text(status) + earlier_work_text(status) : "");
   for (const std::string& part : {standing_text(status.standing, directory, paint), devices,
-                                  warnings_text(status), advice(status, directory)}) {
+                                  warnings_text(status), next_step_text(status, directory)}) {
     text += part.empty() ? "" : '\n' + part;
   }
   return text;
@@ -157,7 +152,7 @@ std::string earlier_work_text(const RunStatus& status) {
   return text;
 }
 
-std::string standing_text(const views::Standing& standing, const std::filesystem::path& directory,
+std::string standing_text(const Standing& standing, const std::filesystem::path& directory,
                           const Painter& paint) {
   std::string text;
   if (standing.objective && !standing.best.empty()) {
@@ -185,4 +180,4 @@ std::string command_on(const std::string& command, const std::filesystem::path& 
   return printable(fmt::format("packrun {} {}", command, quote_for_shell(short_path(directory))));
 }
 
-}  // namespace packrun::cli
+}  // namespace packrun::views

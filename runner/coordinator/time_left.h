@@ -6,7 +6,7 @@
 
 #include "schedulers/cost/needs.h"
 
-namespace packrun::views {
+namespace packrun {
 
 /// Estimates when a run will end from the speed that each kind of job has shown in it, and from how
 /// many have run at once. Times are in seconds, on any one clock.
@@ -51,4 +51,4 @@ class TimeLeft {
   std::optional<double> first_start_;
 };
 
-}  // namespace packrun::views
+}  // namespace packrun

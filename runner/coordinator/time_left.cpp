@@ -1,8 +1,8 @@
-#include "runner/views/status/time_left.h"
+#include "runner/coordinator/time_left.h"
 
 #include <algorithm>
 
-namespace packrun::views {
+namespace packrun {
 
 TimeLeft::TimeLeft(const std::vector<JobNeeds>& jobs) : kinds_(count_kinds(jobs)) {
   for (JobIndex job = 0; job < jobs.size(); ++job) {
@@ -77,4 +77,4 @@ void TimeLeft::learn(JobIndex job, const Running& reached) {
   kind_of(job).timed_seconds += reached.time - before.time;
 }
 
-}  // namespace packrun::views
+}  // namespace packrun
