@@ -124,15 +124,17 @@ JoinedNames join_spellings(const std::vector<std::string>& names, std::optional<
   refuse_two_forms(names);
   JoinedNames joined;
   std::unordered_map<std::string, std::string_view> by_canonical;
+  std::vector<const std::string_view*> shortest_of;
   for (const std::string& name : names) {
     std::string_view& best = by_canonical.emplace(canonical_spelling(name), name).first->second;
     if (name.size() < best.size()) {
       best = name;
     }
+    shortest_of.push_back(&best);
   }
   std::unordered_map<std::string, std::string_view> by_caseless;
   for (const std::string& name : names) {
-    const std::string_view shortest = by_canonical.at(canonical_spelling(name));
+    const std::string_view shortest = *shortest_of[joined.names.size()];
     const auto& [caseless, alike] = *by_caseless.emplace(caseless_spelling(name), shortest).first;
     if (!ignore_case && alike != shortest) {
       throw FormatError(fmt::format(

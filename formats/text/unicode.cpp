@@ -43,7 +43,7 @@ size_t convert_to_utf8(const Bytes& bytes, const std::string& encoding, std::str
   char* input = const_cast<char*>(bytes.text().data());
   size_t input_left = bytes.size;
   size_t left_at_release = input_left;
-  std::array<char, 65536> block{};
+  std::array<char, 65536> block;  // left uninitialised: this runs for each distinct label
   for (bool is_last = false; !is_last;) {
     is_last = input_left == 0;  // a call without input gives up a letter that awaited an accent
     char* output = block.data();
