@@ -5,6 +5,8 @@ packrun_library(formats
 
 packrun_library(csv FOLDERS csv PUBLIC packrun_formats PRIVATE fmt::fmt)
 
+packrun_library(hdf5 FOLDERS hdf5 PUBLIC packrun_formats HDF5::HDF5)
+
 if(PACKRUN_IMAGES)
   packrun_library(images
     FOLDERS images

@@ -18,7 +18,7 @@ packrun_library(manifest
 packrun_library(results
   FOLDERS results results/hdf5 results/print results/query
   PUBLIC packrun_job
-  PRIVATE packrun_formats HDF5::HDF5 ZLIB::ZLIB ${common})
+  PRIVATE packrun_hdf5 ZLIB::ZLIB ${common})
 
 packrun_library(record
   FOLDERS record

@@ -98,7 +98,7 @@ class TableReader {
     Table table = read_rows();
     // Whether 1,234 is about one or about a thousand is known only once all cells have been seen.
     // So is whether NA is a label, and whether 32 bits will do.
-    const bool changes_decimals = settle_decimals();
+    const bool changes_decimals = choose_decimals();
     keeps_words_ = has_dropped_word_ && options_.labels.empty() && target_has_text_;
     if (changes_decimals || keeps_words_) {
       table = {};
@@ -382,7 +382,7 @@ class TableReader {
   }
 
   /// Gives each column with ambiguous cells its decimal mark. True if any is a comma.
-  bool settle_decimals() {
+  bool choose_decimals() {
     const Evidence in_file = evidence_in_file();
     bool changed = false;
     for (Column& column : columns_) {

@@ -15,7 +15,7 @@ namespace packrun::formats::csv {
 namespace {
 
 /// What the cells of all splits hold. Each text names the first such cell, or is empty.
-struct Survey {
+struct CellSummary {
   std::string first_text;
   std::string first_missing;
   std::string first_twin_code;  ///< 007 beside 7
@@ -32,17 +32,17 @@ struct Survey {
   }
 };
 
-constexpr size_t kMostSurveyed = 100'000;
+constexpr size_t kMostNumbersKept = 100'000;
 
 /// False if the number came before with another count of leading zeros.
-bool survey_number(const Target& cell, double number, Survey& found) {
+bool note_number(const Target& cell, double number, CellSummary& found) {
   found.has_numbers = true;
   if (cell.text.find_first_of("0123456789") == std::string::npos) {
     return true;  // TRUE and FALSE are as good as labels
   }
   ++found.numbers_over_words;
   found.has_fractions = found.has_fractions || number != std::floor(number);
-  if (found.zeros.size() >= kMostSurveyed) {
+  if (found.zeros.size() >= kMostNumbersKept) {
     return true;
   }
   const size_t digits = std::min(cell.text.find_first_not_of("0123456789"), cell.text.size());
@@ -50,8 +50,8 @@ bool survey_number(const Target& cell, double number, Survey& found) {
   return found.zeros.emplace(number, zeros).first->second == zeros;
 }
 
-Survey survey(const std::vector<TargetColumn>& splits) {
-  Survey found;
+CellSummary summarize(const std::vector<TargetColumn>& splits) {
+  CellSummary found;
   for (const TargetColumn& split : splits) {
     const auto note = [&](std::string& first, const Target& cell) {
       if (first.empty()) {
@@ -61,7 +61,7 @@ Survey survey(const std::vector<TargetColumn>& splits) {
     };
     for (const Target& cell : split.cells) {
       if (cell.number) {
-        if (!survey_number(cell, *cell.number, found)) {
+        if (!note_number(cell, *cell.number, found)) {
           note(found.first_twin_code, cell);
         }
       } else if (marks_missing_value(cell.text)) {
@@ -105,7 +105,7 @@ TargetValues read_targets(const std::vector<TargetColumn>& splits, TargetKind ki
   if (kind == TargetKind::labels) {
     return as_labels(splits);
   }
-  const Survey found = survey(splits);
+  const CellSummary found = summarize(splits);
   if (!found.first_text.empty()) {
     if (kind == TargetKind::values || (kind == TargetKind::unstated && found.is_mostly_numbers())) {
       throw FormatError(found.first_text +

@@ -1,6 +1,6 @@
 packrun_library(hdf5_source
-  SOURCES library.cpp lzf.cpp matlab.cpp source.cpp storage.cpp text_heap.cpp
-  PUBLIC packrun_formats HDF5::HDF5
+  SOURCES links.cpp lzf.cpp matlab.cpp source.cpp storage.cpp
+  PUBLIC packrun_hdf5
   PRIVATE fmt::fmt)
 
 packrun_builtin_plugin(hdf5 hdf5.cpp)

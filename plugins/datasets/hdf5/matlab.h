@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "plugins/datasets/hdf5/library.h"
+#include "formats/hdf5/library.h"
 
 namespace packrun::hdf5 {
 

@@ -8,9 +8,11 @@
 #include <numeric>
 
 #include "formats/arrays/labels.h"
+#include "formats/hdf5/texts.h"
+#include "plugins/datasets/hdf5/links.h"
+#include "plugins/datasets/hdf5/lzf.h"
 #include "plugins/datasets/hdf5/matlab.h"
 #include "plugins/datasets/hdf5/storage.h"
-#include "plugins/datasets/hdf5/text_heap.h"
 
 namespace packrun::hdf5 {
 namespace {
@@ -66,6 +68,7 @@ void check_filters(const Handle& creation) {
 Source::Source(const std::string& path, const std::string& name, const SourceOptions& options)
     : place_(path + ": dataset " + formats::quoted_text(name)) {
   const auto lock = lock_library();
+  register_lzf();
   const Handle file = formats::at_place(path, [&] { return open_file(path); });
   formats::at_place(place_, [&] {
     dataset_ = open_dataset(file, name, files_);
@@ -181,7 +184,7 @@ void Source::check_last_rows() const {
   }
   std::vector<std::byte> row(row_bytes_);
   const auto is_written = [&](int64_t index) {
-    read_range(memory_type_, index, 1, row.data());
+    read_range(index, 1, row.data());
     return !std::ranges::equal(fill, std::span(row).first(width)) ||
            !std::equal(row.begin() + std::ssize(fill), row.end(), row.begin());
   };
@@ -210,7 +213,7 @@ void Source::check_last_rows() const {
   }
 }
 
-void Source::read_range(const Handle& type, int64_t first, int64_t count, void* output) const {
+void Source::read_range(int64_t first, int64_t count, void* output) const {
   Sizes start(shape_.size());
   Sizes sizes(shape_.size());
   for (size_t axis = 0; axis < shape_.size(); ++axis) {
@@ -225,11 +228,12 @@ void Source::read_range(const Handle& type, int64_t first, int64_t count, void* 
     const Handle in_memory(H5Screate_simple(static_cast<int>(sizes.size()), sizes.data(), nullptr));
     check(H5Sselect_hyperslab(*in_file, H5S_SELECT_SET, start.data(), nullptr, sizes.data(),
                               nullptr));
-    check(H5Dread(*dataset_, *type, *in_memory, *in_file, H5P_DEFAULT,
+    check(H5Dread(*dataset_, *memory_type_, *in_memory, *in_file, H5P_DEFAULT,
                   stored.empty() ? output : stored.data()));
   });
   if (!stored.empty()) {
-    permute_axes(stored.data(), sizes, axes_, H5Tget_size(*type), static_cast<std::byte*>(output));
+    permute_axes(stored.data(), sizes, axes_, H5Tget_size(*memory_type_),
+                 static_cast<std::byte*>(output));
   }
 }
 
@@ -249,8 +253,8 @@ void Source::gather(std::span<const int64_t> indices, std::byte* output) const {
       ++last;
     }
     range.resize(bytes_between(first, last) + row_bytes_);
-    read_range(memory_type_, indices[order[first]],
-               indices[order[last]] - indices[order[first]] + 1, range.data());
+    read_range(indices[order[first]], indices[order[last]] - indices[order[first]] + 1,
+               range.data());
     for (size_t i = first; i <= last; ++i) {
       std::memcpy(output + order[i] * row_bytes_, &range[bytes_between(first, i)], row_bytes_);
     }
@@ -265,18 +269,17 @@ formats::Array Source::read_rows(std::span<const int64_t> indices) const {
       new std::byte[formats::byte_count({shape.front()}, row_bytes_)]);
   const auto breaks_run = [](int64_t index, int64_t next) { return next != index + 1; };
   if (!indices.empty() && std::ranges::adjacent_find(indices, breaks_run) == indices.end()) {
-    read_range(memory_type_, indices.front(), shape.front(), data.get());
+    read_range(indices.front(), shape.front(), data.get());
   } else {
     gather(indices, data.get());
   }
   return {type_, shape, formats::contiguous_strides(shape), data.get(), data};
 }
 
-/// The bytes of each element, as `type` has them.
-std::vector<std::string> Source::read_elements(const Handle& type) const {
-  const size_t width = H5Tget_size(*type);
+std::vector<std::string> Source::read_fixed_text() const {
+  const size_t width = H5Tget_size(*memory_type_);
   std::string bytes(formats::byte_count(shape_, width), '\0');
-  read_range(type, 0, shape_.front(), bytes.data());
+  read_range(0, shape_.front(), bytes.data());
   std::vector<std::string> elements;
   for (size_t start = 0; start < bytes.size(); start += width) {
     elements.emplace_back(bytes, start, width);
@@ -291,11 +294,12 @@ std::vector<std::string> Source::read_variable_text() const {
                       " is virtual and holds text of variable length: save the labels "
                       "in a plain dataset, or with a fixed length");
   }
-  TextHeap heap(dataset_);
-  std::vector<std::string> texts = read_elements(heap.reference_type());
+  const size_t count = formats::byte_count(shape_, 1);
+  Texts stored = formats::at_place(place_, [&] { return Texts(dataset_, count); });
+  std::vector<std::string> texts(count);
   formats::at_place(place_ + ": the text is damaged", [&] {
-    for (std::string& text : texts) {
-      text = heap.text(text);
+    for (size_t index = 0; index < count; ++index) {
+      texts[index] = stored.at(index);
     }
   });
   return texts;
@@ -304,7 +308,7 @@ std::vector<std::string> Source::read_variable_text() const {
 std::vector<std::string> Source::read_text(const std::string& encoding) const {
   const auto lock = lock_library();
   std::vector<std::string> texts =
-      H5Tis_variable_str(*memory_type_) > 0 ? read_variable_text() : read_elements(memory_type_);
+      H5Tis_variable_str(*memory_type_) > 0 ? read_variable_text() : read_fixed_text();
   for (std::string& text : texts) {
     text.resize(std::min(text.find('\0'), text.size()));
     text.resize(text.find_last_not_of(' ') + 1);

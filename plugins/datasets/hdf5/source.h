@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "formats/arrays/array.h"
-#include "plugins/datasets/hdf5/library.h"
+#include "formats/hdf5/library.h"
 
 namespace packrun::hdf5 {
 
@@ -48,9 +49,9 @@ class Source {
   void choose_type();
   void check_layout();
   void check_last_rows() const;
-  void read_range(const Handle& type, int64_t first, int64_t count, void* output) const;
+  void read_range(int64_t first, int64_t count, void* output) const;
   std::vector<std::string> read_variable_text() const;
-  std::vector<std::string> read_elements(const Handle& type) const;
+  std::vector<std::string> read_fixed_text() const;
   void gather(std::span<const int64_t> indices, std::byte* output) const;
 
   std::string place_;

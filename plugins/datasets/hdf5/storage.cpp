@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "formats/bytes.h"
+#include "plugins/datasets/hdf5/links.h"
 
 namespace packrun::hdf5 {
 namespace {

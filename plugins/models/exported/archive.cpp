@@ -98,11 +98,8 @@ class TensorReader {
 
   const Bytes& storage(const std::string& name) {
     if (!storages_.contains(name)) {
-      Bytes bytes = required_entry(entries_, folder() + name);
       // Ties are told by address, so a misaligned storage is copied once, not for each tensor.
-      if (reinterpret_cast<uintptr_t>(bytes.data) % alignof(double) != 0) {
-        bytes = formats::copy_bytes(bytes.text());
-      }
+      Bytes bytes = formats::aligned(required_entry(entries_, folder() + name), alignof(double));
       stored_bytes_ += bytes.size;
       storages_[name] = std::move(bytes);
     }

@@ -12,7 +12,7 @@
 namespace packrun::results {
 namespace {
 
-[[noreturn]] void rehearse(const std::function<void()>& action, std::chrono::seconds limit) {
+[[noreturn]] void run_in_child(const std::function<void()>& action, std::chrono::seconds limit) {
   // A crash here is an answer, so it leaves no core file and prints nothing.
   const rlimit no_core{0, 0};
   ::setrlimit(RLIMIT_CORE, &no_core);
@@ -39,7 +39,7 @@ bool survives(const std::function<void()>& action, std::chrono::seconds limit) {
     throw_errno("cannot start a process");
   }
   if (child == 0) {
-    rehearse(action, limit);
+    run_in_child(action, limit);
   }
   int status = 0;
   while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {

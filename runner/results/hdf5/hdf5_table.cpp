@@ -8,7 +8,7 @@
 #include <deque>
 #include <limits>
 
-#include "runner/results/hdf5/hdf5_text.h"
+#include "formats/hdf5/texts.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::results::hdf5 {
@@ -87,7 +87,7 @@ Handle write_cells(const Handle& group, const Column& column, size_t rows, hid_t
 
 Handle write_as(Kind stored, const Handle& group, const Column& column, size_t rows) {
   if (stored == Kind::boolean) {
-    return write_cells(group, column, rows, boolean_type().id(),
+    return write_cells(group, column, rows, *boolean_type(),
                        [](const Cell& cell) { return static_cast<int8_t>(std::get<bool>(cell)); });
   }
   if (stored == Kind::integer) {
@@ -100,7 +100,7 @@ Handle write_as(Kind stored, const Handle& group, const Column& column, size_t r
     });
   }
   std::deque<std::string> spelled;
-  return write_cells(group, column, rows, text_type().id(), [&](const Cell& cell) {
+  return write_cells(group, column, rows, *text_type(), [&](const Cell& cell) {
     const auto* text = std::get_if<std::string>(&cell);
     return (text != nullptr ? *text : spelled.emplace_back(cell_text(cell))).c_str();
   });
@@ -122,13 +122,31 @@ void read_cells(const Handle& dataset, hid_t type, size_t rows, Column& column,
                 ColumnChecksum& checksum, const auto& convert) {
   std::vector<Stored> values(rows);
   if (rows > 0) {
-    check(H5Dread(dataset.id(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                  static_cast<void*>(values.data())));
+    check(
+        H5Dread(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, static_cast<void*>(values.data())));
   }
   for (size_t row = 0; row < rows; ++row) {
     checksum.add(values[row]);
     column.set(row, convert(values[row]));
   }
+}
+
+void read_text_cells(const Handle& dataset, size_t rows, Column& column, ColumnChecksum& checksum,
+                     bool is_mixed) {
+  packrun::hdf5::Texts texts(dataset, rows);
+  std::string_view last;
+  Cell cell;
+  formats::at_place("it is damaged", [&] {
+    for (size_t row = 0; row < rows; ++row) {
+      const std::string_view text = texts.at(row);
+      checksum.add(text);
+      if (text != last) {
+        last = text;
+        cell = is_mixed ? parse_cell(repaired_text(text)) : Cell{repaired_text(text)};
+      }
+      column.set(row, cell);
+    }
+  });
 }
 
 Cell restore_real(double value, Kind kind) {
@@ -140,11 +158,11 @@ Cell restore_real(double value, Kind kind) {
 }
 
 void read_column(const Handle& dataset, size_t rows, Column& column, Reading reading) {
-  const Handle type(H5Dget_type(dataset.id()));
-  const H5T_class_t type_class = H5Tget_class(type.id());
+  const Handle type(H5Dget_type(*dataset));
+  const H5T_class_t type_class = H5Tget_class(*type);
   const std::string holds = text_attribute(dataset, kHolds).value_or("");
-  // Numbers in one piece are only copied, and such text is read without the library.
-  if (reading == Reading::rehearsal && H5Dget_offset(dataset.id()) != HADDR_UNDEF) {
+  // Numbers, and references to text, that lie in one piece are only copied.
+  if (reading == Reading::crash_check && H5Dget_offset(*dataset) != HADDR_UNDEF) {
     return;
   }
   ColumnChecksum checksum;
@@ -159,39 +177,31 @@ void read_column(const Handle& dataset, size_t rows, Column& column, Reading rea
     column.widen(kind);
     read_cells<double>(dataset, H5T_NATIVE_DOUBLE, rows, column, checksum,
                        [&](double value) { return restore_real(value, kind); });
-  } else if (H5Tis_variable_str(type.id()) > 0) {
+  } else if (H5Tis_variable_str(*type) > 0) {
     column.widen(holds.empty() ? Kind::text : Kind::mixed);
-    std::string last;
-    Cell cell;
-    read_texts(dataset, rows, [&](size_t row, std::string_view text) {
-      checksum.add(text);
-      if (text != last) {
-        last = text;
-        cell = holds.empty() ? Cell{repaired_text(text)} : parse_cell(repaired_text(text));
-      }
-      column.set(row, cell);
-    });
+    read_text_cells(dataset, rows, column, checksum, /*is_mixed=*/!holds.empty());
   } else {
-    throw Error(fmt::format("the column '{}' holds neither numbers nor text of variable length",
-                            column.name()));
+    throw FormatError(fmt::format(
+        "the column '{}' holds neither numbers nor text of variable length", column.name()));
   }
   if (const auto stored = integer_attribute(dataset, kChecksum);
       stored && *stored != checksum.value()) {
-    throw Error(fmt::format(
+    throw FormatError(fmt::format(
         "the column '{}' is damaged, or has been edited and still has its attribute '{}'",
         column.name(), kChecksum));
   }
 }
 
 size_t length_of(const Handle& dataset, const std::string& name) {
-  if (H5Iget_type(dataset.id()) == H5I_DATASET) {
-    const Handle space(H5Dget_space(dataset.id()));
-    const hssize_t length = H5Sget_simple_extent_npoints(space.id());
-    if (H5Sget_simple_extent_ndims(space.id()) == 1 && length >= 0 && length <= kMaxRows) {
+  if (H5Iget_type(*dataset) == H5I_DATASET) {
+    const Handle space(H5Dget_space(*dataset));
+    const hssize_t length = H5Sget_simple_extent_npoints(*space);
+    if (H5Sget_simple_extent_ndims(*space) == 1 && length >= 0 && length <= kMaxRows) {
       return static_cast<size_t>(length);
     }
   }
-  throw Error(fmt::format("the column '{}' is not a list of at most {} values", name, kMaxRows));
+  throw FormatError(
+      fmt::format("the column '{}' is not a list of at most {} values", name, kMaxRows));
 }
 
 }  // namespace
@@ -213,8 +223,8 @@ Table read_table(const Handle& parent, std::string_view name, Reading reading) {
     if (table.columns().empty()) {
       table.add_rows(rows);
     } else if (rows != table.rows()) {
-      throw Error(fmt::format("the column '{}' has {} rows, but '{}' has {}", member, rows,
-                              table.columns().front().name(), table.rows()));
+      throw FormatError(fmt::format("the column '{}' has {} rows, but '{}' has {}", member, rows,
+                                    table.columns().front().name(), table.rows()));
     }
     read_column(dataset, rows, table.column(member), reading);
   }

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "runner/results/hdf5/hdf5.h"
+#include "runner/results/hdf5/objects.h"
 #include "runner/results/table.h"
 
 namespace packrun::results::hdf5 {
@@ -13,7 +13,7 @@ void write_table(const Handle& parent, std::string_view name, const Table& table
 enum class Reading {
   whole,
   /// Only the calls that damage can make HDF5 crash in. The cells may be left missing.
-  rehearsal,
+  crash_check,
 };
 
 Table read_table(const Handle& parent, std::string_view name, Reading reading);

@@ -1,12 +1,15 @@
 #include "runner/results/hdf5/predictions.h"
 
+#include <map>
+
 #include "formats/weights/safetensors.h"
-#include "runner/results/hdf5/hdf5_array.h"
 #include "runner/support/file_hash.h"
 
 namespace packrun::results {
 
 namespace fs = std::filesystem;
+using formats::ElementType;
+using hdf5::check;
 using hdf5::Handle;
 
 namespace {
@@ -16,6 +19,40 @@ constexpr const char* kSourceAttribute = "source";
 
 int64_t source_number(const std::string& checksum) {
   return checksum.empty() ? 0 : static_cast<int64_t>(std::stoull(checksum, nullptr, 16));
+}
+
+Handle half_type(size_t exponent_bits) {
+  constexpr size_t kSignBit = 15;
+  const size_t mantissa_bits = kSignBit - exponent_bits;
+  Handle type(H5Tcopy(H5T_NATIVE_FLOAT));
+  check(H5Tset_fields(*type, kSignBit, mantissa_bits, exponent_bits, 0, mantissa_bits));
+  check(H5Tset_size(*type, 2));
+  check(H5Tset_ebias(*type, (size_t{1} << (exponent_bits - 1)) - 1));
+  return type;
+}
+
+Handle type_of(ElementType type) {
+  using enum ElementType;
+  if (type == float16 || type == bfloat16) {
+    return half_type(type == float16 ? 5 : 8);
+  }
+  static const std::map<ElementType, hid_t> native{
+      {uint8, H5T_NATIVE_UINT8},   {uint16, H5T_NATIVE_UINT16}, {uint32, H5T_NATIVE_UINT32},
+      {uint64, H5T_NATIVE_UINT64}, {int8, H5T_NATIVE_INT8},     {int16, H5T_NATIVE_INT16},
+      {int32, H5T_NATIVE_INT32},   {int64, H5T_NATIVE_INT64},   {float32, H5T_NATIVE_FLOAT},
+      {float64, H5T_NATIVE_DOUBLE}};
+  return type == boolean ? hdf5::boolean_type() : Handle(H5Tcopy(native.at(type)));
+}
+
+/// The array must be contiguous. Half precision is stored as float32, which every reader knows.
+void write_array(const Handle& parent, std::string_view name, const formats::Array& array) {
+  const Handle type = type_of(array.type);
+  hdf5::Data data{array.data, *type, {array.shape.begin(), array.shape.end()}};
+  if (array.type == ElementType::float16 || array.type == ElementType::bfloat16) {
+    data.stored_type = H5T_NATIVE_FLOAT;
+  }
+  data.has_checksums = true;
+  hdf5::write_dataset(parent, name, data).close();
 }
 
 bool convert_predictions(const Handle& parent, const std::string& name, const SavedOutputs& saved) {
@@ -29,11 +66,11 @@ bool convert_predictions(const Handle& parent, const std::string& name, const Sa
     return false;
   }
   if (outputs.size() == 1) {
-    hdf5::write_array(parent, name, outputs.front().array);
+    write_array(parent, name, outputs.front().array);
   } else {
     const Handle group = hdf5::create_group(parent, name);
     for (const auto& [output, array] : outputs) {
-      hdf5::write_array(group, output, array);
+      write_array(group, output, array);
     }
   }
   hdf5::write_attribute(hdf5::open_member(parent, name), kSourceAttribute,
@@ -46,7 +83,7 @@ class PredictionGroups {
  public:
   const Handle& of(const fs::path& file) {
     if (!groups_.contains(file)) {
-      groups_.emplace(file, hdf5::open_member(hdf5::open_file(file), "predictions"));
+      groups_.emplace(file, hdf5::open_member(packrun::hdf5::open_file(file), "predictions"));
     }
     return groups_.at(file);
   }
@@ -62,7 +99,7 @@ class PredictionGroups {
       }
     }
     return "";
-  } catch (const hdf5::Error&) {
+  } catch (const formats::FormatError&) {
     return "";
   }
 

@@ -1,7 +1,7 @@
 // The group /predictions of a results file.
 #pragma once
 
-#include "runner/results/hdf5/hdf5.h"
+#include "runner/results/hdf5/objects.h"
 #include "runner/results/hdf5/results_file.h"
 
 namespace packrun::results {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "formats/hdf5/texts.h"
 #include "runner/results/hdf5/crash_guard.h"
 #include "runner/results/hdf5/hdf5_table.h"
-#include "runner/results/hdf5/hdf5_text.h"
 #include "runner/results/hdf5/predictions.h"
 #include "runner/results/job_columns.h"
 #include "runner/support/errors.h"
@@ -14,6 +14,7 @@
 namespace packrun::results {
 
 namespace fs = std::filesystem;
+using formats::FormatError;
 using hdf5::Handle;
 using hdf5::Reading;
 
@@ -21,6 +22,21 @@ namespace {
 
 constexpr const char* kFormat = "packrun-results";
 constexpr int64_t kFormatVersion = 1;
+
+std::string cause_of(const FormatError& error) {
+  const auto* failure = dynamic_cast<const packrun::hdf5::LibraryError*>(&error);
+  if (failure == nullptr) {
+    return error.what();
+  }
+  std::string cause = failure->reason;
+  // A failed system call is described with its every argument; the message is enough.
+  constexpr std::string_view kMessage = "error message = '";
+  if (const size_t at = cause.find(kMessage); at != std::string::npos) {
+    cause.erase(0, at + kMessage.size());
+    cause = cause.substr(0, cause.find('\''));
+  }
+  return cause.empty() ? "the HDF5 library failed" : cause;
+}
 
 void write_tables(const Handle& file, const Results& results) {
   hdf5::write_attribute(file, "format", kFormat);
@@ -36,7 +52,7 @@ void write_tables(const Handle& file, const Results& results) {
   hdf5::write_attribute(provenance, "journal_bytes", static_cast<int64_t>(results.journal_bytes));
   const char* manifest = results.manifest_text.c_str();
   hdf5::write_dataset(provenance, "manifest",
-                      {static_cast<const void*>(&manifest), hdf5::text_type().id(), {}})
+                      {static_cast<const void*>(&manifest), *hdf5::text_type(), {}})
       .close();
   hdf5::write_table(provenance, "launches", results.launches);
   hdf5::write_table(provenance, "inputs", results.files);
@@ -46,13 +62,13 @@ void write_tables(const Handle& file, const Results& results) {
 }
 
 Handle open_results(const fs::path& path) {
-  Handle file = hdf5::open_file(path);
+  Handle file = packrun::hdf5::open_file(path);
   const std::optional<int64_t> version = hdf5::integer_attribute(file, "format_version");
   if (hdf5::text_attribute(file, "format") != kFormat || !version) {
-    throw hdf5::Error("it is an HDF5 file, but not one of packrun's");
+    throw FormatError("it is an HDF5 file, but not one of packrun's");
   }
   if (*version > kFormatVersion) {
-    throw hdf5::Error(
+    throw FormatError(
         fmt::format("it has format version {}, which needs a newer packrun", *version));
   }
   return file;
@@ -82,7 +98,7 @@ Results read_jobs(const Handle& file, Reading reading) {
   add_later_columns(jobs);
   for (const std::string& name : empty_job_table().column_names()) {
     if (jobs.find(name) == nullptr) {
-      throw hdf5::Error(fmt::format("the column '{}' is missing", name));
+      throw FormatError(fmt::format("the column '{}' is missing", name));
     }
   }
   const std::vector<std::string> order = ordered_job_columns(jobs);
@@ -99,9 +115,9 @@ Results read_everything(const Handle& file, Reading reading, const fs::path& pat
   results.decisions = hdf5::read_table(file, "decisions", reading);
   const Handle provenance = hdf5::open_member(file, "provenance");
   results.name = hdf5::text_attribute(provenance, "name").value_or("");
-  hdf5::read_texts(
-      hdf5::open_member(provenance, "manifest"), 1,
-      [&](size_t /*row*/, std::string_view text) { results.manifest_text = repaired_text(text); });
+  packrun::hdf5::Texts manifest(hdf5::open_member(provenance, "manifest"), 1);
+  results.manifest_text =
+      repaired_text(formats::at_place("it is damaged", [&] { return manifest.at(0); }));
   results.launches = hdf5::read_table(provenance, "launches", reading);
   if (hdf5::has_member(provenance, "inputs")) {
     results.files = hdf5::read_table(provenance, "inputs", reading);
@@ -119,12 +135,14 @@ Results read_everything(const Handle& file, Reading reading, const fs::path& pat
 auto read_guarded(const fs::path& path, const auto& read) {
   try {
     // HDF5 keeps no checksum of text, and damage there can make the library crash or loop.
-    if (!survives([&] { read(open_results(path), Reading::rehearsal); }, reading_allowance(path))) {
-      throw hdf5::Error("it is damaged");
+    if (!survives([&] { read(open_results(path), Reading::crash_check); },
+                  reading_allowance(path))) {
+      throw FormatError("it is damaged");
     }
     return read(open_results(path), Reading::whole);
-  } catch (const hdf5::Error& error) {
-    throw SetupError(fmt::format("cannot read results from {}: {}", path.string(), error.what()));
+  } catch (const FormatError& error) {
+    throw SetupError(
+        fmt::format("cannot read results from {}: {}", path.string(), cause_of(error)));
   }
 }
 
@@ -134,13 +152,13 @@ std::vector<std::string> write_results_file(const fs::path& path, const Results&
   std::vector<std::string> unreadable;
   try {
     replace_file(path, [&](const fs::path& temporary) {
-      Handle file = hdf5::create_file(temporary);
+      Handle file = packrun::hdf5::create_file(temporary);
       write_tables(file, results);
       unreadable = write_predictions(file, results);
       file.close();
     });
-  } catch (const hdf5::Error& error) {
-    throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), error.what()));
+  } catch (const FormatError& error) {
+    throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), cause_of(error)));
   }
   return unreadable;
 }
@@ -148,9 +166,10 @@ std::vector<std::string> write_results_file(const fs::path& path, const Results&
 void refuse_to_replace_newer(const fs::path& path) {
   std::optional<int64_t> version;
   try {
-    version = fs::exists(path) ? hdf5::integer_attribute(hdf5::open_file(path), "format_version")
-                               : std::nullopt;
-  } catch (const hdf5::Error&) {
+    version = fs::exists(path)
+                  ? hdf5::integer_attribute(packrun::hdf5::open_file(path), "format_version")
+                  : std::nullopt;
+  } catch (const FormatError&) {
     return;
   }
   if (version > kFormatVersion) {
@@ -163,10 +182,10 @@ void refuse_to_replace_newer(const fs::path& path) {
 
 uintmax_t read_journal_bytes(const fs::path& path) {
   try {
-    return hdf5::integer_attribute(hdf5::open_member(hdf5::open_file(path), "provenance"),
+    return hdf5::integer_attribute(hdf5::open_member(packrun::hdf5::open_file(path), "provenance"),
                                    "journal_bytes")
         .value_or(0);
-  } catch (const hdf5::Error&) {
+  } catch (const FormatError&) {
     return 0;
   }
 }

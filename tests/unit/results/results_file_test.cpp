@@ -67,7 +67,7 @@ TEST_CASE("damage to the text of a results file never crashes the reader") {
   CHECK_THROWS_AS(read_job_tables(scratch.write("bad.h5", damaged)), SetupError);
 }
 
-TEST_CASE("a rehearsal tells crashes and endless loops from returns and exceptions") {
+TEST_CASE("the crash guard tells crashes and endless loops from returns and exceptions") {
   constexpr std::chrono::seconds kLimit{1};
   CHECK(survives([] {}, kLimit));
   CHECK(survives([] { throw SetupError("no"); }, kLimit));

@@ -1,55 +1,20 @@
-// The parts of HDF5's C library that this folder uses, with ownership and exceptions. Not for use
-// outside it, nor from two threads at once.
+// The groups, datasets and attributes of a results file. Not for use outside this folder, nor from
+// two threads at once. Errors are FormatError, to which whoever opened the file adds its name.
 #pragma once
 
-#include <hdf5.h>
-
 #include <cstdint>
-#include <filesystem>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
+
+#include "formats/hdf5/library.h"
 
 namespace packrun::results::hdf5 {
 
-/// The message gives the cause alone; whoever opened the file adds its name.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-[[noreturn]] void throw_last_error();
-
-template <typename Status>
-Status check(Status status) {
-  if (status < 0) {
-    throw_last_error();
-  }
-  return status;
-}
-
-/// Owns an identifier of any kind.
-class Handle {
- public:
-  /// Throws if the call that made `id` failed.
-  explicit Handle(hid_t id) : id_(check(id)) {}
-  Handle(Handle&& other) noexcept : id_(std::exchange(other.id_, -1)) {}
-  ~Handle();
-
-  hid_t id() const { return id_; }
-
-  /// Closing writes buffered data, so it can fail, which the destructor cannot report.
-  void close() { check(H5Idec_ref(std::exchange(id_, -1))); }
-
- private:
-  hid_t id_;
-};
-
-Handle create_file(const std::filesystem::path& path);
-Handle open_file(const std::filesystem::path& path);
+using formats::FormatError;
+using packrun::hdf5::check;
+using packrun::hdf5::Handle;
 
 /// UTF-8 of variable length.
 Handle text_type();
@@ -84,8 +49,5 @@ void write_attribute(const Handle& object, const char* name, int64_t number);
 /// None if the attribute is absent or of another type.
 std::optional<std::string> text_attribute(const Handle& object, const char* name);
 std::optional<int64_t> integer_attribute(const Handle& object, const char* name);
-
-/// Frees a string that HDF5 read, and returns it as valid UTF-8.
-std::string take_text(char* text);
 
 }  // namespace packrun::results::hdf5

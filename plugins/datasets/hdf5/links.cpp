@@ -1,4 +1,4 @@
-#include "plugins/datasets/hdf5/library.h"
+#include "plugins/datasets/hdf5/links.h"
 
 #include <deque>
 #include <filesystem>
@@ -6,7 +6,6 @@
 
 #include "formats/bytes.h"
 #include "formats/listing.h"
-#include "plugins/datasets/hdf5/lzf.h"
 
 namespace packrun::hdf5 {
 namespace {
@@ -77,65 +76,8 @@ std::vector<std::string> dataset_names(const Handle& file) {
 
 }  // namespace
 
-std::unique_lock<std::recursive_mutex> lock_library() {
-  static std::recursive_mutex mutex;
-  static bool started = false;
-  std::unique_lock lock(mutex);
-  if (!std::exchange(started, true)) {
-    // Nothing is written, and its clean-up at exit would race with a thread that is reading.
-    H5dont_atexit();
-    register_lzf();
-  }
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // a thread-safe build keeps this for each thread
-  return lock;
-}
-
-void fail(const std::string& what) {
-  std::string reason;
-  H5Ewalk2(
-      H5E_DEFAULT, H5E_WALK_UPWARD,
-      [](unsigned depth, const H5E_error2_t* error, void* innermost) -> herr_t {
-        if (depth == 0 && error->desc != nullptr) {
-          *static_cast<std::string*>(innermost) = error->desc;
-        }
-        return 0;
-      },
-      &reason);
-  std::erase(reason, '\n');
-  throw FormatError(reason.empty() ? what : what + " (HDF5: " + reason + ")");
-}
-
-Handle::~Handle() {
-  if (id_ >= 0) {
-    const auto lock = lock_library();
-    H5Idec_ref(id_);
-  }
-}
-
-Sizes sizes_of(const Handle& space) {
-  Sizes sizes(static_cast<size_t>(check(H5Sget_simple_extent_ndims(*space))));
-  check(H5Sget_simple_extent_dims(*space, sizes.data(), nullptr));
-  return sizes;
-}
-
 std::string file_of(const Handle& object) {
   return std::filesystem::absolute(name_from(std::bind_front(H5Fget_name, *object)));
-}
-
-Handle open_file(const std::string& path) {
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
-#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
-  // Locks fail on some cluster file systems.
-  check(H5Pset_file_locking(*access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true));
-  // Older libraries open virtual sources with the default list, and read zeros if its locking fails
-  // or differs from that of a file that is open. Newer ones do neither, and may refuse this.
-  H5Pset_file_locking(H5P_FILE_ACCESS_DEFAULT, false, true);
-#endif
-  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access);
-  if (file < 0) {
-    fail("this is not an HDF5 file, or it is damaged or still being written");
-  }
-  return Handle(file);
 }
 
 Handle open_dataset(const Handle& file, const std::string& name, std::set<std::string>& files) {

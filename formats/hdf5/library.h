@@ -5,10 +5,11 @@
 #include <hdf5.h>
 
 #include <mutex>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "formats/bytes.h"
 
 namespace packrun::hdf5 {
 
@@ -16,7 +17,16 @@ namespace packrun::hdf5 {
 /// library from printing its errors.
 [[nodiscard]] std::unique_lock<std::recursive_mutex> lock_library();
 
-/// Throws FormatError with `what` and the library's own reason for the call that just failed.
+/// A call of the library failed. The message ends with its reason.
+struct LibraryError : formats::FormatError {
+  LibraryError(const std::string& what, std::string cause)
+      : FormatError(cause.empty() ? what : what + " (HDF5: " + cause + ")"),
+        reason(std::move(cause)) {}
+
+  std::string reason;  ///< in the library's own words; may be empty
+};
+
+/// Throws LibraryError with `what`, for the call that just failed.
 [[noreturn]] void fail(const std::string& what);
 
 /// Returns the result of a call, unless it is negative.
@@ -42,6 +52,9 @@ class Handle {
 
   hid_t operator*() const { return id_; }
 
+  /// Closing writes buffered data, so it can fail, which the destructor cannot report.
+  void close() { check(H5Idec_ref(std::exchange(id_, H5I_INVALID_HID))); }
+
  private:
   hid_t id_ = H5I_INVALID_HID;
 };
@@ -58,16 +71,12 @@ using Sizes = std::vector<hsize_t>;
 
 Sizes sizes_of(const Handle& space);
 
-/// The absolute path of the file that holds an object, which a link may have led to.
-std::string file_of(const Handle& object);
+// These take no lock on the file.
 
-/// Opens a file for reading, without locking it.
+/// For reading.
 Handle open_file(const std::string& path);
 
-/// The error for a dataset that is not there lists those that are. Adds the files on the way to
-/// it, through any external links, to `files`.
-Handle open_dataset(const Handle& file, const std::string& name, std::set<std::string>& files);
-
-inline constexpr size_t kChunkCacheBytes = size_t{64} << 20U;
+/// Replaces any file of that name.
+Handle create_file(const std::string& path);
 
 }  // namespace packrun::hdf5
