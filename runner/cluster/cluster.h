@@ -3,7 +3,6 @@
 #include <chrono>
 #include <vector>
 
-#include "runner/cluster/mpi/world.h"
 #include "runner/protocol/messages.h"
 
 namespace packrun {

@@ -94,32 +94,32 @@ std::vector<SettingIssue> audit_gpus(const std::vector<RankHello>& ranks,
   for (const RankHello& rank : ranks) {
     hosts[rank.host_leader].add(rank);
   }
-  std::vector<SettingIssue> findings;
+  std::vector<SettingIssue> issues;
   size_t seen = 0;
   for (const auto& entry : hosts) {
     seen += entry.second.gpus.size();
-    if (std::optional<SettingIssue> finding = audit_host(entry.second)) {
-      findings.push_back(std::move(*finding));
+    if (std::optional<SettingIssue> issue = audit_host(entry.second)) {
+      issues.push_back(std::move(*issue));
     }
   }
-  if (std::ranges::any_of(findings, &SettingIssue::is_error)) {
-    return findings;
+  if (std::ranges::any_of(issues, &SettingIssue::is_error)) {
+    return issues;
   }
   // A host cannot tell when its step was given less than the job has.
   const auto promised = static_cast<size_t>(request.for_tasks);
   if (request.any && seen == 0) {
-    findings.push_back(
+    issues.push_back(
         {true, "",
          fmt::format("this Slurm job has GPUs, but packrun was started without them, on {}",
                      ranks.front().host),
          std::string("start it with srun, and without --gres=none") + kOrUseCpu});
   } else if (hosts.size() > 1 && seen < promised) {
-    findings.push_back({true, "",
-                        fmt::format("--gpus-per-task promises the ranks {}, but they see only {}",
-                                    gpu_count(promised), seen),
-                        "mpirun hides such GPUs: use srun, or ask with --gpus-per-node"});
+    issues.push_back({true, "",
+                      fmt::format("--gpus-per-task promises the ranks {}, but they see only {}",
+                                  gpu_count(promised), seen),
+                      "mpirun hides such GPUs: use srun, or ask with --gpus-per-node"});
   }
-  return findings;
+  return issues;
 }
 
 }  // namespace packrun

@@ -10,7 +10,7 @@ namespace packrun {
 
 /// Compares what the ranks see with what Slurm gave and CUDA_VISIBLE_DEVICES names. It is an error
 /// if a host would fall back on its CPU, or if allocated GPUs are missing and the user did not hide
-/// them. There is at most one finding for a host.
+/// them. There is at most one issue for a host.
 std::vector<SettingIssue> audit_gpus(const std::vector<RankHello>& ranks,
                                      const GpuRequest& request);
 

@@ -15,12 +15,12 @@ namespace {
 // MPI has no descriptor to wait on, so it is asked this often.
 constexpr std::chrono::microseconds kMpiInterval{1000};
 
-RankHello introduce(const MpiWorld& world, ValidationClient& examiner) {
+RankHello introduce(const MpiWorld& world, ValidationClient& validator) {
   RankHello hello{host_name(), world.host_leader(), allowed_cpus(), cpu_limit()};
   hello.visible_devices = text_variable("CUDA_VISIBLE_DEVICES");
   hello.allocated_gpus = allocated_gpus();
   try {
-    hello.description = examiner.describe_host();
+    hello.description = validator.describe_host();
   } catch (const std::exception& error) {
     hello.error = error.what();
   }
@@ -29,9 +29,9 @@ RankHello introduce(const MpiWorld& world, ValidationClient& examiner) {
 
 }  // namespace
 
-std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& examiner) {
+std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& validator) {
   std::vector<RankHello> ranks(static_cast<size_t>(world.size()));
-  ranks.front() = introduce(world, examiner);
+  ranks.front() = introduce(world, validator);
   for (int missing = world.size() - 1; missing > 0; std::this_thread::sleep_for(kMpiInterval)) {
     for (Envelope& envelope : world.exchange()) {
       ranks[envelope.rank] = std::get<RankHello>(std::move(envelope.message));
@@ -87,8 +87,8 @@ void dismiss_ranks(MpiWorld& world, int status) {
   }
 }
 
-int follow(MpiWorld& world, ValidationClient& examiner) {
-  world.send(0, introduce(world, examiner));
+int follow(MpiWorld& world, ValidationClient& validator) {
+  world.send(0, introduce(world, validator));
   std::optional<WorkerPool> workers;
   while (true) {
     for (const Envelope& envelope : world.exchange()) {
@@ -97,7 +97,7 @@ int follow(MpiWorld& world, ValidationClient& examiner) {
       }
       if (const auto* begin = std::get_if<BeginRun>(&envelope.message)) {
         catch_stop_signals();
-        workers.emplace(RunDirectory{begin->run_directory}, world.rank(), examiner.release());
+        workers.emplace(RunDirectory{begin->run_directory}, world.rank(), validator.release());
       } else {
         workers.value().deliver(envelope.message);
       }

@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "runner/cluster/cluster.h"
+#include "runner/cluster/mpi/world.h"
 #include "runner/node/validation_client.h"
 #include "runner/node/worker_pool.h"
 
 namespace packrun {
 
 /// On rank 0: what each rank has, in order. Throws SetupError if one cannot work.
-std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& examiner);
+std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& validator);
 
 /// On rank 0: its own workers, and those of the other ranks through MPI.
 class MpiCluster final : public Cluster {
@@ -31,6 +32,6 @@ class MpiCluster final : public Cluster {
 void dismiss_ranks(MpiWorld& world, int status);
 
 /// On every other rank: works for rank 0 until it is dismissed, and returns the exit status.
-int follow(MpiWorld& world, ValidationClient& examiner);
+int follow(MpiWorld& world, ValidationClient& validator);
 
 }  // namespace packrun

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <fstream>
-#include <string>
+
+#include "runner/support/environment.h"
 
 namespace packrun {
 
@@ -32,8 +32,7 @@ int cpu_limit() {
     limit = std::min(limit, (quota + period - 1) / period);
   }
   for (const char* name : {"SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"}) {
-    const char* text = std::getenv(name);
-    if (const int64_t count = text != nullptr ? std::strtol(text, nullptr, 10) : 0; count > 0) {
+    if (const int64_t count = number_variable(name); count > 0) {
       limit = std::min(limit, count);
     }
   }

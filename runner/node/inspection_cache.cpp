@@ -35,7 +35,7 @@ Inspection InspectionCache::find_or(const Inspect& question,
                                     const std::function<Inspection()>& inspect) {
   const fs::path folder = user_cache_folder();
   // The encoding has no version, so the programs' stamps stand for one.
-  std::string key = stamp(fs::read_symlink("/proc/self/exe")).text + stamp(worker_program()).text;
+  std::string key = stamp(this_program()).text + stamp(worker_program()).text;
   uintmax_t bytes = 0;
   for (const auto& [name, path] : record::input_files(question.settings)) {
     key += stamp(path).text;
@@ -69,10 +69,10 @@ const record::FileStamp& InspectionCache::stamp(const std::string& path) {
 
 std::string InspectionCache::further_stamps(const Inspection& inspection, uintmax_t& bytes) {
   std::string stamps;
-  for (const SettingIssue& finding : inspection.findings) {
-    if (finding.kind == SettingIssue::Kind::file_read) {
-      stamps += stamp(finding.message).text + ' ';
-      bytes += stamp(finding.message).bytes;
+  for (const SettingIssue& issue : inspection.findings) {
+    if (issue.kind == SettingIssue::Kind::file_read) {
+      stamps += stamp(issue.message).text + ' ';
+      bytes += stamp(issue.message).bytes;
     }
   }
   return stamps;

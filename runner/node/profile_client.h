@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runner/node/worker_process.h"
+#include "runner/node/worker_client.h"
 
 namespace packrun {
 
@@ -27,8 +27,7 @@ class ProfileClient {
 
  private:
   int gpu_;
-  std::unique_ptr<WorkerProcess> worker_;
-  bool is_assigned_ = false;
+  WorkerClient worker_;
   uint64_t probes_ = 0;
 };
 

@@ -14,90 +14,64 @@ ValidationClient::ValidationClient()
     : worker_(std::make_unique<WorkerProcess>(/*may_have_lanes=*/true)) {}
 
 template <typename Answer>
-std::optional<Answer> ValidationClient::ask(const Message& question,
-                                            std::optional<double> hang_timeout) {
+Answer ValidationClient::ask(const Message& question, std::optional<double> hang_timeout) {
   // The first calls into LibTorch are slow, and wait for CUDA while that starts.
   constexpr double kLeastSeconds = 5;
-  if (!worker_) {
-    worker_ = std::make_unique<WorkerProcess>(/*may_have_lanes=*/true);
-  }
-  worker_->send(question);
-  std::optional<Answer> answer;
-  const auto on_message = [&](Message& message) {
-    if (auto* body = std::get_if<Answer>(&message)) {
-      answer = std::move(*body);
-      has_answered_ = true;
-    } else {
-      key_in_hand_ = std::get<Inspecting>(message).key;
-    }
-  };
-  const double limit = std::max(kLeastSeconds, hang_timeout.value_or(Watchdog::kOwnCodeSeconds));
-  if (std::optional<WorkerLoss> loss =
-          wait_on_worker(*worker_, limit, on_message, [&] { return answer.has_value(); })) {
-    loss_ = std::move(*loss);
-    worker_.reset();
-  }
+  auto answer = worker_.ask<Answer>(
+      question, std::max(kLeastSeconds, hang_timeout.value_or(Watchdog::kOwnCodeSeconds)),
+      [&](Message& message) { key_in_hand_ = std::get<Inspecting>(message).key; });
+  has_answered_ = true;
   return answer;
 }
 
-HostDescription ValidationClient::describe_host() {
-  std::optional<HostDescription> host = ask<HostDescription>(DescribeHost{}, std::nullopt);
-  if (!host) {
-    throw SetupError(fmt::format("packrun-worker cannot run on {}: {}", host_name(), loss_.cause));
-  }
-  return std::move(*host);
+HostDescription ValidationClient::describe_host() try {
+  return ask<HostDescription>(DescribeHost{}, std::nullopt);
+} catch (const WorkerLost& loss) {
+  throw SetupError(fmt::format("packrun-worker cannot run on {}: {}", host_name(), loss.what()));
 }
 
 PluginDescription ValidationClient::describe_plugin(const std::filesystem::path& path,
-                                                    std::optional<double> hang_timeout) {
-  if (auto plugin = ask<PluginDescription>(DescribePlugin{path}, hang_timeout)) {
-    return std::move(*plugin);
+                                                    std::optional<double> hang_timeout) try {
+  return ask<PluginDescription>(DescribePlugin{path}, hang_timeout);
+} catch (const WorkerLost& loss) {
+  if (!has_answered_) {
+    describe_host();  // so that a missing library is not blamed on the first plugin
   }
-  PluginDescription failure{.error = fmt::format("{} {} while it was loaded: {}", path.string(),
-                                                 loss_.has_hung ? "hung" : "crashed", loss_.cause)};
-  require_working_worker();
-  return failure;
+  return {.error =
+              fmt::format("{} {} while it was loaded: {}", path.string(),
+                          loss.how == WorkerLost::How::hung ? "hung" : "crashed", loss.what())};
 }
 
 Inspection ValidationClient::inspect(const Inspect& question) {
   return cache_.find_or(question, [&] { return ask_to_inspect(question); });
 }
 
-Inspection ValidationClient::ask_to_inspect(const Inspect& question) {
-  const Settings& settings = question.settings;
+Inspection ValidationClient::ask_to_inspect(const Inspect& question) try {
   // A sweep would otherwise wait out the limit once for each of its kinds.
   for (const PluginKind kind : {PluginKind::dataset, PluginKind::model}) {
-    if (const auto hang = hangs_.find(plugin_file(settings, kind).resolved); hang != hangs_.end()) {
+    if (const auto hang = hangs_.find(plugin_file(question.settings, kind).resolved);
+        hang != hangs_.end()) {
       return {{hang->second}};
     }
   }
-  const double limit = RunLimits(settings).hang_seconds;
-  if (std::optional<Inspection> inspection = ask<Inspection>(question, limit)) {
-    return std::move(*inspection);
-  }
-  if (!loss_.has_hung) {
+  return ask<Inspection>(question, RunLimits(question.settings).hang_seconds);
+} catch (const WorkerLost& loss) {
+  if (loss.how != WorkerLost::How::hung) {
     return {
-        {{true, key_in_hand_, fmt::format("checking the {} crashed: {}", key_in_hand_, loss_.cause),
+        {{true, key_in_hand_, fmt::format("checking the {} crashed: {}", key_in_hand_, loss.what()),
           "the plugin has a fault, or a file that it reads is damaged or too large"}}};
   }
-  const Path& plugin =
-      plugin_file(settings, key_in_hand_ == "dataset" ? PluginKind::dataset : PluginKind::model);
+  const Path& plugin = plugin_file(
+      question.settings, key_in_hand_ == "dataset" ? PluginKind::dataset : PluginKind::model);
   const SettingIssue hang{true, key_in_hand_,
                           fmt::format("checking the {} with the plugin `{}` did not end: {}",
-                                      key_in_hand_, plugin.written, loss_.cause),
+                                      key_in_hand_, plugin.written, loss.what()),
                           "if it only needs longer, raise `hang_timeout`"};
   hangs_[plugin.resolved] = {
       true, key_in_hand_,
       fmt::format("this job was not checked, since the plugin `{}` hung on another",
                   plugin.written)};
   return {{hang}};
-}
-
-/// So that a missing library is not blamed on the first plugin.
-void ValidationClient::require_working_worker() {
-  if (!has_answered_) {
-    describe_host();
-  }
 }
 
 }  // namespace packrun

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "runner/node/inspection_cache.h"
-#include "runner/node/waiting.h"
+#include "runner/node/worker_client.h"
 
 namespace packrun {
 
@@ -18,7 +18,7 @@ class ValidationClient {
   ValidationClient();
 
   /// Lets CUDA start up while the manifest is checked.
-  void wake_gpus(bool may_claim) { worker_->send(WakeGpus{may_claim}); }
+  void wake_gpus(bool may_claim) { worker_.send(WakeGpus{may_claim}); }
 
   /// Throws SetupError if the worker cannot run at all.
   HostDescription describe_host();
@@ -27,19 +27,17 @@ class ValidationClient {
   Inspection inspect(const Inspect& question);
 
   /// Hands the worker on, with whatever data it has loaded. It may be null.
-  std::unique_ptr<WorkerProcess> release() { return std::move(worker_); }
+  std::unique_ptr<WorkerProcess> release() { return worker_.release(); }
 
  private:
-  /// Nothing if the worker died or hung: `loss_` then says how.
+  /// Throws WorkerLost.
   template <typename Answer>
-  std::optional<Answer> ask(const Message& question, std::optional<double> hang_timeout);
+  Answer ask(const Message& question, std::optional<double> hang_timeout);
   Inspection ask_to_inspect(const Inspect& question);
-  void require_working_worker();
 
-  std::unique_ptr<WorkerProcess> worker_;
+  WorkerClient worker_;
   InspectionCache cache_;
   std::string key_in_hand_;
-  WorkerLoss loss_;
   std::map<std::string, SettingIssue> hangs_;  ///< by plugin file: the answer for its further jobs
   bool has_answered_ = false;
 };

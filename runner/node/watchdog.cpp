@@ -3,9 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace packrun {
 namespace {
+
+// For which one job may hold up the others of its worker, whatever its own limit.
+constexpr double kSharedSeconds = 60;
+
+// A longer gap between looks means that the watcher stood still, and probably the worker too.
+constexpr double kLongestGapSeconds = 1;
 
 // Some CUDA calls wait for every lane. If one had been still this long when the driving thread got
 // stuck, it is a likelier cause than the job in whose name the call was made.
@@ -13,8 +20,8 @@ constexpr double kStillLaneSeconds = 2;
 
 }  // namespace
 
-bool Watchdog::Observation::update(const WorkerActivity::ThreadActivity& post, double seconds) {
-  const Observation now{post.job, post.changes};
+bool Watchdog::Observation::update(const WorkerActivity::ThreadActivity& thread, double seconds) {
+  const Observation now{thread.job, thread.changes};
   if (now.job != job || now.changes != changes) {
     *this = now;
     return true;
@@ -23,30 +30,32 @@ bool Watchdog::Observation::update(const WorkerActivity::ThreadActivity& post, d
   return false;
 }
 
-std::optional<Watchdog::Hang> Watchdog::look(const WorkerActivity& whereabouts, double seconds,
-                                             bool is_shared,
-                                             const std::function<double(uint64_t)>& limit_of) {
+std::optional<Watchdog::Hang> Watchdog::look(const WorkerActivity& activity, bool is_shared,
+                                             const LimitOf& limit_of) {
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::duration<double> gap = now - std::exchange(last_look_, now);
+  const double seconds = std::min(gap.count(), kLongestGapSeconds);
   // Only the driving thread sees a lane move.
-  if (driver_.update(whereabouts.driver, seconds)) {
-    lane_.update(whereabouts.slowest_lane, seconds);
+  if (driver_.update(activity.driver, seconds)) {
+    lane_.update(activity.slowest_lane, seconds);
   }
-  loader_.update(whereabouts.loader, seconds);
+  loader_.update(activity.loader, seconds);
 
-  const auto limit = [&](const Observation& sighting) {
-    const double own = sighting.is_of_job() ? limit_of(sighting.job) : kOwnCodeSeconds;
+  const auto limit = [&](const Observation& seen) {
+    const double own = seen.is_of_job() ? limit_of(seen.job) : kOwnCodeSeconds;
     // Loading may well take minutes, and the jobs that already run go on meanwhile.
-    const bool holds_up_others = is_shared && whereabouts.has_device && &sighting != &loader_;
+    const bool holds_up_others = is_shared && activity.has_device && &seen != &loader_;
     return holds_up_others ? std::min(own, kSharedSeconds) : own;
   };
-  const auto hang = [&](const Observation& sighting, uint64_t job, const char* what) {
+  const auto hang = [&](const Observation& seen, uint64_t job, const char* what) {
     return Hang{job, fmt::format("hung: {} within {:g} s (see `hang_timeout` and `timeout`)", what,
-                                 limit(sighting))};
+                                 limit(seen))};
   };
   if (driver_.still_seconds > limit(driver_)) {
     const bool blames_lane = lane_.is_of_job() && lane_.still_seconds >= kStillLaneSeconds;
     const char* without_device = driver_.is_of_job() ? "it did not answer" : "it did not start";
     return hang(driver_, blames_lane ? lane_.job : driver_.job,
-                whereabouts.has_device ? "a step did not return" : without_device);
+                activity.has_device ? "a step did not return" : without_device);
   }
   if (loader_.is_of_job() && loader_.still_seconds > limit(loader_)) {
     return hang(loader_, loader_.job, "the model and its data did not load");

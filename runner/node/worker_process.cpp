@@ -21,7 +21,7 @@ constexpr int kMostDecodeThreadsWithoutLanes = 4;
 // So that a worker that prints without end cannot keep its rank from other work.
 constexpr int kMostReadsAtOnce = 64;
 
-std::string describe(const ChildProcess::Ending& ending) {
+std::string describe(const Subprocess::Ending& ending) {
   if (!ending.was_killed) {
     return ending.description;
   }
@@ -33,6 +33,19 @@ std::string describe(const ChildProcess::Ending& ending) {
       "less)",
       ending.ran_out_of_memory ? "was killed for lack of host memory" : ending.description,
       static_cast<double>(ending.peak_bytes) / kGibibyte, host_bytes / kGibibyte);
+}
+
+Variables worker_environment(bool may_have_lanes) {
+  // With these, a library in the worker could take itself for a rank.
+  Variables variables = variables_without({"OMPI_", "OPAL_", "ORTE_", "PMI_", "PMIX_", "PRTE_"});
+  // These are read while LibTorch loads, so the worker cannot set them itself. The user's hold.
+  variables.try_emplace("OMP_NUM_THREADS", "1");
+  if (may_have_lanes) {
+    variables.try_emplace("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  }
+  const int threads = may_have_lanes ? kMostDecodeThreads : kMostDecodeThreadsWithoutLanes;
+  variables.try_emplace("PACKRUN_DECODE_THREADS", std::to_string(std::min(cpu_limit(), threads)));
+  return variables;
 }
 
 }  // namespace
@@ -55,20 +68,17 @@ WorkerProcess::WorkerProcess(bool may_have_lanes) {
   output_ = FileDescriptor(ends[0]);
   const FileDescriptor their_output(ends[1]);
   ::fcntl(output_.get(), F_SETFL, O_NONBLOCK);
+  const FileDescriptor their_activity = memory_file();
+  activity_ = share_activity(their_activity);
 
-  // These are read while LibTorch loads, so the worker cannot set them itself.
-  std::map<std::string, std::string> defaults{{"OMP_NUM_THREADS", "1"}};
-  if (may_have_lanes) {
-    defaults["CUDA_DEVICE_MAX_CONNECTIONS"] = "32";
-  }
-  defaults["PACKRUN_DECODE_THREADS"] = std::to_string(
-      std::min(cpu_limit(), may_have_lanes ? kMostDecodeThreads : kMostDecodeThreadsWithoutLanes));
-  FileDescriptor their_whereabouts;
-  whereabouts_ = share_whereabouts(their_whereabouts);
-  child_ = std::make_unique<ChildProcess>(
-      worker_program(),
-      ChildProcess::Descriptors{their_output.get(), their_channel.get(), their_whereabouts.get()},
-      defaults);
+  static_assert(kWorkerChannelDescriptor == 3 && kActivityDescriptor == 4);
+  child_ = std::make_unique<Subprocess>(Subprocess::Options{
+      .command = {worker_program()},
+      .environment = worker_environment(may_have_lanes),
+      .descriptors = {their_output.get(), their_output.get(), their_channel.get(),
+                      their_activity.get()},
+      .has_own_group = true,
+      .blocked_signals = stop_signal_set()});  // until it has loaded LibTorch and can ignore them
 }
 
 std::vector<Message> WorkerProcess::exchange() {
@@ -81,13 +91,22 @@ void WorkerProcess::add_readiness(std::vector<pollfd>& descriptors) const {
   descriptors.push_back({output_.get(), POLLIN, 0});
 }
 
-std::string WorkerProcess::cause_of_death(const std::string& hang) {
-  std::string cause = "the worker " + (hang.empty() ? describe(ending()) : hang);
+std::string WorkerProcess::cause_of_death() {
+  std::string cause = "the worker " + (hang_ ? hang_->description : describe(ending()));
   drain_output();
   if (const std::string words = log_.last_words(); !words.empty()) {
     cause += " after printing: " + words;
   }
   return cause;
+}
+
+void WorkerProcess::kill_if_hung(bool is_shared, const Watchdog::LimitOf& limit_of) {
+  if (!hang_) {
+    hang_ = watchdog_.look(*activity_, is_shared, limit_of);
+  }
+  if (hang_) {
+    kill();
+  }
 }
 
 void WorkerProcess::drain_output() {

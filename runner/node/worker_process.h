@@ -5,17 +5,19 @@
 #include <string>
 #include <vector>
 
-#include "runner/node/child_process.h"
+#include "runner/node/watchdog.h"
 #include "runner/node/worker_log.h"
 #include "runner/protocol/channel.h"
 #include "runner/protocol/worker_activity.h"
+#include "runner/support/subprocess.h"
 
 namespace packrun {
 
 /// The one beside packrun, or $PACKRUN_WORKER.
 std::filesystem::path worker_program();
 
-/// A rank's end of one packrun-worker.
+/// A rank's end of one packrun-worker. It has a process group of its own, so that Ctrl-C reaches
+/// only its rank, and inherits none of MPI's descriptors or variables. The destructor kills it.
 class WorkerProcess {
  public:
   /// `may_have_lanes` gives it the hardware queues that many streams need. They cost enough GPU
@@ -33,12 +35,20 @@ class WorkerProcess {
   bool has_died() const { return channel_->is_closed(); }
 
   /// Kills it if it still runs.
-  const ChildProcess::Ending& ending() { return child_->stop(); }
+  const Subprocess::Ending& ending() { return child_->stop(); }
 
-  /// How a dead worker ended, with its last words. `hang` is what it was killed for, if it was.
-  std::string cause_of_death(const std::string& hang = "");
+  /// How it ended, or what it was killed for, with its last words.
+  std::string cause_of_death();
 
-  const WorkerActivity& whereabouts() const { return *whereabouts_; }
+  /// Has its watchdog look. Call it about ten times a second while there is work.
+  void kill_if_hung(bool is_shared, const Watchdog::LimitOf& limit_of);
+
+  /// So that time without work does not count.
+  void reset_watchdog() { watchdog_ = {}; }
+
+  const std::optional<Watchdog::Hang>& hang() const { return hang_; }
+
+  const WorkerActivity& activity() const { return *activity_; }
 
   /// Kills it without waiting, so that several can be torn down at once.
   void kill() { child_->kill(); }
@@ -49,10 +59,12 @@ class WorkerProcess {
   void drain_output();
 
   WorkerLog log_;
+  Watchdog watchdog_;
+  std::optional<Watchdog::Hang> hang_;
   FileDescriptor output_;
   std::unique_ptr<Channel> channel_;
-  std::shared_ptr<const WorkerActivity> whereabouts_;
-  std::unique_ptr<ChildProcess> child_;
+  std::shared_ptr<const WorkerActivity> activity_;
+  std::unique_ptr<Subprocess> child_;
 };
 
 }  // namespace packrun

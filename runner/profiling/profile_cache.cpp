@@ -1,8 +1,6 @@
 #include "runner/profiling/profile_cache.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <fstream>
 #include <functional>
 #include <set>
 #include <system_error>
@@ -24,18 +22,8 @@ constexpr uintmax_t kBlockBytes = 4096;  // the least that a file takes on a dis
 // Listing the folder is slow, so it is done once for each such share of the limit that is written.
 constexpr uintmax_t kCheckDivisor = 16;
 
-std::string read_cpu_model() {
-  std::ifstream description("/proc/cpuinfo");
-  for (std::string line; std::getline(description, line);) {
-    if (line.starts_with("model name") || line.starts_with("CPU part")) {
-      return line;
-    }
-  }
-  return host_name();
-}
-
 std::string device_key(const std::optional<GpuSpec>& gpu) {
-  static const std::string cpu_model = read_cpu_model();
+  static const std::string cpu_model = processor_line().empty() ? host_name() : processor_line();
   return gpu ? repaired_text(gpu->model) + ";" + std::to_string(gpu->multiprocessors) : cpu_model;
 }
 

@@ -20,6 +20,15 @@ inline constexpr int kWorkerChannelDescriptor = 3;
 /// These ask a rank to stop. Slurm sends them to every process of a step, so workers ignore them.
 inline constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGUSR1};
 
+inline sigset_t stop_signal_set() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : kStopSignals) {
+    sigaddset(&signals, signal);
+  }
+  return signals;
+}
+
 /// Messages over a stream socket between a rank and a worker. Nothing here blocks, so neither
 /// side can stall the other.
 class Channel {

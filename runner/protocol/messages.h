@@ -195,7 +195,7 @@ enum class RetryCause {
   not_capturable,
   out_of_memory,
   timed_out,
-  bad_checkpoint,  ///< it did not repeat the steps that its checkpoint has a witness of
+  bad_checkpoint,  ///< it did not repeat the steps of its checkpoint's ReplayCheck
   cannot_write,    ///< its weights or predictions
 };
 
@@ -256,6 +256,12 @@ using Message =
                  StopRefused, PreloadJob, JobProfiled, ProbeEnded, JobProgress, JobReached,
                  AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved, JobNote, JobResumed,
                  WorkerDied, RankHello, BeginRun, Interrupted, EndRun>;
+
+/// A message as another rank receives it.
+struct Envelope {
+  int rank = 0;  ///< the sender
+  Message message;
+};
 
 /// Appends one length-prefixed message to `bytes`.
 void encode(const Message& message, std::string& bytes);

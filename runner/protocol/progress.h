@@ -9,7 +9,7 @@ struct JobProgress {
   double fraction = 0;
   int64_t steps_done = 0;  ///< that the device has completed; batches, for an `eval` job
   double seconds = 0;  ///< on the worker's steady clock, when the last of them was seen complete
-  /// False if, since its last report, it was setting up or was paused for a trial.
+  /// False if, since its last report, it was setting up or was paused for a capture check.
   bool is_steady = false;
 };
 

@@ -1,7 +1,6 @@
 #include "runner/protocol/worker_activity.h"
 
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,11 +10,9 @@
 namespace packrun {
 namespace {
 
-constexpr unsigned kCloseOnExec = 1;  // MFD_CLOEXEC, which the C library of many clusters lacks
+thread_local uint64_t current_job = WorkerActivity::kNoJob;
 
-thread_local uint64_t visited_job = WorkerActivity::kNoJob;
-
-void* map_whereabouts(const FileDescriptor& file) {
+void* map_activity(const FileDescriptor& file) {
   void* memory =
       ::mmap(nullptr, sizeof(WorkerActivity), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) {
@@ -24,14 +21,14 @@ void* map_whereabouts(const FileDescriptor& file) {
   return memory;
 }
 
-void publish(WorkerActivity::ThreadActivity& post, uint64_t job) {
-  visited_job = job;
-  post.job.store(job, std::memory_order_relaxed);
-  post.changes.fetch_add(1, std::memory_order_relaxed);
+void publish(WorkerActivity::ThreadActivity& thread, uint64_t job) {
+  current_job = job;
+  thread.job.store(job, std::memory_order_relaxed);
+  thread.changes.fetch_add(1, std::memory_order_relaxed);
 }
 
 void note_crash(int signal) {
-  own_activity().crashed_in = visited_job;
+  own_activity().crashed_in = current_job;
   std::raise(signal);
 }
 
@@ -49,31 +46,30 @@ void catch_crashes() {
 
 }  // namespace
 
-std::shared_ptr<const WorkerActivity> share_whereabouts(FileDescriptor& file) {
-  file = FileDescriptor(static_cast<int>(::syscall(SYS_memfd_create, "packrun", kCloseOnExec)));
-  if (!file.is_open() || ::ftruncate(file.get(), sizeof(WorkerActivity)) != 0) {
+std::shared_ptr<const WorkerActivity> share_activity(const FileDescriptor& file) {
+  if (::ftruncate(file.get(), sizeof(WorkerActivity)) != 0) {
     throw_errno("cannot make memory to share with a worker");
   }
-  return {new (map_whereabouts(file)) WorkerActivity,
+  return {new (map_activity(file)) WorkerActivity,
           [](WorkerActivity* shared) { ::munmap(shared, sizeof(WorkerActivity)); }};
 }
 
 WorkerActivity& own_activity() {
   static WorkerActivity* const shared = [] {
-    void* memory = map_whereabouts(FileDescriptor(kWhereaboutsDescriptor));
+    void* memory = map_activity(FileDescriptor(kActivityDescriptor));
     catch_crashes();
     return static_cast<WorkerActivity*>(memory);
   }();
   return *shared;
 }
 
-ActivityScope::ActivityScope(WorkerActivity::ThreadActivity& post, uint64_t job)
-    : post_(&post), outer_(visited_job) {
-  publish(post, job);
+ActivityScope::ActivityScope(WorkerActivity::ThreadActivity& thread, uint64_t job)
+    : thread_(&thread), outer_(current_job) {
+  publish(thread, job);
 }
 
 ActivityScope::~ActivityScope() {
-  publish(*post_, outer_);
+  publish(*thread_, outer_);
 }
 
 }  // namespace packrun

@@ -12,7 +12,7 @@
 namespace packrun {
 
 /// The descriptor on which a worker finds that memory.
-inline constexpr int kWhereaboutsDescriptor = 4;
+inline constexpr int kActivityDescriptor = 4;
 
 struct WorkerActivity {
   static constexpr uint64_t kNoJob = std::numeric_limits<uint64_t>::max();
@@ -25,29 +25,28 @@ struct WorkerActivity {
 
   ThreadActivity driver;
   ThreadActivity loader;
-  ThreadActivity
-      slowest_lane;  ///< the job that has waited longest for its kernels or its next batch
+  ThreadActivity slowest_lane;  ///< the job that has waited longest for its kernels or a batch
   std::atomic<uint64_t> crashed_in = kNoJob;
   std::atomic<bool> has_device = false;
 };
 
-/// For a rank: new memory, and in `file` a descriptor for the worker.
-std::shared_ptr<const WorkerActivity> share_whereabouts(FileDescriptor& file);
+/// For a rank: lays it in a new memory_file(), which the worker is then given.
+std::shared_ptr<const WorkerActivity> share_activity(const FileDescriptor& file);
 
 /// For a worker, whose first call takes the descriptor. From then on a thread that crashes within
-/// a ActivityScope says so in `crashed_in`.
+/// an ActivityScope says so in `crashed_in`.
 WorkerActivity& own_activity();
 
 /// While it lives, this thread works for that job.
 class ActivityScope {
  public:
-  ActivityScope(WorkerActivity::ThreadActivity& post, uint64_t job);
+  ActivityScope(WorkerActivity::ThreadActivity& thread, uint64_t job);
   ActivityScope(const ActivityScope&) = delete;
   ActivityScope& operator=(const ActivityScope&) = delete;
   ~ActivityScope();
 
  private:
-  WorkerActivity::ThreadActivity* post_;
+  WorkerActivity::ThreadActivity* thread_;
   uint64_t outer_;
 };
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <sstream>
+#include <utility>
 
 #include "runner/support/errors.h"
 
@@ -52,7 +53,7 @@ JobId submit(const Words& arguments) {
                         "SLURM_GPU",    "SLURM_JOB",  "SLURM_MEM_",     "SLURM_NPROCS",
                         "SLURM_NTASKS", "SLURM_PTY_", "SLURM_RESTART_", "SLURM_STEP",
                         "SLURM_TRES_",  "SBATCH_WAIT"};
-  const ToolResult result = run_tool(without_variables(inherited, command), kSubmitPatience);
+  const ToolResult result = run_tool(command, kSubmitPatience, variables_without(inherited));
   if (!result.failure.empty()) {
     throw SetupError("the job was not submitted:\n" + result.failure);
   }
@@ -68,8 +69,7 @@ JobId submit(const Words& arguments) {
 }
 
 std::optional<JobStatus> status_of(const JobId& job) {
-  Words command{"SLURM_TIME_FORMAT=%s",
-                "squeue",
+  Words command{"squeue",
                 "--noheader",
                 "--all",
                 "--states=all",
@@ -79,7 +79,9 @@ std::optional<JobStatus> status_of(const JobId& job) {
     command.push_back("--clusters=" + job.cluster);
   }
   // Those are the user's own filters, which could hide the job.
-  const ToolResult result = run_tool(without_variables({"SQUEUE_"}, command), kPatience);
+  Variables environment = variables_without({"SQUEUE_"});
+  environment["SLURM_TIME_FORMAT"] = "%s";
+  const ToolResult result = run_tool(command, kPatience, std::move(environment));
   if (!result.failure.empty() && result.failure.find("Invalid job id") == std::string::npos) {
     throw SetupError(result.failure);
   }

@@ -11,33 +11,23 @@
 namespace packrun::slurm {
 namespace {
 
-/// Slurm signals every process of a job, and squeue and scontrol inherit this mask.
-void block_stop_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : kStopSignals) {
-    sigaddset(&signals, signal);
-  }
-  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
-
-std::string carry_out(Continuation sequel, const JobId& job) {
-  if (sequel == Continuation::stalled) {
+std::string carry_out(Continuation continuation, const JobId& job) {
+  if (continuation == Continuation::stalled) {
     return "is not requeued, since no job got any further in this round. Submit it again with a "
            "longer --time";
   }
-  if (sequel == Continuation::stopped) {
+  if (continuation == Continuation::stopped) {
     return "was told to stop, so it is not requeued";
   }
-  if (sequel != Continuation::requeued) {
-    requeue(job, sequel == Continuation::requeue_ended);
+  if (continuation != Continuation::requeued) {
+    requeue(job, continuation == Continuation::requeue_ended);
   }
   return "is requeued, and goes on when it next starts";
 }
 
 }  // namespace
 
-Continuation sequel_of(const RunEnd& end, const JobStatus& job, int restarts) {
+Continuation continuation_of(const RunEnd& end, const JobStatus& job, int restarts) {
   if (job.restarts > restarts) {
     return Continuation::requeued;
   }
@@ -61,7 +51,9 @@ Continuation sequel_of(const RunEnd& end, const JobStatus& job, int restarts) {
 
 std::string requeue_if_due(const RunEnd& end) {
   const JobId job = current_job().value_or(JobId{});
-  block_stop_signals();
+  // Slurm signals every process of a job, and squeue and scontrol inherit this mask.
+  const sigset_t signals = stop_signal_set();
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   JobStatus status{.state = "RUNNING"};
   try {
     status = status_of(job).value_or(status);
@@ -70,7 +62,7 @@ std::string requeue_if_due(const RunEnd& end) {
   }
   try {
     return fmt::format("Slurm job {} {}.", job.number,
-                       carry_out(sequel_of(end, status, restart_count()), job));
+                       carry_out(continuation_of(end, status, restart_count()), job));
   } catch (const SetupError& error) {
     return fmt::format("Slurm job {} cannot be requeued: {}\nSubmit it again to go on.", job.number,
                        error.what());

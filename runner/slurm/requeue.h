@@ -17,7 +17,7 @@ enum class Continuation {
 };
 
 /// `job` is what Slurm says now, and `restarts` the count that this round began with.
-Continuation sequel_of(const RunEnd& end, const JobStatus& job, int restarts);
+Continuation continuation_of(const RunEnd& end, const JobStatus& job, int restarts);
 
 /// Decides for the current job and acts, and returns what to tell the user. Call it last, since
 /// Slurm ends a job that is requeued. A refusal by Slurm becomes the message.

@@ -5,11 +5,10 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
+
+#include "runner/support/subprocess.h"
 
 namespace packrun {
-
-using Words = std::vector<std::string>;
 
 struct ToolResult {
   std::string output;
@@ -18,16 +17,9 @@ struct ToolResult {
 };
 
 /// Finds the program on PATH, and waits for it. After `patience` it is ended.
-ToolResult run_tool(const Words& command, std::chrono::seconds patience);
-
-/// Replaces this process. Throws SetupError if it cannot.
-[[noreturn]] void become_tool(const Words& command);
-
-/// The same command, to be run without the variables whose names start with one of `prefixes`.
-Words without_variables(const Words& prefixes, const Words& command);
+ToolResult run_tool(const Words& command, std::chrono::seconds patience,
+                    Variables environment = variables_without({}));
 
 std::optional<std::filesystem::path> find_on_path(const std::string& program);
-
-std::filesystem::path this_program();
 
 }  // namespace packrun

@@ -15,8 +15,8 @@ int64_t number_variable(const char* name) {
   return std::strtoll(text_variable(name).c_str(), nullptr, 10);
 }
 
-std::map<std::string, std::string> variables_starting(std::string_view prefix) {
-  std::map<std::string, std::string> found;
+Variables variables_starting(std::string_view prefix) {
+  Variables found;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const size_t equals = text.find('=');
@@ -25,6 +25,14 @@ std::map<std::string, std::string> variables_starting(std::string_view prefix) {
     }
   }
   return found;
+}
+
+Variables variables_without(const std::vector<std::string>& prefixes) {
+  Variables kept = variables_starting("");
+  for (const std::string& prefix : prefixes) {
+    std::erase_if(kept, [&](const auto& variable) { return variable.first.starts_with(prefix); });
+  }
+  return kept;
 }
 
 std::filesystem::path user_cache_folder() {

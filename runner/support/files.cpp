@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <climits>
+#include <fstream>
 #include <system_error>
 
 namespace packrun {
@@ -54,6 +56,20 @@ FileDescriptor open_file(const fs::path& path, int flags) {
     throw_errno("cannot open " + path.string());
   }
   return file;
+}
+
+FileDescriptor memory_file() {
+  // The C library of many clusters has neither memfd_create() nor MFD_CLOEXEC.
+  constexpr unsigned kCloseOnExec = 1;
+  FileDescriptor file(static_cast<int>(::syscall(SYS_memfd_create, "packrun", kCloseOnExec)));
+  if (!file.is_open()) {
+    throw_errno("cannot make a file in memory");
+  }
+  return file;
+}
+
+fs::path path_of(const FileDescriptor& file) {
+  return fmt::format("/proc/self/fd/{}", file.get());
 }
 
 void write_all(const FileDescriptor& file, std::string_view bytes, const fs::path& path) {
@@ -118,14 +134,31 @@ void remove_temporaries(const fs::path& folder) noexcept {
   }
 }
 
+fs::path this_program() {
+  return fs::read_symlink("/proc/self/exe");
+}
+
 fs::path installation_prefix() {
-  return fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  return this_program().parent_path().parent_path();
 }
 
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   ::gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+const std::string& processor_line() {
+  static const std::string found = [] {
+    std::ifstream file("/proc/cpuinfo");
+    for (std::string line; std::getline(file, line);) {
+      if (line.starts_with("model name") || line.starts_with("CPU part")) {
+        return line;
+      }
+    }
+    return std::string();
+  }();
+  return found;
 }
 
 }  // namespace packrun

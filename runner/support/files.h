@@ -35,6 +35,12 @@ class FileDescriptor {
 /// Opens with O_CLOEXEC added to `flags`.
 FileDescriptor open_file(const std::filesystem::path& path, int flags);
 
+/// A file that lies in memory and has no name but path_of(). It is closed on exec.
+FileDescriptor memory_file();
+
+/// Opens the same file anew, for as long as `file` is open.
+std::filesystem::path path_of(const FileDescriptor& file);
+
 void write_all(const FileDescriptor& file, std::string_view bytes,
                const std::filesystem::path& path);
 
@@ -53,9 +59,14 @@ std::filesystem::path temporary_beside(const std::filesystem::path& path);
 /// Removes the files of such names that killed processes left in the folder, if it exists.
 void remove_temporaries(const std::filesystem::path& folder) noexcept;
 
+std::filesystem::path this_program();
+
 /// The folder above the one that holds this program.
 std::filesystem::path installation_prefix();
 
 std::string host_name();
+
+/// The line of /proc/cpuinfo that names the processor, as "LABEL: NAME". Empty if there is none.
+const std::string& processor_line();
 
 }  // namespace packrun

@@ -5,6 +5,7 @@
 #include "runner/slurm/allocation.h"
 #include "runner/slurm/launcher.h"
 #include "runner/support/errors.h"
+#include "runner/support/files.h"
 #include "runner/support/text/shell.h"
 
 namespace packrun::cli {
@@ -26,8 +27,9 @@ ExitStatus execute(const RunOptions& options) {
   command.insert(command.end(), arguments.begin(), arguments.end());
   std::cerr << "Round " + std::to_string(slurm::restart_count() + 1) + ": " +
                    shell_command(command) + '\n';
+  command.insert(command.begin(), "env");  // since a chosen launcher may start with NAME=VALUE
   // A job that was submitted from a step inherits its binding, to cores that it may not have.
-  become_tool(without_variables({"SLURM_CPU_BIND"}, command));
+  replace_process(command, variables_without({"SLURM_CPU_BIND"}));
 }
 
 }  // namespace

@@ -47,11 +47,11 @@ void print_check(const std::string& name, const Check& check) {
             << std::flush;
 }
 
-ExitStatus examine(const DoctorOptions& options, MpiWorld& world,
-                   std::optional<ValidationClient>& examiner) {
+ExitStatus run_checks(const DoctorOptions& options, MpiWorld& world,
+                      std::optional<ValidationClient>& validator) {
   std::optional<doctor::DeviceChecks> devices;
-  if (examiner) {
-    devices.emplace(world, *examiner);
+  if (validator) {
+    devices.emplace(world, *validator);
   }
   Json checks = Json::array();
   bool is_usable = true;
@@ -83,17 +83,17 @@ ExitStatus examine(const DoctorOptions& options, MpiWorld& world,
 
 ExitStatus execute(const DoctorOptions& options) {
   undo_default_binding();
-  std::optional<ValidationClient> examiner;
+  std::optional<ValidationClient> validator;
   if (options.wants_devices()) {
-    examiner.emplace();
+    validator.emplace();
   }
   MpiWorld world;
   if (world.rank() != 0) {
-    return examiner ? static_cast<ExitStatus>(follow(world, *examiner)) : ExitStatus::finished;
+    return validator ? static_cast<ExitStatus>(follow(world, *validator)) : ExitStatus::finished;
   }
   ExitStatus status = ExitStatus::bad_input;
   try {
-    status = examine(options, world, examiner);
+    status = run_checks(options, world, validator);
   } catch (const std::exception& error) {
     print_error(error);  // here, since the other ranks must still be dismissed
   }

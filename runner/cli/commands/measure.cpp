@@ -91,13 +91,13 @@ std::vector<Job> choose_kinds(const CheckedManifest& checked, Campaign& campaign
 }
 
 ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measurements& measurements) {
-  ValidationClient examiner;
-  examiner.wake_gpus(/*may_claim=*/true);
-  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
+  ValidationClient validator;
+  validator.wake_gpus(/*may_claim=*/true);
+  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, validator);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
-  const HostDescription host = examiner.describe_host();
+  const HostDescription host = validator.describe_host();
   if (host.gpus.empty()) {
     throw SetupError("measuring needs a GPU, but " + host.why_no_gpu +
                      ". --from shows stored measurements without one");
@@ -116,12 +116,12 @@ ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measureme
   campaign.on_skipped = [](const std::string& name, const std::string& reason) {
     std::cerr << printable(fmt::format("skipped {}: {}", name, reason)) << '\n';
   };
-  ColocationTimer rig(examiner.release(), host.gpus.front().index, choose_kinds(checked, campaign),
-                      options.seconds);
+  ColocationTimer timer(validator.release(), host.gpus.front().index,
+                        choose_kinds(checked, campaign), options.seconds);
   catch_stop_signals();
   table << kHeading;
   try {
-    run_campaign(campaign, rig, measurements);
+    run_campaign(campaign, timer, measurements);
   } catch (const std::exception& error) {
     print_error(error);
     return stop_requested() ? ExitStatus::interrupted : ExitStatus::job_failed;

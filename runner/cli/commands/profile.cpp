@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <iostream>
-#include <map>
 #include <set>
 #include <utility>
 
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
-#include "runner/profiling/profile_cache.h"
-#include "runner/support/text/printable.h"
+#include "runner/job/sharing_keys.h"
+#include "runner/profiling/measurer.h"
 #include "runner/validation/checked_manifest.h"
-#include "runner/validation/kind_key.h"
 #include "runner/views/profile/profile_report.h"
 
 namespace packrun::cli {
@@ -28,21 +26,12 @@ struct ProfileOptions {
 using views::KindReport;
 using views::Measurement;
 
-/// A job to measure.
-struct Subject {
-  Job job;
-  std::string key;
-  int64_t batch_size = 0;
-  std::string place;    ///< of its model in the manifest
-  std::string refusal;  ///< why it cannot run
-};
-
 struct Kind {
   KindReport report;
-  Subject subject;
+  JobToProfile subject;
   bool wants_gpu = false;
   bool wants_cpu = false;
-  std::vector<Subject> resized;
+  std::vector<JobToProfile> resized;
 };
 
 std::string label_of(const Job& job, const std::vector<Kind>& kinds) {
@@ -89,127 +78,59 @@ std::vector<Kind> kinds_in(const CheckedManifest& checked) {
   return kinds;
 }
 
-std::vector<Subject> resize(const Subject& original, const std::set<int64_t>& sizes,
-                            ValidationClient& examiner, record::InputScanner& scanner) {
-  std::vector<Subject> subjects;
-  for (const int64_t size : sizes) {
-    Subject subject{.job = original.job, .batch_size = size, .place = original.place};
-    subject.job.settings.set("batch_size", {size});
-    const Inspection inspection =
-        examiner.inspect({subject.job.settings, subject.job.parent_statistics});
-    subject.key = kind_key(subject.job.settings, inspection, scanner);
-    if (const auto error = std::ranges::find_if(inspection.findings, &SettingIssue::is_error);
-        error != inspection.findings.end()) {
-      subject.refusal = error->message;
-    } else if (inspection.batch_size < size) {
-      subject.refusal = fmt::format("the data has only {} samples", inspection.batch_size);
-    }
-    subjects.push_back(std::move(subject));
+Measurement measure_on_devices(Measurer& measurer, const JobToProfile& job, bool on_gpu,
+                               bool on_cpu) {
+  Measurement measured{job.batch_size};
+  if (on_gpu) {
+    measured.gpu = measurer.on_gpu(job);
   }
-  return subjects;
+  if (on_cpu || !measurer.has_gpu()) {
+    measured.cpu = measurer.on_cpu(job);
+  }
+  return measured;
 }
-
-/// Measures each kind once on a device, and keeps the profiles for later runs.
-class Bench {
- public:
-  Bench(const HostDescription& host, const std::vector<Kind>& kinds,
-        std::unique_ptr<WorkerProcess> worker)
-      : cache_(ProfileCache::of_user(host.libtorch_version)) {
-    if (host.gpus.empty()) {
-      gpu_ = cached_gpu(kinds);
-    } else {
-      gpu_ = host.gpus.front().spec;
-      gpu_prober_.emplace(host.gpus.front().index, std::exchange(worker, nullptr));
-    }
-    cpu_prober_.emplace(kCpu, std::move(worker));
-  }
-
-  const std::optional<GpuSpec>& gpu() const { return gpu_; }
-
-  Measurement measure(const Subject& subject, bool on_gpu, bool on_cpu) {
-    Measurement measured{subject.batch_size};
-    if (on_gpu && gpu_prober_) {
-      measured.gpu = probe(subject, *gpu_prober_, gpu_);
-    } else if (on_gpu && gpu_) {
-      if (std::optional<Profile> cached = cache_.find(gpu_, subject.key)) {
-        measured.gpu = Probe{std::move(cached)};
-      }
-    }
-    if (on_cpu || !gpu_prober_) {
-      measured.cpu = probe(subject, *cpu_prober_, std::nullopt);
-    }
-    return measured;
-  }
-
- private:
-  std::optional<GpuSpec> cached_gpu(const std::vector<Kind>& kinds) const {
-    for (const GpuSpec& gpu : cache_.gpus()) {
-      if (std::ranges::any_of(kinds, [&](const Kind& kind) {
-            return kind.wants_gpu && cache_.find(gpu, kind.subject.key);
-          })) {
-        return gpu;
-      }
-    }
-    return std::nullopt;
-  }
-
-  Probe probe(const Subject& subject, ProfileClient& prober, const std::optional<GpuSpec>& device) {
-    if (!subject.refusal.empty()) {
-      return {.failure = subject.refusal};
-    }
-    const auto [entry, is_new] = probes_.try_emplace({device.has_value(), subject.key});
-    if (is_new) {
-      std::cerr << fmt::format("measuring {} on the {}, in batches of {}\n",
-                               printable(subject.job.name), device ? "GPU" : "CPU",
-                               subject.batch_size);
-      entry->second = prober.probe(subject.job, subject.place);
-      if (entry->second.profile) {
-        cache_.store(device, subject.key, *entry->second.profile);
-      }
-    }
-    return entry->second;
-  }
-
-  ProfileCache cache_;
-  std::optional<GpuSpec> gpu_;
-  std::optional<ProfileClient> gpu_prober_;
-  std::optional<ProfileClient> cpu_prober_;
-  std::map<std::pair<bool, std::string>, Probe> probes_;
-};
 
 bool has_failed(const std::optional<Probe>& probe) {
   return probe && !probe->profile;
 }
 
 ExitStatus execute(const ProfileOptions& options) {
-  ValidationClient examiner;
-  examiner.wake_gpus(/*may_claim=*/false);
-  CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
+  ValidationClient validator;
+  validator.wake_gpus(/*may_claim=*/false);
+  CheckedManifest checked = check_manifest(options.manifest, options.overrides, validator);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
-  const HostDescription host = examiner.describe_host();
+  const HostDescription host = validator.describe_host();
   stand_in_for_parents(checked);
   std::vector<Kind> kinds = kinds_in(checked);
   const std::set<int64_t> sizes(options.batch_sizes.begin(), options.batch_sizes.end());
   record::InputScanner scanner;
+  std::vector<std::string> gpu_kinds;
   for (Kind& kind : kinds) {
-    kind.resized = resize(kind.subject, sizes, examiner, scanner);
+    for (const int64_t size : sizes) {
+      kind.resized.push_back(with_batch_size(kind.subject, size, validator, scanner));
+    }
+    if (kind.wants_gpu) {
+      gpu_kinds.push_back(kind.subject.key);
+    }
   }
 
-  Bench bench(host, kinds, examiner.release());
-  views::ProfileReport report{bench.gpu()};
+  Measurer measurer(host, gpu_kinds, validator.release(), std::cerr);
+  views::ProfileReport report{measurer.gpu()};
   if (host.gpus.empty()) {
     report.why_no_gpu = host.why_no_gpu;
   }
   ExitStatus status = ExitStatus::finished;
   for (Kind& kind : kinds) {
-    kind.report.measured = bench.measure(kind.subject, kind.wants_gpu, kind.wants_cpu);
+    kind.report.measured =
+        measure_on_devices(measurer, kind.subject, kind.wants_gpu, kind.wants_cpu);
     if (has_failed(kind.report.measured.gpu) || has_failed(kind.report.measured.cpu)) {
       status = ExitStatus::job_failed;
     }
-    for (const Subject& subject : kind.resized) {
-      kind.report.batch_sizes.push_back(bench.measure(subject, /*on_gpu=*/true, /*on_cpu=*/true));
+    for (const JobToProfile& subject : kind.resized) {
+      kind.report.batch_sizes.push_back(
+          measure_on_devices(measurer, subject, /*on_gpu=*/true, /*on_cpu=*/true));
     }
     report.kinds.push_back(std::move(kind.report));
   }

@@ -14,6 +14,7 @@
 #include "runner/slurm/watch.h"
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"
+#include "runner/support/files.h"
 #include "runner/support/hash.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"

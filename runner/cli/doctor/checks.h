@@ -29,7 +29,7 @@ struct Check {
 class DeviceChecks {
  public:
   /// Every rank but the first must be in follow().
-  DeviceChecks(MpiWorld& world, ValidationClient& examiner);
+  DeviceChecks(MpiWorld& world, ValidationClient& validator);
 
   Check libtorch();
   Check cuda();
@@ -42,7 +42,7 @@ class DeviceChecks {
   std::vector<RankHello> ranks_;
   std::optional<Job> job_;
   Check failure_;  ///< why there is no job
-  ValidationClient* examiner_;
+  ValidationClient* validator_;
   std::optional<std::vector<Probe>> gpu_probes_;
 };
 

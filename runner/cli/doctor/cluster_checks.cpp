@@ -9,6 +9,7 @@
 #include "runner/slurm/allocation.h"
 #include "runner/slurm/launcher.h"
 #include "runner/support/environment.h"
+#include "runner/support/files.h"
 
 namespace packrun::doctor {
 namespace {
@@ -34,12 +35,14 @@ std::string first_sentence(const std::string& text) {
 
 /// Empty if they join.
 std::string why_ranks_fail(const std::string& mpirun) {
-  Words command{"env", std::string(kIsRank) + "=1", mpirun, "-n", "2"};
+  Words command{mpirun, "-n", "2"};
   if (is_open_mpi()) {
     command.insert(command.end(), {"--host", "localhost:2", "--oversubscribe"});
   }
   command.insert(command.end(), {this_program(), "doctor", "--only", "mpi"});
-  const ToolResult result = run_tool(command, 60s);
+  Variables environment = variables_without({});
+  environment[kIsRank] = "1";
+  const ToolResult result = run_tool(command, 60s, environment);
   if (!result.failure.empty()) {
     return first_sentence(result.failure);
   }

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,15 +18,15 @@ constexpr const char* kRebuild =
     "load the modules that packrun was built with, or build it again with scripts/build";
 
 /// Throws SetupError if the plugins that it needs do not work.
-Job small_job(ValidationClient& examiner) {
+Job small_job(ValidationClient& validator) {
   // In memory, so that a full disk is not blamed on LibTorch.
-  const FileDescriptor file(::memfd_create("manifest", MFD_CLOEXEC));
-  const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+  const FileDescriptor file = memory_file();
+  const std::string path = path_of(file);
   write_all(file,
             "jobs: [{model: mlp, dataset: {plugin: synthetic, train: 1024}, epochs: 100,"
             " fuse: never}]\n",
             path);
-  Manifest manifest = check_manifest(path, {}, examiner).manifest;
+  Manifest manifest = check_manifest(path, {}, validator).manifest;
   for (const Diagnostic& diagnostic : manifest.diagnostics) {
     if (diagnostic.severity == Severity::error) {
       throw SetupError("a built-in plugin does not work: " + diagnostic.message);
@@ -38,10 +37,10 @@ Job small_job(ValidationClient& examiner) {
 
 }  // namespace
 
-DeviceChecks::DeviceChecks(MpiWorld& world, ValidationClient& examiner) : examiner_(&examiner) {
+DeviceChecks::DeviceChecks(MpiWorld& world, ValidationClient& validator) : validator_(&validator) {
   try {
-    ranks_ = greet_ranks(world, examiner);
-    job_ = small_job(examiner);
+    ranks_ = greet_ranks(world, validator);
+    job_ = small_job(validator);
   } catch (const SetupError& error) {
     failure_ = {Verdict::failed, error.what(), kRebuild};
   }
@@ -52,7 +51,7 @@ Check DeviceChecks::libtorch() {
     return failure_;
   }
   const std::string name = "LibTorch " + ranks_.front().description.libtorch_version;
-  const Probe probe = ProfileClient(kCpu, examiner_->release()).probe(*job_);
+  const Probe probe = ProfileClient(kCpu, validator_->release()).probe(*job_);
   if (!probe.profile) {
     return {Verdict::failed, name + " cannot train on the CPU: " + probe.failure, kRebuild};
   }
@@ -97,10 +96,10 @@ Check DeviceChecks::cuda() {
     return {Verdict::skipped, "it needs a working LibTorch"};
   }
   const HostDescription& host = ranks_.front().description;
-  std::vector<SettingIssue> findings = audit_gpus(ranks_, requested_gpus());
-  std::ranges::stable_partition(findings, &SettingIssue::is_error);
-  if (!findings.empty() && findings.front().is_error) {
-    return {Verdict::failed, findings.front().message, findings.front().suggestion};
+  std::vector<SettingIssue> issues = audit_gpus(ranks_, requested_gpus());
+  std::ranges::stable_partition(issues, &SettingIssue::is_error);
+  if (!issues.empty() && issues.front().is_error) {
+    return {Verdict::failed, issues.front().message, issues.front().suggestion};
   }
   if (host.gpus.empty()) {
     return without_gpus();
@@ -118,8 +117,8 @@ Check DeviceChecks::cuda() {
               "unset CUDA_LAUNCH_BLOCKING and PYTORCH_NO_CUDA_MEMORY_CACHING, if they are set"};
     }
   }
-  if (!findings.empty()) {
-    return {Verdict::warning, findings.front().message, findings.front().suggestion};
+  if (!issues.empty()) {
+    return {Verdict::warning, issues.front().message, issues.front().suggestion};
   }
   return {Verdict::ok, fmt::format("CUDA {} trains it from a graph; a run would have {}",
                                    host.cuda_version, describe_devices(assign_devices(ranks_)))};

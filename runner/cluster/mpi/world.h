@@ -8,11 +8,6 @@
 
 namespace packrun {
 
-struct Envelope {
-  int rank = 0;  ///< the sender
-  Message message;
-};
-
 /// The ranks of a run. A process that was started alone is the only one, and never initialises
 /// MPI, which would take up to a second. Nothing here waits in MPI, where waiting burns a core.
 class MpiWorld {

@@ -13,14 +13,14 @@ constexpr double kLongestSetUpSeconds = 3;
 constexpr size_t kPairsPerMixture = 7;
 constexpr size_t kKindsPerMixture = 3;
 
-class Campaigner {
+class CampaignRunner {
  public:
-  Campaigner(const Campaign& campaign, ColocationTimer& rig, Measurements& measurements)
-      : campaign_(campaign), rig_(rig), found_(measurements) {}
+  CampaignRunner(const Campaign& campaign, ColocationTimer& timer, Measurements& measurements)
+      : campaign_(campaign), timer_(timer), found_(measurements) {}
 
   void run() {
-    for (size_t rig_kind = 0; rig_kind < campaign_.names.size(); ++rig_kind) {
-      if (measure_alone(rig_kind)) {
+    for (size_t timer_kind = 0; timer_kind < campaign_.names.size(); ++timer_kind) {
+      if (measure_alone(timer_kind)) {
         measure_copies(found_.kinds.size() - 1);
       }
     }
@@ -29,16 +29,16 @@ class Campaigner {
   }
 
  private:
-  bool measure_alone(size_t rig_kind) {
+  bool measure_alone(size_t timer_kind) {
     try {
-      MeasuredKind kind{campaign_.names[rig_kind], rig_.profile(rig_kind)};
-      kind.steps_per_second = rig_.measure({{rig_kind, 1}}).at(rig_kind);
+      MeasuredKind kind{campaign_.names[timer_kind], timer_.profile(timer_kind)};
+      kind.steps_per_second = timer_.measure({{timer_kind, 1}}).at(timer_kind);
       found_.kinds.push_back(std::move(kind));
     } catch (const MeasurementError& error) {
-      campaign_.on_skipped(campaign_.names[rig_kind], error.what());
+      campaign_.on_skipped(campaign_.names[timer_kind], error.what());
       return false;
     }
-    rig_kinds_.push_back(rig_kind);
+    timer_kinds_.push_back(timer_kind);
     most_copies_.push_back(1);
     return true;
   }
@@ -97,17 +97,17 @@ class Campaigner {
     ColocationTimer::ByKind<int> counts;
     int64_t bytes = 0;
     for (const MeasuredMember& member : set) {
-      counts[rig_kinds_[member.kind]] = member.count;
+      counts[timer_kinds_[member.kind]] = member.count;
       bytes += member.count * found_.kinds[member.kind].profile.memory_bytes;
     }
     try {
       if (bytes > campaign_.free_bytes) {
         throw MeasurementError("it does not fit in the GPU's memory");
       }
-      const ColocationTimer::ByKind<double> rates = rig_.measure(counts);
+      const ColocationTimer::ByKind<double> rates = timer_.measure(counts);
       for (MeasuredMember& member : set) {
         member.speed =
-            rates.at(rig_kinds_[member.kind]) / found_.kinds[member.kind].steps_per_second;
+            rates.at(timer_kinds_[member.kind]) / found_.kinds[member.kind].steps_per_second;
       }
     } catch (const MeasurementError& error) {
       campaign_.on_skipped(name_of(set, found_), error.what());
@@ -119,17 +119,17 @@ class Campaigner {
   }
 
   const Campaign& campaign_;
-  ColocationTimer& rig_;
+  ColocationTimer& timer_;
   Measurements& found_;
   // For each of the kinds that could be measured.
-  std::vector<size_t> rig_kinds_;
+  std::vector<size_t> timer_kinds_;
   std::vector<int> most_copies_;
 };
 
 }  // namespace
 
-void run_campaign(const Campaign& campaign, ColocationTimer& rig, Measurements& measurements) {
-  Campaigner(campaign, rig, measurements).run();
+void run_campaign(const Campaign& campaign, ColocationTimer& timer, Measurements& measurements) {
+  CampaignRunner(campaign, timer, measurements).run();
 }
 
 }  // namespace packrun

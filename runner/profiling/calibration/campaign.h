@@ -11,7 +11,7 @@
 namespace packrun {
 
 struct Campaign {
-  std::vector<std::string> names;  ///< of the rig's kinds
+  std::vector<std::string> names;  ///< of the timer's kinds
   std::vector<int> copies;
   size_t most_pairs = 0;
   int64_t free_bytes = 0;  ///< of the GPU, beside the data sets
@@ -21,7 +21,8 @@ struct Campaign {
 };
 
 /// Measures each kind alone and in copies, then unlike pairs, then a few mixtures. Which sets are
-/// measured never depends on a prediction. If the rig throws, `measurements` keeps what was found.
-void run_campaign(const Campaign& campaign, ColocationTimer& rig, Measurements& measurements);
+/// measured never depends on a prediction. If the timer throws, `measurements` keeps what was
+/// found.
+void run_campaign(const Campaign& campaign, ColocationTimer& timer, Measurements& measurements);
 
 }  // namespace packrun

@@ -9,8 +9,6 @@
 
 #include "runner/job/setting_views.h"
 #include "runner/node/signals.h"
-#include "runner/node/waiting.h"
-#include "runner/node/watchdog.h"
 
 namespace packrun {
 namespace {
@@ -19,7 +17,7 @@ constexpr int64_t kEndlessSteps = int64_t{1} << 40;
 constexpr double kIdleLearningRate = 1e-12;  // the same kernels run, and nothing diverges
 constexpr double kReportsPerWindow = 16;
 constexpr int kSettlingReports = 2;
-constexpr double kTrialLimitSeconds = 120;
+constexpr double kProbeLimitSeconds = 120;
 constexpr double kStartLimitSeconds = 10;  // also for stopping
 // A job that crawls beside its neighbours needs longer to complete two graphs.
 constexpr double kWindowLimitSeconds = 3;
@@ -43,24 +41,24 @@ Job endless(Job job) {
 
 ColocationTimer::ColocationTimer(std::unique_ptr<WorkerProcess> worker, int gpu,
                                  std::vector<Job> kinds, double window_seconds)
-    : worker_(std::move(worker)),
+    : worker_(std::move(worker),
+              AssignWorker{.gpu = gpu,
+                           .has_lanes = true,
+                           .progress_seconds = window_seconds / kReportsPerWindow}),
       gpu_(gpu),
       kinds_(std::move(kinds)),
-      window_seconds_(window_seconds) {
-  worker_->send(AssignWorker{
-      .gpu = gpu, .has_lanes = true, .progress_seconds = window_seconds / kReportsPerWindow});
-}
+      window_seconds_(window_seconds) {}
 
 Profile ColocationTimer::profile(size_t kind) {
   ByKind<int> none;
   keep_only(none);
   profiled_.reset();
   start(kind, /*probe_only=*/true);
-  if (!wait_until(kTrialLimitSeconds, [&] { return running_.empty(); })) {
+  if (!wait_until(kProbeLimitSeconds, [&] { return running_.empty(); })) {
     throw std::runtime_error("the trial of `" + kinds_[kind].name + "` did not end");
   }
   if (!profiled_) {
-    throw MeasurementError("its trial failed: " + loss_);
+    throw MeasurementError("its trial failed: " + failure_);
   }
   if (!profiled_->profile.fits_lane) {
     throw MeasurementError("it needs a process of its own: " + profiled_->obstacle);
@@ -69,7 +67,7 @@ Profile ColocationTimer::profile(size_t kind) {
 }
 
 ColocationTimer::ByKind<double> ColocationTimer::measure(const ByKind<int>& counts) {
-  loss_.clear();
+  failure_.clear();
   ByKind<int> missing = counts;
   keep_only(missing);
   for (const auto& [kind, count] : missing) {
@@ -100,13 +98,13 @@ ColocationTimer::ByKind<double> ColocationTimer::measure(const ByKind<int>& coun
 void ColocationTimer::start(size_t kind, bool probe_only) {
   const uint64_t index = next_index_++;
   running_[index].kind = kind;
-  worker_->send(StartJob{.index = index,
-                         .job = endless(kinds_[kind]),
-                         .kind = kind,
-                         .gpu = gpu_,
-                         .wants_profile = probe_only,
-                         .wants_trace = probe_only,
-                         .probe_only = probe_only});
+  worker_.send(StartJob{.index = index,
+                        .job = endless(kinds_[kind]),
+                        .kind = kind,
+                        .gpu = gpu_,
+                        .wants_profile = probe_only,
+                        .wants_trace = probe_only,
+                        .probe_only = probe_only});
 }
 
 /// Stops the jobs that `counts` has no place for, and takes the others off it.
@@ -116,7 +114,7 @@ void ColocationTimer::keep_only(ByKind<int>& counts) {
       --wanted;
     } else {
       job.is_stopping = true;
-      worker_->send(StopJob{index, /*keeps_state=*/false});
+      worker_.send(StopJob{index, /*keeps_state=*/false});
     }
   }
   const auto have_stopped = [&] {
@@ -131,11 +129,12 @@ void ColocationTimer::keep_only(ByKind<int>& counts) {
 bool ColocationTimer::wait_for_all(double limit_seconds,
                                    const std::function<bool(const Running&)>& is_done) {
   const bool in_time = wait_until(limit_seconds, [&] {
-    return !loss_.empty() || std::all_of(running_.begin(), running_.end(),
-                                         [&](const auto& entry) { return is_done(entry.second); });
+    return !failure_.empty() ||
+           std::all_of(running_.begin(), running_.end(),
+                       [&](const auto& entry) { return is_done(entry.second); });
   });
-  if (!loss_.empty()) {
-    throw MeasurementError(loss_);
+  if (!failure_.empty()) {
+    throw MeasurementError(failure_);
   }
   return in_time;
 }
@@ -147,10 +146,17 @@ bool ColocationTimer::wait_until(double limit_seconds, const std::function<bool(
   for (const auto& [index, job] : running_) {
     hang_seconds = std::max(hang_seconds, RunLimits(kinds_[job.kind].settings).hang_seconds);
   }
-  const std::optional<WorkerLoss> loss = wait_on_worker(
-      *worker_, hang_seconds, [&](const Message& message) { on(message); },
-      [&] { return stop_requested() || is_done() || std::chrono::steady_clock::now() > limit; });
-  if (loss && loss->has_hung) {
+  try {
+    worker_.wait_until(
+        [&] { return stop_requested() || is_done() || std::chrono::steady_clock::now() > limit; },
+        hang_seconds, [&](const Message& message) { on(message); });
+  } catch (const WorkerLost& loss) {
+    if (loss.how == WorkerLost::How::refused_device) {
+      throw;
+    }
+    if (loss.how == WorkerLost::How::died) {
+      throw std::runtime_error(fmt::format("the worker died: {}", loss.what()));
+    }
     std::set<std::string> suspects;
     for (const auto& [index, job] : running_) {
       const Job& kind = kinds_[job.kind];
@@ -158,10 +164,7 @@ bool ColocationTimer::wait_until(double limit_seconds, const std::function<bool(
                                   kind.settings.get<Path>("model.plugin").written));
     }
     throw std::runtime_error(
-        fmt::format("{} did not end: {}", fmt::join(suspects, " or "), loss->cause));
-  }
-  if (loss) {
-    throw std::runtime_error("the worker died: " + loss->cause);
+        fmt::format("{} did not end: {}", fmt::join(suspects, " or "), loss.what()));
   }
   if (stop_requested()) {
     throw std::runtime_error("interrupted");
@@ -182,11 +185,9 @@ void ColocationTimer::on(const Message& message) {
     profiled_ = *profiled;
   } else if (const auto* probe = std::get_if<ProbeEnded>(&message)) {
     running_.erase(probe->index);
-    loss_ = probe->error;
+    failure_ = probe->error;
   } else if (const auto* stopped = std::get_if<JobStopped>(&message)) {
     running_.erase(stopped->index);
-  } else if (const auto* fault = std::get_if<Interrupted>(&message)) {
-    throw std::runtime_error(fault->error);
   } else if (const auto* set_back = std::get_if<JobSetBack>(&message)) {
     lose(set_back->index, set_back->message);
   } else if (const auto* ended = std::get_if<JobEnded>(&message)) {
@@ -200,7 +201,7 @@ void ColocationTimer::on(const Message& message) {
 void ColocationTimer::lose(uint64_t index, const std::string& cause) {
   const auto job = running_.extract(index);
   if (job && !job.mapped().is_stopping) {
-    loss_ = fmt::format("`{}` ended: {}", kinds_[job.mapped().kind].name, cause);
+    failure_ = fmt::format("`{}` ended: {}", kinds_[job.mapped().kind].name, cause);
   }
 }
 

@@ -6,11 +6,11 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runner/node/worker_process.h"
+#include "runner/node/worker_client.h"
 
 namespace packrun {
 
-/// One measurement failed, and the rig can go on to the next.
+/// One measurement failed, and the timer can go on to the next.
 class MeasurementError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -27,7 +27,7 @@ class ColocationTimer {
   ColocationTimer(std::unique_ptr<WorkerProcess> worker, int gpu, std::vector<Job> kinds,
                   double window_seconds);
 
-  /// Holds the kind's trial. Throws MeasurementError if it fails or does not fit a lane.
+  /// Probes the kind. Throws MeasurementError if it fails or does not fit a lane.
   Profile profile(size_t kind);
 
   /// Starts and stops jobs until just these run, and returns the mean steps a second of each kind's
@@ -54,14 +54,14 @@ class ColocationTimer {
   void on(const Message& message);
   void lose(uint64_t index, const std::string& cause);
 
-  std::unique_ptr<WorkerProcess> worker_;
+  WorkerClient worker_;
   int gpu_;
   std::vector<Job> kinds_;
   double window_seconds_;
   uint64_t next_index_ = 0;
   std::map<uint64_t, Running> running_;
   std::optional<JobProfiled> profiled_;
-  std::string loss_;  ///< why a job or a probe ended
+  std::string failure_;  ///< why a job or a probe ended
 };
 
 }  // namespace packrun

@@ -4,7 +4,6 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "formats/weights/safetensors.h"
@@ -133,17 +132,8 @@ CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
   return {std::move(header), std::move(arrays)};
 }
 
-const std::string& processor_name() {
-  static const std::string name = [] {
-    std::ifstream file("/proc/cpuinfo");
-    for (std::string line; std::getline(file, line);) {
-      if (line.starts_with("model name") || line.starts_with("CPU part")) {
-        return line.substr(line.find(':') + 1);
-      }
-    }
-    return std::string();
-  }();
-  return name;
+std::string processor_name() {
+  return processor_line().substr(processor_line().find(':') + 1);
 }
 
 }  // namespace worker

@@ -60,6 +60,6 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
 CheckpointFile read_checkpoint_file(const std::filesystem::path& path);
 
 /// CPUs of one name round alike.
-const std::string& processor_name();
+std::string processor_name();
 
 }  // namespace packrun::worker

@@ -8,7 +8,7 @@ namespace {
 const JobStatus kRunning{.state = "RUNNING", .end_time = 900};
 
 Continuation after(Ending ending, const JobStatus& job, bool made_progress = true) {
-  return sequel_of({ending, made_progress}, job, 0);
+  return continuation_of({ending, made_progress}, job, 0);
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "runner/slurm/script.h"
 
 #include <doctest/doctest.h>
+#include <fcntl.h>
 
+#include "runner/support/files.h"
 #include "tests/unit/scratch_folder.h"
 
 namespace packrun::slurm {
@@ -59,6 +61,17 @@ TEST_CASE("a tool's failure is told in its own words") {
   CHECK(run_tool({"false"}, 60s).failure == "false failed without a message");
   CHECK(run_tool({"sleep", "600"}, 0s).failure == "sleep gave no answer in 0 s");
   CHECK(run_tool({"/no/such/tool"}, 60s).failure.starts_with("cannot start /no/such/tool"));
+}
+
+TEST_CASE("a tool gets only the variables and descriptors that are meant for it") {
+  CHECK(run_tool({"env"}, 60s, {{"A", "1"}, {"B", "two words"}}).output == "A=1\nB=two words");
+  CHECK(variables_without({}).contains("PATH"));
+  CHECK_FALSE(variables_without({"X", "PA"}).contains("PATH"));
+
+  const FileDescriptor inheritable(::fcntl(memory_file().get(), F_DUPFD, 50));
+  REQUIRE(inheritable.is_open());
+  CHECK(run_tool({"test", "-e", "/proc/self/fd/2"}, 60s).failure.empty());
+  CHECK_FALSE(run_tool({"test", "-e", path_of(inheritable)}, 60s).failure.empty());
 }
 
 }  // namespace packrun::slurm

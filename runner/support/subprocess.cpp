@@ -1,0 +1,151 @@
+#include "runner/support/subprocess.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "runner/support/errors.h"
+#include "runner/support/files.h"
+
+namespace packrun {
+namespace {
+
+Words assignments_of(const Variables& environment) {
+  Words assignments;
+  for (const auto& [name, value] : environment) {
+    assignments.push_back(name + "=" + value);
+  }
+  return assignments;
+}
+
+std::vector<char*> pointers_to(Words& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) {
+    pointers.push_back(word.data());
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+[[noreturn]] void throw_cannot_start(const std::string& program, int error) {
+  throw SetupError(fmt::format("cannot start {}: {}", program, std::strerror(error)));
+}
+
+/// How many processes the kernel has killed for lack of memory, in a host or in a cgroup.
+int64_t count_oom_kills() {
+  std::ifstream file("/proc/vmstat");
+  std::string name;
+  for (int64_t count = 0; file >> name >> count;) {
+    if (name == "oom_kill") {
+      return count;
+    }
+  }
+  return 0;
+}
+
+struct SpawnSettings {
+  posix_spawn_file_actions_t actions{};
+  posix_spawnattr_t attributes{};
+
+  SpawnSettings() {
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+  }
+  SpawnSettings(const SpawnSettings&) = delete;
+  SpawnSettings& operator=(const SpawnSettings&) = delete;
+  ~SpawnSettings() {
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+  }
+};
+
+}  // namespace
+
+Subprocess::Subprocess(Options options)
+    : has_own_group_(options.has_own_group), earlier_oom_kills_(count_oom_kills()) {
+  SpawnSettings spawn;
+  const int last = static_cast<int>(options.descriptors.size());
+  // Copies above the numbers that it gets, so that setting one of those overwrites no other. An old
+  // C library would also leave close-on-exec set after a dup2 onto itself.
+  std::vector<FileDescriptor> copies;
+  for (const int descriptor : options.descriptors) {
+    const int copy = copies.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, last + 1)).get();
+    if (copy < 0) {
+      throw_cannot_start(options.command.front(), errno);
+    }
+    posix_spawn_file_actions_adddup2(&spawn.actions, copy, static_cast<int>(copies.size()));
+  }
+  posix_spawn_file_actions_addopen(&spawn.actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // One by one, since closefrom is missing from the C library of many clusters.
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    if (const int descriptor = std::stoi(entry.path().filename()); descriptor > last) {
+      posix_spawn_file_actions_addclose(&spawn.actions, descriptor);
+    }
+  }
+  int flags = has_own_group_ ? POSIX_SPAWN_SETPGROUP : 0;
+  if (options.blocked_signals) {
+    posix_spawnattr_setsigmask(&spawn.attributes, &*options.blocked_signals);
+    flags |= POSIX_SPAWN_SETSIGMASK;
+  }
+  posix_spawnattr_setflags(&spawn.attributes, static_cast<short>(flags));
+  Words assignments = assignments_of(options.environment);
+  if (const int error =
+          ::posix_spawnp(&pid_, options.command.front().c_str(), &spawn.actions, &spawn.attributes,
+                         pointers_to(options.command).data(), pointers_to(assignments).data())) {
+    throw_cannot_start(options.command.front(), error);
+  }
+}
+
+void Subprocess::kill(int signal) const {
+  if (!ending_) {
+    ::kill(has_own_group_ ? -pid_ : pid_, signal);
+  }
+}
+
+bool Subprocess::wait(std::chrono::seconds limit) {
+  const auto end = std::chrono::steady_clock::now() + limit;
+  while (!ending_ && std::chrono::steady_clock::now() < end) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    reap(WNOHANG);
+  }
+  return ending_.has_value();
+}
+
+const Subprocess::Ending& Subprocess::stop() {
+  kill();
+  while (!ending_) {
+    reap(0);
+  }
+  return *ending_;
+}
+
+void Subprocess::reap(int wait_flags) {
+  int status = 0;
+  rusage usage{};
+  const pid_t reaped = ::wait4(pid_, &status, wait_flags, &usage);
+  if (reaped == 0 || (reaped < 0 && errno == EINTR)) {
+    return;
+  }
+  const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+  ending_ = {WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
+                                               ::strsignal(WTERMSIG(status)))
+                                 : fmt::format("exited with status {}", WEXITSTATUS(status)),
+             status == 0, was_killed, was_killed && count_oom_kills() > earlier_oom_kills_,
+             int64_t{usage.ru_maxrss} * 1024};
+}
+
+void replace_process(Words command, const Variables& environment) {
+  Words assignments = assignments_of(environment);
+  ::execvpe(command.front().c_str(), pointers_to(command).data(), pointers_to(assignments).data());
+  throw_cannot_start(command.front(), errno);
+}
+
+}  // namespace packrun

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/support/environment.h"
+
+namespace packrun {
+
+using Words = std::vector<std::string>;
+
+/// A child process. Its standard input is empty, and it has no descriptor that it was not given.
+/// The destructor kills it.
+class Subprocess {
+ public:
+  struct Options {
+    Words command;  ///< a program without a slash is looked for on PATH
+    Variables environment;
+    std::vector<int> descriptors;  ///< become its standard output, its standard error, 3, 4, ...
+    /// Then a terminal's Ctrl-C does not reach it, and kill() reaches whatever it starts.
+    bool has_own_group = false;
+    std::optional<sigset_t> blocked_signals;  ///< else those of the calling thread
+  };
+
+  struct Ending {
+    std::string description;  ///< "exited with status 1", for one
+    bool has_succeeded = false;
+    bool was_killed = false;         ///< by SIGKILL
+    bool ran_out_of_memory = false;  ///< the kernel did that, to all appearances
+    int64_t peak_bytes = 0;
+  };
+
+  /// Throws SetupError if the program cannot be started.
+  explicit Subprocess(Options options);
+  Subprocess(const Subprocess&) = delete;
+  Subprocess& operator=(const Subprocess&) = delete;
+  ~Subprocess() { stop(); }
+
+  /// Does not wait.
+  void kill(int signal = SIGKILL) const;
+
+  /// Whether it ends within `limit`.
+  bool wait(std::chrono::seconds limit);
+
+  /// Kills it if it still runs, and says how it ended.
+  const Ending& stop();
+
+ private:
+  void reap(int wait_flags);
+
+  pid_t pid_ = 0;
+  bool has_own_group_;
+  int64_t earlier_oom_kills_;
+  std::optional<Ending> ending_;
+};
+
+/// Replaces this process. Throws SetupError if it cannot.
+[[noreturn]] void replace_process(Words command, const Variables& environment);
+
+}  // namespace packrun
