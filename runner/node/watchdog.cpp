@@ -40,11 +40,13 @@ std::optional<Watchdog::Hang> Watchdog::look(const WorkerActivity& activity, boo
     lane_.update(activity.slowest_lane, seconds);
   }
   loader_.update(activity.loader, seconds);
+  preparer_.update(activity.preparer, seconds);
 
   const auto limit = [&](const Observation& seen) {
     const double own = seen.is_of_job() ? limit_of(seen.job) : kOwnCodeSeconds;
-    // Loading may well take minutes, and the jobs that already run go on meanwhile.
-    const bool holds_up_others = is_shared && activity.has_device && &seen != &loader_;
+    // Helpers may well take minutes, and the jobs that already run go on meanwhile.
+    const bool is_helper = &seen == &loader_ || &seen == &preparer_;
+    const bool holds_up_others = is_shared && activity.has_device && !is_helper;
     return holds_up_others ? std::min(own, kSharedSeconds) : own;
   };
   const auto hang = [&](const Observation& seen, uint64_t job, const char* what) {
@@ -59,6 +61,9 @@ std::optional<Watchdog::Hang> Watchdog::look(const WorkerActivity& activity, boo
   }
   if (loader_.is_of_job() && loader_.still_seconds > limit(loader_)) {
     return hang(loader_, loader_.job, "the model and its data did not load");
+  }
+  if (preparer_.is_of_job() && preparer_.still_seconds > limit(preparer_)) {
+    return hang(preparer_, preparer_.job, "its steps were not prepared");
   }
   if (lane_.is_of_job() && lane_.still_seconds > limit(lane_)) {
     return hang(lane_, lane_.job, "a step's kernels did not end, or its batch did not arrive,");

@@ -40,6 +40,7 @@ class Watchdog {
 
   Observation driver_;
   Observation loader_;
+  Observation preparer_;
   Observation lane_;
   std::chrono::steady_clock::time_point last_look_ = std::chrono::steady_clock::now();
 };

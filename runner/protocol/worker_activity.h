@@ -25,6 +25,7 @@ struct WorkerActivity {
 
   ThreadActivity driver;
   ThreadActivity loader;
+  ThreadActivity preparer;
   ThreadActivity slowest_lane;  ///< the job that has waited longest for its kernels or a batch
   std::atomic<uint64_t> crashed_in = kNoJob;
   std::atomic<bool> has_device = false;

@@ -11,9 +11,10 @@
 #include "runner/protocol/worker_activity.h"
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/torch_flags.h"
-#include "runner/worker/driver.h"
 #include "runner/worker/inspector.h"
 #include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/shared_gpu_driver.h"
+#include "runner/worker/solo_driver.h"
 
 namespace packrun::worker {
 namespace {
@@ -83,7 +84,11 @@ class Worker {
 
   void handle(const AssignWorker& assignment) {
     try {
-      driver_ = std::make_unique<Driver>(channel_, assignment, std::move(data_));
+      if (assignment.has_lanes) {
+        driver_ = std::make_unique<SharedGpuDriver>(channel_, assignment, std::move(data_));
+      } else {
+        driver_ = std::make_unique<SoloDriver>(channel_, assignment, std::move(data_));
+      }
       own_activity().has_device = true;
     } catch (const std::exception& error) {
       // No job is to blame, and each that was sent here would fail in turn.
@@ -92,33 +97,13 @@ class Worker {
     }
   }
 
-  void handle(StartJob order) {
-    if (driver_) {
-      driver_->accept(std::move(order));
+  template <typename Order>
+  void handle([[maybe_unused]] Order order) {
+    if constexpr (!requires { driver_->handle(std::move(order)); }) {
+      throw std::logic_error("the worker got a message that is not for workers");
+    } else if (driver_) {
+      driver_->handle(std::move(order));
     }
-  }
-
-  void handle(StopJob order) {
-    if (driver_) {
-      driver_->stop(order);
-    }
-  }
-
-  void handle(Verdict verdict) {
-    if (driver_) {
-      driver_->hear(verdict);
-    }
-  }
-
-  void handle(PreloadJob hint) {
-    if (driver_) {
-      driver_->preload(std::move(hint));
-    }
-  }
-
-  template <typename Other>
-  void handle(const Other& /*message*/) {
-    throw std::logic_error("the worker got a message that is not for workers");
   }
 
   Channel channel_{FileDescriptor(kWorkerChannelDescriptor)};

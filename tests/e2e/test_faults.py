@@ -101,6 +101,16 @@ def test_a_kernel_that_does_not_end_fails_only_its_job(packrun_gpu):
     assert "hung" in run.jobs.error[3]
 
 
+def test_a_hang_while_steps_are_prepared_fails_only_its_job(packrun_everywhere):
+    calm = seeds(CALM | {"epochs": 3}, 2)
+    stuck = mischief("hang_in_preparing", hang_timeout="2s")
+    clean = packrun_everywhere.run([calm], output="clean")
+    run = packrun_everywhere.run([stuck, calm], "--policy=fixed:3", status=1)
+    check_identical(clean, run)
+    assert (run.jobs.state[0], run.jobs.attempts[0]) == ("failed", 1)
+    assert "its steps were not prepared within 2 s" in run.jobs.error[0]
+
+
 def test_each_fault_on_the_cpu_has_its_message(packrun):
     jobs = [
         mischief("hang", hang_timeout="1s"),

@@ -40,7 +40,7 @@ struct Deposit {
   PACKRUN_PORTABLE void copy(int64_t first, int64_t stride) const {
     const int64_t batch = (*position + offset) % order.batches_per_pass();
     const int64_t start = batch * order.batch_size * sample_size;
-    // A trial repeats a full batch wherever it is, so that may overhang the end.
+    // The capture check repeats a full batch wherever it is, which may overhang the end.
     for (int64_t at = first; at < count && start + at < order.samples * sample_size; at += stride) {
       whole[start + at] = numbers[at];
     }

@@ -10,17 +10,18 @@
 
 namespace packrun::worker {
 
+/// What a job may do in one turn of the driving thread.
+struct TurnBudget {
+  bool may_be_slow = false;    ///< once
+  double absence_seconds = 0;  ///< for which another job is about to be slow
+  bool has_room = false;       ///< on the device, for validation beside training
+};
+
 /// Keeps a job's lane supplied with work, without ever waiting for it.
 class RunningJob {
  public:
   /// The two references must outlive it. It starts from the beginning of the job.
   RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopper stopper);
-
-  struct TurnBudget {
-    bool may_be_slow = false;    ///< once
-    double absence_seconds = 0;  ///< for which another job is about to be slow
-    bool has_room = false;       ///< on the device, for validation beside training
-  };
 
   /// Queues what the lane has room for.
   Activity advance(TurnBudget budget);
@@ -46,6 +47,7 @@ class RunningJob {
   std::optional<Clock::time_point> waiting_since() const;
 
   StepTraits traits() const { return steps_->traits(); }
+  bool uses_graphs() const { return tuning_.uses_graphs; }
   Timeline::Position position() const { return timeline_.position(); }
   double fraction_done() const { return timeline_.fraction_done(); }
   /// All but the index.

@@ -39,7 +39,7 @@ struct CheckpointHeader {
   std::string inputs;  ///< a digest of the files that the job reads
   double fraction = 0;
   std::string host_generator;  ///< of a GPU job that has a process to itself
-  ReplayCheck witness;
+  ReplayCheck witness;         ///< the name is part of the format
 
   void set_plan(const JobPlan& job_plan, std::string_view step_method);
   /// The numbers of samples and batches, to which `position` refers.

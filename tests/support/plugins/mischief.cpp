@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
+#include <thread>
 
 namespace {
 
@@ -23,7 +24,8 @@ class Mischief : public BasicModel {
     return {
         parameter<std::string>("does", "nothing", "what it does in each training step")
             .one_of({"nothing", "throw", "crash", "print", "item", "count", "draw", "declare",
-                     "skip", "echo", "index", "hoard", "abort", "hang", "spin", "drift"}),
+                     "skip", "echo", "index", "hoard", "abort", "hang", "spin", "drift",
+                     "hang_in_preparing"}),
         parameter<int64_t>("after", 0, "how many training steps go well, as the host sees them"),
         parameter<bool>("in_validation", false, "misbehave there, and not in training")};
   }
@@ -37,6 +39,15 @@ class Mischief : public BasicModel {
 
   Tensors parameter_tensors() const override { return {{"weight", weight_}, {"bias", bias_}}; }
   Traits traits() const override { return {.capturable = does_ != "declare" && does_ != "skip"}; }
+
+  /// Validation and the loader ask on the thread that built it, and the choice of its steps on
+  /// another.
+  std::vector<DenseLayer> dense_layers() const override {
+    while (does_ == "hang_in_preparing" && std::this_thread::get_id() != builder_) {
+      ::pause();
+    }
+    return {};
+  }
 
   Tensors forward(const Tensors& batch) override {
     const at::Tensor x = batch["x"].flatten(1);
@@ -113,6 +124,7 @@ class Mischief : public BasicModel {
   at::Tensor weight_;
   at::Tensor bias_;
   int steps_ = 0;
+  std::thread::id builder_ = std::this_thread::get_id();
 };
 
 }  // namespace

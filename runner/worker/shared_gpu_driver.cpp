@@ -1,0 +1,140 @@
+#include "runner/worker/shared_gpu_driver.h"
+
+#include <cstdlib>
+
+#include "runner/worker/device/capture_lock.h"
+
+namespace packrun::worker {
+namespace {
+
+// Memory is cached for each lane apart, so that of a larger job is given back when it ends.
+constexpr int64_t kCachedMemoryDivisor = 40;
+// More jobs fill each other's gaps, and a second lane for each would only cost time and memory.
+constexpr size_t kMostOverlappingJobs = 4;
+
+bool is_overlap_allowed() {
+  static const char* const setting =
+      std::getenv("PACKRUN_OVERLAP");  // NOLINT(concurrency-mt-unsafe)
+  return setting == nullptr || std::string_view(setting) != "0";
+}
+
+}  // namespace
+
+bool SharedGpuDriver::advance_jobs() {
+  // Every lane is filled first. Then one job may be slow, so that starts are staggered.
+  const bool has_room = jobs().size() <= kMostOverlappingJobs && is_overlap_allowed();
+  bool is_active = false;
+  std::vector<std::list<ActiveJob>::iterator> blocked;
+  for (auto job = jobs().begin(); job != jobs().end(); ++job) {
+    const Activity activity = advance_job(*job, {.has_room = has_room});
+    is_active = is_active || activity == Activity::quick;
+    if (activity == Activity::blocked) {
+      blocked.push_back(job);
+    }
+  }
+  for (const auto job : blocked) {
+    prefill_other_streams(*job, has_room);
+    if (advance_job(*job, {.may_be_slow = true, .has_room = has_room}) != Activity::none) {
+      jobs().splice(jobs().end(), jobs(), job);  // so that each gets to be slow in turn
+      return true;
+    }
+  }
+  return is_active;
+}
+
+void SharedGpuDriver::prefill_other_streams(const ActiveJob& slow_one, bool has_room) {
+  const double seconds = slow_one.running() != nullptr ? slow_one.running()->slow_seconds() : 0;
+  for (ActiveJob& other : jobs()) {
+    if (seconds > 0 && &other != &slow_one && other.running() != nullptr) {
+      advance_job(other, {.absence_seconds = seconds, .has_room = has_room});
+    }
+  }
+}
+
+bool SharedGpuDriver::start(ActiveJob& job) {
+  const StartJob& order = job.order();
+  if (job.lane() == nullptr) {
+    if (idle_lanes_.empty()) {
+      idle_lanes_.push_back(device().make_lane());
+    }
+    job.assign(std::move(idle_lanes_.back()));
+    idle_lanes_.pop_back();
+  }
+  const auto known = checks_.find(order.kind);
+  const bool needs_trace = order.wants_profile && order.wants_trace;
+  if ((known == checks_.end() || (needs_trace && !known->second.was_traced)) && !check(job)) {
+    return false;
+  }
+  const CaptureCheckResult& result = checks_.at(order.kind);
+  if (order.wants_profile) {
+    const LoadedJob& loaded = job.steps().job();
+    Profile profile = result.profile;
+    profile.load_seconds = loaded.load_seconds;
+    add_driving_costs(result.tuning, loaded.plan, job.steps().traits(),
+                      job.steps().feed(loaded.plan.main_phase()).streams(), profile);
+    job.send_profile(std::move(profile), result.obstacle);
+  }
+  if (!result.obstacle.empty()) {
+    throw CaptureError(result.obstacle);
+  }
+  job.lane()->enter();
+  if (order.probe_only) {
+    job.end_with(ProbeEnded{order.index});
+  } else {
+    job.start(result.tuning);
+  }
+  return true;
+}
+
+bool SharedGpuDriver::check(ActiveJob& job) {
+  std::unique_lock alone(capture_check_mutex(), std::defer_lock);
+  if (!job.has_first_batches() || !alone.try_lock()) {
+    return false;
+  }
+  for (const ActiveJob& other : jobs()) {
+    if (other.lane() != nullptr) {
+      other.lane()->wait();
+    }
+  }
+  job.lane()->enter();
+  const StartJob& order = job.order();
+  checks_[order.kind] =
+      check_capture(order.job.settings, job.steps(), *job.lane(), device(), order.wants_trace);
+  note_stall();
+  return true;
+}
+
+void SharedGpuDriver::release(ActiveJob& job, bool has_failed) {
+  if (const auto* ended = std::get_if<JobEnded>(&job.last_message());
+      ended != nullptr && ended->outcome.captured) {
+    loader().recycle(job.order().job.settings, job.steps().job());
+  }
+  std::unique_ptr<Lane> lane = job.release();
+  const auto known = checks_.find(job.order().kind);
+  const bool was_large =
+      known != checks_.end() &&
+      known->second.profile.memory_bytes > device().memory_bytes() / kCachedMemoryDivisor;
+  // After a failure the lane's generator may be stuck in a capture.
+  if (was_large || has_failed) {
+    lane.reset();
+    device().release_cached_memory();
+    note_stall();
+  } else if (lane) {
+    idle_lanes_.push_back(std::move(lane));
+  }
+}
+
+void SharedGpuDriver::free_spare_memory() {
+  idle_lanes_.clear();
+  Driver::free_spare_memory();
+}
+
+void SharedGpuDriver::note_stall() {
+  for (const ActiveJob& job : jobs()) {
+    if (job.running() != nullptr) {
+      job.running()->timer().disturb();
+    }
+  }
+}
+
+}  // namespace packrun::worker

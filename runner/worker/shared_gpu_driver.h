@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "runner/worker/driver.h"
+#include "runner/worker/running/capture_check.h"
+
+namespace packrun::worker {
+
+/// Runs many jobs on one GPU, each on a lane. The first job of each kind has a capture check.
+class SharedGpuDriver final : public Driver {
+ public:
+  using Driver::Driver;
+
+ private:
+  bool advance_jobs() override;
+  bool start(ActiveJob& job) override;
+  void release(ActiveJob& job, bool has_failed) override;
+  void free_spare_memory() override;
+
+  void prefill_other_streams(const ActiveJob& slow_one, bool has_room);
+  /// Returns false if the check must wait.
+  bool check(ActiveJob& job);
+  void note_stall();
+
+  std::map<uint64_t, CaptureCheckResult> checks_;  ///< by kind
+  std::vector<std::unique_ptr<Lane>> idle_lanes_;
+};
+
+}  // namespace packrun::worker
