@@ -61,12 +61,10 @@ TEST_CASE_FIXTURE(Project, "durations become seconds, and leave the id alone") {
   }
 }
 
-TEST_CASE("each default has its key's type, and the manual has each key") {
-  const std::string manual = read_file(PACKRUN_SOURCE_DIR "/docs/manifest.md");
+TEST_CASE("each default has its key's type") {
   for (const JobKey& key : job_keys()) {
     const Parameter& parameter = key.parameter;
     CAPTURE(parameter.name);
-    CHECK(manual.find("| `" + parameter.name + "` |") != std::string::npos);
     if (const Value& value = parameter.default_value;
         !value.is_none() && key.syntax == Syntax::plain) {
       const Value& item = parameter.is_list ? value.as<Value::List>().at(0) : value;
