@@ -50,8 +50,13 @@ void note_submission(const RunDirectory& directory, const slurm::JobId& job) {
 RunStatus StatusSource::read() {
   const std::optional<slurm::JobId> submitted = submitted_job(directory_);
   const bool has_yet_to_start = submitted && !fs::exists(directory_.journal());
+  if (run_) {
+    run_->refresh();
+  } else if (!has_yet_to_start) {
+    run_.emplace(directory_, record::Detail::jobs);
+  }
   RunStatus status =
-      has_yet_to_start ? RunStatus{.time = record::seconds_since_epoch()} : recorded();
+      run_ ? views::status_of(*run_) : RunStatus{.time = record::seconds_since_epoch()};
   if (status.state == RunState::running) {
     queue_text_.clear();
   } else if (is_queued(status, submitted)) {
@@ -63,15 +68,6 @@ RunStatus StatusSource::read() {
         directory_.root.string(), submitted->number)));
   }
   return status;
-}
-
-RunStatus StatusSource::recorded() {
-  if (run_) {
-    run_->refresh();
-  } else {
-    run_.emplace(directory_, record::Detail::jobs);
-  }
-  return views::status_of(*run_);
 }
 
 bool StatusSource::is_queued(const RunStatus& status,

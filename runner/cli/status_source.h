@@ -20,7 +20,6 @@ class StatusSource {
   views::RunStatus read();
 
  private:
-  views::RunStatus recorded();
   bool is_queued(const views::RunStatus& status, const std::optional<slurm::JobId>& submitted);
 
   RunDirectory directory_;

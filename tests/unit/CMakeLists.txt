@@ -24,7 +24,7 @@ endif()
 
 packrun_unit_test(job packrun_job)
 packrun_unit_test(protocol packrun_protocol)
-packrun_unit_test(manifest packrun_manifest)
+packrun_unit_test(manifest packrun_manifest fmt::fmt)
 packrun_unit_test(results packrun_results)
 packrun_unit_test(record packrun_record packrun_formats)
 packrun_unit_test(profiling packrun_profiling)

@@ -11,6 +11,7 @@
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
 #include "runner/support/text/shell.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::cli {
 namespace {
@@ -53,18 +54,11 @@ void check_name(const std::string& name) {
   }
 }
 
-std::string replace_all(std::string text, std::string_view from, std::string_view to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
-}
-
 /// The content of each new file, by its name.
 std::map<std::string, std::string> fill_templates(const NewPluginOptions& options) {
   const auto fill = [&](const fs::path& file) {
-    return replace_all(read_file(installation_prefix() / "share/packrun/templates" / file),
-                       "@NAME@", options.name);
+    return replaced(read_file(installation_prefix() / "share/packrun/templates" / file), "@NAME@",
+                    options.name);
   };
   return {{"CMakeLists.txt", fill("CMakeLists.txt.in")},
           {options.name + ".cpp", fill(options.kind + "/plugin.cpp")},

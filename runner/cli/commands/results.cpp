@@ -176,13 +176,13 @@ DisplayTable group_report(const Table& jobs, const ResultsOptions& options) {
   return report;
 }
 
-results::Note best_note(const Table& jobs, const MetricGoal& objective) {
-  const std::vector<size_t> rows = results::ranked_rows(jobs, objective);
+results::Note best_note(const Table& jobs, const MetricGoal& goal) {
+  const std::vector<size_t> rows = results::ranked_rows(jobs, goal);
   if (rows.empty()) {
-    return {fmt::format("No job that finished has a finite {}.", objective.metric)};
+    return {fmt::format("No job that finished has a finite {}.", goal.metric)};
   }
   return {fmt::format("The {} {} is that of job {}.",
-                      objective.better == Better::higher ? "highest" : "lowest", objective.metric,
+                      goal.better == Better::higher ? "highest" : "lowest", goal.metric,
                       results::cell_text(jobs.at("id")[rows.front()]))};
 }
 

@@ -57,7 +57,7 @@ Json status_json(const RunStatus& status) {
     return job_json(failure.latest,
                     {{"jobs", failure.jobs}, {"error", failure.error}, {"time", failure.time}});
   };
-  const auto& [objective, best, failures, unlike] = status.standing;
+  const auto& [goal, best, failures, unlike] = status.standing;
   return {{"name", status.launch ? status.launch->name : ""},
           {"state", name_of(status.state)},
           {"alive", status.state == RunState::running},
@@ -76,7 +76,7 @@ Json status_json(const RunStatus& status) {
           {"warnings", status.fact("warnings")},
           {"seconds_left", or_null(status.seconds_left)},
           {"devices", list_of(status.devices, device_json)},
-          {"metric", objective ? Json(objective->metric) : Json()},
+          {"metric", goal ? Json(goal->metric) : Json()},
           {"best", list_of(best, best_json)},
           {"unlike", unlike},
           {"failures", list_of(failures, failure_json)}};

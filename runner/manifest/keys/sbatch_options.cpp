@@ -1,9 +1,10 @@
 #include "runner/manifest/keys/sbatch_options.h"
 
-#include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <vector>
+
+#include "runner/manifest/yaml/wording.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun {
 namespace {
@@ -16,9 +17,8 @@ char special_mark_of(std::string_view text) {
 }  // namespace
 
 std::optional<int64_t> sbatch_seconds(std::string_view time) {
-  std::string upper(time);
-  std::ranges::transform(upper, upper.begin(), [](unsigned char c) { return std::toupper(c); });
-  if (upper == "UNLIMITED" || upper == "INFINITE") {
+  const std::string text = manifest::lower_case(time);
+  if (text == "unlimited" || text == "infinite") {
     return 0;
   }
   // Each form by the marks between its numbers, with the seconds that each number counts.
@@ -30,9 +30,9 @@ std::optional<int64_t> sbatch_seconds(std::string_view time) {
                                                           {"-::", {86400, 3600, 60, 1}}};
   std::vector<uint32_t> numbers;
   std::string marks;
-  for (const char* at = upper.c_str();; marks += *at++) {
+  for (const char* at = text.c_str();; marks += *at++) {
     const auto [next, error] =
-        std::from_chars(at, upper.c_str() + upper.size(), numbers.emplace_back());
+        std::from_chars(at, text.c_str() + text.size(), numbers.emplace_back());
     if (error != std::errc()) {
       return std::nullopt;
     }
@@ -53,12 +53,8 @@ std::optional<int64_t> sbatch_seconds(std::string_view time) {
 }
 
 std::string sbatch_file_pattern(std::string_view folder, std::string_view name) {
-  const char special = special_mark_of(folder);
-  std::string pattern;
-  for (const char c : folder) {
-    pattern.append(c == special ? 2 : 1, c);
-  }
-  return pattern.append("/").append(name);
+  const std::string special(1, special_mark_of(folder));
+  return replaced(folder, special, special + special).append("/").append(name);
 }
 
 std::optional<std::string> sbatch_folder_of(std::string_view pattern) {

@@ -13,6 +13,7 @@
 #include "runner/manifest/yaml/limits.h"
 #include "runner/manifest/yaml/paths.h"
 #include "runner/manifest/yaml/wording.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::manifest {
 namespace {
@@ -37,16 +38,6 @@ std::string read_bytes(const std::filesystem::path& file) {
     throw ManifestError{{}, "cannot read the manifest: " + reason, suggest_file(file)};
   }
   return bytes;
-}
-
-std::string with_unix_line_ends(std::string_view text) {
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (!text.substr(i).starts_with("\r\n")) {
-      result += text[i] == '\r' ? '\n' : text[i];
-    }
-  }
-  return result;
 }
 
 struct Replacement {
@@ -101,7 +92,7 @@ std::string read_source_text(const std::filesystem::path& file) {
   } catch (const formats::FormatError& error) {
     throw ManifestError{{}, error.what()};
   }
-  std::string text = with_unix_line_ends(decoded.utf8.text());
+  std::string text = replaced(replaced(decoded.utf8.text(), "\r\n", "\n"), "\r", "\n");
   const auto is_control = [](unsigned char byte) {
     return byte < ' ' && byte != '\n' && byte != '\t';
   };

@@ -6,24 +6,18 @@
 #include <optional>
 
 #include "runner/manifest/yaml/wording.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::manifest {
 namespace {
 
 namespace yaml_cpp = YAML::ErrorMsg;
 
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
+using Lines = std::vector<std::string_view>;
 
-std::string_view line_of(std::string_view text, int number) {
-  std::string_view line;
-  for (int i = 0; i < number; ++i) {
-    line = take_line(text);
-  }
-  return line;
+// Empty if there is no such line.
+std::string_view line_of(const Lines& lines, int number) {
+  return number >= 1 && number <= std::ssize(lines) ? lines[static_cast<size_t>(number) - 1] : "";
 }
 
 // The column of a colon that was meant to end the line's key, or 0.
@@ -36,10 +30,10 @@ int colon_without_space(std::string_view line) {
 }
 
 // The last line up to `last` whose value opens a quote that it does not close.
-std::optional<Place> open_quote(std::string_view text, int last) {
+std::optional<Place> open_quote(const Lines& lines, int last) {
   std::optional<Place> place;
-  for (int number = 1; number <= last && !text.empty(); ++number) {
-    const std::string_view line = take_line(text);
+  for (int number = 1; number <= last; ++number) {
+    const std::string_view line = line_of(lines, number);
     const size_t quote = std::min(line.find(": \""), line.find(": '"));
     if (quote < line.find('#') && line.find(line[quote + 2], quote + 3) == std::string::npos) {
       place = {number, static_cast<int>(quote) + 3};
@@ -52,7 +46,8 @@ std::optional<Place> open_quote(std::string_view text, int last) {
 
 ManifestError explain_syntax_error(std::string_view text, Place place, const std::string& complaint,
                                    const Node* unfinished) {
-  const std::string_view line = line_of(text, place.line);
+  const Lines lines = lines_of(text);
+  const std::string_view line = line_of(lines, place.line);
   if (const size_t tab = line.find('\t'); tab < line.find_first_not_of(" \t")) {
     return {{place.line, static_cast<int>(tab) + 1},
             "this line is indented with a tab, which YAML does not allow",
@@ -62,7 +57,7 @@ ManifestError explain_syntax_error(std::string_view text, Place place, const std
   if (line.starts_with("```")) {
     return {place, message + "it is the fence of a Markdown code block", "remove both ``` lines"};
   }
-  if (const auto quote = open_quote(text, place.line)) {
+  if (const auto quote = open_quote(lines, place.line)) {
     return {*quote, message + "this quote is not closed on its line", "close it"};
   }
   if (complaint.starts_with(yaml_cpp::UNKNOWN_ANCHOR) || complaint == yaml_cpp::ALIAS_NOT_FOUND ||
@@ -86,7 +81,7 @@ ManifestError explain_syntax_error(std::string_view text, Place place, const std
             "close it, or put text that holds brackets, commas or colons in quotes"};
   }
   for (const int number : {place.line, place.line - 1}) {
-    const std::string_view suspect = line_of(text, number);
+    const std::string_view suspect = line_of(lines, number);
     if (const int column = colon_without_space(suspect)) {
       return {{number, column}, message + "this ':' does not end a key", "put a space after it"};
     }

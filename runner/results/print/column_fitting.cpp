@@ -118,6 +118,7 @@ std::vector<std::string> fit(std::vector<TextColumn>& columns, size_t width,
   limit = std::max(limit, kLeastWidth);
   for (TextColumn& column : columns) {
     if (!column.is_numeric && column.width > limit) {
+      column.width = limit;
       shorten(column.overline, limit);
       shorten(column.heading, limit);
       std::ranges::for_each(column.cells, [&](std::string& cell) { shorten(cell, limit); });

@@ -15,7 +15,7 @@ struct TextColumn {
   std::string heading;
   std::vector<std::string> cells;
   bool is_numeric = false;
-  size_t width = 0;  ///< before any text is shortened
+  size_t width = 0;
 };
 
 std::vector<TextColumn> text_columns(const DisplayTable& shown,

@@ -1,6 +1,8 @@
 // The formats that programs read.
 #include "runner/results/print/output.h"
 
+#include "runner/support/text/spelling.h"
+
 namespace packrun::results {
 namespace {
 
@@ -14,11 +16,7 @@ std::string csv_text(std::string text) {
   if (text.find_first_of(",;\t\r\n\"") == std::string::npos) {
     return text;
   }
-  std::string quoted = "\"";
-  for (const char character : text) {
-    quoted.append(character == '"' ? 2 : 1, character);
-  }
-  return quoted + '"';
+  return '"' + replaced(text, "\"", "\"\"") + '"';
 }
 
 std::string csv_field(const Cell& cell) {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <sstream>
 
 #include "runner/results/print/column_fitting.h"
 #include "runner/results/print/output.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/spelling.h"
 #include "runner/support/text/table.h"
 
 namespace packrun::results {
@@ -49,11 +49,12 @@ Style style_of(std::string_view state) {
 }
 
 /// Takes the cells of the columns, which are equally long.
-std::string side_by_side(std::vector<TextColumn>& columns, const TableLook& look) {
+std::string side_by_side(std::vector<TextColumn>& columns, TableLook look) {
   std::string alignment;
   std::vector<Row> rows(columns.empty() ? 0 : columns.front().cells.size());
   for (TextColumn& column : columns) {
     alignment += column.is_numeric ? '>' : '<';
+    look.least_widths.push_back(column.width);
     for (size_t row = 0; row < rows.size(); ++row) {
       rows[row].push_back(std::move(column.cells[row]));
     }
@@ -96,8 +97,7 @@ void print_aligned(std::ostream& out, const DisplayTable& shown, const Screen& s
 void print_notes(std::ostream& out, const std::vector<Note>& notes, std::optional<size_t> width) {
   for (const Note& note : notes) {
     out << wrapped(printable(note.heading), 0, width.value_or(SIZE_MAX));
-    std::istringstream detail(note.detail);
-    for (std::string line; std::getline(detail, line);) {
+    for (const std::string_view line : lines_of(note.detail)) {
       out << "  " << wrapped(printable(line), 2, width.value_or(SIZE_MAX));
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <tuple>
 #include <unordered_map>
@@ -92,25 +93,17 @@ void label_rows(Table& table, const std::string& label) {
 
 /// Appends the history or the decisions of the chosen jobs, each row with its job's inputs.
 void append_rows_of_jobs(Table& to, Table from, const Table& jobs, const Rows& chosen) {
-  const Column* owners = from.find("job");
-  if (owners == nullptr) {
+  if (from.find("job") == nullptr) {
     return;
   }
-  const Column& ids = jobs.at("id");
+  const std::vector<int64_t> owners = job_rows(from, jobs);
   const Column& inputs = jobs.at("inputs");
-  const bool has_inputs = from.find("inputs") != nullptr;
-  const auto key = [&](const Cell& id, const Cell& digest) {
-    return key_of(text_in(id), has_inputs ? text_in(digest) : "");
-  };
-  std::unordered_map<std::string, size_t> job_rows;
-  for (const size_t row : chosen) {
-    job_rows[key(ids[row], inputs[row])] = row;
-  }
   Column& digests = from.column("inputs", Kind::text);
   Rows kept;
   for (size_t row = 0; row < from.rows(); ++row) {
-    if (const auto job = job_rows.find(key((*owners)[row], digests[row])); job != job_rows.end()) {
-      digests.set(row, inputs[job->second]);
+    if (const auto job = static_cast<size_t>(owners[row]);
+        owners[row] >= 0 && std::ranges::binary_search(chosen, job)) {
+      digests.set(row, inputs[job]);
       kept.push_back(row);
     }
   }
@@ -208,6 +201,29 @@ void gather_superseded(Results& merged, std::vector<Source>& sources) {
 }
 
 }  // namespace
+
+std::vector<int64_t> job_rows(const Table& table, const Table& jobs) {
+  std::vector<int64_t> rows(table.rows(), -1);
+  const Column* owners = table.find("job");
+  if (owners == nullptr) {
+    return rows;
+  }
+  // Only merged runs can hold one id twice, and only their tables have this column.
+  const Column* digests = table.find("inputs");
+  const Column& ids = jobs.at("id");
+  const Column& inputs = jobs.at("inputs");
+  std::map<std::pair<std::string_view, std::string_view>, int64_t> by_key;
+  for (size_t row = 0; row < jobs.rows(); ++row) {
+    by_key[{text_in(ids[row]), digests != nullptr ? text_in(inputs[row]) : ""}] =
+        static_cast<int64_t>(row);
+  }
+  for (size_t row = 0; row < table.rows(); ++row) {
+    const auto found =
+        by_key.find({text_in((*owners)[row]), digests != nullptr ? text_in((*digests)[row]) : ""});
+    rows[row] = found != by_key.end() ? found->second : -1;
+  }
+  return rows;
+}
 
 Results merge(std::vector<Source> sources) {
   if (sources.size() == 1) {

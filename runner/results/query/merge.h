@@ -19,4 +19,7 @@ struct Source {
 /// otherwise.
 Results merge(std::vector<Source> sources);
 
+/// For each row of the history or the decisions, the row of its job in `jobs`, or -1.
+std::vector<int64_t> job_rows(const Table& table, const Table& jobs);
+
 }  // namespace packrun::results

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "runner/results/query/partition.h"
 #include "runner/results/query/ranking.h"
 #include "runner/support/errors.h"
 
@@ -13,21 +14,6 @@ namespace packrun::results {
 namespace {
 
 constexpr size_t kMaxCells = 10'000'000;
-
-/// A column's distinct values in order, each with its place.
-using Axis = std::map<Cell, size_t, decltype(&cell_less)>;
-
-Axis axis_of(const Column& column, size_t rows) {
-  Axis axis(&cell_less);
-  for (size_t row = 0; row < rows; ++row) {
-    axis.try_emplace(column[row]);
-  }
-  size_t next = 0;
-  for (auto& [value, place] : axis) {
-    place = next++;
-  }
-  return axis;
-}
 
 struct Mean {
   double sum = 0;
@@ -58,12 +44,14 @@ DisplayTable pivot(const Table& jobs, const std::string& row_key, const std::str
   const Column& row_values = jobs.at(row_key);
   const Column& column_values = jobs.at(column_key);
   const std::vector<double> values = scores(jobs, metric);
-  const Axis rows = axis_of(row_values, jobs.rows());
-  const Axis columns = axis_of(column_values, jobs.rows());
-  if (rows.size() * columns.size() > kMaxCells) {
+  Partition rows(jobs.rows());
+  Partition columns(jobs.rows());
+  rows.split_by(row_values);
+  columns.split_by(column_values);
+  if (rows.count() * columns.count() > kMaxCells) {
     throw SetupError(
         fmt::format("{} rows by {} columns are more than the {} cells a pivot may have",
-                    rows.size(), columns.size(), kMaxCells));
+                    rows.count(), columns.count(), kMaxCells));
   }
 
   std::map<std::pair<size_t, size_t>, Mean> cells;
@@ -71,7 +59,7 @@ DisplayTable pivot(const Table& jobs, const std::string& row_key, const std::str
   size_t most_jobs = 0;
   const std::vector<bool> lacking = lacking_scores(jobs, metric);
   for (size_t job = 0; job < jobs.rows(); ++job) {
-    Mean& mean = cells[{rows.at(row_values[job]), columns.at(column_values[job])}];
+    Mean& mean = cells[{rows.group_of(job), columns.group_of(job)}];
     mean.lacks_a_job = mean.lacks_a_job || lacking[job];
     if (!std::isnan(values[job])) {
       mean.sum += values[job];
@@ -85,15 +73,10 @@ DisplayTable pivot(const Table& jobs, const std::string& row_key, const std::str
   const size_t incomplete =
       std::erase_if(cells, [](const auto& cell) { return cell.second.lacks_a_job; });
 
-  DisplayTable report;
-  report.table.add_rows(rows.size());
-  Column& labels = report.table.column(row_key, row_values.kind());
-  for (const auto& [value, place] : rows) {
-    labels.set(place, value);
-  }
+  DisplayTable report{jobs.select(rows.first_rows(), {row_key})};
   std::vector<Column*> outputs;
-  for (const auto& [value, place] : columns) {
-    const std::string name = unused_name(report.table, column_key, value);
+  for (const size_t job : columns.first_rows()) {
+    const std::string name = unused_name(report.table, column_key, column_values[job]);
     outputs.push_back(&report.table.column(name, Kind::real));
     report.rounded.insert(name);
   }

@@ -19,9 +19,7 @@ std::vector<Yardstick> yardsticks_of(const Table& jobs, const std::string& metri
   for (const Column& column : jobs.columns()) {
     if (bears_on_yardsticks(column.name())) {
       columns.push_back(&column);
-      if (kinds.is_split_by(column)) {
-        kinds.split_by(column);
-      }
+      kinds.split_by(column);
     }
   }
   std::vector<Yardstick> yardsticks;
@@ -145,7 +143,7 @@ std::optional<std::string> telling_metric(const Table& jobs,
   return std::nullopt;
 }
 
-std::optional<MetricGoal> default_objective(const Table& jobs) {
+std::optional<MetricGoal> default_goal(const Table& jobs) {
   for (const char* split : {"val_", "test_", "train_"}) {
     if (const auto metric = telling_metric(jobs, {split}); metric && better_of(*metric)) {
       return MetricGoal{*metric, better_of(*metric)};
@@ -154,17 +152,17 @@ std::optional<MetricGoal> default_objective(const Table& jobs) {
   return std::nullopt;
 }
 
-std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& objective) {
-  const std::vector<double> values = scores(jobs, objective.metric);
-  if (!objective.better) {
+std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& goal) {
+  const std::vector<double> values = scores(jobs, goal.metric);
+  if (!goal.better) {
     throw SetupError(
         fmt::format("the name '{0}' does not tell whether more is better: write max:{0} or min:{0}",
-                    objective.metric));
+                    goal.metric));
   }
   std::vector<size_t> rows = jobs.row_indices();
   std::erase_if(rows, [&](size_t row) { return std::isnan(values[row]); });
   std::ranges::stable_sort(rows, [&](size_t left, size_t right) {
-    return is_better(values[left], values[right], *objective.better);
+    return is_better(values[left], values[right], *goal.better);
   });
   return rows;
 }

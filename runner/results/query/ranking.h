@@ -38,9 +38,9 @@ std::optional<std::string> telling_metric(const Table& jobs,
                                           const std::vector<std::string>& splits);
 
 /// What to choose a job by: validation comes before the test split. It always has a direction.
-std::optional<MetricGoal> default_objective(const Table& jobs);
+std::optional<MetricGoal> default_goal(const Table& jobs);
 
-/// The rows that have a score, best first. Throws SetupError if the objective has no direction.
-std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& objective);
+/// The rows that have a score, best first. Throws SetupError if the goal has no direction.
+std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& goal);
 
 }  // namespace packrun::results

@@ -19,8 +19,8 @@ Table sorted(const Table& table, const std::vector<SortKey>& keys) {
   return table.select(rows);
 }
 
-Table ranked(const Table& table, const MetricGoal& objective) {
-  std::vector<size_t> rows = ranked_rows(table, objective);
+Table ranked(const Table& table, const MetricGoal& goal) {
+  std::vector<size_t> rows = ranked_rows(table, goal);
   std::vector<bool> is_ranked(table.rows());
   for (const size_t row : rows) {
     is_ranked[row] = true;

@@ -18,6 +18,6 @@ struct SortKey {
 Table sorted(const Table& table, const std::vector<SortKey>& keys);
 
 /// The best row first, and those without a score last.
-Table ranked(const Table& table, const MetricGoal& objective);
+Table ranked(const Table& table, const MetricGoal& goal);
 
 }  // namespace packrun::results

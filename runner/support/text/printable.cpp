@@ -61,6 +61,14 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (const std::string_view line : lines_of(text)) {
+    shown += printable(line) + '\n';
+  }
+  return shown;
+}
+
 size_t display_width(std::string_view text) {
   size_t width = 0;
   while (!text.empty()) {

@@ -10,6 +10,9 @@ namespace packrun {
 /// are spelled out, such as \n and \x1b.
 std::string printable(std::string_view text);
 
+/// Each line printable, and ended by a line feed.
+std::string printable_lines(std::string_view text);
+
 /// How many terminal columns printable text takes.
 size_t display_width(std::string_view text);
 

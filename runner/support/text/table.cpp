@@ -7,7 +7,8 @@
 namespace packrun {
 
 std::string table_text(std::string_view alignment, std::vector<Row> rows, const TableLook& look) {
-  std::vector<size_t> widths(alignment.size());
+  std::vector<size_t> widths = look.least_widths;
+  widths.resize(alignment.size());
   for (Row& row : rows) {
     for (size_t column = 0; column < row.size(); ++column) {
       row[column] = printable(row[column]);

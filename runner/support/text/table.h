@@ -13,6 +13,7 @@ struct TableLook {
   std::string_view start = "  ";  ///< of each line
   std::string_view gap = "  ";
   std::string_view end;
+  std::vector<size_t> least_widths;  ///< by column, for as many as it has
   /// Adds escape sequences, which take no room, to a cell that is not empty.
   std::function<std::string(size_t row, size_t column, const std::string& cell)> paint;
 };

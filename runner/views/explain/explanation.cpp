@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/spelling.h"
@@ -27,22 +28,13 @@ std::string likeness(const JobRecord& record) {
          settings.get_or<std::string>("share", "") + settings.get_or<std::string>("device", "");
 }
 
-bool is_start(const Decided* row) {
-  return row->decision.action == "start" || row->decision.action == "pack";
-}
-
-bool is_cull(const Decided* row) {
-  return row->decision.action == "cull";
-}
-
-bool is_choice(const Decided* row) {
-  return row->decision.action == "choose";
-}
-
-/// A `stay` takes back the stop before it.
-bool is_removal(const Decided* row) {
-  const std::string& action = row->decision.action;
-  return action == "undo" || action == "move" || action == "stay" || action == "requeue";
+/// Null if none of the rows has one of those actions.
+const Decided* last_of(const std::vector<const Decided*>& rows,
+                       std::initializer_list<std::string_view> actions) {
+  const auto last = std::find_if(rows.rbegin(), rows.rend(), [&](const Decided* row) {
+    return std::ranges::count(actions, row->decision.action) > 0;
+  });
+  return last != rows.rend() ? *last : nullptr;
 }
 
 /// The last of `device`'s rows in that time, or null.
@@ -59,7 +51,7 @@ const Decided* last_within(const std::map<std::string, std::vector<const Decided
 /// Empty if there is none.
 std::string unended_dependency(const JobRecord& job, const record::Record& record) {
   const Settings& settings = job.job.settings;
-  const auto parent = settings.get_or<std::string>("parent", "");
+  const std::string parent = parent_id(settings);
   const auto is_unended = [](const JobRecord* other) {
     return !other->result || other->is_requeued;
   };
@@ -164,19 +156,18 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
     rows = own->second;
   }
   std::string earlier;
-  if (const auto row = std::find_if(rows.rbegin(), rows.rend(), is_removal);
-      row != rows.rend() && (*row)->decision.action != "stay") {
-    const Decision& decision = (*row)->decision;
-    earlier = fmt::format(" It had a turn on {} that was cut short: {}.", decision.device,
-                          decision.reason);
+  // A `stay` takes back the stop before it.
+  if (const Decided* row = last_of(rows, {"undo", "move", "stay", "requeue"});
+      row != nullptr && row->decision.action != "stay") {
+    earlier = fmt::format(" It had a turn on {} that was cut short: {}.", row->decision.device,
+                          row->decision.reason);
   }
   if (job.state() == JobState::pending) {
     explain_wait(explanation);
   } else if (job.state() == JobState::skipped) {
     explanation.why = fmt::format("It was skipped: {}.", job.result->outcome.error);
-  } else if (const auto start = std::find_if(rows.rbegin(), rows.rend(), is_start);
-             start != rows.rend()) {
-    explain_start(explanation, **start);
+  } else if (const Decided* start = last_of(rows, {"start", "pack"})) {
+    explain_start(explanation, *start);
   } else {
     explanation.why = "The journal has no decision to start it.";
   }
@@ -189,13 +180,12 @@ JobExplanation Explainer::explain(const JobRecord& job) const {
       explanation.why += fmt::format(" After an interruption: {}.", row->decision.reason);
     }
   }
-  if (const auto cull = std::find_if(rows.rbegin(), rows.rend(), is_cull);
-      cull != rows.rend() && job.state() == JobState::stopped) {
-    explanation.why += fmt::format(" ASHA stopped it: {}.", (*cull)->decision.reason);
+  if (const Decided* cull = last_of(rows, {"cull"});
+      cull != nullptr && job.state() == JobState::stopped) {
+    explanation.why += fmt::format(" ASHA stopped it: {}.", cull->decision.reason);
   }
-  if (const auto choice = std::find_if(rows.rbegin(), rows.rend(), is_choice);
-      choice != rows.rend()) {
-    explanation.why += fmt::format(" It was made on finding that {}.", (*choice)->decision.reason);
+  if (const Decided* choice = last_of(rows, {"choose"})) {
+    explanation.why += fmt::format(" It was made on finding that {}.", choice->decision.reason);
   }
   if (job.job.name.ends_with(record::kSupersededSuffix)) {
     explanation.why += " The manifest or the ranking has changed since.";
@@ -273,7 +263,7 @@ void Explainer::explain_solitude(JobExplanation& explanation, const Decided& sta
   const record::Launched& launch = record_->launch_at(start.time);
   std::string& why = explanation.why;
   why += " It was left alone";
-  if (explanation.job->job.settings.get_or<std::string>("share", "") == "never") {
+  if (!DeviceRequest(explanation.job->job.settings).may_share) {
     why += " because it has `share: never`.";
   } else if (policy_of(launch) == "exclusive" || policy_of(launch) == "fixed:1") {
     why += fmt::format(" because the policy is `{}`.", policy_of(launch));

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "runner/results/job_columns.h"
-#include "runner/views/html/job_rows.h"
+#include "runner/results/query/merge.h"
 
 namespace packrun::html {
 namespace {
@@ -55,7 +55,7 @@ std::string curves_json(const results::Results& results) {
     metrics.push_back(&history.at(name));
   }
   std::vector<Rows> by_job(results.jobs.rows());
-  const std::vector<int64_t> owners = job_rows(history, results.jobs);
+  const std::vector<int64_t> owners = results::job_rows(history, results.jobs);
   for (size_t row = 0; row < owners.size(); ++row) {
     if (owners[row] >= 0) {
       by_job[static_cast<size_t>(owners[row])].push_back(row);

@@ -3,26 +3,13 @@
 #include <fstream>
 
 #include "runner/support/files.h"
+#include "runner/support/text/spelling.h"
 #include "runner/views/html/page_data.h"
 
 namespace packrun::html {
 namespace {
 
 constexpr std::string_view kSignature = "<!DOCTYPE html>\n<!-- packrun report -->\n";
-
-/// JSON in which no text can end the script element that holds it.
-std::string embeddable(std::string_view json) {
-  std::string safe;
-  safe.reserve(json.size());
-  for (const char character : json) {
-    if (character == '<') {
-      safe += "\\u003c";
-    } else {
-      safe += character;
-    }
-  }
-  return safe;
-}
 
 }  // namespace
 
@@ -42,7 +29,9 @@ std::string report_page(const results::Results& results, const std::string& left
     const size_t close = outline.find("}}", open);
     const std::string name = outline.substr(open + 2, close - open - 2);
     page.append(outline, done, open - done);
-    page += name == "data" ? embeddable(page_data(results, left_out)) : read_file(folder / name);
+    // With no "<", no text can end the script element that holds the data.
+    page += name == "data" ? replaced(page_data(results, left_out), "<", "\\u003c")
+                           : read_file(folder / name);
     done = close + 2;
   }
   return page.append(outline, done);

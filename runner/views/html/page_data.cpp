@@ -8,11 +8,11 @@
 
 #include "runner/job/comparability.h"
 #include "runner/results/job_columns.h"
+#include "runner/results/query/merge.h"
 #include "runner/results/query/overview.h"
 #include "runner/results/query/ranking.h"
 #include "runner/support/text/error_groups.h"
 #include "runner/views/html/curves.h"
-#include "runner/views/html/job_rows.h"
 
 namespace packrun::html {
 namespace {
@@ -68,7 +68,7 @@ std::string decisions_json(const results::Results& results) {
   std::vector<std::string> names = results.decisions.column_names();
   std::erase_if(names, [](const std::string& name) { return name == "job" || name == "inputs"; });
   Table decisions = results.decisions.select(results.decisions.row_indices(), names);
-  const std::vector<int64_t> owners = job_rows(results.decisions, results.jobs);
+  const std::vector<int64_t> owners = results::job_rows(results.decisions, results.jobs);
   Column& column = decisions.column("job_row", Kind::integer);
   for (size_t row = 0; row < owners.size(); ++row) {
     column.set(row, owners[row]);
@@ -111,7 +111,7 @@ std::string page_data(const results::Results& results, const std::string& left_o
   std::erase_if(settings, [](const std::string& name) {
     return results::role_of(name) != results::Role::setting;
   });
-  const std::optional<MetricGoal> objective = results::default_objective(jobs);
+  const std::optional<MetricGoal> goal = results::default_goal(jobs);
   const auto fields = std::to_array<std::pair<const char*, std::string>>({
       {"name", cell_json(results.name)},
       {"leftOut", cell_json(left_out)},
@@ -120,7 +120,7 @@ std::string page_data(const results::Results& results, const std::string& left_o
       {"varying", texts_json(results::varying_settings(jobs))},
       {"metrics", list_json(results::metric_columns(jobs),
                             [&](const std::string& name) { return metric_json(jobs, name); })},
-      {"objective", objective ? cell_json(objective->metric) : "null"},
+      {"objective", goal ? cell_json(goal->metric) : "null"},
       {"causes", causes_json(jobs)},
       {"curves", curves_json(results)},
       {"decisions", decisions_json(results)},

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <iostream>
-#include <sstream>
 #include <utility>
 
 #include "runner/support/text/error_groups.h"
@@ -101,10 +100,7 @@ double ProgressDisplay::fraction_done() const {
 
 void ProgressDisplay::print_line(const std::string& line) {
   erase_bars();
-  std::istringstream parts(line);
-  for (std::string part; std::getline(parts, part);) {
-    std::cerr << printable(part) + '\n';
-  }
+  std::cerr << printable_lines(line);
   last_line_ = elapsed();
 }
 

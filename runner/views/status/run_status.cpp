@@ -88,15 +88,15 @@ std::vector<std::string> unlike_among(const ShownJobs& jobs, const std::vector<s
 
 Standing standing_among(const ShownJobs& jobs) {
   const results::Table table = metric_table(jobs);
-  Standing standing{results::default_objective(table), {}, failures_among(jobs)};
-  if (standing.objective) {
-    std::vector<size_t> rows = results::ranked_rows(table, *standing.objective);
-    standing.unlike = unlike_among(jobs, rows, standing.objective->metric);
+  Standing standing{results::default_goal(table), {}, failures_among(jobs)};
+  if (standing.goal) {
+    std::vector<size_t> rows = results::ranked_rows(table, *standing.goal);
+    standing.unlike = unlike_among(jobs, rows, standing.goal->metric);
     rows.resize(std::min(rows.size(), kMostBest));
     for (const size_t row : rows) {
       const JobRecord& job = *jobs.all()[row];
       standing.best.push_back(
-          {jobs.named(job), job.result->outcome.metrics.at(standing.objective->metric)});
+          {jobs.named(job), job.result->outcome.metrics.at(standing.goal->metric)});
     }
   }
   return standing;

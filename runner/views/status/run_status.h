@@ -32,10 +32,10 @@ struct Failure {
 };
 
 struct Standing {
-  std::optional<MetricGoal> objective;  ///< none until a job has a metric to rank by
-  std::vector<RankedJob> best;          ///< a few
-  std::vector<Failure> failures;        ///< the most recent first
-  std::vector<std::string> unlike;      ///< the settings that make the ranking unfair
+  std::optional<MetricGoal> goal;   ///< none until a job has a metric to rank by
+  std::vector<RankedJob> best;      ///< a few
+  std::vector<Failure> failures;    ///< the most recent first
+  std::vector<std::string> unlike;  ///< the settings that make the ranking unfair
 };
 
 struct Lane {

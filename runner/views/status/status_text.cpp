@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "runner/job/comparability.h"
-#include "runner/protocol/job_output.h"
 #include "runner/results/query/current.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"
+#include "runner/support/text/spelling.h"
 #include "runner/support/text/table.h"
 #include "runner/support/text/units.h"
 
@@ -17,7 +17,7 @@ namespace packrun::views {
 namespace {
 
 constexpr size_t kMostCauses = 5;
-constexpr int kMostErrorLines = 3;
+constexpr size_t kMostErrorLines = 3;
 constexpr size_t kMostErrorBytes = 400;
 constexpr size_t kMostLanes = 16;  // over all devices
 
@@ -26,13 +26,13 @@ std::string since(double time, double now) {
 }
 
 std::string error_text(std::string_view error) {
-  std::string_view rest = error.substr(0, kMostErrorBytes);
+  const std::vector<std::string_view> lines = lines_of(error.substr(0, kMostErrorBytes));
   std::string text;
-  for (int lines = 0; lines < kMostErrorLines && !rest.empty(); ++lines) {
-    const std::string_view line = take_line(rest);
-    text += "    " + printable(line.substr(0, line.find('\n'))) + '\n';
+  for (size_t index = 0; index < std::min(lines.size(), kMostErrorLines); ++index) {
+    text += "    " + printable(lines[index]) + '\n';
   }
-  return rest.empty() && error.size() <= kMostErrorBytes ? text : text + "    ...\n";
+  return lines.size() <= kMostErrorLines && error.size() <= kMostErrorBytes ? text
+                                                                            : text + "    ...\n";
 }
 
 std::string failures_text(const std::vector<Failure>& failures, const Painter& paint) {
@@ -94,16 +94,6 @@ std::string device_text(const DeviceStatus& device, size_t most_lanes, double no
                      table_text(">><<<", rows));
 }
 
-std::string warnings_text(const RunStatus& status) {
-  const std::string warnings = status.fact("warnings");
-  std::string text;
-  for (std::string_view rest = warnings; !rest.empty();) {
-    const std::string_view line = take_line(rest);
-    text += printable(line.substr(0, line.find('\n'))) + '\n';
-  }
-  return text;
-}
-
 std::string next_step_text(const RunStatus& status, const std::filesystem::path& directory) {
   if (status.state == RunState::finished) {
     return "To see the results: " + command_on("results", directory) + '\n';
@@ -128,8 +118,9 @@ std::string status_text(const RunStatus& status, const std::filesystem::path& di
   std::string text =
       fmt::format("{}: {}\n{}", paint(Style::bold, name), headline(status, paint),
                   status.jobs > 0 ? counts_text(status) + earlier_work_text(status) : "");
-  for (const std::string& part : {standing_text(status.standing, directory, paint), devices,
-                                  warnings_text(status), next_step_text(status, directory)}) {
+  for (const std::string& part :
+       {standing_text(status.standing, directory, paint), devices,
+        printable_lines(status.fact("warnings")), next_step_text(status, directory)}) {
     text += part.empty() ? "" : '\n' + part;
   }
   return text;
@@ -155,16 +146,16 @@ std::string earlier_work_text(const RunStatus& status) {
 std::string standing_text(const Standing& standing, const std::filesystem::path& directory,
                           const Painter& paint) {
   std::string text;
-  if (standing.objective && !standing.best.empty()) {
+  if (standing.goal && !standing.best.empty()) {
     std::vector<Row> rows;
     rows.reserve(standing.best.size());
     for (const auto& [job, value] : standing.best) {
       rows.push_back({fmt::format("{:#.4g}", value), job.id, job.label});
     }
-    text += paint(Style::bold, "Best by " + printable(standing.objective->metric) + ':') + '\n' +
+    text += paint(Style::bold, "Best by " + printable(standing.goal->metric) + ':') + '\n' +
             table_text("><<", rows);
     if (!standing.unlike.empty()) {
-      text += printable(unlike_remark(standing.unlike, standing.objective->metric)) + '\n';
+      text += printable(unlike_remark(standing.unlike, standing.goal->metric)) + '\n';
     }
   }
   if (!standing.failures.empty()) {

@@ -1,5 +1,5 @@
-// The tables of job keys in docs/manifest.md follow from job_keys(). Only a key's meaning, which may
-// link to other pages, is written on the page. scripts/command-reference rewrites the rest.
+// The tables of job keys in docs/manifest.md follow from job_keys(). Only a key's meaning, which
+// may link to other pages, is written on the page. scripts/command-reference rewrites the rest.
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,6 +13,7 @@
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
 #include "runner/support/files.h"
+#include "runner/support/text/spelling.h"
 
 namespace packrun::test {
 namespace {
@@ -42,8 +43,11 @@ std::string default_of(const JobKey& key) {
 
 std::string accepted_by(const JobKey& key) {
   const std::vector<std::string>& choices = key.parameter.choices;
-  return choices.empty() ? manifest::describe(key)
-                         : (key.parameter.is_list ? "any of " : "") + as_code(choices);
+  if (!choices.empty()) {
+    return (key.parameter.is_list ? "any of " : "") + as_code(choices);
+  }
+  return replaced(replaced(manifest::describe(key), "1000000000000000", "1e15"), "1000000000",
+                  "1e9");
 }
 
 /// A key that is not on the page yet gets its help.

@@ -107,7 +107,7 @@ TEST_CASE("groups say what they left out and what they mix") {
   CHECK(report.notes[0].heading.ends_with("differ in seed."));
   CHECK(report.notes[1].heading == "Left out 2 of 6 jobs: 1 diverged, 1 failed.");
   CHECK(report.notes[3].heading.ends_with("1 of val_loss."));
-  CHECK(ranked_rows(jobs, *default_objective(jobs)) == std::vector<size_t>{4, 0, 1});
+  CHECK(ranked_rows(jobs, *default_goal(jobs)) == std::vector<size_t>{4, 0, 1});
   CHECK_THROWS_WITH(ranked(jobs, parse_metric_goal("seed")), Contains("max:seed"));
 }
 
