@@ -24,9 +24,8 @@ constexpr double kMovedReplayTolerance = 0.05;  // another device may also round
 sdk::Tensors copies_of(const sdk::Tensors& tensors, bool only_queued) {
   sdk::Tensors copies;
   for (const auto& [name, tensor] : tensors) {
-    copies.add(name, only_queued ? copy_to_host(tensor)
-                                 : tensor.detach().to(at::kCPU, tensor.scalar_type(),
-                                                      /*non_blocking=*/false, /*copy=*/true));
+    copies.add(name,
+               tensor.detach().to(at::kCPU, tensor.scalar_type(), only_queued, /*copy=*/true));
   }
   return copies;
 }

@@ -29,20 +29,13 @@ using formats::Array;
 using formats::ElementType;
 using formats::NamedArray;
 
-size_t size_in_bytes(const Array& array) {
-  size_t bytes = formats::element_size(array.type);
-  for (const int64_t extent : array.shape) {
-    bytes *= static_cast<size_t>(extent);
-  }
-  return bytes;
-}
-
 /// The sum of a CRC-32 of each array's name and bytes, which does not depend on their order.
 int64_t checksum_of(const std::vector<NamedArray>& arrays) {
   int64_t sum = 0;
   for (const auto& [name, array] : arrays) {
     uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(name.data()), name.size());
-    if (const size_t bytes = size_in_bytes(array); bytes > 0) {
+    const size_t bytes = formats::byte_count(array.shape, formats::element_size(array.type));
+    if (bytes > 0) {
       crc = crc32_z(crc, reinterpret_cast<const Bytef*>(array.data), bytes);
     }
     sum += static_cast<int64_t>(crc);
