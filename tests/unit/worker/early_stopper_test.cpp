@@ -47,7 +47,9 @@ TEST_CASE("a NaN is never the best, and hides no later improvement") {
 }
 
 TEST_CASE("under ASHA a job asks once for each validation, and waits for that answer") {
-  EarlyStopper stopper(Settings({{"early_stop.method", {"asha"}}}, nullptr));
+  EarlyStopper stopper(Settings({{"early_stop.method", {"asha"}},
+                                 {"early_stop.min_epochs", {1.0}},
+                                 {"early_stop.reduction", {int64_t{3}}}}));
   std::vector<HistoryPoint> history{{1, 10}};
   CHECK(stopper.decide(history) == EarlyStopper::Decision::wait);
   CHECK(stopper.take_question() == 10);
