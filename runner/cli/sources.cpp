@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "runner/record/loading.h"
 #include "runner/results/query/merge.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/spelling.h"
@@ -20,26 +19,19 @@ std::string label_of(const std::string& written) {
       (names_folder && path.has_parent_path() ? path.parent_path() : path).string());
 }
 
-results::Results merge_all(const std::vector<std::string>& paths, const auto& load) {
-  std::vector<results::Source> sources;
-  for (const std::string& path : paths) {
-    sources.push_back({label_of(path), load(path)});
-  }
-  return results::merge(std::move(sources));
-}
-
 }  // namespace
 
 Option paths_argument(std::vector<std::string>* target) {
   return {"PATH...", target, "Run directories, finished or not, or .h5 files"};
 }
 
-results::Results load_jobs(const std::vector<std::string>& paths) {
-  return merge_all(paths, record::load_job_tables);
-}
-
-results::Results load_results(const std::vector<std::string>& paths) {
-  return merge_all(paths, record::load_results);
+results::Results load_merged(const std::vector<std::string>& paths,
+                             results::Results (*load)(const fs::path&)) {
+  std::vector<results::Source> sources;
+  for (const std::string& path : paths) {
+    sources.push_back({label_of(path), load(path)});
+  }
+  return results::merge(std::move(sources));
 }
 
 void check_output(const fs::path& output, bool (*is_earlier_output)(const fs::path&),

@@ -6,18 +6,15 @@
 #include <vector>
 
 #include "runner/cli/command.h"
-#include "runner/results/hdf5/results_file.h"
+#include "runner/record/loading.h"
 
 namespace packrun::cli {
 
 Option paths_argument(std::vector<std::string>* target);
 
-// These merge what they read. They change nothing, and throw SetupError.
-
-/// Only `jobs` and `superseded`.
-results::Results load_jobs(const std::vector<std::string>& paths);
-
-results::Results load_results(const std::vector<std::string>& paths);
+/// `load` is one of record/loading.h. Changes nothing, and throws SetupError.
+results::Results load_merged(const std::vector<std::string>& paths,
+                             results::Results (*load)(const std::filesystem::path&));
 
 /// Throws SetupError unless `output` is new, or is an earlier output that is neither one of `paths`
 /// nor the results of a run.

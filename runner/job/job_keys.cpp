@@ -345,13 +345,20 @@ const std::vector<JobKey>& job_keys() {
   return table;
 }
 
-std::vector<KeyGroup> key_groups() {
-  const auto parameters_of = [](const std::string& kind) {
-    const JobKey& plugin = *find_job_key(kind + ".plugin");
-    return KeyGroup{kind + ".", plugin.affects, plugin.rank};
-  };
-  // A child is validated without its parent's weights, so `from` stands for them.
-  return {parameters_of("model"), parameters_of("dataset"), {"from", validation}};
+std::set<KeyPattern> keys_affecting(Effects effect) {
+  std::set<KeyPattern> keys;
+  if (effect == validation) {
+    keys.insert({.name = "from", .is_prefix = true});  // it stands for weights that are yet to come
+  }
+  for (const JobKey& key : job_keys()) {
+    const std::string& name = key.parameter.name;
+    const auto covers_it = [&](const KeyPattern& known) { return known.covers(name); };
+    if ((key.affects | effect) == key.affects && std::ranges::none_of(keys, covers_it)) {
+      const bool is_plugin = name.ends_with(".plugin");
+      keys.insert({key.rank, is_plugin ? name.substr(0, name.find('.') + 1) : name, is_plugin});
+    }
+  }
+  return keys;
 }
 
 bool JobKey::is_required(const Settings& settings) const {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,10 +36,6 @@ constexpr Effects operator|(Effects one, Effects other) {
   return static_cast<Effects>(static_cast<uint8_t>(one) | static_cast<uint8_t>(other));
 }
 
-constexpr bool includes(Effects all, Effects some) {
-  return (all | some) == all;
-}
-
 /// A key applies to a job if `selector` does and has one of `values`. With none, it always does.
 struct Condition {
   std::string selector;
@@ -55,7 +53,7 @@ struct JobKey {
   bool is_required(const Settings& settings) const;
 
   Parameter parameter;
-  Effects affects = Effects::nothing;  ///< for a plugin's parameter, see key_groups()
+  Effects affects = Effects::nothing;  ///< for a plugin's parameter, see keys_affecting()
   /// Its place in computation_key(), under which profiles are cached. A new key needs none.
   int rank = kUnranked;
   Condition only_if;
@@ -74,16 +72,21 @@ struct JobKey {
 /// has a row for each default. Plugins add their parameters under "model." and "dataset.".
 const std::vector<JobKey>& job_keys();
 
-/// The settings that start with `prefix`, rows of the table or not.
-struct KeyGroup {
-  std::string prefix;
-  Effects affects = Effects::nothing;
+/// One key, or all that start with `name`, rows of the table or not.
+struct KeyPattern {
   int rank = JobKey::kUnranked;
+  std::string name;
+  bool is_prefix = false;
+
+  bool covers(std::string_view key) const {
+    return is_prefix ? key.starts_with(name) : key == name;
+  }
+  auto operator<=>(const KeyPattern&) const = default;
 };
 
-/// What the settings that are no rows affect. A plugin's parameters affect what its own row does.
-/// Those in no group, such as `parent` and `after`, affect nothing.
-std::vector<KeyGroup> key_groups();
+/// A plugin's parameters affect what its own row does. Of the other settings that are no rows,
+/// `from` affects validation, and those such as `parent` and `after` nothing.
+std::set<KeyPattern> keys_affecting(Effects effect);
 
 /// The first row for `name`, or null.
 const JobKey* find_job_key(std::string_view name);

@@ -1,9 +1,5 @@
 #include "runner/job/sharing_keys.h"
 
-#include <algorithm>
-#include <compare>
-#include <set>
-
 #include "runner/job/job_keys.h"
 
 namespace packrun {
@@ -23,42 +19,15 @@ void spell_value(const Value& value, Reals reals, std::string& text) {
   }
 }
 
-/// A group of settings, or one row of the table.
-struct Part {
-  int rank = 0;
-  std::string name;
-  bool is_group = false;
-
-  bool covers(std::string_view key) const { return is_group ? key.starts_with(name) : key == name; }
-  auto operator<=>(const Part&) const = default;
-};
-
-std::set<Part> parts_affecting(Effects effect) {
-  std::set<Part> parts;
-  for (const KeyGroup& group : key_groups()) {
-    if (includes(group.affects, effect)) {
-      parts.insert({group.rank, group.prefix, true});
-    }
-  }
-  for (const JobKey& key : job_keys()) {
-    const std::string& name = key.parameter.name;
-    if (includes(key.affects, effect) &&
-        std::ranges::none_of(parts, [&](const Part& part) { return part.covers(name); })) {
-      parts.insert({key.rank, name});
-    }
-  }
-  return parts;
-}
-
 /// Spells out every setting that has the effect. It runs for each job of a manifest, so it walks
 /// the two layers of the settings in step, and copies neither.
 template <Effects effect>
 std::string spell(const Settings& settings, Reals reals) {
-  static const std::set<Part> parts = parts_affecting(effect);
+  static const std::set<KeyPattern> parts = keys_affecting(effect);
   const Settings::Entries& own = settings.own();
   const Settings::Entries& base = settings.base() ? *settings.base() : own;
   std::string text;
-  for (const Part& part : parts) {
+  for (const KeyPattern& part : parts) {
     auto in_own = own.lower_bound(part.name);
     auto in_base = base.lower_bound(part.name);
     while (true) {

@@ -14,7 +14,7 @@ struct MergeOptions {
 
 ExitStatus execute(const MergeOptions& options) {
   check_output(options.output, results::is_results_file, options.paths);
-  const results::Results merged = load_results(options.paths);
+  const results::Results merged = load_merged(options.paths, record::load_results);
   for (const std::string& job : results::write_results_file(options.output, merged)) {
     std::cerr << "warning: predictions are left out, since "
               << printable(merged.predictions.at(job).file.string()) << " cannot be read\n";

@@ -17,7 +17,7 @@ struct ReportOptions {
 
 ExitStatus execute(const ReportOptions& options) {
   check_output(options.output, html::is_report_page, options.paths);
-  results::Results results = load_results(options.paths);
+  results::Results results = load_merged(options.paths, record::load_results);
   const size_t old = results::keep_current(results.jobs);
   const size_t superseded = results.superseded.rows();
   const std::string left_out = old + superseded > 0 ? results::left_out_text(old, superseded) : "";

@@ -243,7 +243,7 @@ Table with_superseded(results::Results tables) {
 
 ExitStatus execute(const ResultsOptions& options) {
   refuse_conflicts(options);
-  results::Results tables = load_jobs(options.paths);
+  results::Results tables = load_merged(options.paths, record::load_job_tables);
   const size_t superseded = options.all ? 0 : tables.superseded.rows();
   Table jobs = options.all ? with_superseded(std::move(tables)) : std::move(tables.jobs);
   const size_t total = jobs.rows();

@@ -1,5 +1,7 @@
 #include "runner/manifest/keys/duration.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <string>
@@ -16,25 +18,14 @@ constexpr double kMinute = 60;
 constexpr double kHour = 60 * kMinute;
 constexpr double kDay = 24 * kHour;
 
-constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>({{"ms", 1e-3},
-                                                                            {"s", 1},
-                                                                            {"sec", 1},
-                                                                            {"secs", 1},
-                                                                            {"second", 1},
-                                                                            {"seconds", 1},
-                                                                            {"m", kMinute},
-                                                                            {"min", kMinute},
-                                                                            {"mins", kMinute},
-                                                                            {"minute", kMinute},
-                                                                            {"minutes", kMinute},
-                                                                            {"h", kHour},
-                                                                            {"hr", kHour},
-                                                                            {"hrs", kHour},
-                                                                            {"hour", kHour},
-                                                                            {"hours", kHour},
-                                                                            {"d", kDay},
-                                                                            {"day", kDay},
-                                                                            {"days", kDay}});
+/// Each as a pattern of its spellings, with its seconds.
+constexpr auto kUnits = std::to_array<std::pair<const char*, double>>({
+    {"ms", 1e-3},
+    {"@(s|sec?(ond)?(s))", 1},
+    {"@(m|min?(ute)?(s))", kMinute},
+    {"@(h|h?(ou)r?(s))", kHour},
+    {"@(d|day?(s))", kDay},
+});
 
 /// Removes the text before `end` from `rest`, and the spaces around it.
 std::string_view take(std::string_view& rest, size_t end) {
@@ -66,8 +57,10 @@ std::optional<double> parse_units(std::string_view rest) {
   double seconds = 0;
   do {
     const std::optional<double> count = take_number(rest);
-    const auto* unit = std::ranges::find(kUnits, take(rest, rest.find_first_of(kNumerals)),
-                                         &decltype(kUnits)::value_type::first);
+    const std::string word(take(rest, rest.find_first_of(kNumerals)));
+    const auto* unit = std::ranges::find_if(kUnits, [&](const auto& each) {
+      return ::fnmatch(each.first, word.c_str(), FNM_EXTMATCH) == 0;
+    });
     if (!count || unit == kUnits.end()) {
       return std::nullopt;
     }

@@ -106,7 +106,7 @@ void add_ranking(DisplayTable& report, const Table& jobs, const std::string& met
         "Not ranked, and listed last, for a job that has no finite {}: {} of {} groups.", metric,
         count, complete.size())});
   }
-  if (const auto keys = unlike_settings(jobs, metric, partition); !keys.empty()) {
+  if (const auto keys = unlike_settings(jobs, metric, &partition); !keys.empty()) {
     report.notes.push_back({unlike_remark(keys, metric)});
   }
 }

@@ -96,29 +96,18 @@ std::vector<bool> complete_groups(const Table& jobs, const std::string& metric,
   return complete;
 }
 
-std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric) {
-  const std::vector<double> values = scores(jobs, metric);
-  Partition kinds(jobs.rows());
-  const std::vector<Yardstick> yardsticks = yardsticks_of(jobs, metric, kinds);
-  std::set<std::set<size_t>> rivals;
-  for (size_t row = 0; row < jobs.rows(); ++row) {
-    if (!std::isnan(values[row])) {
-      rivals.insert(std::set{kinds.group_of(row)});
-    }
-  }
-  return unlike_keys(yardsticks, rivals);
-}
-
 std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric,
-                                         const Partition& groups) {
+                                         const Partition* groups) {
   const std::vector<double> values = scores(jobs, metric);
-  const std::vector<bool> complete = complete_groups(jobs, metric, groups);
   Partition kinds(jobs.rows());
   const std::vector<Yardstick> yardsticks = yardsticks_of(jobs, metric, kinds);
-  std::vector<std::set<size_t>> members(groups.count());
+  const Partition& rivals = groups != nullptr ? *groups : kinds;
+  const std::vector<bool> counts = groups != nullptr ? complete_groups(jobs, metric, *groups)
+                                                     : std::vector<bool>(kinds.count(), true);
+  std::vector<std::set<size_t>> members(rivals.count());
   for (size_t row = 0; row < jobs.rows(); ++row) {
-    if (!std::isnan(values[row]) && complete[groups.group_of(row)]) {
-      members[groups.group_of(row)].insert(kinds.group_of(row));
+    if (!std::isnan(values[row]) && counts[rivals.group_of(row)]) {
+      members[rivals.group_of(row)].insert(kinds.group_of(row));
     }
   }
   std::erase(members, std::set<size_t>());

@@ -23,11 +23,10 @@ std::vector<double> scores(const Table& jobs, const std::string& metric);
 /// survivors, so its group is not ranked. Jobs that do not measure the metric lack nothing.
 std::vector<bool> lacking_scores(const Table& jobs, const std::string& metric);
 
-/// The settings that make the metric measure different things in the jobs that have a score.
-std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric);
-/// The same between the groups that lack no score.
+/// The settings that make the metric measure different things in the jobs that have a score, or
+/// between the `groups` that lack no score.
 std::vector<std::string> unlike_settings(const Table& jobs, const std::string& metric,
-                                         const Partition& groups);
+                                         const Partition* groups = nullptr);
 
 /// By group, whether it has a score and lacks none.
 std::vector<bool> complete_groups(const Table& jobs, const std::string& metric,

@@ -1,10 +1,10 @@
 #include "runner/views/html/curves.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "runner/results/job_columns.h"
 #include "runner/results/query/merge.h"
@@ -36,19 +36,19 @@ Rows thinned(const Rows& rows, const std::vector<const Column*>& metrics, size_t
   return kept;
 }
 
-std::string numbers_json(const Column* column, const Rows& rows, int digits) {
-  std::string json;
-  for (const size_t row : rows) {
-    const double value = column != nullptr ? results::number_in((*column)[row]).value_or(NAN) : NAN;
-    json += json.empty() ? "" : ",";
-    json += std::isfinite(value) ? fmt::format("{:.{}g}", value, digits) : "null";
-  }
-  return '[' + json + ']';
+/// A real number keeps only the digits that a plot can show. A missing one is null.
+Json numbers_json(const Column* column, const Rows& rows) {
+  return list_of(rows, [&](size_t row) {
+    const results::Cell cell = column != nullptr ? (*column)[row] : results::Cell{};
+    const auto* whole = std::get_if<int64_t>(&cell);
+    const std::string digits = fmt::format("{:.5g}", results::number_in(cell).value_or(NAN));
+    return whole != nullptr ? Json(*whole) : Json(std::strtod(digits.c_str(), nullptr));
+  });
 }
 
 }  // namespace
 
-std::string curves_json(const results::Results& results) {
+Json curves_json(const results::Results& results) {
   const results::Table& history = results.history;
   std::vector<const Column*> metrics;
   for (const std::string& name : results::metric_columns(history)) {
@@ -74,19 +74,14 @@ std::string curves_json(const results::Results& results) {
     kept.insert(kept.end(), few.begin(), few.end());
     starts.push_back(kept.size());
   }
-  constexpr int kExactDigits = 17;
-  constexpr int kPlottedDigits = 5;
-  std::vector<std::string> series;
-  series.reserve(metrics.size());
-  for (const Column* metric : metrics) {
-    series.push_back(fmt::format(R"({{"name":{},"values":{}}})", results::cell_json(metric->name()),
-                                 numbers_json(metric, kept, kPlottedDigits)));
-  }
-  return fmt::format(R"({{"most_points":{},"starts":[{}],"step":{},"epoch":{},"metrics":[{}]}})",
-                     is_thinned ? std::to_string(most) : "null", fmt::join(starts, ","),
-                     numbers_json(history.find("step"), kept, kExactDigits),
-                     numbers_json(history.find("epoch"), kept, kExactDigits),
-                     fmt::join(series, ","));
+  const auto series_json = [&](const Column* metric) -> Json {
+    return {{"name", metric->name()}, {"values", numbers_json(metric, kept)}};
+  };
+  return {{"most_points", is_thinned ? Json(most) : Json()},
+          {"starts", starts},
+          {"step", numbers_json(history.find("step"), kept)},
+          {"epoch", numbers_json(history.find("epoch"), kept)},
+          {"metrics", list_of(metrics, series_json)}};
 }
 
 }  // namespace packrun::html
