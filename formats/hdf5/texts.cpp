@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <string>
 
 #include "formats/mapped_file.h"
 
@@ -48,19 +49,24 @@ Texts::Texts(const Handle& dataset, size_t count) {
   // By descriptor, since a run may have replaced the file under its name.
   void* descriptor = nullptr;
   check(H5Fget_vfd_handle(*file, H5P_DEFAULT, &descriptor));
-  file_ = formats::map_file("/proc/self/fd/" + std::to_string(*static_cast<int*>(descriptor)))
-              .from(user_block);
-
+  const formats::Bytes whole =
+      formats::map_file("/proc/self/fd/" + std::to_string(*static_cast<int*>(descriptor)));
+  file_ = whole.from(user_block);
+  if (const haddr_t offset = H5Dget_offset(*dataset); offset != HADDR_UNDEF) {
+    references_ = whole.slice(offset, count * reference_bytes());  // they lie in one piece
+    return;
+  }
   const Handle opaque(H5Tcreate(H5T_OPAQUE, reference_bytes()));
   [[maybe_unused]] static const herr_t once =
       check(H5Tregister(H5T_PERS_SOFT, "text references", *stored, *opaque, keep_bytes));
-  references_.resize(count * reference_bytes());
-  check(H5Dread(*dataset, *opaque, H5S_ALL, H5S_ALL, H5P_DEFAULT, references_.data()));
+  std::string read(count * reference_bytes(), '\0');
+  check(H5Dread(*dataset, *opaque, H5S_ALL, H5S_ALL, H5P_DEFAULT, read.data()));
+  references_ = formats::copy_bytes(read);
 }
 
 // A reference is the text's length, the address of a heap, and the number of an object in it.
 std::string_view Texts::at(size_t index) {
-  const char* reference = &references_.at(index * reference_bytes());
+  const char* reference = &references_.text().at(index * reference_bytes());
   uint32_t length = 0;
   size_t address = 0;
   uint32_t number = 0;

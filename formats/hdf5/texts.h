@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -11,7 +10,7 @@ namespace packrun::hdf5 {
 
 /// A dataset's text of variable length, which lies apart from it in "global heaps". The library
 /// trusts the sizes there, so one damaged byte makes it crash, loop for ever, allocate gigabytes or
-/// return other text; and it takes four times as long. This follows the references with checks.
+/// return other text; and it is much slower. This follows the references with checks.
 class Texts {
  public:
   /// Reads the references. Throws FormatError unless there are `count`.
@@ -30,7 +29,7 @@ class Texts {
   // A file chooses the sizes of its numbers.
   size_t address_bytes_ = 0;
   size_t length_bytes_ = 0;
-  std::string references_;
+  formats::Bytes references_;
   std::unordered_map<size_t, Objects> heaps_;
 };
 
