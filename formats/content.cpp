@@ -10,14 +10,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Signature {
-  size_t offset;
-  std::string_view magic;
-  std::string_view what;
-  std::string_view remedy;
-  bool is_document = false;
-};
-
 constexpr std::string_view kDownloadAgain = ": a download may have failed";
 constexpr std::string_view kUnpack = ": unpack it first";
 constexpr bool kDocument = true;
@@ -43,19 +35,18 @@ constexpr std::array<Signature, 18> kSignatures{{
     {0, "GGUF", "a GGUF file", ""},
 }};
 
-/// Null if there is none.
-const Signature* signature_of(const Bytes& file) {
-  const auto* found = std::ranges::find_if(kSignatures, [&](const Signature& signature) {
-    return signature.offset < file.size &&
-           file.text().substr(signature.offset).starts_with(signature.magic);
-  });
-  return found == kSignatures.end() ? nullptr : found;
-}
-
 }  // namespace
 
+const Signature* find_signature(std::span<const Signature> known, std::string_view file) {
+  const auto found = std::ranges::find_if(known, [&](const Signature& signature) {
+    return signature.offset < file.size() &&
+           file.substr(signature.offset).starts_with(signature.magic);
+  });
+  return found == known.end() ? nullptr : &*found;
+}
+
 bool is_packed_or_pointer(const Bytes& file) {
-  const Signature* signature = signature_of(file);
+  const Signature* signature = find_signature(kSignatures, file.text());
   return signature != nullptr && !signature->is_document;
 }
 
@@ -63,7 +54,7 @@ void throw_wrong_content(const Bytes& file, std::string_view expected) {
   if (file.size == 0) {
     throw FormatError("it is empty");
   }
-  if (const Signature* signature = signature_of(file)) {
+  if (const Signature* signature = find_signature(kSignatures, file.text())) {
     throw FormatError(
         fmt::format("it is {}, not {}{}", signature->what, expected, signature->remedy));
   }

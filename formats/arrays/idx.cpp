@@ -8,37 +8,27 @@
 namespace packrun::formats {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr size_t kMagicBytes = 4;  // two zeros, the type, and the number of axes
 constexpr size_t kMaxIdxHeaderBytes = kMagicBytes + 255 * sizeof(uint32_t);
 
-std::optional<ElementType> type_in(std::string_view header) {
-  if (header.size() < kMagicBytes || header[0] != 0 || header[1] != 0) {
-    return std::nullopt;
-  }
-  switch (header[2]) {
-    case 0x08:
-      return ElementType::uint8;
-    case 0x09:
-      return ElementType::int8;
-    case 0x0b:
-      return ElementType::int16;
-    case 0x0c:
-      return ElementType::int32;
-    case 0x0d:
-      return ElementType::float32;
-    case 0x0e:
-      return ElementType::float64;
-    default:
-      return std::nullopt;
-  }
-}
+// Each with the two zeros before it.
+constexpr TypeNames<6> kIdxTypes{{
+    {"\0\0\x08"sv, ElementType::uint8},
+    {"\0\0\x09"sv, ElementType::int8},
+    {"\0\0\x0b"sv, ElementType::int16},
+    {"\0\0\x0c"sv, ElementType::int32},
+    {"\0\0\x0d"sv, ElementType::float32},
+    {"\0\0\x0e"sv, ElementType::float64},
+}};
 
 }  // namespace
 
 StoredArray parse_idx(const Bytes& file) {
   const Bytes header = content_of(file, kMaxIdxHeaderBytes);
-  const std::optional<ElementType> type = type_in(header.text());
-  if (!type) {
+  const std::optional<ElementType> type = find_type(kIdxTypes, header.text().substr(0, 3));
+  if (!type || header.size < kMagicBytes) {
     throw_wrong_content(header, "an idx file");
   }
   ByteReader reader(header.text(), kMagicBytes - 1);

@@ -4,28 +4,23 @@
 
 #include <array>
 
-#include "formats/bytes.h"
+#include "formats/content.h"
 #include "formats/text/unicode.h"
 
 namespace packrun::formats::csv {
 namespace {
 
-struct Signature {
-  std::string_view start;
-  const char* name;
-};
-
-constexpr std::array<Signature, 3> kOtherFormats{{{"PK\x03\x04", "an .xlsx workbook or a zip file"},
-                                                  {"\xD0\xCF\x11\xE0", "an .xls workbook"},
-                                                  {"PAR1\x15", "a Parquet file"}}};
+constexpr std::array<Signature, 3> kOtherFormats{{
+    {0, "PK\x03\x04", "an .xlsx workbook or a zip file"},
+    {0, "\xD0\xCF\x11\xE0", "an .xls workbook"},
+    {0, "PAR1\x15", "a Parquet file"},
+}};
 
 }  // namespace
 
 Bytes decode(std::string_view bytes, const std::string& encoding) {
-  for (const auto& [start, name] : kOtherFormats) {
-    if (bytes.starts_with(start)) {
-      throw FormatError(fmt::format("this is {}: save the table as CSV", name));
-    }
+  if (const Signature* other = find_signature(kOtherFormats, bytes)) {
+    throw FormatError(fmt::format("this is {}: save the table as CSV", other->what));
   }
   DecodedText decoded = to_utf8(bytes, encoding);
   if (const size_t zero = decoded.utf8.text().find('\0'); zero != std::string_view::npos) {

@@ -12,13 +12,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct OtherFormat {
-  size_t offset;
-  std::string_view magic;
-  std::string_view what;
-};
-
-constexpr std::array<OtherFormat, 9> kOtherFormats{{
+constexpr std::array<Signature, 9> kOtherFormats{{
     {8, "WEBP", "a WebP"},
     {0, "GIF8", "a GIF"},
     {0, "BM", "a BMP"},
@@ -47,11 +41,9 @@ Image decode_image(const Bytes& file, int64_t max_pixels, int bit_depth) {
   if (file.text().starts_with("\x89PNG")) {
     return decode_png(file, max_pixels, bit_depth);
   }
-  for (const auto& [offset, magic, what] : kOtherFormats) {
-    if (offset < file.size && file.text().substr(offset).starts_with(magic)) {
-      throw FormatError(
-          fmt::format("it is {} image, and only JPEG and PNG are read: convert it to PNG", what));
-    }
+  if (const Signature* other = find_signature(kOtherFormats, file.text())) {
+    throw FormatError(fmt::format(
+        "it is {} image, and only JPEG and PNG are read: convert it to PNG", other->what));
   }
   throw_wrong_content(file, "a JPEG or PNG image");
 }

@@ -1,26 +1,22 @@
 #pragma once
 
-#include <packrun/tensors.h>
+#include <packrun/basic_model.h>
 
 #include <algorithm>
 #include <cctype>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace packrun::pytorch {
 
-/// The loss that a model returns among its outputs, and the terms beside it.
-class OwnLoss {
+/// A model that may return its own loss among its outputs, and terms beside it.
+class ModelWithOwnLoss : public sdk::BasicModel {
  public:
-  /// `name` is the output's, or empty for a model that returns no loss.
-  explicit OwnLoss(std::string name = "") : name_(std::move(name)) {}
-
-  bool exists() const { return !name_.empty(); }
-
-  at::Tensor of(const sdk::Tensors& outputs) {
-    const at::Tensor* loss = outputs.find(name_);
-    if (loss == nullptr || !loss->is_floating_point()) {
+  at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& /*batch*/) override {
+    const at::Tensor* own = outputs.find(name_);
+    if (own == nullptr || !own->is_floating_point()) {
       throw std::runtime_error("in one of its modes the model returns no real numbers as '" +
                                name_ + "'; return the loss in both, or name the job's `loss`");
     }
@@ -29,11 +25,18 @@ class OwnLoss {
         terms_.add(name, tensor.detach());
       }
     }
-    return loss->dim() == 0 ? *loss : loss->mean();
+    return own->dim() == 0 ? *own : own->mean();
   }
 
   /// The other single numbers beside the last loss. A job with another loss has none.
-  sdk::Tensors take_terms() { return std::exchange(terms_, {}); }
+  sdk::Tensors metrics(const sdk::Tensors& /*outputs*/, const sdk::Tensors& /*batch*/) override {
+    return std::exchange(terms_, {});
+  }
+
+ protected:
+  /// The output's name, or empty for a model that returns no loss.
+  void set_own_loss(std::string_view name) { name_ = name; }
+  bool has_own_loss() const { return !name_.empty(); }
 
  private:
   static bool fits_metric_name(unsigned char letter) {

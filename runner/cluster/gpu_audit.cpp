@@ -9,6 +9,7 @@
 
 #include "runner/cluster/devices.h"
 #include "runner/support/text/printable.h"
+#include "runner/support/text/units.h"
 
 namespace packrun {
 namespace {
@@ -35,10 +36,6 @@ struct Host {
   }
 };
 
-std::string gpu_count(size_t count) {
-  return fmt::format("{} GPU{}", count, count == 1 ? "" : "s");
-}
-
 std::string variable_of(const RankHello& rank) {
   return fmt::format("CUDA_VISIBLE_DEVICES='{}'", printable(rank.visible_devices));
 }
@@ -53,14 +50,14 @@ std::optional<SettingIssue> audit_host(const Host& host) {
     }
     return SettingIssue{
         false, "",
-        fmt::format("{} has {} but fewer cores, which slows them", rank.host, gpu_count(seen)),
+        fmt::format("{} has {} but fewer cores, which slows them", rank.host, counted(seen, "GPU")),
         "ask for at least 2 cores a GPU with --cpus-per-task"};
   }
   const std::string promise =
       seen < allocated
-          ? fmt::format("Slurm gave this job {} on {}", gpu_count(allocated), rank.host)
+          ? fmt::format("Slurm gave this job {} on {}", counted(allocated, "GPU"), rank.host)
           : fmt::format("{} names {} on {}", variable_of(rank),
-                        gpu_count(named_gpus(rank.visible_devices).size()), rank.host);
+                        counted(named_gpus(rank.visible_devices).size(), "GPU"), rank.host);
   if (seen == 0) {
     const char* variable = rank.visible_devices.empty() ? "is empty or unset" : "names none";
     const bool may_be_hidden = host.deprived == nullptr;
@@ -116,7 +113,7 @@ std::vector<SettingIssue> audit_gpus(const std::vector<RankHello>& ranks,
   } else if (hosts.size() > 1 && seen < promised) {
     issues.push_back({true, "",
                       fmt::format("--gpus-per-task promises the ranks {}, but they see only {}",
-                                  gpu_count(promised), seen),
+                                  counted(promised, "GPU"), seen),
                       "mpirun hides such GPUs: use srun, or ask with --gpus-per-node"});
   }
   return issues;

@@ -60,7 +60,7 @@ void check_precision(const Precision& precision, const sdk::Settings& settings) 
   }
 }
 
-class Exported : public sdk::BasicModel {
+class Exported : public pytorch::ModelWithOwnLoss {
  public:
   static sdk::Parameters declare() {
     sdk::Parameters parameters = pytorch::file_parameters("a torch.export .pt2 file");
@@ -89,7 +89,7 @@ class Exported : public sdk::BasicModel {
       evaluation_mode_ = Mode::switched_off;
     }
     check_precision(file.precision, settings);
-    own_loss_ = pytorch::OwnLoss((task.trains ? instances_.front() : instances_.back()).fit().loss);
+    set_own_loss((task.trains ? instances_.front() : instances_.back()).fit().loss);
   }
 
   sdk::Tensors forward(const sdk::Tensors& batch) override {
@@ -100,17 +100,9 @@ class Exported : public sdk::BasicModel {
 
   sdk::Traits traits() const override {
     return {
-        .has_loss = own_loss_.exists(),
+        .has_loss = has_own_loss(),
         .fixed_weights = true,
         .fixed_batch = instances_.front().fit().fixed_batch || instances_.back().fit().fixed_batch};
-  }
-
-  at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& /*batch*/) override {
-    return own_loss_.of(outputs);
-  }
-
-  sdk::Tensors metrics(const sdk::Tensors& /*outputs*/, const sdk::Tensors& /*batch*/) override {
-    return own_loss_.take_terms();
   }
 
   std::vector<sdk::DenseLayer> dense_layers() const override {
@@ -187,7 +179,6 @@ class Exported : public sdk::BasicModel {
   }
 
   std::vector<Instance> instances_;  ///< of `path`, then of any evaluation graph
-  pytorch::OwnLoss own_loss_;
   Mode evaluation_mode_ = Mode::as_saved;
   bool training_ = false;
   mutable std::optional<at::Device> device_;  ///< empty while the tensors are views of the files

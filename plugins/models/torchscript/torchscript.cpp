@@ -150,7 +150,7 @@ class Instance {
   std::map<std::pair<std::string, bool>, std::unique_ptr<jit::GraphFunction>> functions_;
 };
 
-class TorchScript : public sdk::BasicModel {
+class TorchScript : public pytorch::ModelWithOwnLoss {
  public:
   static sdk::Parameters declare() { return pytorch::file_parameters("a TorchScript file"); }
 
@@ -167,7 +167,7 @@ class TorchScript : public sdk::BasicModel {
     switches_off_ =
         pytorch::check_modes(instances_.front().script().signs, evaluation, task, settings);
     if ((task.trains ? instances_.front() : instances_.back()).script().returns_loss) {
-      own_loss_ = pytorch::OwnLoss(std::string(pytorch::kLossName));
+      set_own_loss(pytorch::kLossName);
     }
     if (instances_.front().keeps_assignments()) {
       settings.corrects("what forward assigned to was not saved and restored");
@@ -196,15 +196,7 @@ class TorchScript : public sdk::BasicModel {
   sdk::Traits traits() const override {
     const bool keeps_state = !instances_.front().script().assigned.empty() ||
                              !instances_.back().script().assigned.empty();
-    return {.capturable = !keeps_state, .has_loss = own_loss_.exists(), .fixed_weights = true};
-  }
-
-  at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& /*batch*/) override {
-    return own_loss_.of(outputs);
-  }
-
-  sdk::Tensors metrics(const sdk::Tensors& /*outputs*/, const sdk::Tensors& /*batch*/) override {
-    return own_loss_.take_terms();
+    return {.capturable = !keeps_state, .has_loss = has_own_loss(), .fixed_weights = true};
   }
 
   sdk::Tensors parameter_tensors() const override {
@@ -234,7 +226,6 @@ class TorchScript : public sdk::BasicModel {
 
  private:
   std::list<Instance> instances_;  ///< of `path`, then of any `eval_path`
-  pytorch::OwnLoss own_loss_;
   bool switches_off_ = false;
   bool training_ = false;
 };
