@@ -10,6 +10,7 @@
 #include "runner/manifest/yaml/frozen.h"
 #include "runner/record/identifier.h"
 #include "runner/record/run_reader.h"
+#include "runner/search/best_of.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"
@@ -97,43 +98,35 @@ void refuse_foreign_directory(const Manifest& manifest, const RunDirectory& dire
   }
 }
 
-enum class Relevance { listed, last_winner, earlier_winner };
-
-void for_each_job(const Manifest& manifest, const record::Record& record, const auto& visit) {
-  const Selections& contests = manifest.contests;
-  for (size_t place = 0; place < manifest.jobs.size(); ++place) {
-    const auto open = contests.open_jobs.find(place);
-    if (open == contests.open_jobs.end()) {
-      visit(manifest.jobs[place], Relevance::listed);
-      continue;
-    }
-    const record::JobRecord* last = record.settled_as(open->second.stand_in.id);
-    for (const auto& [source, variant] : open->second.variants) {
-      if (const Job& job = contests.variants[variant]; record.find(job.id) != nullptr) {
-        visit(job, last != nullptr && last->job.id == job.id ? Relevance::last_winner
-                                                             : Relevance::earlier_winner);
-      }
-    }
-  }
-}
-
 std::vector<std::string> describe_changes(const CheckedManifest& checked,
                                           const RunDirectory& directory,
                                           const record::Record& record) {
   record::Identifier identifier(record, *checked.scanner, directory);
   std::map<std::pair<std::string, std::string>, size_t> counts;
-  for_each_job(checked.manifest, record, [&](const Job& job, Relevance standing) {
-    identifier.identify(job);
-    const record::Identity& identity = identifier.of(job.id);
-    if (standing == Relevance::earlier_winner) {
-      return;
+  const auto count_changes = [&](const Job& job, const char* fate) {
+    for (const std::string& change : identifier.of(job.id).changes) {
+      ++counts[{change, fate}];
     }
-    const char* fate =
-        identity.has_earlier_result ? "will get an earlier result back" : "will run again";
-    for (const std::string& change : identity.changes) {
-      ++counts[{change, standing == Relevance::listed ? fate : "made from a winner may run again"}];
+  };
+  const Manifest& manifest = checked.manifest;
+  const std::map<size_t, Job> made = jobs_of_last_winners(manifest, record);
+  for (size_t index = 0; index < manifest.jobs.size(); ++index) {
+    const auto deferred = manifest.selections.deferred.find(index);
+    if (deferred == manifest.selections.deferred.end()) {
+      const Job& job = manifest.jobs[index];
+      identifier.identify(job);
+      count_changes(job, identifier.of(job.id).has_earlier_result
+                             ? "will get an earlier result back"
+                             : "will run again");
+    } else if (const auto job = made.find(index); job != made.end()) {
+      checked.index->check(job->second);
+      identifier.identify(job->second);
+      const record::JobRecord* last = record.resolved_as(deferred->second.placeholder.id);
+      if (last != nullptr && last->job.id == job->second.id) {
+        count_changes(job->second, "made from a winner may run again");
+      }
     }
-  });
+  }
   checked.scanner->files().save_cache();
   std::vector<std::string> sentences;
   for (const auto& [change, count] : counts) {

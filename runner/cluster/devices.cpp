@@ -97,7 +97,7 @@ std::string describe_devices(const std::vector<OwnedDevice>& devices) {
   int cores = 0;
   for (const OwnedDevice& device : devices) {
     if (device.spec.gpu) {
-      ++gpus[device.spec.gpu->model];
+      ++gpus[device.spec.gpu->gpu_type];
     } else {
       cores += device.spec.cores;
     }

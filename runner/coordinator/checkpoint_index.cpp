@@ -1,7 +1,6 @@
 #include "runner/coordinator/checkpoint_index.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "runner/job/checkpoint_progress.h"
@@ -11,23 +10,21 @@ namespace packrun {
 
 CheckpointIndex::CheckpointIndex(const Workload& workload, Scheduler& scheduler)
     : workload_(&workload), scheduler_(&scheduler) {
-  if (workload.directory.root.empty()) {
-    return;
-  }
-  const std::set<std::string> ids = workload.directory.checkpointed_jobs();
-  for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
-    if (ids.contains(workload.jobs[job].id)) {
-      look_for(job);
-    }
+  if (!workload.directory.root.empty()) {
+    found_at_start_ = workload.directory.checkpointed_jobs();
   }
 }
 
 void CheckpointIndex::look_for(JobIndex job) {
-  const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
+  const std::string& id = workload_->jobs[job].job.id;
+  if (!found_at_start_.contains(id)) {
+    return;
+  }
+  const std::filesystem::path file = workload_->directory.checkpoint(id);
   if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
     const CheckpointProgress found = read_checkpoint_progress(file);
-    const std::string& model = found.device_model;
-    scheduler_->on_state_found(job, model != "cpu" ? std::optional(model) : std::nullopt,
+    const std::string& type = found.device_model;
+    scheduler_->on_state_found(job, type != "cpu" ? std::optional(type) : std::nullopt,
                                found.fraction);
     furthest_[job] = found.fraction;
   }
@@ -40,9 +37,12 @@ bool CheckpointIndex::on_saved(JobIndex job, double fraction) {
 }
 
 void CheckpointIndex::remove(JobIndex job) {
+  if (furthest_.erase(job) == 0) {
+    return;
+  }
   scheduler_->on_state_lost(job);
-  if (std::error_code ignored; furthest_.erase(job) > 0 && !workload_->directory.root.empty()) {
-    const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].id);
+  if (std::error_code ignored; !workload_->directory.root.empty()) {
+    const std::filesystem::path file = workload_->directory.checkpoint(workload_->jobs[job].job.id);
     std::filesystem::remove(file, ignored);
     std::filesystem::remove(unused_checkpoint(file), ignored);
   }

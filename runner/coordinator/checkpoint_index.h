@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <set>
+#include <string>
 
 #include "runner/coordinator/workload.h"
 #include "schedulers/packing/scheduler.h"
@@ -10,10 +12,10 @@ namespace packrun {
 /// Keeps track of the checkpoints that workers write, and tells the scheduler of them.
 class CheckpointIndex {
  public:
-  /// Finds those of earlier launches. Both must outlive it.
+  /// Both must outlive it.
   CheckpointIndex(const Workload& workload, Scheduler& scheduler);
 
-  /// Likewise, for a waiting job that had another id at the start.
+  /// Finds that of an earlier launch, for a job that the scheduler has just been given.
   void look_for(JobIndex job);
 
   /// Of a running job. Returns whether the job had none that was as far on.
@@ -29,7 +31,8 @@ class CheckpointIndex {
  private:
   const Workload* workload_;
   Scheduler* scheduler_;
-  std::map<JobIndex, double> furthest_;  ///< for each job that may have one
+  std::set<std::string> found_at_start_;  ///< ids
+  std::map<JobIndex, double> furthest_;   ///< for each job that may have one
 };
 
 /// Removes half-written checkpoints, and their folder if that empties it.

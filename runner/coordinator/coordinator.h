@@ -2,16 +2,16 @@
 // both.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "runner/cluster/cluster.h"
+#include "runner/coordinator/job_intake.h"
 #include "runner/coordinator/run_end.h"
-#include "runner/coordinator/run_recorder.h"
-#include "runner/coordinator/workload.h"
 
 namespace packrun {
 
-/// Hears how a run is going. Jobs are named by their place in Workload::jobs.
+/// Hears how a run is going. This one ignores it.
 class RunObserver {
  public:
   RunObserver() = default;
@@ -19,20 +19,23 @@ class RunObserver {
   RunObserver& operator=(const RunObserver&) = delete;
   virtual ~RunObserver() = default;
 
+  /// It is part of this launch's work. This comes before any other news of it.
+  virtual void on_added(JobIndex /*job*/) {}
   /// Also when it starts, with a fraction of 0.
-  virtual void on_progress(JobIndex job, double fraction) = 0;
+  virtual void on_progress(JobIndex /*job*/, double /*fraction*/) {}
   /// It is waiting to start again.
-  virtual void on_returned(JobIndex job) = 0;
-  virtual void on_note(JobIndex job, const std::string& note) = 0;
+  virtual void on_returned(JobIndex /*job*/) {}
+  virtual void on_note(JobIndex /*job*/, const std::string& /*note*/) {}
   /// Only once the outcome is safely in the journal.
-  virtual void on_ended(JobIndex job, const JobOutcome& outcome) = 0;
+  virtual void on_ended(JobIndex /*job*/, const JobOutcome& /*outcome*/) {}
   /// At least a few times a second.
-  virtual void on_tick() = 0;
+  virtual void on_tick() {}
 };
 
-/// Runs until every job has ended, or until a run that is cut short has drained. Either way the
-/// ledger is synced, and no job is left recorded as running. Throws if a rank or a GPU failed.
-RunEnd coordinate(const Workload& workload, Cluster& cluster, RunRecorder& ledger,
-                  RunObserver& observer);
+/// Runs until every job has ended, or until a run that is cut short has drained, as it does on a
+/// signal or after `seconds_allowed`. Either way the recorder is synced, and no job is left
+/// recorded as running. Throws if a rank or a GPU failed.
+RunEnd coordinate(Workload& workload, JobIntake& intake, Cluster& cluster, RunRecorder& recorder,
+                  RunObserver& observer, std::optional<double> seconds_allowed = {});
 
 }  // namespace packrun

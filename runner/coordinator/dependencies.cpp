@@ -2,35 +2,27 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
 #include <utility>
-
-#include "runner/job/setting_views.h"
 
 namespace packrun {
 
 Dependencies::Dependencies(const std::vector<Dependency>& dependencies,
-                           const std::vector<size_t>& to_run,
-                           const std::function<JobState(size_t)>& state_of) {
-  std::unordered_map<size_t, JobIndex> index_of;
-  for (JobIndex job = 0; !dependencies.empty() && job < to_run.size(); ++job) {
-    index_of[to_run[job]] = job;
-  }
+                           const std::function<std::optional<JobState>(JobIndex)>& earlier_end) {
   std::vector<std::pair<size_t, JobState>> past;
   for (const Dependency& dependency : dependencies) {
     Wait wait{dependency.name, dependency.needs_weights, dependency.ranks,
               dependency.earlier.size()};
-    for (const size_t place : dependency.later) {
-      if (const auto found = index_of.find(place); found != index_of.end() && wait.unended > 0) {
-        wait.later.push_back(found->second);
-        ++blocked_[found->second];
+    for (const size_t job : dependency.later) {
+      if (wait.unended > 0 && !earlier_end(job)) {
+        wait.later.emplace_back(job);
+        ++blocked_[job];
       }
     }
-    for (const size_t place : dependency.earlier) {
-      if (const auto found = index_of.find(place); found != index_of.end()) {
-        waits_on_[found->second].push_back(waits_.size());
+    for (const size_t job : dependency.earlier) {
+      if (const std::optional<JobState> state = earlier_end(job)) {
+        past.emplace_back(waits_.size(), *state);
       } else {
-        past.emplace_back(waits_.size(), state_of(place));
+        waits_on_[job].push_back(waits_.size());
       }
     }
     waits_.push_back(std::move(wait));
@@ -39,12 +31,6 @@ Dependencies::Dependencies(const std::vector<Dependency>& dependencies,
     count_down(waits_[wait], {state});
   }
   pass_on();
-}
-
-Dependencies Dependencies::of_all(const std::vector<Dependency>& dependencies, size_t jobs) {
-  std::vector<size_t> all(jobs);
-  std::iota(all.begin(), all.end(), 0);
-  return {dependencies, all, nullptr};
 }
 
 void Dependencies::on_ended(JobIndex job, JobState state) {
@@ -100,14 +86,6 @@ void Dependencies::count_down(Wait& wait, Fate fate) {
       releases_.push_back({job});
     }
   }
-}
-
-Job with_parents_weights(Job job, const RunDirectory& directory) {
-  if (const std::string parent = parent_id(job.settings); !parent.empty()) {
-    const std::string file = directory.weights(parent);
-    job.settings.set("weights", {Path{file, file}});
-  }
-  return job;
 }
 
 }  // namespace packrun

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "runner/job/dependency.h"
 #include "runner/job/job.h"
-#include "runner/job/run_directory.h"
-#include "schedulers/cost/needs.h"
+#include "schedulers/cost/index.h"
 
 namespace packrun {
 
@@ -24,16 +24,9 @@ class Dependencies {
     std::string why_skipped;  ///< empty if it may start
   };
 
-  /// With no dependencies.
-  Dependencies() = default;
-
-  /// `to_run` holds the place in the manifest of each of the run's jobs. `state_of` gives, by
-  /// that place, how each of the others has ended.
-  Dependencies(const std::vector<Dependency>& dependencies, const std::vector<size_t>& to_run,
-               const std::function<JobState(size_t)>& state_of);
-
-  /// For a run of all the manifest's `jobs`.
-  static Dependencies of_all(const std::vector<Dependency>& dependencies, size_t jobs);
+  /// `earlier_end` says how a job has ended, if that was before this launch.
+  Dependencies(const std::vector<Dependency>& dependencies,
+               const std::function<std::optional<JobState>(JobIndex)>& earlier_end);
 
   /// Whether its release is still to come from take_releases().
   bool is_blocked(JobIndex job) const { return blocked_.contains(job); }
@@ -41,7 +34,7 @@ class Dependencies {
   /// Not for the jobs that it has skipped itself.
   void on_ended(JobIndex job, JobState state);
 
-  /// For a job that it has released, and that is skipped after all.
+  /// For a job that is skipped for another reason than those that it waits for.
   void on_skipped(JobIndex job, bool follows_failure);
 
   /// Each blocked job is given once.
@@ -66,14 +59,10 @@ class Dependencies {
   void pass_on();
 
   std::vector<Wait> waits_;
-  std::unordered_map<JobIndex, std::vector<size_t>> waits_on_;  ///< by the earlier job
-  std::unordered_map<JobIndex, size_t> blocked_;  ///< by how many waits; 0 once in `releases_`
+  std::unordered_map<size_t, std::vector<size_t>> waits_on_;  ///< by the earlier job
+  std::unordered_map<size_t, size_t> blocked_;    ///< by how many waits; 0 once in `releases_`
   std::vector<std::pair<JobIndex, Fate>> ended_;  ///< not yet passed on
   std::vector<Release> releases_;
 };
-
-/// The job as a worker is to run it: one that has a parent starts from that job's weights file.
-/// The record never sees that path, so that a run directory can be moved.
-Job with_parents_weights(Job job, const RunDirectory& directory);
 
 }  // namespace packrun

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <optional>
-#include <set>
 
 #include "runner/coordinator/run_end.h"
-#include "schedulers/cost/needs.h"
 
 namespace packrun {
 
@@ -27,16 +25,13 @@ class Drain {
 
   const std::optional<Ending>& cause() const { return cause_; }
 
-  void await(JobIndex job) { awaited_.insert(job); }
-  /// It has saved all that it can.
-  void let_go(JobIndex job) { awaited_.erase(job); }
-
-  bool is_over(double now) const { return cause_ && (awaited_.empty() || now >= limit_); }
+  bool is_over(double now, size_t stopping_jobs) const {
+    return cause_ && (stopping_jobs == 0 || now >= limit_);
+  }
 
  private:
   std::optional<Ending> cause_;
   double limit_ = 0;
-  std::set<JobIndex> awaited_;
 };
 
 }  // namespace packrun

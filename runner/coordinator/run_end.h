@@ -7,7 +7,7 @@ enum class Ending {
   interrupted,        ///< SIGINT
   terminated,         ///< SIGTERM
   warned,             ///< SIGUSR1
-  deadline,           ///< Workload::seconds_allowed were up
+  deadline,           ///< the seconds that it was allowed were up
   too_many_failures,  ///< Workload::max_failures jobs have failed
 };
 

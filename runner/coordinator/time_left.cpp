@@ -4,12 +4,11 @@
 
 namespace packrun {
 
-TimeLeft::TimeLeft(const std::vector<JobNeeds>& jobs) : kinds_(count_kinds(jobs)) {
-  for (JobIndex job = 0; job < jobs.size(); ++job) {
-    const Work& work = jobs[job].work;
-    jobs_.push_back({jobs[job].kind, std::max(1.0, work.steps + work.scoring_batches)});
-    kind_of(job).waiting_batches += batches_of(job);
-  }
+void TimeLeft::on_added(JobIndex job, const JobNeeds& needs) {
+  jobs_.resize(std::max(jobs_.size(), job + 1));
+  kinds_.resize(std::max(kinds_.size(), needs.kind + 1));
+  jobs_[job] = {needs.kind, std::max(1.0, needs.work.steps + needs.work.scoring_batches)};
+  kind_of(job).waiting_batches += batches_of(job);
 }
 
 void TimeLeft::on_progress(JobIndex job, double fraction, double now) {

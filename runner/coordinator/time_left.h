@@ -12,8 +12,7 @@ namespace packrun {
 /// many have run at once. Times are in seconds, on any one clock.
 class TimeLeft {
  public:
-  explicit TimeLeft(const std::vector<JobNeeds>& jobs);
-
+  void on_added(JobIndex job, const JobNeeds& needs);
   /// Also when the job starts, with a fraction of 0.
   void on_progress(JobIndex job, double fraction, double now);
   void on_returned(JobIndex job);
@@ -41,7 +40,7 @@ class TimeLeft {
   void learn(JobIndex job, const Running& reached);
 
   struct Size {
-    size_t kind = 0;
+    KindIndex kind;
     double batches = 0;
   };
 

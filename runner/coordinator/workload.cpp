@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
-#include <set>
+#include <ranges>
+#include <utility>
 
 #include "runner/support/errors.h"
 
@@ -19,40 +21,36 @@ Policy policy_named(const std::string& text) {
   return *policy;
 }
 
-std::vector<std::pair<JobIndex, DeviceIndex>> profiles_needed(const Workload& workload) {
-  std::map<std::optional<std::string>, DeviceIndex> by_model;
-  for (DeviceIndex device = 0; device < workload.devices.size(); ++device) {
-    const std::optional<GpuSpec>& gpu = workload.devices[device].spec.gpu;
-    by_model.try_emplace(gpu ? std::optional(gpu->model) : std::nullopt, device);
+void Workload::take_jobs(CheckedManifest& checked) {
+  Manifest& manifest = checked.manifest;
+  for (size_t job = 0; Job & listed : std::exchange(manifest.jobs, {})) {
+    jobs.add({std::move(listed), fit_to_devices(checked.needs[job]), checked.inspections[job]});
+    ++job;
   }
-  std::vector<std::pair<JobIndex, DeviceIndex>> needed;
-  // The GPUs come first.
-  for (auto model = by_model.rbegin(); model != by_model.rend(); ++model) {
-    std::set<size_t> kinds;
-    for (JobIndex job = 0; job < workload.needs.size(); ++job) {
-      const JobNeeds& needs = workload.needs[job];
-      const bool may_run = model->first ? needs.on_gpu : !needs.on_gpu || needs.may_use_cpu;
-      if (may_run && kinds.insert(needs.kind).second) {
-        needed.emplace_back(job, model->second);
-      }
-    }
-  }
-  return needed;
+  dependencies = std::move(manifest.dependencies);
+  inspections = checked.index;
+  max_failures = manifest.max_failures;
 }
 
-void use_cache(Workload& workload, ProfileCache& cache, const std::vector<std::string>& kind_keys) {
-  for (const auto& [job, device] : profiles_needed(workload)) {
-    const std::optional<GpuSpec>& gpu = workload.devices[device].spec.gpu;
-    std::optional<Profile> profile = cache.find(gpu, kind_keys[workload.needs[job].kind]);
-    // Whether a job needs a process to itself is for a trial to find, which also says why.
-    if (profile && (!gpu || profile->fits_lane)) {
-      workload.profiles.push_back({job, device, std::move(*profile)});
-    }
+JobNeeds Workload::fit_to_devices(JobNeeds needs) const {
+  needs.on_gpu = needs.on_gpu && std::ranges::any_of(devices, [](const OwnedDevice& device) {
+                   return device.spec.gpu.has_value();
+                 });
+  return needs;
+}
+
+std::vector<DeviceIndex> Workload::device_of_each_type() const {
+  std::map<std::optional<std::string>, DeviceIndex, std::greater<>> by_type;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    const std::optional<GpuSpec>& gpu = devices[device].spec.gpu;
+    by_type.try_emplace(gpu ? std::optional(gpu->gpu_type) : std::nullopt, device);
   }
-  workload.keep_profile = [&](const KnownProfile& known) {
-    cache.store(workload.devices[known.device].spec.gpu, kind_keys[workload.needs[known.job].kind],
-                known.profile);
-  };
+  const auto firsts = std::views::values(by_type);
+  return {firsts.begin(), firsts.end()};
+}
+
+bool may_run_on(const JobNeeds& needs, const DeviceSpec& device) {
+  return device.gpu ? needs.on_gpu : !needs.on_gpu || needs.may_use_cpu;
 }
 
 }  // namespace packrun

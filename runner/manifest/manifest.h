@@ -3,6 +3,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +20,10 @@
 
 namespace packrun {
 
+namespace manifest {
+struct Expansion;
+}  // namespace manifest
+
 struct Manifest {
   std::string name;
   std::string text;              ///< the file as it was read, in UTF-8
@@ -32,10 +38,20 @@ struct Manifest {
   /// own settings have errors are left out. One made by `from` has its parent's id as `parent`.
   std::vector<Job> jobs;
   std::vector<Dependency> dependencies;
-  Selections contests;
+  Selections selections;
   std::vector<Diagnostic> diagnostics;
+  std::shared_ptr<manifest::Expansion> expansion;  ///< what the functions below work from
+
   /// Where jobs[job] got a dotted key; for a key that was not written, the nearest place above it.
-  std::function<SourceLocation(size_t job, std::string_view key)> locate;
+  SourceLocation locate(size_t job, std::string_view key) const;
+
+  /// Equal for the candidates that differ only in the keys of `mean_over`. Without that key each
+  /// is a group of its own.
+  std::string group_of(const Selection& selection, const Job& candidate) const;
+
+  /// The jobs of selections.all[selection] and their descendants, by index, if `winner` stands at
+  /// `index` and wins. Those that `sweep.exclude` drops for that winner are left out.
+  std::map<size_t, Job> resolve(size_t selection, size_t index, const Job& winner) const;
 };
 
 struct ManifestRequest {

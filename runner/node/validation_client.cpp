@@ -9,14 +9,18 @@
 #include "runner/support/errors.h"
 
 namespace packrun {
+namespace {
+
+// The first calls into LibTorch are slow, and wait for CUDA while that starts.
+constexpr double kLeastSeconds = 5;
+
+}  // namespace
 
 ValidationClient::ValidationClient()
     : worker_(std::make_unique<WorkerProcess>(/*may_have_lanes=*/true)) {}
 
 template <typename Answer>
 Answer ValidationClient::ask(const Message& question, std::optional<double> hang_timeout) {
-  // The first calls into LibTorch are slow, and wait for CUDA while that starts.
-  constexpr double kLeastSeconds = 5;
   auto answer = worker_.ask<Answer>(
       question, std::max(kLeastSeconds, hang_timeout.value_or(Watchdog::kOwnCodeSeconds)),
       [&](Message& message) { key_in_hand_ = std::get<Inspecting>(message).key; });
@@ -56,6 +60,26 @@ Inspection ValidationClient::ask_to_inspect(const Inspect& question) try {
   }
   return ask<Inspection>(question, RunLimits(question.settings).hang_seconds);
 } catch (const WorkerLost& loss) {
+  return explain(loss, question);
+}
+
+std::optional<Inspection> ValidationClient::take_inspection() try {
+  std::optional<Inspection> answer;
+  worker_.poll([&] { return answer.has_value(); },
+               std::max(kLeastSeconds, RunLimits(open_question_.value().settings).hang_seconds),
+               [&](Message& message) {
+                 if (auto* inspection = std::get_if<Inspection>(&message)) {
+                   answer = std::move(*inspection);
+                 } else {
+                   key_in_hand_ = std::get<Inspecting>(message).key;
+                 }
+               });
+  return answer;
+} catch (const WorkerLost& loss) {
+  return explain(loss, *open_question_);
+}
+
+Inspection ValidationClient::explain(const WorkerLost& loss, const Inspect& question) {
   if (loss.how != WorkerLost::How::hung) {
     return {
         {{true, key_in_hand_, fmt::format("checking the {} crashed: {}", key_in_hand_, loss.what()),

@@ -26,6 +26,12 @@ class ValidationClient {
                                     std::optional<double> hang_timeout = {});
   Inspection inspect(const Inspect& question);
 
+  // The same without a wait, for one question at a time. Ask until there is an answer.
+  void begin_inspection(Inspect question) {
+    worker_.send(open_question_.emplace(std::move(question)));
+  }
+  std::optional<Inspection> take_inspection();
+
   /// Hands the worker on, with whatever data it has loaded. It may be null.
   std::unique_ptr<WorkerProcess> release() { return worker_.release(); }
 
@@ -34,9 +40,11 @@ class ValidationClient {
   template <typename Answer>
   Answer ask(const Message& question, std::optional<double> hang_timeout);
   Inspection ask_to_inspect(const Inspect& question);
+  Inspection explain(const WorkerLost& loss, const Inspect& question);
 
   WorkerClient worker_;
   InspectionCache cache_;
+  std::optional<Inspect> open_question_;
   std::string key_in_hand_;
   std::map<std::string, SettingIssue> hangs_;  ///< by plugin file: the answer for its further jobs
   bool has_answered_ = false;

@@ -18,30 +18,36 @@ WorkerProcess& WorkerClient::ready_worker() {
 
 void WorkerClient::wait_until(const std::function<bool()>& is_done, double hang_seconds,
                               const OnMessage& on_message) {
-  using enum WorkerLost::How;
-  WorkerProcess& worker = ready_worker();
-  worker.reset_watchdog();
-  while (true) {
-    for (Message& message : worker.exchange()) {
-      if (const auto* refusal = std::get_if<Interrupted>(&message)) {
-        lose_worker(refused_device, refusal->error);
-      }
-      on_message(message);
-    }
-    if (is_done()) {
-      return;
-    }
-    if (worker.has_died()) {
-      lose_worker(died, worker.cause_of_death());
-    }
-    worker.kill_if_hung(/*is_shared=*/false, [&](uint64_t /*job*/) { return hang_seconds; });
-    if (worker.hang()) {
-      lose_worker(hung, worker.cause_of_death());
-    }
+  ready_worker().reset_watchdog();
+  while (!poll(is_done, hang_seconds, on_message)) {
     std::vector<pollfd> descriptors;
-    worker.add_readiness(descriptors);
+    worker_->add_readiness(descriptors);
     wait_for(descriptors, std::chrono::milliseconds(100));
   }
+}
+
+bool WorkerClient::poll(const std::function<bool()>& is_done, double hang_seconds,
+                        const OnMessage& on_message) {
+  using enum WorkerLost::How;
+  WorkerProcess& worker = ready_worker();
+  for (Message& message : worker.exchange()) {
+    if (const auto* refusal = std::get_if<Interrupted>(&message)) {
+      lose_worker(refused_device, refusal->error);
+    }
+    on_message(message);
+  }
+  if (is_done()) {
+    worker.reset_watchdog();
+    return true;
+  }
+  if (worker.has_died()) {
+    lose_worker(died, worker.cause_of_death());
+  }
+  worker.kill_if_hung(/*is_shared=*/false, [&](uint64_t /*job*/) { return hang_seconds; });
+  if (worker.hang()) {
+    lose_worker(hung, worker.cause_of_death());
+  }
+  return false;
 }
 
 void WorkerClient::lose_worker(WorkerLost::How how, const std::string& cause) {

@@ -39,6 +39,9 @@ class WorkerClient {
   void wait_until(const std::function<bool()>& is_done, double hang_seconds,
                   const OnMessage& on_message);
 
+  /// One round of that wait, which never blocks. Returns `is_done()`.
+  bool poll(const std::function<bool()>& is_done, double hang_seconds, const OnMessage& on_message);
+
   /// Waits for an Answer, and passes on the other messages.
   template <typename Answer>
   Answer ask(const Message& question, double hang_seconds, const OnMessage& on_other) {

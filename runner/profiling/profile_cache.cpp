@@ -24,7 +24,8 @@ constexpr uintmax_t kCheckDivisor = 16;
 
 std::string device_key(const std::optional<GpuSpec>& gpu) {
   static const std::string cpu_model = processor_line().empty() ? host_name() : processor_line();
-  return gpu ? repaired_text(gpu->model) + ";" + std::to_string(gpu->multiprocessors) : cpu_model;
+  return gpu ? repaired_text(gpu->gpu_type) + ";" + std::to_string(gpu->multiprocessors)
+             : cpu_model;
 }
 
 std::optional<StoredProfile> load(const fs::path& file, uintmax_t most_bytes) {

@@ -32,7 +32,7 @@ bool all_within(double least, double most, Numbers... numbers) {
 }
 
 bool is_plausible_gpu(const GpuSpec& gpu) {
-  return !gpu.model.empty() && all_within(1, kMostBytes, gpu.memory_bytes) &&
+  return !gpu.gpu_type.empty() && all_within(1, kMostBytes, gpu.memory_bytes) &&
          all_within(0, kMostBytes * 100, gpu.bytes_per_second, gpu.cache_bytes) &&
          all_within(1, kMostThreads, gpu.multiprocessors, gpu.max_threads, gpu.max_blocks) &&
          all_within(1, kMostOfAResource, gpu.registers, gpu.shared_bytes);

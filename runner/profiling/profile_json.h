@@ -7,9 +7,26 @@
 
 namespace packrun {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GpuSpec, model, memory_bytes, multiprocessors,
-                                                max_threads, max_blocks, registers, shared_bytes,
-                                                bytes_per_second, cache_bytes)
+void visit_stored_fields(auto& gpu, const auto& visit) {
+  visit("model", gpu.gpu_type);
+  visit("memory_bytes", gpu.memory_bytes);
+  visit("multiprocessors", gpu.multiprocessors);
+  visit("max_threads", gpu.max_threads);
+  visit("max_blocks", gpu.max_blocks);
+  visit("registers", gpu.registers);
+  visit("shared_bytes", gpu.shared_bytes);
+  visit("bytes_per_second", gpu.bytes_per_second);
+  visit("cache_bytes", gpu.cache_bytes);
+}
+
+inline void to_json(nlohmann::json& json, const GpuSpec& gpu) {
+  visit_stored_fields(gpu, [&](const char* key, const auto& field) { json[key] = field; });
+}
+
+inline void from_json(const nlohmann::json& json, GpuSpec& gpu) {
+  visit_stored_fields(gpu, [&](const char* key, auto& field) { field = json.value(key, field); });
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelRecord, seconds, blocks, threads,
                                                 registers_per_thread, shared_bytes, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Profile, fits_lane, step_seconds, memory_bytes,

@@ -52,7 +52,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("time", event.time);
   } else if constexpr (std::is_same_v<Type, Listed>) {
     field("jobs", event.jobs);
-  } else if constexpr (std::is_same_v<Type, Settled>) {
+  } else if constexpr (std::is_same_v<Type, Resolved>) {
     field("as", event.as);
   } else if constexpr (std::is_same_v<Type, Started>) {
     field("host", event.placement.host);

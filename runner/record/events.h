@@ -52,8 +52,8 @@ struct Listed {
   std::vector<std::string> jobs;
 };
 
-/// Which job takes the place of a listed one that only stands in for it.
-struct Settled {
+/// Which job takes the place of a placeholder.
+struct Resolved {
   std::string job;
   std::string as;  ///< empty if that is open again
 };
@@ -102,7 +102,7 @@ struct Decided {
 };
 
 using Event = std::variant<Launched, BaseDefined, JobDefined, InputsDefined, Listed, Requeued,
-                           Started, Reached, Returned, Ended, Decided, Settled, Checkpointed>;
+                           Started, Reached, Returned, Ended, Decided, Resolved, Checkpointed>;
 
 /// One line of JSON. Numbers are kept bit for bit, text is repaired, and a Path becomes its text
 /// as written.

@@ -135,8 +135,8 @@ std::vector<const JobRecord*> Record::current_jobs() const {
   shown.reserve(jobs_.size());
   for (size_t place = 0; place < listed_.size(); ++place) {
     shown.push_back(is_in_place(jobs_, listed_, place) ? &jobs_[place] : find(listed_[place]));
-    if (const JobRecord* settled = settled_as(listed_[place])) {
-      shown.back() = settled;
+    if (const JobRecord* resolved = resolved_as(listed_[place])) {
+      shown.back() = resolved;
     }
   }
   return shown;
@@ -152,9 +152,9 @@ std::vector<const JobRecord*> Record::shown_jobs() const {
   return shown;
 }
 
-const JobRecord* Record::settled_as(const std::string& stand_in) const {
-  const auto found = settled_.find(stand_in);
-  return found == settled_.end() ? nullptr : find(found->second);
+const JobRecord* Record::resolved_as(const std::string& placeholder) const {
+  const auto found = resolved_.find(placeholder);
+  return found == resolved_.end() ? nullptr : find(found->second);
 }
 
 const Launched& Record::launch_at(double time) const {
@@ -260,27 +260,27 @@ void Record::on(Listed event) {
         true;
   }
   listed_ = std::move(event.jobs);
-  for (const auto& [stand_in, id] : std::map(settled_)) {
-    if (job(stand_in).is_listed) {
+  for (const auto& [placeholder, id] : std::map(resolved_)) {
+    if (job(placeholder).is_listed) {
       job(id).is_listed = true;
     } else {
-      unsettle(stand_in);
+      reopen(placeholder);
     }
   }
 }
 
-void Record::on(const Settled& event) {
-  unsettle(job(event.job).job.id);
+void Record::on(const Resolved& event) {
+  reopen(job(event.job).job.id);
   if (!event.as.empty()) {
     job(event.as).is_listed = true;
-    settled_[event.job] = event.as;
+    resolved_[event.job] = event.as;
   }
 }
 
 /// The job keeps its result, but under a name that no query for the present winner's will match.
-void Record::unsettle(const std::string& stand_in) {
-  if (const auto settled = settled_.extract(stand_in)) {
-    JobRecord& record = job(settled.mapped());
+void Record::reopen(const std::string& placeholder) {
+  if (const auto resolved = resolved_.extract(placeholder)) {
+    JobRecord& record = job(resolved.mapped());
     record.is_listed = false;
     record.job.name += kSupersededSuffix;
   }

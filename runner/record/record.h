@@ -114,8 +114,8 @@ class Record {
   const std::vector<Decided>& decisions() const { return decisions_; }
   bool has_base(const std::string& base) const { return bases_.contains(base); }
 
-  /// The job that has taken a stand-in's place, or null.
-  const JobRecord* settled_as(const std::string& stand_in) const;
+  /// The job that has taken a placeholder's place, or null.
+  const JobRecord* resolved_as(const std::string& placeholder) const;
 
   /// Null for an unknown digest.
   const KnownInputs* find_inputs(const std::string& digest) const;
@@ -123,7 +123,7 @@ class Record {
 
  private:
   JobRecord& job(const std::string& id);
-  void unsettle(const std::string& stand_in);
+  void reopen(const std::string& placeholder);
   void change_inputs(JobRecord& record, const JobDefined& event) const;
   void note_time(double time);
 
@@ -132,7 +132,7 @@ class Record {
   void on(JobDefined event);
   void on(InputsDefined event);
   void on(Listed event);
-  void on(const Settled& event);
+  void on(const Resolved& event);
   void on(const Requeued& event);
   void on(Started event);
   void on(Reached event);
@@ -149,7 +149,7 @@ class Record {
   std::deque<JobRecord> jobs_;
   std::unordered_map<std::string, size_t> job_index_;
   std::vector<std::string> listed_;
-  std::map<std::string, std::string> settled_;  ///< by a listed stand-in
+  std::map<std::string, std::string> resolved_;  ///< by a listed placeholder
   std::vector<Decided> decisions_;
 };
 

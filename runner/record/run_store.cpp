@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 #include <system_error>
 #include <unordered_set>
 
+#include "runner/job/setting_views.h"
 #include "runner/record/backlog.h"
 #include "runner/record/identifier.h"
 #include "runner/record/journal.h"
@@ -40,10 +42,6 @@ RunDirectory prepared(RunDirectory directory) {
   }
   results::refuse_to_replace_newer(directory.results());
   return directory;
-}
-
-std::string parent_of(const Job& job) {
-  return job.settings.get_or<std::string>("parent", "");
 }
 
 /// What a rank or a worker that is killed while it writes leaves behind.
@@ -84,6 +82,7 @@ struct RunStore::State {
   std::unordered_set<std::string> to_run;    ///< and have not ended
   std::unordered_set<std::string> unsure;    ///< finished, but their parent is to run
   std::unordered_set<std::string> replaced;  ///< they have run again, to other numbers
+  std::vector<std::string> unlisted;         ///< added since the last sync
 
   State(RunDirectory where, const record::RunLock::WaitNotice& on_wait,
         std::shared_ptr<record::InputScanner> inputs)
@@ -95,6 +94,10 @@ struct RunStore::State {
   }
 
   void sync() {
+    if (!unlisted.empty()) {
+      unlisted.insert(unlisted.begin(), record.listed().begin(), record.listed().end());
+      add(record::Listed{std::exchange(unlisted, {})});
+    }
     lock.check();
     journal.sync();
     lock.check();  // so whoever takes over will read what was just written
@@ -185,7 +188,7 @@ struct RunStore::State {
   void drop_checkpoints_of_children(const std::string& parent) {
     for (const std::string& id : directory.checkpointed_jobs()) {
       const record::JobRecord* child = record.find(id);
-      if (child != nullptr && parent_of(child->job) == parent) {
+      if (child != nullptr && parent_id(child->job.settings) == parent) {
         fs::remove(directory.checkpoint(id));
         add(record::Checkpointed{id});
       }
@@ -209,7 +212,7 @@ struct RunStore::State {
       const Job& job = jobs[index];
       if (std::ranges::binary_search(sure.jobs, index)) {
         requeue(job.id);
-      } else if (record.find(job.id)->is_finished() && to_run.contains(parent_of(job))) {
+      } else if (record.find(job.id)->is_finished() && to_run.contains(parent_id(job.settings))) {
         unsure.insert(job.id);
         --backlog.finished;
       } else {
@@ -220,6 +223,11 @@ struct RunStore::State {
     }
     scanner->files().save_cache();
     return backlog;
+  }
+
+  std::optional<JobOutcome> queue_one(const Job& job) {
+    return queue({job}).jobs.empty() ? std::optional(record.find(job.id)->result.value().outcome)
+                                     : std::nullopt;
   }
 
   std::string changed_input(const std::string& id, uint64_t round) const {
@@ -271,23 +279,42 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
   return backlog;
 }
 
-Backlog RunStore::settle(const std::string& stand_in, const Job& job) {
+std::optional<JobOutcome> RunStore::add(const Job& job) {
   State& state = *state_;
-  state.define(job);
-  if (state.record.settled_as(stand_in) != state.record.find(job.id)) {
-    state.add(record::Settled{stand_in, job.id});
+  if (const record::JobRecord* known = state.record.find(job.id);
+      known != nullptr && (known->is_listed || std::ranges::count(state.unlisted, job.id) > 0)) {
+    throw std::logic_error("the job " + job.id + " is part of the launch already");
   }
-  return state.queue({job});
+  state.define(job);
+  state.unlisted.push_back(job.id);
+  return state.queue_one(job);
 }
 
-void RunStore::reopen(const std::string& stand_in) {
+std::optional<JobOutcome> RunStore::resolve(const std::string& placeholder, const Job& job,
+                                            const std::string& reason) {
   State& state = *state_;
-  if (const record::JobRecord* job = state.record.settled_as(stand_in)) {
+  const record::JobRecord* before = state.record.resolved_as(placeholder);
+  const bool is_same_job = before != nullptr && before->job.id == job.id;
+  const bool is_news = !is_same_job || before->job.settings.get_or("winner.score", 0.0) !=
+                                           job.settings.get_or("winner.score", 0.0);
+  state.define(job);
+  if (!is_same_job) {
+    state.add(record::Resolved{placeholder, job.id});
+  }
+  if (is_news && !reason.empty()) {
+    decided({job.id, "", "choose", NAN, NAN, reason});
+  }
+  return state.queue_one(job);
+}
+
+void RunStore::reopen(const std::string& placeholder) {
+  State& state = *state_;
+  if (const record::JobRecord* job = state.record.resolved_as(placeholder)) {
     // It may win again only in a later round of a Slurm job, for which the options do not count.
     if (job->result && record::is_asked_again(state.record, state.launch, *job)) {
       state.add(record::Requeued{job->job.id});
     }
-    state.add(record::Settled{stand_in, ""});
+    state.add(record::Resolved{placeholder, ""});
   }
 }
 
@@ -312,7 +339,7 @@ std::optional<JobOutcome> RunStore::standing_outcome(const std::string& id) {
     return std::nullopt;
   }
   const record::JobRecord& job = *state.record.find(id);
-  if (state.replaced.contains(parent_of(job.job))) {
+  if (state.replaced.contains(parent_id(job.job.settings))) {
     state.requeue(id);
     return std::nullopt;
   }
@@ -366,7 +393,7 @@ int RunStore::retries_used(const std::string& id) const {
   return state_->record.find(id)->retries_used;
 }
 
-const std::string& RunStore::inputs_of(const std::string& id) const {
+std::string RunStore::inputs_of(const std::string& id) const {
   const record::JobRecord& job = *state_->record.find(id);
   return job.sampled_inputs.empty() ? job.inputs : job.sampled_inputs;
 }

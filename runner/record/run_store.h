@@ -11,6 +11,7 @@
 
 #include "runner/job/job.h"
 #include "runner/job/run_directory.h"
+#include "runner/record/run_recorder.h"
 
 namespace packrun {
 
@@ -37,32 +38,9 @@ struct Backlog {
   std::vector<std::string> notes;
 };
 
-struct Placement {
-  std::string host;
-  int rank = 0;
-  std::string device;  ///< "cpu", or such as "cuda:0"
-};
-
-/// How far on a checkpoint is.
-struct SavedProgress {
-  double fraction = 0;
-  int64_t steps_done = 0;
-  double seconds = 0;
-};
-
-struct Decision {
-  std::string job;     ///< its id
-  std::string device;  ///< such as "node3/cuda:0"
-  std::string action;
-  double predicted_gain = 0;  ///< NaN if there is none
-  double measured_gain = 0;   ///< NaN if there is none
-  std::string reason;
-  int64_t last_step = 0;  ///< for a `cull`, the step at which the job is to stop
-};
-
 /// Appends to the journal, and rebuilds results.h5 from what the journal holds. Jobs are named by
 /// id. Nothing is safe from a crash until sync() has returned.
-class RunStore {
+class RunStore final : public RunRecorder {
  public:
   /// Creates or reopens the directory, and locks it. Throws SetupError if it cannot be used.
   /// `on_wait` hears why, if the lock takes seconds, and of results that are set aside. `scanner`
@@ -70,17 +48,14 @@ class RunStore {
   explicit RunStore(RunDirectory directory,
                     const std::function<void(const std::string&)>& on_wait = {},
                     std::shared_ptr<record::InputScanner> scanner = nullptr);
-  ~RunStore();
+  ~RunStore() override;
 
   /// Records the launch and its jobs, freezes the manifest, syncs, and removes the checkpoints
   /// that no job will use.
   Backlog begin(const Launch& launch, const std::vector<Job>& jobs);
 
-  /// Puts `job` in the place of a stand-in that begin() was given, and says as begin() would
-  /// whether it is to run.
-  Backlog settle(const std::string& stand_in, const Job& job);
-  /// The stand-in has its place again, if an earlier launch settled it.
-  void reopen(const std::string& stand_in);
+  /// The placeholder has its place again, if an earlier launch resolved it.
+  void reopen(const std::string& placeholder);
 
   /// Whether a job that has a result must run again, for weights or predictions.
   bool lacks_something(const Job& job) const;
@@ -88,26 +63,19 @@ class RunStore {
   /// The ids of those whose result begin() would supersede.
   std::set<std::string> jobs_with_new_inputs(const std::vector<Job>& jobs);
 
-  /// To be asked once a job's parent has ended. A finished job is in the backlog if its parent is,
-  /// and keeps this outcome if the parent has repeated its own.
-  std::optional<JobOutcome> standing_outcome(const std::string& id);
-
-  void job_started(const std::string& id, const Placement& placement);
-  void job_reached(const std::string& id, const HistoryPoint& point);
-  /// With no progress, the job has lost its checkpoint.
-  void job_saved(const std::string& id, const SavedProgress& progress);
-  /// The job is pending again. That start counts as an attempt, and uses a retry, only if it
-  /// failed.
-  void job_returned(const std::string& id, const std::string& error = "");
-  void job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners);
-  void decided(const Decision& decision);
-
-  int retries_used(const std::string& id) const;
-  /// The digest of the job's inputs by which its checkpoints know them.
-  const std::string& inputs_of(const std::string& id) const;
-  /// A file of the job that is no longer as it was at the launch; empty if there is none. Files are
-  /// looked at once in each round, and in round 0 not at all.
-  std::string changed_input(const std::string& id, uint64_t round);
+  std::optional<JobOutcome> add(const Job& job) override;
+  std::optional<JobOutcome> resolve(const std::string& placeholder, const Job& job,
+                                    const std::string& reason) override;
+  std::optional<JobOutcome> standing_outcome(const std::string& id) override;
+  void job_started(const std::string& id, const Placement& placement) override;
+  void job_reached(const std::string& id, const HistoryPoint& point) override;
+  void job_saved(const std::string& id, const SavedProgress& progress) override;
+  void job_returned(const std::string& id, const std::string& error) override;
+  void job_ended(const std::string& id, const JobOutcome& outcome, int max_co_runners) override;
+  void decided(const Decision& decision) override;
+  int retries_used(const std::string& id) const override;
+  std::string inputs_of(const std::string& id) const override;
+  std::string changed_input(const std::string& id, uint64_t round) override;
 
   /// Also holds what is not yet synced.
   const record::Record& record() const;
@@ -116,9 +84,9 @@ class RunStore {
 
   /// For `packrun status`.
   void publish(const record::LiveProgress& progress);
-  void sync();
+  void sync() override;
   /// Syncs, then replaces results.h5.
-  void write_results();
+  void write_results() override;
 
  private:
   struct State;

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "runner/job/setting_views.h"
+#include "runner/record/record.h"
+#include "runner/validation/comparable_jobs.h"
 
 namespace packrun {
 namespace {
@@ -19,15 +21,51 @@ double epochs_at(size_t rung, double min_epochs, int64_t reduction) {
 }
 
 /// Behind all that are better, and before its equals.
-auto place_of(double score, const std::vector<double>& rung, const MetricGoal& objective) {
+auto place_of(double score, const std::vector<double>& rung, const MetricGoal& goal) {
   return std::ranges::lower_bound(rung, score, [&](double one, double other) {
-    return is_better(one, other, objective.better.value());
+    return is_better(one, other, goal.better.value());
   });
 }
 
 }  // namespace
 
-void Asha::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick) {
+void Asha::resume(const record::Record& record, JobSink& sink) {
+  record_ = &record;
+  sink_ = &sink;
+  for (size_t index = 0; index < record.decisions().size(); ++index) {
+    if (const Decision& decision = record.decisions()[index].decision; decision.last_step > 0) {
+      last_culls_[decision.job] = index;
+    }
+  }
+}
+
+void Asha::on_checked(JobIndex job, const Inspection& inspection) {
+  const Job& checked = sink_->job(job);
+  if (EarlyStop(checked.settings).method != EarlyStop::Method::asha) {
+    return;
+  }
+  enter(job, checked, inspection.steps_per_epoch, asha_yardstick(checked, inspection));
+  const record::JobRecord& known = *record_->find(checked.id);
+  if (rerun_ && known.is_requeued) {
+    return;
+  }
+  // It may have been told to stop, and been interrupted before it could end.
+  if (const auto cull = last_culls_.find(checked.id);
+      cull != last_culls_.end() && cull->second >= known.first_decision) {
+    fix_last_step(job, record_->decisions()[cull->second].decision.last_step);
+  }
+  if (known.result && has_succeeded(known.result->outcome.state)) {
+    // If it runs again, for weights that it lacks, it must end as it did.
+    fix_last_step(job, known.result->outcome.steps_done);
+    on_started(job);
+    for (const HistoryPoint& point : known.result->attempt.history) {
+      on_reached(job, point);
+    }
+  }
+}
+
+void Asha::enter(JobIndex index, const Job& job, int64_t steps_per_epoch,
+                 const Yardstick& yardstick) {
   const EarlyStop rule(job.settings);
   std::vector<std::string> key{job.name, rule.cohort};
   const auto [cohort, is_new] =
@@ -35,108 +73,102 @@ void Asha::enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yards
   if (is_new) {
     cohorts_.push_back({rule.goal, rule.min_epochs, rule.reduction});
   }
-  contenders_[job.id] = {cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
+  members_[index] = {cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
 }
 
-void Asha::settle(const std::string& id, int64_t last_step) {
-  if (Contender* contender = find(id)) {
-    contender->last_step = last_step;
+void Asha::on_started(JobIndex job) {
+  Member* member = find(job);
+  if (member != nullptr && !member->is_unranked && !std::exchange(member->is_counted, true)) {
+    ++cohorts_[member->cohort].started;
   }
 }
 
-void Asha::on_started(const std::string& id) {
-  Contender* contender = find(id);
-  if (contender != nullptr && !contender->is_unranked &&
-      !std::exchange(contender->is_counted, true)) {
-    ++cohorts_[contender->cohort].started;
-  }
-}
-
-void Asha::on_reached(const std::string& id, const HistoryPoint& point) {
-  Contender* contender = find(id);
-  if (contender == nullptr || !contender->is_counted || !point.metrics.contains("val_loss")) {
+void Asha::on_reached(JobIndex job, const HistoryPoint& point) {
+  Member* member = find(job);
+  if (member == nullptr || !member->is_counted || !point.metrics.contains("val_loss")) {
     return;
   }
-  Cohort& cohort = cohorts_[contender->cohort];
-  const auto found = point.metrics.find(cohort.objective.metric);
+  Cohort& cohort = cohorts_[member->cohort];
+  const auto found = point.metrics.find(cohort.goal.metric);
   const double epochs =
-      static_cast<double>(point.step) / static_cast<double>(contender->steps_per_epoch);
-  for (size_t rung = contender->scores.size();
+      static_cast<double>(point.step) / static_cast<double>(member->steps_per_epoch);
+  for (size_t rung = member->scores.size();
        epochs >= epochs_at(rung, cohort.min_epochs, cohort.reduction) * kRoundingSlack; ++rung) {
     if (found == point.metrics.end() || !std::isfinite(found->second)) {
-      withdraw(*contender);
-      contender->is_unranked = true;
+      withdraw(*member);
+      member->is_unranked = true;
       return;
     }
     cohort.rungs.resize(std::max(cohort.rungs.size(), rung + 1));
     std::vector<double>& scores = cohort.rungs[rung];
-    scores.insert(place_of(found->second, scores, cohort.objective), found->second);
-    contender->scores.push_back(found->second);
+    scores.insert(place_of(found->second, scores, cohort.goal), found->second);
+    member->scores.push_back(found->second);
   }
 }
 
-void Asha::on_ended(const std::string& id, JobState state) {
-  if (Contender* contender = find(id); contender != nullptr && !has_succeeded(state)) {
-    withdraw(*contender);
+void Asha::on_ended(JobIndex job, JobState state) {
+  if (Member* member = find(job);
+      member != nullptr && (state == JobState::failed || state == JobState::diverged)) {
+    withdraw(*member);
   }
 }
 
-Asha::Ruling Asha::judge(const std::string& id, int64_t step) {
-  Contender* contender = find(id);
-  if (contender == nullptr || step <= contender->cleared_step) {
+JobSource::Verdict Asha::on_validation(JobIndex job, int64_t step) {
+  Member* member = find(job);
+  if (member == nullptr || step <= member->cleared_step) {
     return {};
   }
-  if (contender->last_step) {
-    return {step >= *contender->last_step};
+  if (member->last_step) {
+    return {step >= *member->last_step};
   }
-  std::string reason = reason_to_stop(*contender);
+  std::string reason = reason_to_stop(*member);
   if (reason.empty()) {
-    contender->cleared_step = step;
+    member->cleared_step = step;
     return {};
   }
-  contender->last_step = step;
+  member->last_step = step;
   return {true, std::move(reason)};
 }
 
-Asha::Contender* Asha::find(const std::string& id) {
-  const auto found = contenders_.find(id);
-  return found == contenders_.end() ? nullptr : &found->second;
+Asha::Member* Asha::find(JobIndex job) {
+  const auto found = members_.find(job);
+  return found == members_.end() ? nullptr : &found->second;
 }
 
-void Asha::withdraw(Contender& contender) {
-  Cohort& cohort = cohorts_[contender.cohort];
-  cohort.started -= std::exchange(contender.is_counted, false) ? 1 : 0;
+void Asha::withdraw(Member& member) {
+  Cohort& cohort = cohorts_[member.cohort];
+  cohort.started -= std::exchange(member.is_counted, false) ? 1 : 0;
   auto rung = cohort.rungs.begin();
-  for (const double score : std::exchange(contender.scores, {})) {
-    rung->erase(place_of(score, *rung, cohort.objective));
+  for (const double score : std::exchange(member.scores, {})) {
+    rung->erase(place_of(score, *rung, cohort.goal));
     ++rung;
   }
 }
 
-std::string Asha::reason_to_stop(const Contender& contender) const {
-  const Cohort& cohort = cohorts_[contender.cohort];
-  if (contender.is_unranked) {
-    return fmt::format("its {} is not a finite number", cohort.objective.metric);
+std::string Asha::reason_to_stop(const Member& member) const {
+  const Cohort& cohort = cohorts_[member.cohort];
+  if (member.is_unranked) {
+    return fmt::format("its {} is not a finite number", cohort.goal.metric);
   }
-  if (contender.scores.empty()) {
+  if (member.scores.empty()) {
     return "";
   }
-  const size_t rung = contender.scores.size() - 1;
+  const size_t rung = member.scores.size() - 1;
   int64_t places = cohort.started;
   for (size_t passed = 0; passed <= rung; ++passed) {
     places = (places + cohort.reduction - 1) / cohort.reduction;
   }
-  const double score = contender.scores.back();
+  const double score = member.scores.back();
   const int64_t ahead =
-      place_of(score, cohort.rungs[rung], cohort.objective) - cohort.rungs[rung].begin();
+      place_of(score, cohort.rungs[rung], cohort.goal) - cohort.rungs[rung].begin();
   if (ahead < places) {
     return "";
   }
   return fmt::format(
       "its {} of {:.4g} at epoch {:g} ranks {} so far, and of the {} jobs that have started only "
       "the best {} may go on from there",
-      cohort.objective.metric, score, epochs_at(rung, cohort.min_epochs, cohort.reduction),
-      ahead + 1, cohort.started, places);
+      cohort.goal.metric, score, epochs_at(rung, cohort.min_epochs, cohort.reduction), ahead + 1,
+      cohort.started, places);
 }
 
 }  // namespace packrun

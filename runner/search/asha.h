@@ -10,6 +10,7 @@
 #include "runner/job/comparability.h"
 #include "runner/job/job.h"
 #include "runner/job/metric_goal.h"
+#include "runner/search/job_source.h"
 
 namespace packrun {
 
@@ -17,42 +18,37 @@ namespace packrun {
 /// started, ceil(n / reduction^(k+1)) may go on from it. A job is judged at every validation, on
 /// its score at the last rung that it reached. So nobody waits for the others, and a job that
 /// passed a rung only by being there first stops one validation later.
-///
-/// Jobs are named by id. One that was not entered is ignored.
-class Asha {
+class Asha final : public JobSource {
  public:
-  /// The job must have `early_stop.method: asha`. Its cohort are the jobs with the same name,
-  /// data set, `early_stop`, `validate_every` and yardstick.
-  void enter(const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick);
+  /// With `rerun`, it decides anew for the jobs that run again.
+  explicit Asha(bool rerun = false) : rerun_(rerun) {}
 
-  /// An earlier launch has settled that the job trains for this many steps.
-  void settle(const std::string& id, int64_t last_step);
-
-  // A job that starts again repeats these, to no effect.
-  void on_started(const std::string& id);
-  void on_reached(const std::string& id, const HistoryPoint& point);
-
+  void resume(const record::Record& record, JobSink& sink) override;
+  void on_checked(JobIndex job, const Inspection& inspection) override;
+  void on_started(JobIndex job) override;
+  void on_reached(JobIndex job, const HistoryPoint& point) override;
+  /// Asked again, it says the same.
+  Verdict on_validation(JobIndex job, int64_t step) override;
   /// A job that failed or diverged leaves its cohort, as if it had never been in it.
-  void on_ended(const std::string& id, JobState state);
+  void on_ended(JobIndex job, JobState state) override;
 
-  struct Ruling {
-    bool stops = false;
-    std::string reason;  ///< only the first time that it stops a job
-  };
+  /// The job must have `early_stop.method: asha`. Its cohort are the jobs with the same name,
+  /// data set, `early_stop`, `validate_every` and yardstick. One that is not entered is ignored.
+  void enter(JobIndex index, const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick);
 
-  /// On the validation at `step`, which the job has reported. Asked again, it says the same.
-  Ruling judge(const std::string& id, int64_t step);
+  /// An earlier launch has decided that the job trains for this many steps.
+  void fix_last_step(JobIndex job, int64_t step) { members_.at(job).last_step = step; }
 
  private:
   struct Cohort {
-    MetricGoal objective;
+    MetricGoal goal;
     double min_epochs = 0;
     int64_t reduction = 0;
     int64_t started = 0;
     std::vector<std::vector<double>> rungs;  ///< the finite scores at each, the best first
   };
 
-  struct Contender {
+  struct Member {
     size_t cohort = 0;
     int64_t steps_per_epoch = 0;
     bool is_counted = false;
@@ -62,13 +58,17 @@ class Asha {
     std::optional<int64_t> last_step;
   };
 
-  Contender* find(const std::string& id);
-  void withdraw(Contender& contender);
-  std::string reason_to_stop(const Contender& contender) const;
+  Member* find(JobIndex job);
+  void withdraw(Member& member);
+  std::string reason_to_stop(const Member& member) const;
 
+  bool rerun_;
+  const record::Record* record_ = nullptr;
+  JobSink* sink_ = nullptr;
+  std::unordered_map<std::string, size_t> last_culls_;  ///< among the record's decisions, by id
   std::map<std::pair<std::vector<std::string>, Yardstick>, size_t> cohort_by_key_;
   std::vector<Cohort> cohorts_;
-  std::unordered_map<std::string, Contender> contenders_;
+  std::unordered_map<size_t, Member> members_;
 };
 
 }  // namespace packrun

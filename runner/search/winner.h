@@ -1,4 +1,4 @@
-// Who wins a contest.
+// Who wins a `from.best`.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ struct Candidate {
 };
 
 struct Winner {
-  std::vector<size_t> members;  ///< places among the entrants
+  std::vector<size_t> members;  ///< places among the candidates
   double score = 0;             ///< their mean
   size_t groups = 0;            ///< that took part
   size_t incomplete = 0;        ///< of those
@@ -24,7 +24,6 @@ struct Winner {
 
 /// The group with the best mean, and of equals the first. A group is incomplete, and cannot win,
 /// if a member is neither done nor stopped, or has no finite value of the metric. None if all are.
-std::optional<Winner> find_winner(const std::vector<Candidate>& entrants,
-                                  const MetricGoal& objective);
+std::optional<Winner> find_winner(const std::vector<Candidate>& candidates, const MetricGoal& goal);
 
 }  // namespace packrun

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "runner/coordinator/coordinator.h"
 #include "runner/job/setting_views.h"
 #include "runner/node/cores.h"
 #include "runner/node/profile_client.h"
@@ -32,15 +33,16 @@ bool may_stop_early(const Job& job) {
 
 /// The most recently used model of GPU that has a profile of every kind that wants a GPU.
 std::optional<GpuSpec> cached_gpu(const ProfileCache& cache, const CheckedManifest& checked) {
-  std::set<size_t> kinds;
+  std::set<KindIndex> kinds;
   for (const JobNeeds& needs : checked.needs) {
     if (needs.on_gpu) {
       kinds.insert(needs.kind);
     }
   }
   for (const GpuSpec& gpu : cache.gpus()) {
-    if (std::all_of(kinds.begin(), kinds.end(),
-                    [&](size_t kind) { return cache.find(gpu, checked.kind_keys[kind]); })) {
+    if (std::all_of(kinds.begin(), kinds.end(), [&](KindIndex kind) {
+          return cache.find(gpu, checked.index->kind_key(kind));
+        })) {
       return gpu;
     }
   }
@@ -68,54 +70,70 @@ std::vector<OwnedDevice> devices_for(const HostDescription& host, bool wants_gpu
   return devices;
 }
 
-/// Gives the physics every profile. Returns whether a GPU was probed.
+/// One job of each kind, with one device of each type that the kind may run on.
+std::vector<std::pair<JobIndex, DeviceIndex>> profiles_needed(const Workload& workload) {
+  std::vector<std::pair<JobIndex, DeviceIndex>> needed;
+  for (const DeviceIndex device : workload.device_of_each_type()) {
+    std::set<KindIndex> kinds;
+    for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
+      const JobNeeds& needs = workload.jobs[job].needs;
+      if (may_run_on(needs, workload.devices[device].spec) && kinds.insert(needs.kind).second) {
+        needed.emplace_back(job, device);
+      }
+    }
+  }
+  return needed;
+}
+
+/// Gives the speed model every profile. Returns whether a GPU was probed.
 bool gather_profiles(const Workload& workload, const CheckedManifest& checked, ProfileCache& cache,
-                     ValidationClient& examiner, PredictedSpeeds& physics) {
-  const std::vector<std::string>& kind_keys = checked.kind_keys;
-  std::optional<std::pair<DeviceIndex, ProfileClient>> prober;
+                     ValidationClient& client, PredictedSpeeds& speed_model) {
+  std::optional<std::pair<DeviceIndex, ProfileClient>> profiler;
   bool has_probed_gpu = false;
   for (const auto& [job, index] : profiles_needed(workload)) {
     const OwnedDevice& device = workload.devices[index];
-    const size_t kind = workload.needs[job].kind;
-    if (const std::optional<Profile> profile = cache.find(device.spec.gpu, kind_keys[kind])) {
-      physics.add(kind, index, *profile, std::nullopt);
+    const KindIndex kind = workload.jobs[job].needs.kind;
+    if (const std::optional<Profile> profile =
+            cache.find(device.spec.gpu, checked.index->kind_key(kind))) {
+      speed_model.add(kind, index, *profile, std::nullopt);
       continue;
     }
-    // Only the examiner's worker is up already, and another's start is no part of a trial.
+    // Only the client's worker is up already, and another's start is no part of a trial.
     bool is_warm = true;
-    if (!prober || prober->first != index) {
-      is_warm = !prober;
-      prober.emplace(index, ProfileClient(device.gpu, examiner.release()));
+    if (!profiler || profiler->first != index) {
+      is_warm = !profiler;
+      profiler.emplace(index, ProfileClient(device.gpu, client.release()));
     }
     const Clock::time_point start = Clock::now();
     const Probe probe =
-        prober->second.probe(workload.jobs[job], where_stated(checked.manifest, job));
+        profiler->second.probe(workload.jobs[job].job, where_stated(checked.manifest, job));
     if (!probe.profile) {
       throw SetupError(fmt::format("the job `{}` cannot be timed on {}: {}",
-                                   workload.jobs[job].name, device.name(), probe.failure));
+                                   workload.jobs[job].job.name, device.name(), probe.failure));
     }
     const double trial_seconds = std::max(0.0, seconds_since(start) - probe.profile->load_seconds);
-    physics.add(kind, index, *probe.profile, is_warm ? std::optional(trial_seconds) : std::nullopt);
-    cache.store(device.spec.gpu, kind_keys[kind], *probe.profile);
+    speed_model.add(kind, index, *probe.profile,
+                    is_warm ? std::optional(trial_seconds) : std::nullopt);
+    cache.store(device.spec.gpu, checked.index->kind_key(kind), *probe.profile);
     has_probed_gpu = has_probed_gpu || device.spec.gpu;
   }
   return has_probed_gpu;
 }
 
-void add_groups(Plan& plan, const Workload& workload, const SpeedModel& physics,
+void add_groups(Plan& plan, const Workload& workload, const SpeedModel& speed_model,
                 const Simulator& simulator) {
   std::map<std::pair<std::string_view, bool>, size_t> places;
   for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
     const Simulator::Outcome& outcome = simulator.outcome_of(job);
-    const std::string& name = workload.jobs[job].name;
+    const std::string& name = workload.jobs[job].job.name;
     const bool on_gpu = workload.devices[outcome.device].spec.gpu.has_value();
     const auto [place, is_new] = places.try_emplace({name, on_gpu}, plan.groups.size());
     if (is_new) {
       plan.groups.push_back({name, on_gpu ? "cuda" : "cpu"});
     }
     PlannedGroup& group = plan.groups[place->second];
-    const JobNeeds& needs = workload.needs[job];
-    const double seconds = seconds_alone(needs.work, physics.costs(needs.kind, outcome.device));
+    const JobNeeds& needs = workload.jobs[job].needs;
+    const double seconds = seconds_alone(needs.work, speed_model.costs(needs.kind, outcome.device));
     group.seconds_alone += (seconds - group.seconds_alone) / static_cast<double>(++group.jobs);
     group.max_co_runners = std::max(group.max_co_runners, outcome.max_co_runners);
     group.end_seconds = std::max(group.end_seconds, plan.startup_seconds + outcome.end_seconds);
@@ -124,8 +142,8 @@ void add_groups(Plan& plan, const Workload& workload, const SpeedModel& physics,
 
 }  // namespace
 
-Plan make_plan(CheckedManifest checked, ValidationClient& examiner, const PlanRequest& request) {
-  HostDescription host = examiner.describe_host();
+Plan make_plan(CheckedManifest checked, ValidationClient& client, const PlanRequest& request) {
+  HostDescription host = client.describe_host();
   Plan plan{.jobs = checked.needs.size(), .startup_seconds = seconds_since(request.start)};
   const SimulatorOptions options{std::min(plan.startup_seconds, kWorkerStartSeconds)};
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
@@ -135,7 +153,7 @@ Plan make_plan(CheckedManifest checked, ValidationClient& examiner, const PlanRe
     if (const std::optional<GpuSpec> gpu = cached_gpu(cache, checked)) {
       host.gpus.push_back({.spec = *gpu});
       plan.note = fmt::format("{}, so this plan uses cached profiles of the {}", host.why_no_gpu,
-                              gpu->model);
+                              gpu->gpu_type);
     } else {
       wants_gpu = false;
       plan.note = fmt::format(
@@ -143,39 +161,35 @@ Plan make_plan(CheckedManifest checked, ValidationClient& examiner, const PlanRe
           host.why_no_gpu);
     }
   }
-  stand_in_for_parents(checked);
-  Workload workload{std::move(checked.manifest.jobs), std::move(checked.needs), request.policy,
-                    devices_for(host, wants_gpu, request.devices)};
-  workload.pipeline = Dependencies::of_all(checked.manifest.dependencies, workload.jobs.size());
-  bool wants_cpu = false;
-  for (JobNeeds& needs : workload.needs) {
-    needs.on_gpu = needs.on_gpu && wants_gpu;
-    wants_cpu = wants_cpu || !needs.on_gpu || needs.may_use_cpu;
-  }
-  if (wants_gpu && !wants_cpu) {
-    workload.devices.pop_back();
-  }
-  if (std::ranges::any_of(workload.jobs, may_stop_early)) {
+  if (std::ranges::any_of(checked.manifest.jobs, may_stop_early)) {
     plan.note += plan.note.empty() ? "" : "; ";
     plan.note += "the plan lets every job train to its end, so `early_stop` can only shorten it";
   }
-  if (!checked.manifest.contests.all.empty()) {
+  if (!checked.manifest.selections.all.empty()) {
     plan.note += plan.note.empty() ? "" : "; ";
     plan.note += "for `from.best` the plan supposes that the first candidate wins";
   }
+  supply_parent_statistics(checked);
+  Workload workload{request.policy, devices_for(host, wants_gpu, request.devices), &cache};
+  if (wants_gpu && std::ranges::none_of(checked.needs, [&](const JobNeeds& needs) {
+        return may_run_on(needs, workload.devices.back().spec);
+      })) {
+    workload.devices.pop_back();
+  }
+  workload.take_jobs(checked);
   plan.devices = describe_devices(workload.devices);
 
-  PredictedSpeeds physics(workload);
-  if (!gather_profiles(workload, checked, cache, examiner, physics) && wants_gpu) {
+  PredictedSpeeds speed_model(workload);
+  if (!gather_profiles(workload, checked, cache, client, speed_model) && wants_gpu) {
     plan.startup_seconds = std::max(plan.startup_seconds, kLeastGpuStartupSeconds);
   }
-  // The run will find what has just been cached.
-  use_cache(workload, cache, checked.kind_keys);
-  workload.keep_profile = nullptr;
-  Simulator simulator(workload, physics, options);
-  coordinate_silently(workload, simulator);
+  Simulator simulator(workload, speed_model, options);
+  RunRecorder no_record;
+  RunObserver no_display;
+  JobIntake intake(workload, no_record);
+  coordinate(workload, intake, simulator, no_record, no_display);
   plan.makespan_seconds = plan.startup_seconds + simulator.now();
-  add_groups(plan, workload, physics, simulator);
+  add_groups(plan, workload, speed_model, simulator);
   return plan;
 }
 

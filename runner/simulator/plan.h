@@ -15,7 +15,7 @@ struct PlanRequest {
   Policy policy;
   /// How many GPUs, or else cores; by default, what this host has.
   std::optional<int> devices;
-  /// When the examiner was started: a run has the same start-up.
+  /// When the validation client was started: a run has the same start-up.
   std::chrono::steady_clock::time_point start;
 };
 
@@ -39,6 +39,6 @@ struct Plan {
 };
 
 /// Profiles, and caches, each kind that is not cached. Throws SetupError if one cannot run.
-Plan make_plan(CheckedManifest checked, ValidationClient& examiner, const PlanRequest& request);
+Plan make_plan(CheckedManifest checked, ValidationClient& client, const PlanRequest& request);
 
 }  // namespace packrun

@@ -9,31 +9,31 @@ constexpr int kTrialSetUps = 2;
 
 }  // namespace
 
-PredictedSpeeds::PredictedSpeeds(const Workload& workload)
-    : estimates_(count_kinds(workload.needs), workload.policy.max_jobs) {
+PredictedSpeeds::PredictedSpeeds(const Workload& workload) : estimates_(workload.policy.max_jobs) {
   for (const OwnedDevice& device : workload.devices) {
-    models_.push_back(estimates_.model_of(device.spec.gpu));
+    types_.push_back(estimates_.type_of(device.spec.gpu));
   }
 }
 
-void PredictedSpeeds::add(size_t kind, DeviceIndex device, const Profile& profile,
+void PredictedSpeeds::add(KindIndex kind, DeviceIndex device, const Profile& profile,
                           std::optional<double> trial_seconds) {
-  estimates_.learn(kind, models_[device], profile);
-  known_[{kind, models_[device]}] = {profile,
-                                     trial_seconds.value_or(kTrialSteps * profile.step_seconds +
-                                                            kTrialSetUps * profile.setup_seconds)};
+  estimates_.add_kind(kind);
+  estimates_.learn(kind, types_[device], profile);
+  known_[{kind, types_[device]}] = {profile,
+                                    trial_seconds.value_or(kTrialSteps * profile.step_seconds +
+                                                           kTrialSetUps * profile.setup_seconds)};
 }
 
-const Profile& PredictedSpeeds::costs(size_t kind, DeviceIndex device) const {
-  return known_.at({kind, models_[device]}).profile;
+const Profile& PredictedSpeeds::costs(KindIndex kind, DeviceIndex device) const {
+  return known_.at({kind, types_[device]}).profile;
 }
 
-double PredictedSpeeds::trial_seconds(size_t kind, DeviceIndex device) const {
-  return known_.at({kind, models_[device]}).trial_seconds;
+double PredictedSpeeds::trial_seconds(KindIndex kind, DeviceIndex device) const {
+  return known_.at({kind, types_[device]}).trial_seconds;
 }
 
 std::vector<double> PredictedSpeeds::speeds(const Mix& mix, DeviceIndex device) const {
-  if (std::optional<Prediction> prediction = estimates_.predict(models_[device], mix)) {
+  if (std::optional<Prediction> prediction = estimates_.predict(types_[device], mix)) {
     return std::move(prediction->speeds);
   }
   // With no prediction, they are taken to gain nothing.

@@ -14,12 +14,13 @@ class PredictedSpeeds final : public SpeedModel {
  public:
   explicit PredictedSpeeds(const Workload& workload);
 
-  /// Needed for each of profiles_needed(). A trial that was not timed is estimated.
-  void add(size_t kind, DeviceIndex device, const Profile& profile,
+  /// Needed for each type of device that the kind may run on. A trial that was not timed is
+  /// estimated.
+  void add(KindIndex kind, DeviceIndex device, const Profile& profile,
            std::optional<double> trial_seconds);
 
-  const Profile& costs(size_t kind, DeviceIndex device) const override;
-  double trial_seconds(size_t kind, DeviceIndex device) const override;
+  const Profile& costs(KindIndex kind, DeviceIndex device) const override;
+  double trial_seconds(KindIndex kind, DeviceIndex device) const override;
   std::vector<double> speeds(const Mix& mix, DeviceIndex device) const override;
 
  private:
@@ -29,8 +30,8 @@ class PredictedSpeeds final : public SpeedModel {
   };
 
   Estimates estimates_;
-  std::vector<GpuTypeIndex> models_;  ///< of each device
-  std::map<std::pair<size_t, GpuTypeIndex>, Known> known_;
+  std::vector<GpuTypeIndex> types_;  ///< of each device
+  std::map<std::pair<KindIndex, GpuTypeIndex>, Known> known_;
 };
 
 }  // namespace packrun

@@ -10,51 +10,16 @@ namespace {
 // The most that a worker queues on a lane, to ride out another job's set-up.
 constexpr int kMostQueuedSteps = 720;
 
-class Silence final : public RunRecorder, public RunObserver {
- public:
-  explicit Silence(std::vector<Decision>* decisions) : decisions_(decisions) {}
-
- private:
-  std::optional<JobOutcome> standing_outcome(const std::string& /*id*/) override { return {}; }
-  void job_started(const std::string& /*id*/, const Placement& /*placement*/) override {}
-  void job_reached(const std::string& /*id*/, const HistoryPoint& /*point*/) override {}
-  void job_saved(const std::string& /*id*/, const SavedProgress& /*progress*/) override {}
-  void job_returned(const std::string& /*id*/, const std::string& /*error*/) override {}
-  void job_ended(const std::string& /*id*/, const JobOutcome& /*outcome*/, int /*co*/) override {}
-  void decided(const Decision& decision) override {
-    if (decisions_ != nullptr) {
-      decisions_->push_back(decision);
-    }
-  }
-  int retries_used(const std::string& /*id*/) const override { return 0; }
-  std::string inputs_of(const std::string& /*id*/) const override { return ""; }
-  std::string changed_input(const std::string& /*id*/, uint64_t /*round*/) override { return ""; }
-  void sync() override {}
-  void write_results() override {}
-  void on_progress(JobIndex /*job*/, double /*fraction*/) override {}
-  void on_returned(JobIndex /*job*/) override {}
-  void on_note(JobIndex /*job*/, const std::string& /*note*/) override {}
-  void on_ended(JobIndex /*job*/, const JobOutcome& /*outcome*/) override {}
-  void on_tick() override {}
-
-  std::vector<Decision>* decisions_;
-};
-
 }  // namespace
-
-void coordinate_silently(const Workload& workload, Cluster& cluster,
-                         std::vector<Decision>* decisions) {
-  Silence silence(decisions);
-  coordinate(workload, cluster, silence, silence);
-}
 
 double Simulator::Lane::fraction_done() const {
   return whole_seconds > 0 ? std::clamp(1 - seconds_left / whole_seconds, 0.0, 1.0) : 0;
 }
 
-Simulator::Simulator(const Workload& workload, const SpeedModel& physics, SimulatorOptions options)
+Simulator::Simulator(const Workload& workload, const SpeedModel& speed_model,
+                     SimulatorOptions options)
     : workload_(&workload),
-      physics_(&physics),
+      speed_model_(&speed_model),
       options_(options),
       devices_(workload.devices.size()),
       jobs_(workload.jobs.size()) {
@@ -93,8 +58,8 @@ std::vector<Envelope> Simulator::poll(std::chrono::microseconds /*timeout*/) {
 void Simulator::start(DeviceIndex index, const StartJob& order) {
   advance(index);
   Device& device = devices_[index];
-  const JobNeeds& needs = workload_->needs[order.index];
-  const Profile& costs = physics_->costs(needs.kind, index);
+  const JobNeeds& needs = workload_->jobs[order.index].needs;
+  const Profile& costs = speed_model_->costs(needs.kind, index);
   Lane lane{.job = order.index,
             .kind = needs.kind,
             .costs = &costs,
@@ -104,7 +69,7 @@ void Simulator::start(DeviceIndex index, const StartJob& order) {
             .own_process = order.own_process};
   lane.seconds_left = lane.whole_seconds * (order.resumes ? 1 - jobs_[lane.job].saved_fraction : 1);
   if (order.own_process ? order.wants_profile : device.tried_kinds.insert(needs.kind).second) {
-    lane.trial_seconds = physics_->trial_seconds(needs.kind, index);
+    lane.trial_seconds = speed_model_->trial_seconds(needs.kind, index);
   }
   const double preparation = lane.trial_seconds + (order.probe_only ? 0 : costs.setup_seconds);
   const double restoring =
@@ -139,7 +104,7 @@ void Simulator::stop(JobIndex job) {
   if (lane == lanes.end()) {
     throw std::logic_error("the scheduler stopped a job that was not running");
   }
-  if (!physics_->can_keep_state(lane->kind)) {
+  if (!speed_model_->can_keep_state(lane->kind)) {
     tell(index, StopRefused{job, "the model has state of its own"});
     return;
   }
@@ -157,9 +122,9 @@ double Simulator::seconds_to_launch(DeviceIndex index) {
 
 double Simulator::load(DeviceIndex index, JobIndex job) {
   Device& device = devices_[index];
-  const JobNeeds& needs = workload_->needs[job];
+  const JobNeeds& needs = workload_->jobs[job].needs;
   double& free_at = device.loader_free_at;
-  free_at = std::max(free_at, now_) + physics_->costs(needs.kind, index).load_seconds;
+  free_at = std::max(free_at, now_) + speed_model_->costs(needs.kind, index).load_seconds;
   if (!std::exchange(device.has_shared_worker, true)) {
     free_at += seconds_to_launch(index);
   }
@@ -212,9 +177,9 @@ void Simulator::handle_events(DeviceIndex index) {
   device.next_progress = now_ + *options_.progress_seconds;
   for (Lane& lane : device.lanes) {
     if (lane.is_running) {
-      const double steps = lane.fraction_done() * workload_->needs[lane.job].work.steps;
+      const double steps = lane.fraction_done() * workload_->jobs[lane.job].needs.work.steps;
       const auto whole_steps = static_cast<int64_t>(steps);
-      const double step_seconds = lane.whole_seconds / workload_->needs[lane.job].work.steps;
+      const double step_seconds = lane.whole_seconds / workload_->jobs[lane.job].needs.work.steps;
       const double since_last =
           lane.speed > 0 ? (steps - static_cast<double>(whole_steps)) * step_seconds / lane.speed
                          : 0;
@@ -237,7 +202,7 @@ void Simulator::finish_set_up(DeviceIndex index, Lane& lane) {
   }
   lane.is_running = true;
   if (lane.wants_profile) {
-    tell(index, JobProfiled{lane.job, physics_->profile(lane.kind, index), lane.is_probe});
+    tell(index, JobProfiled{lane.job, speed_model_->profile(lane.kind, index), lane.is_probe});
   }
 }
 
@@ -252,7 +217,8 @@ void Simulator::reschedule(DeviceIndex index) {
       ++running;
     }
   }
-  const std::vector<double> speeds = running > 1 ? physics_->speeds(mix, index) : std::vector{1.0};
+  const std::vector<double> speeds =
+      running > 1 ? speed_model_->speeds(mix, index) : std::vector{1.0};
   if (device.next_event) {
     events_.erase({*std::exchange(device.next_event, std::nullopt), index});
   }

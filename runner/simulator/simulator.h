@@ -6,7 +6,8 @@
 #include <set>
 #include <vector>
 
-#include "runner/coordinator/coordinator.h"
+#include "runner/cluster/cluster.h"
+#include "runner/coordinator/workload.h"
 #include "runner/simulator/speed_model.h"
 
 namespace packrun {
@@ -29,7 +30,7 @@ class Simulator final : public Cluster {
   };
 
   /// The first two must outlive it.
-  Simulator(const Workload& workload, const SpeedModel& physics, SimulatorOptions options = {});
+  Simulator(const Workload& workload, const SpeedModel& speed_model, SimulatorOptions options = {});
 
   void deliver(int rank, const Message& order) override;
   /// Skips ahead to the next news. Throws std::logic_error if there will never be any.
@@ -41,7 +42,7 @@ class Simulator final : public Cluster {
  private:
   struct Lane {
     JobIndex job = 0;
-    size_t kind = 0;
+    KindIndex kind = 0;
     const Profile* costs = nullptr;
     double whole_seconds = 0;  ///< alone
     double seconds_left = 0;
@@ -68,7 +69,7 @@ class Simulator final : public Cluster {
     double driver_free_at = 0;
     std::optional<std::pair<JobIndex, double>> preloaded;  ///< and when it is in
     std::set<size_t> datasets;
-    std::set<size_t> tried_kinds;
+    std::set<KindIndex> tried_kinds;
   };
 
   struct JobEntry {
@@ -88,7 +89,7 @@ class Simulator final : public Cluster {
   void tell(DeviceIndex index, Message message);
 
   const Workload* workload_;
-  const SpeedModel* physics_;
+  const SpeedModel* speed_model_;
   SimulatorOptions options_;
   std::vector<Device> devices_;
   std::map<std::pair<int, int>, DeviceIndex> by_rank_and_gpu_;
@@ -99,9 +100,5 @@ class Simulator final : public Cluster {
   std::vector<Envelope> news_;
   double now_ = 0;
 };
-
-/// Runs the coordinator to the end, with nothing shown or stored but, if asked for, its decisions.
-void coordinate_silently(const Workload& workload, Cluster& cluster,
-                         std::vector<Decision>* decisions = nullptr);
 
 }  // namespace packrun

@@ -15,15 +15,15 @@ class SpeedModel {
   virtual ~SpeedModel() = default;
 
   /// What the kind truly costs there.
-  virtual const Profile& costs(size_t kind, DeviceIndex device) const = 0;
+  virtual const Profile& costs(KindIndex kind, DeviceIndex device) const = 0;
   /// What its trial reports.
-  virtual const Profile& profile(size_t kind, DeviceIndex device) const {
+  virtual const Profile& profile(KindIndex kind, DeviceIndex device) const {
     return costs(kind, device);
   }
-  virtual double trial_seconds(size_t kind, DeviceIndex device) const = 0;
+  virtual double trial_seconds(KindIndex kind, DeviceIndex device) const = 0;
   /// Of one job of each entry, on a GPU, over its speed alone.
   virtual std::vector<double> speeds(const Mix& mix, DeviceIndex device) const = 0;
-  virtual bool can_keep_state(size_t /*kind*/) const { return true; }
+  virtual bool can_keep_state(KindIndex /*kind*/) const { return true; }
 };
 
 }  // namespace packrun

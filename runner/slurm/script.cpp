@@ -107,7 +107,9 @@ SbatchOptions options_for(const Manifest& manifest, const std::filesystem::path&
     needs_gpu |= job.settings.get<std::string>("device") == "cuda";
   };
   std::ranges::for_each(manifest.jobs, provide_for);
-  std::ranges::for_each(manifest.contests.variants, provide_for);
+  for (const auto& [index, deferred] : manifest.selections.deferred) {
+    std::ranges::for_each(deferred.examples, provide_for);
+  }
   // A whole node comes with all that it has.
   if (threads > 1 && !has_any(options, {"cpus-per-task", "cpus-per-gpu", "exclusive"})) {
     options["cpus-per-task"] = std::to_string(threads);

@@ -7,36 +7,18 @@
 #include <cstdlib>
 #include <map>
 #include <set>
+#include <span>
 #include <sstream>
 #include <unordered_map>
 
 #include "formats/weights/name_patterns.h"
 #include "runner/job/job_keys.h"
 #include "runner/job/setting_views.h"
-#include "runner/job/sharing_keys.h"
 #include "runner/validation/checkpoint_kinds.h"
 #include "runner/validation/comparable_jobs.h"
-#include "runner/validation/kind_key.h"
 
 namespace packrun {
 namespace {
-
-/// Numbers distinct texts from 0.
-class Numbering {
- public:
-  size_t operator()(const std::string& text) {
-    return numbers_.try_emplace(text, numbers_.size()).first->second;
-  }
-
- private:
-  std::unordered_map<std::string, size_t> numbers_;
-};
-
-Work work_of(const Inspection& inspection) {
-  const auto steps = static_cast<double>(inspection.training_steps);
-  const auto batches = static_cast<double>(inspection.scoring_batches);
-  return steps > 0 ? Work{steps, batches} : Work{batches};
-}
 
 bool decides_start(std::string_view key) {
   return key.starts_with("model.") || key.starts_with("weights") || key == "parent";
@@ -62,72 +44,58 @@ std::string spell_settings(const Settings& settings, bool (*is_wanted)(std::stri
 
 class JobChecker {
  public:
-  JobChecker(CheckedManifest& checked, ValidationClient& examiner)
-      : checked_(checked), manifest_(checked.manifest), examiner_(examiner) {}
+  JobChecker(CheckedManifest& checked, ValidationClient& client)
+      : checked_(checked), manifest_(checked.manifest), client_(client) {}
 
   void check_all() {
-    const Selections& contests = manifest_.contests;
+    const Selections& selections = manifest_.selections;
     for (size_t index = 0; index < manifest_.jobs.size(); ++index) {
-      const auto open = contests.open_jobs.find(index);
-      if (open == contests.open_jobs.end()) {
-        checked_.needs.push_back(check(index, manifest_.jobs[index], checked_.inspections));
-        continue;
+      const CheckedJob job = check(index, manifest_.jobs[index]);
+      checked_.needs.push_back(job.needs);
+      checked_.inspections.push_back(job.inspection);
+      if (const auto deferred = selections.deferred.find(index);
+          deferred != selections.deferred.end()) {
+        for (const Job& example : std::span(deferred->second.examples).subspan(1)) {
+          check(index, example);
+        }
       }
-      const size_t first = open->second.first_variant;
-      for (size_t variant = first; variant < first + open->second.variants.size(); ++variant) {
-        checked_.variant_needs.push_back(
-            check(index, contests.variants[variant], checked_.variant_inspections));
-      }
-      checked_.needs.push_back(checked_.variant_needs[first]);
-      checked_.inspections.push_back(checked_.variant_inspections[first]);
     }
-    std::set<size_t> seen;
-    for (const auto& [index, open] : contests.open_jobs) {
-      if (open.contest && seen.insert(*open.contest).second) {
-        check_ranked_metric(index, contests.all[*open.contest]);
+    for (const Selection& selection : selections.all) {
+      if (!selection.jobs.empty()) {
+        check_ranked_metric(selection.jobs.front(), selection);
       }
     }
   }
 
  private:
-  using Inspections = std::vector<std::shared_ptr<const Inspection>>;
-
-  /// `job` is the one at `index`, or a variant of it. Its inspection is added to `inspections`.
-  JobNeeds check(size_t index, const Job& job, Inspections& inspections) {
+  /// `job` is the one at `index`, or an example of it.
+  CheckedJob check(size_t index, const Job& job) {
     const Settings& settings = job.settings;
-    Examined& examined = examine(settings);
-    inspections.push_back(examined.inspection);
-    checked_.scanner->learn(job.id, examined.inspection->findings);
-    if (const Value* parent = settings.find("parent")) {
-      check_inheritance(index, settings, *savers_.at(parent->as<std::string>())->inspection,
-                        *examined.inspection);
+    InspectionIndex& known = *checked_.index;
+    std::optional<CheckedJob> checked = known.check(job);
+    if (!checked) {
+      known.add(job, client_.inspect(known.question_for(job)));
+      checked = known.check(job);
     }
-    if (saves_weights(settings)) {
-      savers_[job.id] = &examined;
+    const Inspection& inspection = *checked.value().inspection;
+    if (const Inspection* parent = known.of_parent(job)) {
+      check_inheritance(index, settings, *parent, inspection);
     }
     // Once for each entry, since two entries can have the same fault.
-    if (examined.entries.insert(job.name).second) {
-      for (const SettingIssue& finding : examined.inspection->findings) {
-        if (finding.kind == SettingIssue::Kind::remark) {
-          report(index, finding);
+    if (reported_.emplace(&inspection, job.name).second) {
+      for (const SettingIssue& issue : inspection.findings) {
+        if (issue.kind == SettingIssue::Kind::remark) {
+          report(index, issue);
         }
       }
     }
     if (EarlyStop(settings).method == EarlyStop::Method::asha) {
-      check_first_rung(index, job, *examined.inspection);
+      check_first_rung(index, job, inspection);
     }
-    if (!examined.inspection->weights_follow_seed) {
+    if (!inspection.weights_follow_seed) {
       check_seed(index, job);
     }
-    const DeviceRequest device(settings);
-    return {.kind = examined.kind,
-            .dataset = examined.dataset,
-            .dataset_bytes = examined.inspection->dataset_bytes,
-            .on_gpu = device.type != DeviceRequest::Type::cpu,
-            .may_use_cpu = device.type == DeviceRequest::Type::any,
-            .may_share = device.may_share,
-            .threads = device.threads,
-            .work = work_of(*examined.inspection)};
+    return *checked;
   }
 
   /// For a job whose first weights do not follow its seed. Its rivals are the jobs of its entry
@@ -185,9 +153,9 @@ class JobChecker {
   }
 
   /// Only a worker knows what a model measures, so it is asked again, with `ranked_by`.
-  void check_ranked_metric(size_t child, const Selection& contest) {
+  void check_ranked_metric(size_t child, const Selection& selection) {
     std::set<const Inspection*> asked;
-    for (const size_t candidate : contest.candidates) {
+    for (const size_t candidate : selection.candidates) {
       const Inspection& known = *checked_.inspections[candidate];
       if (!asked.insert(&known).second ||
           std::ranges::any_of(known.findings, &SettingIssue::is_error)) {
@@ -195,44 +163,16 @@ class JobChecker {
       }
       const Settings& settings = manifest_.jobs[candidate].settings;
       const Inspect question{settings, settings.has("parent") ? known.statistics : "",
-                             contest.objective.metric};
-      for (SettingIssue& finding : examiner_.inspect(question).findings) {
-        if (finding.key == "from.best") {
-          finding.message =
-              fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, finding.message);
-          report(child, finding);
+                             selection.goal.metric};
+      for (SettingIssue& issue : client_.inspect(question).findings) {
+        if (issue.key == "from.best") {
+          issue.message =
+              fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, issue.message);
+          report(child, issue);
           return;
         }
       }
     }
-  }
-
-  struct Examined {
-    std::shared_ptr<const Inspection> inspection;
-    size_t kind = 0;
-    size_t dataset = 0;
-    std::set<std::string> entries;  ///< those that its findings have been reported for
-  };
-
-  Examined& examine(const Settings& settings) {
-    const Value* parent_id = settings.find("parent");
-    const Examined* parent =
-        parent_id != nullptr ? savers_.at(parent_id->as<std::string>()) : nullptr;
-    const auto [entry, is_new] = examined_.try_emplace(
-        inspection_key(settings) + (parent != nullptr ? std::to_string(parent->dataset) : ""));
-    Examined& examined = entry->second;
-    if (is_new) {
-      checked_.scanner->watch(settings);
-      const Inspect asked{settings, parent != nullptr ? parent->inspection->statistics : ""};
-      examined.inspection = std::make_shared<const Inspection>(examiner_.inspect(asked));
-      std::string kind = kind_key(settings, *examined.inspection, *checked_.scanner);
-      examined.kind = kinds_(kind);
-      if (examined.kind == checked_.kind_keys.size()) {
-        checked_.kind_keys.push_back(std::move(kind));
-      }
-      examined.dataset = datasets_(dataset_key(settings) + examined.inspection->statistics);
-    }
-    return examined;
   }
 
   void check_first_rung(size_t index, const Job& job, const Inspection& inspection) {
@@ -257,19 +197,16 @@ class JobChecker {
             "and classes; `dataset.classes` states them, and `weights_skip` leaves a layer out"});
   }
 
-  void report(size_t job, const SettingIssue& finding) {
-    manifest_.diagnostics.push_back({finding.is_error ? Severity::error : Severity::warning,
-                                     manifest_.locate(job, finding.key), finding.message,
-                                     finding.suggestion});
+  void report(size_t job, const SettingIssue& issue) {
+    manifest_.diagnostics.push_back({issue.is_error ? Severity::error : Severity::warning,
+                                     manifest_.locate(job, issue.key), issue.message,
+                                     issue.suggestion});
   }
 
   CheckedManifest& checked_;
   Manifest& manifest_;
-  ValidationClient& examiner_;
-  std::unordered_map<std::string, Examined> examined_;
-  std::unordered_map<std::string, const Examined*> savers_;  ///< of weights, by id
-  Numbering kinds_;
-  Numbering datasets_;
+  ValidationClient& client_;
+  std::set<std::pair<const Inspection*, std::string>> reported_;  ///< and the entry
   std::unordered_map<std::string, int64_t> seed_by_start_;
   std::set<std::string> entries_with_one_start_;
   std::set<std::pair<const Inspection*, const Inspection*>> compared_;
@@ -310,14 +247,13 @@ std::vector<std::filesystem::path> plugin_folders() {
 
 CheckedManifest check_manifest(const std::filesystem::path& file,
                                const std::vector<std::string>& overrides,
-                               ValidationClient& examiner) {
+                               ValidationClient& client) {
   CheckedManifest checked{
       load_manifest({file, overrides, plugin_folders(),
                      [&](const std::filesystem::path& plugin, std::optional<double> hang_timeout) {
-                       return examiner.describe_plugin(plugin, hang_timeout);
+                       return client.describe_plugin(plugin, hang_timeout);
                      }})};
-  checked.scanner = std::make_shared<record::InputScanner>();
-  JobChecker(checked, examiner).check_all();
+  JobChecker(checked, client).check_all();
   check_checkpoint_kinds(checked);
   check_rivals(checked);
   checked.scanner->files().save_cache();
@@ -330,7 +266,7 @@ std::string where_stated(const Manifest& manifest, size_t job) {
   return place.line > 0 ? fmt::format("{}:{}", place.file, place.line) : place.file;
 }
 
-void stand_in_for_parents(CheckedManifest& checked) {
+void supply_parent_statistics(CheckedManifest& checked) {
   for (size_t job = 0; job < checked.manifest.jobs.size(); ++job) {
     if (Job& child = checked.manifest.jobs[job]; child.settings.has("parent")) {
       child.parent_statistics = checked.inspections[job]->statistics;

@@ -14,22 +14,23 @@ namespace packrun {
 namespace {
 
 /// Empty if a candidate could not be inspected, which is an error of its own.
-std::vector<std::string> unlike_keys_in(const Selection& contest, const CheckedManifest& checked) {
+std::vector<std::string> unlike_keys_in(const Selection& selection,
+                                        const CheckedManifest& checked) {
   std::map<Yardstick, size_t> places;
   std::vector<Yardstick> yardsticks;
   std::map<std::string, std::set<size_t>> by_group;
-  for (const size_t candidate : contest.candidates) {
+  for (const size_t candidate : selection.candidates) {
     const Job& job = checked.manifest.jobs[candidate];
     const Inspection& inspection = *checked.inspections[candidate];
     if (std::ranges::any_of(inspection.findings, &SettingIssue::is_error)) {
       return {};
     }
     const auto [place, is_new] = places.try_emplace(
-        inspected_yardstick(job, inspection, contest.objective.metric), yardsticks.size());
+        inspected_yardstick(job, inspection, selection.goal.metric), yardsticks.size());
     if (is_new) {
       yardsticks.push_back(place->first);
     }
-    by_group[contest.group_of(job.id)].insert(place->second);
+    by_group[checked.manifest.group_of(selection, job)].insert(place->second);
   }
   std::set<std::set<size_t>> groups;
   for (const auto& [name, members] : by_group) {
@@ -37,7 +38,7 @@ std::vector<std::string> unlike_keys_in(const Selection& contest, const CheckedM
   }
   std::vector<std::string> keys = unlike_keys(yardsticks, groups);
   std::erase_if(keys, [&](const std::string& key) {
-    return std::ranges::any_of(contest.across, [&](const std::string& stated) {
+    return std::ranges::any_of(selection.across, [&](const std::string& stated) {
       return key == stated || is_within(key, stated);
     });
   });
@@ -57,21 +58,19 @@ std::string remedy_for(const std::vector<std::string>& keys, const std::string& 
       fmt::join(keys, ", "));
 }
 
-void check_contests(CheckedManifest& checked) {
+void check_selections(CheckedManifest& checked) {
   Manifest& manifest = checked.manifest;
-  std::set<size_t> seen;
-  for (const auto& [index, open] : manifest.contests.open_jobs) {
-    if (!open.contest || !seen.insert(*open.contest).second) {
+  for (const Selection& selection : manifest.selections.all) {
+    if (selection.jobs.empty()) {
       continue;
     }
-    const Selection& contest = manifest.contests.all[*open.contest];
-    if (const std::vector<std::string> keys = unlike_keys_in(contest, checked); !keys.empty()) {
+    if (const std::vector<std::string> keys = unlike_keys_in(selection, checked); !keys.empty()) {
       manifest.diagnostics.push_back(
-          {Severity::error, manifest.locate(index, "from.best"),
+          {Severity::error, manifest.locate(selection.jobs.front(), "from.best"),
            fmt::format("the jobs of `{}` cannot be ranked by `{}`: what it measures differs with "
                        "`{}`",
-                       contest.name, contest.objective.metric, fmt::join(keys, "`, `")),
-           remedy_for(keys, contest.objective.metric)});
+                       selection.name, selection.goal.metric, fmt::join(keys, "`, `")),
+           remedy_for(keys, selection.goal.metric)});
     }
   }
 }
@@ -117,7 +116,7 @@ Yardstick asha_yardstick(const Job& job, const Inspection& inspection) {
 }
 
 void check_rivals(CheckedManifest& checked) {
-  check_contests(checked);
+  check_selections(checked);
   check_cohorts(checked);
 }
 

@@ -15,7 +15,7 @@ Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
 /// That of the metric by which ASHA judges the job.
 Yardstick asha_yardstick(const Job& job, const Inspection& inspection);
 
-/// Adds an error for each contest whose candidates are unlike, and a warning for each entry in
+/// Adds an error for each selection whose candidates are unlike, and a warning for each entry in
 /// which ASHA finds no two jobs to compare.
 void check_rivals(CheckedManifest& checked);
 

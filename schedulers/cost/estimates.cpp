@@ -12,8 +12,8 @@ constexpr size_t kMostRememberedMixes = 20000;
 constexpr double kLeastScaledGain = 1.05;
 constexpr double kStepTolerance = 0.05;
 
-std::vector<size_t> kinds_in(const Mix& mix) {
-  std::vector<size_t> kinds;
+std::vector<KindIndex> kinds_in(const Mix& mix) {
+  std::vector<KindIndex> kinds;
   for (const auto& entry : mix.entries()) {
     kinds.push_back(entry.first);
   }
@@ -22,7 +22,7 @@ std::vector<size_t> kinds_in(const Mix& mix) {
 
 }  // namespace
 
-void Mix::add(size_t kind) {
+void Mix::add(KindIndex kind) {
   const size_t place = place_of(kind);
   if (place == entries_.size() || entries_[place].first != kind) {
     entries_.emplace(entries_.begin() + static_cast<ptrdiff_t>(place), kind, 0);
@@ -30,92 +30,94 @@ void Mix::add(size_t kind) {
   ++entries_[place].second;
 }
 
-size_t Mix::place_of(size_t kind) const {
+size_t Mix::place_of(KindIndex kind) const {
   return std::lower_bound(entries_.begin(), entries_.end(), std::pair(kind, 0)) - entries_.begin();
 }
 
-Estimates::Estimates(size_t kinds, int max_jobs)
-    : models_{Model{.kinds = std::vector<Kind>(kinds)}}, max_jobs_(max_jobs) {}
-
-GpuTypeIndex Estimates::model_of(const std::optional<GpuSpec>& gpu) {
-  if (!gpu) {
-    return kCpuModel;
+void Estimates::add_kind(KindIndex kind) {
+  for (DeviceType& type : types_) {
+    type.kinds.resize(std::max(type.kinds.size(), kind + 1));
   }
-  for (GpuTypeIndex model = kCpuModel + 1; model < models_.size(); ++model) {
-    if (models_[model].gpu.model == gpu->model) {
-      return model;
-    }
-  }
-  models_.push_back({*gpu, std::vector<Kind>(kind_count())});
-  return models_.size() - 1;
 }
 
-bool Estimates::learn(size_t kind, GpuTypeIndex model, const Profile& profile) {
-  std::optional<Estimate>& estimate = models_[model].kinds[kind].estimate;
+GpuTypeIndex Estimates::type_of(const std::optional<GpuSpec>& gpu) {
+  if (!gpu) {
+    return kCpuType;
+  }
+  for (GpuTypeIndex type = kCpuType + 1; type < types_.size(); ++type) {
+    if (types_[type].gpu.gpu_type == gpu->gpu_type) {
+      return type;
+    }
+  }
+  types_.push_back({*gpu, std::vector<Kind>(kind_count())});
+  return types_.size() - 1;
+}
+
+bool Estimates::learn(KindIndex kind, GpuTypeIndex type, const Profile& profile) {
+  std::optional<Estimate>& estimate = types_[type].kinds[kind].estimate;
   if (estimate) {
     return false;
   }
   estimate = Estimate{.profile = profile, .is_traced = !profile.kernels.empty()};
   estimate->profile.kernels = std::vector<KernelRecord>();
-  if (model != kCpuModel) {
-    estimate->cost = job_cost(profile, models_[model].gpu);
+  if (type != kCpuType) {
+    estimate->cost = job_cost(profile, types_[type].gpu);
   }
   if (estimate->cost) {
     const std::array copies{Members{&*estimate->cost, max_jobs_}};
     estimate->copies_gain =
-        std::max(1.0, max_jobs_ * predicted_speeds(copies, models_[model].gpu).front());
+        std::max(1.0, max_jobs_ * predicted_speeds(copies, types_[type].gpu).front());
   }
   return true;
 }
 
-const Estimate* Estimates::find(size_t kind, GpuTypeIndex model) const {
-  const std::optional<Estimate>& estimate = models_[model].kinds[kind].estimate;
+const Estimate* Estimates::find(KindIndex kind, GpuTypeIndex type) const {
+  const std::optional<Estimate>& estimate = types_[type].kinds[kind].estimate;
   return estimate ? &*estimate : nullptr;
 }
 
-const Estimate* Estimates::reference(size_t kind, bool on_gpu) const {
-  for (GpuTypeIndex model = 0; model < models_.size(); ++model) {
-    if ((model != kCpuModel) == on_gpu && find(kind, model) != nullptr) {
-      return find(kind, model);
+const Estimate* Estimates::reference(KindIndex kind, bool on_gpu) const {
+  for (GpuTypeIndex type = 0; type < types_.size(); ++type) {
+    if ((type != kCpuType) == on_gpu && find(kind, type) != nullptr) {
+      return find(kind, type);
     }
   }
   return nullptr;
 }
 
-Estimates::Request Estimates::request(size_t kind, GpuTypeIndex model) const {
-  return models_[model].kinds[kind].request;
+Estimates::Request Estimates::request(KindIndex kind, GpuTypeIndex type) const {
+  return types_[type].kinds[kind].request;
 }
 
-void Estimates::set_request(size_t kind, GpuTypeIndex model, Request request) {
-  models_[model].kinds[kind].request = request;
+void Estimates::set_request(KindIndex kind, GpuTypeIndex type, Request request) {
+  types_[type].kinds[kind].request = request;
 }
 
-bool Estimates::is_requested(size_t kind, bool on_gpu) const {
-  for (GpuTypeIndex model = 0; model < models_.size(); ++model) {
-    if ((model != kCpuModel) == on_gpu && request(kind, model) != Request::none) {
+bool Estimates::is_requested(KindIndex kind, bool on_gpu) const {
+  for (GpuTypeIndex type = 0; type < types_.size(); ++type) {
+    if ((type != kCpuType) == on_gpu && request(kind, type) != Request::none) {
       return true;
     }
   }
   return false;
 }
 
-const std::vector<double>* Estimates::modelled_speeds(const Model& model, const Mix& mix) {
-  if (const auto found = model.remembered_speeds.find(mix);
-      found != model.remembered_speeds.end()) {
+const std::vector<double>* Estimates::modelled_speeds(const DeviceType& type, const Mix& mix) {
+  if (const auto found = type.remembered_speeds.find(mix); found != type.remembered_speeds.end()) {
     return &found->second;
   }
   std::vector<Members> members;
   for (const auto& [kind, count] : mix.entries()) {
-    const std::optional<Estimate>& estimate = model.kinds[kind].estimate;
+    const std::optional<Estimate>& estimate = type.kinds[kind].estimate;
     if (!estimate || !estimate->cost) {
       return nullptr;
     }
     members.push_back({&*estimate->cost, count});
   }
-  if (model.remembered_speeds.size() >= kMostRememberedMixes) {
-    model.remembered_speeds.clear();
+  if (type.remembered_speeds.size() >= kMostRememberedMixes) {
+    type.remembered_speeds.clear();
   }
-  return &(model.remembered_speeds[mix] = predicted_speeds(members, model.gpu));
+  return &(type.remembered_speeds[mix] = predicted_speeds(members, type.gpu));
 }
 
 std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix) const {
@@ -123,14 +125,14 @@ std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix)
   if (entries.size() == 1 && entries.front().second == 1) {
     return Prediction{{1}, 1};
   }
-  const Model& model = models_[index];
-  const std::vector<double>* modelled = modelled_speeds(model, mix);
+  const DeviceType& type = types_[index];
+  const std::vector<double>* modelled = modelled_speeds(type, mix);
   if (modelled == nullptr) {
     return std::nullopt;
   }
-  const auto measured = model.measurements.empty() ? model.measurements.end()
-                                                   : model.measurements.find(kinds_in(mix));
-  Prediction prediction{.speeds = *modelled, .is_corrected = measured != model.measurements.end()};
+  const auto measured =
+      type.measurements.empty() ? type.measurements.end() : type.measurements.find(kinds_in(mix));
+  Prediction prediction{.speeds = *modelled, .is_corrected = measured != type.measurements.end()};
   int jobs = 0;
   for (size_t place = 0; place < entries.size(); ++place) {
     const auto& [kind, count] = entries[place];
@@ -166,12 +168,12 @@ std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix)
 }
 
 void Estimates::correct(GpuTypeIndex index, const Mix& mix, std::span<const double> step_seconds) {
-  Model& model = models_[index];
-  const std::vector<double>* modelled = modelled_speeds(model, mix);
+  DeviceType& type = types_[index];
+  const std::vector<double>* modelled = modelled_speeds(type, mix);
   if (modelled == nullptr) {
     return;
   }
-  std::vector<Measurement>& measurements = model.measurements[kinds_in(mix)];
+  std::vector<Measurement>& measurements = type.measurements[kinds_in(mix)];
   measurements.clear();
   for (size_t place = 0; place < step_seconds.size(); ++place) {
     const int count = mix.entries()[place].second;
@@ -179,8 +181,8 @@ void Estimates::correct(GpuTypeIndex index, const Mix& mix, std::span<const doub
   }
 }
 
-bool Estimates::correct_alone(size_t kind, GpuTypeIndex model, double step_seconds) {
-  Profile& profile = models_[model].kinds[kind].estimate.value().profile;
+bool Estimates::correct_alone(KindIndex kind, GpuTypeIndex type, double step_seconds) {
+  Profile& profile = types_[type].kinds[kind].estimate.value().profile;
   if (std::abs(whole_step_seconds(profile) / step_seconds - 1) < kStepTolerance) {
     return false;
   }
@@ -189,8 +191,8 @@ bool Estimates::correct_alone(size_t kind, GpuTypeIndex model, double step_secon
   return true;
 }
 
-void Estimates::correct_memory(size_t kind, GpuTypeIndex model, int64_t bytes) {
-  models_[model].kinds[kind].estimate.value().profile.memory_bytes = bytes;
+void Estimates::correct_memory(KindIndex kind, GpuTypeIndex type, int64_t bytes) {
+  types_[type].kinds[kind].estimate.value().profile.memory_bytes = bytes;
 }
 
 }  // namespace packrun

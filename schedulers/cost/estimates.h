@@ -1,4 +1,4 @@
-// What is known of each kind of job on each model of device: profiles, and the speeds that were
+// What is known of each kind of job on each type of device: profiles, and the speeds that were
 // measured since.
 #pragma once
 
@@ -13,22 +13,22 @@
 
 namespace packrun {
 
-/// Numbers the models of device. Every CPU counts as the same one.
+/// Numbers the types of device. Every CPU counts as the same one.
 using GpuTypeIndex = size_t;
-inline constexpr GpuTypeIndex kCpuModel = 0;
+inline constexpr GpuTypeIndex kCpuType = 0;
 
 /// The jobs on one GPU, counted by kind, in the order of the kinds.
 class Mix {
  public:
-  void add(size_t kind);
+  void add(KindIndex kind);
   /// The place in entries() of a kind that was added.
-  size_t place_of(size_t kind) const;
-  const std::vector<std::pair<size_t, int>>& entries() const { return entries_; }
+  size_t place_of(KindIndex kind) const;
+  const std::vector<std::pair<KindIndex, int>>& entries() const { return entries_; }
 
   auto operator<=>(const Mix&) const = default;
 
  private:
-  std::vector<std::pair<size_t, int>> entries_;
+  std::vector<std::pair<KindIndex, int>> entries_;
 };
 
 struct Estimate {
@@ -50,34 +50,37 @@ class Estimates {
   enum class Request { none, pending, failed };
 
   /// A GPU holds up to `max_jobs`.
-  Estimates(size_t kinds, int max_jobs);
+  explicit Estimates(int max_jobs) : max_jobs_(max_jobs) {}
 
-  /// The same index for GPUs of the same model.
-  GpuTypeIndex model_of(const std::optional<GpuSpec>& gpu);
-  size_t model_count() const { return models_.size(); }
-  size_t kind_count() const { return models_.front().kinds.size(); }
+  /// To be called before anything else is said or asked of the kind.
+  void add_kind(KindIndex kind);
+
+  /// The same index for GPUs of the same type.
+  GpuTypeIndex type_of(const std::optional<GpuSpec>& gpu);
+  size_t type_count() const { return types_.size(); }
+  size_t kind_count() const { return types_.front().kinds.size(); }
 
   /// Returns false, and changes nothing, if the kind already has a profile there.
-  bool learn(size_t kind, GpuTypeIndex model, const Profile& profile);
-  const Estimate* find(size_t kind, GpuTypeIndex model) const;
+  bool learn(KindIndex kind, GpuTypeIndex type, const Profile& profile);
+  const Estimate* find(KindIndex kind, GpuTypeIndex type) const;
   /// The one by which jobs are ordered: the CPU's, or that of the first GPU that has one.
-  const Estimate* reference(size_t kind, bool on_gpu) const;
+  const Estimate* reference(KindIndex kind, bool on_gpu) const;
 
-  Request request(size_t kind, GpuTypeIndex model) const;
-  void set_request(size_t kind, GpuTypeIndex model, Request request);
-  bool is_requested(size_t kind, bool on_gpu) const;
+  Request request(KindIndex kind, GpuTypeIndex type) const;
+  void set_request(KindIndex kind, GpuTypeIndex type, Request request);
+  bool is_requested(KindIndex kind, bool on_gpu) const;
 
   /// Nothing if the cost model knows too little of some member.
-  std::optional<Prediction> predict(GpuTypeIndex model, const Mix& mix) const;
+  std::optional<Prediction> predict(GpuTypeIndex type, const Mix& mix) const;
 
   /// Takes the measured step of each entry. From then on it corrects the speeds that are predicted
   /// for any mix of the same kinds.
-  void correct(GpuTypeIndex model, const Mix& mix, std::span<const double> step_seconds);
+  void correct(GpuTypeIndex type, const Mix& mix, std::span<const double> step_seconds);
   /// Takes the measured step of a job alone. Returns whether the profile was far enough off to
   /// be replaced.
-  bool correct_alone(size_t kind, GpuTypeIndex model, double step_seconds);
+  bool correct_alone(KindIndex kind, GpuTypeIndex type, double step_seconds);
   /// For a kind that has a profile, and ran out of memory in spite of it.
-  void correct_memory(size_t kind, GpuTypeIndex model, int64_t bytes);
+  void correct_memory(KindIndex kind, GpuTypeIndex type, int64_t bytes);
 
  private:
   struct Kind {
@@ -92,16 +95,16 @@ class Estimates {
     double predicted_speed = 0;
   };
 
-  struct Model {
+  struct DeviceType {
     GpuSpec gpu;
     std::vector<Kind> kinds;
-    std::map<std::vector<size_t>, std::vector<Measurement>> measurements;
+    std::map<std::vector<KindIndex>, std::vector<Measurement>> measurements;
     mutable std::map<Mix, std::vector<double>> remembered_speeds;
   };
 
-  static const std::vector<double>* modelled_speeds(const Model& model, const Mix& mix);
+  static const std::vector<double>* modelled_speeds(const DeviceType& type, const Mix& mix);
 
-  std::vector<Model> models_;
+  std::vector<DeviceType> types_ = std::vector<DeviceType>(1);
   int max_jobs_;
 };
 

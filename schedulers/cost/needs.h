@@ -1,18 +1,14 @@
 // What the scheduler is told of jobs and devices.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
+#include "schedulers/cost/index.h"
 #include "schedulers/cost/profile.h"
 
 namespace packrun {
-
-using JobIndex = size_t;
-using DeviceIndex = size_t;
 
 /// A GPU, or one rank's share of a host's cores.
 struct DeviceSpec {
@@ -30,7 +26,7 @@ struct Work {
 };
 
 struct JobNeeds {
-  size_t kind = 0;  ///< jobs of one kind share a profile; kinds are numbered from 0
+  KindIndex kind = 0;
   size_t dataset = 0;
   int64_t dataset_bytes = 0;
   bool on_gpu = false;
@@ -39,19 +35,12 @@ struct JobNeeds {
   bool own_process = false;  ///< even if its kind's profile fits a lane
   int threads = 1;
   Work work;
-  size_t circle = 0;  ///< it shares a GPU only within this; suspects of a fault get their own
+  /// It shares a GPU only within this. Suspects of a fault get their own.
+  size_t isolation_group = 0;
 
-  bool takes_any_company() const { return may_share && circle == 0; }
+  bool takes_any_company() const { return may_share && isolation_group == 0; }
   auto operator<=>(const JobNeeds&) const = default;
 };
-
-inline size_t count_kinds(const std::vector<JobNeeds>& jobs) {
-  size_t count = 0;
-  for (const JobNeeds& job : jobs) {
-    count = std::max(count, job.kind + 1);
-  }
-  return count;
-}
 
 /// A data set stays on a GPU if it takes at most this share of the memory; otherwise it streams.
 inline constexpr double kResidentShare = 0.4;

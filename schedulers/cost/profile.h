@@ -8,7 +8,7 @@
 namespace packrun {
 
 struct GpuSpec {
-  std::string model;  ///< GPUs of one model share profiles
+  std::string gpu_type;  ///< GPUs of one type share profiles
   int64_t memory_bytes = 0;
   int multiprocessors = 0;
   // What one multiprocessor can hold at once.

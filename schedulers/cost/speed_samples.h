@@ -34,12 +34,12 @@ class SpeedSamples {
   Reading take(JobIndex job);
 
  private:
-  struct Track {
+  struct Intervals {
     ProgressReport last;
     std::vector<double> intervals;
   };
 
-  std::map<JobIndex, Track> tracks_;
+  std::map<JobIndex, Intervals> by_job_;
   size_t readings_ = 0;
 };
 

@@ -21,7 +21,7 @@ constexpr double kLeastDelay = 1.002;
 Action Scheduler::consider(JobIndex job, DeviceIndex index) const {
   const Device& device = devices_[index];
   Action action = consider_beside(job, index, device.jobs);
-  if (action.reason == Reason::idle_gpu && is_sooner_on_other_model(job, device)) {
+  if (action.reason == Reason::idle_gpu && is_sooner_on_other_type(job, device)) {
     action.type = Action::Type::wait;
     action.reason = Reason::faster_gpu;
   } else if (action.reason == Reason::under_occupied && would_lengthen_tail(job, device)) {
@@ -53,7 +53,7 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
     }
     // Here a profile serves only to order the kind's other jobs among other kinds.
     action.wants_profile = !is_profiled && !estimates_.is_requested(needs.kind, false) &&
-                           estimates_.kind_count() > 1 && line_.queue_length(job) > 1;
+                           estimates_.kind_count() > 1 && queue_.queue_length(job) > 1;
     return verdict((residents.empty() && !device.probed) || threads <= device.spec.cores,
                    Reason::free_cores, Reason::no_free_core);
   }
@@ -68,7 +68,7 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
   }
   Jobs together = residents;
   together.push_back(job);
-  if (const std::optional<Prediction> with = estimates_.predict(device.model, mix_of(together))) {
+  if (const std::optional<Prediction> with = estimates_.predict(device.type, mix_of(together))) {
     action.predicted_gain = with->gain;
     action.is_from_timed_trial = with->is_from_timed_trial;
     action.is_corrected = with->is_corrected;
@@ -79,7 +79,7 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
   if (!action.predicted_gain) {
     return verdict(false, Reason::unknown_load, Reason::unknown_load);
   }
-  const double without = estimates_.predict(device.model, mix_of(residents)).value().gain;
+  const double without = estimates_.predict(device.type, mix_of(residents)).value().gain;
   const bool contributes =
       action.neighbours == 1 ||
       *action.predicted_gain >= without * (1 + kLeastContribution / action.neighbours);
@@ -107,7 +107,7 @@ std::optional<Reason> Scheduler::obstacle_to_sharing(JobIndex job, const Device&
   // Whatever keeps the first job from sharing also kept it from getting company.
   const JobIndex resident = residents.front();
   if (!jobs_[job].needs.may_share || !jobs_[resident].needs.may_share ||
-      jobs_[job].needs.circle != jobs_[resident].needs.circle) {
+      jobs_[job].needs.isolation_group != jobs_[resident].needs.isolation_group) {
     return Reason::does_not_share;
   }
   if (estimate_of(job, device) == nullptr || estimate_of(resident, device) == nullptr) {
@@ -155,7 +155,7 @@ bool Scheduler::yields_to(JobIndex resident, JobIndex job) const {
     }
   }
   return resident > job && (theirs.kind != ours.kind || theirs.threads != ours.threads ||
-                            !ours.may_share || theirs.circle != ours.circle);
+                            !ours.may_share || theirs.isolation_group != ours.isolation_group);
 }
 
 bool Scheduler::is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const {
@@ -172,8 +172,8 @@ bool Scheduler::would_lengthen_tail(JobIndex job, const Device& device) const {
       })) {
     return false;
   }
-  const double queued =
-      std::max(seconds, line_.seconds_in_turn() / static_cast<double>(gpu_count_));
+  const double queued = std::max(
+      seconds, queue_.seconds_in_turn() / static_cast<double>(restrictions_.gpus_in_use()));
   Jobs together = device.jobs;
   together.push_back(job);
   return seconds_to_finish(runners_of(together, device), queued - seconds) >
@@ -181,20 +181,19 @@ bool Scheduler::would_lengthen_tail(JobIndex job, const Device& device) const {
 }
 
 /// Even after everything else that waits.
-bool Scheduler::is_sooner_on_other_model(JobIndex job, const Device& device) const {
+bool Scheduler::is_sooner_on_other_type(JobIndex job, const Device& device) const {
   const JobEntry& entry = jobs_[job];
-  for (GpuTypeIndex model = kCpuModel + 1; model < by_finish_.size() && !entry.state_model;
-       ++model) {
-    const Estimate* there = estimates_.find(entry.needs.kind, model);
-    if (model == device.model || there == nullptr || by_finish_[model].empty()) {
+  for (GpuTypeIndex type = kCpuType + 1; type < by_finish_.size() && !entry.state_type; ++type) {
+    const Estimate* there = estimates_.find(entry.needs.kind, type);
+    if (type == device.type || there == nullptr || by_finish_[type].empty()) {
       continue;
     }
     const Profile& ranked_by = estimates_.reference(entry.needs.kind, true)->profile;
     const double ahead =
-        std::max(0.0, line_.seconds_in_turn() - seconds_alone(entry.needs.work, ranked_by)) /
-        static_cast<double>(by_finish_[model].size());
+        std::max(0.0, queue_.seconds_in_turn() - seconds_alone(entry.needs.work, ranked_by)) /
+        static_cast<double>(by_finish_[type].size());
     const double end =
-        seconds_until_free(model) + ahead + seconds_alone(entry.needs.work, there->profile);
+        seconds_until_free(type) + ahead + seconds_alone(entry.needs.work, there->profile);
     if (kAlike * end < seconds_left(job, device)) {
       return true;
     }

@@ -27,7 +27,7 @@ void Scheduler::on_progress(JobIndex job, const ProgressReport& report) {
   Device& device = devices_[index];
   entry.left = 1 - report.fraction;
   entry.as_of = now_;
-  if (device.spec.gpu && device.speedometer.add(job, report, device.jobs.size())) {
+  if (device.spec.gpu && device.speed_samples.add(job, report, device.jobs.size())) {
     take_readings(index);
   }
 }
@@ -41,7 +41,7 @@ void Scheduler::on_stopped(JobIndex job, std::optional<double> saved_fraction) {
   release(job);
   entry.left = 1 - saved_fraction.value_or(0);
   enqueue(job);
-  // The GPU of each model that has the least to do may have room for it.
+  // The GPU of each type that has the least to do may have room for it.
   for (const auto& order : by_finish_) {
     if (!order.empty()) {
       changed_.insert(order.begin()->second);
@@ -62,7 +62,7 @@ void Scheduler::take_readings(DeviceIndex index) {
   double highest_gain = 0;
   bool is_comparable = true;
   for (const JobIndex job : device.jobs) {
-    const SpeedSamples::Reading reading = device.speedometer.take(job);
+    const SpeedSamples::Reading reading = device.speed_samples.take(job);
     const JobNeeds& needs = jobs_[job].needs;
     const Estimate* estimate = estimate_of(job, device);
     // A profile taken on a lane says nothing of the job in a process of its own.
@@ -84,9 +84,9 @@ void Scheduler::take_readings(DeviceIndex index) {
   }
   changed_.insert(index);
   if (device.jobs.size() == 1) {
-    const size_t kind = mix.entries().front().first;
-    if (estimates_.correct_alone(kind, device.model, 1 / rates.front())) {
-      line_.rerank(kind);
+    const KindIndex kind = mix.entries().front().first;
+    if (estimates_.correct_alone(kind, device.type, 1 / rates.front())) {
+      queue_.rerank(kind);
       has_all_changed_ = has_all_changed_ || has_unlike_gpus();
     }
     return;
@@ -97,20 +97,20 @@ void Scheduler::take_readings(DeviceIndex index) {
                      .reason = Reason::settled,
                      .neighbours = static_cast<int>(device.jobs.size()) - 1,
                      .measured_gain = gain};
-  if (const std::optional<Prediction> prediction = estimates_.predict(device.model, mix)) {
+  if (const std::optional<Prediction> prediction = estimates_.predict(device.type, mix)) {
     measurement.predicted_gain = prediction->gain;
     measurement.is_from_timed_trial = prediction->is_from_timed_trial;
     measurement.is_corrected = prediction->is_corrected;
   }
   if (reported_mixes_.size() < kMostReportedMixes &&
-      reported_mixes_.emplace(device.model, mix).second) {
+      reported_mixes_.emplace(device.type, mix).second) {
     actions_.push_back(measurement);
   }
   std::vector<double> step_seconds;
   for (size_t place = 0; place < rates.size(); ++place) {
     step_seconds.push_back(mix.entries()[place].second / rates[place]);
   }
-  estimates_.correct(device.model, mix, step_seconds);
+  estimates_.correct(device.type, mix, step_seconds);
   device.losing_readings = highest_gain < 1 ? device.losing_readings + 1 : 0;
   if (policy_.asks_cost_model && device.losing_readings >= kLosingReadingsToUndo) {
     undo_packing(measurement);
@@ -187,8 +187,8 @@ void Scheduler::end_stop(JobIndex job) {
 }
 
 /// A GPU that is idle by now has nothing waiting for it, so it takes from the last ones to finish.
-void Scheduler::feed_idle_gpus(GpuTypeIndex model) {
-  const auto& order = by_finish_[model];
+void Scheduler::feed_idle_gpus(GpuTypeIndex type) {
+  const auto& order = by_finish_[type];
   bool has_moved = true;
   while (has_moved && !order.empty() &&
          order.begin()->first == std::numeric_limits<double>::lowest()) {

@@ -18,7 +18,7 @@ constexpr double kGuessedStepSeconds = 1e-3;
 void Scheduler::fill_changed_devices() {
   for (const auto& [job, device] : std::exchange(arrived_, {})) {
     if (const Action action = consider(job, device);
-        action.type == Action::Type::start && !devices_[device].is_retired &&
+        action.type == Action::Type::start && !restrictions_.is_retired(device) &&
         std::ssize(devices_[device].jobs) < policy_.max_jobs) {
       start(action);
     }
@@ -63,11 +63,10 @@ void Scheduler::fill_changed_devices() {
 }
 
 /// In the order in which the device should try them.
-Scheduler::Jobs Scheduler::candidates(const Device& device) const {
-  Jobs jobs = line_.front(device.model, device.datasets);
-  std::erase_if(jobs, [&](JobIndex job) {
-    return device.is_retired || avoids(job, static_cast<DeviceIndex>(&device - devices_.data()));
-  });
+Scheduler::Jobs Scheduler::candidates(DeviceIndex index) const {
+  const Device& device = devices_[index];
+  Jobs jobs = queue_.front(device.type, device.datasets);
+  std::erase_if(jobs, [&](JobIndex job) { return !restrictions_.allows(job, index); });
   // Loading a data set counts against a job's length: once here, and again if another device has
   // it and so will want this job itself.
   const auto claim_of = [&](JobIndex job) {
@@ -85,15 +84,17 @@ Scheduler::Jobs Scheduler::candidates(const Device& device) const {
                           loads * static_cast<double>(needs.dataset_bytes) / kFileBytesPerSecond);
   };
   // With no other device to load it instead, each data set is loaded once in any order.
-  if (jobs.size() > 1 && (device.spec.gpu ? gpu_count_ : devices_.size() - gpu_count_) > 1) {
+  const size_t gpus = restrictions_.gpus_in_use();
+  if (jobs.size() > 1 && (device.spec.gpu ? gpus : devices_.size() - gpus) > 1) {
     std::stable_sort(jobs.begin(), jobs.end(), [&](JobIndex left, JobIndex right) {
       return claim_of(left) > claim_of(right);
     });
   }
-  if (device.preloaded && line_.contains(*device.preloaded)) {
+  if (device.preloaded && queue_.contains(*device.preloaded)) {
     std::replace_if(
         jobs.begin(), jobs.end(),
-        [&](JobIndex job) { return line_.share_queue(job, *device.preloaded); }, *device.preloaded);
+        [&](JobIndex job) { return queue_.share_queue(job, *device.preloaded); },
+        *device.preloaded);
   }
   return jobs;
 }
@@ -106,14 +107,14 @@ bool Scheduler::start_one(DeviceIndex index) {
   }
   if (is_gpu && !device.jobs.empty()) {
     // A job that is being profiled is about to say how much room there is. So is one on another
-    // model of GPU, whose share of the jobs is left for it.
-    const bool has_its_share =
-        has_unlike_gpus() && !in_trial_.empty() && device.jobs.size() * gpu_count_ >= unfinished_;
+    // type of GPU, whose share of the jobs is left for it.
+    const bool has_its_share = has_unlike_gpus() && !being_profiled_.empty() &&
+                               device.jobs.size() * restrictions_.gpus_in_use() >= unfinished_;
     if (has_its_share || estimate_of(device.jobs.front(), device) == nullptr) {
       return false;
     }
   }
-  for (const JobIndex job : candidates(device)) {
+  for (const JobIndex job : candidates(index)) {
     const Action action = consider(job, index);
     if (action.type == Action::Type::start) {
       // Alone means without a probe too, which could crash the process or take its memory.
@@ -123,7 +124,7 @@ bool Scheduler::start_one(DeviceIndex index) {
       start(action);
       return true;
     }
-    if (is_gpu && action.reason != Reason::unprofiled && line_.is_news(job, action.reason)) {
+    if (is_gpu && action.reason != Reason::unprofiled && queue_.is_news(job, action.reason)) {
       actions_.push_back(action);
     }
     if (keeps_room_for(job, index, action.reason)) {
@@ -141,7 +142,7 @@ bool Scheduler::keeps_room_for(JobIndex job, DeviceIndex index, Reason reason) {
   }
   const bool is_passing = reason == Reason::slows_longest || reason == Reason::faster_gpu ||
                           (reason == Reason::unprofiled &&
-                           estimates_.request(jobs_[job].needs.kind, devices_[index].model) !=
+                           estimates_.request(jobs_[job].needs.kind, devices_[index].type) !=
                                Estimates::Request::failed);
   if (is_passing || !is_held_up_by_shorter_jobs(job, index)) {
     claims_.erase(job);
@@ -154,16 +155,17 @@ bool Scheduler::keeps_room_for(JobIndex job, DeviceIndex index, Reason reason) {
 /// Starts a `device: any` job on a CPU, if it would end there before the GPUs are through the rest.
 bool Scheduler::lend_core(DeviceIndex index) {
   const Device& device = devices_[index];
-  const Jobs jobs = line_.shortest_for_any_device();
+  const Jobs jobs = queue_.shortest_for_any_device();
   if (jobs.empty()) {
     return false;
   }
   double first_free = std::numeric_limits<double>::infinity();
-  for (GpuTypeIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
-    first_free = std::min(first_free, seconds_until_free(model));
+  for (GpuTypeIndex type = kCpuType + 1; type < by_finish_.size(); ++type) {
+    first_free = std::min(first_free, seconds_until_free(type));
   }
   const double spare_seconds =
-      first_free + line_.seconds_packed() / static_cast<double>(gpu_count_) - kWorkerStartSeconds;
+      first_free + queue_.seconds_packed() / static_cast<double>(restrictions_.gpus_in_use()) -
+      kWorkerStartSeconds;
   for (const JobIndex job : jobs) {
     Action action = consider(job, index);
     if (action.type != Action::Type::start || spare_seconds <= 0) {
@@ -184,7 +186,7 @@ bool Scheduler::lend_core(DeviceIndex index) {
 void Scheduler::probe(JobIndex job, DeviceIndex index) {
   Device& device = devices_[index];
   if (device.probed || jobs_[job].is_probed ||
-      estimates_.request(jobs_[job].needs.kind, device.model) != Estimates::Request::none) {
+      estimates_.request(jobs_[job].needs.kind, device.type) != Estimates::Request::none) {
     return;
   }
   request_profile(job, device);
@@ -210,8 +212,8 @@ void Scheduler::look_ahead(DeviceIndex index) {
     return;
   }
   bool may_preload = !needs_own_process(resident, device) &&
-                     !(device.preloaded && line_.contains(*device.preloaded));
-  for (const JobIndex head : candidates(device)) {
+                     !(device.preloaded && queue_.contains(*device.preloaded));
+  for (const JobIndex head : candidates(index)) {
     const bool may_share = jobs_[head].needs.takes_any_company();
     if (estimate_of(head, device) == nullptr) {
       if (may_share && policy_.max_jobs > 1) {
@@ -219,7 +221,7 @@ void Scheduler::look_ahead(DeviceIndex index) {
       }
       continue;
     }
-    const std::optional<JobIndex> next = may_preload ? line_.next_to_preload(head) : std::nullopt;
+    const std::optional<JobIndex> next = may_preload ? queue_.next_to_preload(head) : std::nullopt;
     if (!next) {
       continue;
     }
@@ -228,7 +230,7 @@ void Scheduler::look_ahead(DeviceIndex index) {
     together.push_back(*next);
     if (may_share && !needs_own_process(*next, device) && memory_fits(together, device)) {
       device.preloaded = next;
-      line_.mark_preloaded(*next);
+      queue_.mark_preloaded(*next);
       actions_.push_back({.type = Action::Type::preload, .job = *next, .device = index});
     }
   }

@@ -14,9 +14,6 @@ constexpr double kStepsPerScoringBatch = 1.0 / 3;
 
 }  // namespace
 
-Queue::Queue(size_t jobs, const Estimates& estimates)
-    : estimates_(&estimates), jobs_(jobs), queues_by_kind_(estimates.kind_count()) {}
-
 void Queue::add(JobIndex job, JobNeeds needs, double left, std::optional<GpuTypeIndex> tied_to) {
   const Work work = std::exchange(needs.work, {}) * left;
   const auto [entry, is_new] = queue_by_needs_.try_emplace({needs, tied_to}, queues_.size());
@@ -24,6 +21,7 @@ void Queue::add(JobIndex job, JobNeeds needs, double left, std::optional<GpuType
     queues_by_kind_[needs.kind].push_back(queues_.size());
     queues_.push_back({needs, tied_to});
   }
+  jobs_.resize(std::max(jobs_.size(), job + 1));
   jobs_[job] = {entry->second, work, true};
   KindQueue& queue = queues_[entry->second];
   unlist(queue);
@@ -44,19 +42,19 @@ void Queue::remove(JobIndex job) {
   list(queue);
 }
 
-void Queue::rerank(size_t kind) {
+void Queue::rerank(KindIndex kind) {
   for (const size_t queue : queues_by_kind_[kind]) {
     unlist(queues_[queue]);
     list(queues_[queue]);
   }
 }
 
-std::vector<JobIndex> Queue::front(GpuTypeIndex model, std::span<const size_t> datasets) const {
+std::vector<JobIndex> Queue::front(GpuTypeIndex type, std::span<const size_t> datasets) const {
   std::vector<JobIndex> jobs;
   const auto take = [&](const std::set<Rank>& ranks, size_t count) {
     for (auto rank = ranks.begin(); rank != ranks.end() && count > 0; ++rank) {
       const JobIndex job = rank->place.second;
-      if (queues_[jobs_[job].queue].tied_to.value_or(model) == model) {
+      if (queues_[jobs_[job].queue].tied_to.value_or(type) == type) {
         --count;
         if (std::find(jobs.begin(), jobs.end(), job) == jobs.end()) {
           jobs.push_back(job);
@@ -64,7 +62,7 @@ std::vector<JobIndex> Queue::front(GpuTypeIndex model, std::span<const size_t> d
       }
     }
   };
-  const Order& order = model == kCpuModel ? for_cpus_ : for_gpus_;
+  const Order& order = type == kCpuType ? for_cpus_ : for_gpus_;
   take(order.unprofiled, kLookAhead);
   take(order.profiled, kLookAhead);
   for (const size_t dataset : datasets) {

@@ -16,19 +16,19 @@ namespace packrun {
 class Queue {
  public:
   /// `estimates` must outlive it.
-  Queue(size_t jobs, const Estimates& estimates);
+  explicit Queue(const Estimates& estimates) : estimates_(&estimates) {}
 
-  /// `left` is the share of its work still to do. A job with a saved state is tied to the model of
+  /// `left` is the share of its work still to do. A job with a saved state is tied to the type of
   /// GPU that it ran on.
   void add(JobIndex job, JobNeeds needs, double left, std::optional<GpuTypeIndex> tied_to);
   void remove(JobIndex job);
   bool contains(JobIndex job) const { return jobs_[job].is_waiting; }
   /// To be called whenever the kind's estimates or requests change.
-  void rerank(size_t kind);
+  void rerank(KindIndex kind);
 
-  /// The heads of a bounded number of queues that can run on `model`: first kinds with no profile,
+  /// The heads of a bounded number of queues that can run on `type`: first kinds with no profile,
   /// then the longest. The longest with each of `datasets` are among them.
-  std::vector<JobIndex> front(GpuTypeIndex model, std::span<const size_t> datasets) const;
+  std::vector<JobIndex> front(GpuTypeIndex type, std::span<const size_t> datasets) const;
   /// The shortest job of a bounded number of GPU queues that may use a CPU.
   std::vector<JobIndex> shortest_for_any_device() const;
 
@@ -88,7 +88,7 @@ class Queue {
   std::vector<Entry> jobs_;
   std::vector<KindQueue> queues_;
   std::map<std::pair<JobNeeds, std::optional<GpuTypeIndex>>, size_t> queue_by_needs_;
-  std::vector<std::vector<size_t>> queues_by_kind_;
+  std::map<KindIndex, std::vector<size_t>> queues_by_kind_;
   Order for_gpus_;
   Order for_cpus_;
   std::set<Rank> for_any_device_;

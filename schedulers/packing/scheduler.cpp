@@ -12,33 +12,33 @@ constexpr size_t kRememberedDatasets = 8;
 
 }  // namespace
 
-Scheduler::Scheduler(Policy policy, std::vector<DeviceSpec> devices,
-                     const std::vector<JobNeeds>& jobs)
-    : policy_(policy),
-      estimates_(count_kinds(jobs), policy.max_jobs),
-      line_(jobs.size(), estimates_),
-      unfinished_(jobs.size()),
-      lessons_(estimates_.kind_count()) {
+Scheduler::Scheduler(Policy policy, std::vector<DeviceSpec> devices)
+    : policy_(policy), estimates_(policy.max_jobs) {
   for (DeviceSpec& spec : devices) {
-    const GpuTypeIndex model = estimates_.model_of(spec.gpu);
-    gpu_count_ += model != kCpuModel ? 1 : 0;
-    devices_.push_back({std::move(spec), model});
+    const GpuTypeIndex type = estimates_.type_of(spec.gpu);
+    restrictions_.add_device(type);
+    devices_.push_back({std::move(spec), type});
   }
-  by_finish_.resize(estimates_.model_count());
-  jobs_.reserve(jobs.size());
-  for (const JobNeeds& needs : jobs) {
-    jobs_.push_back({needs});
-    enqueue(jobs_.size() - 1);
-  }
+  by_finish_.resize(estimates_.type_count());
+}
+
+void Scheduler::add_job(JobIndex job, const JobNeeds& needs) {
+  estimates_.add_kind(needs.kind);
+  memory_corrections_.resize(estimates_.kind_count());
+  jobs_.resize(std::max(jobs_.size(), job + 1));
+  jobs_[job].needs = needs;
+  ++unfinished_;
+  enqueue(job);
+  has_all_changed_ = true;
 }
 
 void Scheduler::on_profiled(JobIndex job, DeviceIndex device, const Profile& profile) {
-  const size_t kind = jobs_[job].needs.kind;
-  if (estimates_.learn(kind, devices_[device].model, profile)) {
-    line_.rerank(kind);
+  const KindIndex kind = jobs_[job].needs.kind;
+  if (estimates_.learn(kind, devices_[device].type, profile)) {
+    queue_.rerank(kind);
     has_all_changed_ = true;
   }
-  if (in_trial_.erase(job) > 0 && in_trial_.empty()) {
+  if (being_profiled_.erase(job) > 0 && being_profiled_.empty()) {
     has_all_changed_ = true;
   }
 }
@@ -49,18 +49,13 @@ void Scheduler::on_probe_ended(DeviceIndex index) {
   jobs_[job].is_probed = false;
   give_up_profile(job, device);
   changed_.insert(index);
-  // Another model may have been waiting to probe the same job.
+  // Another type may have been waiting to probe the same job.
   has_all_changed_ = has_all_changed_ || has_unlike_gpus();
 }
 
 void Scheduler::on_ended(JobIndex job) {
   release(job);
   --unfinished_;
-}
-
-void Scheduler::on_unblocked(JobIndex job) {
-  enqueue(job);
-  has_all_changed_ = true;
 }
 
 std::vector<Action> Scheduler::decide() {
@@ -80,14 +75,14 @@ std::vector<Action> Scheduler::decide() {
   while (!changed_.empty()) {
     fill_changed_devices();
   }
-  for (GpuTypeIndex model = kCpuModel + 1; model < by_finish_.size(); ++model) {
-    feed_idle_gpus(model);
+  for (GpuTypeIndex type = kCpuType + 1; type < by_finish_.size(); ++type) {
+    feed_idle_gpus(type);
   }
   return std::exchange(actions_, {});
 }
 
 const Estimate* Scheduler::estimate_of(JobIndex job, const Device& device) const {
-  return estimates_.find(jobs_[job].needs.kind, device.model);
+  return estimates_.find(jobs_[job].needs.kind, device.type);
 }
 
 bool Scheduler::needs_own_process(JobIndex job, const Device& device) const {
@@ -117,7 +112,7 @@ Mix Scheduler::mix_of(const Jobs& jobs) const {
 std::vector<Runner> Scheduler::runners_of(const Jobs& jobs, const Device& device) const {
   const Mix mix = mix_of(jobs);
   const std::optional<Prediction> prediction =
-      jobs.empty() ? std::nullopt : estimates_.predict(device.model, mix);
+      jobs.empty() ? std::nullopt : estimates_.predict(device.type, mix);
   std::vector<Runner> runners;
   runners.reserve(jobs.size());
   for (const JobIndex job : jobs) {
@@ -129,58 +124,59 @@ std::vector<Runner> Scheduler::runners_of(const Jobs& jobs, const Device& device
   return runners;
 }
 
-double Scheduler::seconds_until_free(GpuTypeIndex model) const {
-  return by_finish_[model].empty() ? 0 : std::max(0.0, by_finish_[model].begin()->first - now_);
+double Scheduler::seconds_until_free(GpuTypeIndex type) const {
+  return by_finish_[type].empty() ? 0 : std::max(0.0, by_finish_[type].begin()->first - now_);
 }
 
 void Scheduler::enqueue(JobIndex job) {
   JobEntry& entry = jobs_[job];
-  if (entry.state_model && !is_in_use(*entry.state_model)) {
-    entry.state_model.reset();
+  if (entry.state_type && !restrictions_.is_in_use(*entry.state_type)) {
+    entry.state_type.reset();
   }
   JobNeeds needs = entry.needs;
-  needs.on_gpu = needs.on_gpu && entry.state_model != kCpuModel;
-  line_.add(job, needs, entry.left, entry.state_model);
+  needs.on_gpu = needs.on_gpu && entry.state_type != kCpuType;
+  queue_.add(job, needs, entry.left, entry.state_type);
 }
 
 void Scheduler::request_profile(JobIndex job, const Device& device) {
-  const size_t kind = jobs_[job].needs.kind;
-  if (estimates_.request(kind, device.model) == Estimates::Request::none) {
-    estimates_.set_request(kind, device.model, Estimates::Request::pending);
-    line_.rerank(kind);
+  const KindIndex kind = jobs_[job].needs.kind;
+  if (estimates_.request(kind, device.type) == Estimates::Request::none) {
+    estimates_.set_request(kind, device.type, Estimates::Request::pending);
+    queue_.rerank(kind);
   }
 }
 
 void Scheduler::give_up_profile(JobIndex job, const Device& device) {
   if (estimate_of(job, device) == nullptr) {
-    estimates_.set_request(jobs_[job].needs.kind, device.model, Estimates::Request::failed);
+    estimates_.set_request(jobs_[job].needs.kind, device.type, Estimates::Request::failed);
   }
 }
 
 void Scheduler::start(Action action) {
   JobEntry& entry = jobs_[action.job];
   Device& device = devices_[action.device];
-  line_.remove(action.job);
+  queue_.remove(action.job);
   if (const auto claim = claims_.extract(action.job)) {
     changed_.insert(claim.mapped());
   }
   if (action.wants_profile) {
     request_profile(action.job, device);
     if (device.spec.gpu) {
-      in_trial_.insert(action.job);
+      being_profiled_.insert(action.job);
     }
   }
   action.resumes = entry.has_state;
   entry.started_as = starts_++;
-  entry.crowd = 0;
+  entry.peak_jobs_on_device = 0;
   entry.device = action.device;
   entry.max_co_runners = action.resumes ? entry.max_co_runners : 0;
   device.jobs.push_back(action.job);
   for (const JobIndex job : device.jobs) {
     jobs_[job].max_co_runners = std::max(jobs_[job].max_co_runners, action.neighbours);
-    jobs_[job].crowd = std::max(jobs_[job].crowd, static_cast<int>(device.jobs.size()));
+    jobs_[job].peak_jobs_on_device =
+        std::max(jobs_[job].peak_jobs_on_device, static_cast<int>(device.jobs.size()));
   }
-  device.speedometer.reset();
+  device.speed_samples.reset();
   device.losing_readings = 0;
   std::erase(device.datasets, entry.needs.dataset);
   device.datasets.insert(device.datasets.begin(), entry.needs.dataset);
@@ -197,11 +193,11 @@ void Scheduler::release(JobIndex job) {
   assert(erased == 1);
   entry.speed = 0;
   end_stop(job);
-  if (in_trial_.erase(job) > 0) {
+  if (being_profiled_.erase(job) > 0) {
     give_up_profile(job, device);
-    has_all_changed_ = has_all_changed_ || in_trial_.empty();
+    has_all_changed_ = has_all_changed_ || being_profiled_.empty();
   }
-  device.speedometer.reset();
+  device.speed_samples.reset();
   device.losing_readings = 0;
   changed_.insert(index);
 }
@@ -219,11 +215,11 @@ void Scheduler::refresh(DeviceIndex index) {
     entry.speed = whole > 0 ? runners[place].speed : 0;
     entry.as_of = now_;
   }
-  auto& order = by_finish_[device.model];
+  auto& order = by_finish_[device.type];
   if (device.finish) {
     order.erase({*device.finish, index});
   }
-  if (device.is_retired) {
+  if (restrictions_.is_retired(index)) {
     return;
   }
   const bool is_idle = device.jobs.empty() && device.arrivals == 0;

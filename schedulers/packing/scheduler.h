@@ -1,5 +1,5 @@
 // Decides where and when each job runs. Events go in and actions come out; it has no clock, does
-// no I/O and starts no thread. Only a new profile or a setback makes it look at every device.
+// no I/O and starts no thread. Only a new profile or a retry makes it look at every device.
 #pragma once
 
 #include <map>
@@ -15,6 +15,7 @@
 #include "schedulers/packing/action.h"
 #include "schedulers/packing/policy.h"
 #include "schedulers/packing/queue.h"
+#include "schedulers/packing/restrictions.h"
 
 namespace packrun {
 
@@ -26,14 +27,17 @@ class Scheduler {
   /// Jobs share a GPU only if they are predicted to beat running in turn by this factor.
   static constexpr double kLeastGain = 1.05;
 
-  /// Each job needs a device of its sort to exist.
-  Scheduler(Policy policy, std::vector<DeviceSpec> devices, const std::vector<JobNeeds>& jobs);
+  Scheduler(Policy policy, std::vector<DeviceSpec> devices);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
+  /// The job may start from now on. A device of its sort must exist. Indices may come in any order
+  /// and with gaps; of jobs that are alike, the lowest goes first.
+  void add_job(JobIndex job, const JobNeeds& needs);
+
   /// The time of the events that follow, in seconds from any fixed moment.
   void on_clock(double now) { now_ = now; }
-  /// The profile stands for the job's kind, on every device of that model. It may come from an
+  /// The profile stands for the job's kind, on every device of that type. It may come from an
   /// earlier run, before anything has started.
   void on_profiled(JobIndex job, DeviceIndex device, const Profile& profile);
   /// After on_profiled, or without it if the probe failed.
@@ -46,36 +50,26 @@ class Scheduler {
   void on_stopped(JobIndex job, std::optional<double> saved_fraction);
   void on_stop_refused(JobIndex job);
 
-  /// A waiting job has a state from an earlier run. `gpu_model` is nothing for the CPU.
-  void on_state_found(JobIndex job, const std::optional<std::string>& gpu_model, double fraction);
+  /// A waiting job has a state from an earlier run. `gpu_type` is nothing for the CPU.
+  void on_state_found(JobIndex job, const std::optional<std::string>& gpu_type, double fraction);
   void on_saved(JobIndex job, double fraction);
   void on_state_lost(JobIndex job);
   /// A running job ran out of memory in company, so its kind gets more room from now on.
   void on_short_of_memory(JobIndex job);
-  /// Sets JobNeeds::circle, and the GPUs that the job avoids while there are others like them.
-  void confine(JobIndex job, size_t circle, std::vector<DeviceIndex> shunned = {});
+  /// Sets JobNeeds::isolation_group, and the GPUs that the job avoids while there are others like
+  /// them.
+  void confine(JobIndex job, size_t isolation_group, std::vector<DeviceIndex> avoided = {});
   /// No job starts on that GPU any more. False if it is a CPU, the last GPU, or retired already.
   bool retire(DeviceIndex index);
-
-  /// Before the first decide(): the job depends on others, until it is unblocked or skipped.
-  void block(JobIndex job) { line_.remove(job); }
-  /// For a blocked job. Its kind is no higher than the highest that the scheduler began with.
-  void redefine(JobIndex job, const JobNeeds& needs) { jobs_[job].needs = needs; }
-  void on_unblocked(JobIndex job);
-  void on_skipped(JobIndex /*job*/) { --unfinished_; }
 
   /// What to do after the events so far. Jobs that it starts count as running.
   std::vector<Action> decide();
 
-  bool finished() const { return unfinished_ == 0; }
-
   /// The most jobs that were on this job's GPU with it at one time, since its first step.
   int max_co_runners(JobIndex job) const { return jobs_[job].max_co_runners; }
   /// Whether a running job's device has had another job since this one last started.
-  bool had_company(JobIndex job) const { return jobs_[job].crowd > 1; }
-  bool is_retired(DeviceIndex index) const { return devices_[index].is_retired; }
-  /// The other GPUs of its model that are in use.
-  std::vector<DeviceIndex> peers_of(DeviceIndex index) const;
+  bool had_company(JobIndex job) const { return jobs_[job].peak_jobs_on_device > 1; }
+  const Restrictions& restrictions() const { return restrictions_; }
 
  private:
   using Jobs = std::vector<JobIndex>;
@@ -83,15 +77,15 @@ class Scheduler {
   struct JobEntry {
     JobNeeds needs;
     std::optional<DeviceIndex> device;
-    std::optional<GpuTypeIndex> state_model;  ///< where its saved state gives the same bits
+    std::optional<GpuTypeIndex> state_type;  ///< where its saved state gives the same bits
     std::optional<DeviceIndex> moving_to;
     double left = 1;  ///< the share of its work that was still to do at `as_of`
     double saved_fraction = 0;
     double as_of = 0;
     double speed = 0;
     int max_co_runners = 0;
-    int crowd = 0;          ///< the most jobs on its device since it last started
-    size_t started_as = 0;  ///< the number of that start
+    int peak_jobs_on_device = 0;  ///< the most jobs on its device since it last started
+    size_t started_as = 0;        ///< the number of that start
     int stops = 0;
     bool has_state = false;
     bool is_stopping = false;
@@ -100,16 +94,15 @@ class Scheduler {
 
   struct Device {
     DeviceSpec spec;
-    GpuTypeIndex model = kCpuModel;
+    GpuTypeIndex type = kCpuType;
     Jobs jobs;
     std::optional<JobIndex> probed;
     std::optional<JobIndex> preloaded;
     std::vector<size_t> datasets;  ///< the last few that its jobs used, the newest first
     std::optional<double> finish;  ///< as listed in `by_finish_`
     int arrivals = 0;              ///< jobs that are stopping elsewhere, to come here
-    SpeedSamples speedometer;
+    SpeedSamples speed_samples;
     int losing_readings = 0;
-    bool is_retired = false;
   };
 
   /// What shortages of memory have shown of a kind.
@@ -118,16 +111,16 @@ class Scheduler {
     int cores = 0;             ///< that a job is counted as on a CPU, so that fewer run at once
   };
 
-  // scheduler.cpp: the books.
+  // scheduler.cpp: what is known of jobs and devices.
   const Estimate* estimate_of(JobIndex job, const Device& device) const;
   bool needs_own_process(JobIndex job, const Device& device) const;
   /// Alone on that device; 0 without a profile.
   double seconds_left(JobIndex job, const Device& device) const;
-  bool has_unlike_gpus() const { return estimates_.model_count() > kCpuModel + 2; }
+  bool has_unlike_gpus() const { return estimates_.type_count() > kCpuType + 2; }
   Mix mix_of(const Jobs& jobs) const;
   std::vector<Runner> runners_of(const Jobs& jobs, const Device& device) const;
-  /// Until the first GPU of this model has nothing to run.
-  double seconds_until_free(GpuTypeIndex model) const;
+  /// Until the first GPU of this type has nothing to run.
+  double seconds_until_free(GpuTypeIndex type) const;
   void enqueue(JobIndex job);
   void request_profile(JobIndex job, const Device& device);
   void give_up_profile(JobIndex job, const Device& device);
@@ -137,7 +130,7 @@ class Scheduler {
 
   // placement.cpp: which job goes next, and where.
   void fill_changed_devices();
-  Jobs candidates(const Device& device) const;
+  Jobs candidates(DeviceIndex index) const;
   bool start_one(DeviceIndex index);
   bool keeps_room_for(JobIndex job, DeviceIndex index, Reason reason);
   bool lend_core(DeviceIndex index);
@@ -154,7 +147,7 @@ class Scheduler {
   bool yields_to(JobIndex resident, JobIndex job) const;
   bool is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const;
   bool would_lengthen_tail(JobIndex job, const Device& device) const;
-  bool is_sooner_on_other_model(JobIndex job, const Device& device) const;
+  bool is_sooner_on_other_type(JobIndex job, const Device& device) const;
 
   // correction.cpp: what is done about jobs that are already running.
   void take_readings(DeviceIndex index);
@@ -164,37 +157,34 @@ class Scheduler {
   Jobs longest_first(const Device& device) const;
   void stop(Action action);
   void end_stop(JobIndex job);
-  void feed_idle_gpus(GpuTypeIndex model);
+  void feed_idle_gpus(GpuTypeIndex type);
   bool move_jobs(DeviceIndex from, DeviceIndex to);
 
-  // setbacks.cpp: what is done about faults.
-  bool is_in_use(GpuTypeIndex model) const;
+  // retries.cpp: what is done about faults.
   int cores_of(JobIndex job) const;
-  bool avoids(JobIndex job, DeviceIndex index) const;
   void requeue(JobIndex job);
 
   Policy policy_;
   Estimates estimates_;
-  Queue line_;
+  Queue queue_{estimates_};
   std::vector<JobEntry> jobs_;
   std::vector<Device> devices_;
-  size_t gpu_count_ = 0;
-  size_t unfinished_;
+  Restrictions restrictions_;
+  size_t unfinished_ = 0;
   double now_ = 0;
   std::vector<Action> actions_;
   std::set<DeviceIndex> changed_;
   bool has_all_changed_ = true;
-  /// For each model, its GPUs by when they should be done. The idle ones come first.
+  /// For each type, its GPUs by when they should be done. The idle ones come first.
   std::vector<std::set<std::pair<double, DeviceIndex>>> by_finish_;
   std::set<size_t> loaded_datasets_;
-  std::set<JobIndex> in_trial_;
+  std::set<JobIndex> being_profiled_;
   /// A waiting job, and the one device that takes no shorter job until it has started.
   std::map<JobIndex, DeviceIndex> claims_;
   std::vector<std::pair<JobIndex, DeviceIndex>> arrived_;
   std::set<std::pair<GpuTypeIndex, Mix>> reported_mixes_;
   size_t starts_ = 0;
-  std::vector<MemoryCorrection> lessons_;  ///< by kind
-  std::map<JobIndex, std::vector<DeviceIndex>> shunned_;
+  std::vector<MemoryCorrection> memory_corrections_;  ///< by kind
 };
 
 }  // namespace packrun

@@ -47,7 +47,8 @@ std::string row_of(const MeasuredSet& set, const Measurements& measurements) {
 }
 
 std::string summary_of(const Measurements& measurements) {
-  std::string text = "\nError of the predicted gain on " + printable(measurements.gpu.model) + '\n';
+  std::string text =
+      "\nError of the predicted gain on " + printable(measurements.gpu.gpu_type) + '\n';
   const auto add = [&](const char* label, const std::vector<SetShape>& shapes) {
     if (const GainError error = gain_error(measurements, shapes); error.sets > 0) {
       text += fmt::format("  {:17} mean {:4.1f}%, worst {:4.1f}%, {}\n", label, 100 * error.mean,

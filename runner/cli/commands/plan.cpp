@@ -82,15 +82,15 @@ void print_as_text(const Plan& plan, const std::string& policy) {
 
 ExitStatus execute(const PlanOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  ValidationClient examiner;
-  examiner.wake_gpus(/*may_claim=*/true);
-  CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
+  ValidationClient client;
+  client.wake_gpus(/*may_claim=*/true);
+  CheckedManifest checked = check_manifest(options.manifest, options.overrides, client);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
   mention_earlier_run(checked, options.output);
   const std::string policy = options.policy.value_or(checked.manifest.policy);
-  const Plan plan = make_plan(std::move(checked), examiner,
+  const Plan plan = make_plan(std::move(checked), client,
                               {policy_named(policy), std::optional<int>(options.devices), start});
   if (!plan.note.empty()) {
     std::cerr << "note: " + printable(plan.note) + '\n';

@@ -51,13 +51,14 @@ std::string label_of(const Job& job, const std::vector<Kind>& kinds) {
 }
 
 std::vector<Kind> kinds_in(const CheckedManifest& checked) {
-  std::vector<Kind> kinds(checked.kind_keys.size());
+  std::vector<Kind> kinds(checked.index->kind_count());
   for (size_t index = 0; index < checked.needs.size(); ++index) {
     const Job& job = checked.manifest.jobs[index];
     const JobNeeds& needs = checked.needs[index];
     Kind& kind = kinds[needs.kind];
     if (kind.report.jobs == 0) {
-      kind.subject = {job, checked.kind_keys[needs.kind], checked.inspections[index]->batch_size,
+      kind.subject = {job, checked.index->kind_key(needs.kind),
+                      checked.inspections[index]->batch_size,
                       where_stated(checked.manifest, index)};
       kind.report = {.first_job = job.id,
                      .trains = job.settings.get<std::string>("task") == "train",
@@ -102,7 +103,7 @@ ExitStatus execute(const ProfileOptions& options) {
     return ExitStatus::bad_input;
   }
   const HostDescription host = validator.describe_host();
-  stand_in_for_parents(checked);
+  supply_parent_statistics(checked);
   std::vector<Kind> kinds = kinds_in(checked);
   const std::set<int64_t> sizes(options.batch_sizes.begin(), options.batch_sizes.end());
   record::InputScanner scanner;

@@ -10,9 +10,9 @@
 #include "runner/cluster/gpu_audit.h"
 #include "runner/cluster/mpi/binding.h"
 #include "runner/cluster/mpi_cluster.h"
-#include "runner/coordinator/best_of.h"
 #include "runner/coordinator/checkpoint_index.h"
-#include "runner/coordinator/remaining_work.h"
+#include "runner/coordinator/launch.h"
+#include "runner/job/setting_views.h"
 #include "runner/node/signals.h"
 #include "runner/slurm/allocation.h"
 #include "runner/slurm/requeue.h"
@@ -42,32 +42,23 @@ void require_promised_gpus(const CheckedManifest& checked, const std::vector<Ran
   if (std::ranges::none_of(checked.needs, &JobNeeds::on_gpu)) {
     return;
   }
-  for (const SettingIssue& finding : audit_gpus(ranks, requested_gpus())) {
-    const std::string text = finding.message + "\n  " + finding.suggestion;
-    if (finding.is_error) {
+  for (const SettingIssue& issue : audit_gpus(ranks, requested_gpus())) {
+    const std::string text = issue.message + "\n  " + issue.suggestion;
+    if (issue.is_error) {
       throw SetupError(text);
     }
     std::cerr << "warning: " + text + '\n';
   }
 }
 
-/// Sends `device: auto` to the CPU if there is no GPU, and refuses `device: cuda`.
-void settle_devices(CheckedManifest& checked, const std::vector<OwnedDevice>& devices,
-                    const std::string& why_no_gpu) {
-  if (std::any_of(devices.begin(), devices.end(), is_gpu)) {
-    return;
-  }
-  Manifest& manifest = checked.manifest;
-  for (size_t job = 0; job < manifest.jobs.size(); ++job) {
-    if (manifest.jobs[job].settings.get<std::string>("device") == "cuda") {
+/// Without a GPU, `device: auto` goes to the CPU.
+void refuse_cuda_jobs(const Manifest& manifest, const std::string& why_no_gpu) {
+  for (const Job& job : manifest.jobs) {
+    if (DeviceRequest(job.settings).type == DeviceRequest::Type::cuda) {
       throw SetupError(
           fmt::format("the job `{}` asks for `device: cuda`, but {}. Get a GPU, or use `auto`",
-                      manifest.jobs[job].name, why_no_gpu));
+                      job.name, why_no_gpu));
     }
-    checked.needs[job].on_gpu = false;
-  }
-  for (JobNeeds& needs : checked.variant_needs) {
-    needs.on_gpu = false;
   }
 }
 
@@ -93,33 +84,24 @@ Launch describe_launch(const Request& options, const Manifest& manifest, const M
   return launch;
 }
 
-void add_parents(const CheckedManifest& checked, Workload& workload) {
-  const auto add = [&](const auto& jobs, const auto& inspections) {
-    for (size_t job = 0; job < jobs.size(); ++job) {
-      const Settings& settings = jobs[job].settings;
-      if (settings.get_or<std::string>("save.weights", "none") != "none") {
-        workload.parents[jobs[job].id] = inspections[job];
-      }
-    }
-  };
-  add(checked.manifest.jobs, checked.inspections);
-  add(checked.manifest.contests.variants, checked.variant_inspections);
-}
-
 void announce(const std::string& name, const Workload& workload, const Backlog& backlog,
               const std::string& why_no_gpu) {
   for (const std::string& note : backlog.notes) {
     std::cerr << "note: " + printable(note) + '\n';
   }
+  const JobTable& jobs = workload.jobs;
   std::vector<OwnedDevice> used = workload.devices;
-  const bool has_gpu = std::any_of(used.begin(), used.end(), is_gpu);
+  const bool has_gpu = std::ranges::any_of(used, is_gpu);
   std::erase_if(used, [&](const OwnedDevice& device) {
-    return std::none_of(workload.needs.begin(), workload.needs.end(), [&](const JobNeeds& needs) {
-      return needs.on_gpu == is_gpu(device) || needs.may_use_cpu;
-    });
+    for (JobIndex job = 0; job < jobs.size(); ++job) {
+      if (jobs.in<JobTable::Ended>(job) == nullptr && may_run_on(jobs[job].needs, device.spec)) {
+        return false;
+      }
+    }
+    return true;
   });
-  if (!workload.jobs.empty()) {
-    std::cerr << fmt::format("{}: running {} on {}{}\n", name, counted(workload.jobs.size(), "job"),
+  if (jobs.unended() > 0) {
+    std::cerr << fmt::format("{}: running {} on {}{}\n", name, counted(jobs.unended(), "job"),
                              describe_devices(used), has_gpu ? "" : " (" + why_no_gpu + ")");
   }
 }
@@ -136,56 +118,49 @@ void explain_stop(Ending ending) {
 }
 
 /// `end` is set once the jobs have stopped in good order and the results are written.
-ExitStatus lead(const Request& options, MpiWorld& world, ValidationClient& examiner, RunEnd& end) {
+ExitStatus run_on_rank_zero(const Request& options, MpiWorld& world, ValidationClient& client,
+                            RunEnd& end) {
   if (options.requeue && !slurm::current_job()) {
     throw SetupError("--requeue works only in a job that sbatch has started");
   }
   const Clock::time_point start = Clock::now();
-  examiner.wake_gpus(world.size() == 1 && options.device != "cpu");
-  CheckedManifest checked = check_manifest(options.manifest, options.all_overrides(), examiner);
+  client.wake_gpus(world.size() == 1 && options.device != "cpu");
+  CheckedManifest checked = check_manifest(options.manifest, options.all_overrides(), client);
   Manifest& manifest = checked.manifest;
   if (!print_diagnostics(manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
   Workload workload{.policy = policy_named(options.policy.value_or(manifest.policy))};
-  const std::vector<RankHello> ranks = greet_ranks(world, examiner);
+  const std::vector<RankHello> ranks = greet_ranks(world, client);
   const HostDescription& host = ranks.front().description;
   workload.devices = assign_devices(ranks);
   require_promised_gpus(checked, ranks);
-  settle_devices(checked, workload.devices, host.why_no_gpu);
+  if (std::ranges::none_of(workload.devices, is_gpu)) {
+    refuse_cuda_jobs(manifest, host.why_no_gpu);
+  }
 
   const RunDirectory directory = directory_for(manifest, options.output);
   RunStore store(
       directory, [](const std::string& why) { std::cerr << why + '\n'; }, checked.scanner);
   review_earlier_run(checked, options.output, store.record());
   catch_stop_signals();
-  BestOf settler(checked, store);
-  const Backlog backlog = settler.begin(describe_launch(options, manifest, world, host, workload));
-  workload.directory = directory;
-  workload.max_failures = manifest.max_failures;
-  add_parents(checked, workload);
-  add_remaining_work(checked, backlog, store.record(), options.rerun, workload);
-  settler.attach(backlog, workload);
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
-  use_cache(workload, cache, checked.kind_keys);
-  announce(printable(manifest.name), workload, backlog, host.why_no_gpu);
+  workload.profiles = &cache;
+  workload.directory = directory;
+  Launcher launcher(checked, store, describe_launch(options, manifest, world, host, workload),
+                    workload);
+  announce(printable(manifest.name), workload, launcher.backlog(), host.why_no_gpu);
 
   views::FinalSummary summary(manifest.name, directory.root);
   ExitStatus status = ExitStatus::interrupted;
   try {
-    MpiCluster cluster(world, directory, examiner.release());
+    MpiCluster cluster(world, directory, client.release());
     views::ProgressDisplay progress(workload, store);
-    StoredLedger ledger(store);
-    workload.seconds_allowed = slurm::seconds_to_work(std::cerr);
-    const RunEnd reached = coordinate(workload, cluster, ledger, progress);
-    if (reached.ending == Ending::finished || reached.ending == Ending::too_many_failures) {
-      const bool has_failures = progress.count(JobState::failed) + backlog.failed > 0 ||
-                                progress.count(JobState::skipped) > settler.excluded_jobs();
-      status = has_failures ? ExitStatus::job_failed : ExitStatus::finished;
+    end = launcher.lead(cluster, progress, slurm::seconds_to_work(std::cerr));
+    if (end.ending == Ending::finished || end.ending == Ending::too_many_failures) {
+      status = launcher.has_failures() ? ExitStatus::job_failed : ExitStatus::finished;
     }
-    store.write_results();
-    end = reached;
-    summary.sum_up(progress, backlog, store.record());
+    summary.sum_up(progress, launcher.backlog(), store.record());
   } catch (const std::exception& error) {
     // A full disk, say. What the journal holds is safe, so this is an interruption like another.
     print_error(error);
@@ -201,15 +176,15 @@ ExitStatus lead(const Request& options, MpiWorld& world, ValidationClient& exami
 ExitStatus execute(const Request& options) {
   leave_on_stop_signals();
   undo_default_binding();
-  ValidationClient examiner;  // first, so that LibTorch loads while MPI starts
+  ValidationClient client;  // first, so that LibTorch loads while MPI starts
   MpiWorld world;
   if (world.rank() != 0) {
-    return static_cast<ExitStatus>(follow(world, examiner));
+    return static_cast<ExitStatus>(follow(world, client));
   }
   ExitStatus status = ExitStatus::bad_input;
   try {
     RunEnd end;
-    status = lead(options, world, examiner, end);
+    status = run_on_rank_zero(options, world, client, end);
     if (options.requeue && status == ExitStatus::interrupted && end.ending != Ending::finished) {
       std::cerr << slurm::requeue_if_due(end) + '\n';
     }

@@ -18,8 +18,8 @@ struct ValidateOptions {
 };
 
 ExitStatus execute(const ValidateOptions& options) {
-  ValidationClient examiner;
-  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, examiner);
+  ValidationClient client;
+  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, client);
   const Manifest& manifest = checked.manifest;
   const bool is_valid = print_diagnostics(manifest.diagnostics);
   const std::vector<std::string> changes =

@@ -106,7 +106,7 @@ Check DeviceChecks::cuda() {
   }
   for (size_t gpu = 0; gpu < host.gpus.size(); ++gpu) {
     const Probe& probe = gpu_probes()[gpu];
-    const std::string name = fmt::format("GPU {} ({})", gpu, host.gpus[gpu].spec.model);
+    const std::string name = fmt::format("GPU {} ({})", gpu, host.gpus[gpu].spec.gpu_type);
     if (!probe.profile) {
       return {Verdict::failed, name + " cannot train: " + probe.failure,
               "see in `nvidia-smi` that nothing else fills it; if a kernel image is missing, build "

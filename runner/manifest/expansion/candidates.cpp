@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runner/job/sharing_keys.h"
 #include "runner/manifest/yaml/wording.h"
 
 namespace packrun::manifest {
@@ -22,8 +23,8 @@ bool varies_in(const std::vector<Source>& candidates, const std::string& key) {
 }
 
 bool check_averaged_keys(const Best& best, const std::vector<Source>& candidates,
-                         const Selection& contest, DiagnosticSink& reporter) {
-  const Names swept(contest.tuned_keys.begin(), contest.tuned_keys.end());
+                         const Selection& selection, DiagnosticSink& diagnostics) {
+  const Names swept(selection.tuned_keys.begin(), selection.tuned_keys.end());
   bool are_known = true;
   for (const Best::Key& key : best.mean_over) {
     const auto is_meant = [&](const std::string& name) { return key.covers(name); };
@@ -35,17 +36,17 @@ bool check_averaged_keys(const Best& best, const std::vector<Source>& candidates
         swept, [&](const std::string& name) { return name.ends_with("." + key.name); });
     const std::string otherwise =
         swept.empty() ? "sweep it there" : "it sweeps " + listed(swept, "and");
-    reporter.error(
+    diagnostics.error(
         {key.place,
          fmt::format("'from.mean_over' has {}, which {} does not sweep", in_quotes(key.name),
-                     in_quotes(contest.name)),
+                     in_quotes(selection.name)),
          ending != swept.end() ? did_you_mean(*ending) : suggest(key.name, swept, otherwise)});
   }
   return are_known;
 }
 
 void check_group_sizes(const Best& best, const std::map<std::string, std::set<size_t>>& groups,
-                       const Selection& contest, DiagnosticSink& reporter) {
+                       const Selection& selection, DiagnosticSink& diagnostics) {
   size_t full = 0;
   for (const auto& [key, members] : groups) {
     full = std::max(full, members.size());
@@ -54,45 +55,107 @@ void check_group_sizes(const Best& best, const std::map<std::string, std::set<si
       std::ranges::count_if(groups, [&](const auto& group) { return group.second.size() < full; });
   const Place place = best.mean_over.front().place;
   if (smaller > 0) {
-    reporter.error({place,
-                    fmt::format("{} of the {} settings of {} have fewer than the {} jobs that "
-                                "others have, so their means cannot be compared",
-                                smaller, groups.size(), in_quotes(contest.name), full),
-                    "give every setting the same values of the keys in 'mean_over'"});
+    diagnostics.error({place,
+                       fmt::format("{} of the {} settings of {} have fewer than the {} jobs that "
+                                   "others have, so their means cannot be compared",
+                                   smaller, groups.size(), in_quotes(selection.name), full),
+                       "give every setting the same values of the keys in 'mean_over'"});
   } else if (full == 1) {
-    reporter.warning({place,
-                      fmt::format("each mean is over one job: no two of {} differ only in the keys "
-                                  "of 'mean_over'",
-                                  in_quotes(contest.name)),
-                      "sweep them in a 'grid', or also list the keys that change with them"});
+    diagnostics.warning(
+        {place,
+         fmt::format("each mean is over one job: no two of {} differ only in the keys "
+                     "of 'mean_over'",
+                     in_quotes(selection.name)),
+         "sweep them in a 'grid', or also list the keys that change with them"});
   }
+}
+
+/// All of a candidate that can make a job fail a check, if that job is made from it. No check looks
+/// at the seed, or at more of a rate than whether it is zero.
+std::string validation_key(const Settings& settings) {
+  std::string text = inspection_key(settings);
+  for (const auto& [key, value] : settings.flatten()) {
+    if (key != "seed" && key != "parent" && !is_within(key, "parent")) {
+      text += key + '=' +
+              canonical_json(value.is<double>() ? Value{value.as<double>() == 0} : value) + ';';
+    }
+  }
+  return text;
+}
+
+std::set<std::string> keys_in_exclusions(const Outline& outline) {
+  std::set<std::string> keys;
+  for (const Entry& entry : outline.entries) {
+    for (const Exclusion& exclusion : entry.sweep.exclusions()) {
+      for (const Assignment& assignment : exclusion.values) {
+        keys.insert(assignment.key());
+      }
+    }
+  }
+  return keys;
 }
 
 }  // namespace
 
-std::vector<Source> form_groups(const Best& best, const std::vector<Source>& candidates,
-                                Resolver& resolver, DiagnosticSink& reporter, Selection& contest) {
-  if (!check_averaged_keys(best, candidates, contest, reporter)) {
+std::vector<Source> form_groups(const std::vector<Source>& candidates, JobMaker& maker,
+                                DiagnosticSink& diagnostics, Selection& selection) {
+  const Best& best = *selection.entry->best;
+  if (!check_averaged_keys(best, candidates, selection, diagnostics)) {
     return {};
   }
-  std::erase_if(contest.tuned_keys, [&](const std::string& key) { return best.averages(key); });
-  contest.across = best.across;
-  if (best.mean_over.empty()) {
+  std::erase_if(selection.tuned_keys, [&](const std::string& key) { return best.averages(key); });
+  if (!selection.averages) {
     return candidates;
   }
   std::vector<Source> firsts;
   std::map<std::string, std::set<size_t>> groups;
-  for (const Source& candidate : candidates) {
-    const std::string& key = contest.group_by_id[candidate.job->id] =
-        resolver.group_of(*candidate.job, best);
-    std::set<size_t>& members = groups[key];
-    if (members.empty()) {
-      firsts.push_back(candidate);
+  for (Source candidate : candidates) {
+    candidate.group = maker.group_of(selection, *candidate.job);
+    groups[candidate.group].insert(candidate.index);
+    if (selection.groups.insert(candidate.group).second) {
+      firsts.push_back(std::move(candidate));
     }
-    members.insert(candidate.place);
   }
-  check_group_sizes(best, groups, contest, reporter);
+  check_group_sizes(best, groups, selection, diagnostics);
   return firsts;
+}
+
+std::vector<Source> pick_examples(const std::vector<Source>& candidates, const Outline& outline,
+                                  const std::function<const Job*(const Job&)>& parent_of) {
+  /// The candidates that every `sweep.exclude` treats alike.
+  struct Kept {
+    Settings::Entries first;
+    std::set<std::string> varying_keys;
+    std::set<std::string> sorts;
+  };
+  const std::set<std::string> excluded_keys = keys_in_exclusions(outline);
+  std::map<std::string, Kept> by_excluded_values;
+  std::vector<Source> examples;
+  for (const Source& candidate : candidates) {
+    const Settings::Entries settings = candidate.job->settings.flatten();
+    std::string values;
+    for (const std::string& key : excluded_keys) {
+      values += canonical_json(settings.contains(key) ? settings.at(key) : Value{}) + ';';
+    }
+    std::string sort;
+    for (const Job* job = candidate.job; job != nullptr; job = parent_of(*job)) {
+      sort += validation_key(job->settings);
+    }
+    Kept& kept = by_excluded_values[values];
+    if (kept.sorts.empty()) {
+      kept.first = settings;
+    }
+    bool is_new = kept.sorts.insert(std::move(sort)).second;
+    for (const auto& [key, value] : kept.first) {
+      if (const auto own = settings.find(key); own == settings.end() || own->second != value) {
+        is_new = kept.varying_keys.insert(key).second || is_new;
+      }
+    }
+    if (is_new) {
+      examples.push_back(candidate);
+    }
+  }
+  return examples;
 }
 
 }  // namespace packrun::manifest

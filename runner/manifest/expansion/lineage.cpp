@@ -42,7 +42,7 @@ void share_parent(const Job& winner, Settings& refit) {
   }
 }
 
-void name_contest(const Best& best, Settings& child) {
+void name_selection(const Best& best, Settings& child) {
   child.set("from.best", {best.text});
   Value::List keys;
   for (const Best::Key& key : best.mean_over) {

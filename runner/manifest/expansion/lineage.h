@@ -27,7 +27,7 @@ bool names_parent(std::string_view key);
 void share_parent(const Job& winner, Settings& refit);
 
 /// Sets `from.best` and `from.mean_over`, which count for the id.
-void name_contest(const Best& best, Settings& child);
+void name_selection(const Best& best, Settings& child);
 
 /// Sets the keys that only show in the results: `from`, and `parent.KEY` for each key that the
 /// parent's stack sweeps or that the parent shows likewise.

@@ -25,11 +25,11 @@ JobKey key_of(const Parameter& parameter, PluginKind kind) {
 
 PluginCatalog::PluginCatalog(const std::vector<std::filesystem::path>& folders,
                              DescribePlugin describe, const Outline& outline,
-                             const PathResolver& paths, DiagnosticSink& reporter)
+                             const PathResolver& paths, DiagnosticSink& diagnostics)
     : describe_(std::move(describe)),
       outline_(outline),
       paths_(paths),
-      reporter_(reporter),
+      diagnostics_(diagnostics),
       folders_(outline.plugin_path) {
   folders_.insert(folders_.end(), folders.begin(), folders.end());
 }
@@ -59,8 +59,8 @@ PluginCatalog::Found PluginCatalog::find(const Assignment& assignment, PluginKin
                           "'packrun plugins' lists both kinds"};
     }
     return {plugin.is_usable ? &plugin : nullptr, file};
-  } catch (const ManifestError& mistake) {
-    reporter_.error(mistake, key);
+  } catch (const ManifestError& error) {
+    diagnostics_.error(error, key);
     return {};
   }
 }

@@ -23,7 +23,7 @@ class PluginCatalog {
  public:
   /// `folders` are searched for NAME.so after the manifest's plugin_path.
   PluginCatalog(const std::vector<std::filesystem::path>& folders, DescribePlugin describe,
-                const Outline& outline, const PathResolver& paths, DiagnosticSink& reporter);
+                const Outline& outline, const PathResolver& paths, DiagnosticSink& diagnostics);
 
   struct Found {
     const Plugin* plugin = nullptr;  ///< null if there is an error, which has been reported
@@ -45,7 +45,7 @@ class PluginCatalog {
   DescribePlugin describe_;
   const Outline& outline_;
   const PathResolver& paths_;
-  DiagnosticSink& reporter_;
+  DiagnosticSink& diagnostics_;
   std::vector<std::filesystem::path> folders_;
   std::map<std::string, Plugin> by_file_;
 };

@@ -5,6 +5,7 @@
 #include "runner/manifest/expansion/draft.h"
 #include "runner/manifest/expansion/job_id.h"
 #include "runner/manifest/expansion/lineage.h"
+#include "runner/manifest/expansion/refit.h"
 #include "runner/manifest/expansion/unknown_keys.h"
 #include "runner/manifest/keys/job_rules.h"
 #include "runner/manifest/keys/values.h"
@@ -33,7 +34,132 @@ void give_units(const Draft& draft, Settings& settings) {
   }
 }
 
+// Whether an assignment that a schema has no key for is still no mistake.
+bool is_excused(const Assignment& assignment, const ApplicableKeys& schema, bool is_whole_job) {
+  if (assignment.value->kind == Kind::mapping && is_group(assignment.key(), schema)) {
+    return true;
+  }
+  if (const auto* plugin = schema.choices.plugin_over(assignment.key())) {
+    // The error is then about the plugin.
+    return plugin->has_value() ? **plugin == nullptr : is_whole_job;
+  }
+  const JobKey* key = find_job_key(assignment.key());
+  if (key == nullptr) {
+    return false;
+  }
+  const std::string& selector = schema.unmet_condition(*key)->selector;
+  const bool is_for_all_jobs =
+      assignment.layer == Layer::defaults || assignment.layer == Layer::command_line;
+  return schema.choices.value_of(selector).empty() || (selector == "task" && is_for_all_jobs);
+}
+
+/// Equal for the values of one axis.
+std::pair<std::string_view, Place> axis_of(const Assignment& assignment) {
+  return {assignment.key(), assignment.path.steps.back().place};
+}
+
 }  // namespace
+
+Resolver::Resolver(PluginCatalog plugins, const Outline& outline, const PathResolver& paths,
+                   DiagnosticSink& diagnostics)
+    : outline_(outline), paths_(paths), diagnostics_(diagnostics), plugins_(std::move(plugins)) {
+  // A key is also right if it suits the layers up to its own, whatever higher ones choose.
+  for (const auto& [name, assignments] : outline.datasets) {
+    Stack stack;
+    for (const Assignment& assignment : assignments) {
+      stack.push_back(&assignment);
+    }
+    survey(stack, {}, false);
+  }
+  survey(outline.stack({}, 0, Layer::defaults), {}, false);
+  std::map<const Entry*, std::set<Choices>> used;
+  for (const Entry& entry : outline.entries) {
+    std::set<Choices> of_parents;
+    for (const Link& link : entry.from) {
+      for (const Entry* parent : link.entries) {
+        for (const Choices& choices : used[parent]) {
+          of_parents.insert(handed_down(choices, entry));
+        }
+      }
+    }
+    if (of_parents.empty()) {
+      of_parents.emplace();
+    }
+    for (const Choices& inherited : of_parents) {
+      survey_entry(entry, inherited, used[&entry]);
+    }
+  }
+  report_rejected();
+}
+
+void Resolver::survey_entry(const Entry& entry, const Choices& inherited, std::set<Choices>& used) {
+  survey(outline_.stack(entry, 0, Layer::job), inherited, false);
+  for (size_t point = 0; point < entry.sweep.size(); ++point) {
+    if (!outline_.overrides.empty()) {
+      survey(outline_.stack(entry, point, Layer::sweep), inherited, false);
+    }
+    const ApplicableKeys& schema = survey(outline_.stack(entry, point), inherited, true);
+    used.insert(schema.choices);
+    for (const Exclusion& exclusion : entry.sweep.exclusions()) {
+      for (const Assignment& assignment : exclusion.values) {
+        survey(assignment, schema, true);
+      }
+    }
+  }
+}
+
+const ApplicableKeys& Resolver::survey(const Stack& stack, const Choices& inherited,
+                                       bool is_whole_job) {
+  const ApplicableKeys& schema = schema_of(stack, inherited);
+  for (const Assignment* assignment : stack) {
+    survey(*assignment, schema, is_whole_job);
+  }
+  return schema;
+}
+
+void Resolver::survey(const Assignment& assignment, const ApplicableKeys& schema,
+                      bool is_whole_job) {
+  State& state = states_[&assignment];
+  if (state.accepted || (state.rejected_by == &schema && !is_whole_job)) {
+    return;
+  }
+  const JobKey* key = schema.find(assignment.key());
+  state.accepted = key != nullptr || assignment.value->kind == Kind::invalid ||
+                   is_excused(assignment, schema, is_whole_job);
+  if (!state.accepted) {
+    const auto* plugin = schema.choices.plugin_over(assignment.key());
+    if (plugin == nullptr || plugin->has_value()) {
+      state.rejected_by = &schema;
+    }
+    return;
+  }
+  // A value is checked even if no job uses it, but only a file that is used must exist.
+  key = key != nullptr ? key : find_job_key(assignment.key());
+  if (key != nullptr && key->parameter.type != ValueType::path &&
+      assignment.value->kind != Kind::mapping) {
+    read(assignment, *key);
+  }
+}
+
+void Resolver::report_rejected() {
+  // One value of a `zip` or a `choice` may happen to meet only jobs that its key is not for.
+  std::set<std::pair<std::string_view, Place>> useful_axes;
+  for (const auto& [assignment, state] : states_) {
+    if (state.accepted && assignment->layer == Layer::sweep) {
+      useful_axes.insert(axis_of(*assignment));
+    }
+  }
+  for (auto& [assignment, state] : states_) {
+    if (assignment->value->kind == Kind::invalid) {
+      state.meant = assignment->key();
+    } else if (!state.accepted && state.rejected_by != nullptr &&
+               !useful_axes.contains(axis_of(*assignment))) {
+      Rejection rejection = reject(*assignment, *state.rejected_by);
+      diagnostics_.error(rejection.error, rejection.subject);
+      state.meant = std::move(rejection.meant);
+    }
+  }
+}
 
 Choices Resolver::choices_of(const Job& job) {
   Choices choices;
@@ -104,8 +230,8 @@ const std::optional<Value>& Resolver::read(const Assignment& assignment, const J
 std::optional<Value> Resolver::convert(const Node& node, const JobKey& key) {
   try {
     return read_value(node, key, paths_);
-  } catch (const ManifestError& mistake) {
-    reporter_.error(mistake, key.parameter.name);
+  } catch (const ManifestError& error) {
+    diagnostics_.error(error, key.parameter.name);
     return std::nullopt;
   }
 }
@@ -133,7 +259,7 @@ void Resolver::apply(const Assignment& assignment, Draft& draft) {
   // On a command line it is usual for the last to win.
   if (assignment.layer != Layer::command_line) {
     if (const auto first = conflict_with(assignment.key())) {
-      reporter_.error(given_twice(assignment.key(), *first, place));
+      diagnostics_.error(given_twice(assignment.key(), *first, place));
     }
   }
   for (const std::string& rival : key->rivals) {
@@ -142,7 +268,7 @@ void Resolver::apply(const Assignment& assignment, Draft& draft) {
       continue;
     }
     if (draft.sets(rival) && conflict_with(rival)) {
-      reporter_.error(
+      diagnostics_.error(
           {place,
            in_quotes(assignment.key()) + " and " + in_quotes(rival) + " cannot both be given",
            "remove one of them"});
@@ -184,7 +310,7 @@ Settings Resolver::settings_of(Draft& draft, size_t point) {
 
 void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
   const auto refuse = [&](std::string_view key, const char* message, const char* suggestion) {
-    reporter_.error({draft.strongest.at(key).assignment->value->place, message, suggestion});
+    diagnostics_.error({draft.strongest.at(key).assignment->value->place, message, suggestion});
     draft.faulty_keys.emplace_back();
   };
   if (draft.strongest.contains("weights") && draft.sets("weights")) {
@@ -204,8 +330,8 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
       settings.set(trait, parent.settings.at(trait));
     }
   }
-  inherit("loss", parent.settings, *draft.schema, is_own,
-          settings);  // it gives outputs their meaning
+  // It gives the outputs their meaning.
+  inherit("loss", parent.settings, *draft.schema, is_own, settings);
   if (!draft.strongest.contains("dataset.plugin")) {
     inherit("dataset", parent.settings, *draft.schema, is_own, settings);
   } else if (draft.strongest.contains("dataset") &&
@@ -255,12 +381,16 @@ std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job
   }
   Settings settings = settings_of(draft, point);
   if (parent != nullptr && entry.is_refit()) {
-    take_settings(entry, *parent, tuned_keys, draft, settings);
+    const auto schema_for = [this](const Choices& choices) -> const ApplicableKeys& {
+      return schema_of({}, choices);
+    };
+    Refit{entry, *parent, schema_for(choices_of(*parent)), tuned_keys, schema_for, diagnostics_}
+        .take_settings(draft, settings);
   } else if (parent != nullptr) {
     descend(*parent, draft, settings);
   }
   if (entry.best) {
-    name_contest(*entry.best, settings);
+    name_selection(*entry.best, settings);
   }
   give_units(draft, settings);
   // Before the rules, since a combination may be excluded because it breaks one.
@@ -270,12 +400,23 @@ std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job
 
   const std::vector<SettingIssue> broken = broken_rules(settings, *draft.schema, draft.faulty_keys);
   for (const SettingIssue& rule : broken) {
-    reporter_.error({locate(stack, rule.key).value_or(entry.place), rule.message, rule.suggestion});
+    diagnostics_.error(
+        {locate(stack, rule.key).value_or(entry.place), rule.message, rule.suggestion});
   }
   if (!broken.empty() || !draft.faulty_keys.empty()) {
     return std::nullopt;
   }
   return Job{job_id(settings, *draft.schema), entry.name, std::move(settings)};
+}
+
+std::string Resolver::group_of(const Job& candidate, const Best& best) {
+  const ApplicableKeys& schema = schema_of({}, choices_of(candidate));
+  Settings::Entries settings = candidate.settings.flatten();
+  std::erase_if(settings, [&](const auto& setting) {
+    return best.averages(setting.first) ||
+           (schema.find(setting.first) == nullptr && !names_parent(setting.first));
+  });
+  return job_id(Settings(std::move(settings)), schema);
 }
 
 }  // namespace packrun::manifest

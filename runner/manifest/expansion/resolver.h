@@ -23,11 +23,11 @@ class Resolver {
  public:
   /// Takes that look, and reports the keys that apply to nothing.
   Resolver(PluginCatalog plugins, const Outline& outline, const PathResolver& paths,
-           DiagnosticSink& reporter);
+           DiagnosticSink& diagnostics);
 
   /// One point of an entry, with its settings over its schema's defaults. Nothing if it is
   /// excluded or has errors, which are reported. `parent` is null unless the entry has `from`;
-  /// for a refit it is one of the winners, and `tuned_keys` are the contest's.
+  /// for a refit it is one of the winners, and `tuned_keys` are the selection's.
   std::optional<Job> resolve(const Entry& entry, size_t point, const Job* parent,
                              const std::set<std::string>& tuned_keys = {});
 
@@ -48,17 +48,10 @@ class Resolver {
     std::map<const JobKey*, std::optional<Value>> readings;
   };
 
-  // In resolver_survey.cpp.
   void survey_entry(const Entry& entry, const Choices& inherited, std::set<Choices>& used);
   const ApplicableKeys& survey(const Stack& stack, const Choices& inherited, bool is_whole_job);
   void survey(const Assignment& assignment, const ApplicableKeys& schema, bool is_whole_job);
   void report_rejected();
-
-  // In resolver_refit.cpp.
-  void take_settings(const Entry& entry, const Job& winner, const std::set<std::string>& tuned_keys,
-                     Draft& draft, Settings& settings);
-  void drop_what_needs_others(const Entry& entry, const Job& winner, Draft& draft,
-                              Settings& settings);
 
   /// What the stack does not choose is `inherited`, or else the default.
   const ApplicableKeys& schema_of(const Stack& stack, const Choices& inherited);
@@ -76,7 +69,7 @@ class Resolver {
 
   const Outline& outline_;
   const PathResolver& paths_;
-  DiagnosticSink& reporter_;
+  DiagnosticSink& diagnostics_;
   PluginCatalog plugins_;
   std::map<Choices, ApplicableKeys> schemas_;
   std::unordered_map<const Assignment*, State> states_;

@@ -1,12 +1,10 @@
 // `from: {best: METRIC}`: jobs whose settings are known only once others have been ranked.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "runner/job/job.h"
@@ -14,40 +12,42 @@
 
 namespace packrun {
 
-/// The candidates of one entry's `from.best`. Jobs are named by their place in the manifest.
+namespace manifest {
+struct Entry;
+}  // namespace manifest
+
+/// One entry's `from.best`. Jobs are named by their index in the manifest, and lists ascend.
 struct Selection {
-  std::string name;      ///< of the candidates' entry
-  MetricGoal objective;  ///< it has a direction
+  const manifest::Entry* entry = nullptr;
+  std::string name;  ///< of the candidates' entry
+  MetricGoal goal;   ///< it has a direction
+  bool averages = false;
   std::vector<size_t> candidates;
-  /// By a candidate's id, a hash of its settings but those of `mean_over`. Empty without that key.
-  std::unordered_map<std::string, std::string> group_by_id;
+  std::set<size_t> awaited;          ///< those, and the jobs whose weights they may start from
+  std::vector<size_t> jobs;          ///< that are made from the winner
+  std::set<std::string> groups;      ///< those that validation has met, if it averages
   std::set<std::string> tuned_keys;  ///< those that are swept, and not averaged over
   std::vector<std::string> across;   ///< dataset keys that are stated to leave the metric alike
-
-  /// Without `mean_over` each candidate is a group of its own.
-  std::string group_of(const std::string& id) const {
-    return group_by_id.empty() ? id : group_by_id.at(id);
-  }
+  /// What a refit takes of each candidate's `save`: not what later entries have asked of it.
+  std::map<size_t, Settings::Entries> saves;
 };
 
-/// A job that is made from a contest's winner, or from another open job. It has a variant for each
-/// way in which that can turn out, so that all are checked before anything runs.
+/// A job that is made from a selection's winner, or from another deferred job.
 struct DeferredJob {
-  std::optional<size_t> contest;
-  size_t parent = 0;  ///< if it has no contest
-  /// Places in Selections::variants, by the winning group or by the parent's id.
-  std::unordered_map<std::string, size_t> variants;
-  size_t first_variant = 0;
-  /// Its row in the results until it is settled, with the settings that the variants agree in.
-  Job stand_in;
+  std::optional<size_t> selection;
+  size_t parent = 0;  ///< if it has no selection
+  std::vector<size_t> children;
+  bool is_parent = false;  ///< it must save weights
+  /// What it would be for one winner of each sort that validation can tell apart. Never empty.
+  std::vector<Job> examples;
+  /// Its row in the results until it is resolved, with the settings that no winner changes.
+  Job placeholder;
 };
 
 struct Selections {
   std::vector<Selection> all;
-  std::map<size_t, DeferredJob>
-      open_jobs;                   ///< by place; Manifest::jobs has the first variant there
-  std::deque<Job> variants;        ///< their ids differ from each other and from the jobs'
-  std::set<size_t> saved_in_case;  ///< candidates that save weights only in case they win
+  std::map<size_t, DeferredJob> deferred;  ///< by index; Manifest::jobs has the first example there
+  std::set<size_t> saved_in_case;          ///< candidates that save weights only in case they win
 };
 
 }  // namespace packrun

@@ -145,12 +145,12 @@ Rejection unknown(const std::string& key, const Assignment& assignment,
                       key};
   const auto* plugin = schema.choices.plugin_over(key);
   if (plugin != nullptr && plugin->value_or(nullptr) != nullptr) {
-    rejection.mistake.message += " for the plugin " + in_quotes((**plugin)->name);
+    rejection.error.message += " for the plugin " + in_quotes((**plugin)->name);
   }
-  if (rejection.mistake.suggestion.empty()) {
+  if (rejection.error.suggestion.empty()) {
     const auto meant = probably_meant(key, keys);
     rejection.meant = meant.value_or(key);
-    rejection.mistake.suggestion =
+    rejection.error.suggestion =
         meant ? did_you_mean(*meant)
               : "the keys here are " + listed(parts_after(prefix, keys), "and");
   }

@@ -8,7 +8,7 @@
 namespace packrun::manifest {
 
 struct Rejection {
-  ManifestError mistake;
+  ManifestError error;
   std::string subject;  ///< the part of the key that is wrong
   std::string meant;    ///< the key that it was probably meant to set; may be that same part
 };

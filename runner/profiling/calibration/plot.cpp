@@ -83,7 +83,8 @@ std::string accuracy_plot(const Measurements& measurements) {
   }
   svg += fmt::format("<path d='M{0} {1}H{1}V{0}H{0}V{1}L{1} {0}' fill='none' stroke='#888'/>\n",
                      kMargin, kFar);
-  svg += label(kSize / 2, kMargin - 34, "middle", "Gain from sharing: " + measurements.gpu.model);
+  svg +=
+      label(kSize / 2, kMargin - 34, "middle", "Gain from sharing: " + measurements.gpu.gpu_type);
   svg += label(kSize / 2, kMargin - 14, "middle", "The grey band is within 10% of the measurement");
   svg += label(kSize / 2, kFar + 42, "middle", "measured");
   svg += "<g transform='rotate(-90)'>" + label(-kSize / 2, 20, "middle", "predicted") + "</g>\n";

@@ -78,7 +78,7 @@ Json kind_json(const KindReport& kind, const ProfileReport& report) {
 }  // namespace
 
 Json profile_json(const ProfileReport& report) {
-  return {{"gpu", report.gpu ? Json(report.gpu->model) : Json()},
+  return {{"gpu", report.gpu ? Json(report.gpu->gpu_type) : Json()},
           {"gpu_from_cache", report.gpu && report.why_no_gpu},
           {"why_no_gpu", report.why_no_gpu ? Json(*report.why_no_gpu) : Json()},
           {"kinds",

@@ -21,12 +21,12 @@ std::string cpu_name(const KindReport& kind) {
 std::string heading(const ProfileReport& report) {
   if (!report.why_no_gpu) {
     return paragraph("", fmt::format("Measured on {}, which has {} multiprocessors.",
-                                     report.gpu->model, report.gpu->multiprocessors));
+                                     report.gpu->gpu_type, report.gpu->multiprocessors));
   }
   return paragraph(
       "", fmt::format("Measured on the CPU, since there is no GPU here ({}).{}", *report.why_no_gpu,
                       report.gpu ? " The GPU's figures are from the cache, measured earlier on " +
-                                       report.gpu->model + "."
+                                       report.gpu->gpu_type + "."
                                  : ""));
 }
 

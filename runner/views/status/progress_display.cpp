@@ -54,6 +54,11 @@ ProgressDisplay::~ProgressDisplay() {
   erase_bars();
 }
 
+void ProgressDisplay::on_added(JobIndex job) {
+  LiveStatus::on_added(job);
+  labels_.add(record_of(job).job);
+}
+
 void ProgressDisplay::on_note(JobIndex job, const std::string& note) {
   if (note_causes_.insert(cause_of(note)).second) {
     print_line(fmt::format("note: {}: {}", labels_(record_of(job).job), note));

@@ -15,6 +15,7 @@ class ProgressDisplay final : public LiveStatus {
   ProgressDisplay(const Workload& workload, RunStore& store);
   ~ProgressDisplay() override;
 
+  void on_added(JobIndex job) override;
   void on_note(JobIndex job, const std::string& note) override;
   void on_ended(JobIndex job, const JobOutcome& outcome) override;
   void on_tick() override;

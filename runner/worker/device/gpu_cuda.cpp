@@ -130,7 +130,7 @@ void find_gpus(HostDescription& host) {
     const cudaDeviceProp gpu = properties_of(index);
     host.gpus.push_back({index,
                          hexadecimal(gpu.uuid),
-                         {.model = gpu.name,
+                         {.gpu_type = gpu.name,
                           .memory_bytes = static_cast<int64_t>(gpu.totalGlobalMem),
                           .multiprocessors = gpu.multiProcessorCount,
                           .max_threads = gpu.maxThreadsPerMultiProcessor,

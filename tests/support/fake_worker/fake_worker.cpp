@@ -104,6 +104,14 @@ class FakeWorker {
   }
 
   void handle(const Inspect& question) {
+    const auto& fault = question.settings.get<std::string>("model.fault");
+    while (fault == "slow_check" && !is_told_to_finish()) {
+      ::usleep(1000);
+    }
+    if (fault == "refused") {
+      channel_.send(Inspection{{{true, "model", "it does not fit"}}});
+      return;
+    }
     channel_.send(Inspection{.training_steps = question.settings.get<int64_t>("model.ms")});
   }
 

@@ -16,9 +16,9 @@ int main(int count, char** arguments) {
       std::cerr << to_string(diagnostic) << '\n';
     }
     for (size_t job = 0; job < manifest.jobs.size(); ++job) {
-      const auto deferred = manifest.contests.open_jobs.find(job);
-      const bool is_deferred = deferred != manifest.contests.open_jobs.end();
-      std::cout << (is_deferred ? deferred->second.stand_in : manifest.jobs[job]).id << ' ';
+      const auto deferred = manifest.selections.deferred.find(job);
+      const bool is_deferred = deferred != manifest.selections.deferred.end();
+      std::cout << (is_deferred ? deferred->second.placeholder : manifest.jobs[job]).id << ' ';
     }
     std::cout << '\n';
   }

@@ -28,14 +28,34 @@ std::string with_refit(const std::string& keys) {
   return kSearch + "  - {name: refit, " + keys + "}\n";
 }
 
+/// What each deferred job becomes for each winner.
 std::vector<Job> variants_of(const Manifest& manifest) {
   REQUIRE(printed(manifest).empty());
-  return {manifest.contests.variants.begin(), manifest.contests.variants.end()};
+  std::map<size_t, std::vector<Job>> by_index;
+  for (size_t number = 0; const Selection& selection : manifest.selections.all) {
+    std::set<std::string> groups;
+    for (const size_t index : selection.candidates) {
+      const bool is_deferred = by_index.contains(index);
+      for (const Job& winner : is_deferred ? by_index[index] : std::vector{manifest.jobs[index]}) {
+        if (groups.insert(manifest.group_of(selection, winner)).second) {
+          for (const auto& [made, job] : manifest.resolve(number, index, winner)) {
+            by_index[made].push_back(job);
+          }
+        }
+      }
+    }
+    ++number;
+  }
+  std::vector<Job> all;
+  for (const auto& [index, jobs] : by_index) {
+    all.insert(all.end(), jobs.begin(), jobs.end());
+  }
+  return all;
 }
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Project, "a refit is one job, with a variant for each setting") {
+TEST_CASE_FIXTURE(Project, "a refit is one job, which takes the winner's settings") {
   const Manifest manifest = load(with_refit(kOverSeeds));
   const std::vector<Job> refits = variants_of(manifest);
   CHECK(column(manifest.jobs, "save.weights") == "none none none none none none none");
@@ -50,9 +70,9 @@ TEST_CASE_FIXTURE(Project, "a refit is one job, with a variant for each setting"
   CHECK(refits[0].settings.get<double>("timeout") == 60);
   CHECK(column(refits, "parent") == "- -");
 
-  const Job& stand_in = manifest.contests.open_jobs.at(6).stand_in;
-  CHECK(column({stand_in}, "optimizer.lr") == "-");
-  CHECK(column({stand_in}, "from.best") == "val_loss");
+  const Job& placeholder = manifest.selections.deferred.at(6).placeholder;
+  CHECK(column({placeholder}, "optimizer.lr") == "-");
+  CHECK(column({placeholder}, "from.best") == "val_loss");
   REQUIRE(manifest.dependencies.size() == 1);
   CHECK(manifest.dependencies[0].ranks);
   CHECK(manifest.dependencies[0].earlier.size() == 6);
@@ -156,9 +176,9 @@ TEST_CASE_FIXTURE(Project, "without mean_over the best job is a parent") {
   CHECK(column(manifest.jobs, "save.weights") == "last last last last last last -");
   CHECK(column(scores, "parent.seed") == "0 1 2 0 1 2");
   CHECK(scores[4].settings.get<std::string>("parent") == manifest.jobs[4].id);
-  CHECK(manifest.contests.saved_in_case.size() == 6);
+  CHECK(manifest.selections.saved_in_case.size() == 6);
   CHECK(load(with_refit("from: {job: cv, best: val_loss}") + "  - {from: cv}\n")
-            .contests.saved_in_case.empty());
+            .selections.saved_in_case.empty());
 }
 
 TEST_CASE_FIXTURE(Project, "entries may follow a refit, and search on from it") {
@@ -184,6 +204,40 @@ TEST_CASE_FIXTURE(Project, "a refit of fine-tuned jobs starts from their parent"
   CHECK(column(refits, "parent") == manifest.jobs[0].id + " " + manifest.jobs[1].id);
   CHECK(column(refits, "parent.epochs") == "1 2");
   CHECK(manifest.dependencies.back().earlier.size() == 6);
+}
+
+TEST_CASE_FIXTURE(Project, "validation covers every winner with a few examples") {
+  const auto stages = [&](const std::string& momenta, const std::string& last) {
+    const std::string rates = "{range: [1, 40]}, seed: [0, 1]";
+    return load(kHead + "  - {name: a, optimizer: sgd, sweep: {grid: {optimizer.momentum: " +
+                momenta + ", optimizer.lr: " + rates + "}}}\n" +
+                "  - {name: cv, from: {job: a, best: val_loss, mean_over: seed}, sweep: {grid: "
+                "{optimizer.weight_decay: " +
+                rates + "}}}\n  - {" + last + kOverSeeds + "}\n");
+  };
+  const Manifest sound = stages("[0.9, 0.5]", "optimizer.nesterov: true, ");
+  REQUIRE(printed(sound).empty());
+  const DeferredJob& last = sound.selections.deferred.rbegin()->second;
+  CHECK(last.examples.size() < 10);
+  for (const char* key : {"optimizer.lr", "optimizer.momentum", "optimizer.weight_decay"}) {
+    CHECK(column({last.placeholder}, key) == "-");
+  }
+  CHECK(printed(stages("[0.9, 0.5, 0]", "optimizer.nesterov: true, ")).find("needs a momentum") !=
+        std::string::npos);
+  CHECK(printed(stages("[0.9]", "sweep: {exclude: [{optimizer.lr: 33}]}, ")).empty());
+}
+
+TEST_CASE_FIXTURE(Project, "a refit does not save what a later entry asks of its candidates") {
+  const Manifest manifest = load(with_refit(kOverSeeds) + "  - {task: eval, from: cv}\n");
+  CHECK(column(variants_of(manifest), "save.weights") == "none none");
+}
+
+TEST_CASE_FIXTURE(Project, "a later stage waits for every parent that it may start from") {
+  const Manifest manifest =
+      load(kHead + "  - {name: base, sweep: {grid: {optimizer.lr: [0.1, 0.2, 0.3]}}}\n" +
+           "  - {name: cv, from: {job: base, best: val_loss}, sweep: {grid: {seed: [0, 1]}}}\n" +
+           "  - {" + kOverSeeds + "}\n");
+  CHECK(manifest.dependencies.back().earlier == std::vector<size_t>{0, 1, 2, 3, 4});
 }
 
 TEST_CASE_FIXTURE(Project, "twin entries make distinct jobs") {

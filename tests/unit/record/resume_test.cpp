@@ -18,25 +18,25 @@ std::vector<Job> saving_weights(const char* which) {
 
 }  // namespace
 
-TEST_CASE_FIXTURE(ScratchRun, "a stand-in gives its row to the job that it is settled as") {
-  const auto settle_as = [&](const char* id) {
+TEST_CASE_FIXTURE(ScratchRun, "a placeholder gives its row to the job that it is resolved as") {
+  const auto resolve_as = [&](const char* id) {
     RunStore store(directory);
     store.begin(launch, {make_job("open"), make_job("other")});
-    const bool runs = !store.settle("open", make_job(id)).jobs.empty();
+    const bool runs = !store.resolve("open", make_job(id), "");
     if (runs) {
       run_job(store, id, done(1));
     }
     return runs;
   };
-  CHECK(settle_as("a"));
-  CHECK_FALSE(settle_as("a"));
+  CHECK(resolve_as("a"));
+  CHECK_FALSE(resolve_as("a"));
   CHECK(column("id") == Texts{"a", "other"});
-  CHECK(settle_as("b"));
+  CHECK(resolve_as("b"));
   CHECK(column("id") == Texts{"b", "other", "a"});
   CHECK(column("name") == Texts{"fit", "fit", "fit (superseded)"});
 
   SUBCASE("an earlier one comes back with its result") {
-    CHECK_FALSE(settle_as("a"));
+    CHECK_FALSE(resolve_as("a"));
     CHECK(column("id") == Texts{"a", "other", "b"});
     CHECK(column("name") == Texts{"fit", "fit", "fit (superseded)"});
   }
@@ -54,8 +54,8 @@ TEST_CASE_FIXTURE(ScratchRun, "a stand-in gives its row to the job that it is se
     }
     CHECK(column("state") == Texts{"pending", "pending", "done", "done"});
     launch.provenance["slurm_restart_count"] = "1";
-    CHECK(settle_as("b"));
-    CHECK_FALSE(settle_as("b"));
+    CHECK(resolve_as("b"));
+    CHECK_FALSE(resolve_as("b"));
   }
 }
 
@@ -100,7 +100,7 @@ TEST_CASE_FIXTURE(ScratchRun, "a start that is returned or lost leaves no attemp
       store.job_started(job.id, {"node", 1, "cuda:0"});
       store.job_reached(job.id, {1, 5, {}});
     }
-    store.job_returned("b");
+    store.job_returned("b", "");
     store.sync();
     CHECK(column("state") == Texts{"running", "pending"});
     CHECK(column("host") == Texts{"node", ""});

@@ -12,6 +12,9 @@
 namespace packrun::test {
 namespace {
 
+static_assert(!std::constructible_from<JobIndex, DeviceIndex>);
+static_assert(!std::equality_comparable_with<JobIndex, KindIndex>);
+
 constexpr int64_t kGigabyte = int64_t{1} << 30;
 
 /// Its kernel fills the GPU for `load` of each step.
@@ -23,7 +26,16 @@ JobNeeds gpu_job(size_t kind = 0) {
   return {.kind = kind, .on_gpu = true};
 }
 
-Scheduler on_gpus(std::string_view policy, const std::vector<JobNeeds>& jobs, size_t gpus = 1) {
+struct Loaded : Scheduler {
+  Loaded(Policy policy, std::vector<DeviceSpec> devices, const std::vector<JobNeeds>& jobs)
+      : Scheduler(policy, std::move(devices)) {
+    for (JobIndex job = 0; job < jobs.size(); ++job) {
+      add_job(job, jobs[job]);
+    }
+  }
+};
+
+Loaded on_gpus(std::string_view policy, const std::vector<JobNeeds>& jobs, size_t gpus = 1) {
   return {parse_policy(policy).value(), std::vector<DeviceSpec>(gpus, {h100(), 4}), jobs};
 }
 
@@ -66,7 +78,7 @@ TEST_CASE("policies are read strictly") {
 }
 
 TEST_CASE("small jobs pack once their profile is known, and refill as they end") {
-  Scheduler scheduler = on_gpus("pack", std::vector(40, gpu_job()));
+  Loaded scheduler = on_gpus("pack", std::vector(40, gpu_job()));
   const std::vector<Action> actions = after_profile(scheduler, profile_with(0.02));
   REQUIRE(actions.size() == 31);
   CHECK(actions.back().reason == Reason::under_occupied);
@@ -79,8 +91,7 @@ TEST_CASE("small jobs pack once their profile is known, and refill as they end")
 
 TEST_CASE("jobs that fill a GPU share it only if they are short enough for their set-up to count") {
   const auto starts_beside_the_first = [](double steps) {
-    Scheduler scheduler =
-        on_gpus("pack", std::vector(9, JobNeeds{.on_gpu = true, .work = {steps}}));
+    Loaded scheduler = on_gpus("pack", std::vector(9, JobNeeds{.on_gpu = true, .work = {steps}}));
     Profile profile = profile_with(0.99);
     profile.setup_seconds = 1;
     return std::ranges::count(after_profile(scheduler, profile), Action::Type::start,
@@ -115,7 +126,7 @@ TEST_CASE("what keeps a second job off a GPU is given once") {
     jobs.front().may_share = false;
     expected = Reason::does_not_share;
   }
-  Scheduler scheduler = on_gpus("pack", jobs);
+  Loaded scheduler = on_gpus("pack", jobs);
   const std::vector<Action> actions = after_profile(scheduler, profile);
   REQUIRE(actions.size() == 1);
   CHECK(actions.front().type == Action::Type::wait);
@@ -125,7 +136,7 @@ TEST_CASE("what keeps a second job off a GPU is given once") {
 }
 
 TEST_CASE("packing stops when another job adds next to nothing") {
-  Scheduler scheduler = on_gpus("pack", std::vector(32, gpu_job()));
+  Loaded scheduler = on_gpus("pack", std::vector(32, gpu_job()));
   const std::vector<Action> actions = after_profile(scheduler, profile_with(0.7));
   CHECK(actions.size() > 1);
   CHECK(actions.size() < 16);
@@ -133,21 +144,21 @@ TEST_CASE("packing stops when another job adds next to nothing") {
 }
 
 TEST_CASE("fixed and exclusive ignore the cost model") {
-  Scheduler fixed = on_gpus("fixed:3", std::vector(5, gpu_job()));
+  Loaded fixed = on_gpus("fixed:3", std::vector(5, gpu_job()));
   CHECK(after_profile(fixed, profile_with(1)).size() == 2);
-  Scheduler exclusive = on_gpus("exclusive", std::vector(5, gpu_job()));
+  Loaded exclusive = on_gpus("exclusive", std::vector(5, gpu_job()));
   CHECK(after_profile(exclusive, profile_with(0.01)).empty());
 }
 
 TEST_CASE("jobs spread over the GPUs before they pack, and the GPUs share a profile") {
-  Scheduler scheduler = on_gpus("pack", std::vector(5, gpu_job()), 2);
+  Loaded scheduler = on_gpus("pack", std::vector(5, gpu_job()), 2);
   CHECK(decide(scheduler) == "start 0 on 0, start 1 on 1");
   scheduler.on_profiled(0, 0, profile_with(0.02));
   CHECK(decide(scheduler) == "start 2 on 0, start 3 on 1, start 4 on 0");
 }
 
 TEST_CASE("each busy GPU loads a different job ahead, and then takes that one") {
-  Scheduler scheduler = on_gpus("exclusive", std::vector(5, gpu_job()), 2);
+  Loaded scheduler = on_gpus("exclusive", std::vector(5, gpu_job()), 2);
   CHECK(decide(scheduler) == "start 0 on 0, start 1 on 1");
   scheduler.on_profiled(0, 0, profile_with(1));
   const std::vector<Action> actions = scheduler.decide();
@@ -163,14 +174,14 @@ TEST_CASE("each busy GPU loads a different job ahead, and then takes that one") 
 }
 
 TEST_CASE("nothing is loaded ahead into memory that a running job may need") {
-  Scheduler scheduler = on_gpus("exclusive", std::vector(2, gpu_job()));
+  Loaded scheduler = on_gpus("exclusive", std::vector(2, gpu_job()));
   REQUIRE(decide(scheduler) == "start 0 on 0");
   scheduler.on_profiled(0, 0, profile_with(1, 40 * kGigabyte));
   CHECK(scheduler.decide().empty());
 }
 
 TEST_CASE("a new kind is probed before it joins, and waits for an idle GPU if that fails") {
-  Scheduler scheduler = on_gpus("pack", {gpu_job(0), gpu_job(1), gpu_job(2)});
+  Loaded scheduler = on_gpus("pack", {gpu_job(0), gpu_job(1), gpu_job(2)});
   REQUIRE(after_profile(scheduler, profile_with(0.02)).at(0).type == Action::Type::probe);
   scheduler.on_probe_ended(0);
   CHECK(decide(scheduler) == "probe 2");
@@ -182,11 +193,22 @@ TEST_CASE("a new kind is probed before it joins, and waits for an idle GPU if th
   CHECK(decide(scheduler) == "start 1 on 0");
 }
 
+TEST_CASE("a job of a new kind may be added while others run") {
+  Loaded scheduler = on_gpus("pack", {gpu_job()});
+  REQUIRE(after_profile(scheduler, profile_with(0.02)).empty());
+  scheduler.add_job(9, gpu_job(4));
+  scheduler.add_job(5, gpu_job());
+  CHECK(decide(scheduler) == "start 5 on 0, probe 9");
+  scheduler.on_profiled(9, 0, profile_with(0.02));
+  scheduler.on_probe_ended(0);
+  CHECK(decide(scheduler) == "start 9 on 0");
+}
+
 TEST_CASE("GPUs of two models do not probe one job at once") {
   GpuSpec other = h100();
-  other.model = "A100";
-  Scheduler scheduler(parse_policy("pack").value(), {{h100()}, {other}},
-                      {gpu_job(0), gpu_job(1), gpu_job(2)});
+  other.gpu_type = "A100";
+  Loaded scheduler(parse_policy("pack").value(), {{h100()}, {other}},
+                   {gpu_job(0), gpu_job(1), gpu_job(2)});
   CHECK(decide(scheduler) == "start 0 on 0, start 1 on 1");
   scheduler.on_profiled(0, 0, profile_with(0.02));
   scheduler.on_profiled(1, 1, profile_with(0.02));
@@ -196,7 +218,7 @@ TEST_CASE("GPUs of two models do not probe one job at once") {
 }
 
 TEST_CASE("eager jobs get processes, up to the cores") {
-  Scheduler scheduler = on_gpus("pack", std::vector(9, gpu_job()));
+  Loaded scheduler = on_gpus("pack", std::vector(9, gpu_job()));
   REQUIRE(decide(scheduler) == "start 0 on 0");
   scheduler.on_profiled(0, 0, profile_with(0.05, kGigabyte, false));
   scheduler.on_returned(0, Retry::in_own_process);
@@ -207,7 +229,7 @@ TEST_CASE("eager jobs get processes, up to the cores") {
 }
 
 TEST_CASE("CPU jobs take a core for each thread, and one too wide still runs") {
-  Scheduler scheduler({}, {{std::nullopt, 4}}, {{.threads = 3}, {.threads = 8}, {.threads = 1}});
+  Loaded scheduler({}, {{std::nullopt, 4}}, {{.threads = 3}, {.threads = 8}, {.threads = 1}});
   CHECK(decide(scheduler) == "start 0 on 0, start 2 on 0");
   scheduler.on_ended(0);
   scheduler.on_ended(2);
@@ -215,7 +237,7 @@ TEST_CASE("CPU jobs take a core for each thread, and one too wide still runs") {
 }
 
 TEST_CASE("a core is kept for a wide job once only later ones are in its way") {
-  Scheduler scheduler({}, {{std::nullopt, 2}}, {{}, {.threads = 2}, {}, {}});
+  Loaded scheduler({}, {{std::nullopt, 2}}, {{}, {.threads = 2}, {}, {}});
   CHECK(decide(scheduler) == "start 0 on 0, start 2 on 0");
   scheduler.on_ended(0);
   CHECK(decide(scheduler).empty());
@@ -226,7 +248,7 @@ TEST_CASE("a core is kept for a wide job once only later ones are in its way") {
 TEST_CASE("slow intervals undo nothing unless they all are, twice over") {
   JobNeeds needs = gpu_job();
   needs.work.steps = 1e6;
-  Scheduler scheduler = on_gpus("pack", {needs, needs});
+  Loaded scheduler = on_gpus("pack", {needs, needs});
   REQUIRE(after_profile(scheduler, profile_with(0.02)).size() == 1);
   ProgressReport report;
   const auto stops_after = [&](std::initializer_list<double> speeds, bool is_steady = true) {
@@ -251,9 +273,9 @@ TEST_CASE("a saved state ties a job to its model of device, if there is one") {
   JobNeeds anywhere = gpu_job();
   anywhere.may_use_cpu = true;
   GpuSpec other = h100();
-  other.model = "other";
-  Scheduler scheduler({}, {{h100(), 4}, {other, 4}, {std::nullopt, 4}},
-                      {gpu_job(), anywhere, gpu_job()});
+  other.gpu_type = "other";
+  Loaded scheduler({}, {{h100(), 4}, {other, 4}, {std::nullopt, 4}},
+                   {gpu_job(), anywhere, gpu_job()});
   scheduler.on_state_found(0, "other", 0.5);
   scheduler.on_state_found(1, std::nullopt, 0.5);
   scheduler.on_state_found(2, "absent", 0.5);
@@ -284,10 +306,10 @@ TEST_CASE("in random runs every job ends once, within the memory") {
     for (JobNeeds& job : jobs) {
       job = {.kind = random() % profiles.size(), .on_gpu = true, .may_share = random() % 9 != 0};
     }
-    Scheduler scheduler = on_gpus(seed % 2 == 0 ? "pack" : "fixed:6", jobs, 3);
+    Loaded scheduler = on_gpus(seed % 2 == 0 ? "pack" : "fixed:6", jobs, 3);
     std::vector<Action> active;
     std::set<JobIndex> ended;
-    while (!scheduler.finished()) {
+    while (ended.size() < jobs.size()) {
       std::ranges::copy_if(without_preloads(scheduler.decide()), std::back_inserter(active),
                            [](const Action& action) { return action.type != Action::Type::wait; });
       std::array<int64_t, 3> memory{};

@@ -13,21 +13,22 @@ constexpr int kEpochs = 27;
 
 /// Jobs are numbers, and an epoch is one step.
 struct Search {
-  Asha halving;
+  Asha asha;
 
   void start(int job, const std::string& name = "a", const std::string& metric = "val_loss") {
-    halving.enter({std::to_string(job), name,
-                   Settings({{"early_stop.metric", {metric}},
-                             {"early_stop.min_epochs", {1.0}},
-                             {"early_stop.reduction", {int64_t{3}}}})},
-                  1, {});
-    halving.on_started(std::to_string(job));
+    asha.enter(job,
+               {"", name,
+                Settings({{"early_stop.method", {"asha"}},
+                          {"early_stop.metric", {metric}},
+                          {"early_stop.min_epochs", {1.0}},
+                          {"early_stop.reduction", {int64_t{3}}}})},
+               1, {});
+    asha.on_started(job);
   }
 
   bool stops(int job, int epoch, double score) {
-    halving.on_reached(std::to_string(job),
-                       {epoch, epoch, {{"val_loss", score}, {"val_accuracy", score}}});
-    return halving.judge(std::to_string(job), epoch).stops;
+    asha.on_reached(job, {epoch, epoch, {{"val_loss", score}, {"val_accuracy", score}}});
+    return asha.on_validation(job, epoch).stops;
   }
 
   /// Runs jobs whose loss is their number, `lanes` at a time. Returns the epochs of each.
@@ -118,7 +119,7 @@ TEST_CASE_FIXTURE(Search, "a job that diverges gives up its place") {
   start(0);
   start(1);
   CHECK_FALSE(stops(0, 1, 0));
-  halving.on_ended("0", JobState::diverged);
+  asha.on_ended(0, JobState::diverged);
   CHECK_FALSE(stops(1, 1, 1));
 }
 
@@ -127,20 +128,20 @@ TEST_CASE_FIXTURE(Search, "a job that starts again gets the verdicts that it had
   CHECK_FALSE(stops(0, 1, 5));
   start(1);
   CHECK_FALSE(stops(1, 1, 0));
-  CHECK_FALSE(halving.judge("0", 2).reason.empty());
-  halving.on_ended("1", JobState::failed);  // judged anew, job 0 would now go on
+  CHECK_FALSE(asha.on_validation(0, 2).reason.empty());
+  asha.on_ended(1, JobState::failed);  // judged anew, job 0 would now go on
 
-  halving.on_started("0");
+  asha.on_started(0);
   CHECK_FALSE(stops(0, 1, 5));
   CHECK(stops(0, 2, 5));
-  CHECK(halving.judge("0", 2).reason.empty());
+  CHECK(asha.on_validation(0, 2).reason.empty());
 }
 
-TEST_CASE_FIXTURE(Search, "what an earlier launch settled stands") {
+TEST_CASE_FIXTURE(Search, "what an earlier launch decided stands") {
   start(0);
   start(1);
-  halving.settle("0", 2);
-  halving.settle("1", kEpochs);
+  asha.fix_last_step(0, 2);
+  asha.fix_last_step(1, kEpochs);
   CHECK_FALSE(stops(0, 1, 0));
   CHECK(stops(0, 2, 0));
   CHECK_FALSE(stops(1, 1, 1));

@@ -87,15 +87,15 @@ MeasuredSpeeds::MeasuredSpeeds(std::vector<Kind> kinds, const std::vector<OwnedD
   }
 }
 
-const Profile& MeasuredSpeeds::costs(size_t kind, DeviceIndex device) const {
+const Profile& MeasuredSpeeds::costs(KindIndex kind, DeviceIndex device) const {
   return costs_[device][kind];
 }
 
-const Profile& MeasuredSpeeds::profile(size_t kind, DeviceIndex device) const {
+const Profile& MeasuredSpeeds::profile(KindIndex kind, DeviceIndex device) const {
   return profiles_[device][kind];
 }
 
-double MeasuredSpeeds::trial_seconds(size_t kind, DeviceIndex device) const {
+double MeasuredSpeeds::trial_seconds(KindIndex kind, DeviceIndex device) const {
   return 0.05 + 10 * costs(kind, device).step_seconds;
 }
 

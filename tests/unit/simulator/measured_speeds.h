@@ -28,11 +28,11 @@ class MeasuredSpeeds final : public SpeedModel {
  public:
   MeasuredSpeeds(std::vector<Kind> kinds, const std::vector<OwnedDevice>& devices);
 
-  const Profile& costs(size_t kind, DeviceIndex device) const override;
-  const Profile& profile(size_t kind, DeviceIndex device) const override;
-  double trial_seconds(size_t kind, DeviceIndex device) const override;
+  const Profile& costs(KindIndex kind, DeviceIndex device) const override;
+  const Profile& profile(KindIndex kind, DeviceIndex device) const override;
+  double trial_seconds(KindIndex kind, DeviceIndex device) const override;
   std::vector<double> speeds(const Mix& mix, DeviceIndex device) const override;
-  bool can_keep_state(size_t kind) const override { return kinds_[kind].can_keep_state; }
+  bool can_keep_state(KindIndex kind) const override { return kinds_[kind].can_keep_state; }
 
  private:
   std::vector<Kind> kinds_;

@@ -39,7 +39,7 @@ class Auditor final : public Cluster {
       } else if (const auto* stopped = std::get_if<JobStopped>(&envelope.message)) {
         running_.erase(stopped->index);
         if (stopped->has_state) {
-          saved_on_[stopped->index] = scenario_.devices[envelope.rank].gpu->model;
+          saved_on_[stopped->index] = scenario_.devices[envelope.rank].gpu->gpu_type;
         }
       }
     }
@@ -58,7 +58,7 @@ class Auditor final : public Cluster {
     require(device.gpu ? needs.on_gpu : !needs.on_gpu || needs.may_use_cpu, "the wrong device");
     const auto saved = saved_on_.extract(start.index);
     require(start.resumes == !saved.empty(), "a saved state was lost, or made up");
-    require(saved.empty() || (device.gpu && saved.mapped() == device.gpu->model),
+    require(saved.empty() || (device.gpu && saved.mapped() == device.gpu->gpu_type),
             "a saved state went to another model");
     story_.first_starts[start.index] = std::min(story_.first_starts[start.index], now());
     story_.data_loads += loads_.emplace(index, needs.dataset).second ? 1 : 0;
@@ -94,6 +94,15 @@ class Auditor final : public Cluster {
   std::set<std::pair<DeviceIndex, size_t>> loads_;
 };
 
+class DecisionLog final : public RunRecorder {
+ public:
+  explicit DecisionLog(std::vector<Decision>& decisions) : decisions_(&decisions) {}
+  void decided(const Decision& decision) override { decisions_->push_back(decision); }
+
+ private:
+  std::vector<Decision>* decisions_;
+};
+
 }  // namespace
 
 std::vector<Decision> Story::rows(const std::string& action) const {
@@ -110,16 +119,22 @@ JobIndex Scenario::add(size_t kind, int count, double seconds, JobNeeds needs) {
 }
 
 Story Scenario::run(const std::string& policy) const {
-  Workload workload{std::vector<Job>(jobs.size()), jobs, policy_named(policy)};
+  Workload workload{policy_named(policy)};
+  for (const JobNeeds& needs : jobs) {
+    workload.jobs.add({.needs = needs});
+  }
   for (const DeviceSpec& spec : devices) {
     workload.devices.push_back(
         {static_cast<int>(workload.devices.size()), "host", spec.gpu ? 0 : kCpu, spec});
   }
-  const MeasuredSpeeds physics(kinds, workload.devices);
-  Simulator simulator(workload, physics, {.progress_seconds = 0.25});
+  const MeasuredSpeeds speeds(kinds, workload.devices);
+  Simulator simulator(workload, speeds, {.progress_seconds = 0.25});
   Story story{.first_starts = std::vector(jobs.size(), 1e18)};
   Auditor auditor(*this, simulator, story);
-  coordinate_silently(workload, auditor, &story.decisions);
+  DecisionLog log(story.decisions);
+  RunObserver no_display;
+  JobIntake intake(workload, log);
+  coordinate(workload, intake, auditor, log, no_display);
   require(auditor.ended() == jobs.size(), "a job never ended");
   story.seconds = simulator.now();
   for (JobIndex job = 0; job < jobs.size(); ++job) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runner/coordinator/coordinator.h"
 #include "runner/simulator/simulator.h"
 #include "tests/unit/simulator/measured_speeds.h"
 

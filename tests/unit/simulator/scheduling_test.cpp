@@ -19,7 +19,7 @@ Scenario random_scenario(unsigned seed, bool is_awkward) {
   Scenario scenario{.devices = h100s(1 + random() % 3)};
   if (one_in(3)) {
     GpuSpec& gpu = *scenario.devices.back().gpu;
-    gpu.model = "smaller";
+    gpu.gpu_type = "smaller";
     gpu.multiprocessors /= 2;
     gpu.memory_bytes /= 2;
   }
@@ -136,7 +136,7 @@ TEST_CASE("jobs go where their data is") {
 
 TEST_CASE("a long job waits for the faster GPU") {
   Scenario scenario{{{"wide_b4096"}}, h100s(2)};
-  scenario.devices[0].gpu->model = "slow";
+  scenario.devices[0].gpu->gpu_type = "slow";
   scenario.devices[0].gpu->multiprocessors = 33;
   scenario.add(0, 6, 10);
   const Story story = scenario.run("exclusive");
@@ -156,7 +156,7 @@ TEST_CASE("a GPU that runs out of work takes jobs from another") {
     moves = false;
   }
   SUBCASE("but not to another model") {
-    scenario.devices[0].gpu->model = "other";
+    scenario.devices[0].gpu->gpu_type = "other";
     moves = false;
   }
   scenario.add(1, 4, seconds);

@@ -10,6 +10,14 @@ namespace {
 
 using doctest::Approx;
 
+TimeLeft waiting(const std::vector<JobNeeds>& jobs) {
+  TimeLeft left;
+  for (JobIndex job = 0; job < jobs.size(); ++job) {
+    left.on_added(job, jobs[job]);
+  }
+  return left;
+}
+
 double seconds_left(const TimeLeft& left, double now) {
   return left.seconds(now).value_or(NAN);
 }
@@ -37,7 +45,7 @@ struct Packing {
 TEST_CASE("the time left follows each kind's speed, and how many jobs run at once") {
   std::vector<JobNeeds> jobs(6, {.work = {100}});
   jobs[1].kind = jobs[5].kind = 1;
-  TimeLeft left(jobs);
+  TimeLeft left = waiting(jobs);
   left.on_progress(0, 0, 0);
   left.on_progress(1, 0, 0);
   CHECK(!left.seconds(1));
@@ -50,7 +58,7 @@ TEST_CASE("the time left follows each kind's speed, and how many jobs run at onc
 
 TEST_CASE("a resumed job's head start and a failure are no signs of speed") {
   const std::vector<JobNeeds> jobs(2, {.work = {100}});
-  TimeLeft left(jobs);
+  TimeLeft left = waiting(jobs);
   left.on_progress(0, 0, 0);
   left.on_ended(0, false, 0.1);
   left.on_progress(1, 0, 0.1);
@@ -62,7 +70,7 @@ TEST_CASE("a resumed job's head start and a failure are no signs of speed") {
 
 TEST_CASE("no run ends before its longest job") {
   const std::vector<JobNeeds> jobs{{.work = {10}}, {.work = {10}}, {.work = {1000}}};
-  TimeLeft left(jobs);
+  TimeLeft left = waiting(jobs);
   for (const JobIndex job : {0, 1, 2}) {
     left.on_progress(job, 0, 0);
   }

@@ -1,11 +1,7 @@
-// The resolver's part in `from.mean_over`: which candidates are alike, and what a refit takes from
-// the winners.
+#include "runner/manifest/expansion/refit.h"
+
 #include <algorithm>
 
-#include "runner/manifest/expansion/draft.h"
-#include "runner/manifest/expansion/job_id.h"
-#include "runner/manifest/expansion/lineage.h"
-#include "runner/manifest/expansion/resolver.h"
 #include "runner/manifest/yaml/wording.h"
 
 namespace packrun::manifest {
@@ -29,28 +25,15 @@ bool carries_over(const JobKey& key, const JobKey* winners_key, const Value* val
 
 }  // namespace
 
-std::string Resolver::group_of(const Job& candidate, const Best& best) {
-  const ApplicableKeys& schema = schema_of({}, choices_of(candidate));
-  Settings::Entries settings = candidate.settings.flatten();
-  std::erase_if(settings, [&](const auto& setting) {
-    return best.averages(setting.first) ||
-           (schema.find(setting.first) == nullptr && !names_parent(setting.first));
-  });
-  return job_id(Settings(std::move(settings)), schema);
-}
-
-void Resolver::take_settings(const Entry& entry, const Job& winner,
-                             const std::set<std::string>& tuned_keys, Draft& draft,
-                             Settings& settings) {
+void Refit::take_settings(Draft& draft, Settings& settings) const {
   if (draft.schema->choices.value_of("task") == "eval") {
-    reporter_.error({entry.best->mean_over.front().place,
-                     "with 'mean_over' several jobs win, so there are no weights to evaluate",
-                     "refit in this entry and evaluate in another with 'from', or remove "
-                     "'mean_over' to evaluate the single best job"});
+    diagnostics.error({entry.best->mean_over.front().place,
+                       "with 'mean_over' several jobs win, so there are no weights to evaluate",
+                       "refit in this entry and evaluate in another with 'from', or remove "
+                       "'mean_over' to evaluate the single best job"});
     draft.faulty_keys.emplace_back();
     return;
   }
-  const ApplicableKeys& winners_schema = schema_of({}, choices_of(winner));
   const bool has_own_dataset = draft.strongest.contains("dataset.plugin") &&
                                (!draft.strongest.contains("dataset") ||
                                 settings.at("dataset") != winner.settings.at("dataset"));
@@ -84,11 +67,10 @@ void Resolver::take_settings(const Entry& entry, const Job& winner,
     settings.set("dataset.fold", {});
     settings.set("dataset.folds", {});
   }
-  drop_what_needs_others(entry, winner, draft, settings);
+  drop_what_needs_others(draft, settings);
 }
 
-void Resolver::drop_what_needs_others(const Entry& entry, const Job& winner, Draft& draft,
-                                      Settings& settings) {
+void Refit::drop_what_needs_others(Draft& draft, Settings& settings) const {
   const bool has_lost_validation =
       names_validation_data(winner.settings) && !names_validation_data(settings);
   Choices choices = draft.schema->choices;
@@ -102,10 +84,11 @@ void Resolver::drop_what_needs_others(const Entry& entry, const Job& winner, Dra
     return;
   }
   if ((drops_best || method == "patience") && !draft.states("epochs") && !draft.states("steps")) {
-    reporter_.error({entry.place,
-                     "validation chose how long the winner trained, and " + in_quotes(entry.name) +
-                         " has no validation data",
-                     "give it its own 'epochs' or 'steps', or a 'dataset.val_fraction' to go by"});
+    diagnostics.error(
+        {entry.place,
+         "validation chose how long the winner trained, and " + in_quotes(entry.name) +
+             " has no validation data",
+         "give it its own 'epochs' or 'steps', or a 'dataset.val_fraction' to go by"});
     draft.faulty_keys.emplace_back();
   }
   const auto choose = [&](const char* selector, const char* value) {
@@ -118,7 +101,7 @@ void Resolver::drop_what_needs_others(const Entry& entry, const Job& winner, Dra
   if (drops_method) {
     choose("early_stop.method", "none");
   }
-  draft.schema = &schema_of({}, choices);
+  draft.schema = &schema_of(choices);
   Settings::Entries kept = settings.own();
   std::erase_if(kept, [&](const auto& setting) {
     return is_within(setting.first, "early_stop") && draft.schema->find(setting.first) == nullptr;

@@ -1,0 +1,217 @@
+#include "runner/coordinator/job_intake.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace packrun {
+namespace {
+
+const SettingIssue* first_error(const Inspection* inspection) {
+  if (inspection == nullptr) {
+    return nullptr;
+  }
+  const auto error = std::ranges::find_if(inspection->findings, &SettingIssue::is_error);
+  return error != inspection->findings.end() ? &*error : nullptr;
+}
+
+}  // namespace
+
+JobIntake::JobIntake(Workload& workload, RunRecorder& recorder, std::vector<JobSource*> sources)
+    : workload_(workload), recorder_(recorder), sources_(std::move(sources)) {}
+
+void JobIntake::resume(const record::Record& record, Backlog& backlog) {
+  backlog_ = &backlog;
+  for (JobSource* source : sources_) {
+    source->resume(record, *this);
+  }
+  backlog_ = nullptr;
+}
+
+JobIndex JobIntake::add(Job job) {
+  const JobIndex index = jobs_.add({job}, JobTable::Unchecked{});
+  resolve(index, std::move(job), "");
+  return index;
+}
+
+void JobIntake::resolve(JobIndex placeholder, Job job, std::string reason) {
+  if (Arrival arrival{placeholder, std::move(job), std::move(reason)}; !admit(arrival)) {
+    unchecked_.push_back(std::move(arrival));
+  }
+}
+
+void JobIntake::skip(JobIndex placeholder, std::string reason, bool follows_failure) {
+  skips_.push_back({placeholder, std::move(reason), follows_failure});
+}
+
+void JobIntake::on_ended(JobIndex job, JobState state) {
+  jobs_.set(job, JobTable::Ended{state});
+  ended_.push_back(job);
+  dependencies_->on_ended(job, state);
+}
+
+JobIntake::News JobIntake::take_news() {
+  if (!dependencies_) {
+    start();
+  }
+  while (pass_on() || follow_inspection()) {
+  }
+  return std::exchange(news_, {});
+}
+
+void JobIntake::start() {
+  dependencies_.emplace(workload_.dependencies, [&](JobIndex job) {
+    const auto* ended = jobs_.in<JobTable::Ended>(job);
+    return ended != nullptr ? std::optional(ended->state) : std::nullopt;
+  });
+  for (JobIndex job = 0; job < jobs_.size(); ++job) {
+    const bool is_checked = jobs_.in<JobTable::Unchecked>(job) == nullptr;
+    if (!has_ended(job) && (is_checked || job < listed_)) {
+      news_.added.push_back(job);
+    }
+    if (is_checked) {
+      introduce(job);
+    }
+  }
+}
+
+/// False if it cannot be checked yet.
+bool JobIntake::admit(Arrival& arrival) {
+  const JobIndex index = arrival.index;
+  if (has_ended(index)) {
+    return true;  // it was skipped while it waited for its inspection
+  }
+  const std::optional<CheckedJob> checked = workload_.inspections->check(arrival.job);
+  if (!checked) {
+    return false;
+  }
+  JobTable::Row& row = jobs_[index];
+  const std::optional<JobOutcome> earlier =
+      index < listed_ ? recorder_.resolve(row.job.id, arrival.job, arrival.reason)
+                      : recorder_.add(arrival.job);
+  row = {std::move(arrival.job), workload_.fit_to_devices(checked->needs), checked->inspection};
+  jobs_.set(index, JobTable::Blocked{});
+  const std::string& reason = arrival.reason;
+  if (backlog_ != nullptr) {
+    if (earlier) {
+      jobs_.set(index, JobTable::Ended{earlier->state});
+      ++(is_finished(earlier->state) ? backlog_->finished : backlog_->failed);
+    }
+    if (const std::string note = row.job.name + ": " + reason;
+        !reason.empty() && std::ranges::count(backlog_->notes, note) == 0) {
+      backlog_->notes.push_back(note);
+    }
+    return true;
+  }
+  news_.has_new_jobs = true;
+  if (index >= listed_) {
+    news_.added.push_back(index);
+  }
+  if (!reason.empty()) {
+    news_.notes.push_back(
+        {index, reason + (earlier ? "; this job has run for that winner already" : "")});
+  }
+  if (earlier) {
+    end_unstarted(index, *earlier);
+  }
+  introduce(index);
+  return true;
+}
+
+/// Returns whether it has admitted a job.
+bool JobIntake::follow_inspection() {
+  if (is_inspecting_) {
+    std::optional<Inspection> answer = inspector_->take_inspection();
+    if (!answer) {
+      return false;
+    }
+    workload_.inspections->add(unchecked_.front().job, std::move(*answer));
+    is_inspecting_ = false;
+  }
+  const size_t waiting = unchecked_.size();
+  for (auto arrival = unchecked_.begin(); arrival != unchecked_.end();) {
+    arrival = admit(*arrival) ? unchecked_.erase(arrival) : std::next(arrival);
+  }
+  if (!unchecked_.empty()) {
+    (inspector_ ? *inspector_ : inspector_.emplace())
+        .begin_inspection(workload_.inspections->question_for(unchecked_.front().job));
+    is_inspecting_ = true;
+  }
+  return unchecked_.size() < waiting;
+}
+
+/// For a job that has been checked.
+void JobIntake::introduce(JobIndex job) {
+  for (JobSource* source : sources_) {
+    source->on_checked(job, *jobs_[job].inspection);
+  }
+  if (!dependencies_->is_blocked(job)) {
+    release(job);
+  }
+}
+
+/// It waits for no other job any more.
+void JobIntake::release(JobIndex job) {
+  if (jobs_.in<JobTable::Blocked>(job) == nullptr) {
+    return;
+  }
+  const JobTable::Row& row = jobs_[job];
+  if (const std::optional<JobOutcome> outcome = recorder_.standing_outcome(row.job.id)) {
+    end_unstarted(job, *outcome);
+  } else if (const SettingIssue* error = first_error(row.inspection)) {
+    const JobOutcome failure{
+        .state = JobState::failed, .error = error->message, .failure = "error"};
+    recorder_.job_ended(row.job.id, failure, 0);
+    end_unstarted(job, failure);
+    ++news_.failures;
+  } else {
+    jobs_.set(job, JobTable::Waiting{});
+    news_.ready.push_back(job);
+  }
+}
+
+void JobIntake::end_unstarted(JobIndex job, const JobOutcome& outcome) {
+  news_.ended.push_back({job, outcome});
+  on_ended(job, outcome.state);
+}
+
+/// False if it has ended already.
+bool JobIntake::record_skip(JobIndex job, const std::string& reason) {
+  if (has_ended(job)) {
+    return false;
+  }
+  news_.ended.push_back({job, {JobState::skipped, reason}});
+  recorder_.job_ended(jobs_[job].job.id, news_.ended.back().outcome, 0);
+  jobs_.set(job, JobTable::Ended{JobState::skipped});
+  ended_.push_back(job);
+  return true;
+}
+
+/// Takes one step, or returns false if none is left. The sources hear of an end last, so that they
+/// find the jobs that it dooms skipped.
+bool JobIntake::pass_on() {
+  if (const auto releases = dependencies_->take_releases(); !releases.empty()) {
+    for (const auto& [job, why_skipped] : releases) {
+      if (why_skipped.empty()) {
+        release(job);
+      } else {
+        record_skip(job, why_skipped);
+      }
+    }
+  } else if (!skips_.empty()) {
+    if (const Skip& first = skips_.front(); record_skip(first.job, first.reason)) {
+      dependencies_->on_skipped(first.job, first.follows_failure);
+    }
+    skips_.pop_front();
+  } else if (!ended_.empty()) {
+    const JobIndex job = ended_.front();
+    ended_.pop_front();
+    for (JobSource* source : sources_) {
+      source->on_ended(job, jobs_.in<JobTable::Ended>(job)->state);
+    }
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace packrun

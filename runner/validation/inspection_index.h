@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "runner/protocol/messages.h"
+#include "runner/record/inputs.h"
+#include "schedulers/cost/needs.h"
+
+namespace packrun {
+
+struct CheckedJob {
+  JobNeeds needs;  ///< `on_gpu` is set if it would take a GPU if there were one
+  const Inspection* inspection = nullptr;
+};
+
+/// What workers have found of the jobs so far. Jobs with one inspection_key() share an inspection,
+/// which stays where it is.
+class InspectionIndex {
+ public:
+  explicit InspectionIndex(std::shared_ptr<record::InputScanner> scanner)
+      : scanner_(std::move(scanner)) {}
+
+  /// Tells the scanner what the job reads. Nothing until its parent has been checked, and a job
+  /// like it inspected.
+  std::optional<CheckedJob> check(const Job& job);
+
+  // For a job that lacks only its inspection.
+  Inspect question_for(const Job& job);
+  void add(const Job& job, Inspection answer);
+
+  /// Null if the job has no parent, or that has not been checked.
+  const Inspection* of_parent(const Job& job) const;
+
+  /// A text that names the kind in every run, until its model's files change.
+  const std::string& kind_key(KindIndex kind) const { return kind_keys_[kind]; }
+  size_t kind_count() const { return kind_keys_.size(); }
+
+ private:
+  struct Inspected {
+    Inspection inspection;
+    KindIndex kind;
+    size_t dataset = 0;
+  };
+
+  const Inspected* parent_of(const Job& job) const;
+  std::string key_of(const Job& job) const;
+
+  std::shared_ptr<record::InputScanner> scanner_;
+  std::unordered_map<std::string, Inspected> by_key_;
+  std::unordered_map<std::string, const Inspected*> parents_;  ///< those that save weights, by id
+  std::unordered_map<std::string, size_t> kinds_;
+  std::unordered_map<std::string, size_t> datasets_;
+  std::vector<std::string> kind_keys_;
+};
+
+}  // namespace packrun
