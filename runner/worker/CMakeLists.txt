@@ -1,6 +1,5 @@
 # The parts that need no tensors, which compile quickly and have unit tests.
 set(without_tensors
-  checks/first_weights.cpp
   data/columns.cpp
   data/holdout.cpp
   data/overlap.cpp

@@ -1,5 +1,6 @@
 """Real workers and plugins that crash, hang, run out of memory or are interrupted."""
 
+import re
 import signal
 
 import numpy as np
@@ -63,7 +64,6 @@ def interrupt(packrun, jobs, ending=signal.SIGINT):
     return run
 
 
-@pytest.mark.alone
 def test_the_bystanders_of_faulty_packed_jobs_end_as_in_a_clean_run(packrun_any_gpu):
     messages = {
         "hoard": "Tried to allocate",
@@ -91,7 +91,6 @@ def test_the_bystanders_of_faulty_packed_jobs_end_as_in_a_clean_run(packrun_any_
 
 
 @pytest.mark.gpu
-@pytest.mark.alone
 def test_a_kernel_that_does_not_end_fails_only_its_job(packrun_gpu):
     calm = seeds(CALM | {"epochs": 500}, 3)
     clean = packrun_gpu.run([calm], output="clean")
@@ -152,6 +151,12 @@ def test_a_model_with_state_on_the_host_never_resumes_wrongly(packrun_anywhere, 
     check_identical(clean, run)
     assert resumed_jobs(run)
     assert ("keeps state outside its tensors" in run.process.stderr) == starts_again
+
+
+def test_flags_that_a_plugin_changes_are_the_jobs_own_again_at_the_next_step(packrun):
+    packrun.run([mischief("flags", steps=3)])
+    # No tf32, deterministic algorithms, deterministic cuDNN, one thread.
+    assert re.findall(r"flags (\d+)", packrun("logs", "out").stdout) == ["0111"] * 3
 
 
 def test_weights_that_cannot_be_written_fail_no_job(packrun):

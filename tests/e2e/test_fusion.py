@@ -72,6 +72,7 @@ def test_models_that_take_many_blocks(packrun_gpu):
     check_fused_as_unfused(packrun_gpu, jobs)
 
 
+@pytest.mark.alone
 def test_company_changes_no_bit_and_a_nan_stays_with_its_job(packrun_anywhere):
     job = TINY | {"epochs": 150} if packrun_anywhere.device == "cuda" else SMALL
     wild = job | {"optimizer": {"name": "sgd", "lr": 1e38, "momentum": 0.9, "weight_decay": 1}}

@@ -110,6 +110,7 @@ def test_the_cache_goes_where_the_environment_says(packrun):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_small_model_is_busy_but_leaves_room_on_a_gpu(packrun_gpu):
     eager = {"name": "eager", "model": {"plugin": "mischief", "does": "item"}, "dataset": DATA}
     report = profile(packrun_gpu, [MLP | {"fuse": "never"}, eager], "--batch-sizes", "5,100")

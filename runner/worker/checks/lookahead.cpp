@@ -5,6 +5,7 @@
 #include "runner/worker/checks/tried_batches.h"
 #include "runner/worker/device/generators.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 #include "runner/worker/steps/loss.h"
 
 namespace packrun::worker {
@@ -79,7 +80,7 @@ void check_causal(const Settings& settings, const JobPlan& plan, const Dataset& 
       !sees_ahead(plan, dataset, model)) {
     return;
   }
-  std::string suggestion = settings.has("model.causal")
+  std::string suggestion = settings.has(kCausalKey)
                                ? "set `model.causal: true`"
                                : "mask the model, so that no position sees a later one";
   if (has_own_loss) {

@@ -3,25 +3,16 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "runner/worker/device/capture_lock.h"
-#include "runner/worker/device/helper_thread.h"
-#include "runner/worker/plan/stopwatch.h"
+#include "runner/worker/data/streamed_feed.h"
 
 namespace packrun::worker {
 namespace {
 
 using kernels::Storage;
 
-constexpr size_t kBatchesReadAhead = 4;
-
 // Libraries pick kernels by a pointer's alignment. Each batch of a group starts on the allocator's
 // own boundary, so that grouping changes no result.
 constexpr int64_t kAlignedElements = 128;
-
-HelperThreads& reader_threads() {
-  static HelperThreads threads(4);
-  return threads;
-}
 
 kernels::InputTransform make_transform(const PlacedData& data, const JobPlan& plan, Phase phase) {
   kernels::InputTransform transform;
@@ -44,69 +35,42 @@ kernels::InputTransform make_transform(const PlacedData& data, const JobPlan& pl
   return transform;
 }
 
+/// Gathers straight from a split that is on the device.
+class ResidentFeed final : public BatchFeed {
+ public:
+  ResidentFeed(const std::shared_ptr<const PlacedData>& data, const JobPlan& plan, Phase phase)
+      : BatchFeed(data, plan, phase, data->resident[plan.at(phase).split]) {}
+
+  bool streams() const override { return false; }
+  bool is_ready() override { return true; }
+  void stage() override {}
+  double supply_seconds() const override { return 0; }
+};
+
 }  // namespace
 
+std::unique_ptr<BatchFeed> make_feed(const std::shared_ptr<const PlacedData>& data,
+                                     const JobPlan& plan, Phase phase, at::Device device) {
+  if (data->is_resident) {
+    return std::make_unique<ResidentFeed>(data, plan, phase);
+  }
+  return std::make_unique<StreamedFeed>(data, plan, phase, device);
+}
+
 BatchFeed::BatchFeed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase,
-                     at::Device device)
+                     Dataset::Chunk source)
     : data_(std::move(data)),
       plan_(plan.at(phase)),
+      source_(std::move(source)),
       fields_(data_->host->description().fields(plan_.split)),
       transform_(make_transform(*data_, plan, phase)),
-      position_(at::zeros({1}, at::TensorOptions(device).dtype(at::kLong))),
-      source_(data_->resident[plan_.split]) {
-  for (size_t field = 0; streams() && field < fields_.size(); ++field) {
-    source_.push_back(at::zeros(sizes_for(plan_.order.batch_size, fields_[field]),
-                                position_.options().dtype(scalar_type_of(fields_[field].storage))));
-  }
+      position_(at::zeros({1}, source_.front().options().dtype(at::kLong))) {
   // The input is gathered twice, so that a model which changes it in place leaves the target alone.
   if (const DataDescription& description = data_->host->description();
       description.target_is_input) {
     const FieldDescription* input = description.find_input(kInputName);
     fields_.emplace_back(*input).name = kTargetName;
     source_.push_back(at::Tensor(source_[input - description.inputs.data()]));
-  }
-}
-
-BatchFeed::Batch BatchFeed::read(const Dataset& dataset, const PhasePlan& plan, int64_t batch,
-                                 bool pin) {
-  const Stopwatch watch;
-  const at::Tensor samples = at::empty({plan.order.rows_in(batch)}, at::kLong);
-  for (int64_t row = 0; row < samples.numel(); ++row) {
-    samples.data_ptr<int64_t>()[row] = plan.order.sample_at(batch, row);
-  }
-  Dataset::Chunk chunk = dataset.read(plan.split, samples);
-  const double seconds = watch.seconds();
-  if (pin) {
-    const std::shared_lock not_during_check(capture_check_mutex());
-    for (at::Tensor& field : chunk) {
-      field = field.pin_memory();
-    }
-  }
-  return {std::move(chunk), seconds};
-}
-
-bool BatchFeed::is_ready() {
-  if (!streams()) {
-    return true;
-  }
-  while (read_ahead_.size() < kBatchesReadAhead && batches_requested_ < plan_.batches) {
-    read_ahead_.push_back(reader_threads().run(
-        [host = data_->host, plan = plan_, batch = batches_requested_++,
-         pin = !position_.is_cpu()] { return read(*host, plan, batch, pin); }));
-  }
-  return is_done(read_ahead_.front());
-}
-
-void BatchFeed::stage() {
-  if (!streams()) {
-    return;
-  }
-  is_ready();
-  const auto [batch, seconds] = read_ahead_.front().get();
-  read_seconds_ = seconds;
-  read_ahead_.pop_front();
-  for (size_t field = 0; field < batch.size(); ++field) {
-    source_[field].narrow(0, 0, batch[field].size(0)).copy_(batch[field], /*non_blocking=*/true);
   }
 }
 
@@ -157,20 +121,6 @@ std::vector<sdk::Tensors> BatchFeed::gather(const kernels::Kernels& kernels, int
     }
   }
   return batches;
-}
-
-void BatchFeed::advance(int count) const {
-  position_.add_(count);
-}
-
-void BatchFeed::seek(int64_t batch) {
-  position_.fill_(batch);
-  read_ahead_.clear();
-  batches_requested_ = batch;
-}
-
-double BatchFeed::supply_seconds() const {
-  return read_seconds_ / kBatchesReadAhead;
 }
 
 }  // namespace packrun::worker

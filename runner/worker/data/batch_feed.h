@@ -2,8 +2,6 @@
 
 #include <packrun/tensors.h>
 
-#include <deque>
-#include <future>
 #include <memory>
 #include <vector>
 
@@ -17,20 +15,23 @@ namespace packrun::worker {
 /// captured calls give new batches each time they are replayed.
 class BatchFeed {
  public:
-  BatchFeed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase,
-            at::Device device);
+  BatchFeed(const BatchFeed&) = delete;
+  BatchFeed& operator=(const BatchFeed&) = delete;
+  virtual ~BatchFeed() = default;
 
-  /// Streamed data comes one batch at a time, and each must be staged before it is gathered.
-  bool streams() const { return !data_->is_resident; }
-
+  /// Whether batches come one at a time, and each must be staged before it is gathered.
+  virtual bool streams() const = 0;
   /// Whether stage() would return at once. It starts reading ahead.
-  bool is_ready();
-  /// Queues the copy of the next streamed batch to the device. It cannot be captured.
-  void stage();
+  virtual bool is_ready() = 0;
+  /// Queues the copy of the next batch to the device, if it is not there. It cannot be captured.
+  virtual void stage() = 0;
+  /// How often it can deliver a batch, to judge by the last that was staged.
+  virtual double supply_seconds() const = 0;
+  virtual void seek(int64_t batch) { position_.fill_(batch); }
 
   /// The next `count` batches. They cost one kernel, however many there are.
   std::vector<sdk::Tensors> gather(const kernels::Kernels& kernels, int count, int64_t rows) const;
-  void advance(int count) const;
+  void advance(int count) const { position_.add_(count); }
 
   /// Room for `count` batches: a tensor for each field.
   std::vector<at::Tensor> make_room(int count, int64_t rows) const;
@@ -39,28 +40,23 @@ class BatchFeed {
 
   /// On the device: how many batches came before those that gather() gives.
   int64_t* position() const { return position_.data_ptr<int64_t>(); }
-  void seek(int64_t batch);
 
-  /// How often the readers can deliver a batch, to judge by the last that was staged.
-  double supply_seconds() const;
-
- private:
-  struct Batch {
-    Dataset::Chunk fields;
-    double read_seconds = 0;
-  };
-
-  static Batch read(const Dataset& dataset, const PhasePlan& plan, int64_t batch, bool pin);
+ protected:
+  /// `source` is what batches are gathered from, on the device: the whole split, or one batch.
+  BatchFeed(std::shared_ptr<const PlacedData> data, const JobPlan& plan, Phase phase,
+            Dataset::Chunk source);
 
   std::shared_ptr<const PlacedData> data_;
   PhasePlan plan_;
+  Dataset::Chunk source_;
+
+ private:
   std::vector<FieldDescription> fields_;
   kernels::InputTransform transform_;
   at::Tensor position_;
-  Dataset::Chunk source_;  ///< the whole split, or the staged batch
-  std::deque<std::future<Batch>> read_ahead_;
-  int64_t batches_requested_ = 0;
-  double read_seconds_ = 0;
 };
+
+std::unique_ptr<BatchFeed> make_feed(const std::shared_ptr<const PlacedData>& data,
+                                     const JobPlan& plan, Phase phase, at::Device device);
 
 }  // namespace packrun::worker

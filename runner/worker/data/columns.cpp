@@ -14,13 +14,13 @@
 #include "formats/listing.h"
 #include "formats/text/spelling.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 
 namespace packrun::worker {
 namespace {
 
 using formats::quoted_text;
 
-constexpr const char* kCategoricalKey = "dataset.categorical";
 constexpr size_t kMostCategories = 1000;
 // From so many on, a category for every other row is more likely a name than a kind.
 constexpr size_t kDoubtfulCategories = 20;
@@ -73,7 +73,7 @@ class CategoryFinder {
 
 /// A dataset that has both spellings has already told them apart.
 void refuse_other_spelling(const std::vector<std::string>& unknown, const Column& given,
-                           const Column& wanted, const std::string& split) {
+                           const Column& wanted, Split split) {
   const CategoryFinder in_data(given.categories);
   std::unordered_map<std::string, std::string_view> absent;
   std::vector<std::string> unmatched = unknown;
@@ -88,7 +88,7 @@ void refuse_other_spelling(const std::vector<std::string>& unknown, const Column
   for (const std::string& name : unknown) {
     if (const auto twin = absent.find(formats::caseless_spelling(name)); twin != absent.end()) {
       throw SettingError(
-          "dataset." + split,
+          key_of(split),
           fmt::format("the column {} has the category {}, and the weights know it as {}",
                       quoted_text(wanted.name), quoted_text(name), quoted_text(twin->second)),
           "spell it as in training, or give both jobs `ignore_case: true`");
@@ -141,16 +141,7 @@ ColumnTally::ColumnTally(const std::vector<Column>& columns) : columns_(&columns
   }
 }
 
-void ColumnTally::add(std::span<const float> rows) {
-  add_rows(rows);
-}
-
 void ColumnTally::add(std::span<const double> rows) {
-  add_rows(rows);
-}
-
-template <typename Number>
-void ColumnTally::add_rows(std::span<const Number> rows) {
   for (; !rows.empty(); rows = rows.subspan(counts_.size()), ++rows_) {
     for (size_t column = 0; column < counts_.size(); ++column) {
       const double cell = rows[column];
@@ -172,7 +163,7 @@ std::vector<Column> ColumnTally::measure(std::vector<SettingIssue>& warnings) co
     const Column& column = (*columns_)[index];
     const Count& count = counts_[index];
     if (count.cells == 0) {
-      throw SettingError("dataset.missing",
+      throw SettingError(kMissingKey,
                          fmt::format("the column {} has no value in any row that is trained on",
                                      quoted_text(column.name)),
                          "list the inputs in `x` without it");
@@ -193,7 +184,7 @@ const std::string* ColumnTally::find_gap() const {
   return nullptr;
 }
 
-void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const std::string& split,
+void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, Split split,
                                          std::vector<SettingIssue>& warnings) const {
   const ColumnFinder finder(*columns_);
   for (const Column& wanted : known) {
@@ -213,10 +204,10 @@ void ColumnTally::warn_of_new_categories(const std::vector<Column>& known, const
       std::ranges::transform(unknown, unknown.begin(),
                              [](const std::string& text) { return quoted_text(text); });
       warnings.push_back(
-          {false, "dataset." + split,
+          {false, key_of(split),
            fmt::format("in `{}`, the column {} has categories that training has not seen, which "
                        "become all zeros: {}",
-                       split, quoted_text(wanted.name), formats::listing(unknown))});
+                       name_of(split), quoted_text(wanted.name), formats::listing(unknown))});
     }
   }
 }
@@ -284,21 +275,12 @@ ColumnEncoder::ColumnEncoder(const std::vector<Column>& given, const std::vector
   }
 }
 
-void ColumnEncoder::encode(std::span<const float> rows, std::span<float> features) const {
-  encode_rows(rows, features);
-}
-
 void ColumnEncoder::encode(std::span<const double> rows, std::span<double> features) const {
-  encode_rows(rows, features);
-}
-
-template <typename Number>
-void ColumnEncoder::encode_rows(std::span<const Number> rows, std::span<Number> features) const {
   for (; !rows.empty(); rows = rows.subspan(column_count_), features = features.subspan(width_)) {
     for (const Rule& rule : rules_) {
-      const Number cell = rows[rule.column];
+      const double cell = rows[rule.column];
       if (!rule.is_categorical) {
-        features[rule.feature] = std::isnan(cell) ? static_cast<Number>(rule.filler) : cell;
+        features[rule.feature] = std::isnan(cell) ? rule.filler : cell;
       } else if (is_position(cell, rule.features.size())) {
         if (const int64_t feature = rule.features[static_cast<size_t>(cell)]; feature >= 0) {
           features[feature] = 1;

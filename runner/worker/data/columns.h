@@ -17,7 +17,6 @@ class ColumnTally {
   /// `columns` must outlive it.
   explicit ColumnTally(const std::vector<Column>& columns);
 
-  void add(std::span<const float> rows);
   void add(std::span<const double> rows);
 
   /// The columns with their means, and only the categories that occur, sorted. Throws SettingError
@@ -29,7 +28,7 @@ class ColumnTally {
 
   /// Warns of each column that has categories which `known` lacks. `split` is where the rows are.
   /// Throws SettingError for one that `known` has in another case.
-  void warn_of_new_categories(const std::vector<Column>& known, const std::string& split,
+  void warn_of_new_categories(const std::vector<Column>& known, Split split,
                               std::vector<SettingIssue>& warnings) const;
 
  private:
@@ -39,8 +38,6 @@ class ColumnTally {
     std::vector<bool> occurs;  ///< by category
   };
 
-  template <typename Number>
-  void add_rows(std::span<const Number> rows);
   std::vector<std::string> categories_in(size_t column) const;
 
   const std::vector<Column>* columns_;
@@ -66,7 +63,6 @@ class ColumnEncoder {
   const std::vector<int64_t>& indicators() const { return indicators_; }
 
   /// `features` holds zeros, `width()` for each row.
-  void encode(std::span<const float> rows, std::span<float> features) const;
   void encode(std::span<const double> rows, std::span<double> features) const;
 
  private:
@@ -77,9 +73,6 @@ class ColumnEncoder {
     double filler = 0;
     std::vector<int64_t> features;  ///< by category; negative for one that is not wanted
   };
-
-  template <typename Number>
-  void encode_rows(std::span<const Number> rows, std::span<Number> features) const;
 
   size_t column_count_;
   std::vector<Rule> rules_;

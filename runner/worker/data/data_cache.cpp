@@ -1,7 +1,5 @@
 #include "runner/worker/data/data_cache.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <cstdlib>
 
@@ -27,22 +25,8 @@ int64_t resident_limit(const Device& device) {
   return device.id().is_cpu() ? kResidentOnCpuBytes : static_cast<int64_t>(kResidentShare * memory);
 }
 
-Dataset::Chunk upload(const Dataset& dataset, Split split, at::Device device) {
-  Dataset::Chunk whole;
-  for (const FieldDescription& field : dataset.description().fields(split)) {
-    whole.push_back(at::empty(sizes_for(dataset.description().samples[split], field),
-                              at::TensorOptions(device).dtype(scalar_type_of(field.storage))));
-  }
-  dataset.read_chunks(split, [&](int64_t first, const Dataset::Chunk& chunk) {
-    for (size_t field = 0; field < chunk.size(); ++field) {
-      whole[field].narrow(0, first, chunk[field].size(0)).copy_(chunk[field]);
-    }
-  });
-  return whole;
-}
-
-std::string key_with(const Settings& settings, const SavedPreprocessing& heritage) {
-  return dataset_key(settings) + target_by_scores(settings) + heritage.key;
+std::string key_with(const Settings& settings, const SavedPreprocessing& inherited) {
+  return dataset_key(settings) + target_by_scores(settings) + inherited.key;
 }
 
 }  // namespace
@@ -82,7 +66,7 @@ std::shared_ptr<const PlacedData> DataCache::place(const Settings& settings,
     }
     for (const Split split : kSplits) {
       if (placed->is_resident) {
-        placed->resident[split] = upload(*entry.host, split, device.id());
+        placed->resident[split] = entry.host->read_whole(split, device.id());
       }
     }
   });
@@ -95,15 +79,15 @@ void DataCache::drop_unused() {
 
 DataCache::Entry& DataCache::entry_for(const Settings& settings,
                                        const std::string& parent_statistics) {
-  SavedPreprocessing heritage(settings, parent_statistics);
-  const std::string key = key_with(settings, heritage);
+  SavedPreprocessing inherited(settings, parent_statistics);
+  const std::string key = key_with(settings, inherited);
   const auto found = std::find_if(entries_.begin(), entries_.end(),
                                   [&](const Entry& entry) { return entry.key == key; });
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return entries_.front();
   }
-  const Settings reading = Samples::settings_for(settings, heritage);
+  const Settings reading = Samples::settings_for(settings, inherited);
   std::erase_if(samples_, [](const auto& each) { return each.second.expired(); });
   std::weak_ptr<const Samples>& known = samples_[dataset_key(reading)];
   std::shared_ptr<const Samples> samples = known.lock();  // before their last user may be dropped
@@ -111,7 +95,7 @@ DataCache::Entry& DataCache::entry_for(const Settings& settings,
   if (!samples) {
     known = samples = std::make_shared<const Samples>(reading);
   }
-  const auto dataset = std::make_shared<const Dataset>(settings, samples, std::move(heritage));
+  const auto dataset = std::make_shared<const Dataset>(settings, samples, std::move(inherited));
   entries_.push_front({key, dataset_key(settings) + dataset->preparation(), dataset});
   return entries_.front();
 }

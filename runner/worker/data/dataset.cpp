@@ -1,5 +1,6 @@
 #include "runner/worker/data/dataset.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
@@ -17,26 +18,22 @@
 #include "runner/worker/data/samples.h"
 #include "runner/worker/data/target.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 
 namespace packrun::worker {
 namespace {
 
 using kernels::Storage;
 
-template <typename Number>
-std::span<Number> cells_of(const at::Tensor& tensor) {
-  return {tensor.data_ptr<Number>(), static_cast<size_t>(tensor.numel())};
+at::ScalarType scalar_type_of(Storage storage) {
+  return std::array{at::kByte, at::kFloat, at::kLong}[static_cast<size_t>(storage)];
 }
 
-int64_t bytes_of_sample(const DataDescription& data, Split split) {
-  int64_t bytes = 0;
-  for (const FieldDescription& field : data.fields(split)) {
-    bytes += field.sample_bytes();
-  }
-  return bytes;
+std::span<double> cells_of(const at::Tensor& tensor) {
+  return {tensor.data_ptr<double>(), static_cast<size_t>(tensor.numel())};
 }
 
-FieldDescription describe_input(const FieldSurvey& field, bool holds_quantities) {
+FieldDescription describe_input(const FieldSummary& field, bool holds_quantities) {
   const bool is_x = field.name == kInputName;
   if (is_x && field.type == at::kByte) {
     return {field.name, field.shape, Storage::bytes};
@@ -52,18 +49,18 @@ FieldDescription describe_input(const FieldSurvey& field, bool holds_quantities)
 }
 
 /// An embedding must also cover the ids that these files happen to lack.
-int64_t ids_known(const Samples& samples, const FieldSurvey& input,
-                  const SavedPreprocessing& heritage) {
-  const FieldSurvey* target = samples.survey().find(kTargetName);
+int64_t ids_known(const Samples& samples, const FieldSummary& input,
+                  const SavedPreprocessing& inherited) {
+  const FieldSummary* target = samples.summary().find(kTargetName);
   const bool predicts_ids =
       target != nullptr && !input.shape.empty() && target->shape == input.shape;
   return std::max(predicts_ids ? samples.class_count() : 0,
-                  heritage.saved.input ? heritage.saved.input->ids : 0);
+                  inherited.saved.input ? inherited.saved.input->ids : 0);
 }
 
 /// Whole numbers from 0 up reach a model as ids, and others as real numbers. A split that is only
 /// scored must not change how the model is trained.
-void check_signs(const FieldSurvey& field, bool holds_quantities) {
+void check_signs(const FieldSummary& field, bool holds_quantities) {
   if (at::isFloatingType(field.type) || (field.name == kInputName && holds_quantities) ||
       !field.present[Split::train] || field.has_negatives[Split::train]) {
     return;
@@ -71,7 +68,7 @@ void check_signs(const FieldSurvey& field, bool holds_quantities) {
   for (const Split split : kSplits) {
     if (field.has_negatives[split]) {
       throw SettingError(
-          SampleValue{0, split}.setting(),
+          key_of(split),
           c10::str("`", field.name, "` holds whole numbers from 0 up in `train`, which are taken ",
                    "for ids, and negative ones in `", name_of(split), "`"),
           field.name == kInputName
@@ -90,17 +87,17 @@ bool has_large_target(const DataDescription& data) {
 }
 
 /// A split without targets may be only predicted.
-bool is_scored(const DataDescription& data, const SavedPreprocessing& heritage, Split split) {
+bool is_scored(const DataDescription& data, const SavedPreprocessing& inherited, Split split) {
   const bool is_only_predicted =
       !data.has_target[split] &&
-      (heritage.trains ? data.has_target[Split::train] : heritage.predicts);
-  return heritage.scores[split] && data.samples[split] > 0 && !is_only_predicted;
+      (inherited.trains ? data.has_target[Split::train] : inherited.predicts);
+  return inherited.scores[split] && data.samples[split] > 0 && !is_only_predicted;
 }
 
 /// A model that flattens its input would not notice.
-void check_axes(const FieldDescription& input, const SavedPreprocessing& heritage,
+void check_axes(const FieldDescription& input, const SavedPreprocessing& inherited,
                 std::vector<SettingIssue>& warnings) {
-  const std::optional<InputStatistics>& saved = heritage.saved.input;
+  const std::optional<InputStatistics>& saved = inherited.saved.input;
   if (!saved || saved->shape == input.shape ||
       !std::ranges::is_permutation(saved->shape, input.shape)) {
     return;
@@ -110,7 +107,7 @@ void check_axes(const FieldDescription& input, const SavedPreprocessing& heritag
                ", and these have ", at::IntArrayRef(input.shape));
   // Upright pictures for wide ones are new data, not turned axes.
   const bool keeps_channels = input.shape.size() >= 3 && input.shape[0] == saved->shape[0];
-  if (keeps_channels || (heritage.trains && heritage.skips_layers)) {
+  if (keeps_channels || (inherited.trains && inherited.skips_layers)) {
     warnings.push_back({false, "dataset", message});
     return;
   }
@@ -122,10 +119,6 @@ void check_axes(const FieldDescription& input, const SavedPreprocessing& heritag
 
 }  // namespace
 
-at::ScalarType scalar_type_of(Storage storage) {
-  return std::array{at::kByte, at::kFloat, at::kLong}[static_cast<size_t>(storage)];
-}
-
 std::vector<int64_t> sizes_for(int64_t rows, const FieldDescription& field) {
   std::vector<int64_t> sizes = field.shape;
   sizes.insert(sizes.begin(), rows);
@@ -133,19 +126,19 @@ std::vector<int64_t> sizes_for(int64_t rows, const FieldDescription& field) {
 }
 
 Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> samples,
-                 SavedPreprocessing heritage)
+                 SavedPreprocessing inherited)
     : samples_(std::move(samples)), warnings_(samples_->warnings()) {
   for (const Split split : kSplits) {
     sources_[split].split = split;
     description_.samples[split] = samples_->count(split);
   }
-  target_ = std::make_shared<Target>(settings, *samples_, heritage, warnings_);
-  describe_inputs(settings, heritage, target_->is_input());
-  const std::optional<Holdout> parts = hold_out_validation(settings, heritage);
+  target_ = std::make_shared<Target>(settings, *samples_, inherited, warnings_);
+  describe_inputs(settings, inherited, target_->is_input());
+  const std::optional<Holdout> parts = hold_out_validation(settings, inherited);
 
   Statistics statistics;
   if (description_.find_input(kInputName) != nullptr) {
-    statistics.input = prepare_input(settings, heritage);
+    statistics.input = prepare_input(settings, inherited);
   } else if (asks_for_scaling(settings)) {
     throw SettingError("dataset.normalize",
                        "`normalize` applies to an input `x`, and the data set has none");
@@ -161,14 +154,14 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
   }
 
   for (const Split split : kSplits) {
-    if (is_scored(description_, heritage, split)) {
-      check_unseen(settings, *samples_, heritage, parts, split, warnings_);
+    if (is_scored(description_, inherited, split)) {
+      check_unseen(settings, *samples_, inherited, parts, split, warnings_);
     }
   }
 
   statistics.target = target_->statistics();
   preparation_ = text_of(statistics) + (parts ? marks_of(*parts) : "");
-  statistics.trained_on = training_history(settings, *samples_, heritage, parts);
+  statistics.trained_on = training_history(settings, *samples_, inherited, parts);
   statistics_ = text_of(statistics);
 }
 
@@ -181,10 +174,34 @@ Dataset::Chunk Dataset::read(Split split, const at::Tensor& samples) const {
   return chunk;
 }
 
-void Dataset::read_chunks(Split split,
-                          const std::function<void(int64_t, const Chunk&)>& visit) const {
-  in_chunks(description_.samples[split], bytes_of_sample(description_, split),
-            [&](int64_t first, const at::Tensor& samples) { visit(first, read(split, samples)); });
+Dataset::Chunk Dataset::read_batch(Split split, const kernels::SampleOrder& order,
+                                   int64_t batch) const {
+  const at::Tensor samples = at::empty({order.rows_in(batch)}, at::kLong);
+  for (int64_t row = 0; row < samples.numel(); ++row) {
+    samples.data_ptr<int64_t>()[row] = order.sample_at(batch, row);
+  }
+  return read(split, samples);
+}
+
+Dataset::Chunk Dataset::read_whole(Split split, at::Device device) const {
+  Chunk whole = allocate(split, description_.samples[split], device);
+  in_chunks(description_.samples[split], description_.sample_bytes(split),
+            [&](int64_t first, const at::Tensor& samples) {
+              const Chunk chunk = read(split, samples);
+              for (size_t field = 0; field < chunk.size(); ++field) {
+                whole[field].narrow(0, first, samples.numel()).copy_(chunk[field]);
+              }
+            });
+  return whole;
+}
+
+Dataset::Chunk Dataset::allocate(Split split, int64_t rows, at::Device device) const {
+  Chunk room;
+  for (const FieldDescription& field : description_.fields(split)) {
+    room.push_back(at::empty(sizes_for(rows, field),
+                             at::TensorOptions(device).dtype(scalar_type_of(field.storage))));
+  }
+  return room;
 }
 
 sdk::Tensors Dataset::read_unprepared(Split split, const at::Tensor& samples) const {
@@ -197,13 +214,9 @@ at::Tensor Dataset::encode(const at::Tensor& rows) const {
   if (!encoder_) {
     return rows;
   }
-  at::Tensor features = at::zeros({rows.size(0), encoder_->width()}, rows.options());
-  if (rows.scalar_type() == at::kFloat) {
-    encoder_->encode(cells_of<float>(rows), cells_of<float>(features));
-  } else {
-    encoder_->encode(cells_of<double>(rows), cells_of<double>(features));
-  }
-  return features;
+  const at::Tensor features = at::zeros({rows.size(0), encoder_->width()}, at::kDouble);
+  encoder_->encode(cells_of(rows.to(at::kDouble)), cells_of(features));
+  return features.to(rows.scalar_type());
 }
 
 at::Tensor Dataset::prepare(const FieldDescription& field, const at::Tensor& rows) const {
@@ -216,40 +229,39 @@ at::Tensor Dataset::prepare(const FieldDescription& field, const at::Tensor& row
 }
 
 void Dataset::scan(Split split, const char* field, const Visitor& visit) const {
-  in_chunks(description_.samples[split], bytes_of_sample(description_, split),
+  in_chunks(description_.samples[split], description_.sample_bytes(split),
             [&](int64_t /*first*/, const at::Tensor& samples) {
               visit(read_unprepared(split, samples)[field]);
             });
 }
 
-void Dataset::tally_columns(Split split, ColumnTally& tally) const {
-  scan(split, kInputName, [&](const at::Tensor& rows) {
-    if (rows.scalar_type() == at::kFloat) {
-      tally.add(cells_of<float>(rows));
-    } else {
-      tally.add(cells_of<double>(rows));
-    }
-  });
+ColumnTally Dataset::tally_columns(std::initializer_list<Split> splits) const {
+  ColumnTally tally(samples_->legend().columns);
+  for (const Split split : splits) {
+    scan(split, kInputName,
+         [&](const at::Tensor& rows) { tally.add(cells_of(rows.to(at::kDouble))); });
+  }
+  return tally;
 }
 
-void Dataset::describe_inputs(const Settings& settings, const SavedPreprocessing& heritage,
+void Dataset::describe_inputs(const Settings& settings, const SavedPreprocessing& inherited,
                               bool are_targets) {
-  for (const FieldSurvey& field : samples_->survey().fields) {
+  for (const FieldSummary& field : samples_->summary().fields) {
     if (field.name == kTargetName) {
       continue;
     }
     for (const Split split : kSplits) {
       if (description_.samples[split] > 0 && !field.present[split]) {
-        throw SettingError(SampleValue{0, split}.setting(),
+        throw SettingError(key_of(split),
                            c10::str("`", name_of(split), "` lacks the input `", field.name, "`"));
       }
     }
-    const bool holds_quantities = are_targets || will_scale(settings, heritage);
+    const bool holds_quantities = are_targets || will_scale(settings, inherited);
     check_signs(field, holds_quantities);
     FieldDescription& input =
         description_.inputs.emplace_back(describe_input(field, holds_quantities));
     if (input.name == kInputName && input.storage == Storage::integers) {
-      input.value_count = std::max(input.value_count, ids_known(*samples_, field, heritage));
+      input.value_count = std::max(input.value_count, ids_known(*samples_, field, inherited));
     }
   }
   if (description_.inputs.empty()) {
@@ -264,13 +276,13 @@ void Dataset::describe_inputs(const Settings& settings, const SavedPreprocessing
 }
 
 std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
-                                                    const SavedPreprocessing& heritage) {
+                                                    const SavedPreprocessing& inherited) {
   const std::vector<double> no_labels;
   std::optional<Holdout> parts = choose_holdout(
       settings, description_.samples[Split::train], description_.samples[Split::val] > 0,
-      target_->has_classes() ? samples_->survey().labels[Split::train] : no_labels);
+      target_->has_classes() ? samples_->summary().labels[Split::train] : no_labels);
   if (parts) {
-    keep_ancestors_holdout(settings, *samples_, heritage, *parts, warnings_);
+    keep_ancestors_holdout(settings, *samples_, inherited, *parts, warnings_);
     sources_[Split::train] = {Split::train, at::tensor(parts->kept, at::kLong)};
     sources_[Split::val] = {Split::train, at::tensor(parts->held_out, at::kLong)};
     description_.samples[Split::train] = std::ssize(parts->kept);
@@ -280,46 +292,46 @@ std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
   return parts;
 }
 
-InputStatistics Dataset::prepare_input(const Settings& settings, SavedPreprocessing& heritage) {
-  std::vector<Column> columns = choose_columns(heritage);
+InputStatistics Dataset::prepare_input(const Settings& settings, SavedPreprocessing& inherited) {
+  std::vector<Column> columns = choose_columns(inherited);
   InputFacts facts{description_.find_input(kInputName), samples_.get()};
-  check_axes(*facts.field, heritage, warnings_);
+  check_axes(*facts.field, inherited, warnings_);
   facts.indicators = encoder_ ? encoder_->indicators() : std::vector<int64_t>();
   if (description_.samples[Split::train] > 0) {
     facts.training_part = [&](const Visitor& visit) {
       scan(Split::train, kInputName, [&](const at::Tensor& rows) { visit(encode(rows)); });
     };
   }
-  InputStatistics statistics = choose_scaling(settings, facts, heritage, warnings_);
+  InputStatistics statistics = choose_scaling(settings, facts, inherited, warnings_);
   scale_ = scale_of(statistics, *facts.field);
   statistics.columns = std::move(columns);
   return statistics;
 }
 
-std::vector<Column> Dataset::choose_columns(SavedPreprocessing& heritage) {
+std::vector<Column> Dataset::choose_columns(SavedPreprocessing& inherited) {
   const std::vector<Column>& given = samples_->legend().columns;
   if (given.empty()) {
     return {};
   }
-  if (heritage.saved.input && !heritage.saved.input->columns.empty()) {
-    std::vector<Column> saved = heritage.saved.input->columns;
+  if (inherited.saved.input && !inherited.saved.input->columns.empty()) {
+    std::vector<Column> saved = inherited.saved.input->columns;
     const std::string misfit = misfit_of_columns(given, saved);
     const std::vector<std::string> unused = unused_columns(given, saved);
-    if (!misfit.empty() && !heritage.skips_layers) {
+    if (!misfit.empty() && !inherited.skips_layers) {
       throw SettingError("dataset", misfit,
                          "columns are matched by name; to train on others, leave the first layer "
                          "out with `weights_skip`");
     }
-    if (!unused.empty() && !heritage.skips_layers) {
+    if (!unused.empty() && !inherited.skips_layers) {
       warnings_.push_back({false, "dataset",
                            "the weights were trained without these columns, which are left out: " +
                                formats::listing(unused)});
     }
-    if (!heritage.skips_layers || (misfit.empty() && unused.empty())) {
-      prepare_columns(saved, heritage.trains);
+    if (!inherited.skips_layers || (misfit.empty() && unused.empty())) {
+      prepare_columns(saved, inherited.trains);
       return saved;
     }
-    heritage.saved.input.reset();
+    inherited.saved.input.reset();
     warnings_.push_back({false, "dataset",
                          "the weights were trained on other columns, so these are measured anew",
                          "`weights_skip` should leave out the first layer"});
@@ -330,23 +342,19 @@ std::vector<Column> Dataset::choose_columns(SavedPreprocessing& heritage) {
 }
 
 std::vector<Column> Dataset::measure_columns() {
-  const std::vector<Column>& given = samples_->legend().columns;
-  ColumnTally tally(given);
   if (description_.samples[Split::train] > 0) {
-    tally_columns(Split::train, tally);
-    return tally.measure(warnings_);
+    return tally_columns({Split::train}).measure(warnings_);
   }
-  tally_columns(Split::val, tally);
-  tally_columns(Split::test, tally);
+  const ColumnTally tally = tally_columns({Split::val, Split::test});
   const char* remedy = "add the `train` split, or use weights that packrun saved from it";
   if (const std::string* column = tally.find_gap()) {
-    throw SettingError("dataset.missing",
+    throw SettingError(kMissingKey,
                        c10::str("the column ", formats::quoted_text(*column),
                                 " needs its mean from a `train` split, and there is none"),
                        remedy);
   }
-  if (std::ranges::any_of(given, &Column::is_categorical)) {
-    throw SettingError("dataset.categorical",
+  if (std::ranges::any_of(samples_->legend().columns, &Column::is_categorical)) {
+    throw SettingError(kCategoricalKey,
                        "the model's categories are those of a `train` split, and there is none",
                        remedy);
   }
@@ -354,8 +362,7 @@ std::vector<Column> Dataset::measure_columns() {
 }
 
 void Dataset::prepare_columns(const std::vector<Column>& columns, bool checks_training_part) {
-  const std::vector<Column>& given = samples_->legend().columns;
-  encoder_ = std::make_shared<const ColumnEncoder>(given, columns);
+  encoder_ = std::make_shared<const ColumnEncoder>(samples_->legend().columns, columns);
   std::ranges::find(description_.inputs, kInputName, &FieldDescription::name)->shape = {
       encoder_->width()};
   if (encoder_->indicators().empty()) {
@@ -364,9 +371,7 @@ void Dataset::prepare_columns(const std::vector<Column>& columns, bool checks_tr
   for (const Split split : kSplits) {
     // That a held-out part has some rare category is only to be expected.
     if (split == Split::train ? checks_training_part : sources_[split].split == split) {
-      ColumnTally tally(given);
-      tally_columns(split, tally);
-      tally.warn_of_new_categories(columns, name_of(split), warnings_);
+      tally_columns({split}).warn_of_new_categories(columns, split, warnings_);
     }
   }
 }

@@ -18,7 +18,6 @@ class ColumnEncoder;
 class ColumnTally;
 class Samples;
 class Target;
-struct Column;
 struct SavedPreprocessing;
 struct Holdout;
 struct InputStatistics;
@@ -43,7 +42,7 @@ class Dataset {
 
   /// Throws SettingError for data that cannot be used.
   Dataset(const Settings& settings, std::shared_ptr<const Samples> samples,
-          SavedPreprocessing heritage);
+          SavedPreprocessing inherited);
 
   const DataDescription& description() const { return description_; }
   const InputScale& scale() const { return scale_; }
@@ -55,10 +54,11 @@ class Dataset {
 
   /// `samples` is int64.
   Chunk read(Split split, const at::Tensor& samples) const;
-
-  /// Visits a whole split in order, a bounded amount at a time.
-  void read_chunks(Split split,
-                   const std::function<void(int64_t first, const Chunk&)>& visit) const;
+  /// One of a job's batches. The order holds the job's seed.
+  Chunk read_batch(Split split, const kernels::SampleOrder& order, int64_t batch) const;
+  Chunk read_whole(Split split, at::Device device) const;
+  /// Room for so many samples, uninitialised.
+  Chunk allocate(Split split, int64_t rows, at::Device device) const;
 
  private:
   /// Where a split's samples come from.
@@ -74,14 +74,14 @@ class Dataset {
   at::Tensor prepare(const FieldDescription& field, const at::Tensor& rows) const;
   /// Visits one field of a whole split, as the plugin gave it.
   void scan(Split split, const char* field, const Visitor& visit) const;
-  void tally_columns(Split split, ColumnTally& tally) const;
+  ColumnTally tally_columns(std::initializer_list<Split> splits) const;
 
-  void describe_inputs(const Settings& settings, const SavedPreprocessing& heritage,
+  void describe_inputs(const Settings& settings, const SavedPreprocessing& inherited,
                        bool are_targets);
   std::optional<Holdout> hold_out_validation(const Settings& settings,
-                                             const SavedPreprocessing& heritage);
-  InputStatistics prepare_input(const Settings& settings, SavedPreprocessing& heritage);
-  std::vector<Column> choose_columns(SavedPreprocessing& heritage);
+                                             const SavedPreprocessing& inherited);
+  InputStatistics prepare_input(const Settings& settings, SavedPreprocessing& inherited);
+  std::vector<Column> choose_columns(SavedPreprocessing& inherited);
   std::vector<Column> measure_columns();
   void prepare_columns(const std::vector<Column>& columns, bool checks_training_part);
   void check_probabilities() const;
@@ -96,8 +96,6 @@ class Dataset {
   std::string preparation_;
   std::vector<SettingIssue> warnings_;
 };
-
-at::ScalarType scalar_type_of(kernels::Storage storage);
 
 /// The sizes of a tensor that holds `rows` samples of a field.
 std::vector<int64_t> sizes_for(int64_t rows, const FieldDescription& field);

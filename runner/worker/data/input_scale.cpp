@@ -32,16 +32,16 @@ std::string mode_of(const Settings& settings) {
                                      : settings.get_or<std::string>(kKey, "");
 }
 
-const FieldSurvey& survey_of(const InputFacts& input) {
-  return *input.samples->survey().find(kInputName);
+const FieldSummary& summary_of(const InputFacts& input) {
+  return *input.samples->summary().find(kInputName);
 }
 
 bool holds_bytes(const InputFacts& input) {
   return input.field->storage == kernels::Storage::bytes;
 }
 
-bool fits_in_bytes(const FieldSurvey& survey) {
-  return survey.smallest.value >= 0 && survey.largest.value <= kByteRange;
+bool fits_in_bytes(const FieldSummary& summary) {
+  return summary.smallest.value >= 0 && summary.largest.value <= kByteRange;
 }
 
 /// Images have a statistic for each channel, and vectors or sequences of them for each feature.
@@ -106,10 +106,10 @@ void check_given_scale(const InputStatistics& scaling, const InputFacts& input,
       !input.indicators.empty()) {
     return;
   }
-  const FieldSurvey& survey = survey_of(input);
+  const FieldSummary& summary = summary_of(input);
   for (const Split split : kSplits) {
     const int64_t numbers = input.samples->count(split) * input.field->elements();
-    const double average = survey.sum[split] / static_cast<double>(std::max<int64_t>(numbers, 1));
+    const double average = summary.sum[split] / static_cast<double>(std::max<int64_t>(numbers, 1));
     if (average > 2) {
       throw SettingError(
           kMeanKey,
@@ -118,7 +118,7 @@ void check_given_scale(const InputStatistics& scaling, const InputFacts& input,
           "add `divisor: 255` to `normalize` for pixels from 0 to 255, or else `divisor: 1`");
     }
   }
-  if (fits_in_bytes(survey) && survey.largest.value > kOnceTakenForPixels) {
+  if (fits_in_bytes(summary) && summary.largest.value > kOnceTakenForPixels) {
     warnings.push_back(
         SettingIssue::correction(kKey, "inputs were taken for pixels by their values"));
   }
@@ -134,7 +134,7 @@ bool has_shape_of_image(const std::vector<int64_t>& shape) {
 
 /// Only of images is it the custom to divide by 255.
 void check_foreign_bytes(const InputFacts& input) {
-  const bool holds_bits = survey_of(input).largest.value == 1;
+  const bool holds_bits = summary_of(input).largest.value == 1;
   if (holds_bits || !has_shape_of_image(input.field->shape)) {
     throw SettingError(
         kKey,
@@ -182,9 +182,9 @@ std::string misfit_of_type(const InputStatistics& saved, const InputFacts& input
                : "this input holds bytes, and the weights were trained on another type";
   }
   // Real numbers may have been divided already, which whole ones cannot have been.
-  const FieldSurvey& survey = survey_of(input);
+  const FieldSummary& summary = summary_of(input);
   const bool is_like_bytes =
-      at::isIntegralType(survey.type, /*includeBool=*/false) && fits_in_bytes(survey);
+      at::isIntegralType(summary.type, /*includeBool=*/false) && fits_in_bytes(summary);
   return is_like_bytes || (saved.divisor == 1 && saved.mean.empty())
              ? ""
              : "the weights were trained on bytes, and this input has another type";
@@ -193,20 +193,20 @@ std::string misfit_of_type(const InputStatistics& saved, const InputFacts& input
 /// None if the data is to be scaled as it would be without the weights.
 std::optional<InputStatistics> inherited_scaling(const Settings& settings, const std::string& mode,
                                                  const InputFacts& input,
-                                                 const SavedPreprocessing& heritage,
+                                                 const SavedPreprocessing& inherited,
                                                  std::vector<SettingIssue>& warnings) {
-  const InputStatistics& saved = heritage.saved.input.value();
+  const InputStatistics& saved = inherited.saved.input.value();
   const int64_t channels = channel_count_and_size(*input.field).first;
   std::string misfit = mode == "divided" ? "" : misfit_of_type(saved, input);
   std::string remedy =
       c10::str("state `normalize: {divisor: N}`, where N brings this input to the ",
                "scale of the training data divided by ", saved.divisor);
-  bool may_scale_anew = heritage.skips_layers && mode == "standard";
+  bool may_scale_anew = inherited.skips_layers && mode == "standard";
   if (misfit.empty() && !saved.mean.empty() && std::ssize(saved.mean) != channels) {
     misfit = c10::str("the weights were trained on ", saved.mean.size(),
                       " normalised channels or features, and this input has ", channels);
     remedy = "state `normalize` as unit, none or {mean: [...], std: [...]}";
-    may_scale_anew = heritage.skips_layers;
+    may_scale_anew = inherited.skips_layers;
   }
   if (!misfit.empty()) {
     if (!may_scale_anew) {
@@ -220,7 +220,7 @@ std::optional<InputStatistics> inherited_scaling(const Settings& settings, const
   scaling.mean = saved.mean;
   scaling.deviation = saved.deviation;
   if (mode.empty() && saved.holds_bytes && !scaling.holds_bytes && saved.divisor == kByteRange &&
-      survey_of(input).largest.value <= kOnceTakenForPixels) {
+      summary_of(input).largest.value <= kOnceTakenForPixels) {
     warnings.push_back(
         SettingIssue::correction(kKey, "dark pixels were not scaled as in training"));
   }
@@ -235,17 +235,17 @@ bool scale_alike(const InputStatistics& left, const InputStatistics& right) {
 }
 
 InputStatistics find_scaling(const Settings& settings, const InputFacts& input,
-                             const SavedPreprocessing& heritage,
+                             const SavedPreprocessing& inherited,
                              std::vector<SettingIssue>& warnings) {
   std::string mode = mode_of(settings);
-  if (!heritage.saved.input) {
-    if (mode.empty() && heritage.is_foreign && holds_bytes(input)) {
+  if (!inherited.saved.input) {
+    if (mode.empty() && inherited.is_foreign && holds_bytes(input)) {
       check_foreign_bytes(input);
     }
     return own_scaling(settings, mode, input, warnings);
   }
-  const InputStatistics& saved = *heritage.saved.input;
-  if (mode == "standard" && saved.mean.empty() && !heritage.trains) {
+  const InputStatistics& saved = *inherited.saved.input;
+  if (mode == "standard" && saved.mean.empty() && !inherited.trains) {
     warnings.push_back(
         {false, kKey,
          "the weights were trained without `normalize: standard`, so it is not applied"});
@@ -253,7 +253,7 @@ InputStatistics find_scaling(const Settings& settings, const InputFacts& input,
   }
   if (mode.empty() || ((mode == "standard" || mode == "divided") && !saved.mean.empty())) {
     std::optional<InputStatistics> scaling =
-        inherited_scaling(settings, mode, input, heritage, warnings);
+        inherited_scaling(settings, mode, input, inherited, warnings);
     return scaling ? *std::move(scaling) : own_scaling(settings, mode, input, warnings);
   }
   InputStatistics scaling = own_scaling(settings, mode, input, warnings);
@@ -299,17 +299,17 @@ bool asks_for_scaling(const Settings& settings) {
   return !mode.empty() && mode != "none";
 }
 
-bool will_scale(const Settings& settings, const SavedPreprocessing& heritage) {
-  const std::optional<InputStatistics>& saved = heritage.saved.input;
+bool will_scale(const Settings& settings, const SavedPreprocessing& inherited) {
+  const std::optional<InputStatistics>& saved = inherited.saved.input;
   return mode_of(settings).empty() ? saved && (!saved->mean.empty() || saved->divisor != 1)
                                    : asks_for_scaling(settings);
 }
 
 InputStatistics choose_scaling(const Settings& settings, const InputFacts& input,
-                               const SavedPreprocessing& heritage,
+                               const SavedPreprocessing& inherited,
                                std::vector<SettingIssue>& warnings) {
-  InputStatistics scaling = find_scaling(settings, input, heritage, warnings);
-  const at::ScalarType type = survey_of(input).type;
+  InputStatistics scaling = find_scaling(settings, input, inherited, warnings);
+  const at::ScalarType type = summary_of(input).type;
   if ((type == at::kDouble || type == at::kLong || type == at::kInt) &&
       is_beyond(scaling, kVeryFarFromZero).any().item<bool>()) {
     warnings.push_back(SettingIssue::correction(kKey, "large inputs were rounded before scaling"));

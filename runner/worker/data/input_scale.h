@@ -33,13 +33,13 @@ struct InputFacts {
 bool asks_for_scaling(const Settings& settings);
 
 /// Whether the input is taken for quantities, even if it holds whole numbers.
-bool will_scale(const Settings& settings, const SavedPreprocessing& heritage);
+bool will_scale(const Settings& settings, const SavedPreprocessing& inherited);
 
 /// The input's statistics, without its columns: numbers that the settings state, or else those of
 /// the weights, or else the training part's. The stored type and the settings choose among these.
 /// Throws SettingError if they leave it open, or do not fit the data.
 InputStatistics choose_scaling(const Settings& settings, const InputFacts& input,
-                               const SavedPreprocessing& heritage,
+                               const SavedPreprocessing& inherited,
                                std::vector<SettingIssue>& warnings);
 
 InputScale scale_of(const InputStatistics& statistics, const FieldDescription& input);

@@ -66,10 +66,10 @@ std::string amount_of(double share, Split split) {
 }  // namespace
 
 void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
-                            const SavedPreprocessing& heritage, Holdout& parts,
+                            const SavedPreprocessing& inherited, Holdout& parts,
                             std::vector<SettingIssue>& warnings) {
   const TrainedSamples own = describe_split(samples, Split::train);
-  const std::vector<TrainedSamples>& history = heritage.saved.trained_on;
+  const std::vector<TrainedSamples>& history = inherited.saved.trained_on;
   // The same keys pick other samples when the labels that stratify them differ.
   for (const TrainedSamples& earlier : history) {
     if (have_same_samples(earlier, own) && earlier.holdout == holdout_keys(settings) &&
@@ -79,7 +79,7 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
           SettingIssue::correction("dataset", "`val` held samples that an ancestor trained on"));
     }
   }
-  if (!heritage.scores[Split::val]) {
+  if (!inherited.scores[Split::val]) {
     return;
   }
   for (const TrainedSamples& earlier : history) {
@@ -103,13 +103,13 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
 }
 
 void check_unseen(const Settings& settings, const Samples& samples,
-                  const SavedPreprocessing& heritage, const std::optional<Holdout>& parts,
+                  const SavedPreprocessing& inherited, const std::optional<Holdout>& parts,
                   Split split, std::vector<SettingIssue>& warnings) {
   if (settings.get_or("dataset.allow_overlap", false)) {
     return;
   }
   const bool is_held_out = parts && split == Split::val;
-  const std::string key = is_held_out ? holdout_key(settings) : SampleValue{0, split}.setting();
+  const std::string key = is_held_out ? holdout_key(settings) : key_of(split);
   const auto report = [&](double share, const std::string& message) {
     const char* remedy =
         "score other samples; if these are meant to have been trained on, state "
@@ -120,13 +120,13 @@ void check_unseen(const Settings& settings, const Samples& samples,
     warnings.push_back({false, key, message, remedy});
   };
   TrainedSamples own = describe_split(samples, Split::train);
-  if (heritage.trains && !is_held_out) {
+  if (inherited.trains && !is_held_out) {
     own.sketch = sketch_of(samples.hashes(Split::train), kComparedHashes);
     if (const double share = share_trained(own, samples, split); share > 0) {
       report(share, amount_of(share, split) + " is in `train` too");
     }
   }
-  for (const TrainedSamples& earlier : heritage.saved.trained_on) {
+  for (const TrainedSamples& earlier : inherited.saved.trained_on) {
     // keep_ancestors_holdout() has compared these by their places, which is exact.
     if (is_held_out && earlier.content == own.content) {
       continue;
@@ -140,10 +140,10 @@ void check_unseen(const Settings& settings, const Samples& samples,
 }
 
 std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
-                                             const SavedPreprocessing& heritage,
+                                             const SavedPreprocessing& inherited,
                                              const std::optional<Holdout>& parts) {
-  std::vector<TrainedSamples> history = heritage.saved.trained_on;
-  if (!heritage.trains || samples.count(Split::train) == 0) {
+  std::vector<TrainedSamples> history = inherited.saved.trained_on;
+  if (!inherited.trains || samples.count(Split::train) == 0) {
     return history;
   }
   TrainedSamples own = describe_split(samples, Split::train);

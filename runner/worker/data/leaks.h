@@ -12,19 +12,19 @@ namespace packrun::worker {
 /// Replaces `parts` by the hold-out of the job's ancestors, if they trained on the same samples and
 /// asked for the same part. Throws SettingError if the job would still validate on their samples.
 void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
-                            const SavedPreprocessing& heritage, Holdout& parts,
+                            const SavedPreprocessing& inherited, Holdout& parts,
                             std::vector<SettingIssue>& warnings);
 
 /// Throws SettingError if `split`, which the job scores, holds samples that were trained on.
 /// A `test` that is nothing else has been chosen so, and only gets a warning. `parts` is what the
 /// job holds out of `train`.
 void check_unseen(const Settings& settings, const Samples& samples,
-                  const SavedPreprocessing& heritage, const std::optional<Holdout>& parts,
+                  const SavedPreprocessing& inherited, const std::optional<Holdout>& parts,
                   Split split, std::vector<SettingIssue>& warnings);
 
 /// What the job's weights will have been trained on when it ends.
 std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
-                                             const SavedPreprocessing& heritage,
+                                             const SavedPreprocessing& inherited,
                                              const std::optional<Holdout>& parts);
 
 }  // namespace packrun::worker

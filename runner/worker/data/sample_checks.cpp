@@ -27,19 +27,19 @@ const char* family_of(at::ScalarType type) {
   return at::isFloatingType(type) ? "real numbers" : "whole numbers";
 }
 
-FieldSurvey& entry_for(std::vector<FieldSurvey>& fields, Split split, const std::string& name,
-                       const at::Tensor& tensor) {
+FieldSummary& entry_for(std::vector<FieldSummary>& fields, Split split, const std::string& name,
+                        const at::Tensor& tensor) {
   std::vector<int64_t> shape = tensor.sizes().slice(1).vec();
   const bool is_column = name == kTargetName && shape == std::vector<int64_t>{1};
   if (is_column) {
     shape.clear();
   }
   auto field = std::find_if(fields.begin(), fields.end(),
-                            [&](const FieldSurvey& other) { return other.name == name; });
+                            [&](const FieldSummary& other) { return other.name == name; });
   if (field == fields.end()) {
     field = fields.insert(field, {name, shape, tensor.scalar_type(), {}, is_column});
   }
-  const std::string key = SampleValue{0, split}.setting();
+  const std::string key = key_of(split);
   if (tensor.numel() == 0 || tensor[0].numel() > std::numeric_limits<int>::max() / 2) {
     throw SettingError(key, c10::str("a sample of `", name, "` has the shape ",
                                      at::IntArrayRef(shape), ", which is empty or too large"));
@@ -70,12 +70,12 @@ at::Tensor comparable(const at::Tensor& tensor) {
 }
 
 /// The distinct labels, and how many samples have one.
-std::pair<std::unordered_set<double>, size_t> tally(const SampleSummary& survey) {
+std::pair<std::unordered_set<double>, size_t> tally(const SampleSummary& summary) {
   std::unordered_set<double> distinct;
   size_t count = 0;
   for (const Split split : kSplits) {
-    distinct.insert(survey.labels[split].begin(), survey.labels[split].end());
-    count += survey.labels[split].size();
+    distinct.insert(summary.labels[split].begin(), summary.labels[split].end());
+    count += summary.labels[split].size();
   }
   return {std::move(distinct), count};
 }
@@ -107,9 +107,9 @@ std::string SampleValue::to_string() const {
 
 void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
   for (const auto& [name, tensor] : chunk) {
-    FieldSurvey& field = entry_for(fields, split, name, tensor);
+    FieldSummary& field = entry_for(fields, split, name, tensor);
     const at::Tensor values = comparable(tensor).flatten();
-    const auto sighting = [&](const at::Tensor& position) {
+    const auto value_at = [&](const at::Tensor& position) {
       const auto index = position.item<int64_t>();
       return SampleValue{values[index].item<double>(), split,
                          first_sample + index / (values.numel() / tensor.size(0))};
@@ -118,16 +118,16 @@ void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& c
     const auto smallest = low.item<double>();
     const auto largest = high.item<double>();
     if (!(smallest >= -kLargestFloat && largest <= kLargestFloat)) {
-      const SampleValue bad = sighting(values.abs().le(kLargestFloat).to(at::kByte).argmin());
-      throw SettingError(bad.setting(), c10::str("`", name, "` holds ", bad.to_string()),
+      const SampleValue bad = value_at(values.abs().le(kLargestFloat).to(at::kByte).argmin());
+      throw SettingError(key_of(bad.split), c10::str("`", name, "` holds ", bad.to_string()),
                          "every number must be finite in float32: mend or remove that sample");
     }
     // No message names the sample of an input's extreme, and finding it is slow.
     if (smallest < field.smallest.value) {
-      field.smallest = name == kInputName ? SampleValue{smallest} : sighting(values.argmin());
+      field.smallest = name == kInputName ? SampleValue{smallest} : value_at(values.argmin());
     }
     if (largest > field.largest.value) {
-      field.largest = name == kInputName ? SampleValue{largest} : sighting(values.argmax());
+      field.largest = name == kInputName ? SampleValue{largest} : value_at(values.argmax());
     }
     field.has_negatives[split] = field.has_negatives[split] || smallest < 0;
     if (name == kInputName && field.type != at::kByte) {
@@ -146,29 +146,29 @@ void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& c
   }
 }
 
-const FieldSurvey* SampleSummary::find(std::string_view name) const {
-  const auto found = std::ranges::find(fields, name, &FieldSurvey::name);
+const FieldSummary* SampleSummary::find(std::string_view name) const {
+  const auto found = std::ranges::find(fields, name, &FieldSummary::name);
   return found == fields.end() ? nullptr : &*found;
 }
 
-bool look_like_labels(const SampleSummary& survey, const FieldSurvey& target) {
+bool look_like_labels(const SampleSummary& summary, const FieldSummary& target) {
   if (!target.all_whole || !target.shape.empty() || target.smallest.value < 0) {
     return false;
   }
-  const auto [distinct, count] = tally(survey);
+  const auto [distinct, count] = tally(summary);
   const bool fill_their_range =
       target.smallest.value <= 1 && 2 * static_cast<double>(distinct.size()) > target.largest.value;
   return target.largest.value < kFewClasses ||
          (fill_their_range && count >= kLeastSamplesPerClass * distinct.size());
 }
 
-std::string sign_of_quantities(const SampleSummary& survey, bool is_column) {
+std::string sign_of_quantities(const SampleSummary& summary, bool is_column) {
   constexpr double kMostClassesOfColumn = 10;
   // Fewer values that grow rarer are as likely to be unbalanced classes.
   const double least_range = is_column ? 5 : 7;
   std::map<double, int64_t> counts;
   for (const Split split : kSplits) {
-    for (const double label : survey.labels[split]) {
+    for (const double label : summary.labels[split]) {
       ++counts[label];
     }
   }
@@ -187,33 +187,33 @@ std::string sign_of_quantities(const SampleSummary& survey, bool is_column) {
   return smallest > 1 || (is_column && range > kMostClassesOfColumn) ? span : "";
 }
 
-void check_fractions(const SampleSummary& survey, const FieldSurvey& target) {
-  const std::vector<double>& trained = survey.labels[Split::train];
+void check_fractions(const SampleSummary& summary, const FieldSummary& target) {
+  const std::vector<double>& trained = summary.labels[Split::train];
   const auto is_fraction = [](double label) { return label != std::floor(label); };
   if (target.all_whole || trained.empty() || std::ranges::any_of(trained, is_fraction) ||
       std::ranges::min(trained) < 0 || std::ranges::max(trained) >= kFewClasses) {
     return;
   }
   for (const Split split : kSplits) {
-    const std::vector<double>& labels = survey.labels[split];
+    const std::vector<double>& labels = summary.labels[split];
     if (const auto found = std::ranges::find_if(labels, is_fraction); found != labels.end()) {
       const SampleValue fraction{*found, split, found - labels.begin()};
       throw SettingError(
-          fraction.setting(),
+          key_of(fraction.split),
           "`y` looks like class labels in `train`, and holds " + fraction.to_string(),
           "mend that sample, or state `target: values`");
     }
   }
 }
 
-std::string doubt_about_labels(const SampleSummary& survey, int64_t classes) {
-  const int64_t absent = classes - std::ssize(tally(survey).first);
+std::string doubt_about_labels(const SampleSummary& summary, int64_t classes) {
+  const int64_t absent = classes - std::ssize(tally(summary).first);
   return absent == 0 ? ""
                      : c10::str("`y` is taken for labels of ", classes, " classes, of which ",
                                 absent, " never occur", absent == 1 ? "s" : "");
 }
 
-int64_t count_classes(const SampleSummary& survey, const FieldSurvey& target,
+int64_t count_classes(const SampleSummary& summary, const FieldSummary& target,
                       const std::string& stated_target, int64_t stated_classes) {
   const bool stated = stated_target == "classes" || stated_classes > 0;
   if (stated_target == "values" || (!stated && !target.all_whole)) {
@@ -231,7 +231,7 @@ int64_t count_classes(const SampleSummary& survey, const FieldSurvey& target,
         "for one-hot labels, state `target: values` and `loss: cross_entropy`; for tags, `loss: "
         "bce`; for quantities, `target: values`; for a label at each position, `target: classes`");
   }
-  if (!stated && !look_like_labels(survey, target)) {
+  if (!stated && !look_like_labels(summary, target)) {
     throw SettingError(
         "dataset",
         c10::str(
@@ -243,7 +243,7 @@ int64_t count_classes(const SampleSummary& survey, const FieldSurvey& target,
   const double limit = stated_classes > 0 ? static_cast<double>(stated_classes) : kMostClasses;
   for (const SampleValue& label : {target.smallest, target.largest}) {
     if (label.value < 0 || label.value >= limit) {
-      throw SettingError(label.setting(), c10::str("`y` holds the label ", label.to_string()),
+      throw SettingError(key_of(label.split), c10::str("`y` holds the label ", label.to_string()),
                          c10::str("labels run from 0 to ", static_cast<int64_t>(limit) - 1));
     }
   }

@@ -20,11 +20,10 @@ struct SampleValue {
 
   /// Such as "255, in sample 17 of `train` (counting from 0)".
   std::string to_string() const;
-  std::string setting() const { return std::string("dataset.") + name_of(split); }
 };
 
 /// What was seen of one field, over all the splits.
-struct FieldSurvey {
+struct FieldSummary {
   std::string name;
   std::vector<int64_t> shape;
   at::ScalarType type = at::kFloat;
@@ -43,29 +42,29 @@ struct SampleSummary {
   void add(Split split, int64_t first_sample, const sdk::Tensors& chunk);
 
   /// Null if there is no such field.
-  const FieldSurvey* find(std::string_view name) const;
+  const FieldSummary* find(std::string_view name) const;
 
-  std::vector<FieldSurvey> fields;
+  std::vector<FieldSummary> fields;
   /// The target of each sample, where that is one number.
   BySplit<std::vector<double>> labels;
 };
 
-bool look_like_labels(const SampleSummary& survey, const FieldSurvey& target);
+bool look_like_labels(const SampleSummary& summary, const FieldSummary& target);
 
 /// Why whole numbers that look like labels could as well be counts, ages or ratings; empty if
 /// nothing suggests it. A table's column is more often a quantity than an array of integers is.
-std::string sign_of_quantities(const SampleSummary& survey, bool is_column);
+std::string sign_of_quantities(const SampleSummary& summary, bool is_column);
 
 /// Throws SettingError if `train` holds labels, and only a fraction elsewhere makes them values.
-void check_fractions(const SampleSummary& survey, const FieldSurvey& target);
+void check_fractions(const SampleSummary& summary, const FieldSummary& target);
 
 /// Why labels that were only inferred to be classes may not be; empty if there is no doubt.
-std::string doubt_about_labels(const SampleSummary& survey, int64_t classes);
+std::string doubt_about_labels(const SampleSummary& summary, int64_t classes);
 
 /// How many classes the target holds, or 0 if it holds values. `stated_target` and
 /// `stated_classes` are from the manifest or the plugin, or are empty and 0. Throws SettingError
 /// for a label out of range, and for whole numbers that could be either.
-int64_t count_classes(const SampleSummary& survey, const FieldSurvey& target,
+int64_t count_classes(const SampleSummary& summary, const FieldSummary& target,
                       const std::string& stated_target, int64_t stated_classes);
 
 }  // namespace packrun::worker

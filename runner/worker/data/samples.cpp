@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <filesystem>
 
 #include "runner/worker/kernels/sample_order.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 #include "runner/worker/plugin_host/plugin_library.h"
 
 namespace packrun::worker {
@@ -20,10 +20,10 @@ constexpr int64_t kChunkBytes = int64_t{4} << 20;
 constexpr int64_t kKeptBytes = int64_t{256} << 20;
 
 /// None if the weights know of no such column.
-Value categorical_columns(const SavedPreprocessing& heritage) {
+Value categorical_columns(const SavedPreprocessing& inherited) {
   Value::List names;
-  if (heritage.saved.input && !heritage.skips_layers) {
-    for (const Column& column : heritage.saved.input->columns) {
+  if (inherited.saved.input && !inherited.skips_layers) {
+    for (const Column& column : inherited.saved.input->columns) {
       if (column.is_categorical) {
         names.push_back({column.name});
       }
@@ -32,37 +32,13 @@ Value categorical_columns(const SavedPreprocessing& heritage) {
   return names.empty() ? Value{} : Value{std::move(names)};
 }
 
-/// The survey would refuse a table's missing cells.
+/// The checks would refuse a table's missing cells.
 sdk::Tensors without_gaps(const sdk::Tensors& chunk) {
   sdk::Tensors filled;
   for (const auto& [name, tensor] : chunk) {
     filled.add(name, name == kInputName ? tensor.masked_fill(tensor.isnan(), 0) : tensor);
   }
   return filled;
-}
-
-uint64_t hash_of_files(const Settings& settings, Split split) {
-  std::string place;
-  bool names_file = false;
-  for (const auto& [key, value] : settings.flatten(c10::str("dataset.", name_of(split), "."))) {
-    if (key != kTargetName && value.is<Path>()) {
-      names_file = true;
-      place += std::filesystem::canonical(value.as<Path>().resolved).string();
-    } else if (key == kInputName && value.is<std::string>()) {
-      place += ":" + value.as<std::string>();  // an array within the file
-    }
-  }
-  return names_file ? hash_of_bytes(place) : 0;
-}
-
-uint64_t hash_of_reading(const Settings& settings) {
-  std::string text;
-  for (const auto& [key, value] : settings.flatten("dataset.")) {
-    if (!value.is<Path>() && !key.starts_with("val.") && !key.starts_with("test.")) {
-      text += key + canonical_json(value);
-    }
-  }
-  return hash_of_bytes(text);
 }
 
 void add_rows(const at::Tensor& field, uint64_t key, std::span<uint64_t> hashes) {
@@ -118,7 +94,7 @@ void in_chunks(int64_t count, int64_t sample_bytes,
   }
 }
 
-Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& heritage) {
+Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& inherited) {
   Settings settings;
   for (const char* key : {"dataset.plugin", "dataset.channels_last"}) {
     settings.set(key, job.at(key));
@@ -131,8 +107,8 @@ Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& he
     const std::string key = "dataset." + parameter.name;
     if (const Value* value = job.find(key)) {
       settings.set(key, *value);
-    } else if (parameter.name == "categorical") {
-      settings.set(key, categorical_columns(heritage));
+    } else if (key == kCategoricalKey) {
+      settings.set(key, categorical_columns(inherited));
     }
   }
   return settings;
@@ -145,11 +121,12 @@ Samples::Samples(const Settings& settings)
       class_count_(plugin_->class_count()),
       legend_(plugin_->legend()),
       warnings_(plugin_->warnings()),
-      reading_(hash_of_reading(settings)) {
+      reading_(hash_of_bytes(reading_options(settings))) {
   for (const Split split : kSplits) {
     counts_[split] = plugin_->sample_count(split);
-    files_[split] = hash_of_files(settings, split);
-    survey_split(split);
+    const std::string files = files_of_split(settings, split);
+    files_[split] = files.empty() ? 0 : hash_of_bytes(files);
+    read_every_sample(split);
   }
   if (std::ranges::all_of(
           kSplits, [&](Split split) { return counts_[split] == 0 || !kept_[split].empty(); })) {
@@ -199,7 +176,7 @@ at::Tensor Samples::arrange_input(const at::Tensor& input) const {
   return (input.scalar_type() == at::kFloat ? input : input.to(at::kDouble)).contiguous();
 }
 
-void Samples::survey_split(Split split) {
+void Samples::read_every_sample(Split split) {
   const int64_t samples = counts_[split];
   if (samples == 0) {
     return;
@@ -219,7 +196,7 @@ void Samples::survey_split(Split split) {
   hashes_[split].resize(samples);
   in_chunks(samples, sample_bytes, [&](int64_t first, const at::Tensor& indices) {
     const sdk::Tensors chunk = read_plugin(split, indices);
-    survey_.add(split, first, legend_.columns.empty() ? chunk : without_gaps(chunk));
+    summary_.add(split, first, legend_.columns.empty() ? chunk : without_gaps(chunk));
     hash_inputs(chunk, legend_, std::span(hashes_[split]).subspan(first, indices.size(0)));
     for (const auto& [name, whole] : kept_[split]) {
       whole.narrow(0, first, indices.size(0)).copy_(chunk[name]);

@@ -15,13 +15,13 @@ namespace packrun::worker {
 class Samples {
  public:
   /// Those of a job's settings that change what is read.
-  static Settings settings_for(const Settings& job, const SavedPreprocessing& heritage);
+  static Settings settings_for(const Settings& job, const SavedPreprocessing& inherited);
 
   /// Reads it all once. Throws SettingError for data that cannot be used.
   explicit Samples(const Settings& settings);
 
   int64_t count(Split split) const { return counts_[split]; }
-  const SampleSummary& survey() const { return survey_; }
+  const SampleSummary& summary() const { return summary_; }
   /// 0 unless the plugin states it.
   int64_t class_count() const { return class_count_; }
   const Legend& legend() const { return legend_; }
@@ -41,7 +41,7 @@ class Samples {
  private:
   sdk::Tensors read_plugin(Split split, const at::Tensor& indices) const;
   at::Tensor arrange_input(const at::Tensor& input) const;
-  void survey_split(Split split);
+  void read_every_sample(Split split);
 
   std::optional<PluginDataset> plugin_;  ///< released if everything is kept
   bool channels_last_;
@@ -54,7 +54,7 @@ class Samples {
   BySplit<int64_t> counts_;
   BySplit<std::vector<uint64_t>> hashes_;
   BySplit<sdk::Tensors> kept_;  ///< each split that is small enough
-  SampleSummary survey_;
+  SampleSummary summary_;
 };
 
 /// Calls `visit` with consecutive runs of the indices below `count`, a bounded amount at a time.

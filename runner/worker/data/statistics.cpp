@@ -11,6 +11,7 @@
 #include "formats/mapped_file.h"
 #include "formats/weights/safetensors.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 
 namespace packrun::worker {
 namespace {
@@ -212,7 +213,7 @@ SavedPreprocessing::SavedPreprocessing(const Settings& settings,
   // A model may bring weights of its own. They matter if they are scored, or partly frozen.
   is_foreign =
       key.empty() && !settings.has("parent") &&
-      (!file.empty() || !trains || (settings.has("model.path") && settings.has("trainable")));
+      (!file.empty() || !trains || (settings.has(kModelFileKey) && settings.has("trainable")));
   if (skips_layers) {
     saved.target.reset();
   }

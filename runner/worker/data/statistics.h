@@ -72,7 +72,7 @@ struct SavedPreprocessing {
   bool predicts = false;      ///< so the data need not have the target that the weights know
   bool skips_layers = false;  ///< so inputs may differ, and `saved` has no target
   BySplit<bool> scores;       ///< whether the job shows that split's score as one on new samples
-  std::string key;            ///< equal for equal heritages
+  std::string key;            ///< equal if all of the above are
 };
 
 }  // namespace packrun::worker

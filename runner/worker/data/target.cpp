@@ -11,6 +11,7 @@
 #include "formats/text/spelling.h"
 #include "runner/job/sharing_keys.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 
 namespace packrun::worker {
 namespace {
@@ -20,9 +21,9 @@ constexpr const char* kTargetRemedy =
     "state `target: values` if it holds quantities, or else `target: classes`";
 
 /// The weights' target, if `field` could hold the same.
-const TargetStatistics* matching_target(const SavedPreprocessing& heritage,
-                                        const FieldSurvey& field) {
-  const std::optional<TargetStatistics>& saved = heritage.saved.target;
+const TargetStatistics* matching_target(const SavedPreprocessing& inherited,
+                                        const FieldSummary& field) {
+  const std::optional<TargetStatistics>& saved = inherited.saved.target;
   if (!saved || saved->kind == TargetStatistics::Kind::input) {
     return nullptr;
   }
@@ -44,10 +45,10 @@ std::string numbering_of(const std::vector<std::string>& names) {
 
 /// Labels such as 1, 2 and "3+" are text, but a file that lacks the last holds only numbers. This
 /// names those that occur, and leaves the others empty.
-std::vector<std::string> numbers_as_names(const SampleSummary& survey, int64_t classes) {
+std::vector<std::string> numbers_as_names(const SampleSummary& summary, int64_t classes) {
   std::vector<std::string> names(static_cast<size_t>(classes));
   for (const Split split : kSplits) {
-    for (const double label : survey.labels[split]) {
+    for (const double label : summary.labels[split]) {
       names[static_cast<size_t>(label)] = std::to_string(static_cast<int64_t>(label));
     }
   }
@@ -75,16 +76,16 @@ void check_stated_labels(const std::vector<std::string>& names, const TargetStat
   for (size_t number = 0; number < names.size(); ++number) {
     if (known.contains(names[number]) &&
         (number >= saved.labels.size() || saved.labels[number] != names[number])) {
-      throw SettingError("dataset.labels", message, remedy);
+      throw SettingError(kLabelsKey, message, remedy);
     }
   }
   if (saved.labels != names) {
-    warnings.push_back({false, "dataset.labels", message, remedy});
+    warnings.push_back({false, kLabelsKey, message, remedy});
   }
 }
 
 /// "classes" or "values" if the job's other keys or its weights say so; otherwise empty.
-std::string implied_target(const Settings& settings, const FieldSurvey& field,
+std::string implied_target(const Settings& settings, const FieldSummary& field,
                            const TargetStatistics* saved) {
   const std::string loss = loss_on_values(settings);
   if (!loss.empty() && (loss != "bce" || !field.shape.empty())) {
@@ -113,64 +114,64 @@ std::string target_by_scores(const Settings& settings) {
   return std::ranges::all_of(metrics, is_of_quantities) ? "values" : "classes";
 }
 
-Target::Target(const Settings& settings, const Samples& samples, const SavedPreprocessing& heritage,
-               std::vector<SettingIssue>& warnings) {
-  const FieldSurvey* field = samples.survey().find(kTargetName);
+Target::Target(const Settings& settings, const Samples& samples,
+               const SavedPreprocessing& inherited, std::vector<SettingIssue>& warnings) {
+  const FieldSummary* field = samples.summary().find(kTargetName);
   const auto stated = settings.get_or<std::string>("dataset.target", "");
-  const std::optional<TargetStatistics>& inherited = heritage.saved.target;
-  const bool continues_autoencoder = stated.empty() && inherited &&
-                                     inherited->kind == Kind::input &&
-                                     (field == nullptr || !heritage.trains);
+  const std::optional<TargetStatistics>& saved_target = inherited.saved.target;
+  const bool continues_autoencoder = stated.empty() && saved_target &&
+                                     saved_target->kind == Kind::input &&
+                                     (field == nullptr || !inherited.trains);
   const TargetStatistics* saved = nullptr;
   if (stated == "input" || continues_autoencoder) {
-    const FieldSurvey* input = samples.survey().find(kInputName);
+    const FieldSummary* input = samples.summary().find(kInputName);
     if (input == nullptr) {
       throw SettingError("dataset.target", "`target: input` needs an input `x`, and there is none");
     }
     statistics_ = {.kind = Kind::input};
     present_ = input->present;
   } else if (field != nullptr) {
-    saved = matching_target(heritage, *field);
+    saved = matching_target(inherited, *field);
     present_ = field->present;
-    find_kind(settings, samples, *field, heritage, warnings);
+    find_kind(settings, samples, *field, inherited, warnings);
     if (has_classes()) {
       number_classes(settings, samples, saved, warnings);
     }
-  } else if (inherited && inherited->kind != Kind::input && heritage.predicts) {
-    statistics_ = inherited;
+  } else if (saved_target && saved_target->kind != Kind::input && inherited.predicts) {
+    statistics_ = saved_target;
     return;
   } else {
     // A model can then still be sized to make predictions.
     classes_without_target_ = settings.get_or("dataset.classes", samples.class_count());
   }
-  choose_scale(settings, heritage, saved, warnings);
+  choose_scale(settings, inherited, saved, warnings);
 }
 
-void Target::find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
-                       const SavedPreprocessing& heritage, std::vector<SettingIssue>& warnings) {
-  const SampleSummary& survey = samples.survey();
+void Target::find_kind(const Settings& settings, const Samples& samples, const FieldSummary& field,
+                       const SavedPreprocessing& inherited, std::vector<SettingIssue>& warnings) {
+  const SampleSummary& summary = samples.summary();
   const int64_t stated_classes = settings.get_or("dataset.classes", samples.class_count());
   auto stated = settings.get_or<std::string>("dataset.target", "");
   if (stated.empty() && stated_classes == 0) {
-    stated = implied_target(settings, field, matching_target(heritage, field));
+    stated = implied_target(settings, field, matching_target(inherited, field));
   }
   if (stated.empty() && stated_classes == 0) {
-    const std::string doubt = look_like_labels(survey, field)
-                                  ? sign_of_quantities(survey, !samples.legend().columns.empty())
+    const std::string doubt = look_like_labels(summary, field)
+                                  ? sign_of_quantities(summary, !samples.legend().columns.empty())
                                   : "";
     if (settings.get<bool>(kNormalizeTargetKey) &&
-        (!look_like_labels(survey, field) || !doubt.empty())) {
+        (!look_like_labels(summary, field) || !doubt.empty())) {
       stated = "values";
-    } else if (heritage.trains && target_by_scores(settings).empty()) {
+    } else if (inherited.trains && target_by_scores(settings).empty()) {
       // A model that is only scored has settled this by its number of outputs.
-      check_fractions(survey, field);
+      check_fractions(summary, field);
       if (!doubt.empty()) {
         throw SettingError("dataset", "`y` holds whole numbers that may be quantities: " + doubt,
                            kTargetRemedy);
       }
     }
   }
-  const int64_t classes = count_classes(survey, field, stated, stated_classes);
+  const int64_t classes = count_classes(summary, field, stated, stated_classes);
   // A model's own loss would broadcast a column against another shape.
   const bool keeps_column = field.is_column && classes == 0;
   statistics_ = {.kind = classes > 0 ? Kind::classes : Kind::values,
@@ -179,7 +180,7 @@ void Target::find_kind(const Settings& settings, const Samples& samples, const F
   if (classes == 0 || !stated.empty() || stated_classes > 0) {
     return;
   }
-  if (const std::string doubt = doubt_about_labels(survey, classes); !doubt.empty()) {
+  if (const std::string doubt = doubt_about_labels(summary, classes); !doubt.empty()) {
     warnings.push_back({false, "dataset", doubt, kTargetRemedy});
   }
 }
@@ -189,7 +190,7 @@ void Target::number_classes(const Settings& settings, const Samples& samples,
   TargetStatistics& own = statistics_.value();
   const std::vector<std::string>& names = samples.legend().class_names;
   const bool states_count = settings.has("dataset.classes");
-  const bool states_labels = settings.has("dataset.labels");
+  const bool states_labels = settings.has(kLabelsKey);
   const bool knows_labels = saved != nullptr && !saved->labels.empty();
   plugin_numbered_classes_ = samples.class_count() > 0 && !states_count;
   if (std::ssize(names) == own.classes) {
@@ -212,7 +213,7 @@ void Target::number_classes(const Settings& settings, const Samples& samples,
     }
   } else if (saved != nullptr && !states_count) {
     if (own.shape.empty() && std::ranges::any_of(saved->labels, is_number)) {
-      renumber(numbers_as_names(samples.survey(), own.classes), *saved);
+      renumber(numbers_as_names(samples.summary(), own.classes), *saved);
     } else if (saved->classes >= own.classes) {
       own.classes = saved->classes;
       own.labels = saved->labels;
@@ -245,7 +246,7 @@ void Target::renumber(const std::vector<std::string>& names, const TargetStatist
   statistics_.value().labels = saved.labels;
 }
 
-void Target::choose_scale(const Settings& settings, const SavedPreprocessing& heritage,
+void Target::choose_scale(const Settings& settings, const SavedPreprocessing& inherited,
                           const TargetStatistics* saved, std::vector<SettingIssue>& warnings) {
   const bool is_asked_for = settings.get<bool>(kNormalizeTargetKey);
   if (saved != nullptr && !saved->mean.empty()) {
@@ -272,10 +273,10 @@ void Target::choose_scale(const Settings& settings, const SavedPreprocessing& he
   if (saved != nullptr) {
     warnings.push_back({false, kNormalizeTargetKey,
                         c10::str("the weights were trained without `normalize_y`, so ",
-                                 heritage.trains ? "they start out predicting on another scale"
-                                                 : "it is not applied")});
+                                 inherited.trains ? "they start out predicting on another scale"
+                                                  : "it is not applied")});
   }
-  needs_measuring_ = saved == nullptr || heritage.trains;
+  needs_measuring_ = saved == nullptr || inherited.trains;
   if (needs_measuring_ && !present_[Split::train]) {
     throw SettingError(kNormalizeTargetKey,
                        "`normalize_y` measures the `y` of a `train` split, and there is none",

@@ -16,7 +16,7 @@ std::string target_by_scores(const Settings& settings);
 class Target {
  public:
   /// Throws SettingError if `y` does not suit the settings or the weights.
-  Target(const Settings& settings, const Samples& samples, const SavedPreprocessing& heritage,
+  Target(const Settings& settings, const Samples& samples, const SavedPreprocessing& inherited,
          std::vector<SettingIssue>& warnings);
 
   bool is_input() const { return is(Kind::input); }
@@ -37,12 +37,12 @@ class Target {
   using Kind = TargetStatistics::Kind;
 
   bool is(Kind kind) const { return statistics_ && statistics_->kind == kind; }
-  void find_kind(const Settings& settings, const Samples& samples, const FieldSurvey& field,
-                 const SavedPreprocessing& heritage, std::vector<SettingIssue>& warnings);
+  void find_kind(const Settings& settings, const Samples& samples, const FieldSummary& field,
+                 const SavedPreprocessing& inherited, std::vector<SettingIssue>& warnings);
   void number_classes(const Settings& settings, const Samples& samples,
                       const TargetStatistics* saved, std::vector<SettingIssue>& warnings);
   void renumber(const std::vector<std::string>& names, const TargetStatistics& saved);
-  void choose_scale(const Settings& settings, const SavedPreprocessing& heritage,
+  void choose_scale(const Settings& settings, const SavedPreprocessing& inherited,
                     const TargetStatistics* saved, std::vector<SettingIssue>& warnings);
 
   std::optional<TargetStatistics> statistics_;

@@ -6,18 +6,15 @@
 
 namespace packrun::worker {
 
-HelperThreads::HelperThreads(int count) {
+HelperThreads::HelperThreads(int count) : prepared_(count) {
   for (int thread = 0; thread < count; ++thread) {
-    std::promise<void> prepared;
-    const std::future<void> waiting = prepared.get_future();
-    threads_.emplace_back(
-        [this, prepared = std::move(prepared)](const std::stop_token& stop) mutable {
-          prepare_thread();
-          prepared.set_value();
-          serve(stop);
-        });
-    waiting.wait();
+    threads_.emplace_back([this](const std::stop_token& stop) {
+      prepare_thread();
+      prepared_.count_down();
+      serve(stop);
+    });
   }
+  prepared_.wait();
 }
 
 void HelperThreads::enqueue(std::function<void()> task) {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <latch>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -30,6 +31,7 @@ class HelperThreads {
   void enqueue(std::function<void()> task);
   void serve(const std::stop_token& stop);
 
+  std::latch prepared_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::deque<std::function<void()>> tasks_;

@@ -21,6 +21,11 @@ inline const char* name_of(Split split) {
   return std::array{"train", "val", "test"}[static_cast<size_t>(split)];
 }
 
+/// The setting that a split's faults are shown at.
+inline std::string key_of(Split split) {
+  return std::string("dataset.") + name_of(split);
+}
+
 template <typename T>
 class BySplit {
  public:
@@ -79,14 +84,17 @@ struct DataDescription {
     return nullptr;
   }
 
-  int64_t bytes() const {
+  int64_t sample_bytes(Split split) const {
     int64_t total = 0;
-    for (const Split split : kSplits) {
-      for (const FieldDescription& field : fields(split)) {
-        total += samples[split] * field.sample_bytes();
-      }
+    for (const FieldDescription& field : fields(split)) {
+      total += field.sample_bytes();
     }
     return total;
+  }
+
+  int64_t bytes() const {
+    return std::transform_reduce(kSplits.begin(), kSplits.end(), int64_t{0}, std::plus<>(),
+                                 [&](Split split) { return samples[split] * sample_bytes(split); });
   }
 };
 
@@ -96,6 +104,12 @@ struct Column {
   bool is_categorical = false;
   std::vector<std::string> categories;
   double mean = 0;  ///< stands in for a missing number
+};
+
+/// The names that a plugin gives to its data. Either list may be empty.
+struct Legend {
+  std::vector<Column> columns;
+  std::vector<std::string> class_names;
 };
 
 }  // namespace packrun::worker

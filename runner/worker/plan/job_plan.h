@@ -21,8 +21,6 @@ struct Arithmetic {
   Precision precision = Precision::fp32;
   bool deterministic = true;
   int threads = 1;
-
-  bool operator==(const Arithmetic&) const = default;
 };
 
 /// What a job does with a split. A job trains on at most one, and may also score the same one.

@@ -66,20 +66,11 @@ int64_t PluginDataset::class_count() const {
 }
 
 Legend PluginDataset::legend() const {
-  Legend legend;
+  Reply reply("dataset");
   if (table_->size > offsetof(PackrunDatasetTable, legend) && table_->legend != nullptr) {
-    Reply reply("dataset");
-    reply.on_column = [&](const PackrunColumn& column) {
-      legend.columns.push_back({column.name, column.is_categorical != 0});
-      if (column.is_categorical != 0) {
-        legend.columns.back().categories.assign(column.categories,
-                                                column.categories + column.category_count);
-      }
-    };
     reply.check(table_->legend(object_.get(), reply.get()));
-    legend.class_names = std::move(reply.class_names);
   }
-  return legend;
+  return std::move(reply.legend);
 }
 
 Tensors PluginDataset::read(Split split, const at::Tensor& indices) const {

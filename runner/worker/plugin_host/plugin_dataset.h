@@ -12,12 +12,6 @@
 
 namespace packrun::worker {
 
-/// The names that a plugin gives to its data. Either list may be empty.
-struct Legend {
-  std::vector<Column> columns;
-  std::vector<std::string> class_names;
-};
-
 /// A dataset plugin's object, behind its C table. Its errors are thrown as SettingError.
 class PluginDataset {
  public:

@@ -119,16 +119,11 @@ Tensors PluginModel::trained_parameters() const {
 }
 
 std::vector<sdk::DenseLayer> PluginModel::dense_layers() const {
-  std::vector<sdk::DenseLayer> layers;
+  Reply reply("model");
   if (table_->size > offsetof(PackrunModelTable, dense_layers) && table_->dense_layers != nullptr) {
-    Reply reply("model");
-    reply.on_dense_layer = [&](const at::Tensor& weight, const at::Tensor& bias,
-                               const char* activation) {
-      layers.push_back({weight, bias, activation});
-    };
     reply.check(table_->dense_layers(object_.get(), reply.get()));
   }
-  return layers;
+  return std::move(reply.dense_layers);
 }
 
 void PluginModel::move_to(at::Device device) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <packrun/basic_model.h>
 #include <packrun/boundary.h>
 
 #include <exception>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "runner/job/setting_issue.h"
-#include "runner/job/settings.h"
+#include "runner/worker/plan/data_description.h"
 #include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {
@@ -37,11 +38,9 @@ class Reply {
   }
 
   std::function<void(const PackrunParameter&)> on_parameter;
-  std::function<void(const at::Tensor& weight, const at::Tensor& bias, const char* activation)>
-      on_dense_layer;
   std::function<void(int64_t)> on_branch;  ///< if there is none, branches run in turn
-  std::function<void(const PackrunColumn&)> on_column;
-  std::vector<std::string> class_names;
+  std::vector<sdk::DenseLayer> dense_layers;
+  Legend legend;
   std::vector<SettingIssue> warnings;
 
  private:
@@ -72,8 +71,8 @@ class Reply {
       },
       [](void* context, const PackrunTensor* weight, const PackrunTensor* bias,
          const char* activation) {
-        of(context).on_dense_layer(sdk::detail::from_c(weight), sdk::detail::from_c(bias),
-                                   activation);
+        of(context).dense_layers.push_back(
+            {sdk::detail::from_c(weight), sdk::detail::from_c(bias), activation});
       },
       [](void* context, int64_t index) {
         try {
@@ -84,8 +83,13 @@ class Reply {
           of(context).branch_error_ = std::current_exception();
         }
       },
-      [](void* context, const PackrunColumn* column) { of(context).on_column(*column); },
-      [](void* context, const char* name) { of(context).class_names.emplace_back(name); },
+      [](void* context, const PackrunColumn* column) {
+        const size_t count = column->is_categorical != 0 ? column->category_count : 0;
+        of(context).legend.columns.push_back(
+            {column->name, column->is_categorical != 0,
+             std::vector<std::string>(column->categories, column->categories + count)});
+      },
+      [](void* context, const char* name) { of(context).legend.class_names.emplace_back(name); },
       [](void* context, const char* path) {
         of(context).warnings.push_back(SettingIssue::file_read(of(context).section_, path));
       },

@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "formats/weights/name_patterns.h"
 #include "runner/worker/plan/setting_error.h"
@@ -103,12 +102,6 @@ const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescri
   }
   const auto found = std::ranges::find_if_not(outputs, is_loss_or_number);
   return found == outputs.end() ? outputs.first() : found->tensor;
-}
-
-bool defaults_to_returned_loss(const Settings& settings, const PluginModel& model) {
-  const auto plugin = std::filesystem::path(settings.get<Path>("model.plugin").resolved).stem();
-  return model.has_loss() && !settings.has("loss") &&
-         (plugin == "exported" || plugin == "torchscript");
 }
 
 LossKind choose_loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model) {

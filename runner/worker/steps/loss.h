@@ -31,10 +31,6 @@ bool fits_values(const at::Tensor& output, const FieldDescription& target);
 /// single number, or else the first.
 const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescription& data);
 
-/// Whether the job takes a PyTorch file's own loss without naming it. The first release gave such
-/// a job a built-in loss.
-bool defaults_to_returned_loss(const Settings& settings, const PluginModel& model);
-
 /// Undoes `normalize_y` in a batch of outputs that are on the host.
 sdk::Tensors in_target_units(const sdk::Tensors& outputs, const DataDescription& data);
 

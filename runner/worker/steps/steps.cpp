@@ -19,7 +19,7 @@ Steps::Steps(LoadedJob& job, at::Device device)
       sums_(choose_loss(job.plan, job.description(), job.model), job.description(), device) {
   for (const Phase phase : kPhases) {
     if (job.plan.has(phase)) {
-      feeds_.try_emplace(phase, job.data, job.plan, phase, device);
+      feeds_[phase] = make_feed(job.data, job.plan, phase, device);
     }
     if (SplitMetrics::is_needed(job.plan, phase, job.description())) {
       split_metrics_.try_emplace(phase, job.plan, phase, job.description(), sums_.loss(), device);
@@ -34,7 +34,7 @@ const SplitMetrics* Steps::split_metrics(Phase phase) const {
 
 void Steps::rewind() {
   for (auto& entry : feeds_) {
-    entry.second.seek(0);
+    entry.second->seek(0);
   }
   for (const auto& entry : split_metrics_) {
     entry.second.reset();
@@ -62,7 +62,7 @@ void Steps::add_to(Snapshot& snapshot) const {
 
 void Steps::resume(const CheckpointHeader& header) {
   for (auto& [phase, source] : feeds_) {
-    source.seek(header.position.done[static_cast<size_t>(phase)]);
+    source->seek(header.position.done[static_cast<size_t>(phase)]);
   }
   sums_.resume(header);
 }

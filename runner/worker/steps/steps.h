@@ -49,7 +49,7 @@ class Steps {
   virtual void resume(const CheckpointHeader& header);
 
   LoadedJob& job() const { return *job_; }
-  BatchFeed& feed(Phase phase) { return feeds_.at(phase); }
+  BatchFeed& feed(Phase phase) { return *feeds_.at(phase); }
   MetricSums& sums() { return sums_; }
   /// Null if the phase has no `metrics` to work out.
   const SplitMetrics* split_metrics(Phase phase) const;
@@ -60,7 +60,7 @@ class Steps {
  private:
   LoadedJob* job_;
   MetricSums sums_;
-  std::map<Phase, BatchFeed> feeds_;
+  std::map<Phase, std::unique_ptr<BatchFeed>> feeds_;
   std::map<Phase, SplitMetrics> split_metrics_;
 };
 

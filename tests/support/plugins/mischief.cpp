@@ -1,4 +1,6 @@
 // A linear model that misbehaves in the way that its manifest asks.
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
@@ -25,7 +27,7 @@ class Mischief : public BasicModel {
         parameter<std::string>("does", "nothing", "what it does in each training step")
             .one_of({"nothing", "throw", "crash", "print", "item", "count", "draw", "declare",
                      "skip", "echo", "index", "hoard", "abort", "hang", "spin", "drift",
-                     "hang_in_preparing"}),
+                     "hang_in_preparing", "flags"}),
         parameter<int64_t>("after", 0, "how many training steps go well, as the host sees them"),
         parameter<bool>("in_validation", false, "misbehave there, and not in training")};
   }
@@ -99,6 +101,15 @@ class Mischief : public BasicModel {
     }
     if (does_ == "index") {
       x.index_select(0, at::zeros({1}, x.options().dtype(at::kLong)).add(x.size(0)));
+    }
+    if (does_ == "flags") {
+      at::Context& context = at::globalContext();
+      std::cout << "flags " << context.allowTF32CuBLAS() << context.deterministicAlgorithms()
+                << context.deterministicCuDNN() << at::get_num_threads() << '\n';
+      context.setAllowTF32CuBLAS(true);
+      context.setDeterministicAlgorithms(false, /*warn_only=*/false);
+      context.setDeterministicCuDNN(false);
+      at::set_num_threads(2);
     }
     if (does_ == "hoard") {
       at::empty({int64_t{1} << 46}, x.options());

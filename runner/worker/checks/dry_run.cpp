@@ -1,0 +1,181 @@
+#include "runner/worker/checks/dry_run.h"
+
+#include <ATen/core/grad_mode.h>
+
+#include <map>
+#include <set>
+
+#include "runner/worker/checks/lookahead.h"
+#include "runner/worker/checks/registration.h"
+#include "runner/worker/checks/tried_batches.h"
+#include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
+#include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/state/weights.h"
+#include "runner/worker/steps/fused_mlp_steps.h"
+
+namespace packrun::worker {
+namespace {
+
+/// Returns the names of the metrics that the job reports while it trains.
+std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
+                                     const Dataset& dataset) {
+  const DataDescription& data = dataset.description();
+  MetricSums sums(choose_loss(plan, data, model), data, at::kCPU);
+  Loss loss(plan, data, model, sums);
+  const kernels::CpuKernels kernels;
+
+  for (const Phase phase : kPhases) {
+    if (!plan.has(phase)) {
+      continue;
+    }
+    std::optional<SplitMetrics> split_metrics;
+    if (SplitMetrics::is_needed(plan, phase, data)) {
+      split_metrics.emplace(plan, phase, data, sums.loss(), at::kCPU);
+    }
+    const at::AutoGradMode gradients(phase == Phase::training);  // a loss may call autograd
+    model.set_training(phase == Phase::training);
+    const std::set<int64_t> sizes = rows_to_try(plan.at(phase), model);
+    for (auto rows = sizes.rbegin(); rows != sizes.rend(); ++rows) {
+      const sdk::Tensors batch = read_batch(dataset, plan.at(phase).split, *rows);
+      sdk::Tensors outputs;
+      try {
+        outputs = model.forward(batch);
+        loss.add_batch(phase, outputs, batch, kernels);
+      } catch (const SettingError& error) {
+        if (rows != sizes.rbegin()) {
+          throw SettingError(
+              "batch_size",
+              c10::str("the model fails on the last batch of `", name_of(plan.at(phase).split),
+                       "`, which holds ", *rows, ": ", error.what()),
+              "choose a batch size that leaves a larger last batch");
+        }
+        throw SettingError(error.key(), c10::str("the model does not fit its data: ", error.what()),
+                           error.suggestion().empty()
+                               ? c10::str("`", batch.begin()->name, "` has the shape ",
+                                          batch.first().sizes(), ", with the batch first")
+                               : error.suggestion());
+      }
+      if (split_metrics) {
+        const int64_t position = 0;
+        split_metrics->add_batch(outputs, batch, &position, 0, kernels);
+      }
+    }
+  }
+  Metrics metrics;
+  for (const Split split : {Split::train, Split::val}) {
+    sums.report(sums.all().const_data_ptr<double>(), 1, split, metrics);
+  }
+  std::vector<std::string> names;
+  for (const auto& metric : metrics) {
+    names.push_back(metric.first);
+  }
+  for (const std::string& metric : plan.metrics) {
+    names.push_back("val_" + metric);
+  }
+  return names;
+}
+
+/// Norm layers are held still. Anything else that changes a buffer would break the promise.
+void check_frozen(const sdk::Tensors& buffers, const std::function<void()>& train) {
+  std::vector<at::Tensor> before;
+  for (const sdk::NamedTensor& buffer : buffers) {
+    before.push_back(checksum(buffer.tensor));
+  }
+  train();
+  auto old = before.begin();
+  for (const auto& [name, tensor] : buffers) {
+    if (!checksum(tensor).equal(*old++)) {
+      throw SettingError("trainable",
+                         c10::str("the model changes its buffer `", name, "` as it trains"),
+                         "add that to `trainable`");
+    }
+  }
+}
+
+/// `twin`, which may be null, is the same model built from another seed.
+LearntTensor::Start start_of(const at::Tensor& tensor, const PluginModel& model,
+                             const at::Tensor* twin) {
+  const at::Tensor flat = tensor.detach().flatten();
+  if (flat.numel() < 2 || flat.min().equal(flat.max())) {
+    return twin != nullptr && !tensor.equal(*twin) ? LearntTensor::Start::seeded
+                                                   : LearntTensor::Start::constant;
+  }
+  return model.has_fixed_weights() || (twin != nullptr && tensor.equal(*twin))
+             ? LearntTensor::Start::fixed
+             : LearntTensor::Start::seeded;
+}
+
+std::vector<LearntTensor> learnt_tensors(const PluginModel& model, const sdk::Tensors& twins) {
+  std::vector<LearntTensor> tensors;
+  std::map<const void*, size_t> places;
+  for (const auto& [name, tensor] : model.parameters()) {
+    const auto [place, is_new] = places.try_emplace(tensor.unsafeGetTensorImpl(), tensors.size());
+    if (is_new) {
+      tensors.push_back({{}, start_of(tensor, model, twins.find(name)), tensor.requires_grad()});
+    }
+    tensors[place->second].names.push_back(name);
+  }
+  for (const auto& [name, tensor] : model.saved_state()) {
+    if (name.ends_with("running_mean") || name.ends_with("running_var")) {
+      tensors.push_back(
+          {{name}, LearntTensor::Start::constant, model.frozen_buffers().find(name) == nullptr});
+    }
+  }
+  return tensors;
+}
+
+/// Builds a user's model twice, from two seeds. Returns what that shows of its first weights.
+std::vector<LearntTensor> check_with_twin(const Settings& settings, JobPlan plan,
+                                          const Dataset& dataset) {
+  if (plan.saved_weights != SavedWeights::none && evaluating_phase(plan) == Phase::training) {
+    // Its weights will be evaluated some day.
+    plan.phases[static_cast<size_t>(Phase::scoring)] = plan[Phase::training];
+  }
+  PluginModel model(settings, plan, dataset.description());
+  ++plan.seed;
+  PluginModel twin(settings, plan, dataset.description());
+  std::vector<LearntTensor> tensors = learnt_tensors(model, twin.parameters());
+  check_registration(settings, plan, dataset, model, twin);
+  return tensors;
+}
+
+}  // namespace
+
+void dry_run(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+             bool must_be_causal, ModelReport& report) {
+  const DataDescription& data = dataset.description();
+  const bool trains = plan.has(Phase::training);
+  // The built-in models have tests, and building one again would only delay the run.
+  const bool is_users = !is_built_in(settings.get<Path>("model.plugin").resolved);
+  PluginModel model(settings, plan, data);
+  report = {model.warnings(), wanted_tensors(model.saved_state()), model.has_fixed_weights()};
+  if (is_users) {
+    check_declared_loss(plan, dataset, model);
+  } else {
+    report.learnt = learnt_tensors(model, {});
+  }
+  if (trains) {
+    if (is_users && model.parameters().empty()) {
+      check_with_twin(settings, plan, dataset);  // which may know why it has none
+    }
+    check_trainable(model.trained_parameters());
+  }
+  check_frozen(model.frozen_buffers(), [&] { report.metrics = try_forward(model, plan, dataset); });
+  report.loss = name_of(choose_loss(plan, data, model));
+  // The first release gave such a job a built-in loss.
+  if (model.has_loss() && !settings.has("loss") && is_pytorch_model(settings)) {
+    report.issues.push_back(SettingIssue::correction("loss", "the model's own loss was ignored"));
+  }
+  if (is_users) {
+    report.learnt = check_with_twin(settings, plan, dataset);
+  }
+  if (plan.may_fuse && trains && !model.dense_layers().empty()) {
+    check_dense_layers(model, data, tried_batch(dataset, plan.at(Phase::training), model));
+  }
+  if (must_be_causal) {
+    check_causal(settings, plan, dataset, model);
+  }
+}
+
+}  // namespace packrun::worker

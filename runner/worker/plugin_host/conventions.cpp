@@ -1,0 +1,36 @@
+#include "runner/worker/plugin_host/conventions.h"
+
+#include <filesystem>
+
+namespace packrun::worker {
+
+std::string files_of_split(const Settings& settings, Split split) {
+  std::string place;
+  bool names_file = false;
+  for (const auto& [key, value] : settings.flatten(key_of(split) + ".")) {
+    if (key != kTargetName && value.is<Path>()) {
+      names_file = true;
+      place += std::filesystem::canonical(value.as<Path>().resolved).string();
+    } else if (key == kInputName && value.is<std::string>()) {
+      place += ":" + value.as<std::string>();  // an array within the file
+    }
+  }
+  return names_file ? place : "";
+}
+
+std::string reading_options(const Settings& settings) {
+  std::string text;
+  for (const auto& [key, value] : settings.flatten("dataset.")) {
+    if (!value.is<Path>() && !key.starts_with("val.") && !key.starts_with("test.")) {
+      text += key + canonical_json(value);
+    }
+  }
+  return text;
+}
+
+bool is_pytorch_model(const Settings& settings) {
+  const auto plugin = std::filesystem::path(settings.get<Path>("model.plugin").resolved).stem();
+  return plugin == "exported" || plugin == "torchscript";
+}
+
+}  // namespace packrun::worker

@@ -1,0 +1,32 @@
+// All that the worker knows of particular plugins and their parameters. docs/plugins.md tells
+// authors what declaring each of them means.
+#pragma once
+
+#include <string>
+
+#include "runner/job/settings.h"
+#include "runner/worker/plan/data_description.h"
+
+namespace packrun::worker {
+
+/// The flag that keeps a sequence model from seeing later positions. Errors suggest it.
+inline constexpr const char* kCausalKey = "model.causal";
+/// A file that the model is read from, so that it may bring weights of its own.
+inline constexpr const char* kModelFileKey = "model.path";
+/// A table's categorical columns. Where a job leaves it out, its weights supply it.
+inline constexpr const char* kCategoricalKey = "dataset.categorical";
+/// How a table's gaps are filled. Errors about gaps are shown there.
+inline constexpr const char* kMissingKey = "dataset.missing";
+/// The names of the classes in order. Where a job states it, its weights do not renumber them.
+inline constexpr const char* kLabelsKey = "dataset.labels";
+
+/// Where a split's inputs are read from, however that is spelt; empty if no setting names a file.
+std::string files_of_split(const Settings& settings, Split split);
+
+/// The other settings that change the samples, such as a size or a choice of columns.
+std::string reading_options(const Settings& settings);
+
+/// Whether the job's model is a file from PyTorch.
+bool is_pytorch_model(const Settings& settings);
+
+}  // namespace packrun::worker
