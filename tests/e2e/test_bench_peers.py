@@ -196,6 +196,7 @@ def small_sweep(folder, device, **settings):
 
 
 @anywhere
+@pytest.mark.alone
 def test_a_pool_is_timed_on_part_of_the_work(tmp_path, device):
     pool = WORKLOADS["tiny"].contender("mps-graphs:2")
     try:

@@ -3,7 +3,6 @@
 #include <elf.h>
 #include <fmt/format.h>
 
-#include <cstring>
 #include <optional>
 #include <stdexcept>
 
@@ -12,55 +11,26 @@
 namespace packrun::worker {
 namespace {
 
-class ElfFile {
- public:
-  explicit ElfFile(const std::filesystem::path& path)
-      : path_(path), bytes_(formats::map_file(path)) {}
-
-  std::optional<PackrunStamp> stamp() const {
-    if (!bytes_.text().starts_with(ELFMAG)) {
-      throw std::runtime_error(
-          fmt::format("{} is not a plugin: it is not a shared library", path_.string()));
-    }
-    const auto header = read<Elf64_Ehdr>(0);
-    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_shnum == 0) {
-      return std::nullopt;
-    }
-    const auto section = [&](size_t index) {
-      return read<Elf64_Shdr>(header.e_shoff + index * sizeof(Elf64_Shdr));
-    };
-    const Elf64_Shdr names = section(header.e_shstrndx);
-    // With its terminator, so that a longer name does not match.
-    constexpr std::string_view kName(PACKRUN_STAMP_SECTION, sizeof PACKRUN_STAMP_SECTION);
-    for (size_t index = 0; index < header.e_shnum; ++index) {
-      const Elf64_Shdr candidate = section(index);
-      if (from(names.sh_offset + candidate.sh_name, 0).starts_with(kName)) {
-        return read<PackrunStamp>(candidate.sh_offset);
-      }
-    }
+/// Throws formats::FormatError if the file ends too soon.
+std::optional<PackrunStamp> find_stamp(std::string_view elf) {
+  const auto at = [&](uint64_t offset) { return formats::ByteReader(elf, offset); };
+  const auto header = at(0).read<Elf64_Ehdr>();
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_shnum == 0) {
     return std::nullopt;
   }
-
- private:
-  std::string_view from(uint64_t offset, size_t least_size) const {
-    const std::string_view all = bytes_.text();
-    if (offset > all.size() || all.size() - offset < least_size) {
-      throw std::runtime_error(
-          fmt::format("{} is cut short or damaged: rebuild it", path_.string()));
+  const auto section = [&](size_t index) {
+    return at(header.e_shoff + index * sizeof(Elf64_Shdr)).read<Elf64_Shdr>();
+  };
+  const uint64_t names = section(header.e_shstrndx).sh_offset;
+  // With its terminator, so that a longer name does not match.
+  constexpr std::string_view kName(PACKRUN_STAMP_SECTION, sizeof PACKRUN_STAMP_SECTION);
+  for (size_t index = 0; index < header.e_shnum; ++index) {
+    if (elf.substr(at(names + section(index).sh_name).position()).starts_with(kName)) {
+      return at(section(index).sh_offset).read<PackrunStamp>();
     }
-    return all.substr(offset);
   }
-
-  template <typename T>
-  T read(uint64_t offset) const {
-    T value;
-    std::memcpy(&value, from(offset, sizeof value).data(), sizeof value);
-    return value;
-  }
-
-  std::filesystem::path path_;
-  formats::Bytes bytes_;
-};
+  return std::nullopt;
+}
 
 std::string libtorch_of(const PackrunStamp& stamp) {
   return fmt::format("{}.{}.{}{}", stamp.torch_major, stamp.torch_minor, stamp.torch_patch,
@@ -70,7 +40,16 @@ std::string libtorch_of(const PackrunStamp& stamp) {
 }  // namespace
 
 PackrunStamp check_stamp(const std::filesystem::path& plugin, const PackrunStamp& host) {
-  const std::optional<PackrunStamp> stamp = ElfFile(plugin).stamp();
+  const formats::Bytes file = formats::map_file(plugin);
+  if (!file.text().starts_with(ELFMAG)) {
+    throw std::runtime_error(plugin.string() + " is not a plugin: it is not a shared library");
+  }
+  std::optional<PackrunStamp> stamp;
+  try {
+    stamp = find_stamp(file.text());
+  } catch (const formats::FormatError&) {
+    throw std::runtime_error(plugin.string() + " is cut short or damaged: rebuild it");
+  }
   if (!stamp) {
     throw std::runtime_error(
         fmt::format("{} is not a plugin: it was built without PACKRUN_MODEL or PACKRUN_DATASET",
