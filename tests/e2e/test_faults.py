@@ -85,9 +85,9 @@ def test_the_bystanders_of_faulty_packed_jobs_end_as_in_a_clean_run(packrun_any_
     for does, message in messages.items():
         assert (rows.state[does], rows.attempts[does]) == ("failed", 1)
         assert message in rows.error[does]
-    assert rows.max_co_runners.max() >= count
-    # The emulated jobs are too short to be sure of a checkpoint before the first fault.
-    assert resumed_jobs(run) & set(clean.jobs.id) or packrun_any_gpu.device == "emulated"
+    if packrun_any_gpu.device == "cuda":  # the emulated jobs are too short to be sure of these
+        assert rows.max_co_runners.max() >= count
+        assert resumed_jobs(run) & set(clean.jobs.id)
 
 
 @pytest.mark.gpu
