@@ -53,7 +53,7 @@ std::string main_reason(const Action& action) {
                          action.measured_gain.value_or(0));
     case Reason::sooner_elsewhere:
       return fmt::format("another GPU is idle, and these {} jobs end sooner on two", together);
-    case Reason::settled:
+    case Reason::measured:
       return fmt::format("{} jobs together were measured to gain {:.2f}x", together,
                          action.measured_gain.value_or(0));
   }

@@ -65,7 +65,7 @@ void JobIntake::start() {
   });
   for (JobIndex job = 0; job < jobs_.size(); ++job) {
     const bool is_checked = jobs_.in<JobTable::Unchecked>(job) == nullptr;
-    if (!has_ended(job) && (is_checked || job < listed_)) {
+    if (!has_ended(job) && (is_checked || job < workload_.manifest_jobs)) {
       news_.added.push_back(job);
     }
     if (is_checked) {
@@ -86,8 +86,8 @@ bool JobIntake::admit(Arrival& arrival) {
   }
   JobTable::Row& row = jobs_[index];
   const std::optional<JobOutcome> earlier =
-      index < listed_ ? recorder_.resolve(row.job.id, arrival.job, arrival.reason)
-                      : recorder_.add(arrival.job);
+      index < workload_.manifest_jobs ? recorder_.resolve(row.job.id, arrival.job, arrival.reason)
+                                      : recorder_.add(arrival.job);
   row = {std::move(arrival.job), workload_.fit_to_devices(checked->needs), checked->inspection};
   jobs_.set(index, JobTable::Blocked{});
   const std::string& reason = arrival.reason;
@@ -103,7 +103,7 @@ bool JobIntake::admit(Arrival& arrival) {
     return true;
   }
   news_.has_new_jobs = true;
-  if (index >= listed_) {
+  if (index >= workload_.manifest_jobs) {
     news_.added.push_back(index);
   }
   if (!reason.empty()) {

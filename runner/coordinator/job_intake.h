@@ -71,7 +71,6 @@ class JobIntake final : public JobSink {
 
   Workload& workload_;
   JobTable& jobs_ = workload_.jobs;
-  size_t listed_ = jobs_.size();  ///< the manifest's jobs; those behind them were added
   RunRecorder& recorder_;
   std::vector<JobSource*> sources_;
   Backlog* backlog_ = nullptr;                ///< during resume()

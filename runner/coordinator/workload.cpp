@@ -27,6 +27,7 @@ void Workload::take_jobs(CheckedManifest& checked) {
     jobs.add({std::move(listed), fit_to_devices(checked.needs[job]), checked.inspections[job]});
     ++job;
   }
+  manifest_jobs = jobs.size();
   dependencies = std::move(manifest.dependencies);
   inspections = checked.index;
   max_failures = manifest.max_failures;

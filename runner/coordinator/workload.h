@@ -21,6 +21,7 @@ struct Workload {
   ProfileCache* profiles = nullptr;  ///< a real run also stores new ones there
   RunDirectory directory;            ///< empty for a simulated run
   JobTable jobs;
+  size_t manifest_jobs = 0;  ///< those behind them in the table were added by a source
   std::vector<Dependency> dependencies;
   std::shared_ptr<InspectionIndex> inspections;  ///< null only if `profiles` is
   std::optional<int64_t> max_failures;

@@ -65,13 +65,13 @@ void InputScanner::watch(const Settings& settings) {
   }
 }
 
-void InputScanner::learn(const std::string& job_id, const std::vector<SettingIssue>& findings) {
-  for (const SettingIssue& finding : findings) {
-    if (finding.kind == SettingIssue::Kind::file_read) {
-      files_.watch(finding.message);
+void InputScanner::learn(const std::string& job_id, const std::vector<SettingIssue>& issues) {
+  for (const SettingIssue& issue : issues) {
+    if (issue.kind == SettingIssue::Kind::file_read) {
+      files_.watch(issue.message);
     }
-    if (finding.kind != SettingIssue::Kind::remark) {
-      findings_[job_id].push_back(finding);
+    if (issue.kind != SettingIssue::Kind::remark) {
+      issues_[job_id].push_back(issue);
     }
   }
 }
@@ -80,14 +80,14 @@ InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inpu
   InputsDefined inputs{.paths = input_files(job.settings), .is_whole = true};
   std::erase_if(inputs.paths,
                 [](const auto& each) { return is_built_in(each.first, each.second); });
-  if (const auto found = findings_.find(job.id); found != findings_.end()) {
+  if (const auto found = issues_.find(job.id); found != issues_.end()) {
     std::map<std::string, int> counts;
-    for (const SettingIssue& finding : found->second) {
-      const auto is_it = [&](const auto& each) { return each.second == finding.message; };
-      if (finding.kind == SettingIssue::Kind::correction) {
-        inputs.rules[finding.message] = finding.key;
+    for (const SettingIssue& issue : found->second) {
+      const auto is_it = [&](const auto& each) { return each.second == issue.message; };
+      if (issue.kind == SettingIssue::Kind::correction) {
+        inputs.rules[issue.message] = issue.key;
       } else if (std::ranges::none_of(inputs.paths, is_it)) {
-        inputs.paths[fmt::format("{}+{}", finding.key, ++counts[finding.key])] = finding.message;
+        inputs.paths[fmt::format("{}+{}", issue.key, ++counts[issue.key])] = issue.message;
       }
     }
   }

@@ -27,7 +27,7 @@ class InputScanner {
   void watch(const Settings& settings);
 
   /// Takes the further files and the corrections among what a worker has found of the job.
-  void learn(const std::string& job_id, const std::vector<SettingIssue>& findings);
+  void learn(const std::string& job_id, const std::vector<SettingIssue>& issues);
 
   /// A job that starts from its parent's weights depends on what that one read, too.
   InputsDefined scan(const Job& job, const std::string& parents_inputs);
@@ -36,7 +36,7 @@ class InputScanner {
 
  private:
   FileVersions files_;
-  std::unordered_map<std::string, std::vector<SettingIssue>> findings_;
+  std::unordered_map<std::string, std::vector<SettingIssue>> issues_;
 };
 
 }  // namespace packrun::record

@@ -98,7 +98,7 @@ bool gather_profiles(const Workload& workload, const CheckedManifest& checked, P
       speed_model.add(kind, index, *profile, std::nullopt);
       continue;
     }
-    // Only the client's worker is up already, and another's start is no part of a trial.
+    // Only the client's worker is up already, and another's start is no part of a capture check.
     bool is_warm = true;
     if (!profiler || profiler->first != index) {
       is_warm = !profiler;
@@ -111,9 +111,9 @@ bool gather_profiles(const Workload& workload, const CheckedManifest& checked, P
       throw SetupError(fmt::format("the job `{}` cannot be timed on {}: {}",
                                    workload.jobs[job].job.name, device.name(), probe.failure));
     }
-    const double trial_seconds = std::max(0.0, seconds_since(start) - probe.profile->load_seconds);
+    const double check_seconds = std::max(0.0, seconds_since(start) - probe.profile->load_seconds);
     speed_model.add(kind, index, *probe.profile,
-                    is_warm ? std::optional(trial_seconds) : std::nullopt);
+                    is_warm ? std::optional(check_seconds) : std::nullopt);
     cache.store(device.spec.gpu, checked.index->kind_key(kind), *probe.profile);
     has_probed_gpu = has_probed_gpu || device.spec.gpu;
   }

@@ -3,9 +3,9 @@
 namespace packrun {
 namespace {
 
-// A trial runs about this many steps, and sets the job up both eagerly and as a graph.
-constexpr int kTrialSteps = 10;
-constexpr int kTrialSetUps = 2;
+// A capture check runs about this many steps, and sets the job up both eagerly and as a graph.
+constexpr int kCheckSteps = 10;
+constexpr int kCheckSetUps = 2;
 
 }  // namespace
 
@@ -16,20 +16,20 @@ PredictedSpeeds::PredictedSpeeds(const Workload& workload) : estimates_(workload
 }
 
 void PredictedSpeeds::add(KindIndex kind, DeviceIndex device, const Profile& profile,
-                          std::optional<double> trial_seconds) {
+                          std::optional<double> check_seconds) {
   estimates_.add_kind(kind);
   estimates_.learn(kind, types_[device], profile);
   known_[{kind, types_[device]}] = {profile,
-                                    trial_seconds.value_or(kTrialSteps * profile.step_seconds +
-                                                           kTrialSetUps * profile.setup_seconds)};
+                                    check_seconds.value_or(kCheckSteps * profile.step_seconds +
+                                                           kCheckSetUps * profile.setup_seconds)};
 }
 
 const Profile& PredictedSpeeds::costs(KindIndex kind, DeviceIndex device) const {
   return known_.at({kind, types_[device]}).profile;
 }
 
-double PredictedSpeeds::trial_seconds(KindIndex kind, DeviceIndex device) const {
-  return known_.at({kind, types_[device]}).trial_seconds;
+double PredictedSpeeds::check_seconds(KindIndex kind, DeviceIndex device) const {
+  return known_.at({kind, types_[device]}).check_seconds;
 }
 
 std::vector<double> PredictedSpeeds::speeds(const Mix& mix, DeviceIndex device) const {

@@ -14,19 +14,19 @@ class PredictedSpeeds final : public SpeedModel {
  public:
   explicit PredictedSpeeds(const Workload& workload);
 
-  /// Needed for each type of device that the kind may run on. A trial that was not timed is
+  /// Needed for each type of device that the kind may run on. A capture check that was not timed is
   /// estimated.
   void add(KindIndex kind, DeviceIndex device, const Profile& profile,
-           std::optional<double> trial_seconds);
+           std::optional<double> check_seconds);
 
   const Profile& costs(KindIndex kind, DeviceIndex device) const override;
-  double trial_seconds(KindIndex kind, DeviceIndex device) const override;
+  double check_seconds(KindIndex kind, DeviceIndex device) const override;
   std::vector<double> speeds(const Mix& mix, DeviceIndex device) const override;
 
  private:
   struct Known {
     Profile profile;
-    double trial_seconds = 0;
+    double check_seconds = 0;
   };
 
   Estimates estimates_;

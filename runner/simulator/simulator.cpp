@@ -68,10 +68,10 @@ void Simulator::start(DeviceIndex index, const StartJob& order) {
             .wants_profile = order.wants_profile,
             .own_process = order.own_process};
   lane.seconds_left = lane.whole_seconds * (order.resumes ? 1 - jobs_[lane.job].saved_fraction : 1);
-  if (order.own_process ? order.wants_profile : device.tried_kinds.insert(needs.kind).second) {
-    lane.trial_seconds = speed_model_->trial_seconds(needs.kind, index);
+  if (order.own_process ? order.wants_profile : device.checked_kinds.insert(needs.kind).second) {
+    lane.check_seconds = speed_model_->check_seconds(needs.kind, index);
   }
-  const double preparation = lane.trial_seconds + (order.probe_only ? 0 : costs.setup_seconds);
+  const double preparation = lane.check_seconds + (order.probe_only ? 0 : costs.setup_seconds);
   const double restoring =
       order.resumes ? 2 * static_cast<double>(costs.state_bytes) / kFileBytesPerSecond : 0;
   if (order.own_process) {
@@ -196,8 +196,8 @@ void Simulator::finish_set_up(DeviceIndex index, Lane& lane) {
     if (other.is_running && !other.own_process && !lane.own_process) {
       const double queued = kMostQueuedSteps * other.costs->step_seconds;
       other.seconds_left +=
-          lane.trial_seconds * other.speed + std::max(0.0, setup_seconds * other.speed - queued);
-      other.is_steady = other.is_steady && lane.trial_seconds == 0;
+          lane.check_seconds * other.speed + std::max(0.0, setup_seconds * other.speed - queued);
+      other.is_steady = other.is_steady && lane.check_seconds == 0;
     }
   }
   lane.is_running = true;

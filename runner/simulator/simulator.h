@@ -20,7 +20,8 @@ struct SimulatorOptions {
 };
 
 /// A GPU's worker loads one job at a time on a helper thread, and sets up one at a time on the
-/// driving thread. A trial pauses the other jobs, and a set-up does once their queues run dry.
+/// driving thread. A capture check pauses the other jobs, and a set-up does once their queues run
+/// dry.
 class Simulator final : public Cluster {
  public:
   struct Outcome {
@@ -48,7 +49,7 @@ class Simulator final : public Cluster {
     double seconds_left = 0;
     double speed = 0;  ///< 0 until it is set up
     double ready_at = 0;
-    double trial_seconds = 0;
+    double check_seconds = 0;
     bool is_running = false;
     bool is_steady = false;
     bool is_probe = false;
@@ -69,7 +70,7 @@ class Simulator final : public Cluster {
     double driver_free_at = 0;
     std::optional<std::pair<JobIndex, double>> preloaded;  ///< and when it is in
     std::set<size_t> datasets;
-    std::set<KindIndex> tried_kinds;
+    std::set<KindIndex> checked_kinds;
   };
 
   struct JobEntry {

@@ -29,7 +29,7 @@ enum class Reason {
   does_not_pay,
   sooner_elsewhere,
   // Why a gain is reported.
-  settled,
+  measured,
 };
 
 struct Action {

@@ -94,7 +94,7 @@ void Scheduler::take_readings(DeviceIndex index) {
   Action measurement{.type = Action::Type::measure,
                      .job = device.jobs.back(),
                      .device = index,
-                     .reason = Reason::settled,
+                     .reason = Reason::measured,
                      .neighbours = static_cast<int>(device.jobs.size()) - 1,
                      .measured_gain = gain};
   if (const std::optional<Prediction> prediction = estimates_.predict(device.type, mix)) {

@@ -334,6 +334,7 @@ class Lister {
       common["parent"] = {selections_.deferred.at(deferred.parent).placeholder.id};
     }
     const Job& first = deferred.examples.front();
+    // The word is part of ids that journals hold.
     deferred.placeholder = {stable_hash(first.id + " stand-in"), first.name,
                             Settings(std::move(common))};
   }

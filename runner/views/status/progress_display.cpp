@@ -43,7 +43,9 @@ std::string headline_metrics(const Metrics& metrics) {
 }  // namespace
 
 ProgressDisplay::ProgressDisplay(const Workload& workload, RunStore& store)
-    : LiveStatus(workload, store), is_terminal_(redrawable_rows(STDERR_FILENO).has_value()) {
+    : LiveStatus(workload, store),
+      manifest_jobs_(workload.manifest_jobs),
+      is_terminal_(redrawable_rows(STDERR_FILENO).has_value()) {
   // Finished jobs too, so that a job has the same label in every launch.
   for (const record::JobRecord* each : store.record().shown_jobs()) {
     labels_.add(each->job);
@@ -56,7 +58,9 @@ ProgressDisplay::~ProgressDisplay() {
 
 void ProgressDisplay::on_added(JobIndex job) {
   LiveStatus::on_added(job);
-  labels_.add(record_of(job).job);
+  if (job >= manifest_jobs_) {
+    labels_.add(record_of(job).job);
+  }
 }
 
 void ProgressDisplay::on_note(JobIndex job, const std::string& note) {

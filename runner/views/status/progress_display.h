@@ -28,6 +28,7 @@ class ProgressDisplay final : public LiveStatus {
   void erase_bars();
 
   JobLabels labels_;
+  size_t manifest_jobs_;
   bool is_terminal_;
   double last_line_ = 0;  ///< by elapsed()
   std::set<std::string> error_causes_;

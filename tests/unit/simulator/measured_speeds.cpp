@@ -95,7 +95,7 @@ const Profile& MeasuredSpeeds::profile(KindIndex kind, DeviceIndex device) const
   return profiles_[device][kind];
 }
 
-double MeasuredSpeeds::trial_seconds(KindIndex kind, DeviceIndex device) const {
+double MeasuredSpeeds::check_seconds(KindIndex kind, DeviceIndex device) const {
   return 0.05 + 10 * costs(kind, device).step_seconds;
 }
 

@@ -15,7 +15,7 @@ struct Kind {
   std::string workload;
   int64_t memory_bytes = kGigabyte;
   double slowdown_factor = 1;  ///< on the measured slowdown beside others
-  double profile_factor = 1;   ///< on the step's time that its trial reports
+  double profile_factor = 1;   ///< on the step's time that its capture check reports
   bool fits_lane = true;
   bool can_keep_state = true;
 };
@@ -30,7 +30,7 @@ class MeasuredSpeeds final : public SpeedModel {
 
   const Profile& costs(KindIndex kind, DeviceIndex device) const override;
   const Profile& profile(KindIndex kind, DeviceIndex device) const override;
-  double trial_seconds(KindIndex kind, DeviceIndex device) const override;
+  double check_seconds(KindIndex kind, DeviceIndex device) const override;
   std::vector<double> speeds(const Mix& mix, DeviceIndex device) const override;
   bool can_keep_state(KindIndex kind) const override { return kinds_[kind].can_keep_state; }
 

@@ -145,7 +145,7 @@ TEST_CASE("a long job waits for the faster GPU") {
 }
 
 TEST_CASE("a GPU that runs out of work takes jobs from another") {
-  // The first job's trial overstates it, so the other GPU is given all the rest.
+  // The first job's capture check overstates it, so the other GPU is given all the rest.
   Scenario scenario{{{.workload = "mlp_b25", .profile_factor = 1000}, {"r18_b16"}}, h100s(2)};
   scenario.add(0, 1, 1, {.on_gpu = true, .may_share = false});
   double seconds = 10;
