@@ -3,6 +3,7 @@ project(packrun VERSION 0.1.0 DESCRIPTION "Runs many small training jobs fast" L
 
 option(PACKRUN_TESTS "Build the tests" ON)
 option(PACKRUN_SANITIZE "Use the address and undefined-behaviour sanitizers" OFF)
+option(PACKRUN_BATCH_BUILD "Compile each target as one unit, with precompiled headers" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(BuildSettings)
@@ -10,6 +11,9 @@ include(Dependencies)
 include(PackrunPlugin)
 if(PACKRUN_SANITIZE)
   include(Sanitize)
+endif()
+if(PACKRUN_BATCH_BUILD)
+  include(BatchBuild)
 endif()
 
 add_subdirectory(schedulers)

@@ -13,5 +13,5 @@ if(PACKRUN_IMAGES)
     PUBLIC packrun_formats
     PRIVATE fmt::fmt JPEG::JPEG PNG::PNG)
   set_source_files_properties(images/transform.cpp PROPERTIES
-    COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+    SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()

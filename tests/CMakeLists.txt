@@ -1,3 +1,4 @@
+add_custom_target(unit_tests)
 add_subdirectory(unit)
 add_subdirectory(support/plugins)
 add_subdirectory(support/emulated_gpu)

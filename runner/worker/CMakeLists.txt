@@ -15,6 +15,7 @@ packrun_library(worker_logic
   PUBLIC packrun_abi packrun_formats packrun_protocol
   PRIVATE packrun_csv fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_source_files_properties(kernels/cpu_kernels.cpp kernels/fused_mlp/cpu_steps.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<$<NOT:$<BOOL:${PACKRUN_SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
 # All of the worker but its GPU back end, which the tests replace.

@@ -1,10 +1,12 @@
-"""Runs clang-tidy on C++ sources, a folder at a time. Usage: tidy.py JOBS FILE...
+"""Runs clang-tidy on C++ sources, a target at a time. Usage: tidy.py JOBS COMMIT FILE...
 
-Most of its time goes on the headers, so the files of a folder that share their flags are checked
-as one. If they do not compile that way, they are checked singly.
+Most of its time goes on the headers, so the files of a target are checked as one. If they do not
+compile that way, they are checked singly. Unless COMMIT is empty, a target is checked only if it
+includes a file that has changed since.
 """
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -21,12 +23,15 @@ OPTIONS = (
     "--extra-arg=-Wno-error",
     "--extra-arg=-Wno-unknown-warning-option",
 )
+# A change to one of these reaches every file.
+SETTINGS = (".clang-tidy", "scripts/lint", __file__)
 
 Flags = tuple[str, ...]
 
 
 def flags_of(command: str) -> Flags:
-    words = shlex.split(command)
+    # The compiler's precompiled headers are of no use to clang-tidy.
+    words = shlex.split(re.sub(r"-include \S*cmake_pch\.hxx", "", command))
     return tuple(words[1 : words.index("-o")])
 
 
@@ -42,6 +47,25 @@ def groups_of(files: list[Path]) -> list[tuple[Flags, list[Path]]]:
         else:  # such as the GPU path in a CPU build
             print(f"not in this build, so not checked: {file}", file=sys.stderr)
     return [(key[0], sorted(sources)) for key, sources in groups.items()]
+
+
+def changed_since(commit: str) -> set[Path]:
+    commands = (["diff", "--name-only", commit], ["ls-files", "--others", "--exclude-standard"])
+    listings = (subprocess.check_output(["git", *words], text=True) for words in commands)
+    return {Path(name).resolve() for listing in listings for name in listing.splitlines()}
+
+
+def included_by(sources: list[Path]) -> set[Path]:
+    """The sources, and all of the project's files that they include at any depth."""
+    found, unread = set(sources), list(sources)
+    while unread:
+        file = unread.pop()
+        for name in re.findall(r'^#include ["<](.+)[">]', file.read_text(), re.MULTILINE):
+            for folder in (file.parent, Path.cwd(), Path.cwd() / "plugins/sdk/include"):
+                if (header := folder / name).is_file() and header not in found:
+                    found.add(header)
+                    unread.append(header)
+    return found
 
 
 def tidy(source: Path, flags: Flags) -> subprocess.CompletedProcess[str]:
@@ -64,7 +88,11 @@ def passes(number: int, flags: Flags, sources: list[Path]) -> bool:
 
 def main() -> None:
     BUNDLES.mkdir(exist_ok=True)
-    groups = groups_of([Path(name).resolve() for name in sys.argv[2:]])
+    groups = groups_of([Path(name).resolve() for name in sys.argv[3:]])
+    if sys.argv[2]:
+        changed = changed_since(sys.argv[2])
+        if not changed & {Path(name).resolve() for name in SETTINGS}:
+            groups = [group for group in groups if changed & included_by(group[1])]
     with ThreadPoolExecutor(int(sys.argv[1])) as pool:
         verdicts = [pool.submit(passes, number, *group) for number, group in enumerate(groups)]
     sys.exit(0 if all(verdict.result() for verdict in verdicts) else 1)

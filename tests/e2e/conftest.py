@@ -1,6 +1,7 @@
 """Fixtures for tests that use packrun as its users do."""
 
 import functools
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from harness import SOURCE_DIR, Packrun
 from slurm_cluster import private_slurm
 
 EVERYTHING_SKIPPED = 77
+NO_GPU = "there is no GPU"
 
 
 def pytest_addoption(parser):
@@ -23,16 +25,33 @@ def has_gpu():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
-        pytest.skip("there is no GPU")
+        pytest.skip(NO_GPU)
+
+
+def fail_skip_in_ci(report):
+    """CI installs all that the tests need, so a skip there is a check that has been lost."""
+    if os.environ.get("CI") == "true" and report.skipped and NO_GPU not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_skip_in_ci((yield))
 
 
 def pytest_sessionfinish(session, exitstatus):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if hasattr(session.config, "workerinput"):
+        return
     skipped = exitstatus == 0 and "skipped" in reporter.stats and "passed" not in reporter.stats
-    left_out = exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and (
-        "deselected" in reporter.stats or "skipped" in reporter.stats
-    )
-    if skipped or left_out:
+    if skipped or exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         session.exitstatus = EVERYTHING_SKIPPED
 
 

@@ -102,9 +102,10 @@ def test_damaged_measurements_are_refused(measure, packrun, change, complaint):
     assert complaint in packrun("measure", "--from", "stored.json", status=2).stderr
 
 
-@pytest.mark.parametrize("models", ["tuning", "held-out"])
-def test_the_error_on_stored_measurements_is_as_documented(packrun, models):
+@pytest.mark.parametrize(("models", "largest_error"), [("tuning", 0.055), ("held-out", 0.07)])
+def test_the_error_on_stored_measurements_is_small_and_documented(packrun, models, largest_error):
     stored = SOURCE_DIR / "benchmarks" / f"h100-{models}.json"
     report = json.loads(packrun("measure", "--from", stored, "--json").stdout)
+    assert report["mean_error"] < largest_error
     documented = (SOURCE_DIR / "docs" / "cost-model.md").read_text()
     assert f"| {report['mean_error']:.1%} |" in documented

@@ -99,8 +99,12 @@ class Packrun:
         self.folder = folder
         self.device = device
         self.env = {
-            # Also where the tests themselves run in a Slurm job, no test may reach that Slurm.
-            **{name: value for name, value in os.environ.items() if not name.startswith("SLURM_")},
+            # No test may reach the Slurm, or see the terminal, that the tests themselves run in.
+            **{
+                name: value
+                for name, value in os.environ.items()
+                if not name.startswith("SLURM_") and name not in {"COLUMNS", "LINES"}
+            },
             "SLURM_CONF": os.devnull,
             "PACKRUN_PLUGIN_PATH": str(build_dir / "tests" / "support" / "plugins"),
             "PACKRUN_CACHE": str(folder / ".cache"),

@@ -7,6 +7,7 @@ function(packrun_unit_test name)
   target_link_libraries(test_${name} PRIVATE packrun_test_main ${ARGN})
   target_compile_definitions(test_${name} PRIVATE PACKRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(test_${name} PRIVATE -O0)  # halves the time to compile them
+  add_dependencies(unit_tests test_${name})
   add_test(NAME unit.${name} COMMAND test_${name})
   set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 1500
     ENVIRONMENT PACKRUN_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
