@@ -66,3 +66,17 @@ def test_includes_follow_the_order_of_the_folders():
     assert len(found) > 1000
     wrong = [f"{file} includes {header}" for file, header in found if not is_allowed(file, header)]
     assert not wrong, "\n".join(wrong)
+
+
+def test_the_page_on_architecture_names_only_files_that_exist():
+    page = (SOURCE_DIR / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = set(re.findall(r"`(\w+/[\w/.]*)`", page))
+    assert len(paths) > 50
+    found = {
+        path
+        for path in paths
+        for root in (SOURCE_DIR, SOURCE_DIR / "runner")
+        for suffix in ("", ".h", ".cpp")
+        if (root / f"{path}{suffix}").exists()
+    }
+    assert paths == found
