@@ -41,11 +41,6 @@ bool Option::is_choice() const {
   return !value().empty() && !has_capitals(value());
 }
 
-Option required(Option option) {
-  option.must_be_given = true;
-  return option;
-}
-
 Option manifest_argument(std::string* target) {
   return {"MANIFEST", target, "The YAML file of jobs"};
 }

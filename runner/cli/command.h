@@ -32,7 +32,7 @@ struct Option {
       target;
   std::string help;
   std::optional<Range> range;
-  bool must_be_given = false;  ///< for a named option; see required()
+  bool must_be_given = false;  ///< for a named option
 
   bool is_named() const { return usage.starts_with("--"); }
   bool is_required() const { return must_be_given || !(is_named() || usage.starts_with('[')); }
@@ -45,8 +45,6 @@ struct Option {
   /// Whether the value must be one of words().
   bool is_choice() const;
 };
-
-Option required(Option option);
 
 // Options that several commands have.
 Option manifest_argument(std::string* target);
@@ -69,6 +67,10 @@ struct Command {
   /// Such as "packrun explain DIR [JOB] [OPTIONS]".
   std::string usage() const;
 };
+
+/// Sets the targets of the command's options from the words that follow its name. Returns false if
+/// they ask for help instead. Throws SetupError.
+bool parse_options(const Command& command, const std::vector<std::string>& words);
 
 /// In the order of the help. `command_line` is for commands that record how they were called.
 std::vector<Command> all_commands(const std::string& command_line);

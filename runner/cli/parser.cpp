@@ -1,11 +1,10 @@
 // The one file that includes CLI11, which is slow to compile.
-#include "runner/cli/parser.h"
-
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
 #include <type_traits>
 
+#include "runner/cli/command.h"
 #include "runner/job/value.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/spelling.h"

@@ -45,23 +45,10 @@ inline bool has_succeeded(JobState state) {
 }
 
 inline const char* name_of(JobState state) {
-  switch (state) {
-    case JobState::pending:
-      return "pending";
-    case JobState::running:
-      return "running";
-    case JobState::done:
-      return "done";
-    case JobState::diverged:
-      return "diverged";
-    case JobState::stopped:
-      return "stopped";
-    case JobState::failed:
-      return "failed";
-    case JobState::skipped:
-      return "skipped";
-  }
-  return "";
+  constexpr std::array kNames{"pending", "running", "done",   "diverged",
+                              "stopped", "failed",  "skipped"};
+  static_assert(kNames.size() == kJobStates.size());
+  return kNames.at(static_cast<size_t>(state));
 }
 
 /// By SPLIT_METRIC, such as "val_accuracy". A value may be NaN or infinite.

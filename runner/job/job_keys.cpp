@@ -23,6 +23,7 @@ class Row {
   Row& list() { return set(key_.parameter.is_list, true); }
   Row& at_least(double minimum) { return set(key_.parameter.minimum, minimum); }
   Row& at_most(double maximum) { return set(key_.parameter.maximum, maximum); }
+  Row& between(double minimum, double maximum) { return at_least(minimum).at_most(maximum); }
   Row& above(double minimum) { return at_least(minimum).set(key_.excludes_minimum, true); }
   Row& below(double maximum) { return at_most(maximum).set(key_.excludes_maximum, true); }
   Row& one_of(const Words& choices) { return set(key_.parameter.choices, choices); }
@@ -103,8 +104,7 @@ void add_general_keys(std::vector<JobKey>& table) {
   all.flag("deterministic", kernels, true, "use only kernels that repeat exactly").rank(5);
   all.integer("threads", kernels, "CPU threads for this job")
       .by_default({1})
-      .at_least(1)
-      .at_most(1024)
+      .between(1, 1024)
       .rank(13);
   all.text("device", nothing, "where to run; auto is a GPU if there is one")
       .first_of({"auto", "cpu", "cuda", "any"})
@@ -159,8 +159,7 @@ void add_dataset_keys(std::vector<JobKey>& table) {
       .below(1);
   all.integer("dataset.folds", data,
               "how many parts the training split is cut into, to cross-validate")
-      .at_least(2)
-      .at_most(kMaxCount);
+      .between(2, kMaxCount);
   all.integer("dataset.fold", data, "the part that is held out for validation, from 0")
       .at_most(kMaxCount);
   all.integer("dataset.split_seed", data, "chooses the samples that are held out").by_default({0});
@@ -169,8 +168,7 @@ void add_dataset_keys(std::vector<JobKey>& table) {
       .instead_of({"dataset.normalize.divisor", "dataset.normalize.mean", "dataset.normalize.std"});
   all.real("dataset.normalize.divisor", data,
            "divides the input first; by default 255 for bytes, else 1")
-      .at_least(1e-30)
-      .at_most(1e30)
+      .between(1e-30, 1e30)
       .instead_of({"dataset.normalize"});
   all.real("dataset.normalize.mean", data, "subtracted from each channel")
       .list()
@@ -184,8 +182,7 @@ void add_dataset_keys(std::vector<JobKey>& table) {
            "what y holds, or input for an autoencoder; by default it is inferred")
       .one_of({"classes", "values", "input"});
   all.integer("dataset.classes", data, "the number of classes; by default it is inferred")
-      .at_least(2)
-      .at_most(kMaxCount);
+      .between(2, kMaxCount);
   all.flag("dataset.channels_last", data, false, "samples are stored as height x width x channels");
   all.add("dataset.allow_overlap", data, ValueType::boolean,
           "val or test is meant to hold samples that were trained on")
@@ -197,8 +194,7 @@ void add_batch_size(const Section& section, const Value& default_value) {
       .integer("batch_size", kernels,
                "samples in a step; auto, for evaluation, lets packrun choose")
       .by_default(default_value)
-      .at_least(1)
-      .at_most(kMaxCount)
+      .between(1, kMaxCount)
       .written_as(Syntax::or_auto)
       .rank(3);
 }
@@ -212,18 +208,15 @@ void add_task_keys(std::vector<JobKey>& table) {
   add_batch_size(train, {32});
   train.integer("epochs", validation, "passes over the training split")
       .by_default({1})
-      .at_least(1)
-      .at_most(kMaxCount)
+      .between(1, kMaxCount)
       .instead_of({"steps"});
   train.integer("steps", validation, "optimizer steps, in place of epochs")
-      .at_least(1)
-      .at_most(kMaxSteps)
+      .between(1, kMaxSteps)
       .instead_of({"epochs"});
   train.flag("shuffle", nothing, true, "put the samples in a new order each epoch");
   train.integer("validate_every", validation, "how often to score the validation split")
       .by_default({"1 epoch"})
-      .at_least(1)
-      .at_most(kMaxCount)
+      .between(1, kMaxCount)
       .written_as(Syntax::interval);
   train.text("trainable", kernels, "patterns of the only tensors to train, such as fc.*")
       .list()
@@ -249,8 +242,7 @@ void add_task_keys(std::vector<JobKey>& table) {
   const Section step{table, {"schedule.name", {"step"}}};
   step.integer("schedule.every", nothing, "how often the learning rate is multiplied by gamma")
       .required()
-      .at_least(1)
-      .at_most(kMaxCount)
+      .between(1, kMaxCount)
       .written_as(Syntax::interval);
   step.real("schedule.gamma", nothing, "multiplies the learning rate")
       .by_default({0.1})
@@ -273,8 +265,7 @@ void add_early_stop_keys(std::vector<JobKey>& table) {
   patience
       .integer("early_stop.patience", nothing, "validations in a row that may bring no improvement")
       .required()
-      .at_least(1)
-      .at_most(kMaxCount);
+      .between(1, kMaxCount);
   patience.real("early_stop.min_delta", nothing, "what an improvement must exceed")
       .by_default({0.0})
       .at_least(0);
@@ -286,8 +277,7 @@ void add_early_stop_keys(std::vector<JobKey>& table) {
       .at_most(kMaxCount);
   asha.integer("early_stop.reduction", nothing, "one job in this many goes on from each comparison")
       .by_default({3})
-      .at_least(2)
-      .at_most(kMaxCount);
+      .between(2, kMaxCount);
 }
 
 // The names and defaults are PyTorch's.

@@ -15,6 +15,8 @@ struct RunDirectory {
   std::filesystem::path manifest() const { return root / "manifest.yaml"; }
   std::filesystem::path logs() const { return root / "logs"; }
   std::filesystem::path checkpoints() const { return root / "checkpoints"; }
+  /// Names the Slurm job that was submitted last, so that `status` can follow it before it starts.
+  std::filesystem::path submission() const { return root / "slurm" / "submitted"; }
 
   /// Has `weights` and `predictions` of its own, for results that are not a job's present one.
   RunDirectory superseded() const { return {root / "superseded"}; }

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "runner/manifest/entries/outline.h"
-#include "runner/manifest/entries/top_level.h"
 #include "runner/manifest/expansion/job_list.h"
 #include "runner/manifest/expansion/resolver.h"
 #include "runner/manifest/yaml/frozen.h"

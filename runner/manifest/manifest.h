@@ -16,7 +16,7 @@
 #include "runner/manifest/expansion/selections.h"
 #include "runner/manifest/keys/sbatch_options.h"
 #include "runner/manifest/yaml/diagnostic.h"
-#include "runner/manifest/yaml/lookups.h"
+#include "runner/manifest/yaml/frozen.h"
 
 namespace packrun {
 

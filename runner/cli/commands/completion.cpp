@@ -10,25 +10,40 @@
 namespace packrun::cli {
 namespace {
 
-enum class Offer { nothing, words, files, directories };
+std::string backslashed(std::string_view text, std::string_view marks) {
+  std::string escaped;
+  for (const char character : text) {
+    escaped.append(marks.find(character) != std::string_view::npos ? 1 : 0, '\\') += character;
+  }
+  return escaped;
+}
+
+std::string fish_text(std::string_view text) {
+  return '\'' + backslashed(text, "'\\") + '\'';
+}
+
+/// How each shell is told what to offer as an option's value. By default, nothing.
+struct Offer {
+  std::string bash = ":";
+  std::string zsh = " ";
+  std::string fish;
+};
 
 Offer offer_for(const Option& option) {
   const std::string value = option.value();
   if (value == "DIR" || value == "FOLDER") {
-    return Offer::directories;
+    return {"compopt -o dirnames", "_files -/", " -a '(__fish_complete_directories)'"};
   }
   if (value == "FILE" || value == "PATH" || value == "MANIFEST") {
-    return Offer::files;
+    return {"compopt -o default", "_files", " -F"};
   }
-  return option.words().empty() ? Offer::nothing : Offer::words;
+  const std::string words = fmt::format("{}", fmt::join(option.words(), " "));
+  const std::string bash = "mapfile -t COMPREPLY < <(compgen -W '" + words + "' -- \"$current\")";
+  return words.empty() ? Offer{} : Offer{bash, '(' + words + ')', " -a " + fish_text(words)};
 }
 
 bool is_repeated(const Option& option) {
   return std::holds_alternative<std::vector<std::string>*>(option.target);
-}
-
-std::string words_of(const Option& option) {
-  return fmt::format("{}", fmt::join(option.words(), " "));
 }
 
 /// Calls `add` for each argument, with its position from 1, and for each named option, with 0.
@@ -86,21 +101,6 @@ _packrun() {{
 complete -F _packrun packrun
 )";
 
-std::string bash_action(const Option& option) {
-  switch (offer_for(option)) {
-    case Offer::words:
-      return fmt::format(R"(mapfile -t COMPREPLY < <(compgen -W '{}' -- "$current"))",
-                         words_of(option));
-    case Offer::files:
-      return "compopt -o default";
-    case Offer::directories:
-      return "compopt -o dirnames";
-    case Offer::nothing:
-      break;
-  }
-  return ":";
-}
-
 std::string bash_script(const std::vector<Command>& commands) {
   std::vector<std::string> command_names;
   std::string names;
@@ -111,10 +111,10 @@ std::string bash_script(const std::vector<Command>& commands) {
     for_each_option(command, [&](const Option& option, int position) {
       if (option.value().empty()) {
         flags.push_back(option.name());
-      } else if (position > 0 || offer_for(option) != Offer::nothing) {
+      } else if (position > 0 || offer_for(option).bash != Offer{}.bash) {
         const std::string place = is_repeated(option) ? "[0-9]*" : std::to_string(position);
         values += fmt::format("    '{} '{}) {} ;;\n", command.name,
-                              position > 0 ? place : option.name(), bash_action(option));
+                              position > 0 ? place : option.name(), offer_for(option).bash);
       }
     });
     names += fmt::format("    {}) flags='{}' valued='{}' ;;\n", command.name, fmt::join(flags, " "),
@@ -142,21 +142,9 @@ _packrun() {{
 if [[ $funcstack[1] == _packrun ]]; then _packrun "$@"; else compdef _packrun packrun; fi
 )";
 
-std::string backslashed(std::string_view text, std::string_view marks) {
-  std::string escaped;
-  for (const char character : text) {
-    escaped.append(marks.find(character) != std::string_view::npos ? 1 : 0, '\\') += character;
-  }
-  return escaped;
-}
-
 std::string zsh_specification(const Option& option, int position) {
   const std::string value = option.value();
-  const Offer offer = offer_for(option);
-  const std::string action = offer == Offer::words         ? "(" + words_of(option) + ")"
-                             : offer == Offer::files       ? "_files"
-                             : offer == Offer::directories ? "_files -/"
-                                                           : " ";
+  const std::string action = offer_for(option).zsh;
   const std::string rest = value.empty() ? "" : ':' + backslashed(value, ":") + ':' + action;
   const std::string repeat = is_repeated(option) ? "*" : "";
   if (position > 0) {
@@ -206,10 +194,6 @@ complete -c packrun -l help -d 'Print help and examples'
 complete -c packrun -n __fish_use_subcommand -l version -d 'Print the version'
 )";
 
-std::string fish_text(std::string_view text) {
-  return '\'' + backslashed(text, "'\\") + '\'';
-}
-
 std::string fish_line(const Command& command, const Option& option, int position) {
   const std::string condition = position == 0
                                     ? "__packrun_is " + command.name
@@ -217,22 +201,12 @@ std::string fish_line(const Command& command, const Option& option, int position
                                                   is_repeated(option) ? "-ge" : "-eq", position,
                                                   fmt::join(names_with_values(command), " "));
   std::string line = "complete -c packrun -n " + fish_text(condition);
-  const Offer offer = offer_for(option);
+  const std::string offer = offer_for(option).fish;
   if (position == 0) {
     line += " -l " + option.name().substr(2) + " -d " + fish_text(option.help);
-    line += option.value().empty() ? "" : offer == Offer::files ? " -r" : " -x";
+    line += option.value().empty() ? "" : offer == " -F" ? " -r" : " -x";
   }
-  switch (offer) {
-    case Offer::words:
-      return line + " -a " + fish_text(words_of(option)) + '\n';
-    case Offer::files:
-      return line + " -F\n";
-    case Offer::directories:
-      return line + " -a '(__fish_complete_directories)'\n";
-    case Offer::nothing:
-      break;
-  }
-  return position == 0 ? line + '\n' : "";
+  return position > 0 && offer.empty() ? "" : line + offer + '\n';
 }
 
 std::string fish_script(const std::vector<Command>& commands) {

@@ -28,20 +28,14 @@ struct DoctorOptions {
   bool wants_devices() const { return wants("libtorch") || wants("cuda") || wants("cupti"); }
 };
 
-struct Label {
-  const char* word;
-  Style style;
-};
-
-Label label_of(Verdict verdict) {
-  constexpr std::array kLabels{Label{"ok", Style::green}, Label{"skipped", Style::dim},
-                               Label{"warning", Style::yellow}, Label{"failed", Style::red}};
-  return kLabels.at(static_cast<size_t>(verdict));
-}
+/// By Verdict.
+constexpr std::array kVerdictWords{"ok", "skipped", "warning", "failed"};
+constexpr std::array kVerdictStyles{Style::green, Style::dim, Style::yellow, Style::red};
 
 void print_check(const std::string& name, const Check& check) {
-  const Label label = label_of(check.verdict);
-  std::cout << Painter(STDOUT_FILENO)(label.style, fmt::format("{:<9}", label.word))
+  const auto verdict = static_cast<size_t>(check.verdict);
+  std::cout << Painter(STDOUT_FILENO)(kVerdictStyles.at(verdict),
+                                      fmt::format("{:<9}", kVerdictWords.at(verdict)))
             << fmt::format("{:<10}{}\n", name, printable(check.message))
             << (check.advice.empty() ? "" : fmt::format("{:19}{}\n", "", printable(check.advice)))
             << std::flush;
@@ -62,7 +56,7 @@ ExitStatus run_checks(const DoctorOptions& options, MpiWorld& world,
     const Check check = look();
     is_usable = is_usable && check.verdict != Verdict::failed;
     checks.push_back({{"name", name},
-                      {"status", label_of(check.verdict).word},
+                      {"status", kVerdictWords.at(static_cast<size_t>(check.verdict))},
                       {"message", check.message},
                       {"advice", check.advice}});
     if (!options.json) {

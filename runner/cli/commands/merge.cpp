@@ -30,7 +30,7 @@ Command merge_command() {
   const auto options = std::make_shared<MergeOptions>();
   std::vector<Option> list{
       paths_argument(&options->paths),
-      required({"--output FILE", &options->output, "The HDF5 file to write"}),
+      {"--output FILE", &options->output, "The HDF5 file to write", {}, /*must_be_given=*/true},
   };
   std::vector<Example> examples{
       {"runs/* --output all.h5", "Keep every run in one file"},

@@ -1,5 +1,6 @@
 // `packrun new-plugin`: copies the templates that are installed beside the programs.
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
@@ -30,17 +31,9 @@ constexpr std::array<std::string_view, 10> kReservedNames{
     "all",  "clean",   "default_target", "depend",        "edit_cache",
     "help", "install", "preinstall",     "rebuild_cache", "Makefile"};
 
-bool is_letter(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
-
-bool is_name_character(char c) {
-  return is_letter(c) || (c >= '0' && c <= '9') || c == '_' || c == '-';
-}
-
 void check_name(const std::string& name) {
-  if (name.empty() || name.size() > kLongestName || !is_letter(name.front()) ||
-      !std::ranges::all_of(name, is_name_character)) {
+  if (name.size() > kLongestName ||
+      ::fnmatch("[a-zA-Z]*([-_a-zA-Z0-9])", name.c_str(), FNM_EXTMATCH) != 0) {
     throw SetupError(fmt::format(
         "'{}' cannot name a plugin: use at most {} letters, digits, '_' and '-', starting with a "
         "letter. The folder is made in the current directory.",

@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "runner/cli/sources.h"
-#include "runner/results/query/current.h"
+#include "runner/results/query/ranking.h"
 #include "runner/support/files.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/units.h"

@@ -8,13 +8,11 @@
 #include "runner/job/comparability.h"
 #include "runner/results/job_columns.h"
 #include "runner/results/print/output.h"
-#include "runner/results/query/current.h"
 #include "runner/results/query/filter.h"
 #include "runner/results/query/grouping.h"
 #include "runner/results/query/overview.h"
 #include "runner/results/query/pivot.h"
 #include "runner/results/query/ranking.h"
-#include "runner/results/query/sorting.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/units.h"
 

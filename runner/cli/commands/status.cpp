@@ -1,12 +1,17 @@
+#include <fmt/format.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <iostream>
 #include <thread>
 
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
-#include "runner/cli/status_source.h"
 #include "runner/protocol/job_output.h"
+#include "runner/record/fact_file.h"
+#include "runner/slurm/queue.h"
+#include "runner/support/errors.h"
+#include "runner/support/text/printable.h"
 #include "runner/views/status/status_text.h"
 
 namespace packrun::cli {
@@ -15,6 +20,7 @@ namespace {
 using views::RunState;
 using views::RunStatus;
 
+constexpr std::chrono::seconds kQueueInterval{15};  // Slurm's controller serves a whole site
 constexpr std::chrono::seconds kLeastPause{1};
 constexpr int kPauseFactor = 10;  // watching takes at most this share of a login node's core
 
@@ -24,10 +30,86 @@ struct StatusOptions {
   bool json = false;
 };
 
-template <typename Type>
-Json or_null(const std::optional<Type>& value) {
-  return value ? Json(*value) : Json();
+std::optional<slurm::JobId> submitted_job(const RunDirectory& directory) {
+  record::Facts facts = record::read_facts(directory.submission());
+  return facts["job"].empty() ? std::nullopt
+                              : std::optional(slurm::JobId{facts["job"], facts["cluster"]});
 }
+
+/// None also where Slurm cannot be asked, as on a laptop that has a copy of the directory.
+std::optional<slurm::JobStatus> unfinished(const slurm::JobId& job) {
+  try {
+    const std::optional<slurm::JobStatus> found = slurm::status_of(job);
+    return found && !found->is_over() ? found : std::nullopt;
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+std::string describe(const slurm::JobId& job, const slurm::JobStatus& found) {
+  return printable(fmt::format("Slurm job {} is {}{}", job.number, found.state,
+                               found.reason == "None" ? "" : ": " + found.reason));
+}
+
+/// Finds out where a run stands: from its journal and Slurm's queue.
+class StatusSource {
+ public:
+  explicit StatusSource(RunDirectory directory) : directory_(std::move(directory)) {}
+
+  /// Throws SetupError if the directory has neither a run nor a job that Slurm will start.
+  RunStatus read() {
+    const std::optional<slurm::JobId> submitted = submitted_job(directory_);
+    const bool has_yet_to_start = submitted && !std::filesystem::exists(directory_.journal());
+    if (run_) {
+      run_->refresh();
+    } else if (!has_yet_to_start) {
+      run_.emplace(directory_, record::Detail::jobs);
+    }
+    RunStatus status =
+        run_ ? views::status_of(*run_) : RunStatus{.time = record::seconds_since_epoch()};
+    if (status.state == RunState::running) {
+      queue_text_.clear();
+    } else if (is_queued(status, submitted)) {
+      status.state = RunState::queued;
+      status.queue = queue_text_;
+    } else if (has_yet_to_start) {
+      throw SetupError(printable(fmt::format(
+          "no run has started in {}, and Slurm job {} is not in the queue; its log may say why",
+          directory_.root.string(), submitted->number)));
+    }
+    return status;
+  }
+
+ private:
+  bool is_queued(const RunStatus& status, const std::optional<slurm::JobId>& submitted) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!queue_text_.empty() && now < next_question_) {
+      return true;
+    }
+    queue_text_.clear();
+    next_question_ = now + kQueueInterval;
+    const slurm::JobId last{status.fact("slurm_job_id"), ""};
+    const bool is_finished = status.state == RunState::finished;
+    if (submitted && !(is_finished && submitted->number == last.number)) {
+      if (const auto found = unfinished(*submitted)) {
+        queue_text_ = describe(*submitted, *found);
+      }
+    }
+    if (queue_text_.empty() && !is_finished && !last.number.empty()) {
+      // An allocation that goes on without the run, such as a shell's, will not start it again.
+      const auto found = unfinished(last);
+      if (found && found->restarts > record::number_in(status.fact("slurm_restart_count"))) {
+        queue_text_ = describe(last, *found);
+      }
+    }
+    return !queue_text_.empty();
+  }
+
+  RunDirectory directory_;
+  std::optional<record::RunReader> run_;
+  std::string queue_text_;
+  std::chrono::steady_clock::time_point next_question_;
+};
 
 Json job_json(const views::NamedJob& job, const Json& more) {
   Json json{{"id", job.id}, {"name", job.name}, {"label", job.label}};
@@ -74,7 +156,7 @@ Json status_json(const RunStatus& status) {
           {"paused_fraction", status.paused > 0 ? Json(status.paused_fraction) : Json()},
           {"seconds", status.seconds},
           {"warnings", status.fact("warnings")},
-          {"seconds_left", or_null(status.seconds_left)},
+          {"seconds_left", status.seconds_left ? Json(*status.seconds_left) : Json()},
           {"devices", list_of(status.devices, device_json)},
           {"metric", goal ? Json(goal->metric) : Json()},
           {"best", list_of(best, best_json)},

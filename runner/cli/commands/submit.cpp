@@ -7,9 +7,10 @@
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
 #include "runner/cli/run_options.h"
-#include "runner/cli/status_source.h"
 #include "runner/coordinator/workload.h"
 #include "runner/manifest/yaml/frozen.h"
+#include "runner/record/fact_file.h"
+#include "runner/slurm/queue.h"
 #include "runner/slurm/script.h"
 #include "runner/slurm/watch.h"
 #include "runner/support/environment.h"
@@ -141,7 +142,8 @@ ExitStatus execute(const SubmitOptions& options) {
     Words arguments = script.other_options();
     arguments.push_back(keep(folder, ".sbatch", script.text()));
     const slurm::JobId job = slurm::submit(arguments);
-    note_submission({directory}, job);
+    record::write_fleeting_file(RunDirectory{directory}.submission(),
+                                record::fact_text({{"cluster", job.cluster}, {"job", job.number}}));
     report["job_id"] = job.number;
     report["cluster"] = job.cluster.empty() ? Json() : Json(job.cluster);
     std::cout << (options.json ? "" : job.number + '\n') << std::flush;

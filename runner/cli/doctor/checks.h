@@ -43,7 +43,7 @@ class DeviceChecks {
   std::optional<Job> job_;
   Check failure_;  ///< why there is no job
   ValidationClient* validator_;
-  std::optional<std::vector<Probe>> gpu_probes_;
+  std::vector<Probe> gpu_probes_;  ///< made when first asked for
 };
 
 /// Alone, it starts two ranks of `packrun doctor`.

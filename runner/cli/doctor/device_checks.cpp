@@ -59,14 +59,11 @@ Check DeviceChecks::libtorch() {
 }
 
 const std::vector<Probe>& DeviceChecks::gpu_probes() {
-  if (!gpu_probes_) {
-    std::vector<Probe> probes;
-    for (size_t gpu = 0; job_ && gpu < ranks_.front().description.gpus.size(); ++gpu) {
-      probes.push_back(ProfileClient(static_cast<int>(gpu), nullptr).probe(*job_));
-    }
-    gpu_probes_ = std::move(probes);
+  while (job_ && gpu_probes_.size() < ranks_.front().description.gpus.size()) {
+    const auto gpu = static_cast<int>(gpu_probes_.size());
+    gpu_probes_.push_back(ProfileClient(gpu, nullptr).probe(*job_));
   }
-  return *gpu_probes_;
+  return gpu_probes_;
 }
 
 Check DeviceChecks::without_gpus() const {

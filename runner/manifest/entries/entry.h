@@ -7,11 +7,20 @@
 
 #include "runner/manifest/entries/assignment.h"
 #include "runner/manifest/entries/from_best.h"
-#include "runner/manifest/entries/links.h"
 #include "runner/manifest/entries/sweep.h"
 #include "runner/manifest/yaml/paths.h"
 
 namespace packrun::manifest {
+
+struct Entry;
+
+/// A name under `from` or `after`.
+struct Link {
+  std::string name;
+  Place place;
+  /// Those of that name, which all come earlier. None if the link has an error.
+  std::vector<const Entry*> entries;
+};
 
 /// One item of "jobs".
 struct Entry {

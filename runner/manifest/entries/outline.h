@@ -31,4 +31,9 @@ struct Outline {
   Stack stack(const Entry& entry, size_t point, Layer top = Layer::command_line) const;
 };
 
+/// Fills in `outline` from the document and the KEY=VALUE overrides. Throws ManifestError if
+/// nothing more can be checked, as when there are too many jobs.
+void read_outline(const Node& document, const std::vector<std::string>& overrides,
+                  const PathResolver& paths, DiagnosticSink& sink, Outline& outline);
+
 }  // namespace packrun::manifest

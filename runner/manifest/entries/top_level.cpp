@@ -1,9 +1,10 @@
-#include "runner/manifest/entries/top_level.h"
-
+// Reading the keys at the top of a manifest.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 
+#include "runner/manifest/entries/outline.h"
 #include "runner/manifest/keys/slurm_block.h"
 #include "runner/manifest/keys/structure_keys.h"
 #include "runner/manifest/keys/values.h"
@@ -78,17 +79,15 @@ class OutlineReader {
     }
   }
 
-  Flattener flattener(Layer layer) const { return {layer, dataset_names_}; }
+  void assign(Layer layer, const KeyPath& path, const NodePtr& value, Assignments& into) const {
+    std::ranges::move(Flattener(layer, dataset_names_).flatten(path, value),
+                      std::back_inserter(into));
+  }
 
   // Stands in for keys that could not be read, so that no job is said to lack them.
   void add_invalid_default(std::string_view key, Place place) {
-    append(flattener(Layer::defaults)
-               .flatten(KeyPath().child(key, place), make_node(Kind::invalid, place)),
+    assign(Layer::defaults, KeyPath().child(key, place), make_node(Kind::invalid, place),
            outline_.defaults);
-  }
-
-  static void append(const Assignments& more, Assignments& assignments) {
-    assignments.insert(assignments.end(), more.begin(), more.end());
   }
 
   // A misspelt key is read as the one that was meant, so that it is the only error.
@@ -149,8 +148,8 @@ class OutlineReader {
         value = make_node(Kind::invalid, member.place);
       }
       dataset_names_.insert(member.key);
-      outline_.datasets[member.key] =
-          flattener(Layer::datasets).flatten(KeyPath().child("dataset", member.place), value);
+      assign(Layer::datasets, KeyPath().child("dataset", member.place), value,
+             outline_.datasets[member.key]);
     }
   }
 
@@ -159,7 +158,7 @@ class OutlineReader {
       add_invalid_default("", node->place);
       throw wrong_value(*node, "defaults", "a mapping of job keys");
     }
-    append(flattener(Layer::defaults).flatten({}, node), outline_.defaults);
+    assign(Layer::defaults, {}, node, outline_.defaults);
   }
 
   void read_override(const std::string& text) {
@@ -180,8 +179,7 @@ class OutlineReader {
         node = make_node(Kind::invalid, kCommandLine);
       }
     }
-    append(flattener(Layer::command_line)
-               .flatten(KeyPath().child(text.substr(0, equals), kCommandLine), node),
+    assign(Layer::command_line, KeyPath().child(text.substr(0, equals), kCommandLine), node,
            outline_.overrides);
   }
 

@@ -14,30 +14,18 @@ auto fields(const Diagnostic& diagnostic) {
 
 }  // namespace
 
-bool has_errors(const std::vector<Diagnostic>& diagnostics) {
-  return std::ranges::find(diagnostics, Severity::error, &Diagnostic::severity) !=
-         diagnostics.end();
-}
-
 void sort_and_deduplicate(std::vector<Diagnostic>& diagnostics) {
   std::ranges::sort(diagnostics, {}, fields);
   diagnostics.erase(std::ranges::unique(diagnostics, {}, fields).begin(), diagnostics.end());
 }
 
 std::string to_string(const Diagnostic& diagnostic) {
-  std::string text = diagnostic.location.file;
-  if (diagnostic.location.line > 0) {
-    text.append(":").append(std::to_string(diagnostic.location.line));
-    if (diagnostic.location.column > 0) {
-      text.append(":").append(std::to_string(diagnostic.location.column));
-    }
-  }
-  text += diagnostic.severity == Severity::error ? ": error: " : ": warning: ";
-  text += diagnostic.message;
-  if (!diagnostic.suggestion.empty()) {
-    text += "\n  " + diagnostic.suggestion;
-  }
-  return text;
+  const auto& [severity, location, message, suggestion] = diagnostic;
+  const auto& [file, line, column] = location;
+  return file + (line > 0 ? ':' + std::to_string(line) : "") +
+         (line > 0 && column > 0 ? ':' + std::to_string(column) : "") +
+         (severity == Severity::error ? ": error: " : ": warning: ") + message +
+         (suggestion.empty() ? "" : "\n  " + suggestion);
 }
 
 }  // namespace packrun

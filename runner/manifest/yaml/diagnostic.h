@@ -20,8 +20,6 @@ struct Diagnostic {
   std::string suggestion;  ///< what to do about it; may be empty
 };
 
-bool has_errors(const std::vector<Diagnostic>& diagnostics);
-
 /// Orders them by place, and keeps one of those that are the same.
 void sort_and_deduplicate(std::vector<Diagnostic>& diagnostics);
 

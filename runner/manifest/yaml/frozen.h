@@ -3,15 +3,23 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "runner/manifest/yaml/lookups.h"
+#include "runner/job/value.h"
 
 namespace packrun {
 
 /// load_manifest() knows a frozen manifest by this.
 inline constexpr std::string_view kFrozenExtension = ".frozen";
+
+/// What reading a manifest found outside it. An entry that is there already is not looked up again.
+struct Lookups {
+  std::map<std::string, std::string> variables;
+  std::map<std::string, std::vector<Path>> matches;  ///< by the glob as it is written
+};
 
 struct FrozenManifest {
   std::filesystem::path file;  ///< the original, absolute: paths start from its folder

@@ -4,9 +4,10 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runner/job/value.h"
-#include "runner/manifest/yaml/lookups.h"
+#include "runner/manifest/yaml/frozen.h"
 #include "runner/manifest/yaml/yaml.h"
 
 namespace packrun::manifest {
@@ -43,5 +44,9 @@ std::string suggest_file(const std::filesystem::path& path);
 
 /// The names in a folder, sorted. None if it cannot be read.
 std::vector<std::string> names_in(const std::filesystem::path& folder);
+
+/// The matches of the scalar `pattern`, in natural order. Each is written as the pattern was, with
+/// only its wildcards filled in. Throws ManifestError if there is none.
+std::vector<Path> match_files(const Node& pattern, const PathResolver& paths);
 
 }  // namespace packrun::manifest

@@ -40,20 +40,9 @@ std::string read_bytes(const std::filesystem::path& file) {
   return bytes;
 }
 
-struct Replacement {
-  std::string_view from;
-  std::string_view to;
-};
-
-constexpr std::array<Replacement, 9> kOddSpaces{{{"\u00a0", " "},
-                                                 {"\u2002", " "},
-                                                 {"\u2003", " "},
-                                                 {"\u2007", " "},
-                                                 {"\u2009", " "},
-                                                 {"\u202f", " "},
-                                                 {"\u200b", ""},
-                                                 {"\u2060", ""},
-                                                 {"\ufeff", ""}}};
+constexpr auto kOddSpaces =
+    std::to_array<std::string_view>({"\u00a0", "\u2002", "\u2003", "\u2007", "\u2009", "\u202f"});
+constexpr auto kOfNoWidth = std::to_array<std::string_view>({"\u200b", "\u2060", "\ufeff"});
 
 void append_line(std::string& text, std::string_view line) {
   const size_t start = std::min(line.find_first_not_of(" \t"), line.size());
@@ -62,12 +51,13 @@ void append_line(std::string& text, std::string_view line) {
   line.remove_prefix(start);
   char last_mark = ':';
   while (!line.empty()) {
-    const auto* odd = std::ranges::find_if(
-        kOddSpaces, [&](const Replacement& space) { return line.starts_with(space.from); });
+    const auto comes_next = [&](std::string_view mark) { return line.starts_with(mark); };
     size_t length = 1;
-    if (odd != kOddSpaces.end()) {
-      text += odd->to;
-      length = odd->from.size();
+    if (const auto* odd = std::ranges::find_if(kOddSpaces, comes_next); odd != kOddSpaces.end()) {
+      text += ' ';
+      length = odd->size();
+    } else if (std::ranges::any_of(kOfNoWidth, comes_next)) {
+      length = kOfNoWidth.front().size();
     } else if (line[0] == '\t' || line[0] == ' ') {
       text += ' ';
     } else {

@@ -1,6 +1,7 @@
 #include "runner/manifest/yaml/wording.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cctype>
 
@@ -16,14 +17,9 @@ std::string in_quotes(std::string_view text) {
 }
 
 std::string listed(const Names& names, std::string_view conjunction) {
-  std::string text;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (i > 0) {
-      text += i + 1 < names.size() ? ", " : fmt::format(" {} ", conjunction);
-    }
-    text += names[i];
-  }
-  return text;
+  return names.size() < 2 ? fmt::format("{}", fmt::join(names, ""))
+                          : fmt::format("{} {} {}", fmt::join(names.begin(), names.end() - 1, ", "),
+                                        conjunction, names.back());
 }
 
 std::string describe(Place place) {

@@ -19,10 +19,6 @@ std::string csv_text(std::string text) {
   return '"' + replaced(text, "\"", "\"\"") + '"';
 }
 
-std::string csv_field(const Cell& cell) {
-  return number_in(cell) ? cell_text(cell) : csv_text(cell_text(cell));
-}
-
 }  // namespace
 
 void print_csv(std::ostream& out, const Table& table) {
@@ -39,7 +35,9 @@ void print_csv(std::ostream& out, const Table& table) {
     return number_in(parse_cell(column.name())) ? column.name() : csv_text(column.name());
   });
   for (size_t row = 0; row < table.rows(); ++row) {
-    print_line([&](const Column& column) { return csv_field(column[row]); });
+    print_line([&](const Column& column) {
+      return number_in(column[row]) ? cell_text(column[row]) : csv_text(cell_text(column[row]));
+    });
   }
 }
 

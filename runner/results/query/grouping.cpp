@@ -8,7 +8,6 @@
 #include <map>
 
 #include "runner/job/comparability.h"
-#include "runner/results/print/output.h"
 #include "runner/results/query/overview.h"
 #include "runner/results/query/partition.h"
 #include "runner/results/query/ranking.h"

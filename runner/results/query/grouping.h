@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/results/display_table.h"
+#include "runner/results/print/output.h"
 
 namespace packrun::results {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runner/results/display_table.h"
+#include "runner/results/print/output.h"
 
 namespace packrun::results {
 

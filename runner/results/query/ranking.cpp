@@ -4,13 +4,22 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "runner/job/comparability.h"
 #include "runner/results/job_columns.h"
 #include "runner/support/errors.h"
+#include "runner/support/text/units.h"
 
 namespace packrun::results {
 namespace {
+
+std::vector<size_t> current_rows(const Table& jobs) {
+  std::vector<size_t> rows = jobs.row_indices();
+  const Column& current = jobs.at("current");
+  std::erase_if(rows, [&](size_t row) { return current[row] == Cell{false}; });
+  return rows;
+}
 
 /// The yardstick of each group of `kinds`, which it splits until its rows agree in theirs.
 std::vector<Yardstick> yardsticks_of(const Table& jobs, const std::string& metric,
@@ -34,6 +43,26 @@ std::vector<Yardstick> yardsticks_of(const Table& jobs, const std::string& metri
 }
 
 }  // namespace
+
+bool has_old_jobs(const Table& jobs) {
+  return current_rows(jobs).size() < jobs.rows();
+}
+
+size_t keep_current(Table& jobs) {
+  const std::vector<size_t> rows = current_rows(jobs);
+  const size_t dropped = jobs.rows() - rows.size();
+  if (dropped > 0) {
+    jobs = jobs.select(rows);
+  }
+  return dropped;
+}
+
+std::string left_out_text(size_t old_jobs, size_t superseded) {
+  return fmt::format("Left out: {}{}{}.",
+                     old_jobs > 0 ? counted(old_jobs, "job") + " no longer in the manifest" : "",
+                     old_jobs > 0 && superseded > 0 ? ", and " : "",
+                     superseded > 0 ? counted(superseded, "superseded result") : "");
+}
 
 bool has_result(const Cell& state) {
   return is_missing(state) || text_in(state) == "done" || text_in(state) == "stopped";
@@ -154,6 +183,30 @@ std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& goal) {
     return is_better(values[left], values[right], *goal.better);
   });
   return rows;
+}
+
+Table sorted(const Table& table, const std::vector<SortKey>& keys) {
+  std::vector<size_t> rows = table.row_indices();
+  for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
+    const Column& column = table.at(key->column);
+    const std::vector<uint32_t> ranks = column.ranks(table.rows());
+    std::ranges::stable_sort(rows, {}, [&](size_t row) {
+      const int64_t rank = ranks[row];
+      return key->descending && !is_missing(column[row]) ? -rank - 1 : rank;
+    });
+  }
+  return table.select(rows);
+}
+
+Table ranked(const Table& table, const MetricGoal& goal) {
+  std::vector<size_t> rows = ranked_rows(table, goal);
+  std::vector<bool> is_ranked(table.rows());
+  for (const size_t row : rows) {
+    is_ranked[row] = true;
+  }
+  std::ranges::copy_if(table.row_indices(), std::back_inserter(rows),
+                       [&](size_t row) { return !is_ranked[row]; });
+  return table.select(rows);
 }
 
 }  // namespace packrun::results

@@ -1,4 +1,4 @@
-// Which jobs count, and which did best.
+// Which jobs count, and in what order they come. These throw SetupError for unknown columns.
 #pragma once
 
 #include <optional>
@@ -10,6 +10,15 @@
 #include "runner/results/table.h"
 
 namespace packrun::results {
+
+/// Whether any row is of a job that the latest launch did not have.
+bool has_old_jobs(const Table& jobs);
+
+/// Drops those rows, and returns how many they were.
+size_t keep_current(Table& jobs);
+
+/// A sentence. One of the counts must be above 0.
+std::string left_out_text(size_t old_jobs, size_t superseded);
 
 /// Whether the metrics of a job in this state go into means and rankings: it is done, or was
 /// stopped early.
@@ -41,5 +50,16 @@ std::optional<MetricGoal> default_goal(const Table& jobs);
 
 /// The rows that have a score, best first. Throws SetupError if the goal has no direction.
 std::vector<size_t> ranked_rows(const Table& jobs, const MetricGoal& goal);
+
+/// Those rows, and then the others.
+Table ranked(const Table& table, const MetricGoal& goal);
+
+struct SortKey {
+  std::string column;
+  bool descending = false;
+};
+
+/// Keeps the order of equal rows, and puts missing values last in both directions.
+Table sorted(const Table& table, const std::vector<SortKey>& keys);
 
 }  // namespace packrun::results

@@ -4,20 +4,13 @@
 #include <unistd.h>
 
 #include <charconv>
-#include <cstdlib>
+
+#include "runner/support/environment.h"
 
 namespace packrun {
-namespace {
-
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-}  // namespace
 
 std::optional<size_t> terminal_width(int descriptor) {
-  const std::string_view stated = variable("COLUMNS");
+  const std::string stated = text_variable("COLUMNS");
   size_t columns = 0;
   std::from_chars(stated.data(), stated.data() + stated.size(), columns);
   if (columns == 0 && ::isatty(descriptor) == 0) {
@@ -31,7 +24,7 @@ std::optional<size_t> terminal_width(int descriptor) {
 }
 
 std::optional<size_t> redrawable_rows(int descriptor) {
-  if (::isatty(descriptor) == 0 || variable("TERM") == "dumb") {
+  if (::isatty(descriptor) == 0 || text_variable("TERM") == "dumb") {
     return std::nullopt;
   }
   constexpr size_t kUsualHeight = 24;
@@ -41,8 +34,8 @@ std::optional<size_t> redrawable_rows(int descriptor) {
 }
 
 Painter::Painter(int descriptor)
-    : is_on_(::isatty(descriptor) != 0 && variable("NO_COLOR").empty() &&
-             variable("TERM") != "dumb") {}
+    : is_on_(::isatty(descriptor) != 0 && text_variable("NO_COLOR").empty() &&
+             text_variable("TERM") != "dumb") {}
 
 std::string Painter::operator()(Style style, std::string_view text) const {
   if (!is_on_ || style == Style::plain) {

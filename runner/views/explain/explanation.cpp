@@ -9,7 +9,9 @@
 #include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
 #include "runner/support/errors.h"
+#include "runner/support/text/printable.h"
 #include "runner/support/text/spelling.h"
+#include "runner/support/text/table.h"
 #include "runner/support/text/units.h"
 
 namespace packrun::views {
@@ -80,6 +82,17 @@ std::string some_of(std::vector<std::string> items) {
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
+Json decision_json(const Decided* row) {
+  const Decision& decision = row->decision;
+  return {{"time", row->time},
+          {"job", decision.job},
+          {"device", decision.device},
+          {"action", decision.action},
+          {"predicted_gain", decision.predicted_gain},
+          {"measured_gain", decision.measured_gain},
+          {"reason", decision.reason}};
+}
+
 }  // namespace
 
 Explainer::Explainer(const record::Record& record) : record_(&record) {
@@ -110,7 +123,6 @@ Explainer::Explainer(const record::Record& record) : record_(&record) {
     }
   }
   std::vector<std::string> groups;
-  groups.reserve(running.size());
   for (const auto& [place, count] : running) {
     groups.push_back(fmt::format("{} of `{}` on {}", count, place.second, place.first));
   }
@@ -275,6 +287,29 @@ void Explainer::explain_solitude(JobExplanation& explanation, const Decided& sta
   } else {
     why += ", and no other job was refused a place beside it.";
   }
+}
+
+std::string explanation_text(const JobExplanation& explanation, const record::Record& record) {
+  const Job& job = explanation.job->job;
+  std::vector<Row> rows{{"Time", "Job", "Device", "Action", "Predicted", "Measured", "Reason"}};
+  for (const record::Decided* row : explanation.decisions) {
+    const Decision& decision = row->decision;
+    rows.push_back({fmt::format("{:.2f} s", row->time - record.launches().front().time),
+                    decision.job == job.id ? "this" : decision.job.substr(0, 8), decision.device,
+                    decision.action, gain_text(decision.predicted_gain),
+                    gain_text(decision.measured_gain), decision.reason});
+  }
+  return printable(fmt::format("{} {}: {}", job.name, job.id, name_of(explanation.job->state()))) +
+         '\n' + paragraph("  ", explanation.why) +
+         (rows.size() > 1 ? '\n' + table_text("><<<>><", rows) : "");
+}
+
+Json explanation_json(const JobExplanation& explanation) {
+  return {{"id", explanation.job->job.id},
+          {"name", explanation.job->job.name},
+          {"state", name_of(explanation.job->state())},
+          {"why", explanation.why},
+          {"decisions", list_of(explanation.decisions, decision_json)}};
 }
 
 }  // namespace packrun::views

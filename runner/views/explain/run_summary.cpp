@@ -1,7 +1,12 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "runner/support/text/printable.h"
 #include "runner/support/text/spelling.h"
+#include "runner/support/text/table.h"
+#include "runner/support/text/units.h"
 #include "runner/views/explain/explanation.h"
 
 namespace packrun::views {
@@ -45,6 +50,37 @@ void add_decision(Tally* tally, const Decision& decision, bool is_of_latest_laun
   }
 }
 
+std::string tally_table(const char* heading, const std::vector<Tally>& tallies) {
+  std::vector<Row> rows{{heading, "Waiting", "Running", "Finished", "Failed", "Packed",
+                         "Most at once", "Predicted", "Measured"}};
+  for (const Tally& tally : tallies) {
+    std::map<JobState, size_t> jobs = tally.jobs;
+    rows.push_back(
+        {tally.name, std::to_string(jobs[JobState::pending]),
+         std::to_string(jobs[JobState::running]),
+         std::to_string(jobs[JobState::done] + jobs[JobState::diverged] + jobs[JobState::stopped]),
+         std::to_string(jobs[JobState::failed] + jobs[JobState::skipped]),
+         std::to_string(tally.packed),
+         tally.most_at_once > 0 ? std::to_string(tally.most_at_once) : "-",
+         gain_text(tally.predicted_gain), gain_text(tally.measured_gain)});
+  }
+  return tallies.empty() ? "" : '\n' + table_text("<>>>>>>>>", rows);
+}
+
+Json tally_json(const Tally& tally) {
+  Json states = Json::object();
+  for (const auto& [state, count] : tally.jobs) {
+    states[name_of(state)] = count;
+  }
+  return {{"name", tally.name},
+          {"jobs", states},
+          {"packed", tally.packed},
+          {"most_at_once", tally.most_at_once},
+          {"predicted_gain", tally.predicted_gain},
+          {"measured_gain", tally.measured_gain},
+          {"last_wait", tally.last_wait}};
+}
+
 }  // namespace
 
 RunSummary summarize(const record::Record& record) {
@@ -67,6 +103,26 @@ RunSummary summarize(const record::Record& record) {
   RunSummary summary{launch.name, policy_of(launch), entries.release(), devices.release()};
   std::ranges::sort(summary.devices, natural_less, &Tally::name);
   return summary;
+}
+
+std::string summary_text(const RunSummary& summary) {
+  std::string waits;
+  for (const Tally& entry : summary.entries) {
+    if (!entry.last_wait.empty()) {
+      waits +=
+          paragraph("  ", fmt::format("`{}` last waited because {}.", entry.name, entry.last_wait));
+    }
+  }
+  return printable(fmt::format("{}, under the policy `{}`", summary.name, summary.policy)) + '\n' +
+         tally_table("Entry", summary.entries) + tally_table("Device", summary.devices) +
+         (waits.empty() ? "" : '\n' + waits);
+}
+
+Json summary_json(const RunSummary& summary) {
+  return {{"name", summary.name},
+          {"policy", summary.policy},
+          {"entries", list_of(summary.entries, tally_json)},
+          {"devices", list_of(summary.devices, tally_json)}};
 }
 
 }  // namespace packrun::views

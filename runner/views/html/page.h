@@ -11,7 +11,7 @@ namespace packrun::html {
 /// Tells an earlier report from a user's own HTML file.
 bool is_report_page(const std::filesystem::path& path);
 
-/// One file that needs no other. Its markup, style and scripts are those of report/, which is
+/// One file that needs no other. Its markup, style and scripts are those of page/, which is
 /// installed beside the programs. `left_out` is a sentence on the rows that it is not given.
 std::string report_page(const results::Results& results, const std::string& left_out);
 

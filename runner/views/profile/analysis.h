@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runner/views/profile/profile_report.h"
@@ -30,6 +31,11 @@ struct Occupancy {
 
 /// Over a whole step. Nothing without a trace.
 std::optional<Occupancy> occupancy_of(const Profile& profile, const GpuSpec& gpu);
+
+/// A demangled name without its namespaces, parameters and template arguments. LibTorch runs many
+/// operations through a few templates, so for those it adds the operation:
+/// "vectorized_elementwise_kernel (tanh)".
+std::string short_kernel_name(std::string_view name);
 
 /// A step's kernels of one short name.
 struct KernelGroup {

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "runner/support/text/printable.h"
 #include "runner/support/text/table.h"
 #include "runner/support/text/units.h"

@@ -18,32 +18,28 @@ using record::JobRecord;
 constexpr size_t kMostBest = 3;
 
 /// A record's shown jobs, and their labels.
-class ShownJobs {
- public:
-  explicit ShownJobs(const record::Record& record) : jobs_(record.current_jobs()) {
-    for (const JobRecord* each : jobs_) {
-      labels_.add(each->job);
+struct ShownJobs {
+  explicit ShownJobs(const record::Record& record) : all(record.current_jobs()) {
+    for (const JobRecord* each : all) {
+      labels.add(each->job);
     }
   }
 
-  const std::vector<const JobRecord*>& all() const { return jobs_; }
   NamedJob named(const JobRecord& each) const {
-    return {each.job.id, each.job.name, labels_(each.job)};
+    return {each.job.id, each.job.name, labels(each.job)};
   }
 
- private:
-  std::vector<const JobRecord*> jobs_;
-  JobLabels labels_;
+  std::vector<const JobRecord*> all;
+  JobLabels labels;
 };
 
 std::vector<Failure> failures_among(const ShownJobs& jobs) {
   std::vector<const JobRecord*> failed;
-  std::ranges::copy_if(jobs.all(), std::back_inserter(failed),
+  std::ranges::copy_if(jobs.all, std::back_inserter(failed),
                        [](const JobRecord* each) { return each->state() == JobState::failed; });
   std::ranges::stable_sort(failed, std::greater{},
                            [](const JobRecord* each) { return each->result->end_time; });
   std::vector<std::string> errors;
-  errors.reserve(failed.size());
   for (const JobRecord* each : failed) {
     errors.push_back(each->result->outcome.error);
   }
@@ -60,7 +56,7 @@ std::vector<Failure> failures_among(const ShownJobs& jobs) {
 /// A row for each job, with the metrics of those that have a result. Settings would cost far more.
 results::Table metric_table(const ShownJobs& jobs) {
   results::Table table;
-  for (const JobRecord* each : jobs.all()) {
+  for (const JobRecord* each : jobs.all) {
     const size_t row = table.add_rows();
     if (has_succeeded(each->state())) {
       for (const auto& [name, value] : each->result->outcome.metrics) {
@@ -77,7 +73,7 @@ std::vector<std::string> unlike_among(const ShownJobs& jobs, const std::vector<s
   std::vector<Yardstick> yardsticks;
   std::set<std::set<size_t>> rivals;
   for (const size_t row : rows) {
-    const Settings& settings = jobs.all()[row]->job.settings;
+    const Settings& settings = jobs.all[row]->job.settings;
     if (seen.insert(dataset_key(settings) + settings.get_or<std::string>("loss", "")).second) {
       rivals.insert(std::set{yardsticks.size()});
       yardsticks.push_back(yardstick_of(yardstick_settings(settings), metric));
@@ -94,7 +90,7 @@ Standing standing_among(const ShownJobs& jobs) {
     standing.unlike = unlike_among(jobs, rows, standing.goal->metric);
     rows.resize(std::min(rows.size(), kMostBest));
     for (const size_t row : rows) {
-      const JobRecord& job = *jobs.all()[row];
+      const JobRecord& job = *jobs.all[row];
       standing.best.push_back(
           {jobs.named(job), job.result->outcome.metrics.at(standing.goal->metric)});
     }
@@ -105,7 +101,7 @@ Standing standing_among(const ShownJobs& jobs) {
 std::vector<DeviceStatus> devices_of(const ShownJobs& jobs, double launch_time,
                                      const std::map<std::string, record::LiveJob>& live) {
   std::map<std::string, std::vector<Lane>> lanes;
-  for (const JobRecord* each : jobs.all()) {
+  for (const JobRecord* each : jobs.all) {
     const record::Attempt* attempt = each->running ? &*each->running : each->shown_attempt();
     if (attempt == nullptr || !attempt->placement || attempt->start_time < launch_time) {
       continue;
@@ -171,7 +167,7 @@ RunStatus status_of(const record::Record& record, const std::optional<record::Lo
   const ShownJobs jobs(record);
   RunStatus status{.time = record::seconds_since_epoch(),
                    .holder = holder,
-                   .jobs = jobs.all().size(),
+                   .jobs = jobs.all.size(),
                    .standing = standing_among(jobs)};
   if (!record.launches().empty()) {
     status.launch = record.launches().back();
@@ -179,7 +175,7 @@ RunStatus status_of(const record::Record& record, const std::optional<record::Lo
   for (const JobState state : kJobStates) {
     status.counts[state] = 0;
   }
-  for (const JobRecord* each : jobs.all()) {
+  for (const JobRecord* each : jobs.all) {
     ++status.counts[present_state(*each, is_alive ? record.launches().size() : 0)];
   }
   add_earlier_work(record, status);

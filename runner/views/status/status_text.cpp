@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "runner/job/comparability.h"
-#include "runner/results/query/current.h"
+#include "runner/results/query/ranking.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"
 #include "runner/support/text/spelling.h"
@@ -148,7 +148,6 @@ std::string standing_text(const Standing& standing, const std::filesystem::path&
   std::string text;
   if (standing.goal && !standing.best.empty()) {
     std::vector<Row> rows;
-    rows.reserve(standing.best.size());
     for (const auto& [job, value] : standing.best) {
       rows.push_back({fmt::format("{:#.4g}", value), job.id, job.label});
     }

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,10 @@ inline const std::string kHead = "defaults: {model: mlp, dataset: synthetic}\njo
 /// A manifest whose line 3 is a job with these keys.
 inline std::string with_job(const std::string& keys) {
   return kHead + "  - {" + keys + "}\n";
+}
+
+inline bool has_errors(const std::vector<Diagnostic>& diagnostics) {
+  return std::ranges::count(diagnostics, Severity::error, &Diagnostic::severity) > 0;
 }
 
 /// Each diagnostic as it is printed.

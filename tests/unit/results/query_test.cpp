@@ -1,5 +1,3 @@
-#include "runner/results/query/sorting.h"
-
 #include "runner/results/query/filter.h"
 #include "runner/results/query/grouping.h"
 #include "runner/results/query/merge.h"

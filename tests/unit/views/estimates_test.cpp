@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "runner/coordinator/time_left.h"
-#include "runner/views/status/packing_saving.h"
+#include "runner/views/status/final_summary.h"
 
 namespace packrun::test {
 namespace {

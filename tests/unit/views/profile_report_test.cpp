@@ -2,7 +2,6 @@
 #include <nlohmann/json.hpp>
 
 #include "runner/views/profile/analysis.h"
-#include "runner/views/profile/kernel_names.h"
 #include "tests/unit/schedulers/h100.h"
 #include "tests/unit/views/words.h"
 

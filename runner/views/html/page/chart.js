@@ -97,25 +97,12 @@ class Chart {
     pen.textAlign = "right";
     for (const [value, text] of yTicks) {
       const y = Math.round(this.y(value)) + 0.5;
-      this.line(
-        [
-          [this.left, y],
-          [this.right, y],
-        ],
-        rule,
-      );
+      this.horizontal(y, this.left, this.right, rule);
       pen.fillText(text, this.left - 6, y + 3.5);
     }
     for (const [value, text] of xTicks) {
       const x = Math.round(this.x(value)) + 0.5;
-      if (!this.xScale.isCategorical)
-        this.line(
-          [
-            [x, this.top],
-            [x, this.bottom],
-          ],
-          rule,
-        );
+      if (!this.xScale.isCategorical) this.vertical(x, rule);
       if (isSlanted) {
         pen.save();
         pen.translate(x + 4, this.bottom + 10);
@@ -137,6 +124,14 @@ class Chart {
     pen.beginPath();
     for (const [x, y] of points) pen.lineTo(x, y);
     pen.stroke();
+  }
+
+  horizontal(y, left, right, ...look) {
+    this.line([left, right].map((x) => [x, y]), ...look);
+  }
+
+  vertical(x, ...look) {
+    this.line([this.top, this.bottom].map((y) => [x, y]), ...look);
   }
 
   dot(x, y, radius, colour) {

@@ -1,4 +1,4 @@
-// The results, as page_data.cpp wrote them. A job is the number of its row.
+// The results, as page.cpp wrote them. A job is the number of its row.
 
 const data = JSON.parse(byId("data").textContent);
 

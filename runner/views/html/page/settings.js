@@ -29,14 +29,7 @@ function layOut(column, rows) {
 function drawMean(chart, column, members, place) {
   const mean = sum(members.map((job) => view.metric.number(job))) / members.length;
   const [left, right, y] = [chart.x(place - 0.36), chart.x(place + 0.36), chart.y(mean)];
-  chart.line(
-    [
-      [left, y],
-      [right, y],
-    ],
-    themeColour("ink"),
-    { width: 1.5 },
-  );
+  chart.horizontal(y, left, right, themeColour("ink"), { width: 1.5 });
   const describe = () => [
     element("h3", {}, pairsText(pairsOf(members[0], [column]))),
     `${view.metric.name} has a mean of ${roundedText(mean)} over ${counted(members.length, "job")}`,

@@ -33,16 +33,7 @@ function drawTurns(chart, device, matching) {
     chart.marks.push({ left, right, y: top + pitch / 2, job: turn.job, describe });
   }
   pen.globalAlpha = 1;
-  for (const x of clock.breaks.map((time) => chart.x(time))) {
-    chart.line(
-      [
-        [x, chart.top],
-        [x, chart.bottom],
-      ],
-      ink,
-      { dashes: [3, 3] },
-    );
-  }
+  for (const time of clock.breaks) chart.vertical(chart.x(time), ink, { dashes: [3, 3] });
 }
 
 function zoomByDragging(chart, [from, to]) {
