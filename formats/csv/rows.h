@@ -1,10 +1,12 @@
-// Splitting text into rows and cells.
+// From a file's bytes to its rows and cells.
 #pragma once
 
 #include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "formats/bytes.h"
 
 namespace packrun::formats::csv {
 
@@ -52,5 +54,8 @@ std::string_view trim(std::string_view text);
 
 /// In ASCII lower case, with one space for each run of white space.
 std::string folded(std::string_view text);
+
+/// The text of a file, as to_utf8() gives it. It may be a view of `bytes`. Throws FormatError.
+Bytes decode(std::string_view bytes, const std::string& encoding);
 
 }  // namespace packrun::formats::csv

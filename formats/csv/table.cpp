@@ -10,7 +10,6 @@
 #include <unordered_map>
 
 #include "formats/bytes.h"
-#include "formats/csv/encoding.h"
 #include "formats/csv/header.h"
 #include "formats/csv/number.h"
 #include "formats/csv/rows.h"

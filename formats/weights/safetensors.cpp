@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <system_error>
 
@@ -95,9 +96,8 @@ std::vector<Entry> read_entries(const json& header) {
                                  [&] { return read_entry(item.key(), item.value()); }));
     }
   }
-  std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
-    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
-  });
+  std::ranges::stable_sort(entries, {},
+                           [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
   return entries;
 }
 
@@ -106,33 +106,33 @@ size_t data_size(const Array& array) {
 }
 
 /// Of their data, in that order.
-std::string checksum_of(const std::vector<const NamedArray*>& tensors) {
+std::string checksum_of(const std::vector<NamedArray>& tensors) {
   uLong crc = 0;
-  for (const NamedArray* tensor : tensors) {
-    if (const size_t size = data_size(tensor->array); size > 0) {
-      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(tensor->array.data), size);
+  for (const NamedArray& tensor : tensors) {
+    if (const size_t size = data_size(tensor.array); size > 0) {
+      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(tensor.array.data), size);
     }
   }
   return fmt::format("{:08x}", crc);
 }
 
-std::string make_header(const std::vector<const NamedArray*>& tensors, Metadata metadata) {
+std::string make_header(const std::vector<NamedArray>& tensors, Metadata metadata) {
   // Hugging Face's loaders refuse a file that does not name its framework.
   metadata["format"] = "pt";
   metadata[kChecksumEntry] = checksum_of(tensors);
   json header = {{kMetadataKey, metadata}};
   size_t offset = 0;
-  for (const NamedArray* tensor : tensors) {
-    const Array& array = tensor->array;
-    if (header.contains(tensor->name) || array.strides != contiguous_strides(array.shape)) {
+  for (const NamedArray& tensor : tensors) {
+    const Array& array = tensor.array;
+    if (header.contains(tensor.name) || array.strides != contiguous_strides(array.shape)) {
       throw std::invalid_argument(fmt::format(
-          "tensor {} needs a name of its own and contiguous data", quoted_text(tensor->name)));
+          "tensor {} needs a name of its own and contiguous data", quoted_text(tensor.name)));
     }
     const auto* const type =
         std::find_if(kTypeNames.begin(), kTypeNames.end(),
                      [&](const auto& known) { return known.second == array.type; });
     const size_t begin = std::exchange(offset, offset + data_size(array));
-    header[tensor->name] = {
+    header[tensor.name] = {
         {"dtype", type->first}, {"shape", array.shape}, {"data_offsets", {begin, offset}}};
   }
   std::string text = header.dump();
@@ -192,9 +192,7 @@ Metadata parse_safetensors_metadata(const Bytes& file) {
 
 void verify_safetensors(const Bytes& file, const std::vector<NamedArray>& tensors) {
   const std::string stored = parse_safetensors_metadata(file)[kChecksumEntry];
-  std::vector<const NamedArray*> order(tensors.size());
-  std::ranges::transform(tensors, order.begin(), [](const NamedArray& each) { return &each; });
-  if (!stored.empty() && stored != checksum_of(order)) {
+  if (!stored.empty() && stored != checksum_of(tensors)) {
     throw FormatError(fmt::format(
         "it is damaged, or was edited and still has '{}' among its metadata", kChecksumEntry));
   }
@@ -203,23 +201,18 @@ void verify_safetensors(const Bytes& file, const std::vector<NamedArray>& tensor
 void write_safetensors(const std::filesystem::path& path, const std::vector<NamedArray>& tensors,
                        const Metadata& metadata) {
   // The format allows no padding, so the widest types go first to keep every tensor aligned.
-  std::vector<const NamedArray*> order;
-  order.reserve(tensors.size());
-  for (const NamedArray& tensor : tensors) {
-    order.push_back(&tensor);
-  }
-  std::stable_sort(order.begin(), order.end(), [](const NamedArray* a, const NamedArray* b) {
-    return element_size(a->array.type) > element_size(b->array.type);
-  });
+  std::vector<NamedArray> order = tensors;
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const NamedArray& each) { return element_size(each.array.type); });
   const std::string header = make_header(order, metadata);
   const uint64_t header_size = header.size();
 
   std::ofstream file(path, std::ios::binary);
   file.write(reinterpret_cast<const char*>(&header_size), kLengthBytes);
   file << header;
-  for (const NamedArray* tensor : order) {
-    file.write(reinterpret_cast<const char*>(tensor->array.data),
-               static_cast<std::streamsize>(data_size(tensor->array)));
+  for (const NamedArray& tensor : order) {
+    file.write(reinterpret_cast<const char*>(tensor.array.data),
+               static_cast<std::streamsize>(data_size(tensor.array)));
   }
   file.close();
   if (!file) {

@@ -17,20 +17,6 @@ constexpr char kPickleStart = '\x80';
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr size_t kLegacyMagicWithin = 32;
 
-Arrays load_weights(const pickle::Pickle& saved, const FindStorage& find_storage,
-                    const Wanted& wanted) {
-  // A storage that many tensors share is inflated, verified or aligned only once.
-  std::map<std::string_view, Bytes> storages;
-  const LoadTensor load = [&](const TorchTensor& tensor) {
-    const auto [known, is_new] = storages.try_emplace(tensor.storage.key);
-    if (is_new) {
-      known->second = aligned(find_storage(tensor.storage.key), element_size(tensor.type));
-    }
-    return view_array(known->second, tensor.type, tensor.shape, tensor.strides, tensor.offset);
-  };
-  return fit_weights(find_state_dicts(saved.root(), load), wanted);
-}
-
 /// Everything is in one folder, named after the file as it was first called.
 std::string find_folder(const ZipArchive& archive) {
   const auto has = [&](std::string_view ending) {
@@ -55,25 +41,6 @@ std::string find_folder(const ZipArchive& archive) {
                           : "it is a zip archive that torch.save did not write: unpack it first");
   }
   return pickle->substr(0, pickle->rfind('/') + 1);
-}
-
-void open_zip(const Bytes& file, Checksums checksums, const ReadSaved& read) {
-  const ZipArchive archive(file);
-  const std::string folder = find_folder(archive);
-  if (archive.contains(folder + "byteorder") &&
-      archive.read(folder + "byteorder").text() != "little") {
-    throw FormatError("it was saved on a big-endian machine. Load it in Python and save it again");
-  }
-  const Bytes bytes = archive.read(folder + "data.pkl");
-  if (!bytes.text().starts_with(kPickleStart)) {
-    throw FormatError("its pickle is older than protocol 2. Save it without pickle_protocol");
-  }
-  ByteReader reader(bytes.text());
-  const FindStorage find_storage = [&](std::string_view key) {
-    const std::string name = folder + "data/" + std::string(key);
-    return checksums == Checksums::verify ? archive.read(name) : archive.map(name);
-  };
-  read(pickle::Pickle(reader), find_storage);
 }
 
 /// After a pickled list of keys, each storage is a count of elements and then the elements.
@@ -123,11 +90,25 @@ void open_legacy(const Bytes& file, const ReadSaved& read) {
 }
 
 void open_saved(const Bytes& file, Checksums checksums, const ReadSaved& read) {
-  if (is_zip(file)) {
-    open_zip(file, checksums, read);
-  } else {
-    open_legacy(file, read);
+  if (!is_zip(file)) {
+    return open_legacy(file, read);
   }
+  const ZipArchive archive(file);
+  const std::string folder = find_folder(archive);
+  if (archive.contains(folder + "byteorder") &&
+      archive.read(folder + "byteorder").text() != "little") {
+    throw FormatError("it was saved on a big-endian machine. Load it in Python and save it again");
+  }
+  const Bytes bytes = archive.read(folder + "data.pkl");
+  if (!bytes.text().starts_with(kPickleStart)) {
+    throw FormatError("its pickle is older than protocol 2. Save it without pickle_protocol");
+  }
+  ByteReader reader(bytes.text());
+  const FindStorage find_storage = [&](std::string_view key) {
+    const std::string name = folder + "data/" + std::string(key);
+    return checksums == Checksums::verify ? archive.read(name) : archive.map(name);
+  };
+  read(pickle::Pickle(reader), find_storage);
 }
 
 }  // namespace
@@ -144,7 +125,16 @@ void read_saved_object(const Bytes& file, const std::function<void(const pickle:
 Arrays parse_torch_save(const Bytes& file, const Wanted& wanted, Checksums checksums) {
   Arrays arrays;
   open_saved(file, checksums, [&](const pickle::Pickle& saved, const FindStorage& find_storage) {
-    arrays = load_weights(saved, find_storage, wanted);
+    // A storage that many tensors share is inflated, verified or aligned only once.
+    std::map<std::string_view, Bytes> storages;
+    const LoadTensor load = [&](const TorchTensor& tensor) {
+      const auto [known, is_new] = storages.try_emplace(tensor.storage.key);
+      if (is_new) {
+        known->second = aligned(find_storage(tensor.storage.key), element_size(tensor.type));
+      }
+      return view_array(known->second, tensor.type, tensor.shape, tensor.strides, tensor.offset);
+    };
+    arrays = fit_weights(find_state_dicts(saved.root(), load), wanted);
   });
   return arrays;
 }

@@ -16,15 +16,11 @@ namespace {
 template <typename Thing>
 std::map<Thing, size_t> share_out(const std::map<Thing, std::vector<size_t>>& claims) {
   std::vector<std::pair<Thing, std::vector<size_t>>> ordered(claims.begin(), claims.end());
-  std::stable_sort(ordered.begin(), ordered.end(), [](const auto& left, const auto& right) {
-    return left.second.size() < right.second.size();
-  });
+  std::ranges::stable_sort(ordered, {}, [](const auto& claim) { return claim.second.size(); });
   std::map<size_t, int> held;
   std::map<Thing, size_t> owners;
   for (const auto& [thing, claimants] : ordered) {
-    const size_t owner =
-        *std::min_element(claimants.begin(), claimants.end(),
-                          [&](size_t left, size_t right) { return held[left] < held[right]; });
+    const size_t owner = std::ranges::min(claimants, {}, [&](size_t rank) { return held[rank]; });
     ++held[owner];
     owners[thing] = owner;
   }
@@ -104,8 +100,8 @@ std::string describe_devices(const std::vector<OwnedDevice>& devices) {
   }
   std::vector<std::string> parts;
   parts.reserve(gpus.size() + 1);
-  for (const auto& [model, count] : gpus) {
-    parts.push_back(fmt::format("{} x {}", count, model));
+  for (const auto& [gpu_type, count] : gpus) {
+    parts.push_back(fmt::format("{} x {}", count, gpu_type));
   }
   if (cores > 0) {
     parts.push_back(fmt::format("{} CPU core{}", cores, cores == 1 ? "" : "s"));

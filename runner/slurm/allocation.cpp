@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <ctime>
+#include <iterator>
+#include <sstream>
 
+#include "runner/cluster/mpi/launch.h"
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
@@ -25,6 +28,25 @@ std::optional<int64_t> end_time(const JobId& job, std::ostream& warnings) {
                     printable(error.what()) + '\n';
     return std::nullopt;
   }
+}
+
+bool has_task_count() {
+  return !variables_starting("SLURM_NTASKS").empty();
+}
+
+bool is_one_task() {
+  return number_variable("SLURM_JOB_NUM_NODES") <= 1 &&
+         (!has_task_count() || number_variable("SLURM_TASKS_PER_NODE") <= 1);
+}
+
+Words srun(const std::string& plugin) {
+  // --export, since a job's own --export=NONE would hide what its script has set up.
+  Words words{"srun", "--mpi=" + plugin, "--kill-on-bad-exit=1", "--export=ALL"};
+  // Before Slurm 23.11, srun does not inherit this.
+  if (const int64_t cpus = number_variable("SLURM_CPUS_PER_TASK"); cpus > 0) {
+    words.push_back("--cpus-per-task=" + std::to_string(cpus));
+  }
+  return words;
 }
 
 }  // namespace
@@ -57,6 +79,32 @@ std::optional<double> seconds_to_work(std::ostream& warnings) {
     return std::nullopt;  // a site may let jobs run over their limit
   }
   return left - std::min(kSecondsToSave, left * kLargestShareToSave);
+}
+
+std::optional<std::string> mpi_plugin() {
+  const std::string plugin = is_open_mpi() ? "pmix" : "pmi2";
+  const ToolResult list = run_tool({"srun", "--mpi=list"}, std::chrono::seconds(20));
+  const bool is_listed = (list.output + list.errors).find(plugin) != std::string::npos;
+  return list.failure.empty() && is_listed ? std::optional(plugin) : std::nullopt;
+}
+
+Words launcher() {
+  std::istringstream chosen(text_variable("PACKRUN_LAUNCHER"));
+  if (Words words(std::istream_iterator<std::string>(chosen), {}); !words.empty()) {
+    return words;
+  }
+  if (is_one_task()) {
+    // Even one process is a step, since only steps get the notice of a preemption.
+    return srun("none");
+  }
+  if (const std::optional<std::string> plugin = mpi_plugin()) {
+    return srun(*plugin);
+  }
+  Words words{own_mpirun(), "--bind-to", "none"};
+  if (!has_task_count() && is_open_mpi()) {
+    words.insert(words.end(), {"--map-by", "ppr:1:node"});  // and not a rank for each core
+  }
+  return words;
 }
 
 }  // namespace packrun::slurm

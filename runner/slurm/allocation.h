@@ -1,4 +1,4 @@
-// The Slurm job that this process runs in.
+// The Slurm job that this process runs in, and how it starts its ranks.
 #pragma once
 
 #include <map>
@@ -22,5 +22,12 @@ std::map<std::string, std::string> provenance();
 /// From now until a run should begin to save its jobs, so that it is done before the time limit.
 /// None if there is no limit, or, with a warning, if Slurm does not tell.
 std::optional<double> seconds_to_work(std::ostream& warnings);
+
+/// The value of `srun --mpi` that suits this build's MPI. None if this Slurm lacks it.
+std::optional<std::string> mpi_plugin();
+
+/// The words to put before `packrun run`, for a rank in each task of the current job. Each such
+/// launcher passes on the signals that it gets.
+Words launcher();
 
 }  // namespace packrun::slurm

@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <fstream>
+#include <iterator>
 #include <sstream>
+#include <thread>
 #include <utility>
 
 #include "runner/support/errors.h"
@@ -36,6 +39,13 @@ int exit_status_in(const std::string& text) {
 std::istringstream last_line(const std::string& text) {
   return std::istringstream(text.substr(text.rfind('\n') + 1));
 }
+
+using Clock = std::chrono::steady_clock;
+
+// The controller serves a whole cluster, so it is asked ever less often.
+constexpr Clock::duration kShortestPause = 500ms;
+constexpr Clock::duration kLongestPause = 30s;
+constexpr int kAgePerPause = 20;
 
 }  // namespace
 
@@ -107,6 +117,41 @@ void requeue(const JobId& job, bool even_if_ended) {
                kPatience);
   if (!result.failure.empty()) {
     throw SetupError(result.failure);
+  }
+}
+
+std::optional<JobStatus> watch(const JobId& job, const std::optional<std::filesystem::path>& log,
+                               std::ostream& out) {
+  std::streamoff copied = 0;
+  const auto copy_news = [&] {
+    // Opening the file afresh is what makes NFS look at it again.
+    std::ifstream stream(log.value_or(""), std::ios::binary);
+    const std::string text(std::istreambuf_iterator<char>(stream.seekg(copied)), {});
+    copied += std::ssize(text);
+    out << text;
+  };
+  const Clock::time_point start = Clock::now();
+  Clock::time_point next_question = start;
+  std::string last_failure;
+  while (true) {
+    std::this_thread::sleep_for(kShortestPause);
+    copy_news();
+    const Clock::time_point now = Clock::now();
+    if (now < next_question) {
+      continue;
+    }
+    next_question = now + std::min((now - start) / kAgePerPause, kLongestPause);
+    try {
+      if (std::optional<JobStatus> status = status_of(job); !status || status->is_over()) {
+        copy_news();
+        return status;
+      }
+    } catch (const SetupError& error) {
+      // Jobs go on while the controller restarts.
+      if (std::exchange(last_failure, error.what()) != error.what()) {
+        out << "warning: still waiting, but Slurm does not answer: " + last_failure + '\n';
+      }
+    }
   }
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <ostream>
 #include <string>
 
 #include "runner/slurm/tool.h"
@@ -33,5 +35,10 @@ std::optional<JobStatus> status_of(const JobId& job);
 
 /// Without `even_if_ended`, Slurm leaves alone a job that has ended, such as by scancel.
 void requeue(const JobId& job, bool even_if_ended);
+
+/// Waits until the job is over, through any requeues, and meanwhile copies what it adds to `log`
+/// into `out`. None if Slurm forgot the job before its end was seen.
+std::optional<JobStatus> watch(const JobId& job, const std::optional<std::filesystem::path>& log,
+                               std::ostream& out);
 
 }  // namespace packrun::slurm

@@ -24,7 +24,10 @@ ToolResult run_tool(const Words& command, std::chrono::seconds patience,
   // Unlike pipes, they never fill up, and need no reader meanwhile.
   const FileDescriptor output = memory_file();
   const FileDescriptor errors = memory_file();
-  Subprocess tool({command, std::move(environment), {output.get(), errors.get()}});
+  Subprocess tool({.command = command,
+                   .environment = std::move(environment),
+                   .descriptors = {output.get(), errors.get()},
+                   .searches_path = true});
   if (!tool.wait(patience)) {
     tool.kill(SIGTERM);  // first, so that a launcher can end what it started
     tool.wait(std::chrono::seconds(2));

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <memory>
 #include <thread>
 
 #include "runner/support/errors.h"
@@ -51,27 +52,14 @@ int64_t count_oom_kills() {
   return 0;
 }
 
-struct SpawnSettings {
-  posix_spawn_file_actions_t actions{};
-  posix_spawnattr_t attributes{};
-
-  SpawnSettings() {
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-  }
-  SpawnSettings(const SpawnSettings&) = delete;
-  SpawnSettings& operator=(const SpawnSettings&) = delete;
-  ~SpawnSettings() {
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-  }
-};
-
 }  // namespace
 
 Subprocess::Subprocess(Options options)
     : has_own_group_(options.has_own_group), earlier_oom_kills_(count_oom_kills()) {
-  SpawnSettings spawn;
+  posix_spawn_file_actions_t actions{};
+  posix_spawn_file_actions_init(&actions);
+  const std::unique_ptr<posix_spawn_file_actions_t, int (*)(posix_spawn_file_actions_t*)> owner(
+      &actions, posix_spawn_file_actions_destroy);
   const int last = static_cast<int>(options.descriptors.size());
   // Copies above the numbers that it gets, so that setting one of those overwrites no other. An old
   // C library would also leave close-on-exec set after a dup2 onto itself.
@@ -81,25 +69,37 @@ Subprocess::Subprocess(Options options)
     if (copy < 0) {
       throw_cannot_start(options.command.front(), errno);
     }
-    posix_spawn_file_actions_adddup2(&spawn.actions, copy, static_cast<int>(copies.size()));
+    posix_spawn_file_actions_adddup2(&actions, copy, static_cast<int>(copies.size()));
   }
-  posix_spawn_file_actions_addopen(&spawn.actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   // One by one, since closefrom is missing from the C library of many clusters.
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     if (const int descriptor = std::stoi(entry.path().filename()); descriptor > last) {
-      posix_spawn_file_actions_addclose(&spawn.actions, descriptor);
+      posix_spawn_file_actions_addclose(&actions, descriptor);
     }
   }
+  posix_spawnattr_t attributes{};
+  posix_spawnattr_init(&attributes);  // which allocates nothing
   int flags = has_own_group_ ? POSIX_SPAWN_SETPGROUP : 0;
   if (options.blocked_signals) {
-    posix_spawnattr_setsigmask(&spawn.attributes, &*options.blocked_signals);
+    posix_spawnattr_setsigmask(&attributes, &*options.blocked_signals);
     flags |= POSIX_SPAWN_SETSIGMASK;
   }
-  posix_spawnattr_setflags(&spawn.attributes, static_cast<short>(flags));
+  posix_spawnattr_setflags(&attributes, static_cast<short>(flags));
   Words assignments = assignments_of(options.environment);
-  if (const int error =
-          ::posix_spawnp(&pid_, options.command.front().c_str(), &spawn.actions, &spawn.attributes,
-                         pointers_to(options.command).data(), pointers_to(assignments).data())) {
+  const auto spawn = [&](Words command) {
+    return (options.searches_path ? ::posix_spawnp : ::posix_spawn)(
+        &pid_, command.front().c_str(), &actions, &attributes, pointers_to(command).data(),
+        pointers_to(assignments).data());
+  };
+  int error = spawn(options.command);
+  if (error == ENOEXEC && options.searches_path) {
+    // env calls execvp(), which hands such a file to the shell. posix_spawnp() does not.
+    Words command = options.command;
+    command.insert(command.begin(), "/usr/bin/env");
+    error = spawn(command);
+  }
+  if (error != 0) {
     throw_cannot_start(options.command.front(), error);
   }
 }

@@ -20,9 +20,11 @@ using Words = std::vector<std::string>;
 class Subprocess {
  public:
   struct Options {
-    Words command;  ///< a program without a slash is looked for on PATH
+    Words command;
     Variables environment;
     std::vector<int> descriptors;  ///< become its standard output, its standard error, 3, 4, ...
+    /// As in a shell: a program without a slash is looked for on PATH, and a script needs no `#!`.
+    bool searches_path = false;
     /// Then a terminal's Ctrl-C does not reach it, and kill() reaches whatever it starts.
     bool has_own_group = false;
     std::optional<sigset_t> blocked_signals;  ///< else those of the calling thread

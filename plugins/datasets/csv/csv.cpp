@@ -6,8 +6,7 @@
 
 #include "formats/archive/inflate.h"
 #include "formats/arrays/array_tensor.h"
-#include "formats/csv/categories.h"
-#include "formats/csv/id_column.h"
+#include "formats/csv/inputs.h"
 #include "formats/csv/rows.h"
 #include "formats/csv/table.h"
 #include "formats/csv/targets.h"

@@ -1,5 +1,5 @@
 packrun_library(hdf5_source
-  SOURCES links.cpp lzf.cpp matlab.cpp source.cpp storage.cpp
+  SOURCES links.cpp lzf.cpp source.cpp storage.cpp
   PUBLIC packrun_hdf5
   PRIVATE fmt::fmt)
 

@@ -54,19 +54,6 @@ void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task) {
   work();
 }
 
-/// Throws the first failure, with the names of the other files that failed.
-void throw_failures(const std::vector<std::pair<std::string, std::string>>& file_and_cause) {
-  if (file_and_cause.empty()) {
-    return;
-  }
-  std::vector<std::string> others;
-  for (const auto& [file, cause] : std::span(file_and_cause).subspan(1)) {
-    others.push_back(file);
-  }
-  throw FormatError(file_and_cause.front().second +
-                    (others.empty() ? "" : ". These fail too: " + formats::listing(others)));
-}
-
 }  // namespace
 
 ImageSet::ImageSet(std::vector<std::string> files, const formats::ImageTransform& transform,
@@ -146,16 +133,23 @@ void ImageSet::decode(std::span<const int64_t> samples, std::span<uint8_t* const
   });
 
   // In order, so that messages do not depend on timing.
-  std::vector<std::pair<std::string, std::string>> failures;
+  std::string first_failure;
+  std::vector<std::string> other_files;
   for (size_t index = 0; index < samples.size(); ++index) {
     const std::string& file = files_[samples[index]];
-    if (!outcomes[index].failure.empty()) {
-      failures.emplace_back(file, outcomes[index].failure);
-      continue;
+    if (outcomes[index].failure.empty()) {
+      require_size(outcomes[index].size, file);
+    } else if (first_failure.empty()) {
+      first_failure = outcomes[index].failure;
+    } else {
+      other_files.push_back(file);
     }
-    require_size(outcomes[index].size, file);
   }
-  throw_failures(failures);
+  if (!first_failure.empty()) {
+    throw FormatError(first_failure + (other_files.empty()
+                                           ? ""
+                                           : ". These fail too: " + formats::listing(other_files)));
+  }
 }
 
 void ImageSet::keep_next_block() {

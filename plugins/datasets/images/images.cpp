@@ -54,13 +54,10 @@ bool are_splits(const Names& folders) {
   for (const std::string& folder : folders) {
     const std::string name = caseless_spelling(folder);
     exact += std::ranges::count(words, name);
-    partial +=
-        std::ranges::count_if(words,
-                              [&](const std::string& word) {
-                                return matches("*[!a-z]" + word + "[!a-z]*", " " + name + " ");
-                              }) > 0
-            ? 1
-            : 0;
+    const auto is_in_name = [&](const std::string& word) {
+      return matches("*[!a-z]" + word + "[!a-z]*", " " + name + " ");
+    };
+    partial += std::ranges::any_of(words, is_in_name) ? 1 : 0;
   }
   return exact >= 2 || (partial >= 2 && partial == folders.size());
 }

@@ -20,17 +20,11 @@ StoredSource open_npy(const std::string& path) {
   });
 }
 
-ZipArchive open_npz(const Settings& settings, const std::string& parameter) {
-  try {
-    return parse_file(settings.get<std::string>(parameter), [](const Bytes& file) {
-      if (is_npy(file)) {
-        throw FormatError("it is one array, not an archive, so write {x: FILE, y: FILE}");
-      }
-      return ZipArchive(file);
-    });
-  } catch (const FormatError& error) {
-    throw ParameterError(parameter, error.what());
+ZipArchive open_npz(const Bytes& file) {
+  if (is_npy(file)) {
+    throw FormatError("it is one array, not an archive, so write {x: FILE, y: FILE}");
   }
+  return ZipArchive(file);
 }
 
 StoredSource open_array(const Settings& settings, const std::string& split,
@@ -39,8 +33,8 @@ StoredSource open_array(const Settings& settings, const std::string& split,
   if (!settings.has(split + ".path")) {
     return open_npy(name);
   }
-  const ZipArchive archive = open_npz(settings, split + ".path");
   const auto path = settings.get<std::string>(split + ".path");
+  const ZipArchive archive = blaming(split + ".path", [&] { return parse_file(path, open_npz); });
   return {at_place(path, [&] { return parse_npz_member(archive, name); }),
           path + ": array " + quoted_text(name)};
 }

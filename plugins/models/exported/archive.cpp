@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "formats/archive/zip.h"
-#include "plugins/models/exported/element_types.h"
 #include "plugins/models/exported/model_reader.h"
 
 namespace packrun::exported {

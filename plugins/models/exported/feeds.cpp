@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "plugins/models/exported/element_types.h"
 #include "plugins/models/exported/guards.h"
 #include "plugins/pytorch/names.h"
 

@@ -37,6 +37,8 @@ class Instance {
   void copy_to(at::Device device) const;
 
   sdk::Tensors forward(const sdk::Tensors& batch, Mode mode) const;
+
+  /// Empty unless all that the program does is to flatten its input and pass it through these.
   std::vector<sdk::DenseLayer> dense_layers() const;
 
  private:

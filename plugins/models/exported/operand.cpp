@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "formats/arrays/array_tensor.h"
-#include "plugins/models/exported/element_types.h"
 
 namespace packrun::exported {
 namespace {

@@ -3,7 +3,6 @@
 #include "runner/cli/run_options.h"
 #include "runner/cluster/mpi/launch.h"
 #include "runner/slurm/allocation.h"
-#include "runner/slurm/launcher.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
 #include "runner/support/text/shell.h"

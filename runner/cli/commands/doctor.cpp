@@ -8,7 +8,7 @@
 #include "runner/cli/doctor/checks.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
-#include "runner/cluster/mpi/binding.h"
+#include "runner/cluster/mpi/launch.h"
 #include "runner/cluster/mpi_cluster.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/terminal.h"

@@ -7,7 +7,7 @@
 #include "runner/cli/messages.h"
 #include "runner/node/signals.h"
 #include "runner/profiling/calibration/campaign.h"
-#include "runner/profiling/calibration/plot.h"
+#include "runner/profiling/calibration/measurements.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/units.h"

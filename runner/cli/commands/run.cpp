@@ -8,7 +8,7 @@
 #include "runner/cli/messages.h"
 #include "runner/cli/run_options.h"
 #include "runner/cluster/gpu_audit.h"
-#include "runner/cluster/mpi/binding.h"
+#include "runner/cluster/mpi/launch.h"
 #include "runner/cluster/mpi_cluster.h"
 #include "runner/coordinator/checkpoint_index.h"
 #include "runner/coordinator/launch.h"

@@ -12,7 +12,6 @@
 #include "runner/record/fact_file.h"
 #include "runner/slurm/queue.h"
 #include "runner/slurm/script.h"
-#include "runner/slurm/watch.h"
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"

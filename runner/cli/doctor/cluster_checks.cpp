@@ -5,9 +5,8 @@
 #include <sstream>
 
 #include "runner/cli/doctor/checks.h"
-#include "runner/cluster/mpi/library.h"
+#include "runner/cluster/mpi/launch.h"
 #include "runner/slurm/allocation.h"
-#include "runner/slurm/launcher.h"
 #include "runner/support/environment.h"
 #include "runner/support/files.h"
 

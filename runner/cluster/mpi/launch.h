@@ -1,5 +1,7 @@
-// What the environment says of how this process was started.
+// How this process was started, and the MPI that it was built with. None of this initialises MPI.
 #pragma once
+
+#include <string>
 
 namespace packrun {
 
@@ -20,5 +22,18 @@ struct GpuRequest {
 };
 
 GpuRequest requested_gpus();
+
+/// Unasked, Open MPI's mpirun ties a rank, and so all its workers, to one core or socket. This
+/// gives the rank the launcher's own cores, which the ranks of a host then divide. A binding that
+/// the user asked for stays. Call it before any worker or thread starts.
+void undo_default_binding();
+
+/// Such as "Open MPI v4.1.4".
+std::string mpi_version();
+
+bool is_open_mpi();
+
+/// The launcher that belongs to this MPI.
+std::string own_mpirun();
 
 }  // namespace packrun

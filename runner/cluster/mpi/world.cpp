@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "runner/cluster/mpi/launch.h"
-#include "runner/cluster/mpi/library.h"
 
 namespace packrun {
 namespace {

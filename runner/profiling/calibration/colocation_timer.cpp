@@ -118,8 +118,7 @@ void ColocationTimer::keep_only(ByKind<int>& counts) {
     }
   }
   const auto have_stopped = [&] {
-    return std::none_of(running_.begin(), running_.end(),
-                        [](const auto& entry) { return entry.second.is_stopping; });
+    return std::ranges::none_of(running_, [](const auto& job) { return job.second.is_stopping; });
   };
   if (!wait_until(kStartLimitSeconds, have_stopped)) {
     throw std::runtime_error("the worker did not stop its jobs");
@@ -130,8 +129,7 @@ bool ColocationTimer::wait_for_all(double limit_seconds,
                                    const std::function<bool(const Running&)>& is_done) {
   const bool in_time = wait_until(limit_seconds, [&] {
     return !failure_.empty() ||
-           std::all_of(running_.begin(), running_.end(),
-                       [&](const auto& entry) { return is_done(entry.second); });
+           std::ranges::all_of(running_, [&](const auto& entry) { return is_done(entry.second); });
   });
   if (!failure_.empty()) {
     throw MeasurementError(failure_);

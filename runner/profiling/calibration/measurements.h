@@ -58,4 +58,7 @@ std::string json_text(const Measurements& measurements);
 /// Throws SetupError if the file is not what json_text() writes.
 Measurements read_measurements(const std::filesystem::path& file);
 
+/// An SVG picture of predicted against measured gains, on logarithmic axes.
+std::string accuracy_plot(const Measurements& measurements);
+
 }  // namespace packrun

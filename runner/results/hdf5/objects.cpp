@@ -11,25 +11,18 @@ Handle utf8_links() {
   return links;
 }
 
-std::string replace_all(std::string text, std::string_view from, std::string_view to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
-}
-
 std::string encode_name(std::string_view name) {
   if (name.empty() || name == ".") {
     return name.empty() ? "%" : "%2E";
   }
-  return replace_all(replace_all(repaired_text(name), "%", "%25"), "/", "%2F");
+  return replaced(replaced(repaired_text(name), "%", "%25"), "/", "%2F");
 }
 
 std::string decode_name(const std::string& name) {
   if (name == "%" || name == "%2E") {
     return name == "%" ? "" : ".";
   }
-  return replace_all(replace_all(repaired_text(name), "%2F", "/"), "%25", "%");
+  return replaced(replaced(repaired_text(name), "%2F", "/"), "%25", "%");
 }
 
 void write_scalar_attribute(const Handle& object, const char* name, hid_t type, const void* value) {

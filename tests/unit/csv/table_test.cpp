@@ -7,8 +7,7 @@
 #include <random>
 
 #include "formats/bytes.h"
-#include "formats/csv/categories.h"
-#include "formats/csv/id_column.h"
+#include "formats/csv/inputs.h"
 #include "formats/csv/number.h"
 #include "formats/csv/targets.h"
 

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 #include <fcntl.h>
 
+#include "runner/support/errors.h"
 #include "runner/support/files.h"
 #include "tests/unit/scratch_folder.h"
 
@@ -61,6 +62,15 @@ TEST_CASE("a tool's failure is told in its own words") {
   CHECK(run_tool({"false"}, 60s).failure == "false failed without a message");
   CHECK(run_tool({"sleep", "600"}, 0s).failure == "sleep gave no answer in 0 s");
   CHECK(run_tool({"/no/such/tool"}, 60s).failure.starts_with("cannot start /no/such/tool"));
+}
+
+TEST_CASE("a site's wrapper script needs no #! line, but a worker is started only as it is named") {
+  const test::ScratchFolder scratch;
+  const std::filesystem::path wrapper = scratch.write("sbatch", "echo \"$A|$1|$2\"\n");
+  std::filesystem::permissions(wrapper, std::filesystem::perms::owner_all);
+  CHECK(run_tool({wrapper, "a b", "$c"}, 60s, {{"A", "1"}}).output == "1|a b|$c");
+  CHECK_THROWS_AS(Subprocess({.command = {wrapper}}), SetupError);
+  CHECK_THROWS_AS(Subprocess({.command = {"true"}}), SetupError);
 }
 
 TEST_CASE("a tool gets only the variables and descriptors that are meant for it") {

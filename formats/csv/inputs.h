@@ -1,8 +1,9 @@
-// Which cells of a categorical column are the same category.
+// What a table's inputs hold: which cells are one category, and which column only numbers the rows.
 #pragma once
 
 #include <optional>
 #include <span>
+#include <string>
 
 #include "formats/csv/table.h"
 
@@ -17,5 +18,9 @@ struct SharedCategories {
 /// Gives tables that have the same inputs one list of categories for each, and renumbers their
 /// cells. Throws FormatError as join_spellings() does.
 SharedCategories share_categories(std::span<Table> tables, std::optional<bool> ignore_case);
+
+/// The name of an input of numbers that tells the rows apart and says nothing about them, or null.
+/// In a file that is sorted by its target, a model would learn the answers from it.
+const std::string* find_id_column(const Table& table);
 
 }  // namespace packrun::formats::csv
