@@ -67,6 +67,12 @@ Activity ActiveJob::advance(TurnBudget budget) {
     return Activity::none;
   }
   job_ = loading_.job.get();
+  std::vector<std::unique_ptr<Lane>>& idle_lanes = context_->idle_lanes;
+  if (idle_lanes.empty()) {
+    idle_lanes.push_back(context_->device->make_lane());
+  }
+  lane_ = std::move(idle_lanes.back());
+  idle_lanes.pop_back();
   stage_ = Stage::preparing;
   helper_ = context_->preparer.run([this] { return prepare(); });
   return Activity::quick;
@@ -76,7 +82,10 @@ ActiveJob::Continuation ActiveJob::prepare() {
   const std::shared_lock not_during_check(capture_check_mutex());
   const ActivityScope scope(own_activity().preparer, order_.index);
   const PrintingAs printing(order_.job.id);
-  context_->device->run_aside([&] { steps_ = make_steps(*job_, *context_->device); });
+  // On a stream of its own the helper would have to wait for its kernels, behind those of a full
+  // GPU, and every job that is starting would wait for the helper.
+  lane_->enter_from_helper();
+  steps_ = make_steps(*job_, *context_->device);
   return [this] { stage_ = Stage::prepared; };
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "runner/job/run_directory.h"
 #include "runner/job/setting_views.h"
@@ -20,8 +21,8 @@ class ActiveJob {
   /// In this order, though a job may skip some.
   enum class Stage {
     loading,    ///< the loader brings its data and model to the device
-    preparing,  ///< a helper makes its Steps, under the job's own `hang_timeout`
-    prepared,   ///< it waits for the driver to give it a lane, and to start() it
+    preparing,  ///< a helper makes its Steps on its lane, under the job's own `hang_timeout`
+    prepared,   ///< it waits for the driver to start() it
     resuming,   ///< a helper reads its checkpoint
     running,
     saving,  ///< a helper writes its weights and predictions
@@ -34,6 +35,7 @@ class ActiveJob {
     Channel* channel = nullptr;
     RunDirectory directory;
     std::unique_ptr<Device> device;
+    std::vector<std::unique_ptr<Lane>> idle_lanes;  ///< that earlier jobs have left
     HelperThreads preparer{1};
     HelperThreads saver{1};
     Checkpointer::Shared checkpoints{device.get(), &saver};
@@ -47,7 +49,6 @@ class ActiveJob {
   void stop(const StopJob& order) { stopping_ = order; }
 
   // For a job that is `prepared`.
-  void assign(std::unique_ptr<Lane> lane) { lane_ = std::move(lane); }
   /// Whether the batches that a capture check uses have been read.
   bool has_first_batches();
   /// Its lane must be entered.

@@ -97,7 +97,9 @@ void Driver::fail(ActiveJob& job, const std::exception& error) {
   }
   const uint64_t index = job.order().index;
   if (is_out_of_memory(error)) {
-    free_spare_memory();
+    context_.idle_lanes.clear();
+    preloading_ = {};
+    loader_.drop_unused();
   }
   if (job.order().probe_only) {
     job.end_with(ProbeEnded{index, message});
@@ -111,11 +113,6 @@ void Driver::fail(ActiveJob& job, const std::exception& error) {
     job.end_with(JobEnded{index, std::move(outcome)});
   }
   end(job, /*has_failed=*/true);
-}
-
-void Driver::free_spare_memory() {
-  preloading_ = {};
-  loader_.drop_unused();
 }
 
 void Driver::end(ActiveJob& job, bool has_failed) {

@@ -25,13 +25,10 @@ class Driver {
  protected:
   /// Calls advance_job() for each job. Returns whether any did something.
   virtual bool advance_jobs() = 0;
-  /// Gives a job that is `prepared` a lane, and starts it, or ends it if it is only a probe.
-  /// Returns false if that must wait.
+  /// Starts a job that is `prepared`, or ends it if it is only a probe. False if that must wait.
   virtual bool start(ActiveJob& job) = 0;
   /// Calls the job's release(), and disposes of its lane and memory.
   virtual void release(ActiveJob& job, bool has_failed) = 0;
-  /// Lets go of what is kept for later jobs.
-  virtual void free_spare_memory();
 
   /// An exception ends the job and no other.
   Activity advance_job(ActiveJob& job, TurnBudget budget);
@@ -39,6 +36,7 @@ class Driver {
   std::list<ActiveJob>& jobs() { return jobs_; }
   Device& device() const { return *context_.device; }
   Loader& loader() { return loader_; }
+  void keep_lane(std::unique_ptr<Lane> lane) { context_.idle_lanes.push_back(std::move(lane)); }
 
  private:
   void fail(ActiveJob& job, const std::exception& error);

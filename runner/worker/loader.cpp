@@ -109,8 +109,7 @@ PluginModel Loader::obtain_model(const Settings& settings, const JobPlan& plan,
                                  const DataDescription& data) {
   if (can_reuse_model(settings, plan)) {
     const std::string key = build_key(settings, plan, data);
-    const auto idle = std::find_if(idle_models_.begin(), idle_models_.end(),
-                                   [&](const IdleModel& other) { return other.key == key; });
+    const auto idle = std::ranges::find(idle_models_, key, &IdleModel::key);
     if (idle != idle_models_.end()) {
       PluginModel model = std::move(idle->model);
       idle_models_.erase(idle);

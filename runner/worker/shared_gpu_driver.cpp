@@ -1,6 +1,6 @@
 #include "runner/worker/shared_gpu_driver.h"
 
-#include <cstdlib>
+#include <vector>
 
 #include "runner/worker/device/capture_lock.h"
 
@@ -12,17 +12,11 @@ constexpr int64_t kCachedMemoryDivisor = 40;
 // More jobs fill each other's gaps, and a second lane for each would only cost time and memory.
 constexpr size_t kMostOverlappingJobs = 4;
 
-bool is_overlap_allowed() {
-  static const char* const setting =
-      std::getenv("PACKRUN_OVERLAP");  // NOLINT(concurrency-mt-unsafe)
-  return setting == nullptr || std::string_view(setting) != "0";
-}
-
 }  // namespace
 
 bool SharedGpuDriver::advance_jobs() {
   // Every lane is filled first. Then one job may be slow, so that starts are staggered.
-  const bool has_room = jobs().size() <= kMostOverlappingJobs && is_overlap_allowed();
+  const bool has_room = jobs().size() <= kMostOverlappingJobs && may_overlap_;
   bool is_active = false;
   std::vector<std::list<ActiveJob>::iterator> blocked;
   for (auto job = jobs().begin(); job != jobs().end(); ++job) {
@@ -53,13 +47,6 @@ void SharedGpuDriver::prefill_other_streams(const ActiveJob& slow_one, bool has_
 
 bool SharedGpuDriver::start(ActiveJob& job) {
   const StartJob& order = job.order();
-  if (job.lane() == nullptr) {
-    if (idle_lanes_.empty()) {
-      idle_lanes_.push_back(device().make_lane());
-    }
-    job.assign(std::move(idle_lanes_.back()));
-    idle_lanes_.pop_back();
-  }
   const auto known = checks_.find(order.kind);
   const bool needs_trace = order.wants_profile && order.wants_trace;
   if ((known == checks_.end() || (needs_trace && !known->second.was_traced)) && !check(job)) {
@@ -120,13 +107,8 @@ void SharedGpuDriver::release(ActiveJob& job, bool has_failed) {
     device().release_cached_memory();
     note_stall();
   } else if (lane) {
-    idle_lanes_.push_back(std::move(lane));
+    keep_lane(std::move(lane));
   }
-}
-
-void SharedGpuDriver::free_spare_memory() {
-  idle_lanes_.clear();
-  Driver::free_spare_memory();
 }
 
 void SharedGpuDriver::note_stall() {

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <vector>
 
+#include "runner/support/environment.h"
 #include "runner/worker/driver.h"
 #include "runner/worker/running/capture_check.h"
 
@@ -18,7 +17,6 @@ class SharedGpuDriver final : public Driver {
   bool advance_jobs() override;
   bool start(ActiveJob& job) override;
   void release(ActiveJob& job, bool has_failed) override;
-  void free_spare_memory() override;
 
   void prefill_other_streams(const ActiveJob& slow_one, bool has_room);
   /// Returns false if the check must wait.
@@ -26,7 +24,7 @@ class SharedGpuDriver final : public Driver {
   void note_stall();
 
   std::map<uint64_t, CaptureCheckResult> checks_;  ///< by kind
-  std::vector<std::unique_ptr<Lane>> idle_lanes_;
+  bool may_overlap_ = text_variable("PACKRUN_OVERLAP") != "0";
 };
 
 }  // namespace packrun::worker

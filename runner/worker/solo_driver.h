@@ -16,7 +16,6 @@ class SoloDriver final : public Driver {
   }
 
   bool start(ActiveJob& job) override {
-    job.assign(device().make_lane());
     job.lane()->enter();
     if (!job.order().probe_only) {
       job.start({});

@@ -45,6 +45,8 @@ class Lane {
 
   /// Sends this thread's LibTorch calls to this lane.
   virtual void enter() = 0;
+  /// The same for a helper thread, while no other uses the lane. It must draw no random numbers.
+  virtual void enter_from_helper() { enter(); }
   virtual void seed(uint64_t seed) = 0;
   /// The generator as it is after all the work queued so far.
   virtual std::string generator_state() const = 0;

@@ -44,6 +44,12 @@ class CudaLane final : public Lane {
     default_generator_.graphsafe_set_state(generator_);
   }
 
+  /// The default generator belongs to the whole process, and may be in another lane's capture.
+  void enter_from_helper() override {
+    c10::cuda::set_device(stream_->device_index());
+    c10::cuda::setCurrentCUDAStream(*stream_);
+  }
+
   void seed(uint64_t seed) override {
     enter();
     // Through the default generator, which also has cuDNN reseed its recurrent dropout.

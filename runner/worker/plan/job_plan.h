@@ -5,6 +5,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runner/job/settings.h"
@@ -30,6 +31,11 @@ inline constexpr std::array kPhases{Phase::training, Phase::validation, Phase::s
 
 /// About how much of a training step a batch in evaluation mode costs, where it was not timed.
 inline constexpr double kForwardShare = 1.0 / 3;
+
+/// Of the names that `metrics` may hold. The others are of classes.
+inline bool is_of_quantities(std::string_view metric) {
+  return metric == "rmse" || metric == "mae" || metric == "r2";
+}
 
 struct PhasePlan {
   Split split = Split::train;
@@ -79,5 +85,18 @@ struct JobPlan {
   bool may_fuse = false;
   double scoring_share = 1;  ///< of the scoring batches that were planned, after widen_scoring()
 };
+
+/// What the code that drives a job must know of its kind of step.
+struct StepTraits {
+  /// Checkpoints record it. It is empty for LibTorch's operators under autograd.
+  std::string_view method;
+  /// The most training steps that one launch takes, if a kernel takes whole steps; or else 0.
+  int steps_per_launch = 0;
+
+  /// Whether a batch is many launches, which need a warm-up and then a graph to be queued quickly.
+  bool needs_graph(Phase phase) const { return phase != Phase::training || steps_per_launch == 0; }
+};
+
+inline constexpr std::string_view kFusedMethod = "fused";
 
 }  // namespace packrun::worker

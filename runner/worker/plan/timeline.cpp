@@ -12,13 +12,13 @@ int64_t next_multiple(int64_t after, int64_t of) {
 }  // namespace
 
 Timeline::Timeline(const JobPlan& plan)
-    : plan_(&plan), stage_(plan.has(Phase::training) ? Stage::training : Stage::scoring) {}
+    : plan_(&plan), at_{plan.has(Phase::training) ? Stage::training : Stage::scoring} {}
 
 std::optional<Milestone> Timeline::due_milestone() const {
-  if (stage_ == Stage::final_report) {
+  if (at_.stage == Stage::final_report) {
     return Milestone{.step = batches_done(Phase::training), .scored = true};
   }
-  if (stage_ != Stage::report) {
+  if (at_.stage != Stage::report) {
     return std::nullopt;
   }
   const kernels::SampleOrder& order = plan_->at(Phase::training).order;
@@ -32,31 +32,37 @@ std::optional<Milestone> Timeline::due_milestone() const {
 }
 
 void Timeline::pass_milestone() {
-  stage_ = stage_ == Stage::final_report ? Stage::finished : after_training();
+  if (at_.stage == Stage::final_report) {
+    at_.stage = Stage::finished;
+  } else if (batches_done(Phase::training) < plan_->batches(Phase::training)) {
+    at_.stage = Stage::training;
+  } else {
+    end_training();
+  }
 }
 
 bool Timeline::has_just_validated() const {
-  return stage_ == Stage::training && batches_done(Phase::training) > 0 && validation_is_due();
+  return at_.stage == Stage::training && batches_done(Phase::training) > 0 && validation_is_due();
 }
 
 void Timeline::end_training() {
-  stage_ = plan_->has(Phase::scoring) ? Stage::scoring : Stage::finished;
+  at_.stage = plan_->has(Phase::scoring) ? Stage::scoring : Stage::finished;
 }
 
 bool Timeline::has_ended_training_early() const {
-  return stage_ >= Stage::scoring &&
+  return at_.stage >= Stage::scoring &&
          batches_done(Phase::training) < plan_->batches(Phase::training);
 }
 
 bool Timeline::is_about_to_validate() const {
-  return stage_ == Stage::validation &&
+  return at_.stage == Stage::validation &&
          batches_done(Phase::validation) % plan_->at(Phase::validation).order.batches_per_pass() ==
              0;
 }
 
 void Timeline::skip_validation() {
-  done_[static_cast<size_t>(Phase::validation)] = stage_end();
-  stage_ = Stage::report;
+  at_.done[static_cast<size_t>(Phase::validation)] = stage_end();
+  at_.stage = Stage::report;
 }
 
 Segment Timeline::next_segment(int group, const StepTraits& traits) const {
@@ -74,15 +80,16 @@ Segment Timeline::next_segment(int group, const StepTraits& traits) const {
 
 void Timeline::pass(const Segment& segment) {
   const int64_t end = stage_end();
-  int64_t& done = done_[static_cast<size_t>(segment.phase)];
+  int64_t& done = at_.done[static_cast<size_t>(segment.phase)];
   done += segment.batches;
   if (done < end) {
     return;
   }
-  if (stage_ == Stage::scoring) {
-    stage_ = Stage::final_report;
+  if (at_.stage == Stage::scoring) {
+    at_.stage = Stage::final_report;
   } else {
-    stage_ = stage_ == Stage::training && validation_is_due() ? Stage::validation : Stage::report;
+    at_.stage =
+        at_.stage == Stage::training && validation_is_due() ? Stage::validation : Stage::report;
   }
 }
 
@@ -100,37 +107,26 @@ double Timeline::fraction_done() const {
   return static_cast<double>(batches_done(main)) / static_cast<double>(plan_->at(main).batches);
 }
 
-void Timeline::move_to(const Position& position) {
-  stage_ = position.stage;
-  done_ = position.done;
-}
-
 Phase Timeline::phase() const {
-  if (stage_ == Stage::training) {
+  if (at_.stage == Stage::training) {
     return Phase::training;
   }
-  return stage_ == Stage::validation ? Phase::validation : Phase::scoring;
+  return at_.stage == Stage::validation ? Phase::validation : Phase::scoring;
 }
 
 int64_t Timeline::stage_end() const {
   const PhasePlan& plan = plan_->at(phase());
   const int64_t done = batches_done(phase());
   const int64_t end = std::min(plan.batches, next_multiple(done, plan.order.batches_per_pass()));
-  return stage_ == Stage::training ? std::min(end, next_multiple(done, plan_->validate_every_steps))
-                                   : end;
+  return at_.stage == Stage::training
+             ? std::min(end, next_multiple(done, plan_->validate_every_steps))
+             : end;
 }
 
 bool Timeline::validation_is_due() const {
   const int64_t step = batches_done(Phase::training);
   return plan_->has(Phase::validation) &&
          (step % plan_->validate_every_steps == 0 || step == plan_->at(Phase::training).batches);
-}
-
-Timeline::Stage Timeline::after_training() const {
-  if (batches_done(Phase::training) < plan_->at(Phase::training).batches) {
-    return Stage::training;
-  }
-  return plan_->has(Phase::scoring) ? Stage::scoring : Stage::finished;
 }
 
 }  // namespace packrun::worker

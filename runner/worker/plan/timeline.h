@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "runner/worker/plan/step_traits.h"
+#include "runner/worker/plan/job_plan.h"
 
 namespace packrun::worker {
 
@@ -43,7 +43,7 @@ class Timeline {
   /// `plan` must outlive it.
   explicit Timeline(const JobPlan& plan);
 
-  bool finished() const { return stage_ == Stage::finished; }
+  bool finished() const { return at_.stage == Stage::finished; }
 
   /// The milestone that is due before any more batches, if there is one.
   std::optional<Milestone> due_milestone() const;
@@ -67,22 +67,20 @@ class Timeline {
   /// How many more times a segment could be run, at most.
   int64_t remaining_uses(const Segment& segment) const;
 
-  int64_t batches_done(Phase phase) const { return done_[static_cast<size_t>(phase)]; }
+  int64_t batches_done(Phase phase) const { return at_.done[static_cast<size_t>(phase)]; }
   double fraction_done() const;
 
-  Position position() const { return {stage_, done_}; }
-  void move_to(const Position& position);
+  Position position() const { return at_; }
+  void move_to(const Position& position) { at_ = position; }
 
  private:
   Phase phase() const;
   /// The number of batches of the current phase at which the stage ends.
   int64_t stage_end() const;
   bool validation_is_due() const;
-  Stage after_training() const;
 
   const JobPlan* plan_;
-  Stage stage_;
-  std::array<int64_t, kPhases.size()> done_{};
+  Position at_;
 };
 
 }  // namespace packrun::worker

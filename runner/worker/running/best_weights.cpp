@@ -1,6 +1,5 @@
 #include "runner/worker/running/best_weights.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/where.h>
@@ -39,14 +38,9 @@ at::Tensor BestWeights::consider(const Scores& scores) {
 }
 
 void BestWeights::restore() const {
-  const at::NoGradGuard no_gradients;
   auto kept = weights_.begin();
   for (const sdk::NamedTensor& current : model_->saved_state()) {
-    const at::Tensor& best = (kept++)->tensor;
-    // A constant may be an expanded view, which cannot be written and cannot have changed.
-    if (at::has_internal_overlap(current.tensor) != at::MemOverlap::Yes) {
-      current.tensor.copy_(best);
-    }
+    copy_if_writable(current.tensor, (kept++)->tensor);
   }
 }
 

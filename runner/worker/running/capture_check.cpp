@@ -1,6 +1,5 @@
 #include "runner/worker/running/capture_check.h"
 
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
@@ -29,7 +28,6 @@ class CaptureCheck {
   CaptureCheck(Steps& steps, Lane& lane, Device& device)
       : job_(steps.job()),
         steps_(steps),
-        traits_(steps.traits()),
         lane_(lane),
         device_(device),
         segments_(typical_segments(steps)),
@@ -47,7 +45,11 @@ class CaptureCheck {
     const double copy_seconds = stage_batches();
     const std::string generator_before = cpu_generator_state();
     restore();
-    const int64_t peak_bytes = device_.peak_bytes_of([&] { run_round(); });
+    const int64_t peak_bytes = device_.peak_bytes_of([&] {
+      for (const Segment& segment : segments_) {
+        steps_.run(segment, lane_);
+      }
+    });
     const auto play_eagerly = [&] { return play([&](size_t segment) { run_eagerly(segment); }); };
     const Outcome eager = play_eagerly();
     record_times(eager.timings, result);
@@ -104,7 +106,7 @@ class CaptureCheck {
   /// The segment that shows what running eagerly and capturing cost, and the factor that makes
   /// that the cost of a step.
   size_t graphed_segment() const {
-    return traits_.needs_graph(segments_[0].phase) ? 0 : segments_.size() - 1;
+    return steps_.traits().needs_graph(segments_[0].phase) ? 0 : segments_.size() - 1;
   }
   double graphed_share() const { return graphed_segment() > 0 ? 1 / kForwardShare : 1; }
 
@@ -127,19 +129,9 @@ class CaptureCheck {
 
   void run_eagerly(size_t segment) { steps_.run(segments_[segment], lane_); }
 
-  void run_round() {
-    for (size_t segment = 0; segment < segments_.size(); ++segment) {
-      run_eagerly(segment);
-    }
-  }
-
   void restore() {
-    const at::NoGradGuard no_gradients;
     for (size_t index = 0; index < state_.size(); ++index) {
-      // A constant may be an expanded view, which cannot be written and cannot have changed.
-      if (state_[index].is_non_overlapping_and_dense()) {
-        state_[index].copy_(first_state_[index]);
-      }
+      copy_if_writable(state_[index], first_state_[index]);
     }
     steps_.rewind();
     lane_.seed(job_.plan.seed);
@@ -184,7 +176,7 @@ class CaptureCheck {
       parameter.tensor.detach().zero_();
     }
     steps_.rewind();
-    const StateCopy::Scope on_copy(copy);
+    const auto on_copy = copy.stand_in();
     run_eagerly(1);
     return agree(summed_up({}), usual);
   }
@@ -201,8 +193,8 @@ class CaptureCheck {
       for (size_t segment = 0; segment < segments_.size(); ++segment) {
         const Stopwatch watch;
         const Graph step = [this, segment] { run_eagerly(segment); };
-        graphs.push_back(traits_.needs_graph(segments_[segment].phase) ? lane_.capture(step)
-                                                                       : step);
+        graphs.push_back(steps_.traits().needs_graph(segments_[segment].phase) ? lane_.capture(step)
+                                                                               : step);
         if (segment == graphed_segment()) {
           result.tuning.capture_seconds = graphed_share() * watch.seconds();
         }
@@ -246,7 +238,6 @@ class CaptureCheck {
 
   LoadedJob& job_;
   Steps& steps_;
-  StepTraits traits_;
   Lane& lane_;
   Device& device_;
   std::vector<Segment> segments_;

@@ -72,11 +72,6 @@ void MetricCollector::finish_reading(Lane& other, const at::Tensor& sums) {
   copy.other_mark = other.mark();
 }
 
-void MetricCollector::drop_readings() {
-  copies_.clear();
-  go_on();
-}
-
 void MetricCollector::close_epoch(const Milestone& milestone) {
   if (milestone.ends_epoch) {
     steps_->sums().of(Phase::training).zero_();
@@ -139,7 +134,10 @@ std::vector<HistoryPoint> MetricCollector::collect() {
 
 void MetricCollector::take_in(const Copy& copy) {
   if (!copy.milestone) {
-    take_in_predictions(copy.tensors);
+    for (const auto& [name, tensor] : in_target_units(copy.tensors, job_->description())) {
+      // Out of pinned memory, which is scarce.
+      predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
+    }
     return;
   }
   const Milestone& milestone = *copy.milestone;
@@ -155,13 +153,6 @@ void MetricCollector::take_in(const Copy& copy) {
     history_.push_back({milestone.epoch, milestone.step, std::move(metrics)});
   } else if (metrics.empty()) {
     diverged_ = holds_nan(predictions_);  // a split without labels has no loss to show it
-  }
-}
-
-void MetricCollector::take_in_predictions(const sdk::Tensors& outputs) {
-  for (const auto& [name, tensor] : in_target_units(outputs, job_->description())) {
-    // Out of pinned memory, which is scarce.
-    predictions_[name].push_back(at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
   }
 }
 

@@ -21,14 +21,14 @@ class MetricCollector {
 
   void queue_reading(const Milestone& milestone);
   /// The same for a validation that is yet to run on another lane. With `needs_decision`, nothing
-  /// later is collected until go_on() or drop_readings().
+  /// later is collected until go_on().
   void begin_reading(const Milestone& milestone, bool needs_decision);
   /// `other` is entered, and holds that validation. The copy that it scored is in use, and
   /// `sums` are as they were at begin_reading().
   void finish_reading(Lane& other, const at::Tensor& sums);
   bool awaits_decision() const { return awaits_decision_; }
   void go_on() { awaits_decision_ = false; }
-  void drop_readings();
+  void drop_readings() { copies_.clear(); }
 
   /// Gives the model the best weights, if it keeps any. Nothing may be waiting.
   void restore_best_weights() const;
@@ -74,7 +74,6 @@ class MetricCollector {
   void close_epoch(const Milestone& milestone);
   void close_validation(const at::Tensor& training_sums, Copy& copy);
   void take_in(const Copy& copy);
-  void take_in_predictions(const sdk::Tensors& outputs);
   Metrics read(const Milestone& milestone, const at::Tensor& sums, const at::Tensor& tally);
 
   const LoadedJob* job_;

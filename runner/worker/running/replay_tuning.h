@@ -2,7 +2,7 @@
 // the speed and never the result.
 #pragma once
 
-#include "runner/worker/plan/step_traits.h"
+#include "runner/worker/plan/job_plan.h"
 #include "schedulers/cost/profile.h"
 
 namespace packrun::worker {

@@ -142,9 +142,9 @@ void RunningJob::collect_finished() {
 
 void RunningJob::decide_on_overlapped() {
   is_undecided_ = false;
+  collector_.go_on();
   if (collector_.diverged() ||
       stopper_.decide(collector_.history()) != EarlyStopper::Decision::stop) {
-    collector_.go_on();
     return;
   }
   collector_.drop_readings();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/ScopeExit.h>
+
 #include <vector>
 
 #include "runner/worker/plugin_host/plugin_model.h"
@@ -18,17 +20,11 @@ class StateCopy {
   void take() const;
   void put_back() const;
 
-  /// While it lives, whatever the model queues or captures uses the copy.
-  class Scope {
-   public:
-    explicit Scope(const StateCopy& copy) : copy_(&copy) { copy_->swap(); }
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
-    ~Scope() { copy_->swap(); }
-
-   private:
-    const StateCopy* copy_;
-  };
+  /// While the result lives, whatever the model queues or captures uses the copy.
+  [[nodiscard]] auto stand_in() const {
+    swap();
+    return c10::make_scope_exit([this] { swap(); });
+  }
 
  private:
   /// Exchanges the memory under the tensors, so that every view that a plugin keeps follows.

@@ -27,12 +27,6 @@ void StepTimer::complete(const Segment& segment, bool was_set_up) {
   }
 }
 
-void StepTimer::starve() {
-  if (!starved_at_) {
-    starved_at_ = Clock::now();
-  }
-}
-
 void StepTimer::feed(Phase phase) {
   const std::optional<Clock::time_point> since = std::exchange(starved_at_, std::nullopt);
   if (since && phase == main_ && tally(main_).batches > 0) {

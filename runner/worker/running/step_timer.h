@@ -21,7 +21,7 @@ class StepTimer {
   void disturb() { disturbed_at_ = Clock::now(); }
 
   /// The lane is empty and the next batch has not been read; and then it has.
-  void starve();
+  void starve() { starved_at_ = starved_at_.value_or(Clock::now()); }
   void feed(Phase phase);
   std::optional<Clock::time_point> starved_at() const { return starved_at_; }
 

@@ -22,59 +22,38 @@ struct EagerTiming {
   double host_seconds = 0;
 };
 
-/// Runs a segment again and again, on the data as it comes.
-class Repeater {
- public:
-  Repeater(Steps& steps, Lane& lane, const Segment& segment)
-      : steps_(&steps),
-        lane_(&lane),
-        segment_(segment),
-        batches_(steps.job().plan.at(segment.phase).batches) {}
-
-  /// For about `seconds`, in rounds that double, since a GPU's time is known only when it is idle.
-  EagerTiming time(double seconds, int least_steps) {
-    const Stopwatch watch;
-    EagerTiming sum;
-    int steps = 0;
-    for (int round = least_steps; round > 0;) {
-      for (const int end = steps + round;
-           steps < end && (steps < least_steps || watch.seconds() < seconds); ++steps) {
-        step(sum);
+/// Repeats a segment on the data as it comes for about `seconds`, in rounds that double, since a
+/// GPU's time is known only when it is idle. `runs` counts them from one call to the next.
+EagerTiming time_eagerly(Steps& steps, Lane& lane, const Segment& segment, int64_t& runs,
+                         double seconds, int least_runs) {
+  BatchFeed& feed = steps.feed(segment.phase);
+  const Stopwatch watch;
+  EagerTiming sum;
+  int count = 0;
+  for (int round = least_runs; round > 0;) {
+    for (const int end = count + round;
+         count < end && (count < least_runs || watch.seconds() < seconds); ++count, ++runs) {
+      if (runs > 0 && runs % steps.job().plan.batches(segment.phase) == 0) {
+        feed.seek(0);
       }
-      lane_->wait();
-      sum.seconds = watch.seconds();
-      round = static_cast<int>(std::clamp(seconds / sum.seconds - 1, 0.0, 1.0) * steps);
-    }
-    steps *= segment_.batches;
-    return {sum.seconds / steps, sum.data_seconds / steps, sum.host_seconds / steps};
-  }
-
- private:
-  void step(EagerTiming& sum) {
-    BatchFeed& feed = steps_->feed(segment_.phase);
-    if (position_++ == batches_) {
-      feed.seek(0);
-      position_ = 1;
-    }
-    if (!feed.is_ready()) {
-      lane_->wait();  // a wait for data costs nothing until the device is idle
-      const Stopwatch waiting;
+      const bool is_starved = !feed.is_ready();
+      if (is_starved) {
+        lane.wait();  // a wait for data costs nothing until the device is idle
+      }
+      const Stopwatch staging;
       feed.stage();
-      sum.data_seconds += waiting.seconds();
-    } else {
-      feed.stage();
+      sum.data_seconds += is_starved ? staging.seconds() : 0;
+      const Stopwatch launching;
+      steps.run(segment, lane);
+      sum.host_seconds += launching.seconds();
     }
-    const Stopwatch launching;
-    steps_->run(segment_, *lane_);
-    sum.host_seconds += launching.seconds();
+    lane.wait();
+    sum.seconds = watch.seconds();
+    round = static_cast<int>(std::clamp(seconds / sum.seconds - 1, 0.0, 1.0) * count);
   }
-
-  Steps* steps_;
-  Lane* lane_;
-  Segment segment_;
-  int64_t batches_;
-  int64_t position_ = 0;
-};
+  count *= segment.batches;
+  return {sum.seconds / count, sum.data_seconds / count, sum.host_seconds / count};
+}
 
 Profile eager_profile(const Steps& steps, const EagerTiming& step, int64_t peak_bytes) {
   const LoadedJob& job = steps.job();
@@ -95,8 +74,7 @@ Graph warm_up_and_capture(Steps& steps, Lane& lane, const Segment& segment) {
   const auto run = [&] { steps.run(segment, lane); };
   lane.enter();
   run();
-  Graph graph = lane.capture(run);
-  return [&lane, graph = std::move(graph)] {
+  return [&lane, graph = lane.capture(run)] {
     lane.enter();
     graph();
   };
@@ -146,14 +124,16 @@ Profile probe_eagerly(Steps& steps, Lane& lane, Device& device) {
   int64_t peak_bytes = 0;
   std::vector<EagerTiming> timings;
   for (const Segment& segment : typical_segments(steps)) {
-    Repeater repeater(steps, lane, segment);
-    peak_bytes = std::max(peak_bytes, device.peak_bytes_of([&] { repeater.time(0, 1); }));
-    timings.push_back(timings.empty() ? repeater.time(kProbedStepSeconds, 2)
-                                      : repeater.time(kProbedScoringSeconds, 1));
+    int64_t runs = 0;
+    const auto warm_up = [&] { time_eagerly(steps, lane, segment, runs, 0, 1); };
+    peak_bytes = std::max(peak_bytes, device.peak_bytes_of(warm_up));
+    timings.push_back(timings.empty()
+                          ? time_eagerly(steps, lane, segment, runs, kProbedStepSeconds, 2)
+                          : time_eagerly(steps, lane, segment, runs, kProbedScoringSeconds, 1));
   }
   Profile profile = eager_profile(steps, timings.front(), peak_bytes);
-  profile.scoring_seconds = plan.scoring_batches() > 0 ? timings.back().seconds : 0;
-  profile.scoring_seconds *= plan.scoring_share;
+  profile.scoring_seconds =
+      plan.scoring_batches() > 0 ? timings.back().seconds * plan.scoring_share : 0;
   return profile;
 }
 

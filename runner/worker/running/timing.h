@@ -20,7 +20,7 @@ Timing time_calls(Lane& lane, int count, const std::function<void()>& call);
 /// for scoring: the kernels are alike. Steps that need no graph come several at once.
 std::vector<Segment> typical_segments(const Steps& steps);
 
-/// Fills in the sizes, given the most that a step allocates. `fits_lane` is left alone.
+/// Fills in the sizes, given the most that a step allocates.
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile);
 
 /// Profiles a job that has a worker to itself, by running it eagerly. It is of no use afterwards.

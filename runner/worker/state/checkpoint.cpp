@@ -1,5 +1,6 @@
 #include "runner/worker/state/checkpoint.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
@@ -86,6 +87,17 @@ int64_t bytes_of(const sdk::Tensors& tensors) {
     bytes += item.tensor.numel() * item.tensor.element_size();
   }
   return bytes;
+}
+
+bool is_writable(const at::Tensor& tensor) {
+  return at::has_internal_overlap(tensor) != at::MemOverlap::Yes;
+}
+
+void copy_if_writable(const at::Tensor& target, const at::Tensor& source) {
+  if (is_writable(target)) {
+    const at::NoGradGuard no_gradients;
+    target.copy_(source);
+  }
 }
 
 at::Tensor copy_to_host(const at::Tensor& tensor) {

@@ -32,6 +32,10 @@ std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path&
 
 int64_t bytes_of(const sdk::Tensors& tensors);
 
+/// A model's constant may be an expanded view, which cannot be written and cannot have changed.
+bool is_writable(const at::Tensor& tensor);
+void copy_if_writable(const at::Tensor& target, const at::Tensor& source);
+
 /// On a GPU the copy is only queued.
 at::Tensor copy_to_host(const at::Tensor& tensor);
 

@@ -50,8 +50,7 @@ Array view_of(const int64_t& number) {
 
 Array take(std::vector<NamedArray>& arrays, const std::string& name, ElementType type,
            size_t axes) {
-  const auto found = std::find_if(arrays.begin(), arrays.end(),
-                                  [&](const NamedArray& item) { return item.name == name; });
+  const auto found = std::ranges::find(arrays, name, &NamedArray::name);
   if (found == arrays.end() || found->array.type != type || found->array.shape.size() != axes) {
     throw std::runtime_error("it has no `" + name + "`");
   }
@@ -62,20 +61,6 @@ Array take(std::vector<NamedArray>& arrays, const std::string& name, ElementType
 
 int64_t take_number(std::vector<NamedArray>& arrays, const std::string& name) {
   return *reinterpret_cast<const int64_t*>(take(arrays, name, ElementType::int64, 0).data);
-}
-
-std::vector<NamedArray> read_this_version(const std::filesystem::path& path) {
-  std::vector<NamedArray> arrays = formats::read_safetensors(path);
-  if (const int64_t version = take_number(arrays, "version"); version != kCheckpointVersion) {
-    throw std::runtime_error("it is of version " + std::to_string(version));
-  }
-  return arrays;
-}
-
-CheckpointHeader take_header(std::vector<NamedArray>& arrays) {
-  const Array array = take(arrays, "bookmark", ElementType::uint8, 1);
-  const auto* bytes = reinterpret_cast<const uint8_t*>(array.data);
-  return nlohmann::json::from_cbor(bytes, bytes + array.shape[0]).get<CheckpointHeader>();
 }
 
 }  // namespace
@@ -117,12 +102,17 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
 }
 
 CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
-  std::vector<NamedArray> arrays = read_this_version(path);
+  std::vector<NamedArray> arrays = formats::read_safetensors(path);
+  if (const int64_t version = take_number(arrays, "version"); version != kCheckpointVersion) {
+    throw std::runtime_error("it is of version " + std::to_string(version));
+  }
   if (const int64_t checksum = take_number(arrays, "checksum"); checksum != checksum_of(arrays)) {
     throw std::runtime_error("its checksum is wrong");
   }
-  CheckpointHeader header = take_header(arrays);
-  return {std::move(header), std::move(arrays)};
+  const Array header = take(arrays, "bookmark", ElementType::uint8, 1);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(header.data);
+  return {nlohmann::json::from_cbor(bytes, bytes + header.shape[0]).get<CheckpointHeader>(),
+          std::move(arrays)};
 }
 
 std::string processor_name() {

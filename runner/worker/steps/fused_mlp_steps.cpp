@@ -9,7 +9,9 @@
 #include <set>
 #include <span>
 
+#include "runner/worker/kernels/fused_mlp/training.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/steps/autograd_steps.h"
 
 namespace packrun::worker {
 namespace {
@@ -87,24 +89,87 @@ std::optional<fused_mlp::Loss> fused_loss(const LoadedJob& job, int64_t outputs)
                                  : fused_mlp::Loss::bce;
 }
 
+class FusedMlpSteps final : public AutogradSteps {
+ public:
+  FusedMlpSteps(LoadedJob& job, at::Device device, const std::vector<sdk::DenseLayer>& layers,
+                const fused_mlp::Layout& layout, fused_mlp::Loss loss)
+      : AutogradSteps(job, device),
+        feed_(&feed(Phase::training)),
+        gathered_(
+            feed_->make_room(layout.chunk_steps, job.plan.at(Phase::training).order.batch_size)),
+        workspace_(
+            at::empty({layout.workspace_floats}, at::TensorOptions(device).dtype(at::kFloat))),
+        training_{.layout = layout,
+                  .rule = job.plan.update,
+                  .loss = loss,
+                  .position = feed_->position(),
+                  .sums = sums().of(Phase::training).data_ptr<double>(),
+                  .workspace = workspace_.data_ptr<float>()} {
+    for (size_t index = 0; index < layers.size(); ++index) {
+      const auto& [weight, bias, activation] = layers[index];
+      training_.layers[index] = {weight.data_ptr<float>(), bias.data_ptr<float>(),
+                                 optimizer().state_of(weight), optimizer().state_of(bias),
+                                 activations().at(activation)};
+    }
+    if (loss == fused_mlp::Loss::cross_entropy || loss == fused_mlp::Loss::bce) {
+      sums().expect_accuracy();
+    }
+  }
+
+  StepTraits traits() const override {
+    // Long enough to hide the loading of the weights, and short enough to give others a turn.
+    constexpr double kLaunchSeconds = 0.004;
+    constexpr double kMostSteps = 2000;
+    const double steps =
+        std::clamp(kLaunchSeconds / training_.layout.step_seconds, 1.0, kMostSteps);
+    return {.method = kFusedMethod, .steps_per_launch = static_cast<int>(steps)};
+  }
+
+  sdk::Tensors run(const Segment& segment, Lane& lane) override {
+    if (segment.phase != Phase::training) {
+      return AutogradSteps::run(segment, lane);
+    }
+    training_.gather = feed_->plan_gather(segment.batches, segment.rows, gathered_);
+    lane.kernels().run(training_);
+    return {};
+  }
+
+  void describe(Profile& profile) const override {
+    constexpr int kBlockRegisters = 1 << 16;
+    AutogradSteps::describe(profile);
+    profile.is_fused = true;
+    profile.kernels = {
+        {.seconds = profile.step_seconds,
+         .blocks = training_.layout.blocks,
+         .threads = fused_mlp::kThreads,
+         .registers_per_thread = kBlockRegisters / fused_mlp::kThreads,
+         .shared_bytes = training_.layout.shared_floats * static_cast<int>(sizeof(float)),
+         .name = "fused_steps_kernel"}};
+  }
+
+ private:
+  const BatchFeed* feed_;
+  std::vector<at::Tensor> gathered_;
+  at::Tensor workspace_;
+  fused_mlp::Training training_;
+};
+
 }  // namespace
 
-std::optional<Fusion> find_fusion(const LoadedJob& job, const Device& device) {
+std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device) {
   if (!allows_fusion(job.plan)) {
-    return std::nullopt;
+    return nullptr;
   }
-  std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
+  const std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
   const std::vector<int64_t> widths = widths_of(layers, job.model, job.description());
   if (widths.empty()) {
-    return std::nullopt;
+    return nullptr;
   }
   const std::optional<fused_mlp::Loss> loss = fused_loss(job, widths.back());
   const std::optional<fused_mlp::Layout> layout = device.fused_layout(
       {widths, job.plan.at(Phase::training).order.batch_size, job.plan.update.state_count()});
-  if (!loss || !layout) {
-    return std::nullopt;
-  }
-  return Fusion{std::move(layers), *layout, *loss};
+  return loss && layout ? std::make_unique<FusedMlpSteps>(job, device.id(), layers, *layout, *loss)
+                        : nullptr;
 }
 
 void check_dense_layers(PluginModel& model, const DataDescription& data,
@@ -135,60 +200,6 @@ void check_dense_layers(PluginModel& model, const DataDescription& data,
     throw SettingError("model", "it has both dense_layers() and metrics() of its own",
                        "a fused step cannot call metrics(), so leave one of them out");
   }
-}
-
-FusedMlpSteps::FusedMlpSteps(LoadedJob& job, at::Device device, const Fusion& fusion)
-    : AutogradSteps(job, device),
-      feed_(&feed(Phase::training)),
-      gathered_(feed_->make_room(fusion.layout.chunk_steps,
-                                 job.plan.at(Phase::training).order.batch_size)),
-      workspace_(
-          at::empty({fusion.layout.workspace_floats}, at::TensorOptions(device).dtype(at::kFloat))),
-      training_{.layout = fusion.layout,
-                .rule = job.plan.update,
-                .loss = fusion.loss,
-                .position = feed_->position(),
-                .sums = sums().of(Phase::training).data_ptr<double>(),
-                .workspace = workspace_.data_ptr<float>()} {
-  for (size_t index = 0; index < fusion.layers.size(); ++index) {
-    const auto& [weight, bias, activation] = fusion.layers[index];
-    training_.layers[index] = {weight.data_ptr<float>(), bias.data_ptr<float>(),
-                               optimizer().state_of(weight), optimizer().state_of(bias),
-                               activations().at(activation)};
-  }
-  if (fusion.loss == fused_mlp::Loss::cross_entropy || fusion.loss == fused_mlp::Loss::bce) {
-    sums().expect_accuracy();
-  }
-}
-
-StepTraits FusedMlpSteps::traits() const {
-  // Long enough to hide the loading of the weights, and short enough to give others a turn.
-  constexpr double kLaunchSeconds = 0.004;
-  constexpr double kMostSteps = 2000;
-  const double steps = std::clamp(kLaunchSeconds / training_.layout.step_seconds, 1.0, kMostSteps);
-  return {.method = kFusedMethod, .steps_per_launch = static_cast<int>(steps)};
-}
-
-sdk::Tensors FusedMlpSteps::run(const Segment& segment, Lane& lane) {
-  if (segment.phase != Phase::training) {
-    return AutogradSteps::run(segment, lane);
-  }
-  training_.gather = feed_->plan_gather(segment.batches, segment.rows, gathered_);
-  lane.kernels().run(training_);
-  return {};
-}
-
-void FusedMlpSteps::describe(Profile& profile) const {
-  constexpr int kBlockRegisters = 1 << 16;
-  AutogradSteps::describe(profile);
-  profile.is_fused = true;
-  profile.kernels = {
-      {.seconds = profile.step_seconds,
-       .blocks = training_.layout.blocks,
-       .threads = fused_mlp::kThreads,
-       .registers_per_thread = kBlockRegisters / fused_mlp::kThreads,
-       .shared_bytes = training_.layout.shared_floats * static_cast<int>(sizeof(float)),
-       .name = "fused_steps_kernel"}};
 }
 
 }  // namespace packrun::worker

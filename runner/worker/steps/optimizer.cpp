@@ -45,7 +45,7 @@ void check_trainable(const sdk::Tensors& parameters) {
 }
 
 Optimizer::Optimizer(const kernels::UpdateRule& rule, const sdk::Tensors& parameters)
-    : rule_(rule) {
+    : rule_(rule), missed_steps_(parameters.size()) {
   check_trainable(parameters);
   int64_t total = 0;
   for (const sdk::NamedTensor& parameter : parameters) {
@@ -55,7 +55,7 @@ Optimizer::Optimizer(const kernels::UpdateRule& rule, const sdk::Tensors& parame
   state_ = at::zeros({total}, parameters.first().options());
   auto* state = state_.data_ptr<float>();
   for (const at::Tensor& parameter : parameters_) {
-    updates_.push_back({.state = state, .elements = parameter.numel()});
+    states_.push_back(state);
     state += state_elements(rule, parameter);
   }
 }
@@ -73,15 +73,14 @@ void Optimizer::step(const BackwardSeed& seed, const int64_t* first_step, int of
   std::vector<at::Tensor> gradients;
   std::vector<kernels::TensorUpdate> updates;
   for (size_t index = 0; index < found.size(); ++index) {
-    kernels::TensorUpdate& update = updates_[index];
+    const at::Tensor& parameter = parameters_[index];
     if (!found[index].defined()) {
-      ++update.missed_steps;
+      ++missed_steps_[index];
       continue;
     }
-    gradients.push_back(laid_out_like(parameters_[index], found[index]));
-    update.weights = parameters_[index].data_ptr<float>();
-    update.gradients = gradients.back().const_data_ptr<float>();
-    updates.push_back(update);
+    gradients.push_back(laid_out_like(parameter, found[index]));
+    updates.push_back({parameter.data_ptr<float>(), gradients.back().const_data_ptr<float>(),
+                       states_[index], parameter.numel(), missed_steps_[index]});
   }
   kernels::Update launch{.rule = rule_, .first_step = first_step, .step_offset = offset};
   at::Tensor norm;
@@ -100,30 +99,13 @@ void Optimizer::step(const BackwardSeed& seed, const int64_t* first_step, int of
 
 void Optimizer::reset() {
   state_.zero_();
-  for (kernels::TensorUpdate& update : updates_) {
-    update.missed_steps = 0;
-  }
+  std::ranges::fill(missed_steps_, 0);
 }
 
 float* Optimizer::state_of(const at::Tensor& parameter) const {
   const auto found = std::ranges::find_if(
       parameters_, [&](const at::Tensor& other) { return other.is_same(parameter); });
-  return updates_.at(found - parameters_.begin()).state;
-}
-
-std::vector<int64_t> Optimizer::missed_steps() const {
-  std::vector<int64_t> counts;
-  counts.reserve(updates_.size());
-  for (const kernels::TensorUpdate& update : updates_) {
-    counts.push_back(update.missed_steps);
-  }
-  return counts;
-}
-
-void Optimizer::set_missed_steps(const std::vector<int64_t>& counts) {
-  for (size_t index = 0; index < updates_.size(); ++index) {
-    updates_[index].missed_steps = counts.at(index);
-  }
+  return states_.at(found - parameters_.begin());
 }
 
 }  // namespace packrun::worker

@@ -29,14 +29,15 @@ class Optimizer {
   const at::Tensor& state() const { return state_; }
   float* state_of(const at::Tensor& parameter) const;
   /// For each parameter, the steps in which it had no gradient.
-  std::vector<int64_t> missed_steps() const;
-  void set_missed_steps(const std::vector<int64_t>& counts);
+  const std::vector<int64_t>& missed_steps() const { return missed_steps_; }
+  void set_missed_steps(const std::vector<int64_t>& counts) { missed_steps_ = counts; }
 
  private:
   kernels::UpdateRule rule_;
   std::vector<at::Tensor> parameters_;
-  std::vector<kernels::TensorUpdate> updates_;  ///< one for each parameter
   at::Tensor state_;
+  std::vector<float*> states_;  ///< each parameter's part of it
+  std::vector<int64_t> missed_steps_;
 };
 
 }  // namespace packrun::worker

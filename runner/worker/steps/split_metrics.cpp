@@ -1,7 +1,9 @@
 #include "runner/worker/steps/split_metrics.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
@@ -11,7 +13,6 @@
 #include <limits>
 
 #include "runner/worker/plan/setting_error.h"
-#include "runner/worker/steps/class_scores.h"
 
 namespace packrun::worker {
 namespace {
@@ -31,8 +32,73 @@ constexpr int64_t kShiftSquares = 5;
 constexpr int64_t kTallyRows = kShiftSquares + 1;
 
 constexpr int64_t kMostRecordedNumbers = int64_t{1} << 28;
+// Sorting takes several times the room of what is sorted.
+constexpr int64_t kSortedNumbers = int64_t{1} << 21;
 
-/// scikit-learn's: a constant target scores 1 if it is met, and else 0.
+at::Tensor in_order(const at::Tensor& values) {
+  return std::get<0>(values.sort());
+}
+
+// These follow scikit-learn's definitions. All tensors are float64. On a GPU they only queue work.
+
+/// The mean F1 of the classes that occur among `labels` or `guesses`, which are vectors. A guess
+/// may be of a class beyond `classes`.
+at::Tensor macro_f1(const at::Tensor& labels, const at::Tensor& guesses, int64_t classes) {
+  // By sorting, since bincount waits for the device.
+  const at::Tensor wrong = labels.ne(guesses);
+  const at::Tensor sorted =
+      in_order(at::cat({guesses, labels, labels.masked_fill(wrong, -1)}).view({3, labels.size(0)}));
+  const at::Tensor edges = at::arange(classes + 1, labels.options()).repeat({3, 1});
+  const at::Tensor counts = at::searchsorted(sorted, edges).diff().to(at::kDouble);
+  const at::Tensor mentions = counts[0].add(counts[1]);
+  const at::Tensor beyond = sorted[0].clamp_min(classes - 1);
+  const at::Tensor classes_beyond = beyond.diff().ne(0).sum().add(beyond[0].ge(classes));
+  return counts[2]
+      .mul(2)
+      .div(mentions.clamp_min(1))
+      .sum()
+      .div(mentions.gt(0).sum().add(classes_beyond));
+}
+
+/// The mean F1 of the columns. Both hold 0 or 1.
+at::Tensor macro_f1_of_tags(const at::Tensor& tags, const at::Tensor& guesses) {
+  return tags.mul(guesses).sum(0).mul(2).div(tags.add(guesses).sum(0).clamp_min(1)).mean();
+}
+
+/// The mean area under the ROC curves of those columns of `scores` that have both positive and
+/// negative rows. `truth` is a vector of labels, or holds 0 or 1 for each score.
+at::Tensor macro_auroc(const at::Tensor& truth, const at::Tensor& scores) {
+  const int64_t rows = scores.size(0);
+  const int64_t step = std::max<int64_t>(1, kSortedNumbers / rows);
+  std::vector<at::Tensor> areas;
+  for (int64_t first = 0; first < scores.size(1); first += step) {
+    const int64_t end = std::min(scores.size(1), first + step);
+    const at::Tensor curves = scores.slice(1, first, end).t().contiguous();
+    const at::Tensor is_positive =
+        truth.dim() == 1 ? truth.eq(at::arange(first, end, truth.options()).unsqueeze(1))
+                         : truth.slice(1, first, end).t().ne(0);
+    const at::Tensor sorted = in_order(curves);
+    // The Mann-Whitney statistic, doubled to stay whole. Tied scores share their mean rank.
+    const at::Tensor doubled_ranks =
+        at::searchsorted(sorted, curves).add_(at::searchsorted(sorted, curves, false, true));
+    const at::Tensor positives = is_positive.sum(1);
+    const at::Tensor wins = doubled_ranks.mul_(is_positive).sum(1).sub(positives.square());
+    areas.push_back(wins.to(at::kDouble).div(positives.mul(positives.neg().add(rows)).mul(2)));
+  }
+  return at::cat(areas).nanmean();
+}
+
+/// How many rows of `logits` have their int64 label among their `k` largest.
+at::Tensor count_in_top(const at::Tensor& labels, const at::Tensor& logits, int64_t k) {
+  const at::Tensor label = labels.unsqueeze(1);
+  const at::Tensor own = logits.gather(1, label);
+  // Among equals, the higher class comes first.
+  const at::Tensor is_higher = at::arange(logits.size(1), labels.options()).gt(label);
+  const at::Tensor is_ahead = logits.ge(own).where(is_higher, logits.gt(own));
+  return is_ahead.sum(1).lt(k).sum(at::kDouble);
+}
+
+/// A constant target scores 1 if it is met, and else 0.
 double r2_of(double squares, double target_squares, double samples) {
   if (samples < 2) {
     return std::numeric_limits<double>::quiet_NaN();
@@ -92,13 +158,12 @@ bool SplitMetrics::wants(std::string_view metric) const {
 
 void SplitMetrics::check_metrics() const {
   for (const std::string& metric : *metrics_) {
-    const bool is_of_quantities = metric == "rmse" || metric == "mae" || metric == "r2";
-    if (is_of_quantities && target_ != Target::quantities) {
+    if (is_of_quantities(metric) && target_ != Target::quantities) {
       throw SettingError(
           "metrics", c10::str("`", metric, "` is for quantities, and this job predicts classes"),
           "use f1_macro or auroc; for quantities, use `loss: mse` or `mae`");
     }
-    if (!is_of_quantities && target_ == Target::quantities) {
+    if (!is_of_quantities(metric) && target_ == Target::quantities) {
       throw SettingError(
           "metrics", c10::str("`", metric, "` is for classes, and this job predicts quantities"),
           "use rmse, mae or r2; for classes, state `target: classes`");

@@ -1,15 +1,13 @@
 #include "runner/worker/steps/steps.h"
 
-#include <ATen/MemoryOverlap.h>
-
 #include "runner/worker/steps/autograd_steps.h"
 #include "runner/worker/steps/fused_mlp_steps.h"
 
 namespace packrun::worker {
 
 std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device) {
-  if (const std::optional<Fusion> fusion = find_fusion(job, device)) {
-    return std::make_unique<FusedMlpSteps>(job, device.id(), *fusion);
+  if (std::unique_ptr<Steps> fused = make_fused_mlp_steps(job, device)) {
+    return fused;
   }
   return std::make_unique<AutogradSteps>(job, device.id());
 }
@@ -45,8 +43,7 @@ void Steps::rewind() {
 void Steps::add_to(Snapshot& snapshot) const {
   int number = 0;
   for (const at::Tensor& tensor : job_->model.whole_state()) {
-    // A constant may be an expanded view, which cannot be written and cannot have changed.
-    if (at::has_internal_overlap(tensor) != at::MemOverlap::Yes) {
+    if (is_writable(tensor)) {
       snapshot.live.add(c10::str("model.", number++), tensor);
     }
   }

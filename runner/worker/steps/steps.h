@@ -4,7 +4,6 @@
 #include <memory>
 
 #include "runner/worker/data/batch_feed.h"
-#include "runner/worker/plan/step_traits.h"
 #include "runner/worker/plan/timeline.h"
 #include "runner/worker/plugin_host/plugin_model.h"
 #include "runner/worker/state/checkpoint.h"
