@@ -1,10 +1,9 @@
-# The parts that need no tensors, which compile quickly and have unit tests.
+# The parts that need no tensors, which compile quickly and have unit tests. Only they can use
+# fmt: LibTorch's headers bring another version of it.
 set(without_tensors
   data/columns.cpp
-  data/holdout.cpp
   data/overlap.cpp
   data/statistics.cpp
-  plugin_host/stamp.cpp
   running/early_stopper.cpp
   running/replay_tuning.cpp
   running/step_timer.cpp
@@ -35,7 +34,7 @@ set_target_properties(packrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PACKR
 
 if(PACKRUN_BACKEND STREQUAL "cuda")
   packrun_library(gpu
-    SOURCES device/gpu_cuda.cpp device/lane_cuda.cpp device/trace_cuda.cpp
+    SOURCES device/gpu_cuda.cpp device/lane_cuda.cpp
       kernels/fused_mlp/launch.cu kernels/cuda_kernels.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
   # Nothing refers to it, so a library would leave it out.

@@ -67,12 +67,11 @@ Activity ActiveJob::advance(TurnBudget budget) {
     return Activity::none;
   }
   job_ = loading_.job.get();
-  std::vector<std::unique_ptr<Lane>>& idle_lanes = context_->idle_lanes;
-  if (idle_lanes.empty()) {
-    idle_lanes.push_back(context_->device->make_lane());
+  if (context_->idle_lanes.empty()) {
+    context_->idle_lanes.push_back(context_->device->make_lane());
   }
-  lane_ = std::move(idle_lanes.back());
-  idle_lanes.pop_back();
+  lane_ = std::move(context_->idle_lanes.back());
+  context_->idle_lanes.pop_back();
   stage_ = Stage::preparing;
   helper_ = context_->preparer.run([this] { return prepare(); });
   return Activity::quick;

@@ -2,7 +2,7 @@
 
 #include "runner/job/sharing_keys.h"
 #include "runner/protocol/worker_activity.h"
-#include "runner/worker/checks/lookahead.h"
+#include "runner/worker/checks/model_checks.h"
 #include "runner/worker/checks/settings_checks.h"
 #include "runner/worker/device/errors.h"
 #include "runner/worker/loader.h"

@@ -5,14 +5,13 @@
 #include <map>
 #include <set>
 
-#include "runner/worker/checks/lookahead.h"
-#include "runner/worker/checks/registration.h"
-#include "runner/worker/checks/tried_batches.h"
+#include "runner/worker/checks/model_checks.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/conventions.h"
 #include "runner/worker/plugin_host/plugin_library.h"
 #include "runner/worker/state/weights.h"
 #include "runner/worker/steps/fused_mlp_steps.h"
+#include "runner/worker/steps/optimizer.h"
 
 namespace packrun::worker {
 namespace {

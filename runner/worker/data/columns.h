@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runner/job/setting_issue.h"
-#include "runner/worker/data/statistics.h"
+#include "runner/worker/plan/data_description.h"
 
 namespace packrun::worker {
 

@@ -73,16 +73,11 @@ std::shared_ptr<const PlacedData> DataCache::place(const Settings& settings,
   return entry.placed = placed;
 }
 
-void DataCache::drop_unused() {
-  trim_unused(0, 0);
-}
-
 DataCache::Entry& DataCache::entry_for(const Settings& settings,
                                        const std::string& parent_statistics) {
   SavedPreprocessing inherited(settings, parent_statistics);
   const std::string key = key_with(settings, inherited);
-  const auto found = std::find_if(entries_.begin(), entries_.end(),
-                                  [&](const Entry& entry) { return entry.key == key; });
+  const auto found = std::ranges::find(entries_, key, &Entry::key);
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return entries_.front();

@@ -32,7 +32,7 @@ class DataCache {
   std::shared_ptr<const PlacedData> place(const Settings& settings,
                                           const std::string& parent_statistics, Device& device);
 
-  void drop_unused();
+  void drop_unused() { trim_unused(0, 0); }
 
  private:
   struct Entry {

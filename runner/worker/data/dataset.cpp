@@ -14,7 +14,6 @@
 #include "runner/worker/data/columns.h"
 #include "runner/worker/data/holdout.h"
 #include "runner/worker/data/input_scale.h"
-#include "runner/worker/data/leaks.h"
 #include "runner/worker/data/samples.h"
 #include "runner/worker/data/target.h"
 #include "runner/worker/plan/setting_error.h"

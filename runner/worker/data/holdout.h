@@ -1,4 +1,5 @@
-// Validation samples that are taken from the training split: `val_fraction`, or one of `folds`.
+// Keeps the samples that a job is scored on apart from those that it or its ancestors trained on.
+// `val_fraction`, or one of `folds`, holds some out of the training split.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/job/settings.h"
+#include "runner/worker/data/samples.h"
 
 namespace packrun::worker {
 
@@ -22,20 +23,25 @@ struct Holdout {
 std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples, bool has_val,
                                       const std::vector<double>& labels);
 
-/// The key that asks for a hold-out.
-const char* holdout_key(const Settings& settings);
-
-/// All the keys that choose it, as a manifest spells them.
-std::string holdout_keys(const Settings& settings);
-
 /// Hexadecimal digits, of which bit `i % 4` of digit `i / 4` is set if sample `i` is held out.
 std::string marks_of(const Holdout& parts);
 
-/// False beyond the end of `marks`.
-bool is_marked(const std::string& marks, int64_t sample);
+/// Replaces `parts` by the hold-out of the job's ancestors, if they trained on the same samples and
+/// asked for the same part. Throws SettingError if the job would still validate on their samples.
+void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
+                            const SavedPreprocessing& inherited, Holdout& parts,
+                            std::vector<SettingIssue>& warnings);
 
-int64_t count_marks(const std::string& marks);
+/// Throws SettingError if `split`, which the job scores, holds samples that were trained on.
+/// A `test` that is nothing else has been chosen so, and only gets a warning. `parts` is what the
+/// job holds out of `train`.
+void check_unseen(const Settings& settings, const Samples& samples,
+                  const SavedPreprocessing& inherited, const std::optional<Holdout>& parts,
+                  Split split, std::vector<SettingIssue>& warnings);
 
-Holdout holdout_from_marks(const std::string& marks, int64_t samples);
+/// What the job's weights will have been trained on when it ends.
+std::vector<TrainedSamples> training_history(const Settings& settings, const Samples& samples,
+                                             const SavedPreprocessing& inherited,
+                                             const std::optional<Holdout>& parts);
 
 }  // namespace packrun::worker

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <iomanip>
 #include <map>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "runner/worker/plan/setting_error.h"
 
@@ -34,8 +34,7 @@ FieldSummary& entry_for(std::vector<FieldSummary>& fields, Split split, const st
   if (is_column) {
     shape.clear();
   }
-  auto field = std::find_if(fields.begin(), fields.end(),
-                            [&](const FieldSummary& other) { return other.name == name; });
+  auto field = std::ranges::find(fields, name, &FieldSummary::name);
   if (field == fields.end()) {
     field = fields.insert(field, {name, shape, tensor.scalar_type(), {}, is_column});
   }
@@ -69,15 +68,15 @@ at::Tensor comparable(const at::Tensor& tensor) {
                                                                       : tensor.to(at::kDouble);
 }
 
-/// The distinct labels, and how many samples have one.
-std::pair<std::unordered_set<double>, size_t> tally(const SampleSummary& summary) {
-  std::unordered_set<double> distinct;
-  size_t count = 0;
+/// How many samples have each label.
+std::unordered_map<double, int64_t> count_labels(const SampleSummary& summary) {
+  std::unordered_map<double, int64_t> counts;
   for (const Split split : kSplits) {
-    distinct.insert(summary.labels[split].begin(), summary.labels[split].end());
-    count += summary.labels[split].size();
+    for (const double label : summary.labels[split]) {
+      ++counts[label];
+    }
   }
-  return {std::move(distinct), count};
+  return counts;
 }
 
 /// Whether the top quarter of the range has under a quarter of its share of the samples.
@@ -99,10 +98,8 @@ bool thin_out(const std::map<double, int64_t>& counts) {
 }  // namespace
 
 std::string SampleValue::to_string() const {
-  std::ostringstream text;
-  text << std::setprecision(12) << value << ", in sample " << sample << " of `" << name_of(split)
-       << "` (counting from 0)";
-  return text.str();
+  return c10::str(std::setprecision(12), value, ", in sample ", sample, " of `", name_of(split),
+                  "` (counting from 0)");
 }
 
 void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
@@ -155,23 +152,21 @@ bool look_like_labels(const SampleSummary& summary, const FieldSummary& target) 
   if (!target.all_whole || !target.shape.empty() || target.smallest.value < 0) {
     return false;
   }
-  const auto [distinct, count] = tally(summary);
+  const size_t distinct = count_labels(summary).size();
+  const size_t count = summary.labels[Split::train].size() + summary.labels[Split::val].size() +
+                       summary.labels[Split::test].size();
   const bool fill_their_range =
-      target.smallest.value <= 1 && 2 * static_cast<double>(distinct.size()) > target.largest.value;
+      target.smallest.value <= 1 && 2 * static_cast<double>(distinct) > target.largest.value;
   return target.largest.value < kFewClasses ||
-         (fill_their_range && count >= kLeastSamplesPerClass * distinct.size());
+         (fill_their_range && count >= kLeastSamplesPerClass * distinct);
 }
 
 std::string sign_of_quantities(const SampleSummary& summary, bool is_column) {
   constexpr double kMostClassesOfColumn = 10;
   // Fewer values that grow rarer are as likely to be unbalanced classes.
   const double least_range = is_column ? 5 : 7;
-  std::map<double, int64_t> counts;
-  for (const Split split : kSplits) {
-    for (const double label : summary.labels[split]) {
-      ++counts[label];
-    }
-  }
+  const auto unsorted = count_labels(summary);
+  const std::map<double, int64_t> counts(unsorted.begin(), unsorted.end());
   if (counts.size() <= 2) {
     return "";
   }
@@ -207,7 +202,7 @@ void check_fractions(const SampleSummary& summary, const FieldSummary& target) {
 }
 
 std::string doubt_about_labels(const SampleSummary& summary, int64_t classes) {
-  const int64_t absent = classes - std::ssize(tally(summary).first);
+  const int64_t absent = classes - std::ssize(count_labels(summary));
   return absent == 0 ? ""
                      : c10::str("`y` is taken for labels of ", classes, " classes, of which ",
                                 absent, " never occur", absent == 1 ? "s" : "");

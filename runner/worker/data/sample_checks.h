@@ -3,7 +3,6 @@
 
 #include <packrun/tensors.h>
 
-#include <functional>
 #include <limits>
 #include <string>
 #include <vector>

@@ -10,6 +10,7 @@
 #include "formats/listing.h"
 #include "formats/text/spelling.h"
 #include "runner/job/sharing_keys.h"
+#include "runner/worker/plan/job_plan.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/conventions.h"
 
@@ -103,14 +104,10 @@ std::string target_by_scores(const Settings& settings) {
   if (settings.get_or<std::string>("loss", "") == "cross_entropy") {
     return "classes";
   }
-  const Value::List metrics = settings.get_or("metrics", Value::List());
+  const std::vector<std::string> metrics = settings.texts("metrics");
   if (metrics.empty()) {
     return "";
   }
-  const auto is_of_quantities = [](const Value& metric) {
-    const auto& name = metric.as<std::string>();
-    return name == "rmse" || name == "mae" || name == "r2";
-  };
   return std::ranges::all_of(metrics, is_of_quantities) ? "values" : "classes";
 }
 

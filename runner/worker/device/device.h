@@ -94,8 +94,8 @@ class Device {
 
   /// The most memory that `work` holds at once, beyond what is in use before and after it.
   virtual int64_t peak_bytes_of(const std::function<void()>& work) = 0;
-  /// The kernels that `work` runs; none if they cannot be traced. No other thread may be using
-  /// the device.
+  /// The kernels that `work` runs; none if they cannot be traced, and it may then not be run. No
+  /// other thread may be using the device.
   virtual std::vector<KernelRecord> trace(const std::function<void()>& work) = 0;
 
   /// Gives back memory that the allocator holds for reuse. It waits for every lane.

@@ -2,13 +2,20 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/Type.h>
+#include <cupti.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <mutex>
+#include <utility>
 
 #include "runner/protocol/messages.h"
+#include "runner/support/environment.h"
 #include "runner/worker/device/device.h"
 #include "runner/worker/device/lane_cuda.h"
-#include "runner/worker/device/trace_cuda.h"
 
 namespace packrun::worker {
 namespace {
@@ -38,6 +45,64 @@ std::string hexadecimal(const cudaUUID_t& uuid) {
     text += kDigits[static_cast<unsigned char>(byte) % 16];
   }
   return text;
+}
+
+constexpr size_t kBufferBytes = size_t{1} << 20;
+// A template kernel's full name can run to thousands of characters.
+constexpr size_t kLongestName = 200;
+
+// CUPTI's callbacks take no context, and may come from a thread of its own.
+std::mutex records_mutex;
+std::vector<KernelRecord> records;
+
+std::string readable(const char* name) {
+  return name != nullptr ? c10::demangle(name).substr(0, kLongestName) : "";
+}
+
+void CUPTIAPI lend_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *buffer = static_cast<uint8_t*>(std::malloc(kBufferBytes));
+  *size = *buffer != nullptr ? kBufferBytes : 0;
+  *most_records = 0;
+}
+
+void CUPTIAPI read_buffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer,
+                          size_t /*size*/, size_t filled) {
+  const std::scoped_lock lock(records_mutex);
+  CUpti_Activity* record = nullptr;
+  while (cuptiActivityGetNextRecord(buffer, filled, &record) == CUPTI_SUCCESS) {
+    if (record->kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+      continue;
+    }
+    // Later versions of the record only add fields after these.
+    const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(record);
+    records.push_back({.seconds = static_cast<double>(kernel.end - kernel.start) * 1e-9,
+                       .blocks = int64_t{kernel.gridX} * kernel.gridY * kernel.gridZ,
+                       .threads = kernel.blockX * kernel.blockY * kernel.blockZ,
+                       .registers_per_thread = kernel.registersPerThread,
+                       .shared_bytes = kernel.staticSharedMemory + kernel.dynamicSharedMemory,
+                       .name = readable(kernel.name)});
+  }
+  std::free(buffer);
+}
+
+void start_tracing() {
+  CUptiResult result = cuptiActivityRegisterCallbacks(lend_buffer, read_buffer);
+  if (result == CUPTI_SUCCESS) {
+    result = cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  }
+  if (result != CUPTI_SUCCESS) {
+    const char* reason = "";
+    cuptiGetResultString(result, &reason);
+    std::cerr << "kernels cannot be traced: " << reason << '\n';
+  }
+}
+
+void stop_tracing() {
+  cudaDeviceSynchronize();
+  cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  // Merely disabled, CUPTI would leave every graph launch two or three times slower.
+  cuptiFinalize();
 }
 
 class CudaGpu final : public Device {
@@ -81,8 +146,18 @@ class CudaGpu final : public Device {
     return allocated().peak - std::max(before, allocated().current);
   }
 
+  /// CUPTI's activity records need no privileges, but are not to be had under another profiler.
   std::vector<KernelRecord> trace(const std::function<void()>& work) override {
-    return trace_kernels(work);
+    if (text_variable("PACKRUN_NO_TRACE") == "1") {
+      return {};
+    }
+    records.clear();
+    {
+      start_tracing();
+      const auto tracing = c10::make_scope_exit(&stop_tracing);
+      work();
+    }
+    return std::exchange(records, {});
   }
 
   void release_cached_memory() override { allocator::emptyCache(); }

@@ -17,12 +17,6 @@ HelperThreads::HelperThreads(int count) : prepared_(count) {
   prepared_.wait();
 }
 
-void HelperThreads::enqueue(std::function<void()> task) {
-  const std::scoped_lock lock(mutex_);
-  tasks_.push_back(std::move(task));
-  wake_.notify_one();
-}
-
 void HelperThreads::serve(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (wake_.wait(lock, stop, [&] { return !tasks_.empty(); })) {

@@ -23,12 +23,13 @@ class HelperThreads {
   auto run(Task task) {
     const auto packaged = std::make_shared<std::packaged_task<decltype(task())()>>(std::move(task));
     auto result = packaged->get_future();
-    enqueue([packaged] { (*packaged)(); });
+    const std::scoped_lock lock(mutex_);
+    tasks_.emplace_back([packaged] { (*packaged)(); });
+    wake_.notify_one();
     return result;
   }
 
  private:
-  void enqueue(std::function<void()> task);
   void serve(const std::stop_token& stop);
 
   std::latch prepared_;

@@ -6,7 +6,7 @@
 #include <ATen/ops/linear_compositeimplicitautograd_dispatch.h>
 #include <torch/library.h>
 
-#include "runner/worker/device/linear.h"
+#include "runner/worker/device/torch_flags.h"
 
 namespace packrun::worker {
 namespace {

@@ -27,15 +27,4 @@ void apply(const Arithmetic& arithmetic) {
   }
 }
 
-AutocastScope::AutocastScope(Precision precision, c10::DeviceType device) : device_(device) {
-  if (precision == Precision::bf16) {
-    at::autocast::set_autocast_dtype(device, at::kBFloat16);
-    at::autocast::set_autocast_enabled(device, true);
-  }
-}
-
-AutocastScope::~AutocastScope() {
-  at::autocast::set_autocast_enabled(device_, false);
-}
-
 }  // namespace packrun::worker

@@ -1,7 +1,9 @@
-// LibTorch's process-wide switches, which belong to whichever job is being driven.
+// LibTorch's switches, which belong to whichever job is being driven.
 #pragma once
 
-#include <c10/core/DeviceType.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
+
+#include <memory>
 
 #include "runner/worker/plan/job_plan.h"
 
@@ -13,16 +15,16 @@ void prepare_thread();
 /// Undoes whatever another job or a plugin has set since. Only the driving thread calls this.
 void apply(const Arithmetic& arithmetic);
 
-/// Mixed precision for a forward pass, if the job asks for it.
-class AutocastScope {
+/// While it lives, linear_cuda.cpp chooses the kernels of aten::linear for this thread. LibTorch
+/// passes that on to the threads that work for it, such as those of TorchScript's `fork`.
+class QuickLinearScope {
  public:
-  AutocastScope(Precision precision, c10::DeviceType device);
-  AutocastScope(const AutocastScope&) = delete;
-  AutocastScope& operator=(const AutocastScope&) = delete;
-  ~AutocastScope();
+  static bool is_open() { return c10::ThreadLocalDebugInfo::get(kKind) != nullptr; }
 
  private:
-  c10::DeviceType device_;
+  static constexpr c10::DebugInfoKind kKind = c10::DebugInfoKind::PRODUCER_INFO;
+
+  c10::DebugInfoGuard guard_{kKind, std::make_shared<c10::DebugInfoBase>()};
 };
 
 }  // namespace packrun::worker

@@ -1,6 +1,7 @@
 // What is known of a data set once it has been read through.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -76,12 +77,8 @@ struct DataDescription {
   }
 
   const FieldDescription* find_input(const std::string& name) const {
-    for (const FieldDescription& field : inputs) {
-      if (field.name == name) {
-        return &field;
-      }
-    }
-    return nullptr;
+    const auto found = std::ranges::find(inputs, name, &FieldDescription::name);
+    return found == inputs.end() ? nullptr : &*found;
   }
 
   int64_t sample_bytes(Split split) const {

@@ -1,17 +1,77 @@
 #include "runner/worker/plugin_host/plugin_library.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <packrun/boundary.h>
 
 #include <map>
 #include <mutex>
+#include <optional>
+#include <stdexcept>
 
+#include "formats/mapped_file.h"
 #include "runner/support/files.h"
 #include "runner/worker/plugin_host/reply.h"
-#include "runner/worker/plugin_host/stamp.h"
 
 namespace packrun::worker {
 namespace {
+
+/// Throws formats::FormatError if the file ends too soon.
+std::optional<PackrunStamp> find_stamp(std::string_view elf) {
+  const auto at = [&](uint64_t offset) { return formats::ByteReader(elf, offset); };
+  const auto header = at(0).read<Elf64_Ehdr>();
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_shnum == 0) {
+    return std::nullopt;
+  }
+  const auto section = [&](size_t index) {
+    return at(header.e_shoff + index * sizeof(Elf64_Shdr)).read<Elf64_Shdr>();
+  };
+  const uint64_t names = section(header.e_shstrndx).sh_offset;
+  // With its terminator, so that a longer name does not match.
+  constexpr std::string_view kName(PACKRUN_STAMP_SECTION, sizeof PACKRUN_STAMP_SECTION);
+  for (size_t index = 0; index < header.e_shnum; ++index) {
+    if (elf.substr(at(names + section(index).sh_name).position()).starts_with(kName)) {
+      return at(section(index).sh_offset).read<PackrunStamp>();
+    }
+  }
+  return std::nullopt;
+}
+
+std::string libtorch_of(const PackrunStamp& stamp) {
+  return c10::str(stamp.torch_major, ".", stamp.torch_minor, ".", stamp.torch_patch,
+                  stamp.cxx11_abi != 0 ? "" : " with the old C++ ABI");
+}
+
+/// Reads a plugin's stamp without running any of it. Throws unless this program can load it.
+PackrunStamp check_stamp(const std::string& plugin) {
+  constexpr PackrunStamp kHost = sdk::detail::stamp(0);
+  const formats::Bytes file = formats::map_file(plugin);
+  if (!file.text().starts_with(ELFMAG)) {
+    throw std::runtime_error(plugin + " is not a plugin: it is not a shared library");
+  }
+  std::optional<PackrunStamp> stamp;
+  try {
+    stamp = find_stamp(file.text());
+  } catch (const formats::FormatError&) {
+    throw std::runtime_error(plugin + " is cut short or damaged: rebuild it");
+  }
+  if (!stamp) {
+    throw std::runtime_error(
+        plugin + " is not a plugin: it was built without PACKRUN_MODEL or PACKRUN_DATASET");
+  }
+  if (stamp->abi_major != kHost.abi_major || stamp->abi_minor > kHost.abi_minor) {
+    throw std::runtime_error(c10::str(plugin, " was built for plugin ABI ", stamp->abi_major, ".",
+                                      stamp->abi_minor, ", and this packrun has ", kHost.abi_major,
+                                      ".", kHost.abi_minor,
+                                      ": rebuild it against this packrun, or use a newer packrun"));
+  }
+  if (libtorch_of(*stamp) != libtorch_of(kHost)) {
+    throw std::runtime_error(c10::str(plugin, " was built on LibTorch ", libtorch_of(*stamp),
+                                      ", and this packrun runs on ", libtorch_of(kHost),
+                                      ": rebuild it"));
+  }
+  return *stamp;
+}
 
 Value from_c(const PackrunValue& value) {
   switch (value.type) {
@@ -53,7 +113,7 @@ Parameter from_c(const PackrunParameter& declared) {
 }
 
 PluginLibrary open_library(const std::string& path) {
-  const PackrunStamp stamp = check_stamp(path, sdk::detail::stamp(0));
+  const PackrunStamp stamp = check_stamp(path);
   void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = handle != nullptr ? ::dlsym(handle, PACKRUN_ENTRY_POINT) : nullptr;
   if (entry == nullptr) {

@@ -30,17 +30,6 @@ PackrunField to_c(const FieldDescription& field) {
           field.value_count};
 }
 
-Tensors without_repeats(const Tensors& tensors) {
-  Tensors distinct;
-  std::set<const void*> seen;
-  for (const auto& [name, tensor] : tensors) {
-    if (seen.insert(tensor.unsafeGetTensorImpl()).second) {
-      distinct.add(name, tensor);
-    }
-  }
-  return distinct;
-}
-
 }  // namespace
 
 PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const DataDescription& data)
@@ -93,9 +82,12 @@ Tensors PluginModel::saved_state() const {
 
 std::vector<at::Tensor> PluginModel::whole_state() const {
   std::vector<at::Tensor> tensors;
-  for (const sdk::NamedTensor& item : without_repeats(
-           state({PACKRUN_STATE_PARAMETERS, PACKRUN_STATE_BUFFERS, PACKRUN_STATE_TRANSIENT}))) {
-    tensors.push_back(item.tensor);
+  std::set<const void*> seen;
+  for (const auto& [name, tensor] :
+       state({PACKRUN_STATE_PARAMETERS, PACKRUN_STATE_BUFFERS, PACKRUN_STATE_TRANSIENT})) {
+    if (seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      tensors.push_back(tensor);
+    }
   }
   return tensors;
 }
@@ -110,8 +102,9 @@ int64_t PluginModel::state_bytes() const {
 
 Tensors PluginModel::trained_parameters() const {
   Tensors trained;
-  for (const auto& [name, tensor] : without_repeats(state({PACKRUN_STATE_PARAMETERS}))) {
-    if (tensor.requires_grad()) {
+  std::set<const void*> seen;
+  for (const auto& [name, tensor] : parameters()) {
+    if (tensor.requires_grad() && seen.insert(tensor.unsafeGetTensorImpl()).second) {
       trained.add(name, tensor);
     }
   }

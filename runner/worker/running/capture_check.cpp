@@ -42,7 +42,10 @@ class CaptureCheck {
   CaptureCheckResult run(const Settings& settings, bool trace) {
     CaptureCheckResult result{.was_traced = trace};
     Profile& profile = result.profile;
-    const double copy_seconds = stage_batches();
+    // If its data streams, each segment gets the one batch that it will see.
+    const auto stage = [&](const Segment& segment) { steps_.feed(segment.phase).stage(); };
+    const double copy_seconds = time_calls(lane_, 1, [&] { stage(segments_.front()); }).seconds;
+    std::for_each(segments_.begin() + 1, segments_.end(), stage);
     const std::string generator_before = cpu_generator_state();
     restore();
     const int64_t peak_bytes = device_.peak_bytes_of([&] {
@@ -109,17 +112,6 @@ class CaptureCheck {
     return steps_.traits().needs_graph(segments_[0].phase) ? 0 : segments_.size() - 1;
   }
   double graphed_share() const { return graphed_segment() > 0 ? 1 / kForwardShare : 1; }
-
-  /// Gives each segment the one batch that it will see if its data streams, and returns how long
-  /// the first took to reach the device.
-  double stage_batches() {
-    std::vector<double> seconds;
-    seconds.reserve(segments_.size());
-    for (const Segment& segment : segments_) {
-      seconds.push_back(time_calls(lane_, 1, [&] { steps_.feed(segment.phase).stage(); }).seconds);
-    }
-    return seconds.front();
-  }
 
   void record_times(const std::vector<Timing>& timings, CaptureCheckResult& result) const {
     result.tuning.step_seconds = result.profile.step_seconds =

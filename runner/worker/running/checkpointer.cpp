@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "runner/support/files.h"
 #include "runner/worker/device/capture_lock.h"
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/generators.h"
@@ -28,6 +29,11 @@ sdk::Tensors copies_of(const sdk::Tensors& tensors, bool only_queued) {
                tensor.detach().to(at::kCPU, tensor.scalar_type(), only_queued, /*copy=*/true));
   }
   return copies;
+}
+
+/// CPUs of one name round alike.
+std::string processor_name() {
+  return processor_line().substr(processor_line().find(':') + 1);
 }
 
 /// Leaves out validation, which would not show what training does.

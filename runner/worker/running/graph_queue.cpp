@@ -1,10 +1,15 @@
 #include "runner/worker/running/graph_queue.h"
 
+#include <algorithm>
+
 namespace packrun::worker {
 namespace {
 
 // Capturing costs about as much as two eager runs.
 constexpr int64_t kLeastReplays = 3;
+// A launch is one entry in CUDA's queue, however many steps it holds.
+constexpr int kLeastLaunchLoad = 10;
+constexpr int kMostLaunchLoad = 60;
 
 }  // namespace
 
@@ -56,17 +61,13 @@ sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
   return outputs;
 }
 
-void GraphQueue::await_lane() {
-  push({.batches = 0}, true);
-}
-
 std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
   if (queued_.empty() || !lane_->has_reached(queued_.front().mark)) {
     return std::nullopt;
   }
   const Queued finished = queued_.front();
   queued_.pop_front();
-  load_ -= queue_load(traits_, finished.segment.phase, finished.segment.batches);
+  load_ -= finished.load;
   moved_at_ = Clock::now();
   return finished;
 }
@@ -85,8 +86,11 @@ bool GraphQueue::is_to_be_captured(const Segment& segment, const Timeline& timel
 
 void GraphQueue::push(const Segment& segment, bool is_set_up) {
   moved_at_ = queued_.empty() ? Clock::now() : moved_at_;
-  queued_.push_back({lane_->mark(), segment, is_set_up});
-  load_ += queue_load(traits_, segment.phase, segment.batches);
+  const int load = traits_.needs_graph(segment.phase)
+                       ? segment.batches
+                       : std::clamp(segment.batches, kLeastLaunchLoad, kMostLaunchLoad);
+  queued_.push_back({lane_->mark(), segment, is_set_up, load});
+  load_ += load;
 }
 
 }  // namespace packrun::worker

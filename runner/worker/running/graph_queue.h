@@ -25,6 +25,7 @@ class GraphQueue {
     Lane::Mark mark = 0;
     Segment segment;
     bool is_set_up = false;  ///< so its time says nothing
+    int load = 0;
   };
 
   Segment next_segment(const Timeline& timeline) const;
@@ -37,7 +38,7 @@ class GraphQueue {
   /// replayed.
   sdk::Tensors submit(const Segment& segment, Timeline& timeline);
   /// Keeps the queue from being empty until the lane has done its other work too.
-  void await_lane();
+  void await_lane() { push({.batches = 0}, true); }
   std::optional<Queued> take_finished();
 
   bool is_empty() const { return queued_.empty(); }

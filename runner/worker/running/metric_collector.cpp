@@ -1,9 +1,13 @@
 #include "runner/worker/running/metric_collector.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/where.h>
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace packrun::worker {
@@ -35,12 +39,93 @@ void void_if_loss_is_nan(Split split, Metrics& metrics) {
 
 }  // namespace
 
+/// For `save.weights: best`: a copy of the weights that have validated best so far. The device
+/// decides which those are, so training never waits for the host.
+class MetricCollector::BestWeights {
+ public:
+  BestWeights(Steps& steps, const MetricGoal& goal)
+      : model_(&steps.job().model),
+        steps_(&steps),
+        is_of_training_(goal.metric.starts_with("train_")),
+        metric_(goal.metric.substr(goal.metric.find('_') + 1)),
+        should_rise_(goal.better == Better::higher),
+        least_cost_(
+            at::full({}, std::numeric_limits<double>::infinity(), steps.sums().all().options())) {
+    for (const auto& [name, tensor] : model_->saved_state()) {
+      weights_.add(name, tensor.detach().clone());
+    }
+  }
+
+  /// Takes the model's weights if they beat the best, or if the metric has been NaN so far. Returns
+  /// whether it did, as a tensor on its way to the host. `tally` is of the SplitMetrics, if any.
+  at::Tensor consider(const at::Tensor& training_sums, int64_t trained_samples,
+                      const at::Tensor& tally) {
+    const at::NoGradGuard no_gradients;
+    const at::Tensor& validation_sums = steps_->sums().of(Phase::validation);
+    const at::Tensor score = is_of_training_ ? training_sums[slot()].div(trained_samples)
+                                             : validation_score(validation_sums, tally);
+    const at::Tensor cost = should_rise_ ? score.neg() : score;
+    // Weights that have diverged can still have a good accuracy.
+    const at::Tensor is_sound = training_sums[0].add(validation_sums[0]).isfinite();
+    const at::Tensor improves = cost.lt(least_cost_).logical_and(is_sound);
+    const at::Tensor is_best = least_cost_.isposinf().logical_and(is_sound).logical_or(improves);
+    at::where_out(least_cost_, improves, cost, least_cost_);
+    auto kept = weights_.begin();
+    for (const sdk::NamedTensor& current : model_->saved_state()) {
+      at::Tensor best = (kept++)->tensor;
+      at::where_out(best, is_best, current.tensor, best);
+    }
+    return copy_to_host(is_best);
+  }
+
+  void restore() const {
+    auto kept = weights_.begin();
+    for (const sdk::NamedTensor& current : model_->saved_state()) {
+      copy_if_writable(current.tensor, (kept++)->tensor);
+    }
+  }
+
+  void add_to(Snapshot& snapshot) const {
+    for (const auto& [name, tensor] : weights_) {
+      snapshot.live.add("best." + name, tensor);
+    }
+    snapshot.live.add("best_loss", least_cost_);
+  }
+
+  const sdk::Tensors& tensors() const { return weights_; }
+
+ private:
+  /// A number that rises and falls with the metric.
+  at::Tensor validation_score(const at::Tensor& sums, const at::Tensor& tally) const {
+    const SplitMetrics* split_metrics = steps_->split_metrics(Phase::validation);
+    return split_metrics != nullptr && split_metrics->wants(metric_)
+               ? split_metrics->measure(metric_, tally, sums[0])
+               : sums[slot()];
+  }
+
+  int64_t slot() const {
+    const std::optional<int64_t> found = steps_->sums().slot_of(metric_);
+    TORCH_CHECK(found, "the job has not measured `", metric_, "`, which chooses its best weights");
+    return found.value();
+  }
+
+  const PluginModel* model_;
+  Steps* steps_;
+  bool is_of_training_;
+  std::string metric_;  ///< without its split
+  bool should_rise_;
+  sdk::Tensors weights_;
+  at::Tensor least_cost_;  ///< the best measure, negated if it should rise
+};
+
 MetricCollector::MetricCollector(Steps& steps, Lane& lane, const MetricGoal& best_by)
     : job_(&steps.job()), steps_(&steps), lane_(&lane) {
   if (job_->plan.saved_weights == SavedWeights::best) {
-    best_.emplace(steps, best_by);
+    best_ = std::make_unique<BestWeights>(steps, best_by);
   }
 }
+
+MetricCollector::~MetricCollector() = default;
 
 void MetricCollector::queue_reading(const Milestone& milestone) {
   Copy copy{.milestone = milestone, .tensors = copy_to_host(steps_->sums().all())};
@@ -79,17 +164,15 @@ void MetricCollector::close_epoch(const Milestone& milestone) {
 }
 
 void MetricCollector::close_validation(const at::Tensor& training_sums, Copy& copy) {
-  const at::Tensor& sums = steps_->sums().of(Phase::validation);
   at::Tensor tally;
   if (const SplitMetrics* split_metrics = steps_->split_metrics(Phase::validation)) {
     tally = split_metrics->close();
     copy.tally = copy_to_host(tally);
   }
   if (best_) {
-    copy.is_best =
-        best_->consider({training_sums, copy.milestone.value().trained_samples, sums, tally});
+    copy.is_best = best_->consider(training_sums, copy.milestone.value().trained_samples, tally);
   }
-  sums.zero_();
+  steps_->sums().of(Phase::validation).zero_();
 }
 
 bool MetricCollector::has_arrived(const Copy& copy) const {
@@ -157,15 +240,12 @@ void MetricCollector::take_in(const Copy& copy) {
 }
 
 Metrics MetricCollector::metrics() const {
-  Metrics metrics = metrics_;
   const auto step = metrics_.find(kBestStep);
-  if (!best_ || step == metrics_.end()) {
-    return metrics;
-  }
-  const auto best = std::ranges::find(history_, step->second, &HistoryPoint::step);
-  for (const auto& [name, value] : best != history_.end() ? best->metrics : Metrics()) {
-    metrics[name] = value;
-  }
+  const auto best = best_ && step != metrics_.end()
+                        ? std::ranges::find(history_, step->second, &HistoryPoint::step)
+                        : history_.end();
+  Metrics metrics = best != history_.end() ? best->metrics : Metrics();
+  metrics.insert(metrics_.begin(), metrics_.end());  // those that it lacks
   return metrics;
 }
 

@@ -3,11 +3,12 @@
 #include <packrun/tensors.h>
 
 #include <deque>
+#include <memory>
 #include <vector>
 
 #include "runner/job/job.h"
+#include "runner/job/metric_goal.h"
 #include "runner/worker/device/device.h"
-#include "runner/worker/running/best_weights.h"
 #include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
@@ -18,6 +19,7 @@ class MetricCollector {
  public:
   /// The first two must outlive it, and the lane must be entered for every call.
   MetricCollector(Steps& steps, Lane& lane, const MetricGoal& best_by);
+  ~MetricCollector();
 
   void queue_reading(const Milestone& milestone);
   /// The same for a validation that is yet to run on another lane. With `needs_decision`, nothing
@@ -56,6 +58,8 @@ class MetricCollector {
   void resume(Snapshot snapshot);
 
  private:
+  class BestWeights;
+
   struct Copy {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
@@ -86,7 +90,7 @@ class MetricCollector {
   int64_t steps_done_ = 0;
   bool diverged_ = false;
   bool awaits_decision_ = false;
-  std::optional<BestWeights> best_;
+  std::unique_ptr<BestWeights> best_;
   Predictions predictions_;
 };
 

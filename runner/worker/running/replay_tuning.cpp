@@ -17,9 +17,6 @@ constexpr int kMostQueuedBatches = 240;
 // Before slow work, whose length is only estimated. CUDA blocks a thread that queues without end.
 constexpr double kAbsenceMargin = 1.5;
 constexpr int kMostBatchesForAbsence = 720;
-// A launch is one entry in CUDA's queue, however many steps it holds.
-constexpr int kLeastLaunchLoad = 10;
-constexpr int kMostLaunchLoad = 60;
 // Between validations that are closer, the host could not keep up with two lanes.
 constexpr double kLeastOverlapSeconds = 0.0001;
 
@@ -73,11 +70,6 @@ int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_
       steps_in(kQueuedSeconds, tuning.step_seconds, kLeastQueuedBatches, kMostQueuedBatches);
   return steps_in(absence_seconds * kAbsenceMargin, std::max(step_seconds, tuning.step_seconds),
                   usual, kMostBatchesForAbsence);
-}
-
-int queue_load(const StepTraits& traits, Phase phase, int batches) {
-  return traits.needs_graph(phase) ? batches
-                                   : std::clamp(batches, kLeastLaunchLoad, kMostLaunchLoad);
 }
 
 bool gains_from_overlap(const ReplayTuning& tuning, const JobPlan& plan) {

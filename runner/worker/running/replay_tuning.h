@@ -30,9 +30,6 @@ int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits
 /// the driving thread is about to leave it for `absence_seconds`.
 int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_seconds);
 
-/// What so many batches count for in that depth.
-int queue_load(const StepTraits& traits, Phase phase, int batches);
-
 /// Whether validating beside the training that follows would save more than it costs.
 bool gains_from_overlap(const ReplayTuning& tuning, const JobPlan& plan);
 

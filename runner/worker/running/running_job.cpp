@@ -135,12 +135,9 @@ void RunningJob::collect_finished() {
   while (const std::optional<GraphQueue::Queued> finished = queue_.take_finished()) {
     timer_.complete(finished->segment, finished->is_set_up);
   }
-  if (is_undecided_ && collector_.awaits_decision()) {
-    decide_on_overlapped();
+  if (!is_undecided_ || !collector_.awaits_decision()) {
+    return;
   }
-}
-
-void RunningJob::decide_on_overlapped() {
   is_undecided_ = false;
   collector_.go_on();
   if (collector_.diverged() ||

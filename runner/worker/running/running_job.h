@@ -61,8 +61,8 @@ class RunningJob {
   EarlyStopper::Decision decide_on_training();
   /// Returns false if the validation that is due must wait.
   bool place_validation(bool has_room);
+  /// Also stops the job, and takes it back, if an overlapped validation says so.
   void collect_finished();
-  void decide_on_overlapped();
   void queue(const Segment& segment);
 
   const JobPlan* plan_;

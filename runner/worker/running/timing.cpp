@@ -16,19 +16,13 @@ constexpr int kMostTimedLaunchSteps = 128;
 constexpr int kLeastPairSteps = 2;
 constexpr int kMostPairSteps = 200;
 
-struct EagerTiming {
-  double seconds = 0;
-  double data_seconds = 0;
-  double host_seconds = 0;
-};
-
 /// Repeats a segment on the data as it comes for about `seconds`, in rounds that double, since a
 /// GPU's time is known only when it is idle. `runs` counts them from one call to the next.
-EagerTiming time_eagerly(Steps& steps, Lane& lane, const Segment& segment, int64_t& runs,
-                         double seconds, int least_runs) {
+Timing time_eagerly(Steps& steps, Lane& lane, const Segment& segment, int64_t& runs, double seconds,
+                    int least_runs) {
   BatchFeed& feed = steps.feed(segment.phase);
   const Stopwatch watch;
-  EagerTiming sum;
+  Timing sum;
   int count = 0;
   for (int round = least_runs; round > 0;) {
     for (const int end = count + round;
@@ -52,10 +46,10 @@ EagerTiming time_eagerly(Steps& steps, Lane& lane, const Segment& segment, int64
     round = static_cast<int>(std::clamp(seconds / sum.seconds - 1, 0.0, 1.0) * count);
   }
   count *= segment.batches;
-  return {sum.seconds / count, sum.data_seconds / count, sum.host_seconds / count};
+  return {sum.seconds / count, sum.host_seconds / count, sum.data_seconds / count};
 }
 
-Profile eager_profile(const Steps& steps, const EagerTiming& step, int64_t peak_bytes) {
+Profile eager_profile(const Steps& steps, const Timing& step, int64_t peak_bytes) {
   const LoadedJob& job = steps.job();
   Profile profile{.fits_lane = false,
                   .step_seconds = step.seconds,
@@ -122,7 +116,7 @@ void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Prof
 Profile probe_eagerly(Steps& steps, Lane& lane, Device& device) {
   const JobPlan& plan = steps.job().plan;
   int64_t peak_bytes = 0;
-  std::vector<EagerTiming> timings;
+  std::vector<Timing> timings;
   for (const Segment& segment : typical_segments(steps)) {
     int64_t runs = 0;
     const auto warm_up = [&] { time_eagerly(steps, lane, segment, runs, 0, 1); };
@@ -141,7 +135,7 @@ Profile profile_so_far(const Steps& steps, const StepTimer& timer) {
   const JobPlan& plan = steps.job().plan;
   const double step = timer.batch_seconds(plan.main_phase());
   const double data = timer.data_seconds();
-  Profile profile = eager_profile(steps, {step, data, step - data}, 0);
+  Profile profile = eager_profile(steps, {step, step - data, data}, 0);
   profile.scoring_seconds =
       std::max(timer.batch_seconds(Phase::validation), timer.batch_seconds(Phase::scoring));
   if (profile.scoring_seconds == 0 && plan.scoring_batches() > 0) {

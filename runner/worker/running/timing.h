@@ -10,10 +10,12 @@
 namespace packrun::worker {
 
 struct Timing {
-  double seconds = 0;       ///< the mean, until the lane has done the work
-  double host_seconds = 0;  ///< the median, until a call returns
+  double seconds = 0;       ///< until the lane has done the work
+  double host_seconds = 0;  ///< until a call returns
+  double data_seconds = 0;  ///< spent waiting for batches
 };
 
+/// The mean of `seconds`, and the median of `host_seconds`.
 Timing time_calls(Lane& lane, int count, const std::function<void()>& call);
 
 /// One full batch of the job's main phase, then one of the next if there is one. Validation stands

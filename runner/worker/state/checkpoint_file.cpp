@@ -115,9 +115,5 @@ CheckpointFile read_checkpoint_file(const std::filesystem::path& path) {
           std::move(arrays)};
 }
 
-std::string processor_name() {
-  return processor_line().substr(processor_line().find(':') + 1);
-}
-
 }  // namespace worker
 }  // namespace packrun

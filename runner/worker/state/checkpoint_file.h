@@ -59,7 +59,4 @@ void write_checkpoint_file(const std::filesystem::path& path, CheckpointFile con
 /// Throws if the file is missing, damaged or of another version.
 CheckpointFile read_checkpoint_file(const std::filesystem::path& path);
 
-/// CPUs of one name round alike.
-std::string processor_name();
-
 }  // namespace packrun::worker

@@ -6,7 +6,6 @@
 #include "formats/weights/safetensors.h"
 #include "runner/support/files.h"
 #include "runner/worker/data/statistics.h"
-#include "runner/worker/plan/job_plan.h"
 #include "runner/worker/plan/setting_error.h"
 
 namespace packrun::worker {

@@ -1,11 +1,24 @@
 #include "runner/worker/steps/autograd_steps.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/grad_mode.h>
+#include <c10/util/ScopeExit.h>
 
-#include "runner/worker/device/linear.h"
 #include "runner/worker/device/torch_flags.h"
 
 namespace packrun::worker {
+namespace {
+
+/// Mixed precision while the result lives, if the job asks for it.
+auto enter_autocast(Precision precision, c10::DeviceType device) {
+  if (precision == Precision::bf16) {
+    at::autocast::set_autocast_dtype(device, at::kBFloat16);
+    at::autocast::set_autocast_enabled(device, true);
+  }
+  return c10::make_scope_exit([device] { at::autocast::set_autocast_enabled(device, false); });
+}
+
+}  // namespace
 
 AutogradSteps::AutogradSteps(LoadedJob& job, at::Device device)
     : Steps(job, device), loss_(job.plan, job.description(), job.model, sums()) {
@@ -36,7 +49,7 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
   for (const sdk::Tensors& batch : source.gather(kernels, segment.batches, segment.rows)) {
     BackwardSeed seed;
     {
-      const AutocastScope autocast(arithmetic.precision, sums().all().device().type());
+      const auto autocast = enter_autocast(arithmetic.precision, sums().all().device().type());
       outputs = {};  // frees the last step's before this one's are made
       outputs = job().model.forward(batch, on_branch);
       seed = loss_.add_batch(segment.phase, outputs, batch, kernels);

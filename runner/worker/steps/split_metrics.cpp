@@ -200,7 +200,9 @@ void SplitMetrics::add_batch(const sdk::Tensors& outputs, const sdk::Tensors& ba
     return;
   }
   const std::vector<at::Tensor> pieces =
-      target_ == Target::tags ? add_tags(prediction, target) : add_labels(prediction, target);
+      target_ == Target::tags ? std::vector{target.reshape({-1, width_}).gt(0.5).to(at::kDouble),
+                                            prediction.reshape({-1, width_}).to(at::kDouble)}
+                              : add_labels(prediction, target);
   if (!pieces.empty()) {
     const at::Tensor records = at::cat(pieces, 1).contiguous();
     kernels.run(kernels::Deposit{.numbers = records.const_data_ptr<double>(),
@@ -247,12 +249,6 @@ std::vector<at::Tensor> SplitMetrics::add_labels(const at::Tensor& prediction,
                                         : exact.softmax(1).narrow(1, 0, width_));
   }
   return pieces;
-}
-
-std::vector<at::Tensor> SplitMetrics::add_tags(const at::Tensor& prediction,
-                                               const at::Tensor& target) const {
-  return {target.reshape({-1, width_}).gt(0.5).to(at::kDouble),
-          prediction.reshape({-1, width_}).to(at::kDouble)};
 }
 
 void SplitMetrics::add_quantities(const at::Tensor& prediction, const at::Tensor& target) const {

@@ -44,9 +44,8 @@ class SplitMetrics {
 
   void check_metrics() const;
   [[noreturn]] void refuse_prediction(const at::Tensor& prediction) const;
-  /// These two return the batch's records, in pieces of one or more columns.
+  /// Returns the batch's records, in pieces of one or more columns.
   std::vector<at::Tensor> add_labels(const at::Tensor& prediction, const at::Tensor& target) const;
-  std::vector<at::Tensor> add_tags(const at::Tensor& prediction, const at::Tensor& target) const;
   void add_quantities(const at::Tensor& prediction, const at::Tensor& target) const;
 
   const std::vector<std::string>* metrics_;

@@ -1,8 +1,8 @@
-// The few samples on which a model is tried before it runs.
+// Tries a model on a few samples, to find what its author has left undeclared, and whether it sees
+// the answers that it is scored on.
 #pragma once
 
 #include <ATen/ops/arange.h>
-#include <packrun/tensors.h>
 
 #include <algorithm>
 #include <set>
@@ -53,27 +53,19 @@ inline Phase evaluating_phase(const JobPlan& plan) {
   return plan.has(Phase::scoring) ? Phase::scoring : Phase::training;
 }
 
-/// A layer that starts at zero would hide from a check whatever comes before it.
-inline void randomise_zeros(const PluginModel& model) {
-  constexpr double kLargest = 0.05;
-  for (const auto& [name, tensor] : model.parameters()) {
-    if (tensor.is_floating_point() && tensor.is_contiguous() && !tensor.any().item<bool>()) {
-      tensor.detach().uniform_(0, kLargest);
-    }
-  }
-}
+/// Throws SettingError if the model has a loss that the job would pass over unasked.
+void check_declared_loss(const JobPlan& plan, const Dataset& dataset, PluginModel& model);
 
-/// By more than rounding.
-inline bool outputs_differ(const at::Tensor& one, const at::Tensor& other) {
-  constexpr double kTolerance = 1e-4;
-  if (!one.defined() || !other.defined() || one.numel() == 0 || one.sizes() != other.sizes()) {
-    return false;
-  }
-  const auto finite = [](const at::Tensor& tensor) {
-    return tensor.to(at::kDouble).nan_to_num(0, 0, 0);
-  };
-  return finite(one).sub(finite(other)).abs().max().item<double>() >
-         kTolerance * finite(one).abs().max().item<double>();
-}
+/// Throws SettingError if the model has a layer, parameter or buffer that packrun would not see.
+/// It changes the model's weights. `twin` is the same model, built from another seed.
+void check_registration(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                        PluginModel& model, PluginModel& twin);
+
+/// Whether, in the first samples, the target at each position is the input at the next.
+bool predicts_next_position(const Dataset& dataset, Split split);
+
+/// Throws SettingError if a prediction depends on later positions. It changes the model's weights.
+void check_causal(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                  PluginModel& model);
 
 }  // namespace packrun::worker
