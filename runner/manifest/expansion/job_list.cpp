@@ -127,6 +127,9 @@ class Lister {
   }
 
  private:
+  /// A candidate of each group, with its index.
+  using Winners = std::map<std::string, std::pair<size_t, Job>>;
+
   /// Ascending. A job that repeats one of another entry belongs to both.
   std::vector<size_t> jobs_of(const Link& link) {
     std::set<size_t> jobs;
@@ -258,6 +261,7 @@ class Lister {
     sources = pick_examples(form_groups(sources, maker_, diagnostics_, selection), outline_,
                             [this](const Job& job) { return parent_of(job); });
     const size_t number = selections_.all.size();
+    complete_groups_before(selection);
     for (const Source& source : sources) {
       maker_.reserve_ids(selections_, number, source);
     }
@@ -267,6 +271,66 @@ class Lister {
                                   .earlier = {added.awaited.begin(), added.awaited.end()},
                                   .later = added.jobs,
                                   .ranks = true});
+  }
+
+  /// A refit's id depends on which earlier refits could have the same winner. Their examples do not
+  /// tell, and the order in which winners become known must not.
+  void complete_groups_before(Selection& later) {
+    for (size_t number = 0; later.averages && number < selections_.all.size(); ++number) {
+      Selection& earlier = selections_.all[number];
+      if (!earlier.averages || earlier.entry->best->text != later.entry->best->text) {
+        continue;
+      }
+      if (const std::optional<Winners>& winners = possible_winners(number)) {
+        for (const auto& [group, winner] : *winners) {
+          earlier.groups.insert(group);
+        }
+      } else {
+        later.id_salt = later.name;
+      }
+    }
+  }
+
+  /// However the stages before it turn out. Nothing if they or it could make over kMaxJobs jobs.
+  const std::optional<Winners>& possible_winners(size_t number) {
+    const auto [known, is_new] = possible_winners_.try_emplace(number);
+    if (!is_new) {
+      return known->second;
+    }
+    const Selection& selection = selections_.all[number];
+    Winners winners;
+    std::set<size_t> stages;
+    for (const size_t index : selection.candidates) {
+      const DeferredJob* deferred = deferred_at(index);
+      if (deferred == nullptr) {
+        winners.try_emplace(maker_.group_of(selection, list_.jobs[index]), index,
+                            list_.jobs[index]);
+        continue;
+      }
+      while (!deferred->selection) {
+        deferred = deferred_at(deferred->parent);
+      }
+      stages.insert(*deferred->selection);
+    }
+    for (const size_t stage : stages) {
+      const std::optional<Winners>& sources = possible_winners(stage);
+      if (!sources) {
+        return known->second;
+      }
+      for (const auto& [group, source] : *sources) {
+        const auto made = maker_.resolve(selections_, stage, source.first, source.second);
+        if (made.size() * sources->size() > kMaxJobs ||
+            winners.size() * selection.jobs.size() > kMaxJobs) {
+          return known->second;
+        }
+        for (const auto& [index, job] : made) {
+          if (std::ranges::binary_search(selection.candidates, index)) {
+            winners.try_emplace(maker_.group_of(selection, job), index, job);
+          }
+        }
+      }
+    }
+    return known->second = std::move(winners);
   }
 
   void enter_candidate(size_t index, Selection& selection) {
@@ -367,6 +431,7 @@ class Lister {
   std::map<const Entry*, std::vector<size_t>> members_;
   std::map<const Entry*, size_t> repeats_;  ///< by the entry that had them first
   std::optional<SharedBase> base_;
+  std::map<size_t, std::optional<Winners>> possible_winners_;  ///< by selection
   size_t examples_ = 0;
 };
 

@@ -47,7 +47,7 @@ std::optional<Job> JobMaker::make_deferred(size_t index, Origin origin, const So
                                            const Selection* selection) {
   std::optional<Job> job = make(origin, source, selection);
   if (job && origin.entry->is_refit()) {
-    job->id = stable_hash(job->id + source.group);
+    job->id = stable_hash(job->id + source.group + selection->id_salt);
   }
   while (job && owners_.try_emplace(job->id, index).first->second != index) {
     job->id = stable_hash(job->id);

@@ -25,7 +25,8 @@ struct Selection {
   std::vector<size_t> candidates;
   std::set<size_t> awaited;          ///< those, and the jobs whose weights they may start from
   std::vector<size_t> jobs;          ///< that are made from the winner
-  std::set<std::string> groups;      ///< those that validation has met, if it averages
+  std::set<std::string> groups;      ///< of its examples; all, if a later refit may repeat it
+  std::string id_salt;               ///< keeps its ids from those of refits with too many groups
   std::set<std::string> tuned_keys;  ///< those that are swept, and not averaged over
   std::vector<std::string> across;   ///< dataset keys that are stated to leave the metric alike
   /// What a refit takes of each candidate's `save`: not what later entries have asked of it.

@@ -249,6 +249,30 @@ TEST_CASE_FIXTURE(Project, "twin entries make distinct jobs") {
   CHECK(ids.size() == 4);
 }
 
+TEST_CASE_FIXTURE(Project, "twin refits have the same ids whichever is decided first") {
+  std::string text =
+      kHead + "  - {name: a, sweep: {grid: {optimizer.lr: [0.1, 0.2, 0.3], seed: [0, 1]}}}\n";
+  for (const std::string name : {"b", "c"}) {
+    text += "  - {name: " + name +
+            ", from: {job: a, best: val_loss, mean_over: seed}, sweep: {grid: {seed: [2, 3]}}}\n";
+  }
+  text += "  - {from: {job: b, best: val_loss, mean_over: seed}}\n";
+  text += "  - {from: {job: c, best: val_loss, mean_over: seed}}\n";
+  const auto ids = [&](const std::vector<size_t>& order) {
+    const Manifest manifest = load(text);
+    std::map<size_t, std::string> by_index;
+    for (const size_t stage : order) {
+      // The third rate is in no example.
+      const auto [index, winner] = *manifest.resolve(stage, 4, manifest.jobs[4]).begin();
+      const auto [last, refit] = *manifest.resolve(stage + 2, index, winner).begin();
+      by_index[last] = refit.id;
+    }
+    return by_index;
+  };
+  CHECK(ids({0, 1}) == ids({1, 0}));
+  CHECK(ids({1}).at(11) == ids({0, 1}).at(11));
+}
+
 TEST_CASE_FIXTURE(Project, "a mistake in from.best is one error") {
   const auto from = [](const std::string& keys) { return with_refit("from: {" + keys + "}"); };
   refuses(from("job: vc, best: val_loss"), {"no entry"});
