@@ -148,8 +148,12 @@ RunDirectory directory_for(const Manifest& manifest, const Output& output) {
 }
 
 std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output,
-                                            const record::Record& record) {
+                                            const record::Record* held) {
   const RunDirectory directory = directory_for(checked.manifest, output);
+  const record::Record read = held == nullptr && fs::exists(directory.journal())
+                                  ? record::read_record(directory, record::Detail::jobs)
+                                  : record::Record();
+  const record::Record& record = held != nullptr ? *held : read;
   if (!output && !checked.manifest.names_output) {
     refuse_foreign_directory(checked.manifest, directory, record);
   }
@@ -161,14 +165,6 @@ std::vector<std::string> review_earlier_run(const CheckedManifest& checked, cons
     std::cerr << "note: " + printable(change) + '\n';
   }
   return changes;
-}
-
-std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output) {
-  const RunDirectory directory = directory_for(checked.manifest, output);
-  return review_earlier_run(checked, output,
-                            fs::exists(directory.journal())
-                                ? record::read_record(directory, record::Detail::jobs)
-                                : record::Record());
 }
 
 std::vector<std::string> mention_earlier_run(const CheckedManifest& checked, const Output& output) {

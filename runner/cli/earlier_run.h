@@ -18,14 +18,12 @@ RunDirectory directory_for(const Manifest& manifest, const Output& output);
 
 /// Says on standard error how many finished jobs have other inputs now, and for which files, and
 /// returns those sentences. Throws SetupError if nobody chose the directory, and it is that of
-/// another manifest.
+/// another manifest. `held` is the record, if the command has taken the directory over.
 std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output,
-                                            const record::Record& record);
+                                            const record::Record* held = nullptr);
 
-/// The same, for a command that does not take the directory over.
-std::vector<std::string> review_earlier_run(const CheckedManifest& checked, const Output& output);
-
-/// For one that does not depend on it either, and so only mentions what a run would refuse.
+/// For a command that does not depend on the directory, and so only mentions what a run would
+/// refuse.
 std::vector<std::string> mention_earlier_run(const CheckedManifest& checked, const Output& output);
 
 }  // namespace packrun::cli

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runner/cli/command.h"
-#include "runner/record/loading.h"
+#include "runner/record/run_reader.h"
 
 namespace packrun::cli {
 

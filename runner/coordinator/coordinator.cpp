@@ -11,7 +11,6 @@
 
 #include "runner/coordinator/checkpoint_index.h"
 #include "runner/coordinator/decisions.h"
-#include "runner/coordinator/drain.h"
 #include "runner/coordinator/fault_isolation.h"
 #include "runner/job/setting_views.h"
 
@@ -28,10 +27,7 @@ constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
 
 std::vector<DeviceSpec> specs_of(const std::vector<OwnedDevice>& devices) {
   std::vector<DeviceSpec> specs;
-  specs.reserve(devices.size());
-  for (const OwnedDevice& device : devices) {
-    specs.push_back(device.spec);
-  }
+  std::ranges::transform(devices, std::back_inserter(specs), &OwnedDevice::spec);
   return specs;
 }
 
@@ -52,39 +48,312 @@ class Coordinator {
         recorder_(recorder),
         observer_(observer) {}
 
-  RunEnd run(double seconds_allowed);
+  RunEnd run(double seconds_allowed) {
+    const double deadline = cluster_.now() + seconds_allowed;
+    const auto jobs_left = static_cast<double>(jobs_.unended());
+    next_results_ = cluster_.now() + 1 + jobs_left * kResultsSecondsPerJob * kResultsTimeDivisor;
+    scheduler_.on_clock(cluster_.now());
+    take_in_jobs();
+    while (jobs_.unended() > 0 &&
+           !drain_.is_over(cluster_.now(), jobs_.count<JobTable::Stopping>())) {
+      if (cluster_.now() >= deadline) {
+        begin_drain(Ending::deadline);
+      }
+      for (const Action& action : drain_.cause() ? std::vector<Action>() : scheduler_.decide()) {
+        carry_out(action);
+      }
+      for (const JobIndex job : std::exchange(unstartable_, {})) {
+        fails_for_changed_input(job, 0);
+      }
+      const std::vector<Envelope> news = cluster_.poll(kTick);
+      ++round_;
+      scheduler_.on_clock(cluster_.now());
+      for (const Envelope& envelope : news) {
+        std::visit([&](const auto& message) { on(message); }, envelope.message);
+      }
+      take_in_jobs();
+      if (cluster_.now() >= next_tick_) {
+        tick();
+      }
+    }
+    for (JobIndex job = 0; job < jobs_.size(); ++job) {
+      if (jobs_.is_on_device(job)) {
+        recorder_.job_returned(id_of(job), "");
+      }
+    }
+    sync();
+    if (!error_.empty()) {
+      recorder_.write_results();
+      throw std::runtime_error(error_);
+    }
+    return {jobs_.unended() == 0 ? Ending::finished : drain_.cause().value(), made_progress_};
+  }
 
  private:
   const std::string& id_of(JobIndex job) const { return jobs_[job].job.id; }
   DeviceIndex device_of(JobIndex job) const { return jobs_.attempt_of(job).device; }
   double seconds_of(JobIndex job) const { return cluster_.now() - jobs_.attempt_of(job).since; }
 
-  void take_in_jobs();
-  void schedule(JobIndex job);
-  Job order_for(JobIndex job) const;
-  void stop(JobIndex job);
-  void carry_out(const Action& action);
-  void start(const Action& action, const OwnedDevice& device);
-  void on(const JobProfiled& message);
-  void on(const ProbeEnded& message);
-  void on(const JobProgress& message);
-  void on(const JobNote& message);
-  void on(const JobStopped& message);
-  void on(const StopRefused& message);
-  void on(const JobReached& message);
-  void on(const AskVerdict& question);
-  void on(const JobEnded& message);
-  void end(const JobEnded& message);
-  void count_failures(int64_t more);
-  void note_return(JobIndex job, const std::string& error = "");
-  void explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause);
-  void on(const Interrupted& message);
-  void begin_drain(Ending cause);
+  void take_in_jobs() {
+    const JobIntake::News news = intake_.take_news();
+    for (const JobIndex job : news.added) {
+      observer_.on_added(job);
+    }
+    for (const JobNote& note : news.notes) {
+      on(note);
+    }
+    for (const JobIndex job : news.ready) {
+      schedule(job);
+    }
+    unsynced_.insert(unsynced_.end(), news.ended.begin(), news.ended.end());
+    if (news.has_new_jobs) {
+      sync();  // so that a winner stands through a crash, once a job has started for it
+    }
+    count_failures(news.failures);
+  }
+
+  void schedule(JobIndex job) {
+    const JobNeeds& needs = jobs_[job].needs;
+    scheduler_.add_job(job, needs);
+    observer_.on_ready(job);
+    checkpoints_.look_for(job);
+    for (const DeviceIndex device : device_of_each_type_) {
+      const DeviceSpec& spec = workload_.devices[device].spec;
+      if (workload_.profiles == nullptr || !may_run_on(needs, spec) ||
+          !looked_up_.emplace(needs.kind, device).second) {
+        continue;
+      }
+      const std::optional<Profile> profile =
+          workload_.profiles->find(spec.gpu, workload_.inspections->kind_key(needs.kind));
+      // Whether a job needs a process to itself is for a capture check to find, which also says
+      // why.
+      if (profile && (!spec.gpu || profile->fits_lane)) {
+        scheduler_.on_profiled(job, device, *profile);
+      }
+    }
+  }
+
+  /// The record never sees the path of a parent's weights, so that a run directory can be moved.
+  Job order_for(JobIndex job) const {
+    Job order = jobs_[job].job;
+    if (const std::string parent = parent_id(order.settings); !parent.empty()) {
+      const std::string file = workload_.directory.weights(parent);
+      order.settings.set("weights", {Path{file, file}});
+      order.parent_statistics = workload_.inspections->of_parent(order)->statistics;
+    }
+    return order;
+  }
+
+  void stop(JobIndex job) {
+    jobs_.set(job, JobTable::Stopping{jobs_.attempt_of(job)});
+    cluster_.deliver(workload_.devices[device_of(job)].rank, StopJob{job});
+  }
+
+  void carry_out(const Action& action) {
+    const OwnedDevice& device = workload_.devices[action.device];
+    if (action.type == Action::Type::preload) {
+      cluster_.deliver(device.rank, PreloadJob{action.job, order_for(action.job), device.gpu});
+      return;
+    }
+    record(action.job, action.device, name_of(action), reason_for(action), action.predicted_gain,
+           action.measured_gain);
+    if (action.type == Action::Type::stop) {
+      stop(action.job);
+    } else if (action.type == Action::Type::start || action.type == Action::Type::probe) {
+      start(action, device);
+    }
+  }
+
+  void start(const Action& action, const OwnedDevice& device) {
+    const bool is_probe = action.type == Action::Type::probe;
+    if (is_probe) {
+      jobs_[action.job].probed_on = action.device;
+    } else {
+      jobs_.set(action.job, JobTable::Running{action.device, cluster_.now()});
+      recorder_.job_started(id_of(action.job), {device.host, device.rank, device.name()});
+      for (JobSource* source : intake_.sources()) {
+        source->on_started(action.job);
+      }
+      observer_.on_progress(action.job, 0);
+      if (!recorder_.changed_input(id_of(action.job), 0).empty()) {
+        unstartable_.push_back(action.job);
+        return;
+      }
+    }
+    cluster_.deliver(device.rank, StartJob{.index = action.job,
+                                           .job = order_for(action.job),
+                                           .kind = jobs_[action.job].needs.kind,
+                                           .gpu = device.gpu,
+                                           .own_process = action.own_process,
+                                           .wants_profile = action.wants_profile,
+                                           .wants_trace = action.wants_profile &&
+                                                          workload_.policy.asks_cost_model,
+                                           .probe_only = is_probe,
+                                           .resumes = action.resumes,
+                                           .may_save = jobs_[action.job].may_save,
+                                           .wants_new_worker = faults_.is_isolated(action.job),
+                                           .inputs = recorder_.inputs_of(id_of(action.job))});
+  }
+
+  void on(const JobProfiled& message) {
+    const DeviceIndex device =
+        message.from_probe ? jobs_[message.index].probed_on.value() : device_of(message.index);
+    scheduler_.on_profiled(message.index, device, message.profile);
+    if (workload_.profiles != nullptr && !workload_.directory.root.empty()) {
+      workload_.profiles->store(workload_.devices[device].spec.gpu,
+                                workload_.inspections->kind_key(jobs_[message.index].needs.kind),
+                                message.profile);
+    }
+    if (message.from_probe && !message.obstacle.empty() && workload_.devices[device].spec.gpu) {
+      explain_eagerness(message.index, device, message.obstacle);
+    }
+  }
+
+  void on(const ProbeEnded& message) {
+    scheduler_.on_probe_ended(std::exchange(jobs_[message.index].probed_on, std::nullopt).value());
+  }
+
+  void on(const JobProgress& message) {
+    scheduler_.on_progress(
+        message.index, {message.fraction, message.steps_done, message.seconds, message.is_steady});
+    observer_.on_progress(message.index, message.fraction);
+  }
+
+  void on(const JobNote& message) { observer_.on_note(message.index, message.text); }
+
+  void on(const JobStopped& message) {
+    if (message.has_state) {
+      note_checkpoint(message.index, message.fraction);
+    }
+    scheduler_.on_stopped(message.index,
+                          message.has_state ? std::optional(message.fraction) : std::nullopt);
+    note_return(message.index);
+  }
+
+  void on(const StopRefused& message) {
+    jobs_.set(message.index, jobs_.attempt_of(message.index));
+    scheduler_.on_stop_refused(message.index);
+    record(message.index, device_of(message.index), "stay",
+           "its state cannot be kept: " + message.reason);
+  }
+
+  void on(const JobReached& message) {
+    recorder_.job_reached(id_of(message.index), message.point);
+    for (JobSource* source : intake_.sources()) {
+      source->on_reached(message.index, message.point);
+    }
+  }
+
+  void on(const AskVerdict& question) {
+    const std::string& id = id_of(question.index);
+    const DeviceIndex device = device_of(question.index);
+    bool stops = false;
+    for (JobSource* source : intake_.sources()) {
+      const JobSource::Verdict verdict = source->on_validation(question.index, question.step);
+      stops = stops || verdict.stops;
+      if (!verdict.reason.empty()) {
+        recorder_.decided({id, name_of_device(device), "cull", kNoNumber, kNoNumber, verdict.reason,
+                           question.step});
+      }
+    }
+    cluster_.deliver(workload_.devices[device].rank, Verdict{question.index, question.step, stops});
+  }
+
+  void on(const JobEnded& message) {
+    if (!fails_for_changed_input(message.index, round_) &&
+        (message.outcome.state != JobState::failed || !tries_again(message))) {
+      end(message);
+    }
+  }
+
+  void end(const JobEnded& message) {
+    const DeviceIndex device = device_of(message.index);
+    recorder_.job_ended(id_of(message.index), message.outcome,
+                        scheduler_.max_co_runners(message.index));
+    scheduler_.on_ended(message.index);
+    made_progress_ = true;
+    unsynced_.push_back(message);
+    intake_.on_ended(message.index, message.outcome.state);
+    take_in_jobs();
+    const bool has_failed = message.outcome.state == JobState::failed;
+    if (const auto faulty = faults_.on_ended(message.index, device, !has_failed)) {
+      retire(*faulty, message.index,
+             fmt::format("{} jobs in a row failed there and finished on another GPU",
+                         FaultIsolation::kMostFailuresInARow));
+    }
+    count_failures(has_failed ? 1 : 0);
+  }
+
+  void count_failures(int64_t more) {
+    const int64_t before = std::exchange(failures_, failures_ + more);
+    if (const auto& most = workload_.max_failures; most && before < *most && failures_ >= *most) {
+      begin_drain(Ending::too_many_failures);
+    }
+  }
+
+  void note_return(JobIndex job, const std::string& error = "") {
+    recorder_.job_returned(id_of(job), error);
+    jobs_.set(job, JobTable::Waiting{});
+    observer_.on_returned(job);
+  }
+
+  void explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause) {
+    const std::string reason = "it will run eagerly: " + cause;
+    record(job, device, "eager", reason);
+    observer_.on_note(job, reason);
+  }
+
+  void on(const Interrupted& message) {
+    error_ += error_.empty() ? message.error : "";
+    begin_drain(ending_for(message.signal));
+  }
+
+  void begin_drain(Ending cause) {
+    if (!drain_.begin(cause, cluster_.now())) {
+      return;
+    }
+    for (JobIndex job = 0; job < jobs_.size(); ++job) {
+      if (jobs_.is_on_device(job)) {
+        stop(job);
+      }
+    }
+  }
+
   void record(JobIndex job, DeviceIndex index, const std::string& action, const std::string& reason,
-              std::optional<double> predicted_gain = {}, std::optional<double> measured_gain = {});
-  void tick();
-  void sync();
-  std::string name_of_device(DeviceIndex index) const;
+              std::optional<double> predicted_gain = {}, std::optional<double> measured_gain = {}) {
+    recorder_.decided({id_of(job), name_of_device(index), action,
+                       predicted_gain.value_or(kNoNumber), measured_gain.value_or(kNoNumber),
+                       reason});
+  }
+
+  void tick() {
+    if (!unsynced_.empty() || cluster_.now() >= next_sync_) {
+      sync();
+    }
+    if (const double start = cluster_.now(); start >= next_results_) {
+      recorder_.write_results();
+      next_results_ =
+          start + std::max(kLeastResultsSeconds, (cluster_.now() - start) * kResultsTimeDivisor);
+    }
+    observer_.on_tick();
+    next_tick_ = cluster_.now() + std::chrono::duration<double>(kTick).count();
+  }
+
+  void sync() {
+    recorder_.sync();
+    next_sync_ = cluster_.now() + kHistorySyncSeconds;
+    for (const JobEnded& ended : std::exchange(unsynced_, {})) {
+      if (is_finished(ended.outcome.state)) {
+        checkpoints_.remove(ended.index);
+      }
+      observer_.on_ended(ended.index, ended.outcome);
+    }
+  }
+
+  std::string name_of_device(DeviceIndex index) const {
+    const OwnedDevice& device = workload_.devices[index];
+    return fmt::format("{}/{}", device.host, device.name());
+  }
 
   template <typename Other>
   void on(const Other& /*message*/) {
@@ -92,19 +361,151 @@ class Coordinator {
   }
 
   // What goes wrong: whose attempt counts as failed, and who runs again.
-  void on(const JobSaved& message);
-  void note_checkpoint(JobIndex job, double fraction);
-  void drop_checkpoint(JobIndex job);
+
+  void on(const JobSaved& message) {
+    note_checkpoint(message.index, message.fraction);
+    recorder_.job_saved(id_of(message.index),
+                        {message.fraction, message.steps_done, message.seconds});
+  }
+
+  void note_checkpoint(JobIndex job, double fraction) {
+    made_progress_ = checkpoints_.on_saved(job, fraction) || made_progress_;
+    faults_.on_saved(job);
+  }
+
+  void drop_checkpoint(JobIndex job) {
+    checkpoints_.remove(job);
+    recorder_.job_saved(id_of(job), {});
+  }
+
   /// Does so if a file that it reads is no longer as it was at the launch.
-  bool fails_for_changed_input(JobIndex job, uint64_t round);
-  void on(const JobResumed& message);
-  bool tries_again(const JobEnded& failure);
-  void fail_attempt(JobIndex job, const char* failure, const std::string& error);
-  void on(const JobSetBack& message);
-  void on(const WorkerDied& death);
+  bool fails_for_changed_input(JobIndex job, uint64_t round) {
+    const std::string file = recorder_.changed_input(id_of(job), round);
+    if (file.empty()) {
+      return false;
+    }
+    drop_checkpoint(job);  // which may hold steps on either version
+    end({job,
+         {JobState::failed,
+          file + " changed during the run. The same command runs the job on the file as it is then",
+          seconds_of(job)}});
+    return true;
+  }
+
+  void on(const JobResumed& message) {
+    const bool has_moved = message.how == JobResumed::How::moved;
+    record(message.index, device_of(message.index), has_moved ? "resume" : "restart",
+           message.reason);
+    observer_.on_note(message.index, message.reason);
+    if (!has_moved) {
+      recorder_.job_saved(id_of(message.index), {});
+    }
+    // Only once, or a job that can never use its checkpoints would be requeued for ever.
+    if (message.how == JobResumed::How::restarted) {
+      checkpoints_.on_restarted(message.index);
+    }
+  }
+
+  bool tries_again(const JobEnded& failure) {
+    const JobIndex job = failure.index;
+    const int64_t allowed = 1 + RunLimits(jobs_[job].job.settings).retries;
+    const int attempt = 1 + recorder_.retries_used(id_of(job));
+    if (attempt >= allowed) {
+      return false;
+    }
+    send_back(job,
+              fmt::format("attempt {} of {} failed: {}", attempt, allowed, failure.outcome.error),
+              /*uses_retry=*/true);
+    made_progress_ = true;
+    next_sync_ = 0;
+    return true;
+  }
+
+  void fail_attempt(JobIndex job, const char* failure, const std::string& error) {
+    on(JobEnded{job,
+                {.state = JobState::failed,
+                 .error = error,
+                 .seconds = seconds_of(job),
+                 .failure = failure}});
+  }
+
+  void on(const JobSetBack& message) {
+    const JobIndex job = message.index;
+    const DeviceIndex device = device_of(job);
+    const std::string& cause = message.message;
+    switch (message.setback) {
+      case RetryCause::not_capturable:
+        explain_eagerness(job, device, cause);
+        scheduler_.on_returned(job, Retry::in_own_process);
+        note_return(job);
+        break;
+      case RetryCause::out_of_memory:
+        checkpoints_.on_worker_died(job);
+        if (faults_.is_too_large(job, device)) {
+          fail_attempt(job, "memory",
+                       "it ran out of memory, even with the device to itself: " + cause);
+        } else {
+          send_back(job, "it will run again, with more room: " + cause);
+        }
+        break;
+      case RetryCause::timed_out:
+        if (tries_again({job, {JobState::failed, cause}})) {
+          drop_checkpoint(job);  // which holds the time that was used up
+        } else {
+          fail_attempt(job, "timeout", cause);
+        }
+        break;
+      case RetryCause::bad_checkpoint:
+        jobs_[job].may_save = false;
+        drop_checkpoint(job);
+        send_back(job, "it starts again from its first step: " + cause);
+        break;
+      case RetryCause::cannot_write:
+        send_back(job, "it will run again: " + cause);
+        on(Interrupted{cause});
+        break;
+    }
+  }
+
+  void on(const WorkerDied& death) {
+    const JobIndex first = death.jobs.front();
+    const DeviceIndex device = device_of(first);
+    for (const JobIndex job : death.jobs) {
+      checkpoints_.on_worker_died(job);
+    }
+    const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
+    const bool is_excused = lacks_device || scheduler_.restrictions().is_retired(device);
+    if (!is_excused && faults_.is_job_at_fault(death, device)) {
+      fail_attempt(first, death.hung ? "hang" : "crash", death.message);
+      return;
+    }
+    for (const JobIndex job : death.jobs) {
+      send_back(job, "it will run again, and is not charged: " + death.message);
+    }
+    if (lacks_device && !scheduler_.restrictions().is_retired(device) &&
+        !retire(device, first, death.message)) {
+      on(Interrupted{death.message});
+    }
+  }
+
   /// `job` is the one that showed the fault.
-  bool retire(DeviceIndex index, JobIndex job, const std::string& cause);
-  void send_back(JobIndex job, const std::string& reason, bool uses_retry = false);
+  bool retire(DeviceIndex index, JobIndex job, const std::string& cause) {
+    if (!scheduler_.retire(index)) {
+      return false;
+    }
+    faults_.on_retired(index);
+    const std::string reason = name_of_device(index) + " is taken out of use: " + cause;
+    record(job, index, "retire", reason);
+    observer_.on_note(job, reason);
+    return true;
+  }
+
+  void send_back(JobIndex job, const std::string& reason, bool uses_retry = false) {
+    record(job, device_of(job), "requeue", reason);
+    observer_.on_note(job, reason);
+    scheduler_.on_returned(job, Retry::as_before);
+    note_return(job, uses_retry ? reason : "");
+  }
 
   Workload& workload_;
   JobTable& jobs_ = workload_.jobs;
@@ -128,448 +529,6 @@ class Coordinator {
   double next_sync_ = 0;
   double next_results_ = 0;
 };
-
-RunEnd Coordinator::run(double seconds_allowed) {
-  const double deadline = cluster_.now() + seconds_allowed;
-  const auto jobs_left = static_cast<double>(jobs_.unended());
-  next_results_ = cluster_.now() + 1 + jobs_left * kResultsSecondsPerJob * kResultsTimeDivisor;
-  scheduler_.on_clock(cluster_.now());
-  take_in_jobs();
-  while (jobs_.unended() > 0 &&
-         !drain_.is_over(cluster_.now(), jobs_.count<JobTable::Stopping>())) {
-    if (cluster_.now() >= deadline) {
-      begin_drain(Ending::deadline);
-    }
-    for (const Action& action : drain_.cause() ? std::vector<Action>() : scheduler_.decide()) {
-      carry_out(action);
-    }
-    for (const JobIndex job : std::exchange(unstartable_, {})) {
-      fails_for_changed_input(job, 0);
-    }
-    const std::vector<Envelope> news = cluster_.poll(kTick);
-    ++round_;
-    scheduler_.on_clock(cluster_.now());
-    for (const Envelope& envelope : news) {
-      std::visit([&](const auto& message) { on(message); }, envelope.message);
-    }
-    take_in_jobs();
-    if (cluster_.now() >= next_tick_) {
-      tick();
-    }
-  }
-  for (JobIndex job = 0; job < jobs_.size(); ++job) {
-    if (jobs_.is_on_device(job)) {
-      recorder_.job_returned(id_of(job), "");
-    }
-  }
-  sync();
-  if (!error_.empty()) {
-    recorder_.write_results();
-    throw std::runtime_error(error_);
-  }
-  return {jobs_.unended() == 0 ? Ending::finished : drain_.cause().value(), made_progress_};
-}
-
-void Coordinator::take_in_jobs() {
-  const JobIntake::News news = intake_.take_news();
-  for (const JobIndex job : news.added) {
-    observer_.on_added(job);
-  }
-  for (const JobNote& note : news.notes) {
-    on(note);
-  }
-  for (const JobIndex job : news.ready) {
-    schedule(job);
-  }
-  unsynced_.insert(unsynced_.end(), news.ended.begin(), news.ended.end());
-  if (news.has_new_jobs) {
-    sync();  // so that a winner stands through a crash, once a job has started for it
-  }
-  count_failures(news.failures);
-}
-
-void Coordinator::schedule(JobIndex job) {
-  const JobNeeds& needs = jobs_[job].needs;
-  scheduler_.add_job(job, needs);
-  checkpoints_.look_for(job);
-  for (const DeviceIndex device : device_of_each_type_) {
-    const DeviceSpec& spec = workload_.devices[device].spec;
-    if (workload_.profiles == nullptr || !may_run_on(needs, spec) ||
-        !looked_up_.emplace(needs.kind, device).second) {
-      continue;
-    }
-    const std::optional<Profile> profile =
-        workload_.profiles->find(spec.gpu, workload_.inspections->kind_key(needs.kind));
-    // Whether a job needs a process to itself is for a capture check to find, which also says why.
-    if (profile && (!spec.gpu || profile->fits_lane)) {
-      scheduler_.on_profiled(job, device, *profile);
-    }
-  }
-}
-
-/// The record never sees the path of a parent's weights, so that a run directory can be moved.
-Job Coordinator::order_for(JobIndex job) const {
-  Job order = jobs_[job].job;
-  if (const std::string parent = parent_id(order.settings); !parent.empty()) {
-    const std::string file = workload_.directory.weights(parent);
-    order.settings.set("weights", {Path{file, file}});
-    order.parent_statistics = workload_.inspections->of_parent(order)->statistics;
-  }
-  return order;
-}
-
-void Coordinator::stop(JobIndex job) {
-  jobs_.set(job, JobTable::Stopping{jobs_.attempt_of(job)});
-  cluster_.deliver(workload_.devices[device_of(job)].rank, StopJob{job});
-}
-
-void Coordinator::carry_out(const Action& action) {
-  const OwnedDevice& device = workload_.devices[action.device];
-  if (action.type == Action::Type::preload) {
-    cluster_.deliver(device.rank, PreloadJob{action.job, order_for(action.job), device.gpu});
-    return;
-  }
-  record(action.job, action.device, name_of(action), reason_for(action), action.predicted_gain,
-         action.measured_gain);
-  if (action.type == Action::Type::stop) {
-    stop(action.job);
-  } else if (action.type == Action::Type::start || action.type == Action::Type::probe) {
-    start(action, device);
-  }
-}
-
-void Coordinator::start(const Action& action, const OwnedDevice& device) {
-  const bool is_probe = action.type == Action::Type::probe;
-  if (is_probe) {
-    jobs_[action.job].probed_on = action.device;
-  } else {
-    jobs_.set(action.job, JobTable::Running{action.device, cluster_.now()});
-    recorder_.job_started(id_of(action.job), {device.host, device.rank, device.name()});
-    for (JobSource* source : intake_.sources()) {
-      source->on_started(action.job);
-    }
-    observer_.on_progress(action.job, 0);
-    if (!recorder_.changed_input(id_of(action.job), 0).empty()) {
-      unstartable_.push_back(action.job);
-      return;
-    }
-  }
-  cluster_.deliver(device.rank,
-                   StartJob{.index = action.job,
-                            .job = order_for(action.job),
-                            .kind = jobs_[action.job].needs.kind,
-                            .gpu = device.gpu,
-                            .own_process = action.own_process,
-                            .wants_profile = action.wants_profile,
-                            .wants_trace = action.wants_profile && workload_.policy.asks_cost_model,
-                            .probe_only = is_probe,
-                            .resumes = action.resumes,
-                            .may_save = jobs_[action.job].may_save,
-                            .wants_new_worker = faults_.is_isolated(action.job),
-                            .inputs = recorder_.inputs_of(id_of(action.job))});
-}
-
-void Coordinator::on(const JobProfiled& message) {
-  const DeviceIndex device =
-      message.from_probe ? jobs_[message.index].probed_on.value() : device_of(message.index);
-  scheduler_.on_profiled(message.index, device, message.profile);
-  if (workload_.profiles != nullptr && !workload_.directory.root.empty()) {
-    workload_.profiles->store(workload_.devices[device].spec.gpu,
-                              workload_.inspections->kind_key(jobs_[message.index].needs.kind),
-                              message.profile);
-  }
-  if (message.from_probe && !message.obstacle.empty() && workload_.devices[device].spec.gpu) {
-    explain_eagerness(message.index, device, message.obstacle);
-  }
-}
-
-void Coordinator::on(const ProbeEnded& message) {
-  scheduler_.on_probe_ended(std::exchange(jobs_[message.index].probed_on, std::nullopt).value());
-}
-
-void Coordinator::on(const JobProgress& message) {
-  scheduler_.on_progress(
-      message.index, {message.fraction, message.steps_done, message.seconds, message.is_steady});
-  observer_.on_progress(message.index, message.fraction);
-}
-
-void Coordinator::on(const JobNote& message) {
-  observer_.on_note(message.index, message.text);
-}
-
-void Coordinator::on(const JobStopped& message) {
-  if (message.has_state) {
-    note_checkpoint(message.index, message.fraction);
-  }
-  scheduler_.on_stopped(message.index,
-                        message.has_state ? std::optional(message.fraction) : std::nullopt);
-  note_return(message.index);
-}
-
-void Coordinator::on(const StopRefused& message) {
-  jobs_.set(message.index, jobs_.attempt_of(message.index));
-  scheduler_.on_stop_refused(message.index);
-  record(message.index, device_of(message.index), "stay",
-         "its state cannot be kept: " + message.reason);
-}
-
-void Coordinator::on(const JobReached& message) {
-  recorder_.job_reached(id_of(message.index), message.point);
-  for (JobSource* source : intake_.sources()) {
-    source->on_reached(message.index, message.point);
-  }
-}
-
-void Coordinator::on(const AskVerdict& question) {
-  const std::string& id = id_of(question.index);
-  const DeviceIndex device = device_of(question.index);
-  bool stops = false;
-  for (JobSource* source : intake_.sources()) {
-    const JobSource::Verdict verdict = source->on_validation(question.index, question.step);
-    stops = stops || verdict.stops;
-    if (!verdict.reason.empty()) {
-      recorder_.decided({id, name_of_device(device), "cull", kNoNumber, kNoNumber, verdict.reason,
-                         question.step});
-    }
-  }
-  cluster_.deliver(workload_.devices[device].rank, Verdict{question.index, question.step, stops});
-}
-
-void Coordinator::on(const JobEnded& message) {
-  if (!fails_for_changed_input(message.index, round_) &&
-      (message.outcome.state != JobState::failed || !tries_again(message))) {
-    end(message);
-  }
-}
-
-void Coordinator::end(const JobEnded& message) {
-  const DeviceIndex device = device_of(message.index);
-  recorder_.job_ended(id_of(message.index), message.outcome,
-                      scheduler_.max_co_runners(message.index));
-  scheduler_.on_ended(message.index);
-  made_progress_ = true;
-  unsynced_.push_back(message);
-  intake_.on_ended(message.index, message.outcome.state);
-  take_in_jobs();
-  const bool has_failed = message.outcome.state == JobState::failed;
-  if (const auto faulty = faults_.on_ended(message.index, device, !has_failed)) {
-    retire(*faulty, message.index,
-           fmt::format("{} jobs in a row failed there and finished on another GPU",
-                       FaultIsolation::kMostFailuresInARow));
-  }
-  count_failures(has_failed ? 1 : 0);
-}
-
-void Coordinator::count_failures(int64_t more) {
-  const int64_t before = std::exchange(failures_, failures_ + more);
-  if (const auto& most = workload_.max_failures; most && before < *most && failures_ >= *most) {
-    begin_drain(Ending::too_many_failures);
-  }
-}
-
-void Coordinator::note_return(JobIndex job, const std::string& error) {
-  recorder_.job_returned(id_of(job), error);
-  jobs_.set(job, JobTable::Waiting{});
-  observer_.on_returned(job);
-}
-
-void Coordinator::explain_eagerness(JobIndex job, DeviceIndex device, const std::string& cause) {
-  const std::string reason = "it will run eagerly: " + cause;
-  record(job, device, "eager", reason);
-  observer_.on_note(job, reason);
-}
-
-void Coordinator::on(const Interrupted& message) {
-  error_ += error_.empty() ? message.error : "";
-  begin_drain(ending_for(message.signal));
-}
-
-void Coordinator::begin_drain(Ending cause) {
-  if (!drain_.begin(cause, cluster_.now())) {
-    return;
-  }
-  for (JobIndex job = 0; job < jobs_.size(); ++job) {
-    if (jobs_.is_on_device(job)) {
-      stop(job);
-    }
-  }
-}
-
-void Coordinator::record(JobIndex job, DeviceIndex index, const std::string& action,
-                         const std::string& reason, std::optional<double> predicted_gain,
-                         std::optional<double> measured_gain) {
-  recorder_.decided({id_of(job), name_of_device(index), action, predicted_gain.value_or(kNoNumber),
-                     measured_gain.value_or(kNoNumber), reason});
-}
-
-void Coordinator::tick() {
-  if (!unsynced_.empty() || cluster_.now() >= next_sync_) {
-    sync();
-  }
-  if (const double start = cluster_.now(); start >= next_results_) {
-    recorder_.write_results();
-    next_results_ =
-        start + std::max(kLeastResultsSeconds, (cluster_.now() - start) * kResultsTimeDivisor);
-  }
-  observer_.on_tick();
-  next_tick_ = cluster_.now() + std::chrono::duration<double>(kTick).count();
-}
-
-void Coordinator::sync() {
-  recorder_.sync();
-  next_sync_ = cluster_.now() + kHistorySyncSeconds;
-  for (const JobEnded& ended : std::exchange(unsynced_, {})) {
-    if (is_finished(ended.outcome.state)) {
-      checkpoints_.remove(ended.index);
-    }
-    observer_.on_ended(ended.index, ended.outcome);
-  }
-}
-
-std::string Coordinator::name_of_device(DeviceIndex index) const {
-  const OwnedDevice& device = workload_.devices[index];
-  return fmt::format("{}/{}", device.host, device.name());
-}
-
-void Coordinator::on(const JobSaved& message) {
-  note_checkpoint(message.index, message.fraction);
-  recorder_.job_saved(id_of(message.index),
-                      {message.fraction, message.steps_done, message.seconds});
-}
-
-void Coordinator::note_checkpoint(JobIndex job, double fraction) {
-  made_progress_ = checkpoints_.on_saved(job, fraction) || made_progress_;
-  faults_.on_saved(job);
-}
-
-void Coordinator::drop_checkpoint(JobIndex job) {
-  checkpoints_.remove(job);
-  recorder_.job_saved(id_of(job), {});
-}
-
-bool Coordinator::fails_for_changed_input(JobIndex job, uint64_t round) {
-  const std::string file = recorder_.changed_input(id_of(job), round);
-  if (file.empty()) {
-    return false;
-  }
-  drop_checkpoint(job);  // which may hold steps on either version
-  end({job,
-       {JobState::failed,
-        file + " changed during the run. The same command runs the job on the file as it is then",
-        seconds_of(job)}});
-  return true;
-}
-
-void Coordinator::on(const JobResumed& message) {
-  const bool has_moved = message.how == JobResumed::How::moved;
-  record(message.index, device_of(message.index), has_moved ? "resume" : "restart", message.reason);
-  observer_.on_note(message.index, message.reason);
-  if (!has_moved) {
-    recorder_.job_saved(id_of(message.index), {});
-  }
-  // Only once, or a job that can never use its checkpoints would be requeued for ever.
-  if (message.how == JobResumed::How::restarted) {
-    checkpoints_.on_restarted(message.index);
-  }
-}
-
-bool Coordinator::tries_again(const JobEnded& failure) {
-  const JobIndex job = failure.index;
-  const int64_t allowed = 1 + RunLimits(jobs_[job].job.settings).retries;
-  const int attempt = 1 + recorder_.retries_used(id_of(job));
-  if (attempt >= allowed) {
-    return false;
-  }
-  send_back(job,
-            fmt::format("attempt {} of {} failed: {}", attempt, allowed, failure.outcome.error),
-            /*uses_retry=*/true);
-  made_progress_ = true;
-  next_sync_ = 0;
-  return true;
-}
-
-void Coordinator::fail_attempt(JobIndex job, const char* failure, const std::string& error) {
-  on(JobEnded{
-      job,
-      {.state = JobState::failed, .error = error, .seconds = seconds_of(job), .failure = failure}});
-}
-
-void Coordinator::on(const JobSetBack& message) {
-  const JobIndex job = message.index;
-  const DeviceIndex device = device_of(job);
-  const std::string& cause = message.message;
-  switch (message.setback) {
-    case RetryCause::not_capturable:
-      explain_eagerness(job, device, cause);
-      scheduler_.on_returned(job, Retry::in_own_process);
-      note_return(job);
-      break;
-    case RetryCause::out_of_memory:
-      checkpoints_.on_worker_died(job);
-      if (faults_.is_too_large(job, device)) {
-        fail_attempt(job, "memory",
-                     "it ran out of memory, even with the device to itself: " + cause);
-      } else {
-        send_back(job, "it will run again, with more room: " + cause);
-      }
-      break;
-    case RetryCause::timed_out:
-      if (tries_again({job, {JobState::failed, cause}})) {
-        drop_checkpoint(job);  // which holds the time that was used up
-      } else {
-        fail_attempt(job, "timeout", cause);
-      }
-      break;
-    case RetryCause::bad_checkpoint:
-      jobs_[job].may_save = false;
-      drop_checkpoint(job);
-      send_back(job, "it starts again from its first step: " + cause);
-      break;
-    case RetryCause::cannot_write:
-      send_back(job, "it will run again: " + cause);
-      on(Interrupted{cause});
-      break;
-  }
-}
-
-void Coordinator::on(const WorkerDied& death) {
-  const JobIndex first = death.jobs.front();
-  const DeviceIndex device = device_of(first);
-  for (const JobIndex job : death.jobs) {
-    checkpoints_.on_worker_died(job);
-  }
-  const bool lacks_device = death.cause == WorkerDied::Cause::no_device;
-  const bool is_excused = lacks_device || scheduler_.restrictions().is_retired(device);
-  if (!is_excused && faults_.is_job_at_fault(death, device)) {
-    fail_attempt(first, death.hung ? "hang" : "crash", death.message);
-    return;
-  }
-  for (const JobIndex job : death.jobs) {
-    send_back(job, "it will run again, and is not charged: " + death.message);
-  }
-  if (lacks_device && !scheduler_.restrictions().is_retired(device) &&
-      !retire(device, first, death.message)) {
-    on(Interrupted{death.message});
-  }
-}
-
-bool Coordinator::retire(DeviceIndex index, JobIndex job, const std::string& cause) {
-  if (!scheduler_.retire(index)) {
-    return false;
-  }
-  faults_.on_retired(index);
-  const std::string reason = name_of_device(index) + " is taken out of use: " + cause;
-  record(job, index, "retire", reason);
-  observer_.on_note(job, reason);
-  return true;
-}
-
-void Coordinator::send_back(JobIndex job, const std::string& reason, bool uses_retry) {
-  record(job, device_of(job), "requeue", reason);
-  observer_.on_note(job, reason);
-  scheduler_.on_returned(job, Retry::as_before);
-  note_return(job, uses_retry ? reason : "");
-}
 
 }  // namespace
 

@@ -14,13 +14,12 @@ namespace packrun {
 /// Hears how a run is going. This one ignores it.
 class RunObserver {
  public:
-  RunObserver() = default;
-  RunObserver(const RunObserver&) = delete;
-  RunObserver& operator=(const RunObserver&) = delete;
   virtual ~RunObserver() = default;
 
   /// It is part of this launch's work. This comes before any other news of it.
   virtual void on_added(JobIndex /*job*/) {}
+  /// The scheduler has it, so its needs are no longer those of a placeholder.
+  virtual void on_ready(JobIndex /*job*/) {}
   /// Also when it starts, with a fraction of 0.
   virtual void on_progress(JobIndex /*job*/, double /*fraction*/) {}
   /// It is waiting to start again.

@@ -17,9 +17,10 @@ class LiveStatus : public RunObserver {
   LiveStatus(const Workload& workload, RunStore& store) : jobs_(&workload.jobs), store_(&store) {}
 
   void on_added(JobIndex job) override {
-    time_left_.on_added(job, (*jobs_)[job].needs);
+    on_ready(job);
     ++added_;
   }
+  void on_ready(JobIndex job) override { time_left_.on_added(job, (*jobs_)[job].needs); }
   void on_progress(JobIndex job, double fraction) override {
     time_left_.on_progress(job, fraction, elapsed());
   }

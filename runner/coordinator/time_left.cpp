@@ -7,6 +7,7 @@ namespace packrun {
 void TimeLeft::on_added(JobIndex job, const JobNeeds& needs) {
   jobs_.resize(std::max(jobs_.size(), job + 1));
   kinds_.resize(std::max(kinds_.size(), needs.kind + 1));
+  kind_of(job).waiting_batches -= batches_of(job);
   jobs_[job] = {needs.kind, std::max(1.0, needs.work.steps + needs.work.scoring_batches)};
   kind_of(job).waiting_batches += batches_of(job);
 }

@@ -12,6 +12,7 @@ namespace packrun {
 /// many have run at once. Times are in seconds, on any one clock.
 class TimeLeft {
  public:
+  /// Again for a job that has not started, if its needs have changed.
   void on_added(JobIndex job, const JobNeeds& needs);
   /// Also when the job starts, with a fraction of 0.
   void on_progress(JobIndex job, double fraction, double now);

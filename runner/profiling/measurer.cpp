@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "runner/support/text/printable.h"
-#include "runner/validation/kind_key.h"
+#include "runner/validation/inspection_index.h"
 
 namespace packrun {
 

@@ -8,7 +8,6 @@
 #include "runner/job/run_directory.h"
 #include "runner/record/inputs.h"
 #include "runner/record/record.h"
-#include "runner/record/sampled_inputs.h"
 
 namespace packrun::record {
 
@@ -37,6 +36,13 @@ class Identifier {
   const Identity& of(const std::string& id) const { return identities_.at(id); }
 
  private:
+  struct Sample {
+    std::string fingerprint;
+    bool is_whole = false;
+    double modified = 0;
+  };
+
+  bool is_unchanged(const std::string& path, const std::string& fingerprint, double time);
   std::string find_sampled(const JobRecord& known, const InputsDefined& now,
                            const Identity& parent);
   std::set<std::string> changes_since(const InputsDefined& then, double time,
@@ -48,7 +54,7 @@ class Identifier {
   InputScanner* scanner_;
   RunDirectory directory_;
   std::set<std::string> checkpointed_;
-  SampledInputs sampled_;
+  std::unordered_map<std::string, Sample> samples_;  ///< by path
   std::unordered_map<std::string, Identity> identities_;
   std::set<std::set<std::string>> path_sets_;
 };

@@ -24,23 +24,7 @@ void add_files(const std::string& key, const Value& value,
   }
 }
 
-}  // namespace
-
-std::map<std::string, std::string> input_files(const Settings& settings) {
-  std::map<std::string, std::string> files;
-  for (const auto& [key, value] : settings.own()) {
-    add_files(key, value, files);
-  }
-  if (settings.base()) {
-    for (const auto& [key, value] : *settings.base()) {
-      if (!settings.own().contains(key)) {
-        add_files(key, value, files);
-      }
-    }
-  }
-  return files;
-}
-
+/// Built-in plugins are part of packrun, so upgrading them changes no job's inputs.
 bool is_built_in(const std::string& key, const std::filesystem::path& file) {
   static const std::filesystem::path folder =
       std::filesystem::weakly_canonical(installation_prefix() / "lib" / "packrun");
@@ -57,6 +41,23 @@ bool is_built_in(const std::string& key, const std::filesystem::path& file) {
             std::string_view::npos;
   }
   return entry->second;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> input_files(const Settings& settings) {
+  std::map<std::string, std::string> files;
+  for (const auto& [key, value] : settings.own()) {
+    add_files(key, value, files);
+  }
+  if (settings.base()) {
+    for (const auto& [key, value] : *settings.base()) {
+      if (!settings.own().contains(key)) {
+        add_files(key, value, files);
+      }
+    }
+  }
+  return files;
 }
 
 void InputScanner::watch(const Settings& settings) {

@@ -18,9 +18,6 @@ inline constexpr const char* kParentRule = "parent";
 /// The resolved path of each file in the settings, by key; for one in a list, "KEY[INDEX]".
 std::map<std::string, std::string> input_files(const Settings& settings);
 
-/// Built-in plugins are part of packrun, so upgrading them changes no job's inputs.
-bool is_built_in(const std::string& key, const std::filesystem::path& file);
-
 class InputScanner {
  public:
   /// To be called before a worker opens the files.

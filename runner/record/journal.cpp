@@ -22,12 +22,8 @@ constexpr size_t kPrefixBytes = 9;  // the checksum and a space
 constexpr size_t kReadBytes = size_t{1} << 18;
 
 std::string prefix_for(std::string_view json) {
-  auto checksum = crc32_z(0, reinterpret_cast<const Bytef*>(json.data()), json.size());
-  std::string prefix(kPrefixBytes, ' ');
-  for (size_t digit = kPrefixBytes - 1; digit-- > 0; checksum /= 16) {
-    prefix[digit] = "0123456789abcdef"[checksum % 16];
-  }
-  return prefix;
+  return fmt::format("{:08x} ",
+                     crc32_z(0, reinterpret_cast<const Bytef*>(json.data()), json.size()));
 }
 
 std::string header() {

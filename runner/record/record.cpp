@@ -6,6 +6,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "runner/job/setting_views.h"
 #include "runner/support/hash.h"
 
 namespace packrun::record {
@@ -336,7 +337,7 @@ void Record::on(Ended event) {
   if (is_skipped && record.is_finished()) {
     return;  // it was to run again, and no attempt has replaced its result
   }
-  const JobRecord* parent = find(record.job.settings.get_or<std::string>("parent", ""));
+  const JobRecord* parent = find(parent_id(record.job.settings));
   Result result{
       std::move(record.running).value_or(Attempt{}),
       std::move(event.outcome),

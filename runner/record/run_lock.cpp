@@ -9,7 +9,6 @@
 #include <array>
 #include <condition_variable>
 #include <csignal>
-#include <cstdlib>
 #include <fstream>
 #include <mutex>
 #include <random>
@@ -17,6 +16,7 @@
 #include <sstream>
 
 #include "runner/record/fact_file.h"
+#include "runner/support/environment.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
 #include "runner/support/text/printable.h"
@@ -32,11 +32,6 @@ using Seconds = std::chrono::duration<double>;
 constexpr std::string_view kPrefix = "lock.";
 constexpr size_t kTokenBytes = 16;
 constexpr int kMostBackOffMilliseconds = 200;
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 /// Equal for processes that know each other by the same pids. Empty if that cannot be told.
 std::string this_machine() {
@@ -111,9 +106,9 @@ void announce(const fs::path& file) {
                          {"machine", this_machine()},
                          {"pid", pid},
                          {"process_start", start_of_process(pid)},
-                         {"slurm_cluster", variable("SLURM_CLUSTER_NAME")},
-                         {"slurm_job", variable("SLURM_JOB_ID")},
-                         {"slurm_restarts", variable("SLURM_RESTART_COUNT")}}),
+                         {"slurm_cluster", text_variable("SLURM_CLUSTER_NAME")},
+                         {"slurm_job", text_variable("SLURM_JOB_ID")},
+                         {"slurm_restarts", text_variable("SLURM_RESTART_COUNT")}}),
               file);
   });
   beat(file);
@@ -153,10 +148,11 @@ std::optional<Sighting> look_at(const fs::path& file, const LockTimes& times) {
   if (!seen.is_certain) {
     holder.is_alive = Seconds(seconds_since_epoch() - holder.heartbeat) < times.silence;
   }
-  seen.is_earlier_round =
-      !holder.slurm_job.empty() && holder.slurm_job == variable("SLURM_JOB_ID") &&
-      facts["slurm_cluster"] == variable("SLURM_CLUSTER_NAME") &&
-      number_in('0' + facts["slurm_restarts"]) < number_in('0' + variable("SLURM_RESTART_COUNT"));
+  seen.is_earlier_round = !holder.slurm_job.empty() &&
+                          holder.slurm_job == text_variable("SLURM_JOB_ID") &&
+                          facts["slurm_cluster"] == text_variable("SLURM_CLUSTER_NAME") &&
+                          number_in('0' + facts["slurm_restarts"]) <
+                              number_in('0' + text_variable("SLURM_RESTART_COUNT"));
   return seen;
 }
 

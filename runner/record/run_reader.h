@@ -7,6 +7,7 @@
 #include "runner/record/journal.h"
 #include "runner/record/record.h"
 #include "runner/record/run_lock.h"
+#include "runner/results/hdf5/results_file.h"
 
 namespace packrun::record {
 
@@ -49,5 +50,16 @@ class RunReader {
 };
 
 Record read_record(const RunDirectory& directory, Detail detail = Detail::everything);
+
+// The tables of a results file or a run directory. These throw SetupError.
+
+/// The file that is read: a directory's journal if it has all of one, since its results.h5 may be
+/// behind.
+std::filesystem::path source_file(const std::filesystem::path& path);
+
+/// Only `jobs` and `superseded`.
+results::Results load_job_tables(const std::filesystem::path& path);
+
+results::Results load_results(const std::filesystem::path& path);
 
 }  // namespace packrun::record

@@ -34,9 +34,6 @@ struct Decision {
 /// Takes down what happens in a run, by the jobs' ids. This one forgets it, as a simulation does.
 class RunRecorder {
  public:
-  RunRecorder() = default;
-  RunRecorder(const RunRecorder&) = delete;
-  RunRecorder& operator=(const RunRecorder&) = delete;
   virtual ~RunRecorder() = default;
 
   // These two return the job's outcome from an earlier launch, if it is not to run again.

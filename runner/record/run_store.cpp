@@ -124,31 +124,14 @@ struct RunStore::State {
     add(event);
   }
 
-  /// Returns the base's name, which is a hash of its contents.
-  std::string add_base(const Settings::Entries& settings) {
-    std::string base = stable_hash(record::encode(record::BaseDefined{"", settings}));
-    if (!record.has_base(base)) {
-      add(record::BaseDefined{base, settings});
-    }
-    return base;
-  }
-
-  void add_job(const Job& job, const std::string& base, const record::Identity& identity) {
-    record::Event event = record::JobDefined{
-        job.id, job.name, base, job.settings.own(), identity.inputs, identity.sampled_inputs};
-    const record::JobRecord* known = record.find(job.id);
-    if (known == nullptr || record::encode(event) !=
-                                record::encode(record::JobDefined{
-                                    job.id, known->job.name, known->base, known->job.settings.own(),
-                                    known->inputs, known->sampled_inputs})) {
-      add(std::move(event));
-    }
-  }
-
   void define(const Job& job) {
     const auto [base, is_new] = bases.try_emplace(job.settings.base());
     if (is_new) {
-      base->second = add_base(*base->first);
+      // A base is named by a hash of its contents.
+      base->second = stable_hash(record::encode(record::BaseDefined{"", *base->first}));
+      if (!record.has_base(base->second)) {
+        add(record::BaseDefined{base->second, *base->first});
+      }
     }
     record::InputsDefined inputs = identifier.identify(job);
     if (record.find_inputs(inputs.inputs) == nullptr) {
@@ -163,17 +146,14 @@ struct RunStore::State {
         (known != nullptr && known->has_superseded && known->inputs != identity.inputs)) {
       moved.insert(job.id);
     }
-    add_job(job, base->second, identity);
-  }
-
-  void add_jobs(const std::vector<Job>& jobs) {
-    record::Listed listed;
-    for (const Job& job : jobs) {
-      define(job);
-      listed.jobs.push_back(job.id);
-    }
-    if (listed.jobs != record.listed()) {
-      add(std::move(listed));
+    record::Event event = record::JobDefined{job.id,          job.name,
+                                             base->second,    job.settings.own(),
+                                             identity.inputs, identity.sampled_inputs};
+    if (known == nullptr || record::encode(event) !=
+                                record::encode(record::JobDefined{
+                                    job.id, known->job.name, known->base, known->job.settings.own(),
+                                    known->inputs, known->sampled_inputs})) {
+      add(std::move(event));
     }
   }
 
@@ -229,16 +209,6 @@ struct RunStore::State {
     return queue({job}).jobs.empty() ? std::optional(record.find(job.id)->result.value().outcome)
                                      : std::nullopt;
   }
-
-  std::string changed_input(const std::string& id, uint64_t round) const {
-    record::FileVersions& versions = scanner->files();
-    for (const std::string& path : *identifier.of(id).paths) {
-      if (round > 0 ? versions.has_changed(path, round) : versions.was_changed(path)) {
-        return path;
-      }
-    }
-    return "";
-  }
 };
 
 RunStore::RunStore(RunDirectory directory, const std::function<void(const std::string&)>& on_wait,
@@ -265,7 +235,14 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
   State& state = *state_;
   state.launch = launch;
   state.add_launch();
-  state.add_jobs(jobs);
+  record::Listed listed;
+  for (const Job& job : jobs) {
+    state.define(job);
+    listed.jobs.push_back(job.id);
+  }
+  if (listed.jobs != state.record.listed()) {
+    state.add(std::move(listed));
+  }
   Backlog backlog = state.queue(jobs);
   sync();
   for (const std::string& id :
@@ -399,7 +376,13 @@ std::string RunStore::inputs_of(const std::string& id) const {
 }
 
 std::string RunStore::changed_input(const std::string& id, uint64_t round) {
-  return state_->changed_input(id, round);
+  record::FileVersions& versions = state_->scanner->files();
+  for (const std::string& path : *state_->identifier.of(id).paths) {
+    if (round > 0 ? versions.has_changed(path, round) : versions.was_changed(path)) {
+      return path;
+    }
+  }
+  return "";
 }
 
 const record::Record& RunStore::record() const {

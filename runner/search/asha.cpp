@@ -67,19 +67,17 @@ void Asha::on_checked(JobIndex job, const Inspection& inspection) {
 void Asha::enter(JobIndex index, const Job& job, int64_t steps_per_epoch,
                  const Yardstick& yardstick) {
   const EarlyStop rule(job.settings);
-  std::vector<std::string> key{job.name, rule.cohort};
-  const auto [cohort, is_new] =
-      cohort_by_key_.try_emplace({std::move(key), yardstick}, cohorts_.size());
-  if (is_new) {
-    cohorts_.push_back({rule.goal, rule.min_epochs, rule.reduction});
-  }
-  members_[index] = {cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
+  const auto cohort = cohorts_
+                          .try_emplace({job.name, rule.cohort, yardstick},
+                                       Cohort{rule.goal, rule.min_epochs, rule.reduction})
+                          .first;
+  members_[index] = {&cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
 }
 
 void Asha::on_started(JobIndex job) {
   Member* member = find(job);
   if (member != nullptr && !member->is_unranked && !std::exchange(member->is_counted, true)) {
-    ++cohorts_[member->cohort].started;
+    ++member->cohort->started;
   }
 }
 
@@ -88,7 +86,7 @@ void Asha::on_reached(JobIndex job, const HistoryPoint& point) {
   if (member == nullptr || !member->is_counted || !point.metrics.contains("val_loss")) {
     return;
   }
-  Cohort& cohort = cohorts_[member->cohort];
+  Cohort& cohort = *member->cohort;
   const auto found = point.metrics.find(cohort.goal.metric);
   const double epochs =
       static_cast<double>(point.step) / static_cast<double>(member->steps_per_epoch);
@@ -136,7 +134,7 @@ Asha::Member* Asha::find(JobIndex job) {
 }
 
 void Asha::withdraw(Member& member) {
-  Cohort& cohort = cohorts_[member.cohort];
+  Cohort& cohort = *member.cohort;
   cohort.started -= std::exchange(member.is_counted, false) ? 1 : 0;
   auto rung = cohort.rungs.begin();
   for (const double score : std::exchange(member.scores, {})) {
@@ -146,7 +144,7 @@ void Asha::withdraw(Member& member) {
 }
 
 std::string Asha::reason_to_stop(const Member& member) const {
-  const Cohort& cohort = cohorts_[member.cohort];
+  const Cohort& cohort = *member.cohort;
   if (member.is_unranked) {
     return fmt::format("its {} is not a finite number", cohort.goal.metric);
   }

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -49,7 +50,7 @@ class Asha final : public JobSource {
   };
 
   struct Member {
-    size_t cohort = 0;
+    Cohort* cohort = nullptr;
     int64_t steps_per_epoch = 0;
     bool is_counted = false;
     bool is_unranked = false;    ///< it had a score that is no finite number
@@ -66,8 +67,7 @@ class Asha final : public JobSource {
   const record::Record* record_ = nullptr;
   JobSink* sink_ = nullptr;
   std::unordered_map<std::string, size_t> last_culls_;  ///< among the record's decisions, by id
-  std::map<std::pair<std::vector<std::string>, Yardstick>, size_t> cohort_by_key_;
-  std::vector<Cohort> cohorts_;
+  std::map<std::tuple<std::string, std::string, Yardstick>, Cohort> cohorts_;
   std::unordered_map<size_t, Member> members_;
 };
 

@@ -10,7 +10,6 @@
 #include "runner/job/setting_views.h"
 #include "runner/node/cores.h"
 #include "runner/node/profile_client.h"
-#include "runner/simulator/predicted_speeds.h"
 #include "runner/simulator/simulator.h"
 #include "runner/support/errors.h"
 
@@ -23,12 +22,65 @@ using Clock = std::chrono::steady_clock;
 // first use of CUDA's libraries.
 constexpr double kLeastGpuStartupSeconds = 2.3;
 
+// A capture check runs about this many steps, and sets the job up both eagerly and as a graph.
+constexpr int kCheckSteps = 10;
+constexpr int kCheckSetUps = 2;
+
+/// Jobs behave as their profiles and the cost model say. It is for planning, and can prove nothing
+/// about either.
+class PredictedSpeeds final : public SpeedModel {
+ public:
+  explicit PredictedSpeeds(const Workload& workload) : estimates_(workload.policy.max_jobs) {
+    for (const OwnedDevice& device : workload.devices) {
+      types_.push_back(estimates_.type_of(device.spec.gpu));
+    }
+  }
+
+  /// Needed for each type of device that the kind may run on. A capture check that was not timed is
+  /// estimated.
+  void add(KindIndex kind, DeviceIndex device, const Profile& profile,
+           std::optional<double> check_seconds) {
+    estimates_.add_kind(kind);
+    estimates_.learn(kind, types_[device], profile);
+    known_[{kind, types_[device]}] = {profile,
+                                      check_seconds.value_or(kCheckSteps * profile.step_seconds +
+                                                             kCheckSetUps * profile.setup_seconds)};
+  }
+
+  const Profile& costs(KindIndex kind, DeviceIndex device) const override {
+    return known_.at({kind, types_[device]}).profile;
+  }
+
+  double check_seconds(KindIndex kind, DeviceIndex device) const override {
+    return known_.at({kind, types_[device]}).check_seconds;
+  }
+
+  std::vector<double> speeds(const Mix& mix, DeviceIndex device) const override {
+    if (std::optional<Prediction> prediction = estimates_.predict(types_[device], mix)) {
+      return std::move(prediction->speeds);
+    }
+    // With no prediction, they are taken to gain nothing.
+    int jobs = 0;
+    for (const auto& entry : mix.entries()) {
+      jobs += entry.second;
+    }
+    std::vector<double> speeds(mix.entries().size(), 1.0 / jobs);
+    return speeds;
+  }
+
+ private:
+  struct Known {
+    Profile profile;
+    double check_seconds = 0;
+  };
+
+  Estimates estimates_;
+  std::vector<GpuTypeIndex> types_;  ///< of each device
+  std::map<std::pair<KindIndex, GpuTypeIndex>, Known> known_;
+};
+
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-bool may_stop_early(const Job& job) {
-  return EarlyStop(job.settings).method != EarlyStop::Method::none;
 }
 
 /// The most recently used model of GPU that has a profile of every kind that wants a GPU.
@@ -40,8 +92,8 @@ std::optional<GpuSpec> cached_gpu(const ProfileCache& cache, const CheckedManife
     }
   }
   for (const GpuSpec& gpu : cache.gpus()) {
-    if (std::all_of(kinds.begin(), kinds.end(), [&](KindIndex kind) {
-          return cache.find(gpu, checked.index->kind_key(kind));
+    if (std::ranges::all_of(kinds, [&](KindIndex kind) {
+          return cache.find(gpu, checked.index->kind_key(kind)).has_value();
         })) {
       return gpu;
     }
@@ -70,33 +122,18 @@ std::vector<OwnedDevice> devices_for(const HostDescription& host, bool wants_gpu
   return devices;
 }
 
-/// One job of each kind, with one device of each type that the kind may run on.
-std::vector<std::pair<JobIndex, DeviceIndex>> profiles_needed(const Workload& workload) {
-  std::vector<std::pair<JobIndex, DeviceIndex>> needed;
-  for (const DeviceIndex device : workload.device_of_each_type()) {
-    std::set<KindIndex> kinds;
-    for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
-      const JobNeeds& needs = workload.jobs[job].needs;
-      if (may_run_on(needs, workload.devices[device].spec) && kinds.insert(needs.kind).second) {
-        needed.emplace_back(job, device);
-      }
-    }
-  }
-  return needed;
-}
-
 /// Gives the speed model every profile. Returns whether a GPU was probed.
 bool gather_profiles(const Workload& workload, const CheckedManifest& checked, ProfileCache& cache,
                      ValidationClient& client, PredictedSpeeds& speed_model) {
   std::optional<std::pair<DeviceIndex, ProfileClient>> profiler;
   bool has_probed_gpu = false;
-  for (const auto& [job, index] : profiles_needed(workload)) {
+  const auto gather = [&](JobIndex job, DeviceIndex index) {
     const OwnedDevice& device = workload.devices[index];
     const KindIndex kind = workload.jobs[job].needs.kind;
     if (const std::optional<Profile> profile =
             cache.find(device.spec.gpu, checked.index->kind_key(kind))) {
       speed_model.add(kind, index, *profile, std::nullopt);
-      continue;
+      return;
     }
     // Only the client's worker is up already, and another's start is no part of a capture check.
     bool is_warm = true;
@@ -116,6 +153,15 @@ bool gather_profiles(const Workload& workload, const CheckedManifest& checked, P
                     is_warm ? std::optional(check_seconds) : std::nullopt);
     cache.store(device.spec.gpu, checked.index->kind_key(kind), *probe.profile);
     has_probed_gpu = has_probed_gpu || device.spec.gpu;
+  };
+  for (const DeviceIndex device : workload.device_of_each_type()) {
+    std::set<KindIndex> kinds;
+    for (JobIndex job = 0; job < workload.jobs.size(); ++job) {
+      const JobNeeds& needs = workload.jobs[job].needs;
+      if (may_run_on(needs, workload.devices[device].spec) && kinds.insert(needs.kind).second) {
+        gather(job, device);
+      }
+    }
   }
   return has_probed_gpu;
 }
@@ -142,13 +188,13 @@ void add_groups(Plan& plan, const Workload& workload, const SpeedModel& speed_mo
 
 }  // namespace
 
-Plan make_plan(CheckedManifest checked, ValidationClient& client, const PlanRequest& request) {
+Plan make_plan(CheckedManifest checked, ValidationClient& client, Policy policy,
+               std::optional<int> devices, Clock::time_point start) {
   HostDescription host = client.describe_host();
-  Plan plan{.jobs = checked.needs.size(), .startup_seconds = seconds_since(request.start)};
+  Plan plan{.jobs = checked.needs.size(), .startup_seconds = seconds_since(start)};
   const SimulatorOptions options{std::min(plan.startup_seconds, kWorkerStartSeconds)};
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
-  bool wants_gpu = std::any_of(checked.needs.begin(), checked.needs.end(),
-                               [](const JobNeeds& needs) { return needs.on_gpu; });
+  bool wants_gpu = std::ranges::any_of(checked.needs, &JobNeeds::on_gpu);
   if (wants_gpu && host.gpus.empty()) {
     if (const std::optional<GpuSpec> gpu = cached_gpu(cache, checked)) {
       host.gpus.push_back({.spec = *gpu});
@@ -161,7 +207,9 @@ Plan make_plan(CheckedManifest checked, ValidationClient& client, const PlanRequ
           host.why_no_gpu);
     }
   }
-  if (std::ranges::any_of(checked.manifest.jobs, may_stop_early)) {
+  if (std::ranges::any_of(checked.manifest.jobs, [](const Job& job) {
+        return EarlyStop(job.settings).method != EarlyStop::Method::none;
+      })) {
     plan.note += plan.note.empty() ? "" : "; ";
     plan.note += "the plan lets every job train to its end, so `early_stop` can only shorten it";
   }
@@ -170,7 +218,7 @@ Plan make_plan(CheckedManifest checked, ValidationClient& client, const PlanRequ
     plan.note += "for `from.best` the plan supposes that the first candidate wins";
   }
   supply_parent_statistics(checked);
-  Workload workload{request.policy, devices_for(host, wants_gpu, request.devices), &cache};
+  Workload workload{policy, devices_for(host, wants_gpu, devices), &cache};
   if (wants_gpu && std::ranges::none_of(checked.needs, [&](const JobNeeds& needs) {
         return may_run_on(needs, workload.devices.back().spec);
       })) {

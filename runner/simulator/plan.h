@@ -11,14 +11,6 @@
 
 namespace packrun {
 
-struct PlanRequest {
-  Policy policy;
-  /// How many GPUs, or else cores; by default, what this host has.
-  std::optional<int> devices;
-  /// When the validation client was started: a run has the same start-up.
-  std::chrono::steady_clock::time_point start;
-};
-
 /// The jobs of one name that end on one sort of device.
 struct PlannedGroup {
   std::string name;
@@ -39,6 +31,9 @@ struct Plan {
 };
 
 /// Profiles, and caches, each kind that is not cached. Throws SetupError if one cannot run.
-Plan make_plan(CheckedManifest checked, ValidationClient& client, const PlanRequest& request);
+/// `devices` is how many GPUs, or else cores; by default, what this host has. `start` is when the
+/// client was started, since a run has the same start-up.
+Plan make_plan(CheckedManifest checked, ValidationClient& client, Policy policy,
+               std::optional<int> devices, std::chrono::steady_clock::time_point start);
 
 }  // namespace packrun

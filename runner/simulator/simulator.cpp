@@ -76,8 +76,7 @@ void Simulator::start(DeviceIndex index, const StartJob& order) {
       order.resumes ? 2 * static_cast<double>(costs.state_bytes) / kFileBytesPerSecond : 0;
   if (order.own_process) {
     lane.ready_at = now_ + costs.load_seconds + restoring + preparation;
-    if (std::count_if(device.lanes.begin(), device.lanes.end(),
-                      [](const Lane& other) { return other.own_process; }) == device.own_workers) {
+    if (std::ranges::count_if(device.lanes, &Lane::own_process) == device.own_workers) {
       ++device.own_workers;
       lane.ready_at += seconds_to_launch(index);
     }
@@ -98,9 +97,8 @@ void Simulator::start(DeviceIndex index, const StartJob& order) {
 void Simulator::stop(JobIndex job) {
   const DeviceIndex index = jobs_[job].outcome.device;
   std::vector<Lane>& lanes = devices_[index].lanes;
-  const auto lane = std::find_if(lanes.begin(), lanes.end(), [&](const Lane& other) {
-    return other.job == job && !other.is_probe;
-  });
+  const auto lane = std::ranges::find_if(
+      lanes, [&](const Lane& other) { return other.job == job && !other.is_probe; });
   if (lane == lanes.end()) {
     throw std::logic_error("the scheduler stopped a job that was not running");
   }

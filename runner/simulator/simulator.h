@@ -8,9 +8,26 @@
 
 #include "runner/cluster/cluster.h"
 #include "runner/coordinator/workload.h"
-#include "runner/simulator/speed_model.h"
+#include "schedulers/cost/estimates.h"
 
 namespace packrun {
+
+/// How jobs behave in a simulation.
+class SpeedModel {
+ public:
+  virtual ~SpeedModel() = default;
+
+  /// What the kind truly costs there.
+  virtual const Profile& costs(KindIndex kind, DeviceIndex device) const = 0;
+  /// What its capture check reports.
+  virtual const Profile& profile(KindIndex kind, DeviceIndex device) const {
+    return costs(kind, device);
+  }
+  virtual double check_seconds(KindIndex kind, DeviceIndex device) const = 0;
+  /// Of one job of each entry, on a GPU, over its speed alone.
+  virtual std::vector<double> speeds(const Mix& mix, DeviceIndex device) const = 0;
+  virtual bool can_keep_state(KindIndex /*kind*/) const { return true; }
+};
 
 struct SimulatorOptions {
   /// Each rank's first worker is ready at time 0, and any other takes this long to start.

@@ -4,24 +4,30 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <cctype>
 #include <map>
 #include <set>
 #include <span>
 #include <sstream>
 #include <unordered_map>
 
+#include "formats/bytes.h"
+#include "formats/weights/hyper_parameters.h"
 #include "formats/weights/name_patterns.h"
 #include "runner/job/job_keys.h"
 #include "runner/job/setting_views.h"
-#include "runner/validation/checkpoint_kinds.h"
+#include "runner/support/environment.h"
 #include "runner/validation/comparable_jobs.h"
 
 namespace packrun {
 namespace {
 
+bool is_of_model(std::string_view key) {
+  return key.starts_with("model.");
+}
+
 bool decides_start(std::string_view key) {
-  return key.starts_with("model.") || key.starts_with("weights") || key == "parent";
+  return is_of_model(key) || key.starts_with("weights") || key == "parent";
 }
 
 /// All but what tells the repeats of one experiment apart.
@@ -212,6 +218,104 @@ class JobChecker {
   std::set<std::pair<const Inspection*, const Inspection*>> compared_;
 };
 
+using formats::HyperParameters;
+
+std::string recorded_text(const HyperParameters& recorded, const std::string& name) {
+  const auto found = recorded.find(name);
+  return found == recorded.end() ? "absent" : formats::quoted_text(found->second);
+}
+
+std::optional<std::string> first_difference(const HyperParameters& first,
+                                            const HyperParameters& second,
+                                            const formats::NamePatterns& harmless) {
+  HyperParameters different;
+  std::ranges::set_symmetric_difference(first, second, std::inserter(different, different.end()));
+  for (const auto& [name, text] : different) {
+    if (!formats::matches_any(harmless, name)) {
+      return name;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The model's own parameter, if the checkpoint has one of that name with another value. These
+/// are the parameters of built-in models that change no tensor's shape.
+std::optional<std::string> contradicted_parameter(const Settings& job,
+                                                  const HyperParameters& recorded,
+                                                  const formats::NamePatterns& harmless) {
+  for (std::string name : {"activation", "heads", "causal"}) {
+    const Value* stated = job.find("model." + name);
+    const auto found = recorded.find(name);
+    if (stated == nullptr || found == recorded.end() || formats::matches_any(harmless, name)) {
+      continue;
+    }
+    // A class may be named in full, as in "torch.nn.ReLU".
+    std::string words = " " + found->second + " ";
+    std::ranges::transform(words, words.begin(), [](unsigned char letter) {
+      return letter == '.' || letter == ',' ? ' ' : std::tolower(letter);
+    });
+    if (words.find(" " + display_text(*stated) + " ") == std::string::npos) {
+      return name;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Weights of the same shapes may be of different models, such as one with tanh and one with ReLU.
+/// This compares the hyper-parameters of the checkpoints that jobs load into one model.
+class CheckpointKinds {
+ public:
+  /// An error if the job's `weights` were not trained as its `model`, as far as they, or those of
+  /// an earlier job with that model, tell.
+  std::optional<SettingIssue> add(const Settings& job) try {
+    const Value* weights = job.find("weights");
+    if (weights == nullptr) {
+      return std::nullopt;
+    }
+    const Path& file = weights->as<Path>();
+    const auto [entry, is_new] = by_file_.try_emplace(file.resolved);
+    std::optional<HyperParameters>& recorded = entry->second;
+    if (is_new) {
+      recorded = formats::read_hyper_parameters(file.resolved);
+    }
+    if (!recorded) {
+      return std::nullopt;
+    }
+    const formats::NamePatterns harmless = job.texts("ignore_hyper_parameters");
+    const auto refusal = [](const std::string& message, const std::string& remedy,
+                            const std::string& name) {
+      return SettingIssue{
+          true, "weights", message,
+          fmt::format("{}; or, if `{}` does not change what the model computes, list it "
+                      "in `ignore_hyper_parameters`",
+                      remedy, name)};
+    };
+    if (const auto name = contradicted_parameter(job, *recorded, harmless)) {
+      return refusal(fmt::format("{} was trained with `{}` {}, and the job's model has another",
+                                 file.written, *name, recorded_text(*recorded, *name)),
+                     "set `model." + *name + "`", *name);
+    }
+    const auto& [first_file, first] =
+        first_by_model_.try_emplace(spell_settings(job, is_of_model), file, &*recorded)
+            .first->second;
+    if (const auto name = first_difference(*first, *recorded, harmless)) {
+      return refusal(
+          fmt::format("one model is given checkpoints whose hyper-parameter `{}` differs: "
+                      "it is {} in {} and {} in {}",
+                      *name, recorded_text(*first, *name), first_file.written,
+                      recorded_text(*recorded, *name), file.written),
+          "give each kind its own `model`, as `sweep.zip` can", *name);
+    }
+    return std::nullopt;
+  } catch (const formats::FormatError& error) {
+    return SettingIssue{true, "weights", error.what()};
+  }
+
+ private:
+  std::map<std::string, std::optional<HyperParameters>> by_file_;
+  std::map<std::string, std::pair<Path, const HyperParameters*>> first_by_model_;
+};
+
 /// Reports the first fault of each entry, among the jobs whose weights could be read.
 void check_checkpoint_kinds(CheckedManifest& checked) {
   Manifest& manifest = checked.manifest;
@@ -234,8 +338,7 @@ void check_checkpoint_kinds(CheckedManifest& checked) {
 
 std::vector<std::filesystem::path> plugin_folders() {
   std::vector<std::filesystem::path> folders;
-  const char* variable = std::getenv("PACKRUN_PLUGIN_PATH");
-  std::istringstream list(variable != nullptr ? variable : "");
+  std::istringstream list(text_variable("PACKRUN_PLUGIN_PATH"));
   for (std::string folder; std::getline(list, folder, ':');) {
     if (!folder.empty()) {
       folders.push_back(std::filesystem::absolute(folder));
@@ -255,7 +358,8 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
                      }})};
   JobChecker(checked, client).check_all();
   check_checkpoint_kinds(checked);
-  check_rivals(checked);
+  check_selections(checked);
+  check_cohorts(checked);
   checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;

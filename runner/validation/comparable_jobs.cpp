@@ -13,6 +13,17 @@
 namespace packrun {
 namespace {
 
+/// With the loss and the target that the job turned out to have, where it names none.
+Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
+                              std::string_view metric) {
+  SettingTexts settings = yardstick_settings(job.settings);
+  settings["loss"] = inspection.loss;
+  if (!inspection.has_target) {
+    settings["dataset.target"] = "input";
+  }
+  return yardstick_of(settings, metric);
+}
+
 /// Empty if a candidate could not be inspected, which is an error of its own.
 std::vector<std::string> unlike_keys_in(const Selection& selection,
                                         const CheckedManifest& checked) {
@@ -58,6 +69,14 @@ std::string remedy_for(const std::vector<std::string>& keys, const std::string& 
       fmt::join(keys, ", "));
 }
 
+}  // namespace
+
+Yardstick asha_yardstick(const Job& job, const Inspection& inspection) {
+  return inspected_yardstick(
+      job, inspection,
+      parse_metric_goal(job.settings.get<std::string>("early_stop.metric")).metric);
+}
+
 void check_selections(CheckedManifest& checked) {
   Manifest& manifest = checked.manifest;
   for (const Selection& selection : manifest.selections.all) {
@@ -95,29 +114,6 @@ void check_cohorts(CheckedManifest& checked) {
            "sweep other keys for each value of those"});
     }
   }
-}
-
-}  // namespace
-
-Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
-                              std::string_view metric) {
-  SettingTexts settings = yardstick_settings(job.settings);
-  settings["loss"] = inspection.loss;
-  if (!inspection.has_target) {
-    settings["dataset.target"] = "input";
-  }
-  return yardstick_of(settings, metric);
-}
-
-Yardstick asha_yardstick(const Job& job, const Inspection& inspection) {
-  return inspected_yardstick(
-      job, inspection,
-      parse_metric_goal(job.settings.get<std::string>("early_stop.metric")).metric);
-}
-
-void check_rivals(CheckedManifest& checked) {
-  check_selections(checked);
-  check_cohorts(checked);
 }
 
 }  // namespace packrun

@@ -2,9 +2,17 @@
 
 #include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
-#include "runner/validation/kind_key.h"
 
 namespace packrun {
+
+std::string kind_key(const Settings& settings, const Inspection& inspection,
+                     record::InputScanner& scanner) {
+  std::string key = computation_key(settings) + inspection.data_shape + ";files=";
+  for (const auto& [name, path] : record::input_files(Settings(settings.flatten("model.")))) {
+    key += scanner.files().present_hash(path);
+  }
+  return key;
+}
 
 std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
   const auto found = by_key_.find(key_of(job));

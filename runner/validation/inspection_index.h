@@ -12,6 +12,10 @@
 
 namespace packrun {
 
+/// A text that names a job's kind in every run, until its model's plugin or files change.
+std::string kind_key(const Settings& settings, const Inspection& inspection,
+                     record::InputScanner& scanner);
+
 struct CheckedJob {
   JobNeeds needs;  ///< `on_gpu` is set if it would take a GPU if there were one
   const Inspection* inspection = nullptr;
@@ -35,7 +39,6 @@ class InspectionIndex {
   /// Null if the job has no parent, or that has not been checked.
   const Inspection* of_parent(const Job& job) const;
 
-  /// A text that names the kind in every run, until its model's files change.
   const std::string& kind_key(KindIndex kind) const { return kind_keys_[kind]; }
   size_t kind_count() const { return kind_keys_.size(); }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 namespace packrun {
 namespace {
@@ -13,11 +14,8 @@ constexpr double kLeastScaledGain = 1.05;
 constexpr double kStepTolerance = 0.05;
 
 std::vector<KindIndex> kinds_in(const Mix& mix) {
-  std::vector<KindIndex> kinds;
-  for (const auto& entry : mix.entries()) {
-    kinds.push_back(entry.first);
-  }
-  return kinds;
+  const auto kinds = std::views::keys(mix.entries());
+  return {kinds.begin(), kinds.end()};
 }
 
 }  // namespace
@@ -32,6 +30,23 @@ void Mix::add(KindIndex kind) {
 
 size_t Mix::place_of(KindIndex kind) const {
   return std::lower_bound(entries_.begin(), entries_.end(), std::pair(kind, 0)) - entries_.begin();
+}
+
+double seconds_to_finish(std::span<const Runner> runners, double queued_seconds) {
+  Runner longest{0, 0};
+  double work = queued_seconds;
+  double gain = 0;
+  for (const Runner& runner : runners) {
+    work += runner.seconds_left;
+    gain += runner.speed;
+    longest = runner.seconds_left > longest.seconds_left ? runner : longest;
+  }
+  if (runners.size() < 2) {
+    return work;
+  }
+  const double others_end = (work - longest.seconds_left) / (gain - longest.speed);
+  const double tail = longest.seconds_left - others_end * longest.speed;
+  return tail > 0 ? others_end + tail : work / gain;
 }
 
 void Estimates::add_kind(KindIndex kind) {

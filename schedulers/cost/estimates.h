@@ -45,6 +45,16 @@ struct Prediction {
   bool is_corrected = false;
 };
 
+/// A job on a GPU.
+struct Runner {
+  double seconds_left = 0;  ///< if it were alone
+  double speed = 1;         ///< over its speed alone
+};
+
+/// When a GPU would be done with `runners`, if it kept up their present speeds with another
+/// `queued_seconds` of work, and the longest job then ran on alone.
+double seconds_to_finish(std::span<const Runner> runners, double queued_seconds = 0);
+
 class Estimates {
  public:
   enum class Request { none, pending, failed };

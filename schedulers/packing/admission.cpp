@@ -132,8 +132,7 @@ bool Scheduler::memory_fits(const Jobs& jobs, const Device& device) const {
     const bool own_process = needs_own_process(job, device);
     bytes += estimate_of(job, device)->profile.memory_bytes + (own_process ? kProcessBytes : 0);
     const bool resident = static_cast<double>(needs.dataset_bytes) <= kResidentShare * capacity;
-    if (resident && (own_process || std::find(datasets.begin(), datasets.end(), needs.dataset) ==
-                                        datasets.end())) {
+    if (resident && (own_process || std::ranges::count(datasets, needs.dataset) == 0)) {
       datasets.push_back(needs.dataset);
       bytes += needs.dataset_bytes;
     }
@@ -167,7 +166,7 @@ bool Scheduler::is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) cons
 /// The sum of speeds can rise while the run gets longer, if its longest job is slowed.
 bool Scheduler::would_lengthen_tail(JobIndex job, const Device& device) const {
   const double seconds = seconds_left(job, device);
-  if (std::none_of(device.jobs.begin(), device.jobs.end(), [&](JobIndex resident) {
+  if (std::ranges::none_of(device.jobs, [&](JobIndex resident) {
         return seconds_left(resident, device) > kTailRatio * seconds;
       })) {
     return false;

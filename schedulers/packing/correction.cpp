@@ -158,15 +158,9 @@ double Scheduler::seconds_to_restart(const Jobs& jobs, const Device& device) con
 }
 
 Scheduler::Jobs Scheduler::longest_first(const Device& device) const {
-  std::vector<std::pair<double, JobIndex>> order;
-  for (const JobIndex job : device.jobs) {
-    order.emplace_back(-seconds_left(job, device), job);
-  }
-  std::sort(order.begin(), order.end());
-  Jobs jobs;
-  for (const auto& entry : order) {
-    jobs.push_back(entry.second);
-  }
+  Jobs jobs = device.jobs;
+  std::ranges::sort(
+      jobs, {}, [&](JobIndex job) { return std::pair(-seconds_left(job, device), size_t{job}); });
   return jobs;
 }
 
@@ -199,8 +193,8 @@ void Scheduler::feed_idle_gpus(GpuTypeIndex type) {
         break;
       }
       const Jobs& jobs = devices_[donor->second].jobs;
-      if (jobs.size() < 2 || std::any_of(jobs.begin(), jobs.end(),
-                                         [&](JobIndex job) { return jobs_[job].is_stopping; })) {
+      if (jobs.size() < 2 ||
+          std::ranges::any_of(jobs, [&](JobIndex job) { return jobs_[job].is_stopping; })) {
         continue;
       }
       ++tried;

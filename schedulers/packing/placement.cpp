@@ -73,8 +73,7 @@ Scheduler::Jobs Scheduler::candidates(DeviceIndex index) const {
     const JobEntry& entry = jobs_[job];
     const JobNeeds& needs = entry.needs;
     const Estimate* estimate = estimates_.reference(needs.kind, needs.on_gpu);
-    const bool is_here = std::find(device.datasets.begin(), device.datasets.end(), needs.dataset) !=
-                         device.datasets.end();
+    const bool is_here = std::ranges::count(device.datasets, needs.dataset) > 0;
     const int loads = is_here ? 0 : 1 + static_cast<int>(loaded_datasets_.count(needs.dataset));
     const double seconds = estimate != nullptr ? seconds_alone(needs.work, estimate->profile)
                                                : needs.work.steps * kGuessedStepSeconds;
@@ -86,14 +85,11 @@ Scheduler::Jobs Scheduler::candidates(DeviceIndex index) const {
   // With no other device to load it instead, each data set is loaded once in any order.
   const size_t gpus = restrictions_.gpus_in_use();
   if (jobs.size() > 1 && (device.spec.gpu ? gpus : devices_.size() - gpus) > 1) {
-    std::stable_sort(jobs.begin(), jobs.end(), [&](JobIndex left, JobIndex right) {
-      return claim_of(left) > claim_of(right);
-    });
+    std::ranges::stable_sort(jobs, std::greater(), claim_of);
   }
   if (device.preloaded && queue_.contains(*device.preloaded)) {
-    std::replace_if(
-        jobs.begin(), jobs.end(),
-        [&](JobIndex job) { return queue_.share_queue(job, *device.preloaded); },
+    std::ranges::replace_if(
+        jobs, [&](JobIndex job) { return queue_.share_queue(job, *device.preloaded); },
         *device.preloaded);
   }
   return jobs;

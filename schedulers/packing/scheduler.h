@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "schedulers/cost/estimates.h"
-#include "schedulers/cost/finishing_time.h"
 #include "schedulers/cost/speed_samples.h"
 #include "schedulers/packing/action.h"
 #include "schedulers/packing/policy.h"

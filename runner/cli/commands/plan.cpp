@@ -90,8 +90,8 @@ ExitStatus execute(const PlanOptions& options) {
   }
   mention_earlier_run(checked, options.output);
   const std::string policy = options.policy.value_or(checked.manifest.policy);
-  const Plan plan = make_plan(std::move(checked), client,
-                              {policy_named(policy), std::optional<int>(options.devices), start});
+  const Plan plan = make_plan(std::move(checked), client, policy_named(policy),
+                              std::optional<int>(options.devices), start);
   if (!plan.note.empty()) {
     std::cerr << "note: " + printable(plan.note) + '\n';
   }

@@ -142,7 +142,7 @@ ExitStatus run_on_rank_zero(const Request& options, MpiWorld& world, ValidationC
   const RunDirectory directory = directory_for(manifest, options.output);
   RunStore store(
       directory, [](const std::string& why) { std::cerr << why + '\n'; }, checked.scanner);
-  review_earlier_run(checked, options.output, store.record());
+  review_earlier_run(checked, options.output, &store.record());
   catch_stop_signals();
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
   workload.profiles = &cache;

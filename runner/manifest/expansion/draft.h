@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runner/manifest/expansion/lineage.h"
+#include "runner/manifest/entries/assignment.h"
 #include "runner/manifest/keys/applicable_keys.h"
 
 namespace packrun::manifest {

@@ -1,13 +1,13 @@
-// What a job that is made by `from` takes from its parent.
+// What a job that is made by `from` takes from its parent, and a refit from its winner.
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string_view>
 
 #include "runner/job/job.h"
-#include "runner/manifest/entries/assignment.h"
-#include "runner/manifest/entries/from_best.h"
-#include "runner/manifest/keys/applicable_keys.h"
+#include "runner/manifest/entries/outline.h"
+#include "runner/manifest/expansion/draft.h"
 
 namespace packrun::manifest {
 
@@ -23,9 +23,6 @@ void name_parent(const Job& parent, Settings& child);
 /// Whether name_parent() may set it.
 bool names_parent(std::string_view key);
 
-/// A refit starts from the weights that the winner started from, if those were a parent's.
-void share_parent(const Job& winner, Settings& refit);
-
 /// Sets `from.best` and `from.mean_over`, which count for the id.
 void name_selection(const Best& best, Settings& child);
 
@@ -35,5 +32,18 @@ void show_parent(const Job& parent, const Stack& parents_stack, Settings& child)
 
 /// Likewise for a refit: `from`, and what the winner shows of its own parent.
 void show_winner(const Job& winner, Settings& refit);
+
+/// What a job of an entry with `from.mean_over` takes from one of the winners.
+struct Refit {
+  const Entry& entry;
+  const Job& winner;
+  const ApplicableKeys& winners_schema;
+  const std::set<std::string>& tuned_keys;
+  std::function<const ApplicableKeys&(const Choices&)> schema_of;
+  DiagnosticSink& diagnostics;
+
+  void take_settings(Draft& draft, Settings& settings) const;
+  void drop_what_needs_others(Draft& draft, Settings& settings) const;
+};
 
 }  // namespace packrun::manifest

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "runner/manifest/expansion/draft.h"
-#include "runner/manifest/expansion/job_id.h"
 #include "runner/manifest/expansion/lineage.h"
-#include "runner/manifest/expansion/refit.h"
 #include "runner/manifest/expansion/unknown_keys.h"
 #include "runner/manifest/keys/job_rules.h"
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
+#include "runner/support/hash.h"
 
 namespace packrun::manifest {
 namespace {
@@ -34,7 +33,7 @@ void give_units(const Draft& draft, Settings& settings) {
   }
 }
 
-// Whether an assignment that a schema has no key for is still no mistake.
+// Whether an assignment that a schema has no key for is still no error.
 bool is_excused(const Assignment& assignment, const ApplicableKeys& schema, bool is_whole_job) {
   if (assignment.value->kind == Kind::mapping && is_group(assignment.key(), schema)) {
     return true;
@@ -51,6 +50,22 @@ bool is_excused(const Assignment& assignment, const ApplicableKeys& schema, bool
   const bool is_for_all_jobs =
       assignment.layer == Layer::defaults || assignment.layer == Layer::command_line;
   return schema.choices.value_of(selector).empty() || (selector == "task" && is_for_all_jobs);
+}
+
+/// The hash of a JSON object of the settings that differ from their defaults and can change a
+/// result. Finished runs are found by it, so it never changes. `settings` lie over the schema's
+/// defaults.
+std::string job_id(const Settings& settings, const ApplicableKeys& schema) {
+  std::string json = "{";
+  for (const auto& [name, value] : settings.own()) {
+    const JobKey* key = schema.find(name);  // null for those that name a parent
+    if (!value.is_none() &&
+        (key == nullptr || (key->in_id && value != key->parameter.default_value))) {
+      json.append(json.size() > 1 ? ",\"" : "\"").append(name).append("\":");
+      json.append(canonical_json(value));
+    }
+  }
+  return stable_hash(json + "}");
 }
 
 /// Equal for the values of one axis.

@@ -17,7 +17,7 @@ namespace packrun::manifest {
 struct Draft;
 
 /// A key need not apply to every job that it reaches: a momentum in "defaults" is for the jobs
-/// that use SGD. It is a mistake only if it applies to none, which takes a look at all jobs before
+/// that use SGD. It is an error only if it applies to none, which takes a look at all jobs before
 /// the first is made.
 class Resolver {
  public:

@@ -159,7 +159,7 @@ Rejection unknown(const std::string& key, const Assignment& assignment,
 
 Rejection not_applicable(const JobKey& key, const Condition& condition,
                          const Assignment& assignment, const ApplicableKeys& schema) {
-  // A whole "optimizer:" on an eval job is one mistake.
+  // A whole "optimizer:" on an eval job is one error.
   const std::string& name = key.parameter.name;
   const std::string group = name.substr(0, name.find('.'));
   const bool group_applies = std::ranges::any_of(
@@ -200,7 +200,7 @@ bool is_group(std::string_view group, const ApplicableKeys& schema) {
 
 Rejection reject(const Assignment& assignment, const ApplicableKeys& schema) {
   const std::string& key = assignment.key();
-  // The outermost part that is wrong is the mistake, however many keys are nested in it.
+  // The outermost part that is wrong is the error, however many keys are nested in it.
   for (size_t end = key.find('.');; end = key.find('.', end + 1)) {
     const std::string part = key.substr(0, end);
     const JobKey* known = schema.find(part) != nullptr ? schema.find(part) : find_job_key(part);

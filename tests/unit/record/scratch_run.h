@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "formats/weights/safetensors.h"
-#include "runner/record/loading.h"
+#include "runner/record/run_reader.h"
 #include "runner/record/run_store.h"
 #include "runner/record/tables.h"
 #include "runner/support/files.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runner/cluster/devices.h"
-#include "runner/simulator/speed_model.h"
+#include "runner/simulator/simulator.h"
 
 namespace packrun::test {
 

@@ -42,6 +42,14 @@ struct Packing {
 
 }  // namespace
 
+TEST_CASE("the time left counts a resolved job in place of its placeholder") {
+  TimeLeft left = waiting({{.work = {100}}, {.work = {100}}});
+  left.on_added(1, {.work = {400}});
+  left.on_progress(0, 0, 0);
+  left.on_ended(0, /*has_finished=*/true, 10);
+  CHECK(seconds_left(left, 10) == doctest::Approx(40));
+}
+
 TEST_CASE("the time left follows each kind's speed, and how many jobs run at once") {
   std::vector<JobNeeds> jobs(6, {.work = {100}});
   jobs[1].kind = jobs[5].kind = 1;
