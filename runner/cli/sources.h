@@ -12,7 +12,7 @@ namespace packrun::cli {
 
 Option paths_argument(std::vector<std::string>* target);
 
-/// `load` is one of record/loading.h. Changes nothing, and throws SetupError.
+/// `load` is one of record/run_reader.h. Changes nothing, and throws SetupError.
 results::Results load_merged(const std::vector<std::string>& paths,
                              results::Results (*load)(const std::filesystem::path&));
 
