@@ -42,7 +42,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasuredMember, kind, count, speed)
 
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kMeasurementsVersion = 1;
 
 void require(bool condition, const char* fault) {
   if (!condition) {
@@ -52,7 +52,8 @@ void require(bool condition, const char* fault) {
 
 Measurements parse(const std::string& text) {
   const Json json = Json::parse(text);
-  require(json.at("version") == kVersion, "its version is not one that this packrun reads");
+  require(json.at("version") == kMeasurementsVersion,
+          "its version is not one that this packrun reads");
   Measurements measurements;
   json.at("gpu").get_to(measurements.gpu);
   json.at("kinds").get_to(measurements.kinds);
@@ -178,7 +179,7 @@ std::string json_text(const Measurements& measurements) {
     sets.push_back(std::move(entry));
   }
   const GainError error = gain_error(measurements, {SetShape::copies, SetShape::pair});
-  const Json json{{"version", kVersion},
+  const Json json{{"version", kMeasurementsVersion},
                   {"gpu", measurements.gpu},
                   {"kinds", measurements.kinds},
                   {"sets", sets},
