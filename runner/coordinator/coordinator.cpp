@@ -429,11 +429,11 @@ class Coordinator {
                  .failure = failure}});
   }
 
-  void on(const JobSetBack& message) {
+  void on(const AttemptFailed& message) {
     const JobIndex job = message.index;
     const DeviceIndex device = device_of(job);
     const std::string& cause = message.message;
-    switch (message.setback) {
+    switch (message.cause) {
       case RetryCause::not_capturable:
         explain_eagerness(job, device, cause);
         scheduler_.on_returned(job, Retry::in_own_process);

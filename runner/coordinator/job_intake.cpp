@@ -10,8 +10,8 @@ const SettingIssue* first_error(const Inspection* inspection) {
   if (inspection == nullptr) {
     return nullptr;
   }
-  const auto error = std::ranges::find_if(inspection->findings, &SettingIssue::is_error);
-  return error != inspection->findings.end() ? &*error : nullptr;
+  const auto error = std::ranges::find_if(inspection->issues, &SettingIssue::is_error);
+  return error != inspection->issues.end() ? &*error : nullptr;
 }
 
 }  // namespace

@@ -54,11 +54,11 @@ struct Measurement {
 
 }  // namespace
 
-bool bears_on_yardsticks(std::string_view key) {
+bool affects_a_basis(std::string_view key) {
   return key == "loss" || key.starts_with(kDatasetPrefix);
 }
 
-SettingTexts yardstick_settings(const Settings& settings) {
+SettingTexts basis_settings(const Settings& settings) {
   SettingTexts texts{{"loss", settings.get_or<std::string>("loss", "")}};
   for (const auto& [key, value] : settings.flatten(kDatasetPrefix)) {
     texts[std::string(kDatasetPrefix) + key] = display_text(value);
@@ -66,7 +66,7 @@ SettingTexts yardstick_settings(const Settings& settings) {
   return texts;
 }
 
-Yardstick yardstick_of(const SettingTexts& settings, std::string_view metric) {
+MetricBasis basis_of(const SettingTexts& settings, std::string_view metric) {
   const std::string_view split = metric.substr(0, metric.find('_'));
   if (split == metric || !is_among(split, {"train", "val", "test"})) {
     return {};
@@ -80,21 +80,21 @@ Yardstick yardstick_of(const SettingTexts& settings, std::string_view metric) {
                                 .has_own_loss = text_at(settings, "loss") == "model",
                                 .scores_inputs = text_at(settings, "dataset.target") == "input",
                                 .reads_table = text_at(settings, "dataset.plugin") == "csv"};
-  Yardstick yardstick = settings;
-  std::erase_if(yardstick, [&](const auto& setting) {
+  MetricBasis basis = settings;
+  std::erase_if(basis, [&](const auto& setting) {
     const std::string_view key = setting.first;
     return setting.second.empty() ||
            (key == "loss" ? measurement.name != "loss"
                           : !measurement.depends_on(key.substr(kDatasetPrefix.size())));
   });
-  return yardstick;
+  return basis;
 }
 
-std::vector<std::string> unlike_keys(const std::vector<Yardstick>& yardsticks,
+std::vector<std::string> unlike_keys(const std::vector<MetricBasis>& bases,
                                      const std::set<std::set<size_t>>& groups) {
   std::set<std::string> keys;
-  for (const Yardstick& yardstick : yardsticks) {
-    for (const auto& [key, text] : yardstick) {
+  for (const MetricBasis& basis : bases) {
+    for (const auto& [key, text] : basis) {
       keys.insert(key);
     }
   }
@@ -103,7 +103,7 @@ std::vector<std::string> unlike_keys(const std::vector<Yardstick>& yardsticks,
     for (const std::set<size_t>& group : groups) {
       std::set<std::string> values;
       for (const size_t member : group) {
-        values.insert(text_at(yardsticks[member], key));
+        values.insert(text_at(bases[member], key));
       }
       ranges.insert(std::move(values));
     }

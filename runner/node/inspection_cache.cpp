@@ -51,7 +51,7 @@ Inspection InspectionCache::find_or(const Inspect& question,
   Inspection inspection = inspect();
   const std::string stamps = further_stamps(inspection, bytes);
   if (!folder.empty() && bytes >= kLeastCachedBytes &&
-      std::ranges::none_of(inspection.findings, &SettingIssue::is_error)) {
+      std::ranges::none_of(inspection.issues, &SettingIssue::is_error)) {
     keep_inspection(file, stamps, inspection);
   }
   return inspection;
@@ -69,7 +69,7 @@ const record::FileStamp& InspectionCache::stamp(const std::string& path) {
 
 std::string InspectionCache::further_stamps(const Inspection& inspection, uintmax_t& bytes) {
   std::string stamps;
-  for (const SettingIssue& issue : inspection.findings) {
+  for (const SettingIssue& issue : inspection.issues) {
     if (issue.kind == SettingIssue::Kind::file_read) {
       stamps += stamp(issue.message).text + ' ';
       bytes += stamp(issue.message).bytes;

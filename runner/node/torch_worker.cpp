@@ -71,8 +71,8 @@ std::vector<Message> TorchWorker::exchange() {
   for (Message& message : current_.process->exchange()) {
     if (const auto* ended = std::get_if<JobEnded>(&message)) {
       current_.jobs.erase(ended->index);
-    } else if (const auto* set_back = std::get_if<JobSetBack>(&message)) {
-      current_.jobs.erase(set_back->index);
+    } else if (const auto* attempt_failed = std::get_if<AttemptFailed>(&message)) {
+      current_.jobs.erase(attempt_failed->index);
     } else if (const auto* stopped = std::get_if<JobStopped>(&message)) {
       current_.jobs.erase(stopped->index);
     } else if (const auto* probe = std::get_if<ProbeEnded>(&message)) {
@@ -125,7 +125,7 @@ void TorchWorker::report_death(const Instance& dead, std::vector<Message>& messa
                 is_gpu_held_(assignment_.gpu);
   if (lacked_memory) {
     for (const uint64_t job : death.jobs) {
-      messages.emplace_back(JobSetBack{job, RetryCause::out_of_memory, death.message});
+      messages.emplace_back(AttemptFailed{job, RetryCause::out_of_memory, death.message});
     }
   } else if (!death.jobs.empty()) {
     messages.emplace_back(std::move(death));

@@ -14,8 +14,8 @@ namespace {
 constexpr std::chrono::milliseconds kWatchInterval{100};
 
 bool reports_lack_of_memory(const Message& message) {
-  const auto* set_back = std::get_if<JobSetBack>(&message);
-  return set_back != nullptr && set_back->setback == RetryCause::out_of_memory;
+  const auto* attempt_failed = std::get_if<AttemptFailed>(&message);
+  return attempt_failed != nullptr && attempt_failed->cause == RetryCause::out_of_memory;
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ class WorkerPool {
   void deliver(const Message& order);
 
   /// Waits up to `timeout` for messages, and kills workers that hang. Each job that was started
-  /// ends with exactly one JobEnded, JobStopped, JobSetBack, WorkerDied or ProbeEnded. If
+  /// ends with exactly one JobEnded, JobStopped, AttemptFailed, WorkerDied or ProbeEnded. If
   /// no worker could be started for it, Interrupted comes first.
   std::vector<Message> poll(std::chrono::microseconds timeout);
 

@@ -16,8 +16,8 @@ JobToProfile with_batch_size(const JobToProfile& original, int64_t size,
   job.settings.set("batch_size", {size});
   const Inspection inspection = validator.inspect({job.settings, job.parent_statistics});
   resized.key = kind_key(job.settings, inspection, scanner);
-  if (const auto error = std::ranges::find_if(inspection.findings, &SettingIssue::is_error);
-      error != inspection.findings.end()) {
+  if (const auto error = std::ranges::find_if(inspection.issues, &SettingIssue::is_error);
+      error != inspection.issues.end()) {
     resized.refusal = error->message;
   } else if (inspection.batch_size < size) {
     resized.refusal = fmt::format("the data has only {} samples", inspection.batch_size);

@@ -35,7 +35,7 @@ PACKRUN_FIELDS(Parameter, name, help, type, is_list, required, value, choices, m
 PACKRUN_FIELDS(PluginDescription, kind, help, parameters, error)
 PACKRUN_FIELDS(Inspect, settings, parent_statistics, ranked_by)
 PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
-PACKRUN_FIELDS(Inspection, findings, data_shape, dataset_bytes, weights_follow_seed, training_steps,
+PACKRUN_FIELDS(Inspection, issues, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
                statistics)
 PACKRUN_FIELDS(Inspecting, key)
@@ -58,7 +58,7 @@ PACKRUN_FIELDS(Checksums, weights, predictions)
 PACKRUN_FIELDS(JobOutcome, state, error, seconds, steps_done, metrics, fused, captured, failure,
                checksums)
 PACKRUN_FIELDS(JobEnded, index, outcome)
-PACKRUN_FIELDS(JobSetBack, index, setback, message)
+PACKRUN_FIELDS(AttemptFailed, index, cause, message)
 PACKRUN_FIELDS(JobSaved, index, fraction, steps_done, seconds)
 PACKRUN_FIELDS(JobNote, index, text)
 PACKRUN_FIELDS(JobResumed, index, how, reason)

@@ -56,7 +56,7 @@ struct Inspect {
 };
 
 struct Inspection {
-  std::vector<SettingIssue> findings;
+  std::vector<SettingIssue> issues;
   std::string data_shape;  ///< equal for batches and models of the same sizes
   int64_t dataset_bytes = 0;
   bool weights_follow_seed = true;
@@ -200,9 +200,9 @@ enum class RetryCause {
 };
 
 /// The job stopped, and might succeed if it were run another way.
-struct JobSetBack {
+struct AttemptFailed {
   uint64_t index = 0;
-  RetryCause setback = RetryCause::not_capturable;
+  RetryCause cause = RetryCause::not_capturable;
   std::string message;
 };
 
@@ -254,7 +254,7 @@ using Message =
     std::variant<WakeGpus, DescribeHost, HostDescription, DescribePlugin, PluginDescription,
                  Inspect, Inspection, Inspecting, AssignWorker, StartJob, StopJob, JobStopped,
                  StopRefused, PreloadJob, JobProfiled, ProbeEnded, JobProgress, JobReached,
-                 AskVerdict, Verdict, JobEnded, JobSetBack, JobSaved, JobNote, JobResumed,
+                 AskVerdict, Verdict, JobEnded, AttemptFailed, JobSaved, JobNote, JobResumed,
                  WorkerDied, RankHello, BeginRun, Interrupted, EndRun>;
 
 /// A message as another rank receives it.

@@ -44,7 +44,7 @@ void Asha::on_checked(JobIndex job, const Inspection& inspection) {
   if (EarlyStop(checked.settings).method != EarlyStop::Method::asha) {
     return;
   }
-  enter(job, checked, inspection.steps_per_epoch, asha_yardstick(checked, inspection));
+  enter(job, checked, inspection.steps_per_epoch, asha_basis(checked, inspection));
   const record::JobRecord& known = *record_->find(checked.id);
   if (rerun_ && known.is_requeued) {
     return;
@@ -65,10 +65,10 @@ void Asha::on_checked(JobIndex job, const Inspection& inspection) {
 }
 
 void Asha::enter(JobIndex index, const Job& job, int64_t steps_per_epoch,
-                 const Yardstick& yardstick) {
+                 const MetricBasis& basis) {
   const EarlyStop rule(job.settings);
   const auto cohort = cohorts_
-                          .try_emplace({job.name, rule.cohort, yardstick},
+                          .try_emplace({job.name, rule.cohort, basis},
                                        Cohort{rule.goal, rule.min_epochs, rule.reduction})
                           .first;
   members_[index] = {&cohort->second, std::max<int64_t>(steps_per_epoch, 1)};

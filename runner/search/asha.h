@@ -34,8 +34,8 @@ class Asha final : public JobSource {
   void on_ended(JobIndex job, JobState state) override;
 
   /// The job must have `early_stop.method: asha`. Its cohort are the jobs with the same name,
-  /// data set, `early_stop`, `validate_every` and yardstick. One that is not entered is ignored.
-  void enter(JobIndex index, const Job& job, int64_t steps_per_epoch, const Yardstick& yardstick);
+  /// data set, `early_stop`, `validate_every` and basis. One that is not entered is ignored.
+  void enter(JobIndex index, const Job& job, int64_t steps_per_epoch, const MetricBasis& basis);
 
   /// An earlier launch has decided that the job trains for this many steps.
   void fix_last_step(JobIndex job, int64_t step) { members_.at(job).last_step = step; }
@@ -67,7 +67,7 @@ class Asha final : public JobSource {
   const record::Record* record_ = nullptr;
   JobSink* sink_ = nullptr;
   std::unordered_map<std::string, size_t> last_culls_;  ///< among the record's decisions, by id
-  std::map<std::tuple<std::string, std::string, Yardstick>, Cohort> cohorts_;
+  std::map<std::tuple<std::string, std::string, MetricBasis>, Cohort> cohorts_;
   std::unordered_map<size_t, Member> members_;
 };
 

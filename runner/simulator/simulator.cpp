@@ -166,7 +166,7 @@ void Simulator::handle_events(DeviceIndex index) {
       return false;
     }
     tell(index, lane.is_probe ? Message(ProbeEnded{lane.job})
-                              : JobSetBack{lane.job, RetryCause::not_capturable});
+                              : AttemptFailed{lane.job, RetryCause::not_capturable});
     return true;
   });
   if (!options_.progress_seconds || device.next_progress > now_) {

@@ -89,7 +89,7 @@ class JobChecker {
     }
     // Once for each entry, since two entries can have the same fault.
     if (reported_.emplace(&inspection, job.name).second) {
-      for (const SettingIssue& issue : inspection.findings) {
+      for (const SettingIssue& issue : inspection.issues) {
         if (issue.kind == SettingIssue::Kind::remark) {
           report(index, issue);
         }
@@ -164,13 +164,13 @@ class JobChecker {
     for (const size_t candidate : selection.candidates) {
       const Inspection& known = *checked_.inspections[candidate];
       if (!asked.insert(&known).second ||
-          std::ranges::any_of(known.findings, &SettingIssue::is_error)) {
+          std::ranges::any_of(known.issues, &SettingIssue::is_error)) {
         continue;
       }
       const Settings& settings = manifest_.jobs[candidate].settings;
       const Inspect question{settings, settings.has("parent") ? known.statistics : "",
                              selection.goal.metric};
-      for (SettingIssue& issue : client_.inspect(question).findings) {
+      for (SettingIssue& issue : client_.inspect(question).issues) {
         if (issue.key == "from.best") {
           issue.message =
               fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, issue.message);
@@ -323,7 +323,7 @@ void check_checkpoint_kinds(CheckedManifest& checked) {
   std::set<std::string> refused_entries;
   for (size_t index = 0; index < manifest.jobs.size(); ++index) {
     const Job& job = manifest.jobs[index];
-    if (std::ranges::any_of(checked.inspections[index]->findings, &SettingIssue::is_error)) {
+    if (std::ranges::any_of(checked.inspections[index]->issues, &SettingIssue::is_error)) {
       continue;
     }
     const std::optional<SettingIssue> fault = kinds.add(job.settings);

@@ -14,32 +14,31 @@ namespace packrun {
 namespace {
 
 /// With the loss and the target that the job turned out to have, where it names none.
-Yardstick inspected_yardstick(const Job& job, const Inspection& inspection,
-                              std::string_view metric) {
-  SettingTexts settings = yardstick_settings(job.settings);
+MetricBasis inspected_basis(const Job& job, const Inspection& inspection, std::string_view metric) {
+  SettingTexts settings = basis_settings(job.settings);
   settings["loss"] = inspection.loss;
   if (!inspection.has_target) {
     settings["dataset.target"] = "input";
   }
-  return yardstick_of(settings, metric);
+  return basis_of(settings, metric);
 }
 
 /// Empty if a candidate could not be inspected, which is an error of its own.
 std::vector<std::string> unlike_keys_in(const Selection& selection,
                                         const CheckedManifest& checked) {
-  std::map<Yardstick, size_t> places;
-  std::vector<Yardstick> yardsticks;
+  std::map<MetricBasis, size_t> places;
+  std::vector<MetricBasis> bases;
   std::map<std::string, std::set<size_t>> by_group;
   for (const size_t candidate : selection.candidates) {
     const Job& job = checked.manifest.jobs[candidate];
     const Inspection& inspection = *checked.inspections[candidate];
-    if (std::ranges::any_of(inspection.findings, &SettingIssue::is_error)) {
+    if (std::ranges::any_of(inspection.issues, &SettingIssue::is_error)) {
       return {};
     }
-    const auto [place, is_new] = places.try_emplace(
-        inspected_yardstick(job, inspection, selection.goal.metric), yardsticks.size());
+    const auto [place, is_new] =
+        places.try_emplace(inspected_basis(job, inspection, selection.goal.metric), bases.size());
     if (is_new) {
-      yardsticks.push_back(place->first);
+      bases.push_back(place->first);
     }
     by_group[checked.manifest.group_of(selection, job)].insert(place->second);
   }
@@ -47,7 +46,7 @@ std::vector<std::string> unlike_keys_in(const Selection& selection,
   for (const auto& [name, members] : by_group) {
     groups.insert(members);
   }
-  std::vector<std::string> keys = unlike_keys(yardsticks, groups);
+  std::vector<std::string> keys = unlike_keys(bases, groups);
   std::erase_if(keys, [&](const std::string& key) {
     return std::ranges::any_of(selection.across, [&](const std::string& stated) {
       return key == stated || is_within(key, stated);
@@ -71,8 +70,8 @@ std::string remedy_for(const std::vector<std::string>& keys, const std::string& 
 
 }  // namespace
 
-Yardstick asha_yardstick(const Job& job, const Inspection& inspection) {
-  return inspected_yardstick(
+MetricBasis asha_basis(const Job& job, const Inspection& inspection) {
+  return inspected_basis(
       job, inspection,
       parse_metric_goal(job.settings.get<std::string>("early_stop.metric")).metric);
 }
@@ -103,9 +102,9 @@ void check_cohorts(CheckedManifest& checked) {
     }
   }
   for (const auto& [name, jobs] : by_entry) {
-    std::set<Yardstick> seen;
+    std::set<MetricBasis> seen;
     const auto is_alone = [&](size_t job) {
-      return seen.insert(asha_yardstick(manifest.jobs[job], *checked.inspections[job])).second;
+      return seen.insert(asha_basis(manifest.jobs[job], *checked.inspections[job])).second;
     };
     if (jobs.size() > 1 && std::ranges::all_of(jobs, is_alone)) {
       manifest.diagnostics.push_back(

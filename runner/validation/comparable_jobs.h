@@ -6,8 +6,8 @@
 
 namespace packrun {
 
-/// The yardstick of the metric by which ASHA judges the job.
-Yardstick asha_yardstick(const Job& job, const Inspection& inspection);
+/// The basis of the metric by which ASHA judges the job.
+MetricBasis asha_basis(const Job& job, const Inspection& inspection);
 
 /// Adds an error for each selection whose candidates are unlike.
 void check_selections(CheckedManifest& checked);

@@ -20,7 +20,7 @@ std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
     return std::nullopt;
   }
   const auto& [inspection, kind, dataset] = found->second;
-  scanner_->learn(job.id, inspection.findings);
+  scanner_->learn(job.id, inspection.issues);
   if (saves_weights(job.settings)) {
     parents_[job.id] = &found->second;
   }

@@ -183,9 +183,9 @@ void ActiveJob::update_checkpoints() {
   const bool must_save = stopping_ && stopping_->keeps_state;
   const Event event = checkpointer.update(must_save && !has_saved_to_stop_, seconds());
   if (event == Event::not_repeated) {
-    end_with(JobSetBack{index, RetryCause::bad_checkpoint,
-                        "its steps after the checkpoint gave other numbers than before, so the "
-                        "model keeps state outside its tensors"});
+    end_with(AttemptFailed{index, RetryCause::bad_checkpoint,
+                           "its steps after the checkpoint gave other numbers than before, so the "
+                           "model keeps state outside its tensors"});
     return;
   }
   if (event == Event::saved) {
@@ -207,10 +207,10 @@ void ActiveJob::update_checkpoints() {
     return;
   }
   if (is_out_of_time()) {
-    end_with(JobSetBack{index, RetryCause::timed_out,
-                        c10::str("it ran for longer than its `timeout` of ",
-                                 RunLimits(order_.job.settings).timeout_seconds, " s, and was ",
-                                 static_cast<int>(100 * running_->fraction_done()), "% done")});
+    end_with(AttemptFailed{index, RetryCause::timed_out,
+                           c10::str("it ran for longer than its `timeout` of ",
+                                    RunLimits(order_.job.settings).timeout_seconds, " s, and was ",
+                                    static_cast<int>(100 * running_->fraction_done()), "% done")});
   } else if (stopping_ && !must_save) {
     end_with(JobStopped{index, false, running_->fraction_done()});
   } else if (stopping_ && (has_saved_to_stop_ || checkpointer.is_current())) {
@@ -239,7 +239,7 @@ ActiveJob::Continuation ActiveJob::save(const sdk::Tensors& weights) {
     }
   } catch (const std::system_error& error) {
     return [this, cause = std::string(error.what())] {
-      end_with(JobSetBack{order_.index, RetryCause::cannot_write, cause});
+      end_with(AttemptFailed{order_.index, RetryCause::cannot_write, cause});
     };
   }
   return [this, checksums] { succeed(checksums); };

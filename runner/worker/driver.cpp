@@ -104,9 +104,9 @@ void Driver::fail(ActiveJob& job, const std::exception& error) {
   if (job.order().probe_only) {
     job.end_with(ProbeEnded{index, message});
   } else if (is_out_of_memory(error)) {
-    job.end_with(JobSetBack{index, RetryCause::out_of_memory, message});
+    job.end_with(AttemptFailed{index, RetryCause::out_of_memory, message});
   } else if (dynamic_cast<const CaptureError*>(&error) != nullptr) {
-    job.end_with(JobSetBack{index, RetryCause::not_capturable, message});
+    job.end_with(AttemptFailed{index, RetryCause::not_capturable, message});
   } else {
     JobOutcome outcome = job.outcome(JobState::failed);
     outcome.error = message;

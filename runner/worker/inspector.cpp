@@ -14,7 +14,7 @@ namespace packrun::worker {
 Inspection Inspector::inspect(const Inspect& question) {
   const Settings& settings = question.settings;
   Inspection inspection;
-  std::vector<SettingIssue>& issues = inspection.findings;
+  std::vector<SettingIssue>& issues = inspection.issues;
   std::string data_key;
   attempt("weights", issues,
           [&] { data_key = DataCache::key_of(settings, question.parent_statistics); });

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-LAST_WORDS = ("ended", "stopped", "set_back", "probe_ended")
+LAST_WORDS = ("ended", "stopped", "attempt_failed", "probe_ended")
 
 
 class Worker:

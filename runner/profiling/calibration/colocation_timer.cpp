@@ -186,8 +186,8 @@ void ColocationTimer::on(const Message& message) {
     failure_ = probe->error;
   } else if (const auto* stopped = std::get_if<JobStopped>(&message)) {
     running_.erase(stopped->index);
-  } else if (const auto* set_back = std::get_if<JobSetBack>(&message)) {
-    lose(set_back->index, set_back->message);
+  } else if (const auto* attempt_failed = std::get_if<AttemptFailed>(&message)) {
+    lose(attempt_failed->index, attempt_failed->message);
   } else if (const auto* ended = std::get_if<JobEnded>(&message)) {
     const JobOutcome& outcome = ended->outcome;
     lose(ended->index, outcome.state == JobState::done

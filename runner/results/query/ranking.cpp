@@ -21,25 +21,24 @@ std::vector<size_t> current_rows(const Table& jobs) {
   return rows;
 }
 
-/// The yardstick of each group of `kinds`, which it splits until its rows agree in theirs.
-std::vector<Yardstick> yardsticks_of(const Table& jobs, const std::string& metric,
-                                     Partition& kinds) {
+/// The basis of each group of `kinds`, which it splits until its rows agree in theirs.
+std::vector<MetricBasis> bases_of(const Table& jobs, const std::string& metric, Partition& kinds) {
   std::vector<const Column*> columns;
   for (const Column& column : jobs.columns()) {
-    if (bears_on_yardsticks(column.name())) {
+    if (affects_a_basis(column.name())) {
       columns.push_back(&column);
       kinds.split_by(column);
     }
   }
-  std::vector<Yardstick> yardsticks;
+  std::vector<MetricBasis> bases;
   for (const size_t row : kinds.first_rows()) {
     SettingTexts settings;
     for (const Column* column : columns) {
       settings[column->name()] = cell_text((*column)[row]);
     }
-    yardsticks.push_back(yardstick_of(settings, metric));
+    bases.push_back(basis_of(settings, metric));
   }
-  return yardsticks;
+  return bases;
 }
 
 }  // namespace
@@ -129,7 +128,7 @@ std::vector<std::string> unlike_settings(const Table& jobs, const std::string& m
                                          const Partition* groups) {
   const std::vector<double> values = scores(jobs, metric);
   Partition kinds(jobs.rows());
-  const std::vector<Yardstick> yardsticks = yardsticks_of(jobs, metric, kinds);
+  const std::vector<MetricBasis> bases = bases_of(jobs, metric, kinds);
   const Partition& rivals = groups != nullptr ? *groups : kinds;
   const std::vector<bool> counts = groups != nullptr ? complete_groups(jobs, metric, *groups)
                                                      : std::vector<bool>(kinds.count(), true);
@@ -140,7 +139,7 @@ std::vector<std::string> unlike_settings(const Table& jobs, const std::string& m
     }
   }
   std::erase(members, std::set<size_t>());
-  return unlike_keys(yardsticks, {members.begin(), members.end()});
+  return unlike_keys(bases, {members.begin(), members.end()});
 }
 
 std::optional<std::string> telling_metric(const Table& jobs,

@@ -70,16 +70,16 @@ results::Table metric_table(const ShownJobs& jobs) {
 std::vector<std::string> unlike_among(const ShownJobs& jobs, const std::vector<size_t>& rows,
                                       const std::string& metric) {
   std::set<std::string> seen;
-  std::vector<Yardstick> yardsticks;
+  std::vector<MetricBasis> bases;
   std::set<std::set<size_t>> rivals;
   for (const size_t row : rows) {
     const Settings& settings = jobs.all[row]->job.settings;
     if (seen.insert(dataset_key(settings) + settings.get_or<std::string>("loss", "")).second) {
-      rivals.insert(std::set{yardsticks.size()});
-      yardsticks.push_back(yardstick_of(yardstick_settings(settings), metric));
+      rivals.insert(std::set{bases.size()});
+      bases.push_back(basis_of(basis_settings(settings), metric));
     }
   }
-  return unlike_keys(yardsticks, rivals);
+  return unlike_keys(bases, rivals);
 }
 
 Standing standing_among(const ShownJobs& jobs) {

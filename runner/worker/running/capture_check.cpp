@@ -168,7 +168,7 @@ class CaptureCheck {
       parameter.tensor.detach().zero_();
     }
     steps_.rewind();
-    const auto on_copy = copy.stand_in();
+    const auto on_copy = copy.swap_in();
     run_eagerly(1);
     return agree(summed_up({}), usual);
   }

@@ -29,7 +29,7 @@ Activity OverlappedValidation::advance(int depth, bool may_be_slow) {
     return Activity::none;
   }
   queue_.lane().enter();
-  const auto on_copy = weights_.stand_in();
+  const auto on_copy = weights_.swap_in();
   Activity activity = Activity::none;
   while (!cursor_.due_milestone()) {
     if (activity == Activity::slow || queue_.load() >= depth) {

@@ -21,7 +21,7 @@ class StateCopy {
   void put_back() const;
 
   /// While the result lives, whatever the model queues or captures uses the copy.
-  [[nodiscard]] auto stand_in() const {
+  [[nodiscard]] auto swap_in() const {
     swap();
     return c10::make_scope_exit([this] { swap(); });
   }

@@ -130,7 +130,7 @@ class FakeWorker {
     if (order.probe_only) {
       channel_.send(ProbeEnded{order.index});
     } else if (is_eager && !order.own_process) {
-      channel_.send(JobSetBack{order.index, RetryCause::not_capturable, "it calls item()"});
+      channel_.send(AttemptFailed{order.index, RetryCause::not_capturable, "it calls item()"});
     } else {
       double fraction = 0;
       if (order.resumes) {
@@ -246,7 +246,7 @@ class FakeWorker {
     die_if_asked(job);
     if (fault == "huge" || (fault == "cramped" && running_.size() > 1) ||
         (fault == "bulky" && running_.size() > kMostBulkyJobs)) {
-      channel_.send(JobSetBack{job.order.index, RetryCause::out_of_memory, "out of memory"});
+      channel_.send(AttemptFailed{job.order.index, RetryCause::out_of_memory, "out of memory"});
     } else if (fault.starts_with("throw")) {
       channel_.send(JobEnded{job.order.index, {JobState::failed, "the model gave up"}});
     } else {

@@ -29,7 +29,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReached, index, point)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobStopped, index, has_state, fraction)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StopRefused, index, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobEnded, index, outcome)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobSetBack, index, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttemptFailed, index, message)
 
 namespace {
 
@@ -52,7 +52,7 @@ void print(const Message& message) {
   print_if<JobStopped>(message, "stopped");
   print_if<StopRefused>(message, "refused");
   print_if<JobEnded>(message, "ended");
-  print_if<JobSetBack>(message, "set_back");
+  print_if<AttemptFailed>(message, "attempt_failed");
 }
 
 Message order_from(const Json& line, const CheckedManifest& checked) {

@@ -34,8 +34,8 @@ class Auditor final : public Cluster {
       if (const auto* ended = std::get_if<JobEnded>(&envelope.message)) {
         require(running_.erase(ended->index) == 1 && ended_.insert(ended->index).second,
                 "a job ended twice");
-      } else if (const auto* set_back = std::get_if<JobSetBack>(&envelope.message)) {
-        running_.erase(set_back->index);
+      } else if (const auto* attempt_failed = std::get_if<AttemptFailed>(&envelope.message)) {
+        running_.erase(attempt_failed->index);
       } else if (const auto* stopped = std::get_if<JobStopped>(&envelope.message)) {
         running_.erase(stopped->index);
         if (stopped->has_state) {
