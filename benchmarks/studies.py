@@ -7,7 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from contenders import PACKRUN, SOURCE_DIR, Timing, gpu_name, timed
+from contenders import HERE, PACKRUN, SOURCE_DIR, Timing, gpu_name, timed
 
 # The metric that shows whether a contender learned, and N: the loop is timed on every Nth job.
 STUDIES = {

@@ -17,3 +17,4 @@ file(GLOB templates ${PROJECT_SOURCE_DIR}/plugins/templates/*/plugin.cpp
                     ${PROJECT_SOURCE_DIR}/jobs/custom-plugin/*.cpp)
 add_library(plugin_templates OBJECT EXCLUDE_FROM_ALL ${templates})
 target_link_libraries(plugin_templates PRIVATE packrun::sdk)
+set_target_properties(plugin_templates PROPERTIES UNITY_BUILD OFF)

@@ -22,7 +22,9 @@ class LeNet(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.ModuleList([nn.Linear(400, 120), nn.Linear(120, 84), nn.Linear(84, CLASSES)])
+        self.layers = nn.ModuleList(
+            [nn.Linear(400, 120), nn.Linear(120, 84), nn.Linear(84, CLASSES)]
+        )
         self.convs = nn.ModuleList([nn.Conv2d(1, 6, 5, padding=2), nn.Conv2d(6, 16, 5)])
 
     def forward(self, x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from harness import SOURCE_DIR
 
 # docs/architecture.md says what each folder holds.
-ORDER = """
+LAYERS = """
     formats formats/text formats/archive formats/arrays formats/weights formats/csv formats/images
     formats/hdf5
     schedulers/cost schedulers/packing
@@ -24,7 +24,8 @@ ORDER = """
     runner/worker/kernels runner/worker/kernels/fused_mlp runner/worker/plan runner/worker/device
     runner/worker/plugin_host runner/worker/data runner/worker/state runner/worker/steps
     runner/worker/checks runner/worker/running runner/worker
-""".split()
+"""
+ORDER = LAYERS.split()
 
 # Of the folders before it, each of these groups may include only some.
 ONLY = {

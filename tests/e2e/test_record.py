@@ -66,7 +66,7 @@ def test_weights_and_checkpoints_that_find_no_room_fail_no_job(packrun):
 
 def test_results_can_be_read_during_a_run_where_flock_fails(packrun):
     pretend_gpus(packrun, 1)
-    packrun.env["LD_PRELOAD"] = str(packrun.build_dir / "tests" / "support" / "no_flock" / "libno_flock.so")
+    packrun.env["LD_PRELOAD"] = str(packrun.build_dir / "tests/support/no_flock/libno_flock.so")
     results = packrun.folder / "out" / "results.h5"
 
     def opens_in_h5py(arguments):

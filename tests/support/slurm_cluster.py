@@ -23,7 +23,7 @@ def private_slurm():
     # Short, for the sockets in it, and open to all, as munged demands.
     with tempfile.TemporaryDirectory(prefix="slurm") as parent:
         os.chmod(parent, 0o755)
-        cluster = ["env", f"DIR={parent}/c", "CPUS=16", SOURCE_DIR / "tests" / "support" / "slurm-cluster"]
+        cluster = ["env", f"DIR={parent}/c", "CPUS=16", SOURCE_DIR / "tests/support/slurm-cluster"]
         subprocess.run([*cluster, "start"], check=True)
         try:
             yield [*cluster, "exec"]

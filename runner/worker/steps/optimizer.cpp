@@ -18,7 +18,7 @@ constexpr int64_t kStateAlignment = 32;
 
 int64_t state_elements(const kernels::UpdateRule& rule, const at::Tensor& parameter) {
   const int64_t elements = rule.state_count() * parameter.numel();
-  return (elements + kStateAlignment - 1) / kAlignedElements * kAlignedElements;
+  return (elements + kStateAlignment - 1) / kStateAlignment * kStateAlignment;
 }
 
 /// The kernel walks memory, so a gradient must be laid out as its parameter is.
