@@ -54,7 +54,7 @@ Command validate_command() {
       manifest_argument(&options->manifest),
       overrides_argument(&options->overrides),
       {"--output DIR", &options->output, "The run directory to compare with; runs/NAME by default"},
-      {"--json", &options->json, "Print the issues as JSON"},
+      {"--json", &options->json, "Print the findings as JSON"},
   };
   std::vector<Example> examples{
       {"study.yaml", "List every fault with its line"},
