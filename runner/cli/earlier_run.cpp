@@ -37,8 +37,8 @@ std::set<fs::path> manifests_of(const RunDirectory& directory, const record::Rec
     if (file.extension() == kFrozenExtension) {
       try {
         files.insert(thaw(file).file);
-      } catch (
-          const manifest::ManifestError&) {  // NOLINT(bugprone-empty-catch): it can run no more
+      } catch (const manifest::ManifestError&) {
+        continue;  // it can run no more
       }
     }
   }

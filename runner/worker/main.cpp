@@ -98,6 +98,7 @@ class Worker {
   }
 
   template <typename Order>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the driver's orders are moved on.
   void handle([[maybe_unused]] Order order) {
     if constexpr (!requires { driver_->handle(std::move(order)); }) {
       throw std::logic_error("the worker got a message that is not for workers");

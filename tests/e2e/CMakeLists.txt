@@ -7,9 +7,13 @@ if(PACKRUN_MPIRUN)
 endif()
 
 function(packrun_pytest name label marks)
+  if(label STREQUAL "gpu")
+    # Collecting the tests only to skip them would take many seconds.
+    set(guard sh -c [[nvidia-smi -L 2>/dev/null | grep -q ^GPU && exec "$@" || exit 77]] sh)
+  endif()
   add_test(NAME ${name}
-    COMMAND ${Python3_EXECUTABLE} -m pytest -q -m ${marks} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}
-            --build-dir=${PROJECT_BINARY_DIR})
+    COMMAND ${guard} ${Python3_EXECUTABLE} -m pytest -q -m ${marks} ${ARGN}
+            ${CMAKE_CURRENT_SOURCE_DIR} --build-dir=${PROJECT_BINARY_DIR})
   # conftest.py exits with 77 when every test was skipped.
   set_tests_properties(${name} PROPERTIES
     LABELS ${label} ENVIRONMENT "${environment}" RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 4500)

@@ -368,7 +368,8 @@ class Lister {
   /// One for each point, with an example for each source. Their indices are added to `added`.
   void add_deferred(const Entry& entry, const std::vector<Source>& sources,
                     const DeferredJob& blank, std::vector<size_t>& added) {
-    if ((examples_ += sources.size() * entry.sweep.size()) > kMaxJobs) {
+    examples_ += sources.size() * entry.sweep.size();
+    if (examples_ > kMaxJobs) {
       throw too_many_jobs(entry.place);
     }
     const Selection* selection = blank.selection ? &selections_.all[*blank.selection] : nullptr;
