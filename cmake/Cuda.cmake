@@ -21,6 +21,7 @@ endif()
 
 # A login node has no GPU to ask, so the default covers every card from Turing on.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(has_default_architectures ON)
   set(CMAKE_CUDA_ARCHITECTURES 75 80-real 90)
   if(LibTorch_CUDA_MAJOR EQUAL 12)
     list(PREPEND CMAKE_CUDA_ARCHITECTURES 70-real)  # Volta, which CUDA 13 dropped
@@ -29,6 +30,10 @@ endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
+# Blackwell needs machine code too, since a driver that is older than the toolkit cannot load PTX.
+if(has_default_architectures AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+endif()
 
 # Given a minimum of 3.25, CMake 3.25.1 fails on a toolkit without nvToolsExt, such as CUDA 13.
 set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)

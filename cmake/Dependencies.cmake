@@ -8,6 +8,13 @@ if(PACKRUN_MISSING)
 endif()
 find_package(LibTorch 2.10 REQUIRED)
 
+# Only manifests that name Python code need it, and PACKRUN_PYTHON can name another at run time.
+find_package(Python3 QUIET COMPONENTS Interpreter)
+set(PACKRUN_BUILD_PYTHON python3)
+if(Python3_FOUND)
+  set(PACKRUN_BUILD_PYTHON ${Python3_EXECUTABLE})
+endif()
+
 set(PACKRUN_IMAGES ON)
 if(PACKRUN_MISSING_FOR_IMAGES)
   set(PACKRUN_IMAGES OFF)

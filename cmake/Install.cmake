@@ -19,7 +19,7 @@ function(packrun_install_source path installed)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
   file(CREATE_LINK ${source} ${PROJECT_BINARY_DIR}/${installed} SYMBOLIC)
   if(IS_DIRECTORY ${source})
-    install(DIRECTORY ${source}/ DESTINATION ${installed})
+    install(DIRECTORY ${source}/ DESTINATION ${installed} PATTERN __pycache__ EXCLUDE)
   else()
     install(FILES ${source} DESTINATION ${folder})
   endif()
@@ -29,9 +29,11 @@ packrun_install_source(plugins/sdk/include/packrun include/packrun)
 packrun_install_source(plugins/templates share/packrun/templates)
 packrun_install_source(runner/views/html/page share/packrun/report)
 packrun_install_source(slurm share/packrun/slurm)
+packrun_install_source(python/packrun share/packrun/python/packrun)
 packrun_install_source(python/packrun_export.py share/packrun/packrun_export.py)
 
-# These load no library from the build tree, so the search paths that they were linked with are
-# right as they are. install(TARGETS) would drop those under the checkout, such as .deps/.
+# These find packrun's own library by a relative path, so the search paths that they were linked with
+# are right as they are. install(TARGETS) would drop those under the checkout, such as .deps/.
 install(PROGRAMS $<TARGET_FILE:packrun> ${PACKRUN_PROGRAM_DIR}/packrun-worker DESTINATION bin)
+install(PROGRAMS $<TARGET_FILE:packrun-worker-library> DESTINATION lib)
 install(DIRECTORY ${PACKRUN_PLUGIN_DIR} DESTINATION lib USE_SOURCE_PERMISSIONS)

@@ -4,7 +4,8 @@ set(common fmt::fmt nlohmann_json::nlohmann_json)
 
 packrun_library(support
   FOLDERS support support/text
-  PRIVATE packrun_formats Threads::Threads ZLIB::ZLIB ${common})
+  PRIVATE packrun_formats Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} ${common})
+target_compile_definitions(packrun_support PRIVATE PACKRUN_BUILD_PYTHON="${PACKRUN_BUILD_PYTHON}")
 
 packrun_library(job FOLDERS job PUBLIC packrun_support PRIVATE packrun_formats ${common})
 
@@ -28,7 +29,12 @@ get_property(built_in GLOBAL PROPERTY PACKRUN_BUILT_IN_PLUGINS)
 list(JOIN built_in " " built_in)
 target_compile_definitions(packrun_record PRIVATE "PACKRUN_BUILT_IN_PLUGINS=\"${built_in}\"")
 
-packrun_library(node FOLDERS node PUBLIC packrun_protocol packrun_record PRIVATE ${common})
+packrun_library(keeper FOLDERS keeper PUBLIC packrun_protocol PRIVATE ${common})
+
+packrun_library(node FOLDERS node PUBLIC packrun_keeper packrun_record PRIVATE ${common})
+target_compile_definitions(packrun_node PRIVATE
+  PACKRUN_TORCH_VERSION="${LibTorch_VERSION}"
+  PACKRUN_TORCH_CUDA="$<$<STREQUAL:${PACKRUN_BACKEND},cuda>:${LibTorch_CUDA_MAJOR}>")
 
 packrun_library(validation
   FOLDERS validation

@@ -22,75 +22,57 @@ constexpr std::string_view kGzipMagic = "\x1f\x8b";
 constexpr int kGzipWindowBits = MAX_WBITS + 16;
 constexpr size_t kChunkBytes = size_t{64} << 10U;
 
-/// Collects bytes in memory, and in a temporary file once there are too many.
-class Output {
- public:
-  explicit Output(size_t max_in_memory) : max_in_memory_(max_in_memory) {}
-
-  size_t size() const { return size_; }
-
-  void append(const char* bytes, size_t count) {
-    size_ += count;
-    if (size_ <= max_in_memory_) {
-      memory_.insert(memory_.end(), bytes, bytes + count);
-      return;
-    }
-    if (!file_) {
-      move_to_file();
-    }
-    write(bytes, count);
+void require_unpacked(bool succeeded) {
+  if (!succeeded) {
+    const std::string cause = std::generic_category().message(errno);
+    throw FormatError(fmt::format(
+        "cannot unpack it in {}: {}. Set TMPDIR to a folder with room, or save it uncompressed",
+        Spool::folder(), cause));
   }
-
-  Bytes finish() && {
-    if (file_) {
-      require(std::fflush(file_.get()) == 0);
-      return map_file(fmt::format("/proc/self/fd/{}", ::fileno(file_.get())));
-    }
-    const auto owner = std::make_shared<std::vector<char>>(std::move(memory_));
-    return {reinterpret_cast<const std::byte*>(owner->data()), size_, owner};
-  }
-
- private:
-  struct Close {
-    void operator()(std::FILE* file) const { (void)std::fclose(file); }
-  };
-
-  static std::string folder() {
-    const char* chosen = std::getenv("TMPDIR");
-    return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
-  }
-
-  static void require(bool succeeded) {
-    if (!succeeded) {
-      const std::string cause = std::generic_category().message(errno);
-      throw FormatError(fmt::format(
-          "cannot unpack it in {}: {}. Set TMPDIR to a folder with room, or save it uncompressed",
-          folder(), cause));
-    }
-  }
-
-  void move_to_file() {
-    std::string name = folder() + "/packrun-XXXXXX";
-    const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
-    require(descriptor >= 0);
-    ::unlink(name.c_str());
-    file_.reset(::fdopen(descriptor, "w"));
-    require(file_ != nullptr);
-    write(memory_.data(), memory_.size());
-    memory_ = std::vector<char>();
-  }
-
-  void write(const char* bytes, size_t count) {
-    require(count == 0 || std::fwrite(bytes, 1, count, file_.get()) == count);
-  }
-
-  size_t max_in_memory_;
-  size_t size_ = 0;
-  std::vector<char> memory_;
-  std::unique_ptr<std::FILE, Close> file_;
-};
+}
 
 }  // namespace
+
+std::string Spool::folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+}
+
+void Spool::append(const char* bytes, size_t count) {
+  size_ += count;
+  if (size_ <= max_in_memory_) {
+    memory_.insert(memory_.end(), bytes, bytes + count);
+    return;
+  }
+  if (!file_) {
+    move_to_file();
+  }
+  write(bytes, count);
+}
+
+Bytes Spool::finish() && {
+  if (file_) {
+    require_unpacked(std::fflush(file_.get()) == 0);
+    return map_file(fmt::format("/proc/self/fd/{}", ::fileno(file_.get())));
+  }
+  const auto owner = std::make_shared<std::vector<char>>(std::move(memory_));
+  return {reinterpret_cast<const std::byte*>(owner->data()), size_, owner};
+}
+
+void Spool::move_to_file() {
+  std::string name = folder() + "/packrun-XXXXXX";
+  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
+  require_unpacked(descriptor >= 0);
+  ::unlink(name.c_str());
+  file_.reset(::fdopen(descriptor, "w"));
+  require_unpacked(file_ != nullptr);
+  write(memory_.data(), memory_.size());
+  memory_ = std::vector<char>();
+}
+
+void Spool::write(const char* bytes, size_t count) {
+  require_unpacked(count == 0 || std::fwrite(bytes, 1, count, file_.get()) == count);
+}
 
 Bytes inflate_bytes(const Bytes& compressed, Compression compression, size_t limit,
                     size_t max_in_memory) {
@@ -101,7 +83,7 @@ Bytes inflate_bytes(const Bytes& compressed, Compression compression, size_t lim
   }
   const std::unique_ptr<z_stream, int (*)(z_stream*)> ender(&stream, inflateEnd);
 
-  Output output(max_in_memory);
+  Spool output(max_in_memory);
   std::vector<char> chunk(std::min(kChunkBytes, limit));
   std::string_view input = compressed.text();
   size_t released = 0;

@@ -108,6 +108,9 @@ StoredArray read_type(HeaderValue description) {
               .big_endian = big_endian};
     }
   }
+  if (code.starts_with("M8") || code.starts_with("m8")) {
+    return {.type = ElementType::int64, .big_endian = big_endian, .time_type = std::string(code)};
+  }
   if (code.starts_with('O')) {
     throw FormatError(
         "it holds Python objects, which only Python can read. Save array.astype(str) for text, "

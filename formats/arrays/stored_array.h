@@ -18,6 +18,7 @@ struct StoredArray {
   bool big_endian = false;
   bool fortran_order = false;
   Bytes data;
+  std::string time_type;  ///< such as "M8[ns]", if its int64 elements are NumPy's times
 
   size_t element_bytes() const { return element_size(type) * (text_length > 0 ? text_length : 1); }
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 #include "formats/bytes.h"
@@ -33,6 +34,11 @@ std::vector<std::string> column_names(const std::vector<Cell>& cells, char delim
   return names;
 }
 
+bool is_number_cell(std::string_view cell) {
+  const Readings readings = read_number(cell);
+  return readings.with_point || readings.with_comma;
+}
+
 /// A row that may be the header.
 struct Candidate {
   char delimiter;
@@ -44,6 +50,29 @@ struct Candidate {
 
   auto merit() const { return std::tuple(has_known, spans_table, rows_split); }
 };
+
+/// R's write.table names every column but the first, which holds the rows' names. `rows` is at the
+/// header, and `has_known` says that it is no title.
+bool precedes_row_names(RowReader rows, char delimiter, const std::string& known, bool has_known) {
+  if (!has_known && !(known.empty() && std::ranges::all_of(rows.cells(), &Cell::is_quoted))) {
+    return false;
+  }
+  const size_t width = rows.cells().size() + 1;
+  std::set<std::string> names;
+  while (names.size() < kRowsSearched && rows.next()) {
+    const Cell& first = rows.cells().front();
+    // Between commas, the extra cell may be half of a number such as 1,5.
+    if (rows.cells().size() != width ||
+        (delimiter == ',' && is_number_cell(first.text) && !first.is_quoted) ||
+        (names.empty() && has_known &&
+         std::ranges::any_of(rows.cells(),
+                             [&](const Cell& cell) { return folded(cell.text) == known; })) ||
+        !names.emplace(first.text).second) {
+      return false;
+    }
+  }
+  return !names.empty();
+}
 
 std::optional<Candidate> best_row(std::string_view text, char delimiter, const std::string& known) {
   std::vector<size_t> widths;
@@ -67,6 +96,11 @@ std::optional<Candidate> best_row(std::string_view text, char delimiter, const s
       return folded(name) == known;
     });
     row.spans_table = rows.cells().size() >= widths[widths.size() / 2];
+    if (seen == 1 && precedes_row_names(rows, delimiter, known, row.has_known)) {
+      row.names.emplace(row.names.begin());
+      row.spans_table = true;
+      return row;
+    }
     if (!best || row.merit() > best->merit()) {
       best = std::move(row);
     }
@@ -99,6 +133,19 @@ Candidate find_header(std::string_view text, std::string_view known, std::option
       best = std::move(row);
     }
   }
+  RowReader first(text, stated.value_or('\t'));
+  if (first.next() && first.cells().size() == 1) {
+    // The spaces of a name are then the only ones.
+    const bool is_one_column = known.empty()
+                                   ? !best || (best->delimiter == ' ' && best->rows_split == 1 &&
+                                               best->row == first.number() &&
+                                               trim(text).find('\n') != std::string_view::npos)
+                                   : folded(first.cells().front().text) == folded(trim(known)) &&
+                                         !(best && best->has_known);
+    if (is_one_column) {
+      return {stated.value_or('\t'), first.number(), column_names(first.cells(), '\t')};
+    }
+  }
   if (best) {
     return *std::move(best);
   }
@@ -109,11 +156,6 @@ Candidate find_header(std::string_view text, std::string_view known, std::option
       "no row has more than one column, and the file starts with {}: set 'delimiter' to the "
       "character between its columns",
       quoted_text(trim(text))));
-}
-
-bool is_number_cell(std::string_view cell) {
-  const Readings readings = read_number(cell);
-  return readings.with_point || readings.with_comma;
 }
 
 /// Whether at least half of the names are numbers, and not just pandas' 0, 1, 2.
@@ -149,6 +191,14 @@ Header::Header(std::string_view text, std::string_view known, std::optional<char
         "to false, which numbers the columns from 0, or to true",
         row_, listing(names_)));
   }
+  index_names();
+}
+
+Header::Header(const RowReader& names) : names_(column_names(names.cells(), delimiter_)) {
+  index_names();
+}
+
+void Header::index_names() {
   for (size_t column = 0; column < names_.size(); ++column) {
     if (!names_[column].empty()) {
       by_folded_name_.emplace(folded(names_[column]), column);

@@ -20,6 +20,9 @@ class Header {
   Header(std::string_view text, std::string_view known, std::optional<char> delimiter,
          std::optional<bool> has_header);
 
+  /// For rows of commas that come without it, and are numbered from 1.
+  explicit Header(const RowReader& names);
+
   char delimiter() const { return delimiter_; }
   /// The data follows this row, which is 0 if nothing is above it.
   size_t row() const { return row_; }
@@ -30,12 +33,16 @@ class Header {
   /// spacing. Throws FormatError unless there is exactly one.
   size_t find(std::string_view name) const;
 
+  bool has(std::string_view name) const { return by_folded_name_.contains(folded(trim(name))); }
+
   /// Whether a later row is the header again, as where files were joined.
   bool is_repeated_by(const std::vector<Cell>& cells) const;
 
  private:
-  char delimiter_;
-  size_t row_;
+  void index_names();
+
+  char delimiter_ = ',';
+  size_t row_ = 0;
   std::vector<std::string> names_;
   std::unordered_multimap<std::string, size_t> by_folded_name_;
 };

@@ -96,22 +96,39 @@ bool is_named_as_id(const std::string& name) {
          whole.starts_with("id ");
 }
 
-/// Empty unless all are whole and none is negative.
-std::vector<double> whole_numbers(const Table& table, size_t column) {
-  std::vector<double> numbers;
-  for (size_t index = column; index < table.inputs.size(); index += table.input_names.size()) {
-    const double cell =
-        table.exact_inputs.empty() ? table.inputs[index] : table.exact_inputs[index];
+/// Empty unless all are whole, none is negative, and their range has room for an id in most rows,
+/// or if `is_dense`, in each row and no more.
+std::vector<double> whole_numbers(const Table& table, size_t column, bool is_dense) {
+  const auto cell_in = [&](size_t row) {
+    const size_t index = row * table.input_names.size() + column;
+    return table.exact_inputs.empty() ? table.inputs[index] : table.exact_inputs[index];
+  };
+  double smallest = cell_in(0);
+  double largest = smallest;
+  for (size_t row = 0; row < table.rows; ++row) {
+    const double cell = cell_in(row);
     if (cell < 0 || cell != std::floor(cell)) {
       return {};
     }
-    numbers.push_back(cell);
+    smallest = std::min(smallest, cell);
+    largest = std::max(largest, cell);
+  }
+  const double range = largest - smallest + 1;
+  const auto rows = static_cast<double>(table.rows);
+  if (is_dense ? range < rows || range > rows + static_cast<double>(table.dropped_rows.size())
+               : 2 * range <= rows) {
+    return {};
+  }
+  std::vector<double> numbers(table.rows);
+  for (size_t row = 0; row < table.rows; ++row) {
+    numbers[row] = cell_in(row);
   }
   return numbers;
 }
 
 bool is_id(const Table& table, size_t column) {
-  std::vector<double> numbers = whole_numbers(table, column);
+  const std::string& name = table.input_names[column];
+  std::vector<double> numbers = whole_numbers(table, column, !is_named_as_id(name));
   const size_t rows = numbers.size();
   if (rows < kLeastRowsForId) {
     return false;
@@ -119,7 +136,6 @@ bool is_id(const Table& table, size_t column) {
   const bool is_in_order = std::ranges::is_sorted(numbers);
   std::ranges::sort(numbers);
   numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
-  const std::string& name = table.input_names[column];
   if (is_named_as_id(name)) {
     return 2 * numbers.size() > rows && (last_word(name) == "id" || numbers.size() == rows);
   }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "formats/content.h"
+#include "formats/mapped_file.h"
 #include "formats/text/unicode.h"
 
 namespace packrun::formats::csv {
@@ -26,9 +27,9 @@ size_t leading_space(std::string_view text) {
 }
 
 constexpr std::array<Signature, 3> kOtherFormats{{
-    {0, "PK\x03\x04", "an .xlsx workbook or a zip file"},
-    {0, "\xD0\xCF\x11\xE0", "an .xls workbook"},
-    {0, "PAR1\x15", "a Parquet file"},
+    {0, "PK\x03\x04", "an .xlsx workbook or a zip file", "save the table as CSV"},
+    {0, "\xD0\xCF\x11\xE0", "an .xls workbook", "save the table as CSV"},
+    {0, "PAR1\x15", "a Parquet file", "use 'plugin: parquet'"},
 }};
 
 }  // namespace
@@ -52,6 +53,7 @@ void RowReader::read_row() {
     rest_.remove_prefix(1);
     cells_.push_back(read_cell());
   }
+  record_ += cells_.size() > 1 || !cells_.front().text.empty() || cells_.front().is_quoted ? 1 : 0;
   // Python's csv module on Windows writes \r\r\n unless the file was opened with newline="".
   for (const std::string_view line_end : {"\n", "\r\n", "\r\r\n", "\r"}) {
     if (rest_.starts_with(line_end)) {
@@ -74,7 +76,7 @@ Cell RowReader::read_cell() {
       if (after.empty() || ends_cell(after.front())) {
         const std::string_view text = unescape(rest_.substr(1, close - 1));
         rest_ = after;
-        return {trim(text)};
+        return {.text = trim(text), .is_quoted = true};
       }
     }
   }
@@ -135,20 +137,29 @@ std::string folded(std::string_view text) {
   return result;
 }
 
-Bytes decode(std::string_view bytes, const std::string& encoding) {
-  if (const Signature* other = find_signature(kOtherFormats, bytes)) {
-    throw FormatError(fmt::format("this is {}: save the table as CSV", other->what));
+Text decode(const Bytes& file, const std::string& encoding) {
+  if (const Signature* other = find_signature(kOtherFormats, file.text())) {
+    throw FormatError(fmt::format("this is {}: {}", other->what, other->remedy));
   }
-  DecodedText decoded = to_utf8(bytes, encoding);
-  if (const size_t zero = decoded.utf8.text().find('\0'); zero != std::string_view::npos) {
-    decoded = {decoded.utf8.slice(0, zero), "holds a zero byte"};
+  DecodedText decoded = to_utf8(file, encoding);
+  size_t line_feeds = 0;
+  size_t returns = 0;
+  for (size_t start = 0; start < decoded.utf8.size; start += kPieceBytes) {
+    const Bytes piece = decoded.utf8.slice(start, std::min(kPieceBytes, decoded.utf8.size - start));
+    line_feeds += std::ranges::count(piece.text(), '\n');
+    returns += line_feeds == 0 ? std::ranges::count(piece.text(), '\r') : 0;
+    if (const size_t zero = piece.text().find('\0'); zero != std::string_view::npos) {
+      decoded = {decoded.utf8.slice(0, start + zero), "holds a zero byte"};
+    }
+    release_pages(piece);
   }
   if (!decoded.fault.empty()) {
     throw FormatError(fmt::format("line {} {}: unless the file is damaged, {}", decoded.last_line(),
                                   decoded.fault, kRemedyForEncoding));
   }
   // Windows' `copy` appends an end-of-file mark.
-  return decoded.utf8.slice(0, decoded.utf8.size - (decoded.utf8.text().ends_with('\x1A') ? 1 : 0));
+  const size_t size = decoded.utf8.size - (decoded.utf8.text().ends_with('\x1A') ? 1 : 0);
+  return {decoded.utf8.slice(0, size), std::max(line_feeds, returns) + 1};
 }
 
 }  // namespace packrun::formats::csv

@@ -1,6 +1,7 @@
 // From a file's bytes to its rows and cells.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@ namespace packrun::formats::csv {
 struct Cell {
   std::string_view text;    ///< without its quotes, or the spaces around it
   bool open_quote = false;  ///< it starts with a quote that does not close where a cell ends
+  bool is_quoted = false;
 };
 
 /// Whether `c` can separate cells: a tab, or printable ASCII other than a quote.
@@ -29,11 +31,17 @@ class RowReader {
   /// Moves to the next row. False at the end of the text.
   bool next();
 
+  /// Goes on with more rows, once next() has returned false.
+  void continue_with(std::string_view text) { rest_ = text; }
+
   /// Up to the row's last cell that is not empty. Valid until next().
   const std::vector<Cell>& cells() const { return cells_; }
 
   /// From 1 and counting blank rows, as a spreadsheet does.
   size_t number() const { return number_; }
+  /// From 1 and counting rows of empty cells but no blank lines, as pandas does.
+  int64_t record() const { return record_; }
+  size_t bytes_left() const { return rest_.size(); }
 
  private:
   void read_row();
@@ -45,6 +53,7 @@ class RowReader {
   std::string_view rest_;
   char delimiter_;
   size_t number_ = 0;
+  int64_t record_ = 0;
   std::vector<Cell> cells_;
   std::deque<std::string> unescaped_;
 };
@@ -55,7 +64,15 @@ std::string_view trim(std::string_view text);
 /// In ASCII lower case, with one space for each run of white space.
 std::string folded(std::string_view text);
 
-/// The text of a file, as to_utf8() gives it. It may be a view of `bytes`. Throws FormatError.
-Bytes decode(std::string_view bytes, const std::string& encoding);
+/// A pass over a mapped file lets go of its pages after so many bytes.
+inline constexpr size_t kPieceBytes = size_t{8} << 20U;
+
+struct Text {
+  Bytes utf8;  ///< as to_utf8() gives it
+  size_t most_rows = 0;
+};
+
+/// Throws FormatError.
+Text decode(const Bytes& file, const std::string& encoding);
 
 }  // namespace packrun::formats::csv

@@ -1,6 +1,7 @@
 #include "formats/csv/table.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,14 +9,20 @@
 #include <set>
 #include <span>
 #include <unordered_map>
+#include <utility>
 
 #include "formats/bytes.h"
 #include "formats/csv/header.h"
 #include "formats/csv/number.h"
 #include "formats/csv/rows.h"
+#include "formats/mapped_file.h"
+#include "formats/text/spelling.h"
+#include "formats/text/time.h"
 
 namespace packrun::formats::csv {
 namespace {
+
+constexpr size_t kMostCategoriesRead = 100'000;
 
 /// The decimal marks that some cells could only be read with.
 struct Evidence {
@@ -82,15 +89,70 @@ bool starts_as_total(const RowReader& row) {
          first == "Grand Total" || first == "Sum";
 }
 
+/// Fills a table's `targets`, and keeps each text once.
+class TargetCollector {
+ public:
+  TargetCollector(size_t most_rows, bool keeps_texts)
+      : most_rows_(most_rows), keeps_texts_(keeps_texts) {}
+
+  /// `number_of()` reads the cell.
+  template <typename Read>
+  void add(std::string_view text, size_t row, const Read& number_of, Targets& targets) {
+    if (!targets.numbers.empty()) {
+      const std::optional<double> number = number_of();
+      targets.numbers.push_back(number.value_or(NAN));
+      if (!number && targets.distinct.size() < 2 * distinct_numbers_) {
+        targets.distinct.push_back({std::string(text), number, row, 1});
+      }
+      return;
+    }
+    const auto [entry, is_new] =
+        positions_.try_emplace(std::string(text), static_cast<uint32_t>(positions_.size()));
+    if (is_new) {
+      targets.distinct.push_back({entry->first, number_of(), row});
+      distinct_numbers_ += targets.distinct.back().number ? 1 : 0;
+    }
+    ++targets.distinct[entry->second].count;
+    targets.positions.reserve(most_rows_);
+    targets.positions.push_back(entry->second);
+    if (distinct_numbers_ == kMostNumbersKept && !keeps_texts_) {
+      targets.numbers.reserve(most_rows_);
+      for (const uint32_t position : std::exchange(targets.positions, {})) {
+        targets.numbers.push_back(targets.distinct[position].number.value_or(NAN));
+      }
+    }
+  }
+
+ private:
+  size_t most_rows_;
+  bool keeps_texts_;
+  size_t distinct_numbers_ = 0;
+  std::unordered_map<std::string, uint32_t> positions_;
+};
+
+/// Refuses a table that could only end in the kernel's killing the process.
+void require_room(size_t rows, size_t columns) {
+  constexpr double kGigabyte = 1e9;
+  const double needed = static_cast<double>(rows) * static_cast<double>(columns * sizeof(float));
+  const auto memory = static_cast<double>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  if (needed > memory) {
+    throw FormatError(fmt::format(
+        "{} rows of {} numbers take {:.1f} GB, and a table must fit in this machine's {:.1f} GB of "
+        "memory: list fewer inputs in 'x', or save it for npy or hdf5, which stream",
+        rows, columns, needed / kGigabyte, memory / kGigabyte));
+  }
+}
+
 class TableReader {
  public:
-  TableReader(std::string_view text, const Options& options)
-      : text_(text),
+  TableReader(const Header& header, const RowSource& rows, const Options& options)
+      : rows_(rows),
         options_(options),
         has_target_(!options.target.empty() && !options.skips_target),
-        header_(text, known_column(options), options.delimiter, options.has_header) {
+        header_(header) {
     choose_columns(options);
     mark_categorical(options);
+    require_room(rows.most_rows, columns_.size());
   }
 
   Table read() {
@@ -108,9 +170,10 @@ class TableReader {
       table = {};
       table = read_rows();
     }
-    if (table.inputs.empty()) {
+    if (table.rows == 0) {
       throw FormatError(
-          table.dropped_rows.empty()
+          header_.row() == 0 && table.dropped_rows.empty() ? "it has no rows"
+          : table.dropped_rows.empty()
               ? fmt::format("there is no data below the header in row {}", header_.row())
               : "every row has a missing cell, so 'missing: drop' leaves none: list the inputs in "
                 "'x' without the column that is empty, or use 'missing: mean'");
@@ -132,6 +195,11 @@ class TableReader {
     for (const std::string& name : options.excluded) {
       excluded.insert(at_place("'exclude'", [&] { return header_.find(name); }));
     }
+    group_ = find_key("'group'", options.group);
+    const std::optional<Column> time = find_key("'time'", options.time);
+    for (const std::optional<Column>& key : {group_, time}) {
+      excluded.insert(key ? key->position : target);
+    }
     for (const std::string& name : options.inputs) {
       columns_.push_back({header_.find(name)});
       if (columns_.back().position == target) {
@@ -151,17 +219,26 @@ class TableReader {
       }
     }
     if (columns_.empty()) {
-      throw FormatError(fmt::format("row {} names no column but the target, so there are no inputs",
-                                    header_.row()));
+      throw FormatError("every column is the target or is left out, so there are no inputs");
+    }
+    input_count_ = columns_.size();
+    has_time_ = time.has_value();
+    if (time) {
+      columns_.push_back(*time);
     }
     if (has_target_) {
       columns_.push_back({target});
     }
   }
 
-  std::span<Column> inputs() {
-    return std::span(columns_).first(columns_.size() - (has_target_ ? 1 : 0));
+  std::optional<Column> find_key(const std::string& key, const std::string& name) const {
+    if (name.empty() || (options_.may_lack_keys && !header_.has(name))) {
+      return std::nullopt;
+    }
+    return Column{at_place(key, [&] { return header_.find(name); })};
   }
+
+  std::span<Column> inputs() { return std::span(columns_).first(input_count_); }
 
   void mark_categorical(const Options& options) {
     for (const std::string& name : options.categorical) {
@@ -190,15 +267,26 @@ class TableReader {
       column.rounding = {};
     }
     Table table;
+    // Growing would hold the numbers twice. Room that is not used is never touched.
+    table.inputs.reserve(is_exact_ ? 0 : rows_.most_rows * input_count_);
+    table.exact_inputs.reserve(is_exact_ ? rows_.most_rows * input_count_ : 0);
+    table.groups.reserve(group_ ? rows_.most_rows : 0);
+    table.times.reserve(has_time_ ? rows_.most_rows : 0);
+    TargetCollector targets(rows_.most_rows, !options_.labels.empty());
     size_t total_row = 0;  // the last row, if no other starts as a sum does
     size_t totals = 0;
-    for (RowReader row(text_, header_.delimiter()); row.next();) {
-      if (row.number() > header_.row() && !header_.is_repeated_by(row.cells())) {
+    int64_t header_record = 0;
+    rows_.visit_all([&](const RowReader& row) {
+      if (row.number() <= header_.row()) {
+        header_record = row.record();
+      } else if (!header_.is_repeated_by(row.cells())) {
+        const auto samples = static_cast<int64_t>(table.rows);
+        table.skipped.resize(row.record() - header_record - 1 - samples, samples);
         check_unnamed_cells(row);
-        add_row(row, table);
+        add_row(row, table, targets);
         total_row = starts_as_total(row) && ++totals == 1 ? row.number() : 0;
       }
-    }
+    });
     if (total_row != 0) {
       throw FormatError(fmt::format(
           "row {} seems to hold totals, which are no sample: remove it, or else move it up",
@@ -207,32 +295,81 @@ class TableReader {
     return table;
   }
 
-  void add_row(const RowReader& row, Table& table) {
-    const size_t start = table.inputs.size();
+  void add_row(const RowReader& row, Table& table, TargetCollector& targets) {
+    const size_t start = table.rows * input_count_;
     bool has_gap = false;
     for (Column& column : inputs()) {
       const double value = read_input(row, column, table);
       has_gap = has_gap || std::isnan(value);
-      table.inputs.push_back(static_cast<float>(value));
       if (is_exact_) {
         table.exact_inputs.push_back(value);
+      } else {
+        table.inputs.push_back(static_cast<float>(value));
       }
     }
+    const std::optional<int64_t> group = group_ ? read_group(row, *group_) : 0;
+    const std::optional<double> time = has_time_ ? read_time(row, columns_[input_count_]) : 0;
     const std::string_view target = has_target_ ? cell(row, columns_.back()) : "";
-    if (options_.missing == Missing::drop && ((has_target_ && drops_target(target)) || has_gap)) {
-      table.inputs.resize(start);
+    if ((options_.missing == Missing::drop && ((has_target_ && drops_target(target)) || has_gap)) ||
+        !group || !time) {
+      table.inputs.resize(is_exact_ ? 0 : start);
       table.exact_inputs.resize(is_exact_ ? start : 0);
       table.dropped_rows.push_back(row.number());
-    } else if (has_target_) {
+      return;
+    }
+    ++table.rows;
+    if (group_) {
+      table.groups.push_back(*group);
+    }
+    if (has_time_) {
+      table.times.push_back(*time);
+    }
+    if (has_target_) {
       if (is_gap(target)) {
         refuse_gap(row, columns_.back(), kRemedyForTarget);
       }
       if (options_.missing == Missing::drop) {
         note_word(target, table);
       }
-      table.targets.push_back(
-          {std::string(target), number(target, row.number(), columns_.back()), row.number()});
+      targets.add(
+          target, row.number(), [&] { return number(target, row.number(), columns_.back()); },
+          table.targets);
     }
+  }
+
+  /// For a row that has no group or no time.
+  std::nullopt_t drop_or_refuse(const RowReader& row, const Column& column) const {
+    if (options_.missing != Missing::drop) {
+      refuse_gap(row, column, "fill it in, or set 'missing' to drop");
+    }
+    return std::nullopt;
+  }
+
+  std::optional<int64_t> read_group(const RowReader& row, const Column& column) const {
+    const std::string_view text = cell(row, column);
+    if (is_gap(text)) {
+      return drop_or_refuse(row, column);
+    }
+    return number_of_group(category_of(text), options_.ignores_case);
+  }
+
+  std::optional<double> read_time(const RowReader& row, Column& column) {
+    const std::string_view text = cell(row, column);
+    const std::optional<double> date = is_gap(text) ? std::nullopt : parse_time(text);
+    const std::optional<double> time =
+        date || is_gap(text) ? date : number(text, row.number(), column);
+    if (!time && (is_gap(text) || is_missing_number(text) || text == "NaT")) {
+      return drop_or_refuse(row, column);
+    }
+    if (!time) {
+      fail(row.number(), column,
+           fmt::format("{} is not a time that has one reading: {}", quoted_text(text),
+                       kRemedyForTime));
+    }
+    if (std::exchange(has_dates_, date.has_value()) == !date) {
+      fail(row.number(), column, "the column has both dates and numbers: write all times one way");
+    }
+    return time;
   }
 
   /// Whether the cell is missing in any kind of column.
@@ -325,7 +462,14 @@ class TableReader {
     }
     if (column.categories) {
       note_word(text, table);
-      return static_cast<double>(column.position_of(std::string(text)));
+      const size_t position = column.position_of(std::string(text));
+      // The limit is on the training part, which a table so far past it cannot be within.
+      if (position >= kMostCategoriesRead) {
+        fail(row.number(), column,
+             "it has more than 1000 categories, which is the limit: if it names the rows, list it "
+             "in 'exclude'; else merge the rare ones");
+      }
+      return static_cast<double>(position);
     }
     const std::optional<double> value = number(text, row.number(), column);
     if (!value) {
@@ -422,11 +566,15 @@ class TableReader {
     throw FormatError(fmt::format("{}: {}", place(row, column), cause));
   }
 
-  std::string_view text_;
+  const RowSource& rows_;
   const Options& options_;
   bool has_target_;
-  Header header_;
-  std::vector<Column> columns_;   ///< the inputs, then any target
+  const Header& header_;
+  size_t input_count_ = 0;
+  bool has_time_ = false;
+  std::optional<bool> has_dates_;  ///< as times, and not numbers
+  std::optional<Column> group_;
+  std::vector<Column> columns_;   ///< the inputs, then any time, then any target
   std::vector<size_t> nameless_;  ///< columns that must be empty, or their data would be lost
 
   // What one pass finds out for the next.
@@ -439,9 +587,27 @@ class TableReader {
 
 }  // namespace
 
-Table read_table(std::string_view bytes, const Options& options) {
-  const Bytes text = decode(bytes, options.encoding);
-  return TableReader(text.text(), options).read();
+Table read_table(const Header& header, const RowSource& rows, const Options& options) {
+  return TableReader(header, rows, options).read();
+}
+
+Table read_table(const Bytes& file, const Options& options) {
+  const Text text = decode(file, options.encoding);
+  const Bytes& bytes = text.utf8;
+  const Header header(bytes.text(), known_column(options), options.delimiter, options.has_header);
+  const auto visit_all = [&](const RowSource::Visitor& visit) {
+    size_t left_at_release = bytes.size;
+    for (RowReader row(bytes.text(), header.delimiter()); row.next();) {
+      visit(row);
+      if (left_at_release - row.bytes_left() > kPieceBytes) {
+        left_at_release = row.bytes_left();
+        release_pages(bytes);
+      }
+    }
+  };
+  // Lines may be blank, or inside a cell, but a row has a delimiter for each of its cells.
+  const size_t most_rows = std::min(text.most_rows, bytes.size / header.names().size() + 1);
+  return read_table(header, {most_rows, visit_all}, options);
 }
 
 }  // namespace packrun::formats::csv

@@ -1,10 +1,14 @@
 // Samples from a CSV file, as spreadsheets, pandas, R and NumPy save them.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "formats/csv/header.h"
 
 namespace packrun::formats::csv {
 
@@ -32,14 +36,30 @@ struct Options {
   std::vector<std::string> excluded;        ///< columns that an empty `inputs` leaves out
   std::vector<std::string> missing_values;  ///< cells that are missing in any column
   std::vector<std::string> labels;          ///< if they are known, all that the target may hold
+  // These two columns are inputs only if `inputs` lists them.
+  std::string group;
+  std::string time;
+  bool may_lack_keys = false;  ///< the file need not have those two
+  bool ignores_case = false;   ///< of groups
 };
 
-/// One cell of the target column. Whether the column holds numbers or labels depends on all of
+/// One text of the target column. Whether the column holds numbers or labels depends on all of
 /// its cells, in every split.
 struct Target {
   std::string text;
   std::optional<double> number;
-  size_t row = 0;
+  size_t row = 0;  ///< the first that has it
+  int64_t count = 0;
+};
+
+/// Once a column has this many different numbers, their texts are not kept.
+inline constexpr size_t kMostNumbersKept = 100'000;
+
+/// Only one of `positions` and `numbers` is filled, with an item for each sample.
+struct Targets {
+  std::vector<Target> distinct;
+  std::vector<uint32_t> positions;  ///< in `distinct`
+  std::vector<double> numbers;      ///< NaN for text, of which `distinct` has examples
 };
 
 inline constexpr std::string_view kRemedyForTarget =
@@ -51,18 +71,33 @@ inline constexpr std::string_view kDoubtAboutDecimal =
 struct Table {
   std::vector<std::string> input_names;
   std::vector<Categories> categories;  ///< for each input
+  size_t rows = 0;
   std::vector<float> inputs;  ///< row after row: finite numbers, positions of categories, or NaN
-  /// The same again, but only if 32 bits would blur the differences within a column.
+  /// In their place, if 32 bits would blur the differences within a column.
   std::vector<double> exact_inputs;
-  std::vector<Target> targets;
-  std::vector<size_t> dropped_rows;
-  std::string kept_word;        ///< a cell such as NA that was read as a category or a label
-  bool shows_comma = false;     ///< some cell can only have a decimal comma
+  Targets targets;
+  std::vector<int64_t> groups;  ///< from number_of_group()
+  std::vector<double> times;
+  /// For each row of data that is no sample, how many samples come before it.
+  std::vector<int64_t> skipped;
+  std::vector<size_t> dropped_rows;  ///< for a missing cell, by their numbers
+  std::string kept_word;             ///< a cell such as NA that was read as a category or a label
+  bool shows_comma = false;          ///< some cell can only have a decimal comma
   std::string assumed_decimal;  ///< the place of a cell such as 1.234 that no other cell explains
 };
 
 /// Reads the bytes of a file, which must hold at least one sample. Throws FormatError, with the
 /// row and column but not the file's name.
-Table read_table(std::string_view bytes, const Options& options);
+Table read_table(const Bytes& file, const Options& options);
+
+/// The rows of a table that is not all in memory.
+struct RowSource {
+  using Visitor = std::function<void(const RowReader&)>;
+
+  size_t most_rows = 0;
+  std::function<void(const Visitor&)> visit_all;  ///< which may be called several times
+};
+
+Table read_table(const Header& header, const RowSource& rows, const Options& options);
 
 }  // namespace packrun::formats::csv

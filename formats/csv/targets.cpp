@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "formats/arrays/labels.h"
 #include "formats/bytes.h"
@@ -32,15 +33,13 @@ struct CellSummary {
   }
 };
 
-constexpr size_t kMostNumbersKept = 100'000;
-
 /// False if the number came before with another count of leading zeros.
 bool note_number(const Target& cell, double number, CellSummary& found) {
   found.has_numbers = true;
   if (cell.text.find_first_of("0123456789") == std::string::npos) {
     return true;  // TRUE and FALSE are as good as labels
   }
-  ++found.numbers_over_words;
+  found.numbers_over_words += cell.count;
   found.has_fractions = found.has_fractions || number != std::floor(number);
   if (found.zeros.size() >= kMostNumbersKept) {
     return true;
@@ -59,7 +58,11 @@ CellSummary summarize(const std::vector<TargetColumn>& splits) {
                             quoted_text(split.name), quoted_text(cell.text));
       }
     };
-    for (const Target& cell : split.cells) {
+    found.has_fractions =
+        found.has_fractions || std::ranges::any_of(split.cells.numbers, [](double number) {
+          return number > std::floor(number);
+        });
+    for (const Target& cell : split.cells.distinct) {
       if (cell.number) {
         if (!note_number(cell, *cell.number, found)) {
           note(found.first_twin_code, cell);
@@ -68,7 +71,7 @@ CellSummary summarize(const std::vector<TargetColumn>& splits) {
         found.can_drop_missing = found.can_drop_missing && is_missing_text(cell.text);
         note(found.first_missing, cell);
       } else {
-        --found.numbers_over_words;
+        found.numbers_over_words -= cell.count;
         found.words.insert(cell.text);
         note(found.first_text, cell);
       }
@@ -77,12 +80,13 @@ CellSummary summarize(const std::vector<TargetColumn>& splits) {
   return found;
 }
 
-TargetValues as_numbers(const std::vector<TargetColumn>& splits) {
+TargetValues as_numbers(std::vector<TargetColumn>& splits) {
   TargetValues values;
-  for (const TargetColumn& split : splits) {
-    std::vector<double>& numbers = values.splits.emplace_back();
-    for (const Target& cell : split.cells) {
-      numbers.push_back(cell.number.value_or(NAN));
+  for (TargetColumn& split : splits) {
+    std::vector<double>& numbers = values.splits.emplace_back(std::move(split.cells.numbers));
+    numbers.reserve(split.cells.positions.size());
+    for (const uint32_t position : split.cells.positions) {
+      numbers.push_back(split.cells.distinct[position].number.value_or(NAN));
     }
   }
   return values;
@@ -91,17 +95,29 @@ TargetValues as_numbers(const std::vector<TargetColumn>& splits) {
 TargetValues as_labels(const std::vector<TargetColumn>& splits) {
   std::vector<std::vector<std::string>> texts;
   for (const TargetColumn& split : splits) {
-    std::vector<std::string>& labels = texts.emplace_back();
-    for (const Target& cell : split.cells) {
-      labels.push_back(cell.text);
+    if (!split.cells.numbers.empty()) {
+      throw FormatError(fmt::format(
+          "{}: the column {} has {} different numbers or more, too many for labels: number its "
+          "classes from 0",
+          split.file, quoted_text(split.name), kMostNumbersKept));
     }
+    std::ranges::transform(split.cells.distinct, std::back_inserter(texts.emplace_back()),
+                           &Target::text);
   }
-  return {.labels = number_labels(texts)};
+  NumberedLabels labels = number_labels(texts);
+  for (size_t index = 0; index < splits.size(); ++index) {
+    const std::vector<uint32_t>& positions = splits[index].cells.positions;
+    const std::vector<int64_t> classes =
+        std::exchange(labels.splits[index], std::vector<int64_t>(positions.size()));
+    std::ranges::transform(positions, labels.splits[index].begin(),
+                           [&](uint32_t position) { return classes[position]; });
+  }
+  return {.labels = std::move(labels)};
 }
 
 }  // namespace
 
-TargetValues read_targets(const std::vector<TargetColumn>& splits, TargetKind kind) {
+TargetValues read_targets(std::vector<TargetColumn> splits, TargetKind kind) {
   if (kind == TargetKind::labels) {
     return as_labels(splits);
   }

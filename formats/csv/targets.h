@@ -13,7 +13,7 @@ namespace packrun::formats::csv {
 struct TargetColumn {
   std::string file;
   std::string name;
-  std::vector<Target> cells;
+  Targets cells;
 };
 
 struct TargetValues {
@@ -32,7 +32,6 @@ enum class TargetKind {
 
 /// The target holds labels if it is text in any split. Throws FormatError for numbers with some
 /// text among them, and for codes such as 007 beside 7, unless `kind` says what they are.
-TargetValues read_targets(const std::vector<TargetColumn>& splits,
-                          TargetKind kind = TargetKind::unstated);
+TargetValues read_targets(std::vector<TargetColumn> splits, TargetKind kind = TargetKind::unstated);
 
 }  // namespace packrun::formats::csv

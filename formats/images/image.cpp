@@ -16,33 +16,21 @@
 // clang-format on
 
 #include "formats/content.h"
+#include "formats/images/bitmaps.h"
 
 namespace packrun::formats {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::array<Signature, 9> kOtherFormats{{
+constexpr std::array<Signature, 6> kOtherFormats{{
     {8, "WEBP", "a WebP"},
     {0, "GIF8", "a GIF"},
-    {0, "BM", "a BMP"},
     {0, "II*\0"sv, "a TIFF"},
     {0, "MM\0*"sv, "a TIFF"},
-    {0, "P5", "a PGM"},
-    {0, "P6", "a PPM"},
     {4, "ftypavif", "an AVIF"},
     {4, "ftyphei", "a HEIC"},
 }};
-
-/// An image of the size that a header claims, or FormatError. Its memory stays untouched, so a
-/// false claim costs nothing.
-Image blank_image(ImageSize size, int64_t max_pixels) {
-  if (size.height * size.width > max_pixels) {
-    throw FormatError(fmt::format("it claims to be {} high and {} wide; the limit is {} pixels",
-                                  size.height, size.width, max_pixels));
-  }
-  return {size, std::make_unique_for_overwrite<uint8_t[]>(size.bytes())};
-}
 
 // Encoders write about ten. Each costs a pass over the whole image, however few bytes it has.
 constexpr int kMaxScans = 500;
@@ -229,6 +217,14 @@ class PngDecoder {
 
 }  // namespace
 
+Image blank_image(ImageSize size, int64_t max_pixels) {
+  if (size.height * size.width > max_pixels) {
+    throw FormatError(fmt::format("it claims to be {} high and {} wide; the limit is {} pixels",
+                                  size.height, size.width, max_pixels));
+  }
+  return {size, std::make_unique_for_overwrite<uint8_t[]>(size.bytes())};
+}
+
 Image decode_image(const Bytes& file, int64_t max_pixels, int bit_depth) {
   if (file.text().starts_with("\xff\xd8\xff")) {
     return JpegDecoder().decode(file, max_pixels);
@@ -236,9 +232,16 @@ Image decode_image(const Bytes& file, int64_t max_pixels, int bit_depth) {
   if (file.text().starts_with("\x89PNG")) {
     return PngDecoder(file).decode(max_pixels, bit_depth);
   }
+  if (file.text().starts_with("BM")) {
+    return decode_bmp(file, max_pixels);
+  }
+  if (file.text().starts_with("P5") || file.text().starts_with("P6")) {
+    return decode_ppm(file, max_pixels);
+  }
   if (const Signature* other = find_signature(kOtherFormats, file.text())) {
     throw FormatError(fmt::format(
-        "it is {} image, and only JPEG and PNG are read: convert it to PNG", other->what));
+        "it is {} image, and only JPEG, PNG, BMP, PPM and PGM are read: convert it to PNG",
+        other->what));
   }
   throw_wrong_content(file, "a JPEG or PNG image");
 }

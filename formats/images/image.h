@@ -1,4 +1,4 @@
-// JPEG and PNG files, with the pixels that PIL's convert("RGB") gives, but for 16-bit grey, which
+// Image files, with the pixels that PIL's convert("RGB") gives, but for 16-bit grey, which
 // PIL clips.
 #pragma once
 
@@ -31,6 +31,10 @@ struct Image {
 
   uint8_t* row(int64_t index) const { return pixels.get() + index * size.width * kImageChannels; }
 };
+
+/// An image of the size that a header claims, or FormatError. Its memory stays untouched, so a
+/// false claim costs nothing.
+Image blank_image(ImageSize size, int64_t max_pixels);
 
 /// The content decides the format. Throws FormatError, also for a file that has lost some pixels.
 /// A file with 16 bits a channel uses only the lowest `bit_depth`, of which the highest 8 are kept.

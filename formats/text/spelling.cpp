@@ -102,6 +102,11 @@ std::string caseless_spelling(std::string_view text) {
   return text_of_codes(codes);
 }
 
+int64_t number_of_group(std::string_view name, bool ignore_case) {
+  return static_cast<int64_t>(
+      std::hash<std::string>()(ignore_case ? caseless_spelling(name) : canonical_spelling(name)));
+}
+
 void refuse_two_forms(const std::vector<std::string>& names) {
   std::vector<std::u32string> codes(names.size());
   std::ranges::transform(names, codes.begin(), canonical_codes);

@@ -18,6 +18,9 @@ std::string canonical_spelling(std::string_view text);
 /// The same, in lower case.
 std::string caseless_spelling(std::string_view text);
 
+/// Equal for the spellings of one name, and almost never for two names. It is not to be stored.
+int64_t number_of_group(std::string_view name, bool ignore_case);
+
 /// Throws FormatError if two of them may be one name in two Unicode normal forms.
 void refuse_two_forms(const std::vector<std::string>& names);
 

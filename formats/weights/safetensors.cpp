@@ -45,14 +45,15 @@ struct Entry {
   std::vector<int64_t> shape;
   size_t begin;
   size_t end;
+  std::string fault;  ///< why its type cannot be read; then only its place is known
 };
 
-ElementType element_type(const json& description) {
+std::string type_name(const json& description) {
   const auto name = description.find("dtype");
   if (name == description.end() || !name->is_string()) {
     throw FormatError("it has no 'dtype'");
   }
-  return tensor_type(kTypeNames, name->get<std::string>());
+  return name->get<std::string>();
 }
 
 std::vector<int64_t> sizes(const json& description, const char* key) {
@@ -67,9 +68,19 @@ std::vector<int64_t> sizes(const json& description, const char* key) {
 }
 
 Entry read_entry(const std::string& name, const json& description) {
-  const ElementType type = element_type(description);
+  const std::string dtype = type_name(description);
   const std::vector<int64_t> shape = sizes(description, "shape");
   const std::vector<int64_t> offsets = sizes(description, "data_offsets");
+  ElementType type{};
+  try {
+    type = tensor_type(kTypeNames, dtype);
+  } catch (const FormatError& error) {
+    if (offsets.size() != 2 || offsets[1] < offsets[0]) {
+      throw;
+    }
+    return {name,        type, {}, static_cast<size_t>(offsets[0]), static_cast<size_t>(offsets[1]),
+            error.what()};
+  }
   const size_t bytes = byte_count(shape, element_size(type));
   if (offsets.size() != 2 || offsets[1] - offsets[0] != static_cast<int64_t>(bytes)) {
     throw FormatError(
@@ -148,6 +159,17 @@ bool is_safetensors(const Bytes& file) {
 }
 
 std::vector<NamedArray> parse_safetensors(const Bytes& file) {
+  std::vector<UnreadableTensor> unreadable;
+  std::vector<NamedArray> tensors = parse_readable_tensors(file, unreadable);
+  if (!unreadable.empty()) {
+    throw FormatError(
+        fmt::format("tensor {}: {}", quoted_text(unreadable[0].name), unreadable[0].fault));
+  }
+  return tensors;
+}
+
+std::vector<NamedArray> parse_readable_tensors(const Bytes& file,
+                                               std::vector<UnreadableTensor>& unreadable) {
   if (!is_safetensors(file)) {
     throw_wrong_content(file, "a safetensors file");
   }
@@ -162,6 +184,10 @@ std::vector<NamedArray> parse_safetensors(const Bytes& file) {
         throw FormatError("its data overlaps another's, or follows a gap");
       }
       const Bytes data = file.slice(reader.position() + entry.begin, entry.end - entry.begin);
+      if (!entry.fault.empty()) {
+        unreadable.push_back({entry.name, entry.fault});
+        return;
+      }
       tensors.push_back({std::move(entry.name), view_array(data, entry.type, entry.shape,
                                                            contiguous_strides(entry.shape))});
     });

@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "formats/listing.h"
+#include "formats/weights/adapters.h"
 
 namespace packrun::formats {
 namespace {
@@ -39,6 +40,19 @@ std::string unwrapped(std::string_view name) {
     }
   }
   return kept.append(name);
+}
+
+/// What torch.nn.utils.weight_norm called a tensor of its successor, which loads both names: for
+/// a.parametrizations.weight.original0, a.weight_g. Any other name stays.
+std::string old_weight_norm_name(std::string name) {
+  constexpr std::string_view kGroup = "parametrizations.";
+  const size_t group = name.rfind(kGroup);
+  if (group == std::string::npos || !matches("*.original[01]", name)) {
+    return name;
+  }
+  const char* suffix = name.back() == '0' ? "_g" : "_v";
+  name.erase(name.rfind('.'));
+  return name.erase(group, kGroup.size()) + suffix;
 }
 
 /// What the names of the tensors under `wanted.key` start with.
@@ -115,6 +129,7 @@ std::vector<Reading> rank_readings(const std::vector<StateDict>& dicts, const Wa
     for (size_t i = 0; i < wanted.tensors.size(); ++i) {
       const std::string& name = wanted.tensors[i].name;
       index_of.emplace(unwrap ? unwrapped(name) : name, i);
+      index_of.emplace(old_weight_norm_name(unwrap ? unwrapped(name) : name), i);
     }
     for (const StateDict& dict : dicts) {
       add_readings(dict, wanted, index_of, unwrap, readings);
@@ -353,10 +368,8 @@ std::vector<StateDict> narrowed(const std::vector<StateDict>& dicts, const Wante
   return kept;
 }
 
-}  // namespace
-
-std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dicts,
-                                              const Wanted& wanted) {
+std::vector<std::optional<Array>> fit_all(const std::vector<StateDict>& dicts,
+                                          const Wanted& wanted) {
   const std::vector<StateDict> offered = narrowed(dicts, wanted);
   const std::vector<Reading> readings = rank_readings(offered, wanted);
   const Reading& best = readings.front();
@@ -365,6 +378,38 @@ std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dict
     require_no_other_weights(offered, readings, wanted);
   }
   return load(best, wanted.tensors.size());
+}
+
+}  // namespace
+
+std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dicts,
+                                              const Wanted& wanted,
+                                              std::vector<std::string> names) {
+  if (names.empty()) {
+    names = names_in_adapter_file(dicts, wanted.tensors);
+  }
+  if (names.empty()) {
+    return fit_all(dicts, wanted);
+  }
+  Wanted held{{}, wanted.skipped, wanted.key};
+  std::vector<size_t> places;
+  for (size_t index = 0; index < names.size(); ++index) {
+    const WantedTensor& tensor = wanted.tensors[index];
+    const bool is_skipped = matches_any(wanted.skipped, tensor.name);
+    if (is_skipped && !names[index].empty() && names[index] != tensor.name) {
+      held.skipped.push_back(names[index]);
+    }
+    if (is_skipped || !names[index].empty()) {
+      held.tensors.push_back({is_skipped ? tensor.name : names[index], tensor.shape, tensor.tie});
+      places.push_back(index);
+    }
+  }
+  std::vector<std::optional<Array>> found = fit_all(dicts, held);
+  std::vector<std::optional<Array>> arrays(names.size());
+  for (size_t index = 0; index < places.size(); ++index) {
+    arrays[places[index]] = std::move(found[index]);
+  }
+  return arrays;
 }
 
 }  // namespace packrun::formats

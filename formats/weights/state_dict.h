@@ -25,8 +25,10 @@ struct StateDict {
 };
 
 /// Picks the dictionary, and the prefix of its names, that fit `wanted` best, and loads from it
-/// as read_weights() describes. `dicts` must not be empty.
+/// as read_weights() describes. `dicts` must not be empty. `names` has each wanted tensor's name
+/// in the file, or "" where the file leaves it out; if it is empty, they are the model's or peft's.
 std::vector<std::optional<Array>> fit_weights(const std::vector<StateDict>& dicts,
-                                              const Wanted& wanted);
+                                              const Wanted& wanted,
+                                              std::vector<std::string> names = {});
 
 }  // namespace packrun::formats

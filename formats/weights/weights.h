@@ -32,7 +32,8 @@ enum class Checksums { skip, verify };
 
 /// Reads a safetensors file, a torch.save state dict or a training checkpoint, and returns the
 /// array for each of `wanted`. One is absent only where it need not be loaded: a tied tensor that
-/// the file holds under another name, a batch norm's num_batches_tracked, or one that is skipped.
+/// the file holds under another name, a batch norm's num_batches_tracked, one that is skipped, or
+/// one that was not trained, in a file of peft's or of `save.only`.
 /// The data is mapped, not read. Throws FormatError, listing any missing, extra and misshapen
 /// tensors, or the weights that would be left unused.
 std::vector<std::optional<Array>> read_weights(const std::filesystem::path& path,

@@ -26,7 +26,6 @@ inline void declare_labels(sdk::Parameters& parameters) {
           .one_of({"classes", "values", "input"}));
   parameters.push_back(sdk::optional<bool>(
       "ignore_case", "whether labels or categories that differ only in case are the same"));
-  declare_encoding(parameters);
 }
 
 /// Whether the job is an autoencoder, for which nothing about labels matters.

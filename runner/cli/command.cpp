@@ -55,15 +55,18 @@ Option policy_option(std::optional<std::string>* target) {
 
 std::string Command::usage() const {
   std::string text = "packrun " + name;
+  std::string rest;
   bool has_others = false;
   for (const Option& option : options) {
-    if (option.is_named() && !option.is_required()) {
+    if (option.takes_rest()) {
+      rest = ' ' + option.usage;
+    } else if (option.is_named() && !option.is_required()) {
       has_others = true;
     } else {
       text += ' ' + option.usage;
     }
   }
-  return has_others ? text + " [OPTIONS]" : text;
+  return text + (has_others ? " [OPTIONS]" : "") + rest;
 }
 
 }  // namespace packrun::cli

@@ -36,6 +36,8 @@ struct Option {
 
   bool is_named() const { return usage.starts_with("--"); }
   bool is_required() const { return must_be_given || !(is_named() || usage.starts_with('[')); }
+  /// Whether it takes all the words after "--", as "[-- OPTION...]" does.
+  bool takes_rest() const { return usage.starts_with("[-- "); }
   /// Such as "--output" or "JOB".
   std::string name() const;
   /// Such as "DIR" or "JOB". Empty for a flag.

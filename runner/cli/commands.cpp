@@ -4,6 +4,7 @@ namespace packrun::cli {
 
 // Each is defined in the file of its name.
 Command batch_command();
+Command cancel_command();
 Command completion_command();
 Command doctor_command();
 Command explain_command();
@@ -20,6 +21,7 @@ Command run_command(const std::string& command_line);
 Command schema_command();
 Command status_command();
 Command submit_command();
+Command tensorboard_command();
 Command validate_command();
 
 std::vector<Command> all_commands(const std::string& command_line) {
@@ -30,6 +32,7 @@ std::vector<Command> all_commands(const std::string& command_line) {
       plan_command(),
       submit_command(),
       batch_command(),
+      cancel_command(),
       // Watching
       status_command(),
       logs_command(),
@@ -37,6 +40,7 @@ std::vector<Command> all_commands(const std::string& command_line) {
       // Results
       results_command(),
       report_command(),
+      tensorboard_command(),
       merge_command(),
       // Speed
       profile_command(),

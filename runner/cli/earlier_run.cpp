@@ -10,7 +10,7 @@
 #include "runner/manifest/yaml/frozen.h"
 #include "runner/record/identifier.h"
 #include "runner/record/run_reader.h"
-#include "runner/search/best_of.h"
+#include "runner/search/placeholders.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"
@@ -109,7 +109,7 @@ std::vector<std::string> describe_changes(const CheckedManifest& checked,
     }
   };
   const Manifest& manifest = checked.manifest;
-  const std::map<size_t, Job> made = jobs_of_last_winners(manifest, record);
+  const std::map<size_t, Job> made = jobs_as_last_resolved(checked, record);
   for (size_t index = 0; index < manifest.jobs.size(); ++index) {
     const auto deferred = manifest.selections.deferred.find(index);
     if (deferred == manifest.selections.deferred.end()) {
@@ -119,11 +119,11 @@ std::vector<std::string> describe_changes(const CheckedManifest& checked,
                              ? "will get an earlier result back"
                              : "will run again");
     } else if (const auto job = made.find(index); job != made.end()) {
-      checked.index->check(job->second);
       identifier.identify(job->second);
       const record::JobRecord* last = record.resolved_as(deferred->second.placeholder.id);
       if (last != nullptr && last->job.id == job->second.id) {
-        count_changes(job->second, "made from a winner may run again");
+        count_changes(job->second, deferred->second.search ? "of a search will be drawn anew"
+                                                           : "made from a winner may run again");
       }
     }
   }
@@ -157,7 +157,7 @@ std::vector<std::string> review_earlier_run(const CheckedManifest& checked, cons
   if (!output && !checked.manifest.names_output) {
     refuse_foreign_directory(checked.manifest, directory, record);
   }
-  if (record.launches().empty()) {
+  if (record.launches().empty() || !checked.why_untried.empty()) {
     return {};
   }
   std::vector<std::string> changes = describe_changes(checked, directory, record);

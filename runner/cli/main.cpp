@@ -8,6 +8,7 @@
 
 #include "runner/cli/command.h"
 #include "runner/cli/messages.h"
+#include "runner/keeper/keeper.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"
@@ -127,6 +128,9 @@ ExitStatus dispatch(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
   try {
+    if (argc > 1 && argv[1] == packrun::keeper::kArgument) {
+      return packrun::keeper::serve({argv + 2, argv + argc});
+    }
     const packrun::cli::ExitStatus status = packrun::cli::dispatch({argv, argv + argc});
     if (!std::cout.flush()) {
       throw packrun::SetupError("cannot write to standard output");

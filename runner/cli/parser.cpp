@@ -102,11 +102,14 @@ bool parse_options(const Command& command, const std::vector<std::string>& words
   CLI::App app;
   app.allow_extras();
   std::vector<const CLI::Option*> declared;
+  auto end = words.end();
   for (const Option& option : command.options) {
-    declared.push_back(declare(app, option, declared.size()));
+    declared.push_back(option.takes_rest() ? nullptr : declare(app, option, declared.size()));
+    end = option.takes_rest() ? std::ranges::find(words, "--") : end;
   }
+  const std::vector<std::string> rest(end == words.end() ? end : end + 1, words.end());
   try {
-    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+    app.parse(std::vector<std::string>(std::make_reverse_iterator(end), words.rend()));
   } catch (const CLI::CallForHelp&) {
     return false;
   } catch (const CLI::ParseError& error) {
@@ -119,7 +122,7 @@ bool parse_options(const Command& command, const std::vector<std::string>& words
   }
   for (size_t index = 0; index < declared.size(); ++index) {
     const Option& option = command.options[index];
-    const std::vector<std::string>& texts = declared[index]->results();
+    const std::vector<std::string>& texts = option.takes_rest() ? rest : declared[index]->results();
     check(option, texts);
     if (!texts.empty()) {
       std::visit(Store{option, texts}, option.target);

@@ -1,5 +1,13 @@
 #include "runner/cli/run_options.h"
 
+#include <fmt/format.h>
+
+#include <sstream>
+
+#include "runner/support/environment.h"
+#include "runner/support/errors.h"
+#include "runner/support/text/printable.h"
+
 namespace packrun::cli {
 
 std::vector<Option> RunOptions::options() {
@@ -9,6 +17,9 @@ std::vector<Option> RunOptions::options() {
       {"--output DIR", &output, "The run directory; runs/NAME by default"},
       {"--device auto|cpu|cuda|any", &device, "Where every job runs"},
       policy_option(&policy),
+      {"--share I/N", &share, "Run only share I of N, counted from 0, beside the others"},
+      {"--max-rounds N", &max_rounds, "How often a Slurm job may start; 100 by default",
+       Option::Range{1, 1e6}},
       {"--rerun", &rerun, "Run finished jobs again"},
       {"--retry-failed", &retry_failed, "Run failed jobs again"},
   };
@@ -22,6 +33,22 @@ std::vector<std::string> RunOptions::all_overrides() const {
   return all;
 }
 
+std::optional<Share> RunOptions::parsed_share() const {
+  if (!share) {
+    return std::nullopt;
+  }
+  Share parsed{.token = text_variable(kSplitVariable)};
+  std::istringstream text(*share);
+  char slash = 0;
+  if (!(text >> parsed.index >> slash >> parsed.count) || !text.eof() || slash != '/' ||
+      parsed.index < 0 || parsed.index >= parsed.count || parsed.count > kMostShares) {
+    throw SetupError(printable(
+        fmt::format("--share takes I/N, with I from 0 to N - 1 and N at most {}, not '{}'",
+                    kMostShares, *share)));
+  }
+  return parsed;
+}
+
 std::vector<std::string> arguments_for(RunOptions options) {
   std::vector<std::string> words{(options.manifest.starts_with('-') ? "./" : "") +
                                  options.manifest};
@@ -32,6 +59,10 @@ std::vector<std::string> arguments_for(RunOptions options) {
     }
     if (option.value().empty()) {
       words.insert(words.end(), *std::get<bool*>(option.target) ? 1 : 0, option.name());
+    } else if (const auto* number = std::get_if<std::optional<int64_t>*>(&option.target)) {
+      if (const std::optional<int64_t> given = **number) {
+        words.push_back(fmt::format("{}={}", option.name(), *given));
+      }
     } else if (const auto& value = *std::get<std::optional<std::string>*>(option.target)) {
       words.push_back(option.name() + '=' + *value);
     }

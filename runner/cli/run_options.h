@@ -6,8 +6,14 @@
 #include <vector>
 
 #include "runner/cli/command.h"
+#include "runner/record/share.h"
 
 namespace packrun::cli {
+
+inline constexpr int kMostShares = 1000;
+
+/// Holds Share::token, for the tasks of an array that `submit` has made.
+inline constexpr const char* kSplitVariable = "PACKRUN_SPLIT";
 
 struct RunOptions {
   std::string manifest;
@@ -15,6 +21,8 @@ struct RunOptions {
   std::optional<std::string> output;
   std::optional<std::string> device;
   std::optional<std::string> policy;
+  std::optional<std::string> share;  ///< I/N
+  std::optional<int64_t> max_rounds;
   bool rerun = false;
   bool retry_failed = false;
 
@@ -23,6 +31,9 @@ struct RunOptions {
 
   /// `overrides`, with the one that --device stands for.
   std::vector<std::string> all_overrides() const;
+
+  /// Throws SetupError unless `share` is none or I/N.
+  std::optional<Share> parsed_share() const;
 };
 
 /// The arguments that give another process the same options.

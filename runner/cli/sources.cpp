@@ -1,9 +1,13 @@
 #include "runner/cli/sources.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <iostream>
 
 #include "runner/results/query/merge.h"
 #include "runner/support/errors.h"
+#include "runner/support/text/printable.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::cli {
@@ -28,8 +32,19 @@ Option paths_argument(std::vector<std::string>* target) {
 results::Results load_merged(const std::vector<std::string>& paths,
                              results::Results (*load)(const fs::path&)) {
   std::vector<results::Source> sources;
+  std::vector<std::string> unstarted;
   for (const std::string& path : paths) {
-    sources.push_back({label_of(path), load(path)});
+    if (record::has_yet_to_start({path})) {
+      unstarted.push_back(path);
+    } else {
+      sources.push_back({label_of(path), load(path)});
+    }
+  }
+  if (sources.empty()) {
+    throw SetupError(printable(fmt::format("no run has started in {}", fmt::join(paths, ", "))));
+  }
+  for (const std::string& path : unstarted) {
+    std::cerr << printable("note: " + path + " is left out, since no run has started there") + '\n';
   }
   return results::merge(std::move(sources));
 }
@@ -54,7 +69,7 @@ void check_output(const fs::path& output, bool (*is_earlier_output)(const fs::pa
     return;
   }
   for (const std::string& path : paths) {
-    if (fs::equivalent(output, record::source_file(path))) {
+    if (!record::has_yet_to_start({path}) && fs::equivalent(output, record::source_file(path))) {
       refuse("it is one of the inputs");
     }
   }

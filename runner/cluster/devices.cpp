@@ -4,9 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
-#include <sstream>
 
 namespace packrun {
 namespace {
@@ -28,19 +26,6 @@ std::map<Thing, size_t> share_out(const std::map<Thing, std::vector<size_t>>& cl
 }
 
 }  // namespace
-
-std::vector<std::string> named_gpus(const std::string& visible_devices) {
-  std::vector<std::string> names;
-  std::istringstream list(visible_devices);
-  for (std::string name; std::getline(list >> std::ws, name, ',');) {
-    const bool is_index = std::isdigit(static_cast<unsigned char>(name[0])) != 0;
-    if (!is_index && !name.starts_with("GPU-") && !name.starts_with("MIG-")) {
-      break;
-    }
-    names.push_back(name);
-  }
-  return names;
-}
 
 std::string identity_of(const Gpu& gpu, const RankHello& rank) {
   const std::vector<std::string> names = named_gpus(rank.visible_devices);
@@ -66,6 +51,12 @@ std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks) {
   }
   const std::map<OnHost, size_t> gpu_owners = share_out(gpu_claims);
 
+  std::map<int, int> ranks_on_host;
+  for (const RankHello& hello : ranks) {
+    ++ranks_on_host[hello.host_leader];
+  }
+  // Ranks that see the same GPUs number them alike, so a job of one can have those of another.
+  std::map<OnHost, int> nodes;
   std::vector<OwnedDevice> devices;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const RankHello& hello = ranks[rank];
@@ -75,17 +66,36 @@ std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks) {
     });
     const int cores = std::min(core_counts[rank], hello.cpu_limit);
     const auto gpu_count = static_cast<int>(owned.size());
+    const int64_t host_bytes = hello.memory_bytes / ranks_on_host[hello.host_leader];
+    OnHost view{hello.host_leader, ""};
+    for (const Gpu& gpu : hello.description.gpus) {
+      view.second += identity_of(gpu, hello) + ',';
+    }
+    const int node = nodes.try_emplace(view, static_cast<int>(nodes.size())).first->second;
     for (const Gpu& gpu : owned) {
       devices.push_back({static_cast<int>(rank),
                          hello.host,
                          gpu.index,
-                         {gpu.spec, std::max(1, cores / gpu_count)}});
+                         {gpu.spec, std::max(1, cores / gpu_count), host_bytes / gpu_count, node,
+                          gpu.taken_bytes, gpu.is_exclusive},
+                         gpu.uuid});
     }
     // Each GPU's driving thread needs a core.
-    devices.push_back(
-        {static_cast<int>(rank), hello.host, kCpu, {std::nullopt, std::max(1, cores - gpu_count)}});
+    devices.push_back({static_cast<int>(rank),
+                       hello.host,
+                       kCpu,
+                       {std::nullopt, std::max(1, cores - gpu_count), host_bytes}});
   }
   return devices;
+}
+
+int most_gpus_together(const std::vector<OwnedDevice>& devices) {
+  std::map<int, int> by_node;
+  int most = 0;
+  for (const OwnedDevice& device : devices) {
+    most = std::max(most, device.spec.gpu ? ++by_node[device.spec.node] : 0);
+  }
+  return most;
 }
 
 std::string describe_devices(const std::vector<OwnedDevice>& devices) {

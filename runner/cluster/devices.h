@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runner/node/host_gpus.h"
 #include "runner/protocol/messages.h"
 #include "schedulers/cost/needs.h"
 
@@ -14,14 +15,11 @@ struct OwnedDevice {
   std::string host;
   int gpu = kCpu;  ///< as its rank numbers it
   DeviceSpec spec;
+  std::string uuid;
 
   /// "cpu", or such as "cuda:0".
   std::string name() const { return gpu == kCpu ? "cpu" : "cuda:" + std::to_string(gpu); }
 };
-
-/// The GPUs that a CUDA_VISIBLE_DEVICES asks for. As in CUDA, the list ends at an entry that is no
-/// index or UUID, such as -1 or NoDevFiles.
-std::vector<std::string> named_gpus(const std::string& visible_devices);
 
 /// The same for every rank that sees the GPU: its UUID, or for a MIG slice, which may report the
 /// whole card's, the slice's name.
@@ -30,6 +28,9 @@ std::string identity_of(const Gpu& gpu, const RankHello& rank);
 /// Gives each GPU and each core of a host to exactly one of the ranks that can
 /// use it, as evenly as it can. Every rank gets a CPU device of at least one core.
 std::vector<OwnedDevice> assign_devices(const std::vector<RankHello>& ranks);
+
+/// The most GPUs that one job can have.
+int most_gpus_together(const std::vector<OwnedDevice>& devices);
 
 /// Such as "2 x NVIDIA H100 and 14 CPU cores".
 std::string describe_devices(const std::vector<OwnedDevice>& devices);

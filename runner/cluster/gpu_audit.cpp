@@ -109,7 +109,9 @@ std::vector<SettingIssue> audit_gpus(const std::vector<RankHello>& ranks,
         {true, "",
          fmt::format("this Slurm job has GPUs, but packrun was started without them, on {}",
                      ranks.front().host),
-         std::string("start it with srun, and without --gres=none") + kOrUseCpu});
+         std::string("start it with srun and not with --gres=none; an --exclusive job needs "
+                     "--gres=gpu:N there too") +
+             kOrUseCpu});
   } else if (hosts.size() > 1 && seen < promised) {
     issues.push_back({true, "",
                       fmt::format("--gpus-per-task promises the ranks {}, but they see only {}",

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "runner/cluster/cluster.h"
@@ -11,12 +13,19 @@
 
 namespace packrun {
 
-/// On rank 0: what each rank has, in order. Throws SetupError if one cannot work.
-std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& validator);
+/// On rank 0, before greet_ranks(): runs the script once on each host, and gives every rank there
+/// its environment and a new worker. Throws SetupError if it fails.
+void set_up_hosts(MpiWorld& world, ValidationClient& validator, const SetUpHost& setup);
+
+/// On rank 0: what each rank has, in order. Throws SetupError if one cannot work. If its own
+/// host is `known`, it asks no worker.
+std::vector<RankHello> greet_ranks(MpiWorld& world, ValidationClient& validator,
+                                   std::optional<HostDescription> known = std::nullopt);
 
 /// On rank 0: its own workers, and those of the other ranks through MPI.
 class MpiCluster final : public Cluster {
  public:
+  /// Throws SetupError if a rank does not see the directory.
   MpiCluster(MpiWorld& world, const RunDirectory& directory, std::unique_ptr<WorkerProcess> spare);
 
   void deliver(int rank, const Message& order) override;
@@ -26,9 +35,11 @@ class MpiCluster final : public Cluster {
  private:
   MpiWorld* world_;
   WorkerPool workers_;
+  std::set<int> lost_;
+  std::vector<Envelope> held_;  ///< for the next poll()
 };
 
-/// On rank 0, however the run ended: the other ranks exit with `status`.
+/// On rank 0, however the run ended: the other ranks exit with `status`. It waits for them.
 void dismiss_ranks(MpiWorld& world, int status);
 
 /// On every other rank: works for rank 0 until it is dismissed, and returns the exit status.

@@ -48,11 +48,4 @@ void CheckpointIndex::remove(JobIndex job) {
   }
 }
 
-void tidy_checkpoints(const RunDirectory& directory) {
-  remove_temporaries(directory.checkpoints());
-  if (std::error_code ignored; std::filesystem::is_directory(directory.checkpoints(), ignored)) {
-    std::filesystem::remove(directory.checkpoints(), ignored);
-  }
-}
-
 }  // namespace packrun

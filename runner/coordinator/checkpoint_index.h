@@ -35,7 +35,4 @@ class CheckpointIndex {
   std::map<JobIndex, double> furthest_;   ///< for each job that may have one
 };
 
-/// Removes half-written checkpoints, and their folder if that empties it.
-void tidy_checkpoints(const RunDirectory& directory);
-
 }  // namespace packrun

@@ -18,10 +18,15 @@ namespace packrun {
 namespace {
 
 constexpr std::chrono::milliseconds kTick{100};  // also how long outcomes are gathered for one sync
+constexpr std::chrono::milliseconds kAnswerTick{3};  // while a sample or an inspection is to come
 constexpr double kHistorySyncSeconds = 5;
 constexpr double kLeastResultsSeconds = 15;
 constexpr int kResultsTimeDivisor = 50;  // rewriting results.h5 takes at most this share of a run
 constexpr double kResultsSecondsPerJob = 2e-5;  // a guess, until it has been written once
+// A command may do what must not be done twice, so its end does not wait for the next tick, unless
+// it took less time than a sync, or syncs already take their share of the time.
+constexpr double kLeastPromptSeconds = 0.02;
+constexpr int kEarlySyncDivisor = 5;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
 
@@ -65,7 +70,7 @@ class Coordinator {
       for (const JobIndex job : std::exchange(unstartable_, {})) {
         fails_for_changed_input(job, 0);
       }
-      const std::vector<Envelope> news = cluster_.poll(kTick);
+      const std::vector<Envelope> news = cluster_.poll(intake_.is_waiting() ? kAnswerTick : kTick);
       ++round_;
       scheduler_.on_clock(cluster_.now());
       for (const Envelope& envelope : news) {
@@ -74,6 +79,8 @@ class Coordinator {
       take_in_jobs();
       if (cluster_.now() >= next_tick_) {
         tick();
+      } else if (has_unsynced_command_ && cluster_.now() >= next_early_sync_) {
+        sync();
       }
     }
     for (JobIndex job = 0; job < jobs_.size(); ++job) {
@@ -127,7 +134,7 @@ class Coordinator {
           workload_.profiles->find(spec.gpu, workload_.inspections->kind_key(needs.kind));
       // Whether a job needs a process to itself is for a capture check to find, which also says
       // why.
-      if (profile && (!spec.gpu || profile->fits_lane)) {
+      if (profile && (!spec.gpu || profile->fits_lane || needs.is_command)) {
         scheduler_.on_profiled(job, device, *profile);
       }
     }
@@ -136,10 +143,14 @@ class Coordinator {
   /// The record never sees the path of a parent's weights, so that a run directory can be moved.
   Job order_for(JobIndex job) const {
     Job order = jobs_[job].job;
-    if (const std::string parent = parent_id(order.settings); !parent.empty()) {
+    if (const std::string parent = parent_id(order.settings);
+        !parent.empty() && !jobs_[job].needs.is_command) {
       const std::string file = workload_.directory.weights(parent);
       order.settings.set("weights", {Path{file, file}});
       order.parent_statistics = workload_.inspections->of_parent(order)->statistics;
+    }
+    if (workload_.inspections != nullptr && workload_.inspections->has_classes_first(order)) {
+      order.settings.set(kClassesFirstKey, {true});
     }
     return order;
   }
@@ -180,30 +191,59 @@ class Coordinator {
         return;
       }
     }
-    cluster_.deliver(device.rank, StartJob{.index = action.job,
-                                           .job = order_for(action.job),
-                                           .kind = jobs_[action.job].needs.kind,
-                                           .gpu = device.gpu,
-                                           .own_process = action.own_process,
-                                           .wants_profile = action.wants_profile,
-                                           .wants_trace = action.wants_profile &&
-                                                          workload_.policy.asks_cost_model,
-                                           .probe_only = is_probe,
-                                           .resumes = action.resumes,
-                                           .may_save = jobs_[action.job].may_save,
-                                           .wants_new_worker = faults_.is_isolated(action.job),
-                                           .inputs = recorder_.inputs_of(id_of(action.job))});
+    for (const DeviceIndex gpu : action.gpus) {
+      if (const OwnedDevice& lent = workload_.devices[gpu]; lent.rank != device.rank) {
+        cluster_.deliver(lent.rank, ReleaseGpu{lent.gpu});
+      }
+    }
+    const JobNeeds& needs = jobs_[action.job].needs;
+    cluster_.deliver(
+        device.rank,
+        StartJob{.index = action.job,
+                 .job = order_for(action.job),
+                 .kind = needs.kind,
+                 .gpu = device.gpu,
+                 .own_process = action.own_process,
+                 .wants_profile = action.wants_profile,
+                 .wants_trace = action.wants_profile && workload_.policy.asks_cost_model,
+                 .probe_only = is_probe,
+                 .resumes = action.resumes,
+                 .may_save = jobs_[action.job].may_save,
+                 .wants_new_worker = faults_.is_isolated(action.job),
+                 .inputs = recorder_.inputs_of(id_of(action.job)),
+                 .whole_gpus = whole_gpus(action),
+                 .is_gpu_exclusive = device.spec.is_exclusive,
+                 .command = needs.is_command
+                                ? CommandStart{workload_.folder, device.uuid, needs.uses_mps}
+                                : CommandStart{}});
+  }
+
+  std::vector<int> whole_gpus(const Action& action) const {
+    const JobNeeds& needs = jobs_[action.job].needs;
+    std::vector<int> gpus;
+    for (const DeviceIndex gpu :
+         needs.on_gpu&& needs.gpus == 1 ? std::vector{action.device} : action.gpus) {
+      gpus.push_back(workload_.devices[gpu].gpu);
+    }
+    return gpus;
+  }
+
+  void keep_profile(JobIndex job, DeviceIndex device, const Profile& profile) {
+    if (workload_.profiles != nullptr && !workload_.directory.root.empty()) {
+      workload_.profiles->store(workload_.devices[device].spec.gpu,
+                                workload_.inspections->kind_key(jobs_[job].needs.kind), profile);
+    }
+  }
+
+  void on(const CommandMeasured& message) {
+    scheduler_.on_command_measured(message.index, message.load, message.is_of_gpu);
   }
 
   void on(const JobProfiled& message) {
     const DeviceIndex device =
         message.from_probe ? jobs_[message.index].probed_on.value() : device_of(message.index);
     scheduler_.on_profiled(message.index, device, message.profile);
-    if (workload_.profiles != nullptr && !workload_.directory.root.empty()) {
-      workload_.profiles->store(workload_.devices[device].spec.gpu,
-                                workload_.inspections->kind_key(jobs_[message.index].needs.kind),
-                                message.profile);
-    }
+    keep_profile(message.index, device, message.profile);
     if (message.from_probe && !message.obstacle.empty() && workload_.devices[device].spec.gpu) {
       explain_eagerness(message.index, device, message.obstacle);
     }
@@ -222,11 +262,14 @@ class Coordinator {
   void on(const JobNote& message) { observer_.on_note(message.index, message.text); }
 
   void on(const JobStopped& message) {
-    if (message.has_state) {
+    if (jobs_[message.index].needs.is_command) {
+      made_progress_ = made_progress_ || message.has_state;
+    } else if (message.has_state) {
       note_checkpoint(message.index, message.fraction);
     }
-    scheduler_.on_stopped(message.index,
-                          message.has_state ? std::optional(message.fraction) : std::nullopt);
+    scheduler_.on_stopped(message.index, message.has_state && !jobs_[message.index].needs.is_command
+                                             ? std::optional(message.fraction)
+                                             : std::nullopt);
     note_return(message.index);
   }
 
@@ -270,9 +313,17 @@ class Coordinator {
     const DeviceIndex device = device_of(message.index);
     recorder_.job_ended(id_of(message.index), message.outcome,
                         scheduler_.max_co_runners(message.index));
+    if (jobs_[message.index].needs.is_command && message.outcome.state == JobState::done) {
+      if (const std::optional<Profile> profile = scheduler_.on_command_done(message.index)) {
+        keep_profile(message.index, device, *profile);
+      }
+    }
     scheduler_.on_ended(message.index);
     made_progress_ = true;
     unsynced_.push_back(message);
+    has_unsynced_command_ =
+        has_unsynced_command_ ||
+        (jobs_[message.index].needs.is_command && message.outcome.seconds >= kLeastPromptSeconds);
     intake_.on_ended(message.index, message.outcome.state);
     take_in_jobs();
     const bool has_failed = message.outcome.state == JobState::failed;
@@ -305,7 +356,7 @@ class Coordinator {
 
   void on(const Interrupted& message) {
     error_ += error_.empty() ? message.error : "";
-    begin_drain(ending_for(message.signal));
+    begin_drain(message.is_rank_lost ? Ending::rank_lost : ending_for(message.signal));
   }
 
   void begin_drain(Ending cause) {
@@ -340,7 +391,10 @@ class Coordinator {
   }
 
   void sync() {
+    const double start = cluster_.now();
     recorder_.sync();
+    next_early_sync_ = start + (cluster_.now() - start) * kEarlySyncDivisor;
+    has_unsynced_command_ = false;
     next_sync_ = cluster_.now() + kHistorySyncSeconds;
     for (const JobEnded& ended : std::exchange(unsynced_, {})) {
       if (is_finished(ended.outcome.state)) {
@@ -387,7 +441,9 @@ class Coordinator {
     drop_checkpoint(job);  // which may hold steps on either version
     end({job,
          {JobState::failed,
-          file + " changed during the run. The same command runs the job on the file as it is then",
+          file +
+              " changed during the run. The same command runs the job on the file as it is then" +
+              (jobs_[job].needs.is_command ? "; if the job writes it, list it in `outputs`" : ""),
           seconds_of(job)}});
     return true;
   }
@@ -441,7 +497,9 @@ class Coordinator {
         break;
       case RetryCause::out_of_memory:
         checkpoints_.on_worker_died(job);
-        if (faults_.is_too_large(job, device)) {
+        // A command's process is always a new one.
+        if ((jobs_[job].needs.is_command && !scheduler_.had_company(job)) ||
+            faults_.is_too_large(job, device)) {
           fail_attempt(job, "memory",
                        "it ran out of memory, even with the device to itself: " + cause);
         } else {
@@ -527,6 +585,8 @@ class Coordinator {
   std::string error_;
   double next_tick_ = 0;
   double next_sync_ = 0;
+  double next_early_sync_ = 0;
+  bool has_unsynced_command_ = false;
   double next_results_ = 0;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runner/record/record.h"
+
 namespace packrun {
 namespace {
 
@@ -20,11 +22,44 @@ JobIntake::JobIntake(Workload& workload, RunRecorder& recorder, std::vector<JobS
     : workload_(workload), recorder_(recorder), sources_(std::move(sources)) {}
 
 void JobIntake::resume(const record::Record& record, Backlog& backlog) {
+  // Validation has compared these with each other, but not with every job that may come.
+  for (JobIndex job = 0; job < jobs_.size() && jobs_.count<JobTable::Unchecked>() > 0; ++job) {
+    if (jobs_.in<JobTable::Unchecked>(job) == nullptr && !is_elsewhere(job)) {
+      starts_.add(jobs_[job].job, *jobs_[job].inspection);
+    }
+  }
   backlog_ = &backlog;
   for (JobSource* source : sources_) {
     source->resume(record, *this);
   }
+  while (advance_sources() || inspect_finished_jobs(record)) {
+  }
   backlog_ = nullptr;
+}
+
+bool JobIntake::advance_sources() {
+  return std::ranges::any_of(sources_, &JobSource::advance);
+}
+
+/// Before the run a wait holds no job up. It lets the launch know all that is done already, of
+/// which each sample of a search may be a kind of its own. Returns whether it has admitted a job.
+bool JobIntake::inspect_finished_jobs(const record::Record& record) {
+  InspectionIndex& known = *workload_.inspections;
+  const size_t waiting = unchecked_.size();
+  for (auto arrival = unchecked_.begin(); arrival != unchecked_.end();) {
+    const Job& job = arrival->job;
+    const record::JobRecord* earlier = record.find(job.id);
+    if (earlier != nullptr && earlier->result &&
+        (!job.settings.has("parent") || known.of_parent(job) != nullptr) && !known.check(job)) {
+      known.add(job, inspector().inspect(known.question_for(job)));
+    }
+    arrival = admit(*arrival) ? unchecked_.erase(arrival) : std::next(arrival);
+  }
+  return unchecked_.size() < waiting;
+}
+
+bool JobIntake::is_waiting() const {
+  return is_inspecting_ || std::ranges::any_of(sources_, &JobSource::is_waiting);
 }
 
 JobIndex JobIntake::add(Job job) {
@@ -53,7 +88,7 @@ JobIntake::News JobIntake::take_news() {
   if (!dependencies_) {
     start();
   }
-  while (pass_on() || follow_inspection()) {
+  while (pass_on() || advance_sources() || follow_inspection()) {
   }
   return std::exchange(news_, {});
 }
@@ -64,6 +99,9 @@ void JobIntake::start() {
     return ended != nullptr ? std::optional(ended->state) : std::nullopt;
   });
   for (JobIndex job = 0; job < jobs_.size(); ++job) {
+    if (is_elsewhere(job)) {
+      continue;
+    }
     const bool is_checked = jobs_.in<JobTable::Unchecked>(job) == nullptr;
     if (!has_ended(job) && (is_checked || job < workload_.manifest_jobs)) {
       news_.added.push_back(job);
@@ -77,8 +115,8 @@ void JobIntake::start() {
 /// False if it cannot be checked yet.
 bool JobIntake::admit(Arrival& arrival) {
   const JobIndex index = arrival.index;
-  if (has_ended(index)) {
-    return true;  // it was skipped while it waited for its inspection
+  if (has_ended(index) || is_elsewhere(index)) {
+    return true;  // it may have been skipped while it waited for its inspection
   }
   const std::optional<CheckedJob> checked = workload_.inspections->check(arrival.job);
   if (!checked) {
@@ -90,6 +128,9 @@ bool JobIntake::admit(Arrival& arrival) {
                                       : recorder_.add(arrival.job);
   row = {std::move(arrival.job), workload_.fit_to_devices(checked->needs), checked->inspection};
   jobs_.set(index, JobTable::Blocked{});
+  if (const std::optional<SettingIssue> fault = starts_.add(row.job, *row.inspection)) {
+    refusals_[index] = fault->message + "; " + fault->suggestion;
+  }
   const std::string& reason = arrival.reason;
   if (backlog_ != nullptr) {
     if (earlier) {
@@ -132,8 +173,7 @@ bool JobIntake::follow_inspection() {
     arrival = admit(*arrival) ? unchecked_.erase(arrival) : std::next(arrival);
   }
   if (!unchecked_.empty()) {
-    (inspector_ ? *inspector_ : inspector_.emplace())
-        .begin_inspection(workload_.inspections->question_for(unchecked_.front().job));
+    inspector().begin_inspection(workload_.inspections->question_for(unchecked_.front().job));
     is_inspecting_ = true;
   }
   return unchecked_.size() < waiting;
@@ -157,6 +197,9 @@ void JobIntake::release(JobIndex job) {
   const JobTable::Row& row = jobs_[job];
   if (const std::optional<JobOutcome> outcome = recorder_.standing_outcome(row.job.id)) {
     end_unstarted(job, *outcome);
+  } else if (const auto refusal = refusals_.find(job); refusal != refusals_.end()) {
+    // Skipped and not failed, since the key that settles it leaves its id as it is.
+    skip(job, refusal->second, /*follows_failure=*/true);
   } else if (const SettingIssue* error = first_error(row.inspection)) {
     const JobOutcome failure{
         .state = JobState::failed, .error = error->message, .failure = "error"};
@@ -176,7 +219,7 @@ void JobIntake::end_unstarted(JobIndex job, const JobOutcome& outcome) {
 
 /// False if it has ended already.
 bool JobIntake::record_skip(JobIndex job, const std::string& reason) {
-  if (has_ended(job)) {
+  if (has_ended(job) || is_elsewhere(job)) {
     return false;
   }
   news_.ended.push_back({job, {JobState::skipped, reason}});

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "runner/coordinator/workload.h"
 #include "runner/record/run_store.h"
 #include "runner/search/job_source.h"
+#include "runner/validation/shared_starts.h"
 
 namespace packrun {
 
@@ -39,10 +41,16 @@ class JobIntake final : public JobSink {
   /// What follows from the events so far. Never waits.
   News take_news();
 
+  /// Whether news may come from outside the cluster, so that take_news() should come soon.
+  bool is_waiting() const;
+
   const std::vector<JobSource*>& sources() const { return sources_; }
 
   const Job& job(JobIndex job) const override { return jobs_[job].job; }
   bool has_ended(JobIndex job) const override { return jobs_.in<JobTable::Ended>(job) != nullptr; }
+  bool is_elsewhere(JobIndex job) const override {
+    return jobs_.in<JobTable::Elsewhere>(job) != nullptr;
+  }
   JobIndex add(Job job) override;
   void resolve(JobIndex placeholder, Job job, std::string reason) override;
   void skip(JobIndex placeholder, std::string reason, bool follows_failure) override;
@@ -62,7 +70,10 @@ class JobIntake final : public JobSink {
 
   void start();
   bool admit(Arrival& arrival);
+  bool advance_sources();
+  bool inspect_finished_jobs(const record::Record& record);
   bool follow_inspection();
+  ValidationClient& inspector() { return inspector_ ? *inspector_ : inspector_.emplace(); }
   void introduce(JobIndex job);
   void release(JobIndex job);
   void end_unstarted(JobIndex job, const JobOutcome& outcome);
@@ -78,6 +89,8 @@ class JobIntake final : public JobSink {
   std::list<Arrival> unchecked_;
   std::optional<ValidationClient> inspector_;  ///< with a worker of its own, once one is needed
   bool is_inspecting_ = false;                 ///< the first of `unchecked_`
+  SharedStarts starts_;
+  std::map<JobIndex, std::string> refusals_;  ///< of late jobs that share a start
   std::deque<Skip> skips_;
   std::deque<JobIndex> ended_;  ///< of which the sources have not heard
   News news_;

@@ -28,7 +28,9 @@ class JobTable {
   struct Ended {
     JobState state;
   };
-  using State = std::variant<Unchecked, Blocked, Waiting, Running, Stopping, Ended>;
+  /// It is another share's, and so are all that it depends on or competes with. It never ends here.
+  struct Elsewhere {};
+  using State = std::variant<Unchecked, Blocked, Waiting, Running, Stopping, Ended, Elsewhere>;
 
   struct Row {
     Job job;
@@ -65,7 +67,7 @@ class JobTable {
     return counts_[State(Which{}).index()];
   }
 
-  size_t unended() const { return size() - count<Ended>(); }
+  size_t unended() const { return size() - count<Ended>() - count<Elsewhere>(); }
 
   bool is_on_device(JobIndex job) const {
     return in<Running>(job) != nullptr || in<Stopping>(job) != nullptr;

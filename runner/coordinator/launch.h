@@ -6,6 +6,7 @@
 #include "runner/coordinator/coordinator.h"
 #include "runner/search/asha.h"
 #include "runner/search/best_of.h"
+#include "runner/search/searches.h"
 
 namespace packrun {
 
@@ -30,7 +31,9 @@ class Launcher {
   RunStore& store_;
   Workload& workload_;
   Asha asha_;
+  Placeholders placeholders_;
   BestOf best_of_;
+  Searches searches_;
   Backlog backlog_;
   std::optional<JobIntake> intake_;
 };

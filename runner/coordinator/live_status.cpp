@@ -12,7 +12,7 @@ constexpr double kPublishingSeconds = 1;
 record::LiveJob live_job(double fraction, const std::vector<HistoryPoint>& history) {
   // Validation may be rarer than epochs, but a long history is not searched each second.
   constexpr size_t kMostPoints = 100;
-  for (const char* metric : {"val_accuracy", "val_loss", "train_loss"}) {
+  for (const char* metric : {"val_accuracy", "val_loss", "train_loss", "loss"}) {
     for (size_t back = 1; back <= std::min(history.size(), kMostPoints); ++back) {
       const Metrics& metrics = history[history.size() - back].metrics;
       if (const auto found = metrics.find(metric); found != metrics.end()) {

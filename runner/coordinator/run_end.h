@@ -13,6 +13,7 @@ enum class Ending {
   warned,             ///< SIGUSR1
   deadline,           ///< the seconds that it was allowed were up
   too_many_failures,  ///< Workload::max_failures jobs have failed
+  rank_lost,          ///< it was killed, or has fallen silent
 };
 
 struct RunEnd {
@@ -27,11 +28,12 @@ class Drain {
  public:
   static constexpr double kMostSeconds = 30;
 
-  /// Returns true the first time. After that only a cause other than time takes over, so that a
-  /// run that is cancelled or given up while it drains is not taken to be out of time.
+  /// Returns true the first time. After that only a cause that is meant to end the run takes over,
+  /// so that one which is cancelled or given up while it drains is not requeued.
   bool begin(Ending cause, double now) {
     const bool is_first = !cause_;
-    if (is_first || (cause != Ending::warned && cause != Ending::deadline)) {
+    if (is_first ||
+        (cause != Ending::warned && cause != Ending::deadline && cause != Ending::rank_lost)) {
       cause_ = cause;
     }
     limit_ = is_first ? now + kMostSeconds : limit_;

@@ -25,12 +25,17 @@ struct Workload {
   std::vector<Dependency> dependencies;
   std::shared_ptr<InspectionIndex> inspections;  ///< null only if `profiles` is
   std::optional<int64_t> max_failures;
+  std::string folder;  ///< the manifest's, where commands start
+  bool uses_mps = false;
 
   /// Moves the manifest's jobs into the empty table. The devices must be set.
   void take_jobs(CheckedManifest& checked);
 
   /// Sends a job that would take a GPU to the CPU, if there is none.
   JobNeeds fit_to_devices(JobNeeds needs) const;
+
+  /// Throws SetupError if a job asks for more GPUs than one node has.
+  void require_gpus_together(const CheckedManifest& checked) const;
 
   /// The first of each type: the GPUs, and then a CPU.
   std::vector<DeviceIndex> device_of_each_type() const;

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "runner/job/setting_views.h"
+
 namespace packrun {
 namespace {
 
@@ -16,9 +18,19 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
   return std::ranges::find(words, word) != words.end();
 }
 
+bool is_of_loss(std::string_view key) {
+  return is_among(key, {"loss", "label_smoothing", "class_weights"}) || key.starts_with("loss.");
+}
+
 std::string text_at(const SettingTexts& settings, std::string_view key) {
   const auto found = settings.find(key);
   return found != settings.end() ? found->second : "";
+}
+
+/// Such a setting is like one that a job of the first release lacks.
+bool is_as_unset(std::string_view key, const std::string& text) {
+  return text.empty() || (key == "label_smoothing" && std::strtod(text.c_str(), nullptr) == 0) ||
+         (key == "ignore_index" && text == std::to_string(kUsualIgnoredLabel));
 }
 
 /// How a job comes by one metric.
@@ -37,7 +49,7 @@ struct Measurement {
       const bool chooses_inputs = reads_table && key.ends_with(".x") && !scores_inputs;
       return head == (is_held_out ? "train" : split) && !chooses_inputs;
     }
-    if (is_among(head, {"val_fraction", "folds", "fold", "split_seed"})) {
+    if (is_among(head, {"val_fraction", "folds", "fold", "split_seed", "group", "time"})) {
       return is_held_out;
     }
     if (head == "allow_overlap") {
@@ -55,13 +67,20 @@ struct Measurement {
 }  // namespace
 
 bool affects_a_basis(std::string_view key) {
-  return key == "loss" || key.starts_with(kDatasetPrefix);
+  return is_of_loss(key) || key == "ignore_index" || key.starts_with(kDatasetPrefix);
 }
 
 SettingTexts basis_settings(const Settings& settings) {
   SettingTexts texts{{"loss", settings.get_or<std::string>("loss", "")}};
-  for (const auto& [key, value] : settings.flatten(kDatasetPrefix)) {
-    texts[std::string(kDatasetPrefix) + key] = display_text(value);
+  for (const char* key : {"label_smoothing", "class_weights", "ignore_index"}) {
+    if (const Value* value = settings.find(key)) {
+      texts[key] = display_text(*value);
+    }
+  }
+  for (const std::string_view prefix : {kDatasetPrefix, std::string_view("loss.")}) {
+    for (const auto& [key, value] : settings.flatten(prefix)) {
+      texts[std::string(prefix) + key] = display_text(value);
+    }
   }
   return texts;
 }
@@ -74,18 +93,19 @@ MetricBasis basis_of(const SettingTexts& settings, std::string_view metric) {
   const bool holds_out =
       !text_at(settings, "dataset.fold").empty() ||
       std::strtod(text_at(settings, "dataset.val_fraction").c_str(), nullptr) > 0;
-  const Measurement measurement{.split = split,
-                                .name = metric.substr(split.size() + 1),
-                                .is_held_out = holds_out && split != "test",
-                                .has_own_loss = text_at(settings, "loss") == "model",
-                                .scores_inputs = text_at(settings, "dataset.target") == "input",
-                                .reads_table = text_at(settings, "dataset.plugin") == "csv"};
+  const Measurement measurement{
+      .split = split,
+      .name = metric.substr(split.size() + 1),
+      .is_held_out = holds_out && split != "test",
+      .has_own_loss = text_at(settings, "loss") == "model" || settings.contains("loss.python"),
+      .scores_inputs = text_at(settings, "dataset.target") == "input",
+      .reads_table = is_among(text_at(settings, "dataset.plugin"), {"csv", "parquet"})};
   MetricBasis basis = settings;
   std::erase_if(basis, [&](const auto& setting) {
     const std::string_view key = setting.first;
-    return setting.second.empty() ||
-           (key == "loss" ? measurement.name != "loss"
-                          : !measurement.depends_on(key.substr(kDatasetPrefix.size())));
+    return is_as_unset(key, setting.second) || (is_of_loss(key) && measurement.name != "loss") ||
+           (key.starts_with(kDatasetPrefix) &&
+            !measurement.depends_on(key.substr(kDatasetPrefix.size())));
   });
   return basis;
 }

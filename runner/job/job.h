@@ -65,6 +65,7 @@ struct HistoryPoint {
 struct Checksums {
   std::string weights;
   std::string predictions;
+  std::string state = {};
 };
 
 struct JobOutcome {
@@ -77,6 +78,7 @@ struct JobOutcome {
   bool captured = false;  ///< its steps were replayed from a graph
   std::string failure;    ///< for a failed job: error, crash, timeout, hang or memory
   Checksums checksums;
+  bool has_own_optimizer = false;  ///< so the defaults of `optimizer` and `schedule` were not used
 };
 
 }  // namespace packrun

@@ -70,6 +70,9 @@ struct Section {
   }
 };
 
+// Its row stands for every key in its group.
+constexpr const char* kAnyTag = "tags.NAME";
+
 // Low enough that a count of samples or steps made from them fits in 64 bits.
 constexpr double kMaxCount = 1e9;
 constexpr double kMaxSteps = 1e15;
@@ -80,7 +83,9 @@ Condition with_plugins() {
 
 void add_general_keys(std::vector<JobKey>& table) {
   const Section all{table};
-  all.text("task", kernels | model, "what the job does").first_of({"train", "eval"}).rank(1);
+  all.text("task", kernels | model, "what the job does")
+      .first_of({"train", "eval", "command"})
+      .rank(1);
   all.path("model.plugin", kernels | model | validation,
            "a model plugin's name, or the path of its .so file")
       .required_if(with_plugins())
@@ -98,8 +103,18 @@ void add_general_keys(std::vector<JobKey>& table) {
       .rank(6);
   all.text("metrics", kernels, "what to measure on each scored split, beside loss and accuracy")
       .list()
-      .one_of({"f1_macro", "auroc", "top5", "rmse", "mae", "r2", "perplexity"})
+      .one_of({"f1_macro", "auroc", "top5", "rmse", "mae", "r2", "perplexity", "f1",
+               "average_precision", "miou", "dice"})
       .rank(16);
+  all.real("label_smoothing", kernels, "the share of each label that is spread over all classes")
+      .by_default({0.0})
+      .between(0, 1);
+  all.real("class_weights", kernels, "what each class weighs in cross entropy")
+      .list()
+      .at_least(0)
+      .written_as(Syntax::or_balanced);
+  all.add("ignore_index", data, ValueType::integer, "the label that the loss and metrics skip")
+      .by_default({kUsualIgnoredLabel});
   all.text("precision", kernels, "of the arithmetic").first_of({"fp32", "tf32", "bf16"}).rank(4);
   all.flag("deterministic", kernels, true, "use only kernels that repeat exactly").rank(5);
   all.integer("threads", kernels, "CPU threads for this job")
@@ -117,6 +132,9 @@ void add_general_keys(std::vector<JobKey>& table) {
       .not_in_id()
       .rank(14);
   all.flag("save.predictions", validation, false, "keep the model's outputs in the results")
+      .not_in_id();
+  all.text(kAnyTag, nothing, "a free label, which becomes a column")
+      .written_as(Syntax::label)
       .not_in_id();
 }
 
@@ -148,6 +166,35 @@ void add_failure_keys(std::vector<JobKey>& table) {
   duration("checkpoint_every", "how often the job's state is saved").by_default({300.0});
 }
 
+void add_command_keys(std::vector<JobKey>& table) {
+  Section{table}
+      .integer("gpus", kernels, "whole GPUs of one node, for a command or a model in Python")
+      .between(1, 1024);
+  for (JobKey& key : table) {
+    const Words shared{"task",    "seed",    "threads", "device", "share",
+                       "retries", "timeout", "gpus",    kAnyTag};
+    key.suits_commands = key.suits_commands || std::ranges::count(shared, key.parameter.name) > 0;
+  }
+  const Section command{table, {"task", {"command"}}};
+  command.text("command", nothing, "a program and its arguments, with placeholders such as {seed}")
+      .list()
+      .required()
+      .written_as(Syntax::command);
+  command.text("params.NAME", nothing, "the value of the placeholder {params.NAME}")
+      .written_as(Syntax::param);
+  command.text("env.NAME", nothing, "an environment variable");
+  command.text("inputs", nothing, "further files, folders or patterns that the result depends on")
+      .list()
+      .not_in_id();
+  command.text("outputs", nothing, "patterns of files that the command names, but writes")
+      .list()
+      .not_in_id();
+  command.real("hang_timeout", nothing, "the longest that it may print and log nothing")
+      .above(0)
+      .written_as(Syntax::duration)
+      .not_in_id();
+}
+
 void add_dataset_keys(std::vector<JobKey>& table) {
   const Section all{table};
   all.text("dataset", nothing, "the name of an entry of 'datasets'").not_in_id();
@@ -163,6 +210,8 @@ void add_dataset_keys(std::vector<JobKey>& table) {
   all.integer("dataset.fold", data, "the part that is held out for validation, from 0")
       .at_most(kMaxCount);
   all.integer("dataset.split_seed", data, "chooses the samples that are held out").by_default({0});
+  all.text("dataset.group", data, "the column or field whose equal values are held out together");
+  all.text("dataset.time", data, "the column or field by which the latest samples are held out");
   all.text("dataset.normalize", data, "how inputs are scaled; by default unit for bytes, else none")
       .one_of({"unit", "standard", "none"})
       .instead_of({"dataset.normalize.divisor", "dataset.normalize.mean", "dataset.normalize.std"});
@@ -214,6 +263,13 @@ void add_task_keys(std::vector<JobKey>& table) {
       .between(1, kMaxSteps)
       .instead_of({"epochs"});
   train.flag("shuffle", nothing, true, "put the samples in a new order each epoch");
+  train.flag("drop_last", validation, false, "leave out an epoch's last batch if it is short");
+  train.integer("accumulate", kernels, "batches in an optimizer step")
+      .by_default({1})
+      .between(1, kMaxCount);
+  train.real("ema", kernels, "the decay of averaged weights, which are scored and saved")
+      .at_least(0)
+      .below(1);
   train.integer("validate_every", validation, "how often to score the validation split")
       .by_default({"1 epoch"})
       .between(1, kMaxCount)
@@ -229,12 +285,18 @@ void add_task_keys(std::vector<JobKey>& table) {
       .at_most(4096)
       .rank(7);
   train.flag("augment.flip", kernels, false, "mirror half of the images left to right").rank(8);
+  train.real("augment.mixup", kernels, "the alpha of mixup's beta distribution")
+      .by_default({0.0})
+      .between(0, 1000);
   train.text("save.weights", validation, "which weights to keep")
       .first_of({"none", "last", "best"})
       .not_in_id();
+  train.text("save.only", nothing, "keep only the tensors that train")
+      .one_of({"trainable"})
+      .not_in_id();
   train.text("optimizer.name", kernels, "the optimizer").first_of({"adam", "adamw", "sgd"}).rank(9);
   train.text("schedule.name", nothing, "how the learning rate changes")
-      .first_of({"constant", "step", "cosine"});
+      .first_of({"constant", "step", "cosine", "linear", "plateau"});
   train.integer("schedule.warmup_steps", nothing, "steps over which the learning rate rises")
       .by_default({0})
       .at_most(kMaxSteps);
@@ -250,11 +312,12 @@ void add_task_keys(std::vector<JobKey>& table) {
 }
 
 void add_early_stop_keys(std::vector<JobKey>& table) {
-  Section{table, {"task", {"train"}}}
+  Section{table, {"task", {"train", "command"}}}
       .text("early_stop.method", nothing, "how to decide that a job has trained enough")
       .first_of({"none", "patience", "asha"});
-  for (const Condition& use : {Condition{"early_stop.method", {"patience", "asha"}},
-                               Condition{"save.weights", {"best"}}}) {
+  for (const Condition& use :
+       {Condition{"early_stop.method", {"patience", "asha"}}, Condition{"save.weights", {"best"}},
+        Condition{"schedule.name", {"plateau"}}}) {
     Section{table, use}
         .text("early_stop.metric", validation,
               "what to judge by; max: or min: before it says which is better")
@@ -280,6 +343,20 @@ void add_early_stop_keys(std::vector<JobKey>& table) {
       .between(2, kMaxCount);
 }
 
+// The names and defaults are those of PyTorch's ReduceLROnPlateau.
+void add_plateau_keys(std::vector<JobKey>& table) {
+  const Section plateau{table, {"schedule.name", {"plateau"}}};
+  plateau
+      .integer("schedule.patience", validation,
+               "validations in a row that may bring no improvement before the rate is cut")
+      .by_default({10})
+      .at_most(kMaxCount);
+  plateau.real("schedule.factor", nothing, "multiplies the learning rate at a plateau")
+      .by_default({0.1})
+      .at_least(0)
+      .below(1);
+}
+
 // The names and defaults are PyTorch's.
 void add_optimizer_keys(std::vector<JobKey>& table) {
   const auto optimizers = [&](const Words& names) {
@@ -288,6 +365,8 @@ void add_optimizer_keys(std::vector<JobKey>& table) {
   const Section any = optimizers({"adam", "adamw", "sgd"});
   any.real("optimizer.lr", nothing, "the learning rate").by_default({1e-3}).at_least(0);
   any.flag("optimizer.maximize", nothing, false, "climb the loss instead of descending it");
+  any.text("optimizer.groups", kernels, "parameters that have an lr or a weight_decay of their own")
+      .written_as(Syntax::groups);
   optimizers({"adam", "sgd"})
       .real("optimizer.weight_decay", nothing, "the L2 penalty")
       .by_default({0.0})
@@ -326,10 +405,12 @@ const std::vector<JobKey>& job_keys() {
     add_general_keys(rows);
     add_intent_keys(rows);
     add_failure_keys(rows);
+    add_command_keys(rows);
     add_dataset_keys(rows);
     add_task_keys(rows);
     add_optimizer_keys(rows);
     add_early_stop_keys(rows);
+    add_plateau_keys(rows);
     return rows;
   }();
   return table;
@@ -359,6 +440,7 @@ bool JobKey::is_required(const Settings& settings) const {
 }
 
 const JobKey* find_job_key(std::string_view name) {
+  name = is_within(name, "tags") ? kAnyTag : name;
   const auto found = std::ranges::find_if(
       job_keys(), [&](const JobKey& key) { return key.parameter.name == name; });
   return found == job_keys().end() ? nullptr : &*found;

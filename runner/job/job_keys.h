@@ -18,9 +18,15 @@ namespace packrun {
 /// What a key accepts beyond its parameter's type.
 enum class Syntax : uint8_t {
   plain,
-  or_auto,   ///< also the text "auto"
-  interval,  ///< also "N steps" or "N epochs"
-  duration,  ///< also "90s", "2h" or "04:00:00", which become seconds
+  or_auto,      ///< also the text "auto"
+  interval,     ///< also "N steps" or "N epochs"
+  command,      ///< also one text, which is split into words
+  param,        ///< any number, text or list
+  duration,     ///< also "90s", "2h" or "04:00:00", which become seconds
+  label,        ///< text, or a number or a truth value if it is spelt as packrun spells one
+  python,       ///< whatever Python is to be given, of any type
+  or_balanced,  ///< also the text "balanced", in place of a list
+  groups,       ///< a list of mappings as in `optimizer.groups`, which becomes JSON text
 };
 
 /// What two jobs cannot share if they differ in a key. Each is one of sharing_keys.h.
@@ -62,6 +68,7 @@ struct JobKey {
   bool excludes_minimum = false;
   bool excludes_maximum = false;
   bool in_id = true;
+  bool suits_commands = false;  ///< without this, a key with no `only_if` is for models alone
   /// Other ways to say the same thing. Setting this key replaces them in lower layers.
   std::vector<std::string> rivals;
   /// Takes this key's place in a job that sets the key `parameter.text_if_set`.

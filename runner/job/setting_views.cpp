@@ -1,5 +1,6 @@
 #include "runner/job/setting_views.h"
 
+#include <cmath>
 #include <utility>
 
 namespace packrun {
@@ -11,14 +12,15 @@ RunLimits::RunLimits(const Settings& settings)
       checkpoint_seconds(settings.get_or("checkpoint_every", kUnlimited)) {}
 
 DeviceRequest::DeviceRequest(const Settings& settings)
-    : may_share(settings.get_or<std::string>("share", "") != "never"),
-      threads(static_cast<int>(settings.get_or<int64_t>("threads", 1))) {
+    : may_share(settings.get_or<std::string>("share", "") != "never" && !settings.has("gpus")),
+      threads(static_cast<int>(settings.get_or<int64_t>("threads", 1))),
+      gpus(static_cast<int>(settings.get_or<int64_t>("gpus", 0))) {
   const auto word = settings.get_or<std::string>("device", "");
   if (word == "cpu") {
     type = Type::cpu;
-  } else if (word == "cuda") {
+  } else if (word == "cuda" || gpus > 0) {
     type = Type::cuda;
-  } else if (word == "any") {
+  } else if (word == "any" && !settings.has("command")) {
     type = Type::any;
   }
 }
@@ -43,12 +45,34 @@ EarlyStop::EarlyStop(const Settings& settings)
   }
 }
 
+bool EarlyStop::improves(double score, double best) const {
+  const Better better = goal.better.value();
+  return std::isfinite(score) &&
+         is_better(score, better == Better::higher ? best + min_delta : best - min_delta, better);
+}
+
 std::string parent_id(const Settings& settings) {
   return settings.get_or<std::string>("parent", "");
 }
 
 bool saves_weights(const Settings& settings) {
   return settings.get_or<std::string>("save.weights", "none") != "none";
+}
+
+bool saves_only_trained(const Settings& settings) {
+  return settings.get_or<std::string>("save.only", "") == "trainable";
+}
+
+bool saves_state(const Settings& settings) {
+  return settings.get_or(kSaveStateKey, false);
+}
+
+bool resumes_parent(const Settings& settings) {
+  return settings.get_or(kResumeKey, false);
+}
+
+int64_t ignored_label(const Settings& settings) {
+  return settings.get_or("ignore_index", kUsualIgnoredLabel);
 }
 
 const Path& plugin_file(const Settings& settings, PluginKind kind) {

@@ -32,12 +32,16 @@ struct DeviceRequest {
   Type type = Type::automatic;
   bool may_share = true;
   int threads = 1;
+  int gpus = 0;  ///< that it gets whole, if it asks for a number
 };
 
 struct EarlyStop {
   enum class Method : uint8_t { none, patience, asha };
 
   explicit EarlyStop(const Settings& settings);
+
+  /// For patience. `best` is NaN at first.
+  bool improves(double score, double best) const;
 
   Method method = Method::none;
   MetricGoal goal;  ///< it also chooses the best weights, whatever the method
@@ -57,6 +61,21 @@ std::string parent_id(const Settings& settings);
 
 /// Whether the job leaves a weights file.
 bool saves_weights(const Settings& settings);
+
+/// Whether that holds only the tensors that train.
+bool saves_only_trained(const Settings& settings);
+
+/// The manifest sets the first in each parent of a job that has the second.
+inline constexpr const char* kSaveStateKey = "save.state";
+inline constexpr const char* kResumeKey = "from.resume";
+bool saves_state(const Settings& settings);
+bool resumes_parent(const Settings& settings);
+
+inline constexpr int64_t kUsualIgnoredLabel = -100;
+int64_t ignored_label(const Settings& settings);
+
+/// Set only in a job that is sent to a worker, from Inspection::has_classes_first.
+inline constexpr const char* kClassesFirstKey = "classes_first";
 
 /// Throws std::out_of_range if the job's task has no such plugin.
 const Path& plugin_file(const Settings& settings, PluginKind kind);

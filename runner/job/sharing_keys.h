@@ -14,7 +14,8 @@ std::string loss_on_values(const Settings& settings);
 std::string dataset_key(const Settings& settings);
 
 /// Equal for jobs that run the same kernels, if their data has the same shape. A real number
-/// counts only as zero or not, so that a sweep over a rate is one kind of job.
+/// counts only as zero or not, so that a sweep over a rate is one kind of job. A step that runs
+/// Python is watched in each job, whatever its kind.
 std::string computation_key(const Settings& settings);
 
 /// Equal for jobs of which Inspect would say the same.

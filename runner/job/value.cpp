@@ -14,6 +14,7 @@ struct JsonSpelling {
   std::string operator()(int64_t value) const { return std::to_string(value); }
   std::string operator()(double value) const { return fmt::format("{}", value == 0 ? 0 : value); }
   std::string operator()(const Path& path) const { return (*this)(path.written); }
+  std::string operator()(const JsonText& text) const { return text.json; }
 
   std::string operator()(const std::string& text) const {
     return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -16,11 +16,18 @@ struct Path {
   bool operator==(const Path&) const = default;
 };
 
+/// An argument of a Python object that no other type holds: None, or what has a mapping in it.
+struct JsonText {
+  std::string json;
+
+  bool operator==(const JsonText&) const = default;
+};
+
 /// The value of one setting. std::monostate stands for none.
 struct Value {
   using List = std::vector<Value>;
 
-  std::variant<std::monostate, bool, int64_t, double, std::string, Path, List> data;
+  std::variant<std::monostate, bool, int64_t, double, std::string, Path, List, JsonText> data;
 
   template <typename T>
   bool is() const {

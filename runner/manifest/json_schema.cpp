@@ -6,8 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "runner/job/python_call.h"
 #include "runner/manifest/entries/axis.h"
 #include "runner/manifest/expansion/plugin_catalog.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/keys/slurm_block.h"
 #include "runner/manifest/keys/structure_keys.h"
 #include "runner/manifest/keys/values.h"
@@ -86,6 +88,11 @@ Json plain_schema(const JobKey& key) {
 Json item_schema(const JobKey& key) {
   switch (key.syntax) {
     case Syntax::plain:
+    case Syntax::label:
+    case Syntax::python:
+    case Syntax::command:
+    case Syntax::param:
+    case Syntax::or_balanced:
       break;
     case Syntax::or_auto:
       return any_of({plain_schema(key), {{"const", "auto"}}});
@@ -93,6 +100,17 @@ Json item_schema(const JobKey& key) {
       return any_of({plain_schema(key), text_like("^[0-9][0-9_.eE+]* *([Ss]tep|[Ee]poch)s?$")});
     case Syntax::duration:
       return any_of({plain_schema(key), text_like("^[0-9.]")});
+    case Syntax::groups:
+      return {{"type", "array"},
+              {"items",
+               {{"type", "object"},
+                {"properties",
+                 {{"match", one_or_list(text_schema())},
+                  {"lr", number_schema(ValueType::real)},
+                  {"weight_decay", number_schema(ValueType::real)}}},
+                {"patternProperties", {{"^x-", true}}},
+                {"required", Json::array({"match"})},
+                {"additionalProperties", false}}}};
   }
   return plain_schema(key);
 }
@@ -110,7 +128,10 @@ std::string help_on_row(const JobKey& key) {
 /// An editor's YAML parser has given the text a type before the schema sees it, so this also allows
 /// the other types as which a good value may arrive.
 Json value_schema(const JobKey& key) {
-  const Json given = key.parameter.is_list ? one_or_list(item_schema(key)) : item_schema(key);
+  Json given = key.parameter.is_list ? one_or_list(item_schema(key)) : item_schema(key);
+  if (key.syntax == Syntax::or_balanced) {
+    given = any_of({given, {{"const", "balanced"}}});
+  }
   return is_optional(key.parameter) ? any_of({given, {{"type", "null"}}}) : given;
 }
 
@@ -165,6 +186,15 @@ Json with_only(const std::string& key, const Json& value) {
   return mapping;
 }
 
+/// A mapping that names a Python object. Only Python can say which arguments it takes.
+Json python_object() {
+  Json name = text_like("^[^: ]+:[^: ]+$");
+  name["description"] = "a Python callable, as MODULE:NAME; the keys beside it are its arguments";
+  return {{"type", "object"},
+          {"properties", {{"python", name}}},
+          {"required", Json::array({"python"})}};
+}
+
 Json list_of(const Json& item) {
   return {{"type", "array"}, {"items", item}, {"minItems", 1}};
 }
@@ -205,18 +235,25 @@ class SchemaWriter {
 
   Json write() {
     Json dataset = plugins_mapping("dataset");
-    dataset["required"] = Json::array({"plugin"});
+    for (const char* key : {"plugin", "python", "train", "val", "test"}) {
+      dataset["anyOf"].push_back({{"required", Json::array({key})}});
+      if (std::ranges::count(kPythonSplits, std::string("dataset.") + key) > 0) {
+        dataset["anyOf"].back()["properties"][key] = python_object();
+      }
+    }
     const Json shapes{
         {"version", {{"const", kManifestVersion}}},
         {"name", text_schema()},
         {"output", text_schema()},
         {"plugin_path", one_or_list(text_schema())},
         {"max_failures", {{"type", "integer"}, {"minimum", 1}}},
+        {"mps", {{"type", "boolean"}}},
         {"policy",
          {{"type", "string"},
           {"pattern", "^(pack|exclusive|fixed:[0-9]+)$"},
           {"examples", Json::array({"pack", "exclusive", "fixed:2"})}}},
         {"slurm", slurm()},
+        {"setup", one_or_list(text_schema())},
         {"datasets", {{"type", "object"}, {"additionalProperties", dataset}}},
         {"defaults", mapping(any_job_, Form::value, "")},
         {"jobs", list_of(entry())},
@@ -244,10 +281,13 @@ class SchemaWriter {
 
   static Json from() {
     const Json names = one_or_list(text_schema());
-    Json best = closed(described(
-        kFromHeadings,
-        {{"job", names}, {"best", text_schema()}, {"mean_over", names}, {"across", names}}));
-    best["required"] = Json::array({"job", "best"});
+    Json best = closed(described(kFromHeadings, {{"job", names},
+                                                 {"resume", {{"type", "boolean"}}},
+                                                 {"best", text_schema()},
+                                                 {"mean_over", names},
+                                                 {"across", names}}));
+    best["anyOf"] = Json::array({{{"required", Json::array({"job", "best"})}},
+                                 {{"required", Json::array({"job", "resume"})}}});
     return any_of({names, best});
   }
 
@@ -269,10 +309,21 @@ class SchemaWriter {
     keys["seed"] = any_of({number_schema(ValueType::integer), keys["seed"]});
     keys["seed"]["description"] = "seeds the draws; with a distribution, it is the jobs' own seed";
     random["required"] = Json::array({"samples"});
+    Json search = random;
+    const Json names = one_or_list(text_schema());
+    search["properties"].update(
+        described(kSearchHeadings, {{"samples", keys["samples"]},
+                                    {"metric", text_schema()},
+                                    {"sampler", choice_schema(sampler_names())},
+                                    {"parallel", keys["samples"]},
+                                    {"seed", keys["seed"]},
+                                    {"mean_over", names},
+                                    {"across", names}}));
     return closed(
         described(kSweepHeadings, {{"grid", axes},
                                    {"zip", one_or_list(axes)},
                                    {"random", random},
+                                   {"search", search},
                                    {"exclude", one_or_list(mapping(any_job_, Form::value, ""))}}));
   }
 
@@ -284,11 +335,21 @@ class SchemaWriter {
         properties[name.substr(group.empty() ? 0 : group.size() + 1)] = refer(scope, form, name);
       }
     }
-    Json schema = closed(std::move(properties));
-    if (group.empty()) {
-      schema["patternProperties"]["^(model|dataset)\\."] = true;
+    Json schema = closed(properties);
+    for (const auto& [name, value] : properties.items()) {
+      if (name.ends_with('*')) {
+        schema["properties"].erase(name);
+        schema["patternProperties"]["^" + name.substr(0, name.size() - 1) + "[^.]+$"] = value;
+      }
     }
-    schema["additionalProperties"] = scope.plugin.empty() && belongs_to_plugin(group);
+    if (group.empty()) {
+      schema["patternProperties"]["^(model|dataset|loss)\\."] = true;
+      schema["patternProperties"]["^(params|env|tags)\\."] = true;
+      // Any of these may be an argument of an object that another layer names.
+      schema["patternProperties"]["^(optimizer|schedule)\\."] = true;
+    }
+    schema["additionalProperties"] = (scope.plugin.empty() && belongs_to_plugin(group)) ||
+                                     group == "params" || group == "env" || group == "tags";
     return schema;
   }
 
@@ -336,6 +397,11 @@ class SchemaWriter {
       ways.push_back(form == Form::value && plugins_.contains(name) ? plugins_mapping(name)
                                                                     : mapping(scope, form, name));
     }
+    if (form == Form::value && std::ranges::count(kPythonGroups, name) > 0) {
+      ways.push_back(python_object());
+    } else if (form == Form::value && name == "schedule.every") {
+      ways.push_back(value_schema(python_schedule_interval()));
+    }
     return any_of(ways);
   }
 
@@ -355,8 +421,9 @@ class SchemaWriter {
 
   std::vector<Json> axes(const Scope& scope, const std::string& name) {
     const Json value = refer(scope, Form::value, name);
-    return {list_of(value), with_only("range", pair_of(ValueType::integer)),
-            with_only("glob", text_schema()), value};
+    Json range = pair_of(ValueType::integer);
+    range["maxItems"] = 3;  // with a step
+    return {list_of(value), with_only("range", range), with_only("glob", text_schema()), value};
   }
 
   std::vector<Json> draws(const Scope& scope, const std::string& name) {

@@ -8,6 +8,7 @@
 #include "runner/manifest/entries/outline.h"
 #include "runner/manifest/expansion/job_list.h"
 #include "runner/manifest/expansion/resolver.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/yaml/frozen.h"
 #include "runner/manifest/yaml/source_text.h"
 
@@ -44,7 +45,42 @@ FrozenManifest read_source(const std::filesystem::path& file, DiagnosticSink& di
   return frozen;
 }
 
+bool names_python(const Outline& outline) {
+  const auto has_object = [](const Stack& stack) {
+    return std::ranges::any_of(
+        stack, [](const Assignment* each) { return !object_named_by(each->key()).empty(); });
+  };
+  return std::ranges::any_of(outline.entries, [&](const Entry& entry) {
+    for (size_t point = 0; point < entry.sweep.size(); ++point) {
+      if (has_object(outline.stack(entry, point))) {
+        return true;
+      }
+    }
+    return false;
+  });
+}
+
+std::string setup_of(const Node& document) try {
+  const Member* setup = document.find("setup");
+  return setup != nullptr ? read_setup(setup->value) : "";
+} catch (const ManifestError&) {
+  return "";  // read_outline() reports it
+}
+
 }  // namespace
+
+Setup load_setup(const std::filesystem::path& file) try {
+  DiagnosticSink ignored(file.string());
+  std::error_code is_missing;
+  const FrozenManifest source =
+      is_regular_file(file, is_missing) ? read_source(file, ignored) : FrozenManifest();
+  if (source.text.find("setup") == std::string::npos) {
+    return {};
+  }
+  return {setup_of(*parse_yaml(source.text, false, ignored)), source.file.parent_path()};
+} catch (const ManifestError&) {
+  return {};
+}
 
 Manifest load_manifest(const ManifestRequest& request) {
   Manifest result;
@@ -59,12 +95,22 @@ Manifest load_manifest(const ManifestRequest& request) {
     lookups = std::move(source.lookups);
     outline.name = result.file.stem().string();
     const NodePtr document = parse_yaml(result.text, false, diagnostics);
-    paths.emplace(result.file, lookups);
+    result.setup = setup_of(*document);
+    paths.emplace(result.file, lookups, request.purpose, result.setup);
     read_outline(*document, request.overrides, *paths, diagnostics, outline);
+    const auto mentions_python = [](const std::string& text) {
+      return text.find("python") != std::string::npos;
+    };
+    if (request.on_python &&
+        (mentions_python(result.text) || std::ranges::any_of(request.overrides, mentions_python)) &&
+        names_python(outline)) {
+      request.on_python(result.file.parent_path(), lookups.code);
+    }
     resolver.emplace(PluginCatalog(request.plugin_folders, request.describe_plugin, outline, *paths,
                                    diagnostics),
                      outline, *paths, diagnostics);
-    list = list_jobs(outline, *resolver, maker.emplace(outline, *resolver), diagnostics);
+    list =
+        list_jobs(outline, *resolver, maker.emplace(outline, *resolver, diagnostics), diagnostics);
   } catch (const ManifestError& error) {
     diagnostics.error(error);
   }
@@ -73,8 +119,10 @@ Manifest load_manifest(const ManifestRequest& request) {
   result.output = outline.output.empty() ? default_output(outline.name) : outline.output;
   result.names_output = !outline.output.empty();
   result.policy = outline.policy;
+  result.mps = outline.mps;
   result.max_failures = outline.max_failures;
   result.slurm = outline.slurm;
+  result.awaited_file = paths ? paths->first_awaited() : "";
   result.lookups = lookups;
   result.jobs = std::move(list.jobs);
   result.dependencies = std::move(list.dependencies);
@@ -88,6 +136,10 @@ SourceLocation Manifest::locate(size_t job, std::string_view key) const {
   std::optional<Place> place;
   if (key == "from.best" && entry.best) {
     place = entry.best->place;
+  } else if (key == "sweep.search.metric") {
+    place = entry.sweep.search()->metric_place;
+  } else if (key == "sweep.search.sampler") {
+    place = entry.sweep.search()->sampler_place;
   } else if (key == "from" && !entry.from.empty()) {
     place = entry.from.front().place;
   } else {
@@ -102,6 +154,28 @@ std::string Manifest::group_of(const Selection& selection, const Job& candidate)
 
 std::map<size_t, Job> Manifest::resolve(size_t selection, size_t index, const Job& winner) const {
   return expansion->maker->resolve(selections, selection, index, winner);
+}
+
+std::map<size_t, Job> Manifest::resolve_sample(size_t job, const Value::List& draw,
+                                               size_t source_index, const Job* source) const {
+  std::map<size_t, Job> made =
+      expansion->maker->resolve_sample(selections, job, draw, {source_index, source});
+  const Search& search = selections.searches[selections.deferred.at(job).search.value()];
+  if (made.contains(job) && search.series) {
+    made.at(job).settings.set("search.series", {*search.series});
+  }
+  return made;
+}
+
+std::string Manifest::error_of(size_t job) const {
+  return expansion->maker->errors.at(job);
+}
+
+std::span<const Job> Manifest::drawn_forms(size_t job) const {
+  const auto deferred = selections.deferred.find(job);
+  return deferred == selections.deferred.end()
+             ? std::span(&jobs[job], 1)
+             : std::span(deferred->second.examples).first(deferred->second.first_winners_examples);
 }
 
 }  // namespace packrun

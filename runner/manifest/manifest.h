@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,7 +32,10 @@ struct Manifest {
   bool names_output = false;
   std::string policy;  ///< "pack", "exclusive" or "fixed:N"
   std::optional<int64_t> max_failures;
+  bool mps = false;
   SbatchOptions slurm;
+  std::string setup;           ///< a script for bash; empty if there is none
+  std::string awaited_file;    ///< as written, one that only the run will have; empty if all exist
   std::filesystem::path file;  ///< absolute; for a frozen manifest, its original
   Lookups lookups;
   /// In manifest order, but behind those that they depend on, and with distinct ids. Jobs whose
@@ -50,8 +54,20 @@ struct Manifest {
   std::string group_of(const Selection& selection, const Job& candidate) const;
 
   /// The jobs of selections.all[selection] and their descendants, by index, if `winner` stands at
-  /// `index` and wins. Those that `sweep.exclude` drops for that winner are left out.
+  /// `index` and wins. Left out are those that wait for a sample, that `sweep.exclude` drops for
+  /// that winner, or that have an error.
   std::map<size_t, Job> resolve(size_t selection, size_t index, const Job& winner) const;
+
+  /// Likewise for one job of a search, with those values. `source` is its parent or its winner, at
+  /// `source_index`, or null.
+  std::map<size_t, Job> resolve_sample(size_t job, const Value::List& draw, size_t source_index,
+                                       const Job* source) const;
+
+  /// Why one of those two has left the job out; empty if it was excluded.
+  std::string error_of(size_t job) const;
+
+  /// The job, or what it may be for the values that a search draws.
+  std::span<const Job> drawn_forms(size_t job) const;
 };
 
 struct ManifestRequest {
@@ -63,7 +79,20 @@ struct ManifestRequest {
   /// the manifest states.
   std::function<PluginDescription(const std::filesystem::path&, std::optional<double>)>
       describe_plugin;
+  /// Called if the manifest names any Python, before a plugin is described, with its folder and
+  /// Lookups::code.
+  std::function<void(const std::filesystem::path&, const std::string&)> on_python;
+  Purpose purpose = Purpose::run;
 };
+
+struct Setup {
+  std::string script;
+  std::filesystem::path folder;  ///< the manifest's
+};
+
+/// Only that of a manifest, which must run before the rest can be read. Its script is empty if the
+/// file has none, has errors that load_manifest() will report, or can be read only once.
+Setup load_setup(const std::filesystem::path& file);
 
 /// Never throws for bad input: it reports all that it finds in `diagnostics`.
 Manifest load_manifest(const ManifestRequest& request);

@@ -35,7 +35,8 @@ Inspection InspectionCache::find_or(const Inspect& question,
                                     const std::function<Inspection()>& inspect) {
   const fs::path folder = user_cache_folder();
   // The encoding has no version, so the programs' stamps stand for one.
-  std::string key = stamp(this_program()).text + stamp(worker_program()).text;
+  std::string key =
+      stamp(this_program()).text + stamp(worker_program()).text + stamp(worker_library()).text;
   uintmax_t bytes = 0;
   for (const auto& [name, path] : record::input_files(question.settings)) {
     key += stamp(path).text;

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "runner/job/command_line.h"
 #include "runner/job/setting_views.h"
+#include "runner/keeper/invocation.h"
 
 namespace packrun {
 namespace {
@@ -18,15 +20,18 @@ double standstill_limit(const Job& job) {
 }  // namespace
 
 TorchWorker::TorchWorker(AssignWorker assignment, std::filesystem::path log,
-                         std::unique_ptr<WorkerProcess> spare, std::function<bool(int)> is_gpu_held)
+                         std::unique_ptr<WorkerProcess> spare, std::function<bool(int)> is_gpu_held,
+                         std::vector<int> whole_gpus)
     : assignment_(std::move(assignment)),
       log_(std::move(log)),
       spare_(std::move(spare)),
-      is_gpu_held_(std::move(is_gpu_held)) {}
+      is_gpu_held_(std::move(is_gpu_held)),
+      whole_gpus_(std::move(whole_gpus)) {}
 
 bool TorchWorker::accepts(const Message& order) const {
   if (const auto* start = std::get_if<StartJob>(&order)) {
-    return start->gpu == assignment_.gpu && start->own_process != assignment_.has_lanes &&
+    return !is_command(start->job.settings) && start->whole_gpus == whole_gpus_ &&
+           start->gpu == assignment_.gpu && start->own_process != assignment_.has_lanes &&
            (assignment_.has_lanes || current_.is_idle());
   }
   if (const auto* hint = std::get_if<PreloadJob>(&order)) {
@@ -42,11 +47,17 @@ void TorchWorker::deliver(const Message& order) {
     current_ = {};
   }
   if (!current_.process) {
-    current_.process =
-        spare_ ? std::move(spare_) : std::make_unique<WorkerProcess>(assignment_.has_lanes);
+    AssignWorker assignment = assignment_;
+    Variables variables;
+    if (!whole_gpus_.empty()) {
+      assignment.gpu = 0;
+      variables["CUDA_VISIBLE_DEVICES"] = keeper::visible_devices_for(whole_gpus_);
+    }
+    current_.process = spare_ ? std::move(spare_)
+                              : std::make_unique<WorkerProcess>(assignment_.has_lanes, variables);
     current_.process->reset_watchdog();
     current_.process->log().write_to(log_);
-    current_.process->send(assignment_);
+    current_.process->send(assignment);
   }
   if (start != nullptr) {
     ++current_.orders;
@@ -57,7 +68,13 @@ void TorchWorker::deliver(const Message& order) {
     ++current_.orders;
     current_.preloads = {{hint->index, standstill_limit(hint->job)}};
   }
-  current_.process->send(order);
+  if (start != nullptr && !whole_gpus_.empty()) {
+    StartJob renumbered = *start;
+    renumbered.gpu = 0;
+    current_.process->send(renumbered);
+  } else {
+    current_.process->send(order);
+  }
 }
 
 void TorchWorker::add_readiness(std::vector<pollfd>& descriptors) const {
@@ -86,6 +103,8 @@ std::vector<Message> TorchWorker::exchange() {
   }
   if (current_.process->has_died()) {
     report_death(std::exchange(current_, {}), messages);
+  } else if (!whole_gpus_.empty() && current_.is_idle()) {
+    current_ = {};  // the next jobs on those GPUs may be another rank's
   }
   return messages;
 }

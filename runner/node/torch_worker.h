@@ -16,9 +16,11 @@ namespace packrun {
 class TorchWorker final : public Executor {
  public:
   /// `spare`, which may be null, is to be its first process. `is_gpu_held` says whether any
-  /// executor of the rank holds that GPU.
+  /// executor of the rank holds that GPU. With `whole_gpus` it runs only jobs that have exactly
+  /// those, and its process sees no others.
   TorchWorker(AssignWorker assignment, std::filesystem::path log,
-              std::unique_ptr<WorkerProcess> spare, std::function<bool(int gpu)> is_gpu_held);
+              std::unique_ptr<WorkerProcess> spare, std::function<bool(int gpu)> is_gpu_held,
+              std::vector<int> whole_gpus);
 
   bool accepts(const Message& order) const override;
   void deliver(const Message& order) override;
@@ -54,6 +56,7 @@ class TorchWorker final : public Executor {
   std::filesystem::path log_;
   std::unique_ptr<WorkerProcess> spare_;
   std::function<bool(int)> is_gpu_held_;
+  std::vector<int> whole_gpus_;
   Instance current_;
 };
 

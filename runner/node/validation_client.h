@@ -1,30 +1,46 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 
 #include "runner/node/inspection_cache.h"
 #include "runner/node/worker_client.h"
 
 namespace packrun {
 
+/// An inspection has been given up, through no fault of its job.
+struct InspectionTooLong : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 /// Puts questions to a worker that has no device yet, since plugin code never runs in a rank. A
 /// crash or a hang becomes the answer, and the next question gets a new worker.
 class ValidationClient {
  public:
-  /// Starts the worker, which then loads LibTorch while the caller does other things.
-  ValidationClient();
+  /// The first question starts the worker. Before that, this lets it load LibTorch while the caller
+  /// does other things.
+  void start_worker();
 
   /// Lets CUDA start up while the manifest is checked.
-  void wake_gpus(bool may_claim) { worker_.send(WakeGpus{may_claim}); }
+  void wake_gpus(bool may_claim) { waking_ = {may_claim}; }
+
+  /// Makes its worker, and all that this process starts later, Python's.
+  void use_python(const UsersCode& code);
 
   /// Throws SetupError if the worker cannot run at all.
   HostDescription describe_host();
   PluginDescription describe_plugin(const std::filesystem::path& path,
                                     std::optional<double> hang_timeout = {});
   Inspection inspect(const Inspect& question);
+
+  /// After that long, or when a worker runs into `ulimit -t`, inspect() throws InspectionTooLong.
+  void limit_inspections(std::chrono::seconds in_all) {
+    deadline_ = std::chrono::steady_clock::now() + in_all;
+  }
 
   // The same without a wait, for one question at a time. Ask until there is an answer.
   void begin_inspection(Inspect question) {
@@ -42,12 +58,16 @@ class ValidationClient {
   Inspection ask_to_inspect(const Inspect& question);
   Inspection explain(const WorkerLost& loss, const Inspect& question);
 
-  WorkerClient worker_;
+  WorkerClient worker_{nullptr};
+  std::optional<WakeGpus> waking_;
   InspectionCache cache_;
   std::optional<Inspect> open_question_;
+  std::optional<std::chrono::steady_clock::time_point> deadline_;
   std::string key_in_hand_;
-  std::map<std::string, SettingIssue> hangs_;  ///< by plugin file: the answer for its further jobs
+  std::map<std::string, SettingIssue>
+      hangs_;  ///< by model or data set: the answer for its further jobs
   bool has_answered_ = false;
+  bool is_awake_ = false;
 };
 
 }  // namespace packrun

@@ -41,7 +41,8 @@ bool WorkerClient::poll(const std::function<bool()>& is_done, double hang_second
     return true;
   }
   if (worker.has_died()) {
-    lose_worker(died, worker.cause_of_death());
+    const std::string cause = worker.cause_of_death();
+    lose_worker(worker.ending().ran_out_of_cpu_time ? out_of_cpu_time : died, cause);
   }
   worker.kill_if_hung(/*is_shared=*/false, [&](uint64_t /*job*/) { return hang_seconds; });
   if (worker.hang()) {

@@ -13,7 +13,7 @@ namespace packrun {
 
 /// A worker is of no more use. The message says why.
 struct WorkerLost : std::runtime_error {
-  enum class How { died, hung, refused_device };
+  enum class How { died, hung, refused_device, out_of_cpu_time };
 
   WorkerLost(How manner, const std::string& cause) : runtime_error(cause), how(manner) {}
 

@@ -10,8 +10,6 @@ namespace packrun {
 namespace {
 
 constexpr size_t kRecentBytes = 16384;
-constexpr size_t kLastWordsBytes = 600;
-constexpr int kLastWordsLines = 3;
 
 }  // namespace
 
@@ -29,16 +27,7 @@ void WorkerLog::append(std::string_view text) {
 }
 
 std::string WorkerLog::last_words() const {
-  const std::string untagged = without_job_tags(recent_);
-  std::string_view text = untagged;
-  text = text.substr(0, text.find_last_not_of(" \r\n") + 1);
-  size_t start = text.size();
-  int lines = 0;
-  while (start > 0 && text.size() - start < kLastWordsBytes &&
-         (text[start - 1] != '\n' || ++lines < kLastWordsLines)) {
-    --start;
-  }
-  return std::string(text.substr(start));
+  return packrun::last_words(without_job_tags(recent_));
 }
 
 void WorkerLog::write(std::string_view text) {

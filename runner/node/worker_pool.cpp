@@ -4,8 +4,12 @@
 
 #include <algorithm>
 #include <iterator>
+#include <random>
 #include <utility>
 
+#include "runner/job/command_line.h"
+#include "runner/keeper/invocation.h"
+#include "runner/node/command_executor.h"
 #include "runner/node/torch_worker.h"
 
 namespace packrun {
@@ -27,7 +31,55 @@ WorkerPool::~WorkerPool() {
   std::ranges::for_each(executors_, &Executor::kill);
 }
 
+void WorkerPool::clear_gpus_for(const StartJob& order) {
+  const bool wants_room = !order.whole_gpus.empty() || is_command(order.job.settings);
+  if (order.gpu == kCpu || !(wants_room || order.is_gpu_exclusive)) {
+    return;
+  }
+  if (wants_room) {
+    spare_.reset();  // it may have made its context already
+  }
+  const auto taker =
+      std::ranges::find_if(executors_, [&](const auto& each) { return each->accepts(order); });
+  for (const int gpu : order.all_gpus()) {
+    release_gpu(gpu, taker != executors_.end() ? taker->get() : nullptr);
+    if (!order.command.uses_mps) {
+      mps_servers_.erase(gpu);
+    }
+  }
+}
+
+void WorkerPool::release_gpu(int gpu, const Executor* except) {
+  for (const std::unique_ptr<Executor>& executor : executors_) {
+    if (executor.get() != except && executor->holds_gpu(gpu)) {
+      executor->release_idle_gpu();
+    }
+  }
+}
+
+const std::string& WorkerPool::mps_folder(int gpu) {
+  MpsServer& server = mps_servers_[gpu];
+  if (!server.keeper) {
+    // Not under TMPDIR, since the path of a socket must be short.
+    std::random_device random;
+    server.folder = fmt::format("/tmp/packrun-mps-{:08x}{:08x}", random(), random());
+    Variables environment = variables_without({});
+    environment["CUDA_VISIBLE_DEVICES"] = keeper::visible_devices_for({gpu});
+    server.keeper = std::make_unique<KeeperProcess>("mps", server.folder, std::move(environment));
+  }
+  return server.folder;
+}
+
 void WorkerPool::deliver(const Message& order) {
+  if (const auto* release = std::get_if<ReleaseGpu>(&order)) {
+    release_gpu(release->gpu, nullptr);
+    mps_servers_.erase(release->gpu);
+    return;
+  }
+  const auto* start = std::get_if<StartJob>(&order);
+  if (start != nullptr) {
+    clear_gpus_for(*start);
+  }
   const auto found =
       std::ranges::find_if(executors_, [&](const auto& each) { return each->accepts(order); });
   Executor* executor = found != executors_.end() ? found->get() : add_executor_for(order);
@@ -35,10 +87,16 @@ void WorkerPool::deliver(const Message& order) {
     return;
   }
   try {
-    executor->deliver(order);
+    if (start != nullptr && start->command.uses_mps) {
+      StartJob client = *start;
+      client.command.mps_folder = mps_folder(start->gpu);
+      executor->deliver(client);
+    } else {
+      executor->deliver(order);
+    }
   } catch (const std::exception& error) {
     refusals_.emplace_back(Interrupted{host_name() + ": " + error.what()});
-    if (const auto* start = std::get_if<StartJob>(&order)) {
+    if (start != nullptr) {
       refusals_.push_back(start->probe_only ? Message(ProbeEnded{start->index})
                                             : JobStopped{start->index});
     }
@@ -47,8 +105,13 @@ void WorkerPool::deliver(const Message& order) {
 
 Executor* WorkerPool::add_executor_for(const Message& order) {
   AssignWorker assignment;
+  std::vector<int> whole_gpus;
   if (const auto* start = std::get_if<StartJob>(&order)) {
+    if (is_command(start->job.settings)) {
+      return executors_.emplace_back(std::make_unique<CommandExecutor>(directory_.root)).get();
+    }
     assignment = {start->gpu, !start->own_process, directory_.root};
+    whole_gpus = start->whole_gpus;
   } else if (const auto* hint = std::get_if<PreloadJob>(&order)) {
     assignment = {hint->gpu, /*has_lanes=*/true, directory_.root};
   } else {
@@ -59,7 +122,8 @@ Executor* WorkerPool::add_executor_for(const Message& order) {
   };
   const std::string log = fmt::format("rank{}-worker{}.log", rank_, executors_.size());
   executors_.push_back(std::make_unique<TorchWorker>(std::move(assignment), directory_.logs() / log,
-                                                     std::move(spare_), is_gpu_held));
+                                                     std::move(spare_), is_gpu_held,
+                                                     std::move(whole_gpus)));
   return executors_.back().get();
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "runner/job/run_directory.h"
 #include "runner/node/executor.h"
+#include "runner/node/keeper_process.h"
 #include "runner/node/worker_process.h"
 
 namespace packrun {
@@ -20,7 +23,8 @@ class WorkerPool {
   WorkerPool& operator=(const WorkerPool&) = delete;
   ~WorkerPool();
 
-  /// Takes StartJob, PreloadJob, StopJob and Verdict. One for a job that has ended is ignored.
+  /// Takes StartJob, PreloadJob, StopJob, Verdict and ReleaseGpu. One for a job that has ended is
+  /// ignored.
   void deliver(const Message& order);
 
   /// Waits up to `timeout` for messages, and kills workers that hang. Each job that was started
@@ -29,12 +33,24 @@ class WorkerPool {
   std::vector<Message> poll(std::chrono::microseconds timeout);
 
  private:
+  struct MpsServer {
+    std::string folder;
+    std::unique_ptr<KeeperProcess> keeper;
+  };
+
+  /// Ends the idle processes that would be in the job's way.
+  void clear_gpus_for(const StartJob& order);
+  void release_gpu(int gpu, const Executor* except);
+  /// Starts that GPU's server if it has none.
+  const std::string& mps_folder(int gpu);
+
   /// The one place that names the kinds of executor. Null unless the order brings a job.
   Executor* add_executor_for(const Message& order);
 
   RunDirectory directory_;
   int rank_;
   std::unique_ptr<WorkerProcess> spare_;
+  std::map<int, MpsServer> mps_servers_;  ///< they outlive their clients
   std::vector<std::unique_ptr<Executor>> executors_;
   std::vector<Message> refusals_;  ///< for the next poll()
   std::chrono::steady_clock::time_point last_watch_ = std::chrono::steady_clock::now();

@@ -1,5 +1,6 @@
 #include "runner/node/worker_process.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/socket.h>
@@ -10,6 +11,8 @@
 #include <cstdlib>
 
 #include "runner/node/cores.h"
+#include "runner/support/errors.h"
+#include "runner/support/python.h"
 
 namespace packrun {
 namespace {
@@ -22,6 +25,9 @@ constexpr int kMostDecodeThreadsWithoutLanes = 4;
 constexpr int kMostReadsAtOnce = 64;
 
 std::string describe(const Subprocess::Ending& ending) {
+  if (ending.ran_out_of_cpu_time) {
+    return "used up the processor time that `ulimit -t` allows it";
+  }
   if (!ending.was_killed) {
     return ending.description;
   }
@@ -48,14 +54,42 @@ Variables worker_environment(bool may_have_lanes) {
   return variables;
 }
 
+/// The file of the C++ library that packrun runs on.
+std::string cpp_runtime() {
+  Dl_info found{};
+  ::dladdr(::dlsym(RTLD_DEFAULT, "_ZSt9terminatev"), &found);
+  return found.dli_fname != nullptr ? found.dli_fname : "";
+}
+
+Words worker_command() {
+  if (!users_code()) {
+    return {worker_program()};
+  }
+  Words command = python_command("packrun._worker");
+  command.insert(command.end(), {worker_library(), cpp_runtime(), PACKRUN_TORCH_VERSION,
+                                 PACKRUN_TORCH_CUDA, users_code()->folder, users_code()->copies});
+  return command;
+}
+
 }  // namespace
+
+std::optional<UsersCode>& users_code() {
+  static std::optional<UsersCode> code;
+  return code;
+}
+
+std::filesystem::path worker_library() {
+  const std::filesystem::path chosen = worker_program().concat(".so");
+  return exists(chosen) ? absolute(chosen) : installation_prefix() / "lib" / "libpackrun-worker.so";
+}
 
 std::filesystem::path worker_program() {
   const char* chosen = std::getenv("PACKRUN_WORKER");
   return chosen != nullptr ? chosen : installation_prefix() / "bin" / "packrun-worker";
 }
 
-WorkerProcess::WorkerProcess(bool may_have_lanes) {
+WorkerProcess::WorkerProcess(bool may_have_lanes, Variables variables) {
+  variables.merge(worker_environment(may_have_lanes));
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw_errno("cannot make a socket for a worker");
@@ -72,13 +106,24 @@ WorkerProcess::WorkerProcess(bool may_have_lanes) {
   activity_ = share_activity(their_activity);
 
   static_assert(kWorkerChannelDescriptor == 3 && kActivityDescriptor == 4);
-  child_ = std::make_unique<Subprocess>(Subprocess::Options{
-      .command = {worker_program()},
-      .environment = worker_environment(may_have_lanes),
+  const Subprocess::Options options{
+      .command = worker_command(),
+      .environment = std::move(variables),
       .descriptors = {their_output.get(), their_output.get(), their_channel.get(),
                       their_activity.get()},
+      .searches_path = users_code().has_value(),
       .has_own_group = true,
-      .blocked_signals = stop_signal_set()});  // until it has loaded LibTorch and can ignore them
+      .blocked_signals = stop_signal_set()};  // until it has loaded LibTorch and can ignore them
+  try {
+    child_ = std::make_unique<Subprocess>(options);
+  } catch (const SetupError& error) {
+    if (!users_code()) {
+      throw;
+    }
+    throw SetupError(fmt::format(
+        "Python code needs an interpreter, and packrun {}. Set PACKRUN_PYTHON to one with torch {}",
+        error.what(), PACKRUN_TORCH_VERSION));
+  }
 }
 
 std::vector<Message> WorkerProcess::exchange() {

@@ -16,13 +16,19 @@ namespace packrun {
 /// The one beside packrun, or $PACKRUN_WORKER.
 std::filesystem::path worker_program();
 
+/// The same worker as a shared library, which an interpreter loads.
+std::filesystem::path worker_library();
+
+/// If it is set, every worker that this process starts is Python's. A process has one manifest.
+std::optional<UsersCode>& users_code();
+
 /// A rank's end of one packrun-worker. It has a process group of its own, so that Ctrl-C reaches
 /// only its rank, and inherits none of MPI's descriptors or variables. The destructor kills it.
 class WorkerProcess {
  public:
   /// `may_have_lanes` gives it the hardware queues that many streams need. They cost enough GPU
-  /// memory that a dozen such processes do not fit on one card.
-  explicit WorkerProcess(bool may_have_lanes);
+  /// memory that a dozen such processes do not fit on one card. `variables` replace this process's.
+  explicit WorkerProcess(bool may_have_lanes, Variables variables = {});
 
   void send(const Message& message) { channel_->send(message); }
 

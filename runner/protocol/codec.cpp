@@ -20,6 +20,7 @@ namespace {
   }
 
 PACKRUN_FIELDS(Path, written, resolved)
+PACKRUN_FIELDS(JsonText, json)
 PACKRUN_FIELDS(Value, data)
 PACKRUN_FIELDS(GpuSpec, model, memory, multiprocessors, threads, blocks, registers, shared,
                bandwidth, cache)
@@ -27,7 +28,7 @@ PACKRUN_FIELDS(KernelRecord, seconds, blocks, threads, registers, shared, name)
 PACKRUN_FIELDS(Profile, fits_lane, step_seconds, memory, kernels, host, data, setup, load, scoring,
                state, activations, timed_pair_gain, is_fused, streams)
 PACKRUN_FIELDS(WakeGpus, may_claim)
-PACKRUN_FIELDS(Gpu, index, uuid, spec)
+PACKRUN_FIELDS(Gpu, index, uuid, spec, is_exclusive, taken_bytes)
 PACKRUN_FIELDS(HostDescription, gpus, why_no_gpu, libtorch, cuda)
 PACKRUN_FIELDS(DescribePlugin, path)
 PACKRUN_FIELDS(Parameter, name, help, type, is_list, required, value, choices, minimum, maximum,
@@ -37,12 +38,16 @@ PACKRUN_FIELDS(Inspect, settings, parent_statistics, ranked_by)
 PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, issues, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
-               statistics)
+               statistics, has_classes_first)
 PACKRUN_FIELDS(Inspecting, key)
 PACKRUN_FIELDS(AssignWorker, gpu, has_lanes, run_directory, progress_seconds)
 PACKRUN_FIELDS(Job, id, name, settings, parent_statistics)
+PACKRUN_FIELDS(CommandStart, folder, gpu_uuid, uses_mps, mps_folder)
+PACKRUN_FIELDS(CommandLoad, busy, gpu_bytes, host_bytes, cores)
+PACKRUN_FIELDS(CommandMeasured, index, load, is_of_gpu)
+PACKRUN_FIELDS(ReleaseGpu, gpu)
 PACKRUN_FIELDS(StartJob, index, job, kind, gpu, own_process, profile, trace, probe_only, resumes,
-               may_save, wants_new_worker, inputs)
+               may_save, wants_new_worker, inputs, whole_gpus, is_gpu_exclusive, command)
 PACKRUN_FIELDS(PreloadJob, index, job, gpu)
 PACKRUN_FIELDS(JobProfiled, index, profile, from_probe, obstacle)
 PACKRUN_FIELDS(ProbeEnded, index, error)
@@ -54,9 +59,9 @@ PACKRUN_FIELDS(HistoryPoint, epoch, step, metrics)
 PACKRUN_FIELDS(JobReached, index, point)
 PACKRUN_FIELDS(AskVerdict, index, step)
 PACKRUN_FIELDS(Verdict, index, step, stops)
-PACKRUN_FIELDS(Checksums, weights, predictions)
+PACKRUN_FIELDS(Checksums, weights, predictions, state)
 PACKRUN_FIELDS(JobOutcome, state, error, seconds, steps_done, metrics, fused, captured, failure,
-               checksums)
+               checksums, has_own_optimizer)
 PACKRUN_FIELDS(JobEnded, index, outcome)
 PACKRUN_FIELDS(AttemptFailed, index, cause, message)
 PACKRUN_FIELDS(JobSaved, index, fraction, steps_done, seconds)
@@ -64,9 +69,12 @@ PACKRUN_FIELDS(JobNote, index, text)
 PACKRUN_FIELDS(JobResumed, index, how, reason)
 PACKRUN_FIELDS(WorkerDied, cause, message, jobs, suspect, is_certain, hung)
 PACKRUN_FIELDS(RankHello, host, host_leader, cpus, cpu_limit, description, error, visible_devices,
-               allocated_gpus)
-PACKRUN_FIELDS(BeginRun, run_directory)
-PACKRUN_FIELDS(Interrupted, error, signal)
+               allocated_gpus, memory_bytes)
+PACKRUN_FIELDS(UsersCode, folder, copies)
+PACKRUN_FIELDS(SetUpHost, script, folder)
+PACKRUN_FIELDS(HostSetUp, error, exported, unset)
+PACKRUN_FIELDS(BeginRun, run_directory, users_code, share)
+PACKRUN_FIELDS(Interrupted, error, signal, is_rank_lost)
 PACKRUN_FIELDS(EndRun, status)
 
 using Size = uint32_t;

@@ -110,6 +110,31 @@ std::string without_job_tags(std::string_view lines) {
   return text;
 }
 
+std::string last_words(std::string_view output) {
+  constexpr size_t kMostBytes = 600;
+  constexpr int kMostLines = 3;
+  // Python reports a crash from the innermost call outwards.
+  constexpr std::string_view kPythonStack = "(most recent call first):\n";
+  if (const size_t stack = output.rfind(kPythonStack);
+      stack != std::string_view::npos &&
+      output.substr(stack + kPythonStack.size()).starts_with("  File")) {
+    output.remove_prefix(stack + kPythonStack.size());
+    size_t end = 0;
+    for (int line = 0; line < kMostLines && output.substr(end).starts_with("  File"); ++line) {
+      end = std::min(output.find('\n', end), output.size() - 1) + 1;
+    }
+    output = output.substr(0, end);
+  }
+  output = output.substr(0, output.find_last_not_of(" \r\n") + 1);
+  size_t start = output.size();
+  int lines = 0;
+  while (start > 0 && output.size() - start < kMostBytes &&
+         (output[start - 1] != '\n' || ++lines < kMostLines)) {
+    --start;
+  }
+  return std::string(output.substr(start));
+}
+
 std::string_view take_line(std::string_view& lines) {
   const std::string_view line = lines.substr(0, std::min(lines.find('\n'), lines.size()) + 1);
   lines.remove_prefix(line.size());

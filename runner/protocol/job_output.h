@@ -31,6 +31,9 @@ OutputLine split_job_tag(std::string_view line);
 
 std::string without_job_tags(std::string_view lines);
 
+/// The last few lines of some output, which usually say why a process ended.
+std::string last_words(std::string_view output);
+
 /// Removes the first line from `lines`, and returns it with its line feed, if it has one.
 std::string_view take_line(std::string_view& lines);
 

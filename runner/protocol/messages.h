@@ -13,6 +13,7 @@
 #include "runner/job/plugin_description.h"
 #include "runner/job/setting_issue.h"
 #include "runner/protocol/progress.h"
+#include "schedulers/cost/command_load.h"
 #include "schedulers/cost/profile.h"
 
 namespace packrun {
@@ -34,6 +35,8 @@ struct Gpu {
   int index = 0;  ///< among those that this process sees
   std::string uuid;
   GpuSpec spec;
+  bool is_exclusive = false;  ///< its compute mode admits one process
+  int64_t taken_bytes = 0;    ///< by other processes, when the run began
 };
 
 struct HostDescription {
@@ -60,15 +63,17 @@ struct Inspection {
   std::string data_shape;  ///< equal for batches and models of the same sizes
   int64_t dataset_bytes = 0;
   bool weights_follow_seed = true;
-  int64_t training_steps = 0;
+  int64_t training_steps = 0;   ///< in batches, as speeds are
   int64_t scoring_batches = 0;  ///< of every validation and of the final scoring
   int64_t batch_size = 0;
-  int64_t steps_per_epoch = 0;
-  std::string loss;         ///< as `loss` names it, also where the model or the data chose it
-  bool has_target = false;  ///< one of its own, and not the input
+  int64_t steps_per_epoch = 0;  ///< the optimizer's
+  std::string loss;             ///< as `loss` names it, also where the model or the data chose it
+  bool has_target = false;      ///< one of its own, and not the input
   /// By name, if the job saves weights or has a parent, and its model can be built.
   std::map<std::string, std::vector<int64_t>> tensor_shapes;
   std::string statistics;  ///< how its data is prepared, as its weights would record it
+  /// Its logits have their classes after the batch's axis, which their shape does not tell.
+  bool has_classes_first = false;
 };
 
 /// Sent during Inspect, so that a crash can be blamed on the setting in hand.
@@ -86,6 +91,13 @@ struct AssignWorker {
   double progress_seconds = 0.25;  ///< between two JobProgress of a job
 };
 
+struct CommandStart {
+  std::string folder;  ///< the manifest's
+  std::string gpu_uuid;
+  bool uses_mps = false;
+  std::string mps_folder;  ///< filled in by the rank
+};
+
 struct StartJob {
   uint64_t index = 0;  ///< names the job in every answer
   Job job;
@@ -99,6 +111,14 @@ struct StartJob {
   bool may_save = true;           ///< false once it has been resumed and did not repeat its steps
   bool wants_new_worker = false;  ///< so that no earlier job can be the cause of its fault
   std::string inputs;             ///< a digest of the files that it reads, for its checkpoints
+  std::vector<int>
+      whole_gpus;  ///< for a job with `gpus`, which sees only these; `gpu` is the first
+  bool is_gpu_exclusive = false;
+  CommandStart command;
+
+  std::vector<int> all_gpus() const {
+    return whole_gpus.empty() && gpu != kCpu ? std::vector{gpu} : whole_gpus;
+  }
 };
 
 /// Answered by JobStopped or StopRefused, unless the job ends or is set back first.
@@ -111,7 +131,7 @@ struct StopJob {
 /// the history too, so the next attempt sends every point, whether or not it can use the state.
 struct JobStopped {
   uint64_t index = 0;
-  bool has_state = false;  ///< otherwise it starts again from its first step
+  bool has_state = false;  ///< otherwise it starts afresh; a command has written in its folder
   double fraction = 0;
 };
 
@@ -162,6 +182,17 @@ struct JobProfiled {
   Profile profile;
   bool from_probe = false;
   std::string obstacle;  ///< why the job does not fit a lane
+};
+
+/// Another rank's job is about to use this GPU of the rank's, so idle processes are to leave it.
+struct ReleaseGpu {
+  int gpu = 0;
+};
+
+struct CommandMeasured {
+  uint64_t index = 0;
+  CommandLoad load;
+  bool is_of_gpu = false;  ///< otherwise only the host was watched
 };
 
 struct ProbeEnded {
@@ -233,16 +264,42 @@ struct RankHello {
   std::string error;            ///< why the rank cannot work
   std::string visible_devices;  ///< its CUDA_VISIBLE_DEVICES
   int allocated_gpus = 0;       ///< what Slurm gave the run on its host
+  int64_t memory_bytes = 0;     ///< of its host, that the run may use
 };
 
+/// Where workers find the Python modules that a manifest names.
+struct UsersCode {
+  std::string folder;  ///< the manifest's
+  std::string copies;  ///< as in node/code_copies.h
+
+  bool operator==(const UsersCode&) const = default;
+};
+
+/// To the first rank of a host. Answered by HostSetUp.
+struct SetUpHost {
+  std::string script;
+  std::string folder;
+};
+
+/// Rank 0 passes it on to each rank of that host, which then says hello again.
+struct HostSetUp {
+  std::string error;
+  std::map<std::string, std::string> exported;
+  std::vector<std::string> unset;
+};
+
+/// A rank that sees the directory sends it back, and one that does not sends Interrupted.
 struct BeginRun {
   std::string run_directory;
+  std::optional<UsersCode> users_code;
+  int share = -1;  ///< as in RunDirectory
 };
 
 /// The run must stop, through no fault of a job.
 struct Interrupted {
   std::string error;  ///< empty if a rank was signalled
   int signal = 0;
+  bool is_rank_lost = false;
 };
 
 /// To a rank: end the workers and exit with `status`.
@@ -255,7 +312,8 @@ using Message =
                  Inspect, Inspection, Inspecting, AssignWorker, StartJob, StopJob, JobStopped,
                  StopRefused, PreloadJob, JobProfiled, ProbeEnded, JobProgress, JobReached,
                  AskVerdict, Verdict, JobEnded, AttemptFailed, JobSaved, JobNote, JobResumed,
-                 WorkerDied, RankHello, BeginRun, Interrupted, EndRun>;
+                 WorkerDied, RankHello, BeginRun, Interrupted, EndRun, CommandMeasured, ReleaseGpu,
+                 SetUpHost, HostSetUp>;
 
 /// A message as another rank receives it.
 struct Envelope {

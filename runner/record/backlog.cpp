@@ -60,14 +60,14 @@ Backlog find_backlog(const Record& record, const SavedFiles& files, const Launch
   return backlog;
 }
 
-std::vector<std::string> remove_stale_checkpoints(const Record& record,
-                                                  const RunDirectory& directory,
-                                                  const Launch& launch) {
+std::vector<std::string> remove_stale_checkpoints(
+    const Record& record, const RunDirectory& directory, const Launch& launch,
+    const std::function<bool(const std::string&)>& is_own) {
   std::vector<std::string> removed;
   const bool starts_afresh = launch.rerun && !is_later_round(record.launches());
   for (const std::string& id : directory.checkpointed_jobs()) {
     const JobRecord* known = record.find(id);
-    if (known != nullptr &&
+    if (known != nullptr && is_own(id) &&
         ((starts_afresh && known->is_listed) || (known->is_finished() && !known->is_requeued))) {
       std::filesystem::remove(directory.checkpoint(id));
       removed.push_back(id);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "runner/record/record.h"
@@ -16,9 +18,9 @@ Backlog find_backlog(const Record& record, const SavedFiles& files, const Launch
 bool is_asked_again(const Record& record, const Launch& launch, const JobRecord& job);
 
 /// Those of finished jobs, and under --rerun those of all the launch's jobs. The record must know
-/// which jobs are to run again. Returns the ids of their jobs.
-std::vector<std::string> remove_stale_checkpoints(const Record& record,
-                                                  const RunDirectory& directory,
-                                                  const Launch& launch);
+/// which jobs are to run again. Only the jobs that `is_own` are looked at. Returns their ids.
+std::vector<std::string> remove_stale_checkpoints(
+    const Record& record, const RunDirectory& directory, const Launch& launch,
+    const std::function<bool(const std::string&)>& is_own);
 
 }  // namespace packrun::record

@@ -50,8 +50,19 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("steps_done", event.progress.steps_done);
     field("seconds", event.progress.seconds);
     field("time", event.time);
-  } else if constexpr (std::is_same_v<Type, Listed>) {
+  } else if constexpr (std::is_same_v<Type, Listed> || std::is_same_v<Type, Appended>) {
     field("jobs", event.jobs);
+  } else if constexpr (std::is_same_v<Type, Drawn>) {
+    field("basis", event.basis);
+    field("values", event.values);
+  } else if constexpr (std::is_same_v<Type, Split>) {
+    field("serial", event.serial);
+    field("count", event.count);
+    field("token", event.token);
+    field("listing", event.listing);
+    field("shares", event.shares);
+  } else if constexpr (std::is_same_v<Type, Joined>) {
+    field("serial", event.serial);
   } else if constexpr (std::is_same_v<Type, Resolved>) {
     field("as", event.as);
   } else if constexpr (std::is_same_v<Type, Started>) {
@@ -74,9 +85,11 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("metrics", event.outcome.metrics);
     field("fused", event.outcome.fused);
     field("captured", event.outcome.captured);
+    field("own_optimizer", event.outcome.has_own_optimizer);
     field("failure", event.outcome.failure);
     field("weights", event.outcome.checksums.weights);
     field("predictions", event.outcome.checksums.predictions);
+    field("training_state", event.outcome.checksums.state);
     field("max_co_runners", event.max_co_runners);
     field("time", event.time);
     field("inputs", event.inputs);
@@ -94,8 +107,8 @@ constexpr void for_each_field(Described& event, const auto& field) {
 
 /// In the order of Event's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<Event>> kTypes{
-    "launch", "base",   "job", "inputs",   "list",   "requeue",   "start",
-    "point",  "return", "end", "decision", "settle", "checkpoint"};
+    "launch", "base",     "job",    "inputs",     "list",   "requeue", "start", "point", "return",
+    "end",    "decision", "settle", "checkpoint", "append", "draw",    "split", "join"};
 
 /// Appends JSON text. A tree of Json for each record would cost several times as much.
 struct Encoder {
@@ -105,6 +118,9 @@ struct Encoder {
   void operator()(std::monostate /*none*/) const { *json += "null"; }
   void operator()(JobState state) const { (*this)(std::string(name_of(state))); }
   void operator()(const Path& path) const { (*this)(path.written); }
+  void operator()(const JsonText& text) const {
+    (*this)(text.json == "null" ? std::nullopt : std::optional(text.json));
+  }
   void operator()(const Value& value) const { std::visit(*this, value.data); }
 
   void operator()(const std::string& text) const {
@@ -255,6 +271,9 @@ struct Flattener {
   void operator()(Value& value) const {
     if (value.is<Path>()) {
       value.data = repaired_text(value.as<Path>().written);
+    } else if (value.is<JsonText>()) {
+      const std::string json = repaired_text(value.as<JsonText>().json);
+      value = json == "null" ? Value{} : Value{json};
     } else if (auto* text = std::get_if<std::string>(&value.data)) {
       (*this)(*text);
     } else if (auto* items = std::get_if<Value::List>(&value.data)) {

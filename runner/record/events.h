@@ -52,6 +52,18 @@ struct Listed {
   std::vector<std::string> jobs;
 };
 
+/// Jobs that a source has added behind those.
+struct Appended {
+  std::vector<std::string> jobs;
+};
+
+/// A sample of a search. It stands in every launch that comes to the same basis.
+struct Drawn {
+  std::string job;    ///< the placeholder of its first job
+  std::string basis;  ///< a hash of the search, and of the jobs and inputs that it was drawn from
+  Value::List values;
+};
+
 /// Which job takes the place of a placeholder.
 struct Resolved {
   std::string job;
@@ -101,8 +113,23 @@ struct Decided {
   Decision decision;
 };
 
+/// The listed jobs are divided. Until a Joined, the record goes on in the shares' own journals.
+struct Split {
+  int serial = 0;  ///< names their folders
+  int count = 0;
+  std::string token;        ///< as in Share
+  std::string listing;      ///< a hash of the jobs' ids
+  std::vector<int> shares;  ///< of each job
+};
+
+/// The events since the Split are all that the shares' journals held.
+struct Joined {
+  int serial = 0;
+};
+
 using Event = std::variant<Launched, BaseDefined, JobDefined, InputsDefined, Listed, Requeued,
-                           Started, Reached, Returned, Ended, Decided, Resolved, Checkpointed>;
+                           Started, Reached, Returned, Ended, Decided, Resolved, Checkpointed,
+                           Appended, Drawn, Split, Joined>;
 
 /// One line of JSON. Numbers are kept bit for bit, text is repaired, and a Path becomes its text
 /// as written.

@@ -106,9 +106,14 @@ void wait_until_settled(const FileStamp& stamp) {
   }
 }
 
+std::string FileVersions::located(const std::string& path) const {
+  const bool has_copy = !copies_.empty() && path.ends_with(".py") && fs::exists(copies_ + path);
+  return has_copy ? copies_ + path : path;
+}
+
 void FileVersions::watch(const std::string& path) {
   if (!versions_.contains(path)) {
-    versions_[path].stamp = stamp_of(path).text;
+    versions_[path].stamp = stamp_of(located(path)).text;
   }
 }
 
@@ -116,8 +121,8 @@ const std::string& FileVersions::hash(const std::string& path) {
   watch(path);
   Version& version = versions_.at(path);
   if (version.hash.empty()) {
-    const FileStamp stamp = stamp_of(path);
-    std::string found = stamp.text == version.stamp ? hash_of(path, stamp) : "";
+    const FileStamp stamp = stamp_of(located(path));
+    std::string found = stamp.text == version.stamp ? hash_of(located(path), stamp) : "";
     if (found.empty()) {
       throw SetupError(fmt::format(
           "{} changed while it was being read. Try again when it is complete, or use a copy",
@@ -131,8 +136,8 @@ const std::string& FileVersions::hash(const std::string& path) {
 bool FileVersions::has_changed(const std::string& path, uint64_t round) {
   Version& version = versions_.at(path);
   if (!version.has_changed && std::exchange(version.round, round) != round) {
-    if (const FileStamp stamp = stamp_of(path); stamp.text != version.stamp) {
-      version.has_changed = hash_of(path, stamp) != version.hash;
+    if (const FileStamp stamp = stamp_of(located(path)); stamp.text != version.stamp) {
+      version.has_changed = hash_of(located(path), stamp) != version.hash;
       version.stamp = stamp.text;
     }
   }
@@ -140,7 +145,7 @@ bool FileVersions::has_changed(const std::string& path, uint64_t round) {
 }
 
 std::string FileVersions::present_hash(const fs::path& path) {
-  return hash_of(path, stamp_of(path));
+  return hash_of(located(path), stamp_of(located(path)));
 }
 
 /// Empty if the files do not keep that stamp while they are read.

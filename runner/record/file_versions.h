@@ -32,6 +32,9 @@ void wait_until_settled(const FileStamp& stamp);
 /// user's cache by their stamps.
 class FileVersions {
  public:
+  /// From now on, a Python module that has a copy under `folder` is read there.
+  void prefer_copies_in(const std::string& folder) { copies_ = folder; }
+
   /// Reads no contents. Call it before anything else reads the file.
   void watch(const std::string& path);
 
@@ -58,11 +61,13 @@ class FileVersions {
     bool has_changed = false;
   };
 
+  std::string located(const std::string& path) const;
   std::string hash_of(const std::filesystem::path& path, const FileStamp& stamp);
 
   std::unordered_map<std::string, Version> versions_;
   std::optional<Facts> cache_;
   Facts used_;
+  std::string copies_;
   bool has_news_ = false;
 };
 

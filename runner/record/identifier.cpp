@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "formats/weights/safetensors.h"
+#include "runner/job/command_line.h"
 #include "runner/support/files.h"
 #include "runner/support/hash.h"
 
@@ -81,17 +82,50 @@ std::string entry_in(const Fingerprints& entries, const std::string& key) {
 }
 
 std::string clause_for_rule(const std::string& name) {
+  if (name == "save.only") {
+    return "`save.only` decides what a weights file holds";
+  }
   return name == "save.weights" ? "`save.weights: best` decides which weights a row describes"
                                 : "a fault has been mended (" + name + ")";
 }
 
 }  // namespace
 
+/// The keys of files that commands name, and that were not there when those were to run. They are
+/// the run's own making, and no inputs, unless jobs have only failed without them.
+const std::set<std::string>& Identifier::made_files() {
+  if (made_files_) {
+    return *made_files_;
+  }
+  std::set<std::string>& made = made_files_.emplace();
+  std::set<std::string> missed;
+  std::set<std::string> not_needed;
+  for (const JobRecord& known : record_->all_jobs()) {
+    for (const std::string& word : possible_files(known.job)) {
+      const std::string key = kNamedFilePrefix + word;
+      made.insert(key);
+      if (known.is_finished() || known.state() == JobState::failed) {
+        (known.is_finished() ? not_needed : missed).insert(key);
+      }
+    }
+  }
+  std::erase_if(made, [&](const std::string& key) {
+    return missed.contains(key) && !not_needed.contains(key);
+  });
+  for (const auto& [digest, known] : record_->all_inputs()) {
+    for (const auto& [key, hash] : known.inputs.files) {
+      made.erase(key);
+    }
+  }
+  return made;
+}
+
 InputsDefined Identifier::identify(const Job& job) {
   static const Identity kNoParent;
   const Value* parent_id = job.settings.find("parent");
   const Identity& parent = parent_id != nullptr ? of(parent_id->as<std::string>()) : kNoParent;
-  InputsDefined now = scanner_->scan(job, parent.inputs);
+  InputsDefined now = is_command(job.settings) ? scanner_->scan(job, parent.inputs, made_files())
+                                               : scanner_->scan(job, parent.inputs);
   const auto paths = std::views::values(now.paths);
   Identity identity{.inputs = now.inputs,
                     .paths = &*path_sets_.emplace(paths.begin(), paths.end()).first};

@@ -1,6 +1,7 @@
 // Telling whether a job's stored results are of the inputs that it has now.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -42,6 +43,7 @@ class Identifier {
     double modified = 0;
   };
 
+  const std::set<std::string>& made_files();
   bool is_unchanged(const std::string& path, const std::string& fingerprint, double time);
   std::string find_sampled(const JobRecord& known, const InputsDefined& now,
                            const Identity& parent);
@@ -54,6 +56,7 @@ class Identifier {
   InputScanner* scanner_;
   RunDirectory directory_;
   std::set<std::string> checkpointed_;
+  std::optional<std::set<std::string>> made_files_;
   std::unordered_map<std::string, Sample> samples_;  ///< by path
   std::unordered_map<std::string, Identity> identities_;
   std::set<std::set<std::string>> path_sets_;

@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
+#include "runner/job/python_call.h"
+#include "runner/job/setting_views.h"
 #include "runner/support/files.h"
 #include "runner/support/hash.h"
 
@@ -57,6 +61,12 @@ std::map<std::string, std::string> input_files(const Settings& settings) {
       }
     }
   }
+  // Python's plugin has no file, and its worker tells which of the arguments are read.
+  std::erase_if(files, [&](const auto& file) {
+    const std::string group = file.first.substr(0, file.first.find('.'));
+    return is_python(settings, group) &&
+           (file.second == kPythonPlugin || !is_kept_from_python(file.first));
+  });
   return files;
 }
 
@@ -67,6 +77,7 @@ void InputScanner::watch(const Settings& settings) {
 }
 
 void InputScanner::learn(const std::string& job_id, const std::vector<SettingIssue>& issues) {
+  issues_.erase(job_id);
   for (const SettingIssue& issue : issues) {
     if (issue.kind == SettingIssue::Kind::file_read) {
       files_.watch(issue.message);
@@ -77,7 +88,18 @@ void InputScanner::learn(const std::string& job_id, const std::vector<SettingIss
   }
 }
 
-InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inputs) {
+void InputScanner::learn_files(const std::string& job_id,
+                               std::map<std::string, std::string> files) {
+  for (const auto& [key, path] : files) {
+    files_.watch(path);
+  }
+  if (!files.empty()) {
+    commands_files_[job_id] = std::move(files);
+  }
+}
+
+InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inputs,
+                                 const std::set<std::string>& left_out) {
   InputsDefined inputs{.paths = input_files(job.settings), .is_whole = true};
   std::erase_if(inputs.paths,
                 [](const auto& each) { return is_built_in(each.first, each.second); });
@@ -92,12 +114,20 @@ InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inpu
       }
     }
   }
+  if (const auto found = commands_files_.find(job.id); found != commands_files_.end()) {
+    std::ranges::copy_if(found->second, std::inserter(inputs.paths, inputs.paths.end()),
+                         [&](const auto& file) { return !left_out.contains(file.first); });
+  }
   if (!parents_inputs.empty()) {
     inputs.rules[kParentRule] = parents_inputs;
   }
   // The row then describes other weights than the last.
   if (job.settings.get_or<std::string>("save.weights", "") == "best") {
     inputs.rules["save.weights"] = "best";
+  }
+  // A file of the other sort is kept, as that of a superseded row.
+  if (saves_only_trained(job.settings)) {
+    inputs.rules["save.only"] = "trainable";
   }
   std::string listing = "whole\n";
   for (const auto& [key, path] : inputs.paths) {

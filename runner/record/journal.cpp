@@ -128,6 +128,10 @@ JournalPosition read_journal(const fs::path& path, const RecordVisitor& visit, J
   }
 }
 
+int64_t journal_header_bytes() {
+  return static_cast<int64_t>(kPrefixBytes + header().size() + 1);
+}
+
 JournalWriter::JournalWriter(fs::path path, const RecordVisitor& visit)
     : path_(std::move(path)),
       file_(open_file(path_, O_WRONLY | O_CREAT | O_APPEND)),
@@ -156,6 +160,17 @@ void JournalWriter::sync() {
     throw_errno("cannot write " + path_.string());
   }
   may_have_torn_tail_ = false;
+  synced_bytes_ += static_cast<int64_t>(buffer_.size());
+  buffer_.clear();
+}
+
+void JournalWriter::sync_through_copy() {
+  replace_file(path_, [&](const fs::path& temporary) {
+    fs::copy_file(path_, temporary);
+    fs::resize_file(temporary, static_cast<uintmax_t>(synced_bytes_));
+    write_all(open_file(temporary, O_WRONLY | O_APPEND), buffer_, path_);
+  });
+  file_ = open_file(path_, O_WRONLY | O_APPEND);
   synced_bytes_ += static_cast<int64_t>(buffer_.size());
   buffer_.clear();
 }

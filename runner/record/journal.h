@@ -32,6 +32,9 @@ enum class Tail {
 JournalPosition read_journal(const std::filesystem::path& path, const RecordVisitor& visit,
                              JournalPosition from = {}, Tail tail = Tail::settled);
 
+/// The size of a journal without records.
+int64_t journal_header_bytes();
+
 /// Its owner must hold the RunLock.
 class JournalWriter {
  public:
@@ -44,6 +47,9 @@ class JournalWriter {
   /// Writes the buffered records to the disk. If that fails they stay buffered, and it can be
   /// tried again.
   void sync();
+
+  /// The same through a copy, so that a crash leaves all of the buffered records or none.
+  void sync_through_copy();
 
  private:
   std::filesystem::path path_;

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
-#include "runner/record/run_lock.h"
+#include "runner/record/journal.h"
+#include "runner/record/share.h"
 #include "runner/results/hdf5/results_file.h"
 #include "runner/support/errors.h"
 #include "runner/support/hash.h"
@@ -38,7 +40,20 @@ uintmax_t journal_bytes_of(const fs::path& file) try {
 // A journal only grows, and its last records hold times, so its size and end tell its state.
 std::string journal_mark(const RunDirectory& directory) {
   const uintmax_t size = fs::file_size(directory.journal());
-  return fmt::format("{}-{}", size, stable_hash(end_of_journal(directory, size)));
+  return fmt::format("{}-{}", journal_bytes(directory),
+                     stable_hash(end_of_journal(directory, size)));
+}
+
+uintmax_t journal_bytes(const RunDirectory& directory) {
+  const auto header = static_cast<uintmax_t>(journal_header_bytes());
+  uintmax_t bytes = 0;
+  // The shares first, since they are removed only after they have been joined.
+  for (const RunDirectory& share : share_folders(directory)) {
+    std::error_code is_gone;
+    const uintmax_t size = fs::file_size(share.journal(), is_gone);
+    bytes += is_gone ? 0 : std::max(size, header) - header;
+  }
+  return bytes + fs::file_size(directory.journal());
 }
 
 bool has_fuller_results(const RunDirectory& directory) {
@@ -47,7 +62,7 @@ bool has_fuller_results(const RunDirectory& directory) {
   }
   // In this order, since a live run adds to its journal first.
   const uintmax_t then = journal_bytes_of(directory.results());
-  return fs::file_size(directory.journal()) < std::max<uintmax_t>(then, 1);
+  return journal_bytes(directory) < std::max<uintmax_t>(then, 1);
 }
 
 void protect_fuller_results(const RunDirectory& directory, bool has_launch,

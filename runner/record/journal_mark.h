@@ -1,6 +1,7 @@
 // How a run's results.h5 stands to its journal.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -8,8 +9,11 @@
 
 namespace packrun::record {
 
-/// Names the journal's present state.
+/// Names the present state of the run's journal, and of those of its shares.
 std::string journal_mark(const RunDirectory& directory);
+
+/// The size that the journal would have if those of the shares were joined to it.
+uintmax_t journal_bytes(const RunDirectory& directory);
 
 /// Whether results.h5 was made from more than the journal now holds, as after a copy that ran out
 /// of room.

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <system_error>
 
 #include "runner/record/fact_file.h"
+#include "runner/record/share.h"
 
 namespace packrun::record {
 
@@ -41,6 +43,13 @@ void write_live_progress(const RunDirectory& directory, const LiveProgress& prog
 
 LiveProgress read_live_progress(const RunDirectory& directory) {
   LiveProgress progress;
+  for (const RunDirectory& folder : share_folders(directory)) {
+    if (const auto holder = find_lock_holder(folder.root); holder && holder->is_alive) {
+      LiveProgress share = read_live_progress(folder);
+      progress.seconds_left = std::max(progress.seconds_left, share.seconds_left);
+      progress.jobs.merge(share.jobs);
+    }
+  }
   for (const auto& [key, text] : read_facts(file_in(directory))) {
     const double number = number_in(text);
     if (!std::isfinite(number) || number < 0) {

@@ -23,7 +23,7 @@ struct LiveProgress {
 /// Does not wait for the disk, and ignores failure.
 void write_live_progress(const RunDirectory& directory, const LiveProgress& progress);
 
-/// Empty if there is none.
+/// Empty if there is none. That of a split run is of all its shares.
 LiveProgress read_live_progress(const RunDirectory& directory);
 
 void remove_live_progress(const RunDirectory& directory);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <stdexcept>
 
 #include "runner/job/setting_views.h"
@@ -65,6 +66,10 @@ void inherit_files(const Result& earlier, Result& later) {
     later.saved.predictions = earlier.saved.predictions;
     later.outcome.checksums.predictions = earlier.outcome.checksums.predictions;
   }
+  if (!later.saved.state) {
+    later.saved.state = earlier.saved.state;
+    later.outcome.checksums.state = earlier.outcome.checksums.state;
+  }
 }
 
 /// Until a manifest is edited its jobs are listed as they were defined, and need no looking up.
@@ -77,7 +82,7 @@ bool is_in_place(const std::deque<JobRecord>& jobs, const std::vector<std::strin
 
 Saved Saved::asked_by(const Settings& settings) {
   return {settings.get_or<std::string>("save.weights", "none"),
-          settings.get_or("save.predictions", false)};
+          settings.get_or("save.predictions", false), saves_state(settings)};
 }
 
 std::string Result::stored_name(const std::string& job_id) const {
@@ -158,9 +163,30 @@ const JobRecord* Record::resolved_as(const std::string& placeholder) const {
   return found == resolved_.end() ? nullptr : find(found->second);
 }
 
+const Value::List* Record::find_draw(const std::string& basis) const {
+  const auto found = draws_.find(basis);
+  return found == draws_.end() ? nullptr : &found->second;
+}
+
+std::string Record::basis_of(const std::string& placeholder) const {
+  const auto found = last_bases_.find(placeholder);
+  return found == last_bases_.end() ? "" : found->second;
+}
+
 const Launched& Record::launch_at(double time) const {
-  const auto after = std::ranges::upper_bound(launches_, time, {}, &Launched::time);
-  return after == launches_.begin() ? *after : after[-1];
+  // Those of shares are not in order of time.
+  const Launched* found = &launches_.front();
+  for (const Launched& launch : launches_) {
+    if (launch.time <= time && (launch.time >= found->time || found->time > time)) {
+      found = &launch;
+    }
+  }
+  return *found;
+}
+
+double Record::present_launch_time() const {
+  const auto present = std::span(launches_).subspan(first_present_launch_);
+  return present.empty() ? 0 : std::ranges::min_element(present, {}, &Launched::time)->time;
 }
 
 const Record::KnownInputs* Record::find_inputs(const std::string& digest) const {
@@ -189,7 +215,17 @@ void Record::note_time(double time) {
 }
 
 void Record::on(Launched event) {
-  abandon_running();
+  const auto share = event.provenance.find("share");
+  share_ = share != event.provenance.end() ? share->second : "";
+  for (JobRecord& record : jobs_) {
+    if (share_.empty() || record.running_in == share_) {
+      end_attempt(record, /*counts=*/false);
+    }
+  }
+  if (share_.empty()) {
+    split_.reset();
+    first_present_launch_ = launches_.size();
+  }
   if (event.manifest_text) {
     manifest_text_ = std::move(*event.manifest_text);
   }
@@ -270,9 +306,25 @@ void Record::on(Listed event) {
   }
 }
 
+void Record::on(const Appended& event) {
+  for (const std::string& id : event.jobs) {
+    job(id).is_listed = true;
+    listed_.push_back(id);
+  }
+}
+
+void Record::on(Drawn event) {
+  draws_[event.basis] = std::move(event.values);
+  last_bases_[event.job] = std::move(event.basis);
+}
+
 void Record::on(const Resolved& event) {
   reopen(job(event.job).job.id);
   if (!event.as.empty()) {
+    if (job(event.as).is_listed) {
+      // Two searches have drawn the same job, and come to it in another order than before.
+      std::erase_if(resolved_, [&](const auto& other) { return other.second == event.as; });
+    }
     job(event.as).is_listed = true;
     resolved_[event.job] = event.as;
   }
@@ -305,6 +357,7 @@ void Record::on(const Requeued& event) {
 void Record::on(Started event) {
   JobRecord& record = job(event.job);
   record.running = Attempt{std::move(event.placement), {}, event.time};
+  record.running_in = share_;
   ++record.attempts;
   note_time(event.time);
 }
@@ -370,6 +423,19 @@ void Record::on(Ended event) {
 
 void Record::on(Decided event) {
   decisions_.push_back(std::move(event));
+}
+
+void Record::on(Split event) {
+  abandon_running();
+  first_present_launch_ = launches_.size();
+  split_count_ = event.serial;
+  split_ = std::move(event);
+  is_split_open_ = true;
+}
+
+void Record::on(const Joined& /*event*/) {
+  abandon_running();
+  is_split_open_ = false;
 }
 
 }  // namespace packrun::record

@@ -20,6 +20,7 @@ inline constexpr std::string_view kSupersededSuffix = " (superseded)";
 struct Saved {
   std::string weights = "none";  ///< or "last", or "best"
   bool predictions = false;
+  bool state = false;
 
   static Saved asked_by(const Settings& settings);
 };
@@ -59,6 +60,7 @@ struct JobRecord {
   int attempts = 0;
   int retries_used = 0;  ///< since it last ended
   std::optional<Attempt> running;
+  std::string running_in;  ///< the share, such as "0/3", if the run is split
   /// A finished job that runs again keeps this until a new attempt has finished too.
   std::optional<Result> result;
   std::vector<Superseded> superseded;  ///< the oldest first
@@ -107,6 +109,10 @@ class Record {
   const std::vector<Launched>& launches() const { return launches_; }
   /// There must be one.
   const Launched& launch_at(double time) const;
+  /// The first of those that may be going on: the latest, or that of any share of an open split.
+  size_t first_present_launch() const { return first_present_launch_; }
+  /// When the earliest of those began; 0 if there is none.
+  double present_launch_time() const;
   /// For each launch, the time from its start to the last thing that a job did in it.
   const std::vector<double>& launch_seconds() const { return launch_seconds_; }
   const std::string& manifest_text() const { return manifest_text_; }
@@ -114,8 +120,19 @@ class Record {
   const std::vector<Decided>& decisions() const { return decisions_; }
   bool has_base(const std::string& base) const { return bases_.contains(base); }
 
+  /// The latest, unless the run has been launched whole since.
+  const std::optional<Split>& split() const { return split_; }
+  /// Whether the record goes on in the journals of that split's shares.
+  bool is_split_open() const { return is_split_open_; }
+  int split_count() const { return split_count_; }
+
   /// The job that has taken a placeholder's place, or null.
   const JobRecord* resolved_as(const std::string& placeholder) const;
+
+  /// The values of the sample that has that basis, or null.
+  const Value::List* find_draw(const std::string& basis) const;
+  /// The basis of the sample that a placeholder last stood for; empty if there is none.
+  std::string basis_of(const std::string& placeholder) const;
 
   /// Null for an unknown digest.
   const KnownInputs* find_inputs(const std::string& digest) const;
@@ -132,6 +149,8 @@ class Record {
   void on(JobDefined event);
   void on(InputsDefined event);
   void on(Listed event);
+  void on(const Appended& event);
+  void on(Drawn event);
   void on(const Resolved& event);
   void on(const Requeued& event);
   void on(Started event);
@@ -140,16 +159,25 @@ class Record {
   void on(const Returned& event);
   void on(Ended event);
   void on(Decided event);
+  void on(Split event);
+  void on(const Joined& event);
 
   std::vector<Launched> launches_;
   std::vector<double> launch_seconds_;
+  size_t first_present_launch_ = 0;
+  std::string share_;  ///< of the latest launch
+  std::optional<Split> split_;
+  bool is_split_open_ = false;
+  int split_count_ = 0;
   std::string manifest_text_;
   std::map<std::string, std::shared_ptr<const Settings::Entries>> bases_;
   std::map<std::string, KnownInputs> inputs_;
   std::deque<JobRecord> jobs_;
   std::unordered_map<std::string, size_t> job_index_;
   std::vector<std::string> listed_;
-  std::map<std::string, std::string> resolved_;  ///< by a listed placeholder
+  std::map<std::string, std::string> resolved_;              ///< by a listed placeholder
+  std::unordered_map<std::string, Value::List> draws_;       ///< by basis
+  std::unordered_map<std::string, std::string> last_bases_;  ///< by placeholder
   std::vector<Decided> decisions_;
 };
 

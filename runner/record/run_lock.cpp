@@ -116,7 +116,13 @@ void announce(const fs::path& file) {
 
 std::set<fs::path> lock_files(const fs::path& folder) {
   std::set<fs::path> files;
-  for (const fs::path& file : fs::directory_iterator(folder)) {
+  // That of a share goes when its journal is joined to the run's.
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw std::system_error(error, "cannot read " + folder.string());
+  }
+  for (const fs::path& file : entries) {
     const std::string name = file.filename();
     if (name.starts_with(kPrefix) && name.size() == kPrefix.size() + kTokenBytes &&
         name.find_first_not_of("0123456789abcdef", kPrefix.size()) == std::string::npos) {
@@ -124,6 +130,10 @@ std::set<fs::path> lock_files(const fs::path& folder) {
     }
   }
   return files;
+}
+
+fs::path stop_request_for(fs::path file) {
+  return file += ".stop";
 }
 
 struct Sighting {
@@ -140,6 +150,7 @@ std::optional<Sighting> look_at(const fs::path& file, const LockTimes& times) {
   }
   Sighting seen{{facts["host"], facts["pid"], facts["slurm_job"], heartbeat_of(*status)}};
   LockHolder& holder = seen.holder;
+  holder.file = file;
   if (!facts["machine"].empty() && facts["machine"] == this_machine() && !is_hidden(holder.pid)) {
     holder.is_alive = start_of_process(holder.pid) == facts["process_start"];
     // A copy of a live run's directory has a copy of its file, which nobody touches.
@@ -181,6 +192,10 @@ std::string LockHolder::description() const {
                                slurm_job.empty() ? "" : ", Slurm job " + slurm_job));
 }
 
+void LockHolder::ask_to_stop() const {
+  open_file(stop_request_for(file), O_WRONLY | O_CREAT);
+}
+
 std::optional<LockHolder> find_lock_holder(const fs::path& folder) {
   std::optional<LockHolder> found;
   for (const fs::path& file : lock_files(folder)) {
@@ -204,12 +219,16 @@ RunLock::RunLock(const fs::path& folder, const WaitNotice& on_wait, const LockTi
     std::condition_variable_any pause;
     while (!pause.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
       beat(file_);
+      if (::unlink(stop_request_for(file_).c_str()) == 0) {
+        ::kill(::getpid(), SIGTERM);
+      }
     }
   });
 }
 
 RunLock::~RunLock() {
   ::unlink(file_.c_str());
+  ::unlink(stop_request_for(file_).c_str());
 }
 
 bool RunLock::try_to_take(const WaitNotice& on_wait, const LockTimes& times) {
@@ -227,7 +246,7 @@ bool RunLock::try_to_take(const WaitNotice& on_wait, const LockTimes& times) {
                           folder.string(), holder.description(), Seconds(times.silence).count()));
     }
     if (needs_watching ? shows_life(file, holder, times) : seen->is_certain && holder.is_alive) {
-      throw SetupError(fmt::format(
+      throw LockedError(fmt::format(
           "another packrun is running in {} ({}); wait for it, or choose another --output",
           folder.string(), holder.description()));
     }
@@ -242,6 +261,7 @@ bool RunLock::try_to_take(const WaitNotice& on_wait, const LockTimes& times) {
   }
   for (const fs::path& file : now) {
     fs::remove(file);
+    fs::remove(stop_request_for(file));
   }
   return true;
 }

@@ -13,6 +13,8 @@
 #include <string>
 #include <thread>
 
+#include "runner/support/errors.h"
+
 namespace packrun::record {
 
 /// For judging a run on another host. One on this host is judged by its process.
@@ -30,9 +32,19 @@ struct LockHolder {
   std::string slurm_job;  ///< empty outside Slurm
   double heartbeat = 0;   ///< in seconds since the Unix epoch
   bool is_alive = false;
+  std::filesystem::path file;
 
   /// Such as "process 4021 on node3, Slurm job 77".
   std::string description() const;
+
+  /// At its next heartbeat, the holder sends itself SIGTERM. This works from any host.
+  void ask_to_stop() const;
+};
+
+/// A live process has the lock.
+class LockedError : public SetupError {
+ public:
+  using SetupError::SetupError;
 };
 
 /// The live holder, else a dead one that left its file. Changes nothing, and never waits.
@@ -43,7 +55,7 @@ class RunLock {
   /// Hears, at most once for each, of a run that has to be watched to tell whether it is alive.
   using WaitNotice = std::function<void(const std::string& message)>;
 
-  /// Throws SetupError if a live run has the folder.
+  /// Throws LockedError if a live run has the folder.
   explicit RunLock(const std::filesystem::path& folder, const WaitNotice& on_wait = {},
                    const LockTimes& times = {});
   RunLock(const RunLock&) = delete;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <system_error>
+#include <utility>
 
 #include "runner/record/journal_mark.h"
 #include "runner/record/tables.h"
@@ -38,6 +40,9 @@ std::optional<results::Results> jobs_of_results_file(const RunDirectory& directo
 }  // namespace
 
 void require_run_directory(const RunDirectory& directory) {
+  if (has_yet_to_start(directory)) {
+    throw SetupError(fmt::format("no run has started in {}", directory.root.string()));
+  }
   if (!fs::is_regular_file(directory.journal())) {
     throw SetupError(
         fmt::format("{} is not a run directory: {}", directory.root.string(),
@@ -52,22 +57,55 @@ RunReader::RunReader(RunDirectory directory, Detail detail)
 
 void RunReader::refresh() {
   require_run_directory(directory_);
-  if (!is_alive() || std::cmp_less(fs::file_size(directory_.journal()), position_.bytes)) {
-    position_ = {};
-    record_ = {};
+  do {
+    if (!is_alive() || record_.is_split_open() ||
+        std::cmp_less(fs::file_size(directory_.journal()), position_.bytes)) {
+      position_ = {};
+      record_ = {};
+      shares_bytes_ = 0;
+    }
+    // First, so that a run which is found to have ended has nothing more to add.
+    holders_ = find_lock_holders(directory_);
+    position_ = read(directory_, position_, is_alive());
+  } while (record_.is_split_open() && !read_shares());
+  if (!is_alive()) {
+    record_.abandon_running();
   }
-  // First, so that a run which is found to have ended has nothing more to add.
-  holder_ = find_lock_holder(directory_.root);
+}
+
+JournalPosition RunReader::read(const RunDirectory& folder, JournalPosition from, bool is_growing) {
   const auto apply = [this](std::string_view json) {
     if (detail_ == Detail::everything || !is_detail(json)) {
       record_.apply(json);
     }
   };
-  position_ = read_journal(directory_.journal(), apply, position_,
-                           is_alive() ? Tail::growing : Tail::settled);
-  if (!is_alive()) {
+  return read_journal(folder.journal(), apply, from, is_growing ? Tail::growing : Tail::settled);
+}
+
+/// False if they have been joined to the run's journal meanwhile.
+bool RunReader::read_shares() {
+  const std::vector<RunDirectory> folders = share_folders(directory_, record_.split()->serial);
+  for (const bool wants_live : {false, true}) {
     record_.abandon_running();
+    for (const RunDirectory& folder : folders) {
+      const bool is_live = std::ranges::any_of(holders_, [&](const LockHolder& holder) {
+        return holder.is_alive && holder.file.parent_path() == folder.root;
+      });
+      try {
+        if (is_live == wants_live) {
+          shares_bytes_ +=
+              std::max<int64_t>(read(folder, {}, is_live).bytes - journal_header_bytes(), 0);
+        }
+      } catch (const std::system_error&) {
+        if (fs::exists(folder.journal())) {
+          throw;
+        }
+      }
+    }
   }
+  const auto ignore = [](std::string_view /*json*/) {};
+  return read_journal(directory_.journal(), ignore, position_, Tail::growing).bytes ==
+         position_.bytes;
 }
 
 void RunReader::require_launch() const {
@@ -79,6 +117,21 @@ void RunReader::require_launch() const {
 
 Record read_record(const RunDirectory& directory, Detail detail) {
   return RunReader(directory, detail).record();
+}
+
+void write_results_of_shares(const RunDirectory& directory) {
+  // Before the reading, so that it never claims more than the file holds.
+  const std::string mark = journal_mark(directory);
+  const RunReader run(directory, Detail::everything);
+  results::Results tables = tabulate(run.record(), directory);
+  tables.journal_mark = mark;
+  tables.journal_bytes = run.bytes();
+  results::write_results_file(directory.results(), tables);
+}
+
+bool has_yet_to_start(const RunDirectory& directory) {
+  return fs::is_directory(directory.submission().parent_path()) &&
+         !fs::exists(directory.journal()) && !fs::exists(directory.results());
 }
 
 fs::path source_file(const fs::path& path) {

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "runner/job/run_directory.h"
 #include "runner/record/journal.h"
 #include "runner/record/record.h"
-#include "runner/record/run_lock.h"
+#include "runner/record/share.h"
 #include "runner/results/hdf5/results_file.h"
 
 namespace packrun::record {
@@ -34,22 +35,38 @@ class RunReader {
 
   const RunDirectory& directory() const { return directory_; }
 
-  /// None if the last run ended in good order.
-  const std::optional<LockHolder>& holder() const { return holder_; }
-  bool is_alive() const { return holder_ && holder_->is_alive; }
+  /// Of the run or its shares, the live ones first. None if all have ended in good order.
+  const std::vector<LockHolder>& holders() const { return holders_; }
+  std::optional<LockHolder> holder() const {
+    return holders_.empty() ? std::nullopt : std::optional(holders_.front());
+  }
+  bool is_alive() const { return !holders_.empty() && holders_.front().is_alive; }
+
+  /// How much it has read, as journal_bytes() counts.
+  uintmax_t bytes() const { return static_cast<uintmax_t>(position_.bytes + shares_bytes_); }
 
   /// Throws SetupError unless the record has a launch.
   void require_launch() const;
 
  private:
+  JournalPosition read(const RunDirectory& folder, JournalPosition from, bool is_growing);
+  bool read_shares();
+
   RunDirectory directory_;
   Detail detail_;
   JournalPosition position_;
   Record record_;
-  std::optional<LockHolder> holder_;
+  int64_t shares_bytes_ = 0;
+  std::vector<LockHolder> holders_;
 };
 
 Record read_record(const RunDirectory& directory, Detail detail = Detail::everything);
+
+/// Replaces results.h5 with what the run and its shares have recorded.
+void write_results_of_shares(const RunDirectory& directory);
+
+/// Whether `packrun submit` has made the folder, and no run has started in it.
+bool has_yet_to_start(const RunDirectory& directory);
 
 // The tables of a results file or a run directory. These throw SetupError.
 

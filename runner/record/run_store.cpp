@@ -3,18 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <stdexcept>
 #include <system_error>
 #include <unordered_set>
 
+#include "runner/job/command_line.h"
 #include "runner/job/setting_views.h"
 #include "runner/record/backlog.h"
+#include "runner/record/command_folders.h"
 #include "runner/record/identifier.h"
-#include "runner/record/journal.h"
 #include "runner/record/journal_mark.h"
 #include "runner/record/live_progress.h"
-#include "runner/record/run_lock.h"
+#include "runner/record/own_journal.h"
+#include "runner/record/run_reader.h"
 #include "runner/record/tables.h"
 #include "runner/support/errors.h"
 #include "runner/support/hash.h"
@@ -47,31 +50,37 @@ RunDirectory prepared(RunDirectory directory) {
 /// What a rank or a worker that is killed while it writes leaves behind.
 void remove_leftovers(const RunDirectory& directory) {
   remove_temporaries(directory.root);
-  for (const fs::path& file :
-       {directory.weights(""), directory.predictions(""), directory.checkpoint("")}) {
+  for (const fs::path& file : {directory.weights(""), directory.predictions(""),
+                               directory.checkpoint(""), directory.state("")}) {
     remove_temporaries(file.parent_path());
   }
   record::remove_live_progress(directory);
 }
 
-/// Makes the directory this run's own, and returns the journal's path.
-fs::path take_over(const RunDirectory& directory, const record::RunLock& lock) {
+/// Nobody else may be at work in the directory.
+void tidy(const RunDirectory& directory, const record::SavedFiles& files) {
   remove_leftovers(directory);
-  if (lock.was_taken_on_presumption() && fs::exists(directory.journal())) {
-    // If the earlier run wakes in the middle of a write, that goes to a file without a name.
-    replace_file(directory.journal(),
-                 [&](const fs::path& temporary) { fs::copy_file(directory.journal(), temporary); });
+  files.tidy();
+  if (std::error_code is_not_empty; fs::is_directory(directory.checkpoints(), is_not_empty)) {
+    fs::remove(directory.checkpoints(), is_not_empty);
   }
-  return directory.journal();
+}
+
+bool has_fresh_results(const RunDirectory& directory) {
+  std::error_code is_missing;
+  const fs::file_time_type written = fs::last_write_time(directory.results(), is_missing);
+  return !is_missing &&
+         std::chrono::abs(fs::file_time_type::clock::now() - written) < std::chrono::seconds(10);
 }
 
 }  // namespace
 
 struct RunStore::State {
   RunDirectory directory;
-  record::RunLock lock;
+  std::optional<Share> share;
+  std::unique_ptr<record::RunLock> gate;
   record::Record record;
-  record::JournalWriter journal;
+  std::optional<record::OwnJournal> journal;  ///< none once a share has finished
   std::map<std::shared_ptr<const Settings::Entries>, std::string> bases{{nullptr, ""}};
   Launch launch;
   std::shared_ptr<record::InputScanner> scanner;
@@ -82,42 +91,49 @@ struct RunStore::State {
   std::unordered_set<std::string> to_run;    ///< and have not ended
   std::unordered_set<std::string> unsure;    ///< finished, but their parent is to run
   std::unordered_set<std::string> replaced;  ///< they have run again, to other numbers
-  std::vector<std::string> unlisted;         ///< added since the last sync
+  std::map<std::string, double> latest_ends;  ///< by entry; infinite if a job of it is to run
+  std::unordered_set<std::string> own;        ///< listed, and not another share's
 
   State(RunDirectory where, const record::RunLock::WaitNotice& on_wait,
-        std::shared_ptr<record::InputScanner> inputs)
+        std::shared_ptr<record::InputScanner> inputs, std::optional<Share> part)
       : directory(prepared(std::move(where))),
-        lock(directory.root, on_wait),
-        journal(take_over(directory, lock), [this](std::string_view json) { record.apply(json); }),
+        share(std::move(part)),
+        gate(share || fs::exists(directory.shares()) ? record::pass_gate(directory) : nullptr),
+        journal(std::in_place, directory, share, record, on_wait),
         scanner(inputs ? std::move(inputs) : std::make_shared<record::InputScanner>()) {
-    record::protect_fuller_results(directory, !record.launches().empty(), on_wait);
+    if (journal->has_whole_run()) {
+      remove_leftovers(directory);
+      record::protect_fuller_results(directory, !record.launches().empty(), on_wait);
+    }
+    // The first of the shares keeps the others waiting until it has split the run.
+    if (!share || !journal->has_whole_run()) {
+      gate.reset();
+    }
   }
 
-  void sync() {
-    if (!unlisted.empty()) {
-      unlisted.insert(unlisted.begin(), record.listed().begin(), record.listed().end());
-      add(record::Listed{std::exchange(unlisted, {})});
-    }
-    lock.check();
-    journal.sync();
-    lock.check();  // so whoever takes over will read what was just written
-  }
+  void sync() { journal.value().sync(); }
 
   /// The record takes the event as stored, so that it is always what a replay would give.
   void add(record::Event event) {
     const std::string json = record::encode(event);
     record::make_as_stored(event);
     record.apply_event(std::move(event));
-    journal.append(json);
+    journal.value().append(json);
   }
 
-  void add_launch() {
-    if (record.launches().empty() && fs::exists(directory.manifest()) &&
+  void protect_foreign_manifest() const {
+    if (record.launches().empty() && !record.split() && fs::exists(directory.manifest()) &&
         read_file(directory.manifest()) != launch.manifest_text) {
       throw SetupError(fmt::format("a run would replace {}; choose another --output",
                                    directory.manifest().string()));
     }
+  }
+
+  void add_launch() {
     record::Launched event{seconds_since_epoch(), launch.name, {}, launch.provenance};
+    if (share) {
+      event.provenance["share"] = share->name();
+    }
     if (repaired_text(launch.manifest_text) != record.manifest_text()) {
       event.manifest_text = launch.manifest_text;
     }
@@ -139,6 +155,9 @@ struct RunStore::State {
     }
     const record::Identity& identity = identifier.of(job.id);
     const record::JobRecord* known = record.find(job.id);
+    if (known != nullptr && is_command(job.settings) && known->inputs != identity.inputs) {
+      record::set_all_aside(directory, *known);
+    }
     if (!identity.changes.empty()) {
       files.keep(job.id, *known->result);
     }
@@ -175,7 +194,34 @@ struct RunStore::State {
     }
   }
 
-  Backlog queue(const std::vector<Job>& jobs) {
+  /// A command may read whatever the jobs before it have left, so it runs again after any of them.
+  bool follows_newer_work(const record::JobRecord& job) const {
+    return is_command(job.job.settings) && job.result &&
+           std::ranges::any_of(job.job.settings.texts("after"), [&](const std::string& name) {
+             const auto found = latest_ends.find(name);
+             return found != latest_ends.end() && found->second > job.result->end_time;
+           });
+  }
+
+  void arrange_command(const record::JobRecord& job, bool is_to_run) {
+    const bool starts_afresh = launch.rerun && record::is_asked_again(record, launch, job);
+    if (!is_to_run || starts_afresh) {
+      record::bring_result_back(directory, job);
+    }
+    if (starts_afresh && !job.is_finished()) {
+      record::set_all_aside(directory, job);
+    }
+  }
+
+  void list(const std::vector<Job>& jobs) {
+    record::Listed listed;
+    std::ranges::transform(jobs, std::back_inserter(listed.jobs), &Job::id);
+    if (listed.jobs != record.listed()) {
+      add(std::move(listed));
+    }
+  }
+
+  void arrange_files(const std::vector<Job>& jobs) {
     for (bool is_synced = false; const Job& job : jobs) {
       const record::JobRecord& known = *record.find(job.id);
       if (known.has_superseded && !std::exchange(is_synced, true)) {
@@ -186,11 +232,45 @@ struct RunStore::State {
       }
       files.arrange(known);
     }
+  }
+
+  /// Records the jobs of every share, so that those which have yet to start show as they are.
+  void open_split(const std::vector<Job>& jobs, const std::string& listing,
+                  const std::function<std::vector<int>()>& divide) {
+    protect_foreign_manifest();
+    std::ranges::for_each(jobs, [&](const Job& job) { define(job); });
+    const std::optional<record::Split> last = record.split();
+    list(jobs);
+    arrange_files(jobs);
+    record::Split split = last && last->listing == listing && record::is_split_for(*last, *share)
+                              ? *last
+                              : record::Split{0, share->count, share->token, listing, divide()};
+    split.serial = record.split_count() + 1;
+    add(std::move(split));
+    sync();
+    journal->move_to_share(share->index);
+    gate.reset();
+  }
+
+  Backlog queue(const std::vector<Job>& jobs) {
+    arrange_files(jobs);
     const Backlog sure = record::find_backlog(record, files, launch, jobs);
     Backlog backlog{.finished = sure.finished, .failed = sure.failed};
     for (size_t index = 0; index < jobs.size(); ++index) {
       const Job& job = jobs[index];
-      if (std::ranges::binary_search(sure.jobs, index)) {
+      const record::JobRecord& known = *record.find(job.id);
+      bool is_sure = std::ranges::binary_search(sure.jobs, index);
+      if (!is_sure && follows_newer_work(known)) {
+        is_sure = true;
+        --(known.is_finished() ? backlog.finished : backlog.failed);
+      }
+      double& latest_end = latest_ends[job.name];
+      latest_end =
+          is_sure || !known.result ? HUGE_VAL : std::max(latest_end, known.result->end_time);
+      if (is_command(job.settings)) {
+        arrange_command(known, is_sure);
+      }
+      if (is_sure) {
         requeue(job.id);
       } else if (record.find(job.id)->is_finished() && to_run.contains(parent_id(job.settings))) {
         unsure.insert(job.id);
@@ -212,9 +292,10 @@ struct RunStore::State {
 };
 
 RunStore::RunStore(RunDirectory directory, const std::function<void(const std::string&)>& on_wait,
-                   std::shared_ptr<record::InputScanner> scanner) {
+                   std::shared_ptr<record::InputScanner> scanner, std::optional<Share> share) {
   try {
-    state_ = std::make_unique<State>(std::move(directory), on_wait, std::move(scanner));
+    state_ = std::make_unique<State>(std::move(directory), on_wait, std::move(scanner),
+                                     std::move(share));
   } catch (const std::system_error& error) {
     throw SetupError(error.what());
   }
@@ -222,31 +303,73 @@ RunStore::RunStore(RunDirectory directory, const std::function<void(const std::s
 
 RunStore::~RunStore() {
   try {
-    state_->lock.check();
-    remove_leftovers(state_->directory);
+    state_->journal.value().check();
+    if (state_->journal->has_whole_run()) {
+      tidy(state_->directory, state_->files);
+    }
     sync();
-    state_->files.tidy();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
                                      // Whoever needs to know calls sync() first.
   }
 }
 
+const std::optional<Share>& RunStore::share() const {
+  return state_->share;
+}
+
+std::vector<size_t> RunStore::take_share(const Launch& launch, const std::vector<Job>& jobs,
+                                         const std::function<std::vector<int>()>& split) {
+  State& state = *state_;
+  state.launch = launch;
+  std::string ids;
+  for (const Job& job : jobs) {
+    ids += job.id;
+  }
+  const std::string listing = stable_hash(ids);
+  const auto has_other_inputs = [&](const Job& job) {
+    return state.identifier.identify(job).inputs != state.record.find(job.id)->inputs;
+  };
+  if (state.journal.value().has_whole_run()) {
+    state.open_split(jobs, listing, split);
+  } else if (const bool has_other_jobs = state.record.split().value().listing != listing;
+             has_other_jobs || std::ranges::any_of(jobs, has_other_inputs)) {
+    throw SetupError(fmt::format(
+        "other shares are running in {}, and they began with other {}. Wait for them, or end them "
+        "with `packrun cancel`",
+        state.directory.root.string(), has_other_jobs ? "jobs" : "versions of the input files"));
+  }
+  std::vector<size_t> own;
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    if (state.record.split()->shares.at(index) == state.share.value().index) {
+      own.push_back(index);
+    }
+  }
+  return own;
+}
+
 Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
   State& state = *state_;
   state.launch = launch;
+  state.protect_foreign_manifest();
   state.add_launch();
-  record::Listed listed;
+  std::unordered_set<std::string> stand_ins;
   for (const Job& job : jobs) {
     state.define(job);
-    listed.jobs.push_back(job.id);
+    state.own.insert(job.id);
+    if (const record::JobRecord* resolved = state.record.resolved_as(job.id)) {
+      stand_ins.insert(resolved->job.id);
+    }
   }
-  if (listed.jobs != state.record.listed()) {
-    state.add(std::move(listed));
+  if (!state.share) {
+    state.list(jobs);
   }
   Backlog backlog = state.queue(jobs);
   sync();
+  const auto is_own = [&](const std::string& id) {
+    return !state.share || state.own.contains(id) || stand_ins.contains(id);
+  };
   for (const std::string& id :
-       record::remove_stale_checkpoints(state.record, state.directory, launch)) {
+       record::remove_stale_checkpoints(state.record, state.directory, launch, is_own)) {
     if (state.record.find(id)->paused) {
       state.add(record::Checkpointed{id});
     }
@@ -259,11 +382,11 @@ Backlog RunStore::begin(const Launch& launch, const std::vector<Job>& jobs) {
 std::optional<JobOutcome> RunStore::add(const Job& job) {
   State& state = *state_;
   if (const record::JobRecord* known = state.record.find(job.id);
-      known != nullptr && (known->is_listed || std::ranges::count(state.unlisted, job.id) > 0)) {
+      known != nullptr && known->is_listed) {
     throw std::logic_error("the job " + job.id + " is part of the launch already");
   }
   state.define(job);
-  state.unlisted.push_back(job.id);
+  state.add(record::Appended{{job.id}});
   return state.queue_one(job);
 }
 
@@ -286,12 +409,20 @@ std::optional<JobOutcome> RunStore::resolve(const std::string& placeholder, cons
 
 void RunStore::reopen(const std::string& placeholder) {
   State& state = *state_;
-  if (const record::JobRecord* job = state.record.resolved_as(placeholder)) {
+  if (const record::JobRecord* job = state.record.resolved_as(placeholder);
+      job != nullptr && state.own.contains(placeholder)) {
     // It may win again only in a later round of a Slurm job, for which the options do not count.
     if (job->result && record::is_asked_again(state.record, state.launch, *job)) {
       state.add(record::Requeued{job->job.id});
     }
     state.add(record::Resolved{placeholder, ""});
+  }
+}
+
+void RunStore::sample_drawn(const std::string& placeholder, const std::string& basis,
+                            const Value::List& values) {
+  if (state_->record.basis_of(placeholder) != basis) {
+    state_->add(record::Drawn{placeholder, basis, values});
   }
 }
 
@@ -325,6 +456,9 @@ std::optional<JobOutcome> RunStore::standing_outcome(const std::string& id) {
 }
 
 void RunStore::job_started(const std::string& id, const Placement& placement) {
+  if (const record::JobRecord& job = *state_->record.find(id); is_command(job.job.settings)) {
+    record::set_result_aside(state_->directory, job);
+  }
   state_->add(record::Started{id, placement, seconds_since_epoch()});
 }
 
@@ -358,6 +492,13 @@ void RunStore::job_ended(const std::string& id, const JobOutcome& outcome, int m
     state.replaced.insert(id);
     state.drop_checkpoints_of_children(id);
   }
+  if (earlier && is_command(job.job.settings)) {
+    if (has_failed) {
+      record::bring_result_back(state.directory, job);
+    } else {
+      state.replaced.insert(id);  // its files may differ, whatever its metrics
+    }
+  }
   state.to_run.erase(id);
   state.files.arrange(job);
 }
@@ -390,8 +531,8 @@ const record::Record& RunStore::record() const {
 }
 
 void RunStore::publish(const record::LiveProgress& progress) {
-  state_->lock.check();
-  record::write_live_progress(state_->directory, progress);
+  state_->journal.value().check();
+  record::write_live_progress(state_->journal->folder(), progress);
 }
 
 void RunStore::sync() {
@@ -400,7 +541,40 @@ void RunStore::sync() {
 
 void RunStore::write_results() {
   sync();
-  record::write_results(state_->record, state_->directory);
+  const RunDirectory& directory = state_->directory;
+  if (!state_->share) {
+    record::write_results(state_->record, directory);
+  } else if (!has_fresh_results(directory) && !record::find_lock_holder(directory.shares())) {
+    const auto gate = record::pass_gate(directory);
+    record::write_results_of_shares(directory);
+  }
+}
+
+void RunStore::finish() {
+  State& state = *state_;
+  if (!state.share) {
+    write_results();
+    return;
+  }
+  sync();
+  const RunDirectory& directory = state.directory;
+  auto gate = record::pass_gate(directory);
+  state.journal->check();
+  state.journal.reset();
+  if (record::find_lock_holders(directory).empty()) {
+    // The last to go leaves a directory like that of a run without shares.
+    state.record = {};
+    const record::OwnJournal whole(directory, std::nullopt, state.record, {});
+    record::write_results(state.record, directory);
+    tidy(directory, state.files);
+    return;
+  }
+  // Shares that reach their time limit together need only one writing.
+  if (results::read_journal_bytes(directory.results()) != record::journal_bytes(directory)) {
+    record::write_results_of_shares(directory);
+  }
+  gate.reset();
+  state.record = record::read_record(directory);
 }
 
 }  // namespace packrun

@@ -1,4 +1,4 @@
-// The one writer of a run directory.
+// The one writer of a run directory, or of a share of it.
 #pragma once
 
 #include <functional>
@@ -12,6 +12,7 @@
 #include "runner/job/job.h"
 #include "runner/job/run_directory.h"
 #include "runner/record/run_recorder.h"
+#include "runner/record/share.h"
 
 namespace packrun {
 
@@ -47,8 +48,17 @@ class RunStore final : public RunRecorder {
   /// is the one that has followed validation, if there was any.
   explicit RunStore(RunDirectory directory,
                     const std::function<void(const std::string&)>& on_wait = {},
-                    std::shared_ptr<record::InputScanner> scanner = nullptr);
+                    std::shared_ptr<record::InputScanner> scanner = nullptr,
+                    std::optional<Share> share = std::nullopt);
   ~RunStore() override;
+
+  const std::optional<Share>& share() const;
+
+  /// For a share, before begin(), which is then given only the jobs whose indices this returns.
+  /// Unless the run is split already, it records all the jobs, and `split` gives each its share.
+  /// Throws SetupError if shares with other jobs or inputs are running.
+  std::vector<size_t> take_share(const Launch& launch, const std::vector<Job>& jobs,
+                                 const std::function<std::vector<int>()>& split);
 
   /// Records the launch and its jobs, freezes the manifest, syncs, and removes the checkpoints
   /// that no job will use.
@@ -56,6 +66,10 @@ class RunStore final : public RunRecorder {
 
   /// The placeholder has its place again, if an earlier launch resolved it.
   void reopen(const std::string& placeholder);
+
+  /// As record::Drawn.
+  void sample_drawn(const std::string& placeholder, const std::string& basis,
+                    const Value::List& values);
 
   /// Whether a job that has a result must run again, for weights or predictions.
   bool lacks_something(const Job& job) const;
@@ -85,8 +99,10 @@ class RunStore final : public RunRecorder {
   /// For `packrun status`.
   void publish(const record::LiveProgress& progress);
   void sync() override;
-  /// Syncs, then replaces results.h5.
+  /// Syncs, then replaces results.h5. A share leaves that to another that has just done it.
   void write_results() override;
+  /// The last of these, after which record() is that of the whole run and results.h5 is current.
+  void finish();
 
  private:
   struct State;

@@ -18,7 +18,7 @@ struct SavedFile {
   std::string checksum;
 };
 
-std::array<SavedFile, 2> files_of(const RunDirectory& directory, const std::string& id,
+std::array<SavedFile, 3> files_of(const RunDirectory& directory, const std::string& id,
                                   const Result& result) {
   const std::string name = result.stored_name(id);
   const Checksums& checksums = result.outcome.checksums;
@@ -26,14 +26,16 @@ std::array<SavedFile, 2> files_of(const RunDirectory& directory, const std::stri
   return {{{directory.weights(id), directory.superseded().weights(name),
             has_files && result.saved.weights != "none", checksums.weights},
            {directory.predictions(id), directory.superseded().predictions(name),
-            has_files && result.saved.predictions, checksums.predictions}}};
+            has_files && result.saved.predictions, checksums.predictions},
+           {directory.state(id), directory.superseded().state(name),
+            has_files && result.saved.state, checksums.state}}};
 }
 
 }  // namespace
 
 bool SavedFiles::lacks_something(const Job& job, const Result& result) const {
   const Saved asked = Saved::asked_by(job.settings);
-  if (asked.weights == "none" && !asked.predictions) {
+  if (asked.weights == "none" && !asked.predictions && !asked.state) {
     return false;
   }
   // A job that diverged may have had nothing to save, and would only diverge again.
@@ -41,11 +43,12 @@ bool SavedFiles::lacks_something(const Job& job, const Result& result) const {
     return has_succeeded(result.outcome.state) &&
            !is_sound(fs::exists(file.kept) ? file.kept : file.present, file.checksum);
   };
-  const auto [weights, predictions] = files_of(directory_, job.id, result);
+  const auto [weights, predictions, state] = files_of(directory_, job.id, result);
   if (asked.weights != "none" && (asked.weights != result.saved.weights || is_lost(weights))) {
     return true;
   }
-  return asked.predictions && (!result.saved.predictions || is_lost(predictions));
+  return (asked.predictions && (!result.saved.predictions || is_lost(predictions))) ||
+         (asked.state && (!result.saved.state || is_lost(state)));
 }
 
 void SavedFiles::keep(const std::string& id, const Result& result) {
@@ -74,6 +77,7 @@ void SavedFiles::release(const std::string& id, const Result& result) const {
 void SavedFiles::clear(const std::string& id) const {
   fs::remove(directory_.weights(id));
   fs::remove(directory_.predictions(id));
+  fs::remove(directory_.state(id));
 }
 
 void SavedFiles::arrange(const JobRecord& job) const {
@@ -93,8 +97,8 @@ void SavedFiles::arrange(const JobRecord& job) const {
 
 void SavedFiles::tidy() const {
   const RunDirectory kept = directory_.superseded();
-  for (const fs::path& folder :
-       {kept.weights("").parent_path(), kept.predictions("").parent_path(), kept.root}) {
+  for (const fs::path& folder : {kept.weights("").parent_path(), kept.predictions("").parent_path(),
+                                 kept.state("").parent_path(), kept.root}) {
     remove_temporaries(folder);
     if (std::error_code is_not_empty; fs::is_directory(folder)) {
       fs::remove(folder, is_not_empty);

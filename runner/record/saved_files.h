@@ -1,4 +1,4 @@
-// Keeping the weights and predictions of every finished result.
+// Keeping the weights, predictions and state of every finished result.
 //
 // A job's present result has its files under the job's id. Before anything may replace them, they
 // get a second name in RunDirectory::superseded(). Where that exists it is the one to trust, so a
@@ -19,7 +19,7 @@ class SavedFiles {
         versions_(&versions),
         has_second_names_(std::filesystem::exists(directory_.superseded().root)) {}
 
-  /// Whether the result comes without weights or predictions that the job now asks for, or with
+  /// Whether the result comes without files that the job now asks for, or with
   /// damaged ones.
   bool lacks_something(const Job& job, const Result& result) const;
 

@@ -1,5 +1,6 @@
 #include "runner/record/tables.h"
 
+#include <algorithm>
 #include <deque>
 #include <map>
 
@@ -36,9 +37,15 @@ class ColumnSequence {
     columns_[next_++]->set(row_, cell);
   }
 
-  void set_metrics(const Metrics& metrics) {
+  /// A command may log a name that `is_taken`.
+  template <typename IsTaken>
+  void set_metrics(const Metrics& metrics, const IsTaken& is_taken) {
     for (const auto& [name, value] : metrics) {
-      set(name, value);
+      if (is_taken(name)) {
+        set("logged_" + name, value);
+      } else {
+        set(name, value);
+      }
     }
   }
 
@@ -79,7 +86,6 @@ void set_facts(ColumnSequence& row, const JobRecord& record) {
     if (result->end_time > 0) {
       row.set("end_time", result->end_time);
     }
-    row.set_metrics(result->outcome.metrics);
   } else if (record.checkpoint.fraction > 0) {
     row.set("seconds", record.checkpoint.seconds);
   }
@@ -106,6 +112,15 @@ void set_shared(Table& jobs, size_t row, std::vector<SharedCell>& base,
   }
 }
 
+Settings without_optimizer(Settings settings) {
+  for (const auto& [key, value] : settings.flatten()) {
+    if (key.starts_with("optimizer.") || key.starts_with("schedule.")) {
+      settings.set(key, {});
+    }
+  }
+  return settings;
+}
+
 Table history_table(const std::vector<const JobRecord*>& records) {
   Table history;
   Column& job = history.column("job", Kind::text);
@@ -120,7 +135,7 @@ Table history_table(const std::vector<const JobRecord*>& records) {
       epoch.set(row, point.epoch);
       step.set(row, point.step);
       metrics.begin_row(row);
-      metrics.set_metrics(point.metrics);
+      metrics.set_metrics(point.metrics, [](const std::string& name) { return name == "job"; });
     }
   }
   return history;
@@ -185,9 +200,25 @@ Table job_table(const std::vector<const JobRecord*>& records) {
   Table jobs = results::empty_job_table();
   std::map<const Settings::Entries*, std::vector<SharedCell>> bases;
   ColumnSequence columns(jobs);
+  std::map<std::string, bool> taken_names{{"step", false}, {"epoch", false}};
+  const auto is_taken = [&](const std::string& name) {
+    const auto [entry, is_new] = taken_names.try_emplace(name);
+    if (is_new) {
+      entry->second = results::role_of(name) == results::Role::fact ||
+                      (results::role_of(name) == results::Role::setting &&
+                       std::ranges::any_of(records, [&](const JobRecord* each) {
+                         return each->job.settings.has(name);
+                       }));
+    }
+    return entry->second;
+  };
   for (const JobRecord* record : records) {
     const size_t row = jobs.add_rows();
-    const Settings& settings = record->job.settings;
+    std::optional<Settings> used;
+    if (record->result && record->result->outcome.has_own_optimizer) {
+      used = without_optimizer(record->job.settings);
+    }
+    const Settings& settings = used ? *used : record->job.settings;
     const auto [base, is_new] = bases.try_emplace(settings.base().get());
     if (is_new && settings.base()) {
       for (const auto& [key, value] : *settings.base()) {
@@ -204,6 +235,9 @@ Table job_table(const std::vector<const JobRecord*>& records) {
       }
     }
     set_facts(columns, *record);
+    if (record->result) {
+      columns.set_metrics(record->result->outcome.metrics, is_taken);
+    }
   }
   Table ordered;
   ordered.add_rows(jobs.rows());

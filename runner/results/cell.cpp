@@ -12,6 +12,7 @@ namespace {
 struct ToCell {
   Cell operator()(const auto& scalar) const { return scalar; }
   Cell operator()(const Path& path) const { return path.written; }
+  Cell operator()(const JsonText& text) const { return text.json == "null" ? Cell() : text.json; }
   Cell operator()(const Value::List& list) const { return JsonList{canonical_json({list})}; }
 };
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <tuple>
+
+#include "runner/job/job_keys.h"
 
 namespace packrun::results {
 namespace {
@@ -13,7 +16,7 @@ struct Fact {
   bool is_promised = true;
 };
 
-constexpr std::array<Fact, 21> kFacts{{
+constexpr auto kFacts = std::to_array<Fact>({
     {"id", Kind::text},
     {"name", Kind::text},
     {"task", Kind::text},
@@ -35,7 +38,10 @@ constexpr std::array<Fact, 21> kFacts{{
     {"captured", Kind::boolean},
     {"stored_as", Kind::text, false},
     {"run", Kind::text, false},
-}};
+    {"job", Kind::text, false},
+    {"epoch", Kind::integer, false},
+    {"step", Kind::integer, false},
+});
 
 constexpr std::array<std::string_view, 3> kSplitPrefixes{"train_", "val_", "test_"};
 
@@ -48,13 +54,36 @@ size_t split_index(std::string_view column) {
   return std::ranges::find_if(kSplitPrefixes, starts_column) - kSplitPrefixes.begin();
 }
 
+bool starts_settings(std::string_view word) {
+  static const auto words = [] {
+    std::set<std::string, std::less<>> found{"after",  "env",    "from", "params",
+                                             "parent", "search", "tags", "winner"};
+    for (const JobKey& key : job_keys()) {
+      found.insert(key.parameter.name.substr(0, key.parameter.name.find('.')));
+    }
+    return found;
+  }();
+  return words.contains(word);
+}
+
 }  // namespace
 
 Role role_of(std::string_view column) {
   if (fact_index(column) < kFacts.size()) {
     return Role::fact;
   }
-  return split_index(column) < kSplitPrefixes.size() ? Role::metric : Role::setting;
+  const bool is_setting = split_index(column) == kSplitPrefixes.size() &&
+                          starts_settings(column.substr(0, column.find('.')));
+  return is_setting ? Role::setting : Role::metric;
+}
+
+Role role_of(const Column& column) {
+  const Role role = role_of(column.name());
+  const JobKey* key = role == Role::setting ? find_job_key(column.name()) : nullptr;
+  return key != nullptr && key->syntax != Syntax::label && key->parameter.type == ValueType::text &&
+                 column.kind() == Kind::real
+             ? Role::metric
+             : role;
 }
 
 Table empty_job_table() {
@@ -70,7 +99,7 @@ Table empty_job_table() {
 std::vector<std::string> metric_columns(const Table& jobs) {
   std::vector<std::string> names = ordered_job_columns(jobs);
   std::erase_if(names, [&](const std::string& name) {
-    return role_of(name) != Role::metric || !jobs.at(name).is_numeric() ||
+    return role_of(jobs.at(name)) != Role::metric || !jobs.at(name).is_numeric() ||
            !jobs.at(name).has_values();
   });
   return names;
@@ -78,8 +107,8 @@ std::vector<std::string> metric_columns(const Table& jobs) {
 
 std::vector<std::string> ordered_job_columns(const Table& jobs) {
   std::vector<std::string> names = jobs.column_names();
-  std::ranges::sort(names, {}, [](std::string_view name) {
-    return std::tuple(role_of(name), fact_index(name), split_index(name), name);
+  std::ranges::sort(names, {}, [&](std::string_view name) {
+    return std::tuple(role_of(jobs.at(name)), fact_index(name), split_index(name), name);
   });
   return names;
 }

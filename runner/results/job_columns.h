@@ -12,10 +12,13 @@ namespace packrun::results {
 enum class Role {
   fact,     ///< what packrun says of a job, such as `state` or `host`
   setting,  ///< named by its dotted key
-  metric,   ///< named SPLIT_METRIC
+  metric,   ///< named SPLIT_METRIC, or as a command logs it
 };
 
 Role role_of(std::string_view column);
+
+/// Numbers under the name of a key that takes text, such as `loss`, are a command's metric.
+Role role_of(const Column& column);
 
 /// A table with the columns that are promised even where there are no jobs.
 Table empty_job_table();

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "runner/job/command_line.h"
 #include "runner/job/setting_views.h"
 #include "runner/record/record.h"
 #include "runner/validation/comparable_jobs.h"
@@ -61,6 +62,9 @@ void Asha::on_checked(JobIndex job, const Inspection& inspection) {
     for (const HistoryPoint& point : known.result->attempt.history) {
       on_reached(job, point);
     }
+    if (const std::optional<int64_t> lines = members_.at(job).lines) {
+      fix_last_step(job, known.result->outcome.state == JobState::stopped ? *lines : INT64_MAX);
+    }
   }
 }
 
@@ -72,6 +76,9 @@ void Asha::enter(JobIndex index, const Job& job, int64_t steps_per_epoch,
                                        Cohort{rule.goal, rule.min_epochs, rule.reduction})
                           .first;
   members_[index] = {&cohort->second, std::max<int64_t>(steps_per_epoch, 1)};
+  if (is_command(job.settings)) {
+    members_[index].lines = 0;
+  }
 }
 
 void Asha::on_started(JobIndex job) {
@@ -79,17 +86,21 @@ void Asha::on_started(JobIndex job) {
   if (member != nullptr && !member->is_unranked && !std::exchange(member->is_counted, true)) {
     ++member->cohort->started;
   }
+  if (member != nullptr && member->lines) {
+    member->lines = 0;
+  }
 }
 
 void Asha::on_reached(JobIndex job, const HistoryPoint& point) {
   Member* member = find(job);
-  if (member == nullptr || !member->is_counted || !point.metrics.contains("val_loss")) {
+  if (member == nullptr || !member->is_counted ||
+      !point.metrics.contains(member->lines ? member->cohort->goal.metric : "val_loss")) {
     return;
   }
   Cohort& cohort = *member->cohort;
   const auto found = point.metrics.find(cohort.goal.metric);
-  const double epochs =
-      static_cast<double>(point.step) / static_cast<double>(member->steps_per_epoch);
+  const double epochs = static_cast<double>(member->lines ? ++*member->lines : point.step) /
+                        static_cast<double>(member->steps_per_epoch);
   for (size_t rung = member->scores.size();
        epochs >= epochs_at(rung, cohort.min_epochs, cohort.reduction) * kRoundingSlack; ++rung) {
     if (found == point.metrics.end() || !std::isfinite(found->second)) {

@@ -57,6 +57,8 @@ class Asha final : public JobSource {
     std::vector<double> scores;  ///< at the rungs that it has reached, while it is counted
     int64_t cleared_step = 0;    ///< of the last validation from which it was let go on
     std::optional<int64_t> last_step;
+    /// For a command, each line with the metric is an epoch and a step. This counts them.
+    std::optional<int64_t> lines;
   };
 
   Member* find(JobIndex job);

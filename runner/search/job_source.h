@@ -22,6 +22,8 @@ class JobSink {
 
   virtual const Job& job(JobIndex job) const = 0;
   virtual bool has_ended(JobIndex job) const = 0;
+  /// Whether it is another share's, as all its rivals then are. It never ends here.
+  virtual bool is_elsewhere(JobIndex /*job*/) const { return false; }
 
   /// It has no parent, and its id is that of no other job of the launch.
   virtual JobIndex add(Job job) = 0;
@@ -54,7 +56,13 @@ class JobSource {
   virtual Verdict on_validation(JobIndex /*job*/, int64_t /*step*/) { return {}; }
 
   /// The record has the outcome. A placeholder can end too, as skipped.
-  virtual void on_ended(JobIndex job, JobState state) = 0;
+  virtual void on_ended(JobIndex /*job*/, JobState /*state*/) {}
+
+  /// Does what has become due, and returns whether that was anything. Never waits. It comes after
+  /// resume() and after any news, until no source has anything to do.
+  virtual bool advance() { return false; }
+  /// Whether it expects an answer from outside the run, so that advance() should come soon.
+  virtual bool is_waiting() const { return false; }
 };
 
 }  // namespace packrun

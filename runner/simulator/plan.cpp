@@ -1,13 +1,16 @@
 #include "runner/simulator/plan.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
 #include "runner/coordinator/coordinator.h"
 #include "runner/job/setting_views.h"
+#include "runner/manifest/entries/search_spec.h"
 #include "runner/node/cores.h"
 #include "runner/node/profile_client.h"
 #include "runner/simulator/simulator.h"
@@ -25,6 +28,8 @@ constexpr double kLeastGpuStartupSeconds = 2.3;
 // A capture check runs about this many steps, and sets the job up both eagerly and as a graph.
 constexpr int kCheckSteps = 10;
 constexpr int kCheckSetUps = 2;
+
+constexpr double kUntimedSeconds = 60;
 
 /// Jobs behave as their profiles and the cost model say. It is for planning, and can prove nothing
 /// about either.
@@ -122,9 +127,11 @@ std::vector<OwnedDevice> devices_for(const HostDescription& host, bool wants_gpu
   return devices;
 }
 
-/// Gives the speed model every profile. Returns whether a GPU was probed.
+/// Gives the speed model every profile. Returns whether a GPU was probed. `untimed` gets the names
+/// of commands that have never run here.
 bool gather_profiles(const Workload& workload, const CheckedManifest& checked, ProfileCache& cache,
-                     ValidationClient& client, PredictedSpeeds& speed_model) {
+                     ValidationClient& client, PredictedSpeeds& speed_model,
+                     std::set<std::string>& untimed) {
   std::optional<std::pair<DeviceIndex, ProfileClient>> profiler;
   bool has_probed_gpu = false;
   const auto gather = [&](JobIndex job, DeviceIndex index) {
@@ -133,6 +140,13 @@ bool gather_profiles(const Workload& workload, const CheckedManifest& checked, P
     if (const std::optional<Profile> profile =
             cache.find(device.spec.gpu, checked.index->kind_key(kind))) {
       speed_model.add(kind, index, *profile, std::nullopt);
+      return;
+    }
+    if (workload.jobs[job].needs.is_command) {
+      // To time it would be to run it.
+      const double limit = RunLimits(workload.jobs[job].job.settings).timeout_seconds;
+      speed_model.add(kind, index, profile_of({}, std::isinf(limit) ? kUntimedSeconds : limit), 0);
+      untimed.insert(workload.jobs[job].job.name);
       return;
     }
     // Only the client's worker is up already, and another's start is no part of a capture check.
@@ -186,11 +200,23 @@ void add_groups(Plan& plan, const Workload& workload, const SpeedModel& speed_mo
   }
 }
 
+/// In a run, the sampler holds them back.
+void wait_for_earlier_samples(Manifest& manifest) {
+  for (const Search& search : manifest.selections.searches) {
+    for (size_t sample = search.spec->parallel; sample < search.samples.size(); ++sample) {
+      manifest.dependencies.push_back({.earlier = search.samples[sample - search.spec->parallel],
+                                       .later = search.samples[sample],
+                                       .ranks = true});
+    }
+  }
+}
+
 }  // namespace
 
 Plan make_plan(CheckedManifest checked, ValidationClient& client, Policy policy,
                std::optional<int> devices, Clock::time_point start) {
-  HostDescription host = client.describe_host();
+  const std::optional<HostDescription> known = host_for_commands(checked);
+  HostDescription host = known ? *known : client.describe_host();
   Plan plan{.jobs = checked.needs.size(), .startup_seconds = seconds_since(start)};
   const SimulatorOptions options{std::min(plan.startup_seconds, kWorkerStartSeconds)};
   ProfileCache cache = ProfileCache::of_user(host.libtorch_version);
@@ -217,6 +243,11 @@ Plan make_plan(CheckedManifest checked, ValidationClient& client, Policy policy,
     plan.note += plan.note.empty() ? "" : "; ";
     plan.note += "for `from.best` the plan supposes that the first candidate wins";
   }
+  if (!checked.manifest.selections.searches.empty()) {
+    plan.note += plan.note.empty() ? "" : "; ";
+    plan.note += "for `sweep.search` the plan supposes middling numbers and the first choices";
+  }
+  wait_for_earlier_samples(checked.manifest);
   supply_parent_statistics(checked);
   Workload workload{policy, devices_for(host, wants_gpu, devices), &cache};
   if (wants_gpu && std::ranges::none_of(checked.needs, [&](const JobNeeds& needs) {
@@ -224,12 +255,21 @@ Plan make_plan(CheckedManifest checked, ValidationClient& client, Policy policy,
       })) {
     workload.devices.pop_back();
   }
+  workload.require_gpus_together(checked);
   workload.take_jobs(checked);
   plan.devices = describe_devices(workload.devices);
 
   PredictedSpeeds speed_model(workload);
-  if (!gather_profiles(workload, checked, cache, client, speed_model) && wants_gpu) {
+  std::set<std::string> untimed;
+  if (!gather_profiles(workload, checked, cache, client, speed_model, untimed) && wants_gpu &&
+      !known) {
     plan.startup_seconds = std::max(plan.startup_seconds, kLeastGpuStartupSeconds);
+  }
+  if (!untimed.empty()) {
+    plan.note += plan.note.empty() ? "" : "; ";
+    plan.note += fmt::format(
+        "no command of `{}` has finished here, so each counts as its `timeout`, or else a minute",
+        fmt::join(untimed, "`, `"));
   }
   Simulator simulator(workload, speed_model, options);
   RunRecorder no_record;

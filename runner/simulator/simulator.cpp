@@ -34,8 +34,8 @@ void Simulator::deliver(int rank, const Message& order) {
   } else if (const auto* hint = std::get_if<PreloadJob>(&order)) {
     const DeviceIndex index = by_rank_and_gpu_.at({rank, hint->gpu});
     devices_[index].preloaded = {hint->index, load(index, hint->index)};
-  } else {
-    stop(std::get<StopJob>(order).index);
+  } else if (const auto* stop_job = std::get_if<StopJob>(&order)) {
+    stop(stop_job->index);
   }
 }
 
@@ -68,7 +68,8 @@ void Simulator::start(DeviceIndex index, const StartJob& order) {
             .wants_profile = order.wants_profile,
             .own_process = order.own_process};
   lane.seconds_left = lane.whole_seconds * (order.resumes ? 1 - jobs_[lane.job].saved_fraction : 1);
-  if (order.own_process ? order.wants_profile : device.checked_kinds.insert(needs.kind).second) {
+  if (order.own_process ? order.wants_profile && !needs.is_command
+                        : device.checked_kinds.insert(needs.kind).second) {
     lane.check_seconds = speed_model_->check_seconds(needs.kind, index);
   }
   const double preparation = lane.check_seconds + (order.probe_only ? 0 : costs.setup_seconds);
@@ -76,7 +77,10 @@ void Simulator::start(DeviceIndex index, const StartJob& order) {
       order.resumes ? 2 * static_cast<double>(costs.state_bytes) / kFileBytesPerSecond : 0;
   if (order.own_process) {
     lane.ready_at = now_ + costs.load_seconds + restoring + preparation;
-    if (std::ranges::count_if(device.lanes, &Lane::own_process) == device.own_workers) {
+    if (!needs.is_command && needs.gpus > 0) {
+      lane.ready_at += options_.worker_start_seconds;
+    } else if (!needs.is_command &&
+               std::ranges::count_if(device.lanes, &Lane::own_process) == device.own_workers) {
       ++device.own_workers;
       lane.ready_at += seconds_to_launch(index);
     }

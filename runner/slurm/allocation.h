@@ -26,8 +26,20 @@ std::optional<double> seconds_to_work(std::ostream& warnings);
 /// The value of `srun --mpi` that suits this build's MPI. None if this Slurm lacks it.
 std::optional<std::string> mpi_plugin();
 
-/// The words to put before `packrun run`, for a rank in each task of the current job. Each such
-/// launcher passes on the signals that it gets.
-Words launcher();
+struct StepCommand {
+  /// The words to put before `packrun run`, for a rank in each task of the current job. Each such
+  /// launcher passes on the signals that it gets. There are none for one task without srun.
+  Words launcher;
+  Variables environment;
+};
+
+/// Throws SetupError if there is no way to start the tasks.
+StepCommand step_command();
+
+/// A warning if the current job has more nodes than the `hosts` that a run uses; otherwise empty.
+std::string idle_nodes_warning(size_t hosts);
+
+/// Whether this host belongs to a Slurm cluster and is none of its compute nodes.
+bool is_login_node();
 
 }  // namespace packrun::slurm

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <fstream>
-#include <iterator>
+#include <map>
 #include <sstream>
 #include <thread>
 #include <utility>
 
+#include "runner/slurm/options.h"
 #include "runner/support/errors.h"
 
 namespace packrun::slurm {
@@ -40,6 +40,30 @@ std::istringstream last_line(const std::string& text) {
   return std::istringstream(text.substr(text.rfind('\n') + 1));
 }
 
+/// The job inherits it.
+Variables submission_environment() {
+  Variables variables = variables_without(
+      {"PMI_", "PMIX_", "OMPI_COMM_", "CUDA_MPS_", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"});
+  // The script has what is wanted of these, and they would win over it.
+  for (const auto& [option, variable] : option_variables()) {
+    variables.erase(variable);
+  }
+  // It names this host's GPUs. An empty one hides them all, and Slurm replaces it if it gives any.
+  if (!text_variable("CUDA_VISIBLE_DEVICES").empty()) {
+    variables.erase("CUDA_VISIBLE_DEVICES");
+  }
+  // Submitted from inside a job, the new one would inherit that one's shape.
+  if (variables.contains("SLURM_JOB_ID")) {
+    const Words kept{"SLURM_ACCOUNT", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_QOS"};
+    std::erase_if(variables, [&](const auto& variable) {
+      const std::string& name = variable.first;
+      return (name.starts_with("SLURM") || name == "SRUN_CPUS_PER_TASK") &&
+             std::ranges::count(kept, name) == 0;
+    });
+  }
+  return variables;
+}
+
 using Clock = std::chrono::steady_clock;
 
 // The controller serves a whole cluster, so it is asked ever less often.
@@ -58,12 +82,7 @@ bool JobStatus::is_over() const {
 JobId submit(const Words& arguments) {
   Words command{"sbatch", "--parsable"};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  // Submitted from inside a job, the new one would inherit that one's shape.
-  const Words inherited{"PMI_",         "PMIX_",      "SLURM_ARRAY_",   "SLURM_CPU",
-                        "SLURM_GPU",    "SLURM_JOB",  "SLURM_MEM_",     "SLURM_NPROCS",
-                        "SLURM_NTASKS", "SLURM_PTY_", "SLURM_RESTART_", "SLURM_STEP",
-                        "SLURM_TRES_",  "SBATCH_WAIT"};
-  const ToolResult result = run_tool(command, kSubmitPatience, variables_without(inherited));
+  const ToolResult result = run_tool(command, kSubmitPatience, submission_environment());
   if (!result.failure.empty()) {
     throw SetupError("the job was not submitted:\n" + result.failure);
   }
@@ -79,12 +98,20 @@ JobId submit(const Words& arguments) {
 }
 
 std::optional<JobStatus> status_of(const JobId& job) {
+  std::vector<JobStatus> all = statuses_of(job);
+  return all.empty() ? std::nullopt : std::optional(std::move(all.front()));
+}
+
+std::vector<JobStatus> statuses_of(const JobId& job) {
+  const std::string format =
+      "State:|,EndTime:|,PreemptTime:|,RestartCnt:|,exit_code:|,Reason:|,JobArrayID:|,JobID:|";
   Words command{"squeue",
                 "--noheader",
                 "--all",
                 "--states=all",
+                "--array",
                 "--jobs=" + job.number,
-                "--Format=State:|,EndTime:|,PreemptTime:|,RestartCnt:|,exit_code:|,Reason:|"};
+                "--Format=" + format};
   if (!job.cluster.empty()) {
     command.push_back("--clusters=" + job.cluster);
   }
@@ -95,19 +122,38 @@ std::optional<JobStatus> status_of(const JobId& job) {
   if (!result.failure.empty() && result.failure.find("Invalid job id") == std::string::npos) {
     throw SetupError(result.failure);
   }
-  std::istringstream line = last_line(result.output);
-  std::array<std::string, 6> fields;
-  for (std::string& field : fields) {
-    if (!std::getline(line, field, '|')) {
-      return std::nullopt;
+  std::vector<JobStatus> all;
+  std::istringstream lines(result.output);
+  for (std::string text; std::getline(lines, text);) {
+    std::istringstream line(text);
+    std::array<std::string, 8> fields;
+    for (std::string& field : fields) {
+      std::getline(line, field, '|');
+    }
+    if (line) {  // and no banner of a site's wrapper
+      all.push_back({.state = fields[0],
+                     .reason = fields[5],
+                     .end_time = number_in(fields[1]),
+                     .preempt_time = number_in(fields[2]),
+                     .restarts = static_cast<int>(number_in(fields[3]).value_or(0)),
+                     .exit_status = exit_status_in(fields[4]),
+                     .number = fields[6],
+                     .own_number = fields[7]});
     }
   }
-  return JobStatus{.state = fields[0],
-                   .reason = fields[5],
-                   .end_time = number_in(fields[1]),
-                   .preempt_time = number_in(fields[2]),
-                   .restarts = static_cast<int>(number_in(fields[3]).value_or(0)),
-                   .exit_status = exit_status_in(fields[4])};
+  return all;
+}
+
+void cancel(const JobId& job) {
+  Words command{"scancel", job.number};
+  if (!job.cluster.empty()) {
+    command.insert(command.begin() + 1, "--clusters=" + job.cluster);
+  }
+  // Those are filters too, and one makes it ask.
+  const ToolResult result = run_tool(command, kPatience, variables_without({"SCANCEL_"}));
+  if (!result.failure.empty()) {
+    throw SetupError(result.failure);
+  }
 }
 
 void requeue(const JobId& job, bool even_if_ended) {
@@ -120,36 +166,38 @@ void requeue(const JobId& job, bool even_if_ended) {
   }
 }
 
-std::optional<JobStatus> watch(const JobId& job, const std::optional<std::filesystem::path>& log,
-                               std::ostream& out) {
-  std::streamoff copied = 0;
-  const auto copy_news = [&] {
-    // Opening the file afresh is what makes NFS look at it again.
-    std::ifstream stream(log.value_or(""), std::ios::binary);
-    const std::string text(std::istreambuf_iterator<char>(stream.seekg(copied)), {});
-    copied += std::ssize(text);
-    out << text;
-  };
+std::vector<JobStatus> watch(const JobId& job, const std::function<void()>& meanwhile,
+                             std::ostream& warnings) {
+  std::map<std::string, JobStatus> seen;  // Slurm forgets a task some minutes after its end
   const Clock::time_point start = Clock::now();
   Clock::time_point next_question = start;
   std::string last_failure;
   while (true) {
     std::this_thread::sleep_for(kShortestPause);
-    copy_news();
+    meanwhile();
     const Clock::time_point now = Clock::now();
     if (now < next_question) {
       continue;
     }
     next_question = now + std::min((now - start) / kAgePerPause, kLongestPause);
     try {
-      if (std::optional<JobStatus> status = status_of(job); !status || status->is_over()) {
-        copy_news();
-        return status;
+      const std::vector<JobStatus> present = statuses_of(job);
+      for (const JobStatus& status : present) {
+        seen[status.number] = status;
+      }
+      if (std::ranges::all_of(present, &JobStatus::is_over)) {
+        meanwhile();
+        std::vector<JobStatus> all;
+        all.reserve(seen.size());
+        for (auto& [number, status] : seen) {
+          all.push_back(std::move(status));
+        }
+        return all;
       }
     } catch (const SetupError& error) {
       // Jobs go on while the controller restarts.
       if (std::exchange(last_failure, error.what()) != error.what()) {
-        out << "warning: still waiting, but Slurm does not answer: " + last_failure + '\n';
+        warnings << "warning: still waiting, but Slurm does not answer: " + last_failure + '\n';
       }
     }
   }

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "runner/job/setting_views.h"
+#include "runner/slurm/options.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/shell.h"
 
@@ -64,7 +66,8 @@ std::string Script::text() const {
   for (const auto& [name, value] : variables) {
     text += fmt::format("export {}={}\n", quote_for_shell(name), quote_for_shell(value));
   }
-  return text + "exec " + shell_command(command) + '\n';
+  return text + "exec " + shell_command(command) +
+         (shares > 0 ? fmt::format(" --share=\"$SLURM_ARRAY_TASK_ID\"/{}\n", shares) : "\n");
 }
 
 Words Script::other_options() const {
@@ -77,34 +80,25 @@ Words Script::other_options() const {
   return words;
 }
 
-bool asks_for_gpus(const SbatchOptions& options) {
-  return std::ranges::any_of(options, [](const auto& option) {
-    const auto& [name, value] = option;
-    if (name.starts_with("gpus")) {
-      return value != "0";
-    }
-    return (name == "gres" || name == "tres-per-task") &&
-           (value.find("gpu") != std::string::npos || value.find("shard") != std::string::npos ||
-            value.find("mps") != std::string::npos);
-  });
-}
-
 SbatchOptions options_for(const Manifest& manifest, const std::filesystem::path& log_folder) {
   SbatchOptions options = manifest.slurm;
+  const char* number = options.contains("array") ? "%A_%a" : "%j";
   options.try_emplace("job-name", printable(manifest.name));
-  options.try_emplace(
-      "output",
-      sbatch_file_pattern(log_folder.string(), default_log(log_folder, "%j").filename().string()));
+  options.try_emplace("output",
+                      sbatch_file_pattern(log_folder.string(),
+                                          default_log(log_folder, number).filename().string()));
   options.try_emplace("open-mode", "append");
   options.try_emplace("signal", warning_signal(options));
   if (!options.contains("no-requeue")) {
     options.try_emplace("requeue");
   }
   int64_t threads = 1;
-  bool needs_gpu = false;
+  int gpus = 0;
   const auto provide_for = [&](const Job& job) {
     threads = std::max(threads, job.settings.get<int64_t>("threads"));
-    needs_gpu |= job.settings.get<std::string>("device") == "cuda";
+    const DeviceRequest request(job.settings);
+    gpus =
+        std::max(gpus, request.type == DeviceRequest::Type::cuda ? std::max(request.gpus, 1) : 0);
   };
   std::ranges::for_each(manifest.jobs, provide_for);
   for (const auto& [index, deferred] : manifest.selections.deferred) {
@@ -114,8 +108,8 @@ SbatchOptions options_for(const Manifest& manifest, const std::filesystem::path&
   if (threads > 1 && !has_any(options, {"cpus-per-task", "cpus-per-gpu", "exclusive"})) {
     options["cpus-per-task"] = std::to_string(threads);
   }
-  if (needs_gpu && !asks_for_gpus(options) && !has_any(options, {"gres", "exclusive"})) {
-    options["gres"] = "gpu:1";
+  if (gpus > 0 && !asks_for_gpus(options) && !has_any(options, {"gres", "exclusive"})) {
+    options["gres"] = "gpu:" + std::to_string(gpus);
   }
   return options;
 }

@@ -15,13 +15,12 @@ struct Script {
   std::filesystem::path folder;  ///< where the command runs
   std::map<std::string, std::string> variables;
   Words command;
+  int64_t shares = 0;  ///< for an array: each task gives the command its --share
 
   std::string text() const;
   /// For sbatch's command line: the options with a line break, which no #SBATCH line can hold.
   Words other_options() const;
 };
-
-bool asks_for_gpus(const SbatchOptions& options);
 
 /// The manifest's `slurm` block, with what its jobs and requeueing need and it does not state. The
 /// log goes into `log_folder`.

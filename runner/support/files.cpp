@@ -1,5 +1,6 @@
 #include "runner/support/files.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/syscall.h>
@@ -139,7 +140,16 @@ fs::path this_program() {
 }
 
 fs::path installation_prefix() {
-  return this_program().parent_path().parent_path();
+  static const fs::path prefix = [] {
+    // A worker is a library, and its program may be the user's interpreter.
+    Dl_info code{};
+    ::dladdr(reinterpret_cast<const void*>(&this_program), &code);
+    const fs::path file = code.dli_fname != nullptr ? code.dli_fname : "";
+    return (file.extension() == ".so" ? fs::canonical(file) : this_program())
+        .parent_path()
+        .parent_path();
+  }();
+  return prefix;
 }
 
 std::string host_name() {

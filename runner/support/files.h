@@ -61,7 +61,7 @@ void remove_temporaries(const std::filesystem::path& folder) noexcept;
 
 std::filesystem::path this_program();
 
-/// The folder above the one that holds this program.
+/// The folder above the one that holds this program or library.
 std::filesystem::path installation_prefix();
 
 std::string host_name();

@@ -40,7 +40,8 @@ std::vector<char*> pointers_to(Words& words) {
   throw SetupError(fmt::format("cannot start {}: {}", program, std::strerror(error)));
 }
 
-/// How many processes the kernel has killed for lack of memory, in a host or in a cgroup.
+}  // namespace
+
 int64_t count_oom_kills() {
   std::ifstream file("/proc/vmstat");
   std::string name;
@@ -52,7 +53,11 @@ int64_t count_oom_kills() {
   return 0;
 }
 
-}  // namespace
+std::string describe_status(int status) {
+  return WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
+                                           ::strsignal(WTERMSIG(status)))
+                             : fmt::format("exited with status {}", WEXITSTATUS(status));
+}
 
 Subprocess::Subprocess(Options options)
     : has_own_group_(options.has_own_group), earlier_oom_kills_(count_oom_kills()) {
@@ -112,6 +117,9 @@ void Subprocess::kill(int signal) const {
 
 bool Subprocess::wait(std::chrono::seconds limit) {
   const auto end = std::chrono::steady_clock::now() + limit;
+  if (!ending_) {
+    reap(WNOHANG);
+  }
   while (!ending_ && std::chrono::steady_clock::now() < end) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
     reap(WNOHANG);
@@ -135,17 +143,15 @@ void Subprocess::reap(int wait_flags) {
     return;
   }
   const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-  ending_ = {WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
-                                               ::strsignal(WTERMSIG(status)))
-                                 : fmt::format("exited with status {}", WEXITSTATUS(status)),
-             status == 0, was_killed, was_killed && count_oom_kills() > earlier_oom_kills_,
-             int64_t{usage.ru_maxrss} * 1024};
-}
-
-void replace_process(Words command, const Variables& environment) {
-  Words assignments = assignments_of(environment);
-  ::execvpe(command.front().c_str(), pointers_to(command).data(), pointers_to(assignments).data());
-  throw_cannot_start(command.front(), errno);
+  ending_ = {describe_status(status), status == 0, was_killed,
+             was_killed && count_oom_kills() > earlier_oom_kills_, int64_t{usage.ru_maxrss} * 1024};
+  ending_->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  // At the soft limit comes SIGXCPU, and at the hard one SIGKILL.
+  rlimit limit{};
+  ::getrlimit(RLIMIT_CPU, &limit);
+  const auto seconds = static_cast<rlim_t>(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec);
+  ending_->ran_out_of_cpu_time =
+      ending_->status == 128 + SIGXCPU || (was_killed && seconds + 2 >= limit.rlim_max);
 }
 
 }  // namespace packrun

@@ -36,6 +36,8 @@ class Subprocess {
     bool was_killed = false;         ///< by SIGKILL
     bool ran_out_of_memory = false;  ///< the kernel did that, to all appearances
     int64_t peak_bytes = 0;
+    int status = 0;                    ///< as a shell gives it: 128 and the number, for a signal
+    bool ran_out_of_cpu_time = false;  ///< under `ulimit -t`
   };
 
   /// Throws SetupError if the program cannot be started.
@@ -43,6 +45,8 @@ class Subprocess {
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess() { stop(); }
+
+  pid_t id() const { return pid_; }
 
   /// Does not wait.
   void kill(int signal = SIGKILL) const;
@@ -62,7 +66,10 @@ class Subprocess {
   std::optional<Ending> ending_;
 };
 
-/// Replaces this process. Throws SetupError if it cannot.
-[[noreturn]] void replace_process(Words command, const Variables& environment);
+/// Such as "exited with status 1", for what wait() gives.
+std::string describe_status(int status);
+
+/// How many processes the kernel has killed for lack of memory, in a host or in a cgroup.
+int64_t count_oom_kills();
 
 }  // namespace packrun

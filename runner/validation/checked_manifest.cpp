@@ -9,44 +9,24 @@
 #include <set>
 #include <span>
 #include <sstream>
-#include <unordered_map>
 
 #include "formats/bytes.h"
 #include "formats/weights/hyper_parameters.h"
 #include "formats/weights/name_patterns.h"
-#include "runner/job/job_keys.h"
+#include "runner/job/python_call.h"
 #include "runner/job/setting_views.h"
+#include "runner/manifest/entries/search_spec.h"
+#include "runner/node/code_copies.h"
+#include "runner/node/host_gpus.h"
 #include "runner/support/environment.h"
+#include "runner/support/errors.h"
 #include "runner/validation/comparable_jobs.h"
+#include "runner/validation/installed_samplers.h"
+#include "runner/validation/light_checks.h"
+#include "runner/validation/shared_starts.h"
 
 namespace packrun {
 namespace {
-
-bool is_of_model(std::string_view key) {
-  return key.starts_with("model.");
-}
-
-bool decides_start(std::string_view key) {
-  return is_of_model(key) || key.starts_with("weights") || key == "parent";
-}
-
-/// All but what tells the repeats of one experiment apart.
-bool decides_experiment(std::string_view key) {
-  const JobKey* known = find_job_key(key);
-  return key != "seed" && key != "dataset.split_seed" && key != "dataset.fold" && key != "after" &&
-         (known == nullptr || known->in_id);
-}
-
-std::string spell_settings(const Settings& settings, bool (*is_wanted)(std::string_view)) {
-  std::string text;
-  for (const auto& [key, value] : settings.flatten()) {
-    if (is_wanted(key)) {
-      text += fmt::format("{}={};", key,
-                          value.is<Path>() ? value.as<Path>().resolved : canonical_json(value));
-    }
-  }
-  return text;
-}
 
 class JobChecker {
  public:
@@ -64,12 +44,21 @@ class JobChecker {
         for (const Job& example : std::span(deferred->second.examples).subspan(1)) {
           check(index, example);
         }
+        for (const Job& form : deferred->second.every_form) {
+          check(index, form);
+        }
       }
     }
     for (const Selection& selection : selections.all) {
       if (!selection.jobs.empty()) {
-        check_ranked_metric(selection.jobs.front(), selection);
+        check_ranked_metric(selection.candidates, selection.goal.metric, selection.jobs.front(),
+                            "from.best");
       }
+    }
+    for (const Search& search : selections.searches) {
+      const std::vector<size_t>& jobs = search.samples.front();
+      check_ranked_metric(jobs, parse_metric_goal(search.spec->metric).metric, jobs.front(),
+                          "sweep.search.metric");
     }
   }
 
@@ -86,6 +75,7 @@ class JobChecker {
     const Inspection& inspection = *checked.value().inspection;
     if (const Inspection* parent = known.of_parent(job)) {
       check_inheritance(index, settings, *parent, inspection);
+      check_length(index, job, *parent, inspection);
     }
     // Once for each entry, since two entries can have the same fault.
     if (reported_.emplace(&inspection, job.name).second) {
@@ -98,37 +88,11 @@ class JobChecker {
     if (EarlyStop(settings).method == EarlyStop::Method::asha) {
       check_first_rung(index, job, inspection);
     }
-    if (!inspection.weights_follow_seed) {
-      check_seed(index, job);
+    if (const std::optional<SettingIssue> fault = starts_.add(job, inspection);
+        fault && entries_with_one_start_.insert(job.name).second) {
+      report(index, *fault);
     }
     return *checked;
-  }
-
-  /// For a job whose first weights do not follow its seed. Its rivals are the jobs of its entry
-  /// that have the same start, and those of any entry that repeat it with another seed.
-  void check_seed(size_t index, const Job& job) {
-    const Settings& settings = job.settings;
-    if (settings.get<std::string>("task") != "train" || settings.get_or("same_start", false)) {
-      return;
-    }
-    const auto seed = settings.get<int64_t>("seed");
-    const auto has_other_seed = [&](const std::string& start) {
-      return seed_by_start_.try_emplace(start, seed).first->second != seed;
-    };
-    const bool in_entry = has_other_seed(job.name + '\n' + spell_settings(settings, decides_start));
-    if (!(has_other_seed(spell_settings(settings, decides_experiment)) || in_entry) ||
-        !entries_with_one_start_.insert(job.name).second) {
-      return;
-    }
-    const bool skips = !settings.texts("weights_skip").empty();
-    report(index,
-           {true, "seed",
-            fmt::format("every seed of `{}` starts from the same weights{}, so their spread would "
-                        "be too small",
-                        job.name, skips ? ", also in what `weights_skip` leaves out" : ""),
-            fmt::format("save a model for each seed, and zip `seed` with {}; or state `same_start: "
-                        "true` to vary only shuffling, augmentation and dropout",
-                        skips ? "the model's file" : "`weights`")});
   }
 
   /// The parent's weights do not exist yet, but their shapes are known.
@@ -158,24 +122,37 @@ class JobChecker {
     }
   }
 
-  /// Only a worker knows what a model measures, so it is asked again, with `ranked_by`.
-  void check_ranked_metric(size_t child, const Selection& selection) {
+  void check_length(size_t child, const Job& job, const Inspection& parent, const Inspection& own) {
+    if (resumes_parent(job.settings) && own.training_steps > 0 &&
+        own.training_steps <= parent.training_steps) {
+      const char* key = job.settings.has("steps") ? "steps" : "epochs";
+      report(child, {true, key,
+                     fmt::format("`{}` would end no later than the job that it resumes", job.name),
+                     fmt::format("give it `{}` in all, with those of its parent", key)});
+    }
+  }
+
+  /// Only a worker knows what a model measures, so it is asked again, with `ranked_by`. The metric
+  /// is named by `key` in the entry of the job at `index`.
+  void check_ranked_metric(const std::vector<size_t>& candidates, const std::string& metric,
+                           size_t index, const char* key) {
     std::set<const Inspection*> asked;
-    for (const size_t candidate : selection.candidates) {
-      const Inspection& known = *checked_.inspections[candidate];
-      if (!asked.insert(&known).second ||
-          std::ranges::any_of(known.issues, &SettingIssue::is_error)) {
-        continue;
-      }
-      const Settings& settings = manifest_.jobs[candidate].settings;
-      const Inspect question{settings, settings.has("parent") ? known.statistics : "",
-                             selection.goal.metric};
-      for (SettingIssue& issue : client_.inspect(question).issues) {
-        if (issue.key == "from.best") {
-          issue.message =
-              fmt::format("a job of `{}` {}", manifest_.jobs[candidate].name, issue.message);
-          report(child, issue);
-          return;
+    for (const size_t candidate : candidates) {
+      for (const Job& job : manifest_.drawn_forms(candidate)) {
+        const Inspection& known = *checked_.index->check(job).value().inspection;
+        if (checked_.needs[candidate].is_command || !asked.insert(&known).second ||
+            std::ranges::any_of(known.issues, &SettingIssue::is_error)) {
+          continue;
+        }
+        const Inspect question{job.settings, job.settings.has("parent") ? known.statistics : "",
+                               metric};
+        for (const SettingIssue& issue : client_.inspect(question).issues) {
+          if (issue.key == "from.best") {
+            report(index,
+                   {issue.is_error, key, fmt::format("a job of `{}` {}", job.name, issue.message),
+                    issue.suggestion});
+            return;
+          }
         }
       }
     }
@@ -183,8 +160,9 @@ class JobChecker {
 
   void check_first_rung(size_t index, const Job& job, const Inspection& inspection) {
     const auto epochs = job.settings.get<double>("early_stop.min_epochs");
-    if (inspection.training_steps > 0 && epochs * static_cast<double>(inspection.steps_per_epoch) >=
-                                             static_cast<double>(inspection.training_steps)) {
+    const double steps = static_cast<double>(inspection.training_steps) /
+                         static_cast<double>(job.settings.get_or<int64_t>("accumulate", 1));
+    if (steps > 0 && epochs * static_cast<double>(inspection.steps_per_epoch) >= steps) {
       report(index,
              {false, "early_stop.min_epochs",
               fmt::format("ASHA cannot stop jobs of `{}` that end by epoch {}, where it first "
@@ -213,7 +191,7 @@ class JobChecker {
   Manifest& manifest_;
   ValidationClient& client_;
   std::set<std::pair<const Inspection*, std::string>> reported_;  ///< and the entry
-  std::unordered_map<std::string, int64_t> seed_by_start_;
+  SharedStarts starts_;
   std::set<std::string> entries_with_one_start_;
   std::set<std::pair<const Inspection*, const Inspection*>> compared_;
 };
@@ -269,7 +247,8 @@ class CheckpointKinds {
   /// an earlier job with that model, tell.
   std::optional<SettingIssue> add(const Settings& job) try {
     const Value* weights = job.find("weights");
-    if (weights == nullptr) {
+    // A model in Python is built from the checkpoint's own hyper-parameters.
+    if (weights == nullptr || is_python(job, "model")) {
       return std::nullopt;
     }
     const Path& file = weights->as<Path>();
@@ -296,8 +275,7 @@ class CheckpointKinds {
                      "set `model." + *name + "`", *name);
     }
     const auto& [first_file, first] =
-        first_by_model_.try_emplace(spell_settings(job, is_of_model), file, &*recorded)
-            .first->second;
+        first_by_model_.try_emplace(spell_model(job), file, &*recorded).first->second;
     if (const auto name = first_difference(*first, *recorded, harmless)) {
       return refusal(
           fmt::format("one model is given checkpoints whose hyper-parameter `{}` differs: "
@@ -322,14 +300,15 @@ void check_checkpoint_kinds(CheckedManifest& checked) {
   CheckpointKinds kinds;
   std::set<std::string> refused_entries;
   for (size_t index = 0; index < manifest.jobs.size(); ++index) {
-    const Job& job = manifest.jobs[index];
     if (std::ranges::any_of(checked.inspections[index]->issues, &SettingIssue::is_error)) {
       continue;
     }
-    const std::optional<SettingIssue> fault = kinds.add(job.settings);
-    if (fault && refused_entries.insert(job.name).second) {
-      manifest.diagnostics.push_back(
-          {Severity::error, manifest.locate(index, fault->key), fault->message, fault->suggestion});
+    for (const Job& job : manifest.drawn_forms(index)) {
+      const std::optional<SettingIssue> fault = kinds.add(job.settings);
+      if (fault && refused_entries.insert(job.name).second) {
+        manifest.diagnostics.push_back({Severity::error, manifest.locate(index, fault->key),
+                                        fault->message, fault->suggestion});
+      }
     }
   }
 }
@@ -349,20 +328,61 @@ std::vector<std::filesystem::path> plugin_folders() {
 }
 
 CheckedManifest check_manifest(const std::filesystem::path& file,
-                               const std::vector<std::string>& overrides,
-                               ValidationClient& client) {
-  CheckedManifest checked{
-      load_manifest({file, overrides, plugin_folders(),
-                     [&](const std::filesystem::path& plugin, std::optional<double> hang_timeout) {
-                       return client.describe_plugin(plugin, hang_timeout);
-                     }})};
-  JobChecker(checked, client).check_all();
+                               const std::vector<std::string>& overrides, ValidationClient& client,
+                               Purpose purpose) {
+  CheckedManifest checked;
+  const auto describe = [&](const std::filesystem::path& plugin, std::optional<double> seconds) {
+    return client.describe_plugin(plugin, seconds);
+  };
+  const auto use_python = [&](const std::filesystem::path& folder, const std::string& frozen) {
+    const UsersCode code{folder, temporary_code_folder(frozen)};
+    checked.scanner->files().prefer_copies_in(code.copies);
+    client.use_python(code);
+  };
+  checked.manifest =
+      load_manifest({file, overrides, plugin_folders(), describe, use_python, purpose});
+  checked.index->set_command_checks({checked.manifest.file, checked.manifest.lookups, purpose});
+  checked.why_untried = why_not_to_try(checked.manifest, purpose);
+  if (!checked.why_untried.empty()) {
+    return checked;
+  }
+  if (purpose == Purpose::submission) {
+    client.limit_inspections(kLightCheckTime);
+  }
+  try {
+    JobChecker(checked, client).check_all();
+  } catch (const InspectionTooLong& reason) {
+    checked.why_untried = reason.what();
+    sort_and_deduplicate(checked.manifest.diagnostics);
+    return checked;
+  }
   check_checkpoint_kinds(checked);
   check_selections(checked);
   check_cohorts(checked);
+  check_samplers(checked.manifest);
   checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;
+}
+
+std::optional<HostDescription> host_for_commands(const CheckedManifest& checked) {
+  if (!std::ranges::all_of(checked.needs, &JobNeeds::is_command)) {
+    return std::nullopt;
+  }
+  if (std::ranges::none_of(checked.needs, &JobNeeds::on_gpu)) {
+    return HostDescription{.why_no_gpu = "no job asks for a GPU"};
+  }
+  return text_variable("PACKRUN_WORKER").empty() ? describe_host_without_worker() : std::nullopt;
+}
+
+void refuse_commands(const CheckedManifest& checked, const std::string& tool) {
+  if (const auto found = std::ranges::find_if(checked.needs, &JobNeeds::is_command);
+      found != checked.needs.end()) {
+    throw SetupError(fmt::format(
+        "`{}` cannot look into `{}`, which is a command. After a run, `packrun explain` says what "
+        "was measured of it",
+        tool, checked.manifest.jobs[static_cast<size_t>(found - checked.needs.begin())].name));
+  }
 }
 
 std::string where_stated(const Manifest& manifest, size_t job) {

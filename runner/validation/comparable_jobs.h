@@ -1,4 +1,4 @@
-// Only like jobs compete, for `from.best` and under ASHA.
+// Only like jobs compete, for `from.best`, in a search and under ASHA.
 #pragma once
 
 #include "runner/job/comparability.h"
@@ -9,7 +9,7 @@ namespace packrun {
 /// The basis of the metric by which ASHA judges the job.
 MetricBasis asha_basis(const Job& job, const Inspection& inspection);
 
-/// Adds an error for each selection whose candidates are unlike.
+/// Adds an error for each selection or search whose jobs are unlike.
 void check_selections(CheckedManifest& checked);
 /// Adds a warning for each entry in which ASHA finds no two jobs to compare.
 void check_cohorts(CheckedManifest& checked);

@@ -1,5 +1,7 @@
 #include "runner/validation/inspection_index.h"
 
+#include "runner/job/command_line.h"
+#include "runner/job/python_call.h"
 #include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
 
@@ -8,13 +10,46 @@ namespace packrun {
 std::string kind_key(const Settings& settings, const Inspection& inspection,
                      record::InputScanner& scanner) {
   std::string key = computation_key(settings) + inspection.data_shape + ";files=";
-  for (const auto& [name, path] : record::input_files(Settings(settings.flatten("model.")))) {
-    key += scanner.files().present_hash(path);
+  if (!is_python(settings, "model")) {
+    for (const auto& [name, path] : record::input_files(Settings(settings.flatten("model.")))) {
+      key += scanner.files().present_hash(path);
+    }
+  }
+  for (const SettingIssue& issue : inspection.issues) {
+    if (issue.kind == SettingIssue::Kind::file_read && issue.message.ends_with(".py")) {
+      key += scanner.files().present_hash(issue.message);
+    }
   }
   return key;
 }
 
+CheckedJob InspectionIndex::check_command(const Job& job) {
+  CommandChecks::Findings findings = commands_.value().check(job);
+  const KindIndex kind = kind_named(commands_.value().kind_key(job, findings, *scanner_));
+  scanner_->learn_files(job.id, std::move(findings.files));
+  const DeviceRequest device(job.settings);
+  return {{.kind = kind,
+           .on_gpu = device.type != DeviceRequest::Type::cpu,
+           .may_share = device.may_share,
+           .threads = device.threads,
+           .work = {1},
+           .is_command = true,
+           .gpus = device.gpus},
+          findings.inspection};
+}
+
+KindIndex InspectionIndex::kind_named(const std::string& key) {
+  const auto [kind, is_new] = kinds_.try_emplace(key, kinds_.size());
+  if (is_new) {
+    kind_keys_.push_back(key);
+  }
+  return kind->second;
+}
+
 std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
+  if (is_command(job.settings)) {
+    return check_command(job);
+  }
   const auto found = by_key_.find(key_of(job));
   if (found == by_key_.end() || (job.settings.has("parent") && parent_of(job) == nullptr)) {
     return std::nullopt;
@@ -23,6 +58,9 @@ std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
   scanner_->learn(job.id, inspection.issues);
   if (saves_weights(job.settings)) {
     parents_[job.id] = &found->second;
+  }
+  if (inspection.has_classes_first) {
+    with_classes_first_.insert(job.id);
   }
   const DeviceRequest device(job.settings);
   const auto steps = static_cast<double>(inspection.training_steps);
@@ -34,7 +72,8 @@ std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
                      .may_use_cpu = device.type == DeviceRequest::Type::any,
                      .may_share = device.may_share,
                      .threads = device.threads,
-                     .work = steps > 0 ? Work{steps, batches} : Work{batches}},
+                     .work = steps > 0 ? Work{steps, batches} : Work{batches},
+                     .gpus = device.gpus},
                     &inspection};
 }
 
@@ -45,15 +84,11 @@ Inspect InspectionIndex::question_for(const Job& job) {
 }
 
 void InspectionIndex::add(const Job& job, Inspection answer) {
-  const auto [kind, is_new] =
-      kinds_.try_emplace(packrun::kind_key(job.settings, answer, *scanner_), kinds_.size());
-  if (is_new) {
-    kind_keys_.push_back(kind->first);
-  }
+  const KindIndex kind = kind_named(packrun::kind_key(job.settings, answer, *scanner_));
   const size_t dataset =
       datasets_.try_emplace(dataset_key(job.settings) + answer.statistics, datasets_.size())
           .first->second;
-  by_key_.emplace(key_of(job), Inspected{std::move(answer), kind->second, dataset});
+  by_key_.emplace(key_of(job), Inspected{std::move(answer), kind, dataset});
 }
 
 const Inspection* InspectionIndex::of_parent(const Job& job) const {

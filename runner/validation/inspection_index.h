@@ -4,10 +4,12 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "runner/protocol/messages.h"
 #include "runner/record/inputs.h"
+#include "runner/validation/command_checks.h"
 #include "schedulers/cost/needs.h"
 
 namespace packrun {
@@ -28,6 +30,9 @@ class InspectionIndex {
   explicit InspectionIndex(std::shared_ptr<record::InputScanner> scanner)
       : scanner_(std::move(scanner)) {}
 
+  /// Needed before a command is checked.
+  void set_command_checks(CommandChecks checks) { commands_.emplace(std::move(checks)); }
+
   /// Tells the scanner what the job reads. Nothing until its parent has been checked, and a job
   /// like it inspected.
   std::optional<CheckedJob> check(const Job& job);
@@ -39,6 +44,9 @@ class InspectionIndex {
   /// Null if the job has no parent, or that has not been checked.
   const Inspection* of_parent(const Job& job) const;
 
+  /// Of a job that has been checked.
+  bool has_classes_first(const Job& job) const { return with_classes_first_.contains(job.id); }
+
   const std::string& kind_key(KindIndex kind) const { return kind_keys_[kind]; }
   size_t kind_count() const { return kind_keys_.size(); }
 
@@ -49,12 +57,16 @@ class InspectionIndex {
     size_t dataset = 0;
   };
 
+  CheckedJob check_command(const Job& job);
+  KindIndex kind_named(const std::string& key);
   const Inspected* parent_of(const Job& job) const;
   std::string key_of(const Job& job) const;
 
   std::shared_ptr<record::InputScanner> scanner_;
+  std::optional<CommandChecks> commands_;
   std::unordered_map<std::string, Inspected> by_key_;
   std::unordered_map<std::string, const Inspected*> parents_;  ///< those that save weights, by id
+  std::unordered_set<std::string> with_classes_first_;
   std::unordered_map<std::string, size_t> kinds_;
   std::unordered_map<std::string, size_t> datasets_;
   std::vector<std::string> kind_keys_;

@@ -3,6 +3,8 @@
 set(without_tensors
   data/columns.cpp
   data/overlap.cpp
+  data/sample_set.cpp
+  data/splitting.cpp
   data/statistics.cpp
   running/early_stopper.cpp
   running/replay_tuning.cpp
@@ -25,20 +27,39 @@ list(TRANSFORM without_tensors PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(REMOVE_ITEM sources ${without_tensors})
 set_source_files_properties(${without_tensors} PROPERTIES UNITY_GROUP without_tensors)
 set_target_properties(packrun_worker PROPERTIES SOURCES "${sources}")
+# Without NDEBUG, RecordFunction checks a flag that a release of LibTorch never sets.
+set_source_files_properties(running/operator_trace.cpp PROPERTIES
+  COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(packrun_worker PUBLIC
   packrun_worker_logic packrun::sdk Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(packrun-worker)
-target_link_libraries(packrun-worker PRIVATE packrun_gpu packrun_worker)
+# packrun_worker_program(NAME): a program that only calls the shared library NAME-library, which the
+# caller completes. An interpreter loads that library in the program's place.
+function(packrun_worker_program name)
+  add_library(${name}-library SHARED)
+  target_link_libraries(${name}-library PRIVATE ${ARGN} packrun_worker)
+  target_link_options(${name}-library PRIVATE LINKER:-z,defs)
+  set_target_properties(${name}-library PROPERTIES OUTPUT_NAME ${name} DEFINE_SYMBOL "")
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/runner/worker/program/main.cpp)
+  target_link_libraries(${name} PRIVATE ${name}-library)
+  target_link_options(${name} PRIVATE LINKER:--allow-shlib-undefined)
+  set_target_properties(${name} PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+endfunction()
+
+packrun_worker_program(packrun-worker packrun_gpu)
 set_target_properties(packrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PACKRUN_PROGRAM_DIR})
+set_target_properties(packrun-worker-library PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 if(PACKRUN_BACKEND STREQUAL "cuda")
   packrun_library(gpu
     SOURCES device/gpu_cuda.cpp device/lane_cuda.cpp
       kernels/fused_mlp/launch.cu kernels/cuda_kernels.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(packrun_gpu PRIVATE "PACKRUN_CUDA_ARCHITECTURES=\"${architectures}\"")
   # Nothing refers to it, so a library would leave it out.
-  target_sources(packrun-worker PRIVATE device/linear_cuda.cpp)
+  target_sources(packrun-worker-library PRIVATE device/linear_cuda.cpp)
   if(PACKRUN_TESTS)
     # Compiled but not linked, so that one build checks both back ends.
     packrun_library(no_gpu SOURCES device/gpu_cpu.cpp PRIVATE LibTorch::cpu)

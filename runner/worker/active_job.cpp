@@ -1,7 +1,5 @@
 #include "runner/worker/active_job.h"
 
-#include <ATen/ops/cat.h>
-
 #include <iostream>
 #include <system_error>
 #include <utility>
@@ -9,7 +7,10 @@
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
 #include "runner/support/file_hash.h"
+#include "runner/worker/data/statistics.h"
 #include "runner/worker/device/capture_lock.h"
+#include "runner/worker/plugin_host/python_plugin.h"
+#include "runner/worker/plugin_host/python_turn.h"
 #include "runner/worker/running/timing.h"
 #include "runner/worker/state/weights.h"
 
@@ -21,6 +22,11 @@ std::string obstacle_to_checkpoints(const StartJob& order, const PluginModel& mo
     return "the model declares that it cannot be captured, so it may keep state on the host";
   }
   return order.may_save ? "" : "it did not repeat its steps when it was last resumed";
+}
+
+/// Where the state that training ended in waits for the job's end.
+std::filesystem::path unfinished_state(const RunDirectory& directory, const std::string& id) {
+  return directory.checkpoint(id) += ".trained";
 }
 
 /// Keeps the job's next checkpoint from overwriting one that it could not use.
@@ -44,7 +50,7 @@ Activity ActiveJob::advance(TurnBudget budget) {
     return run(budget);
   }
   if (helper_.valid()) {
-    if (!is_done(helper_)) {
+    if (!is_done(helper_) || (stage_ == Stage::resuming && !may_use_python())) {
       return Activity::none;
     }
     helper_.get()();
@@ -88,6 +94,15 @@ ActiveJob::Continuation ActiveJob::prepare() {
   return [this] { stage_ = Stage::prepared; };
 }
 
+bool ActiveJob::may_use_python() const {
+  return steps_->python() == nullptr || try_python_turn();
+}
+
+void ActiveJob::reload(Loading loading) {
+  loading_ = std::move(loading);
+  stage_ = Stage::loading;
+}
+
 bool ActiveJob::has_first_batches() {
   for (const Segment& segment : typical_segments(*steps_)) {
     if (!steps_->feed(segment.phase).is_ready()) {
@@ -109,27 +124,45 @@ void ActiveJob::start(const ReplayTuning& tuning) {
                           limits.checkpoint_seconds, job_->plan.arithmetic.deterministic, obstacle},
       *running_, *lane_, context_->checkpoints);
   time_limit_ = seconds() + limits.timeout_seconds;
-  stage_ = order_.resumes && obstacle.empty() ? Stage::resuming : Stage::running;
+  const bool has_checkpoint = order_.resumes && obstacle.empty();
+  stage_ = has_checkpoint || resumes_parent(job.settings) ? Stage::resuming : Stage::running;
   if (stage_ == Stage::resuming) {
     lane_->wait();  // for the first values of the tensors that are about to be overwritten
-    helper_ =
-        context_->saver.run([this, fresh = checkpointer_->snapshot(0)] { return resume(fresh); });
+    helper_ = context_->saver.run([this, has_checkpoint, fresh = checkpointer_->snapshot(0)] {
+      return resume(fresh, has_checkpoint);
+    });
   }
 }
 
-ActiveJob::Continuation ActiveJob::resume(const Snapshot& fresh) {
-  const std::filesystem::path file = context_->directory.checkpoint(order_.job.id);
-  std::variant<Snapshot, std::string> found = load_checkpoint(file, fresh, *context_->device);
-  if (const auto* cause = std::get_if<std::string>(&found)) {
-    return [this, restart = set_aside(order_.index, file, *cause)] {
-      stage_ = Stage::running;
-      announce(restart);
-    };
+ActiveJob::Continuation ActiveJob::resume(const Snapshot& fresh, bool has_checkpoint) {
+  const RunDirectory& directory = context_->directory;
+  std::optional<Snapshot> saved;
+  std::optional<JobResumed> restart;
+  if (has_checkpoint) {
+    const std::filesystem::path file = directory.checkpoint(order_.job.id);
+    std::variant<Snapshot, std::string> found = load_checkpoint(file, fresh, *context_->device);
+    if (const auto* cause = std::get_if<std::string>(&found)) {
+      restart = set_aside(order_.index, file, *cause);
+    } else {
+      saved = std::get<Snapshot>(std::move(found));
+    }
   }
-  return [this, saved = std::get<Snapshot>(std::move(found))]() mutable {
+  const bool is_own = saved.has_value();
+  if (!is_own && resumes_parent(order_.job.settings)) {
+    saved = load_parents_state(directory.state(parent_id(order_.job.settings)), fresh, job_->plan,
+                               *context_->device);
+  }
+  return [this, saved = std::move(saved), restart, is_own]() mutable {
     stage_ = Stage::running;
-    earlier_seconds_ = saved.header.seconds;
-    if (const std::string change = checkpointer_->resume(std::move(saved)); !change.empty()) {
+    if (restart) {
+      announce(*restart);
+    }
+    if (!saved) {
+      return;
+    }
+    earlier_seconds_ = is_own ? saved->header.seconds : 0;
+    if (const std::string change = checkpointer_->resume(std::move(*saved), is_own);
+        !change.empty()) {
       announce({order_.index, JobResumed::How::moved, change});
     }
   };
@@ -163,11 +196,20 @@ Activity ActiveJob::run(TurnBudget budget) {
   }
 
   update_checkpoints();
+  if (stage_ == Stage::running && running_->awaits_saving() && !checkpointer_->is_busy() &&
+      may_use_python()) {
+    stage_ = Stage::saving;
+    lane_->enter();
+    Snapshot snapshot = checkpointer_->snapshot(seconds());
+    snapshot.python = running_->save_python();
+    helper_ = context_->saver.run([this, snapshot] { return save_state(snapshot); });
+  }
   if (stage_ == Stage::running && running_->is_over() && !checkpointer_->is_busy()) {
-    if (plan.saved_weights != SavedWeights::none || plan.saves_predictions) {
+    if (plan.saved_weights != SavedWeights::none || plan.saves_predictions || plan.saves_state) {
       stage_ = Stage::saving;
       helper_ = context_->saver.run(
-          [this, weights = running_->collector().weights_to_save()] { return save(weights); });
+          [this, weights = running_->collector().weights_to_save(),
+           parameters = job_->model.parameters()] { return save(weights, parameters); });
     } else {
       succeed({});
     }
@@ -219,22 +261,62 @@ void ActiveJob::update_checkpoints() {
   }
 }
 
-ActiveJob::Continuation ActiveJob::save(const sdk::Tensors& weights) {
+ActiveJob::Continuation ActiveJob::save_state(const Snapshot& snapshot) {
+  try {
+    run_between_capture_checks(*context_->device, [&] {
+      save_checkpoint(unfinished_state(context_->directory, order_.job.id), snapshot);
+    });
+  } catch (const std::system_error& error) {
+    return [this, cause = std::string(error.what())] {
+      end_with(AttemptFailed{order_.index, RetryCause::cannot_write, cause});
+    };
+  }
+  return [this] {
+    stage_ = Stage::running;
+    running_->note_saved();
+    running_->timer().disturb();
+  };
+}
+
+ActiveJob::Continuation ActiveJob::save(const sdk::Tensors& weights,
+                                        const sdk::Tensors& parameters) {
   sdk::Tensors predictions;
   for (const auto& [name, pieces] : running_->collector().predictions()) {
-    predictions.add(name, at::cat(pieces));
+    predictions.add(name, joined(pieces));
   }
   Checksums checksums;
   try {
     if (!weights.empty()) {
       const std::filesystem::path file = context_->directory.weights(order_.job.id);
-      run_between_capture_checks(
-          *context_->device, [&] { save_tensors(file, weights, job_->data->host->statistics()); });
+      formats::Metadata metadata{{kStatisticsEntry, job_->data->host->statistics()}};
+      if (const PythonJob* python = job_->model.python()) {
+        metadata[kHyperParametersEntry] = python->hyper_parameters;
+      }
+      std::erase_if(metadata, [](const auto& entry) { return entry.second.empty(); });
+      run_between_capture_checks(*context_->device, [&] {
+        if (job_->plan.saves_only_trained) {
+          save_trained_tensors(file, weights, parameters, job_->start, metadata);
+        } else {
+          save_tensors(file, weights, metadata);
+        }
+      });
       checksums.weights = hash_file(file);
+    }
+    const std::filesystem::path state = unfinished_state(context_->directory, order_.job.id);
+    if (job_->plan.saves_state && running_->collector().diverged()) {
+      std::filesystem::remove(state);
+    } else if (job_->plan.saves_state) {
+      const std::filesystem::path file = context_->directory.state(order_.job.id);
+      std::filesystem::create_directories(file.parent_path());
+      if (std::filesystem::exists(state)) {  // or else an earlier attempt got this far
+        std::filesystem::rename(state, file);
+      }
+      checksums.state = hash_file(file);
     }
     if (!predictions.empty()) {
       const std::filesystem::path file = context_->directory.predictions(order_.job.id);
-      save_tensors(file, predictions);
+      save_predictions(file, predictions,
+                       job_->data->host->source_rows(job_->plan.at(Phase::scoring).split));
       checksums.predictions = hash_file(file);
     }
   } catch (const std::system_error& error) {
@@ -256,6 +338,7 @@ JobOutcome ActiveJob::outcome(JobState state) const {
   JobOutcome result{.state = state};
   result.seconds = seconds();
   if (running_) {
+    result.has_own_optimizer = running_->uses_python() && job_->model.python()->has_own_optimizer;
     result.steps_done = running_->collector().steps_done();
     result.fused = steps_->traits().method == kFusedMethod;
     result.metrics = running_->collector().metrics();

@@ -23,9 +23,9 @@ class ActiveJob {
     loading,    ///< the loader brings its data and model to the device
     preparing,  ///< a helper makes its Steps on its lane, under the job's own `hang_timeout`
     prepared,   ///< it waits for the driver to start() it
-    resuming,   ///< a helper reads its checkpoint
+    resuming,   ///< a helper reads its checkpoint, or its parent's state
     running,
-    saving,  ///< a helper writes its weights and predictions
+    saving,  ///< a helper writes its weights and predictions, or its state before those
     ending,  ///< it has its last message, and waits for release()
     ended,
   };
@@ -51,6 +51,8 @@ class ActiveJob {
   // For a job that is `prepared`.
   /// Whether the batches that a capture check uses have been read.
   bool has_first_batches();
+  /// Goes back to its first stage, after release().
+  void reload(Loading loading);
   /// Its lane must be entered.
   void start(const ReplayTuning& tuning);
 
@@ -62,6 +64,8 @@ class ActiveJob {
   /// Waits for its lane, frees all else that it holds, and returns the lane if it has one.
   std::unique_ptr<Lane> release();
 
+  /// Takes Python's turn if its steps need it.
+  bool may_use_python() const;
   Stage stage() const { return stage_; }
   const StartJob& order() const { return order_; }
   Steps& steps() const { return *steps_; }
@@ -79,8 +83,9 @@ class ActiveJob {
   using Continuation = std::function<void()>;
 
   Continuation prepare();
-  Continuation resume(const Snapshot& fresh);
-  Continuation save(const sdk::Tensors& weights);
+  Continuation resume(const Snapshot& fresh, bool has_checkpoint);
+  Continuation save_state(const Snapshot& snapshot);
+  Continuation save(const sdk::Tensors& weights, const sdk::Tensors& parameters);
   Activity run(TurnBudget budget);
   void update_checkpoints();
   void succeed(const Checksums& checksums);

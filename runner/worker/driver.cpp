@@ -1,11 +1,14 @@
 #include "runner/worker/driver.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <cstdlib>
 #include <iostream>
 
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
 #include "runner/worker/device/errors.h"
+#include "runner/worker/plugin_host/python_turn.h"
 
 namespace packrun::worker {
 namespace {
@@ -72,10 +75,11 @@ Activity Driver::advance_job(ActiveJob& job, TurnBudget budget) {
   using Stage = ActiveJob::Stage;
   const ActivityScope scope(own_activity().driver, job.order().index);
   const PrintingAs printing(job.order().job.id);
+  const auto turn = c10::make_scope_exit(&end_python_turn);
   try {
     Activity activity = job.stage() == Stage::ended ? Activity::none : job.advance(budget);
     if (activity == Activity::blocked && budget.may_be_slow && job.stage() == Stage::prepared) {
-      activity = start(job) ? Activity::slow : Activity::none;
+      activity = job.may_use_python() && start(job) ? Activity::slow : Activity::none;
     }
     if (job.stage() == Stage::ending) {
       end(job, /*has_failed=*/false);
@@ -106,6 +110,11 @@ void Driver::fail(ActiveJob& job, const std::exception& error) {
   } else if (is_out_of_memory(error)) {
     job.end_with(AttemptFailed{index, RetryCause::out_of_memory, message});
   } else if (dynamic_cast<const CaptureError*>(&error) != nullptr) {
+    if (job.running() != nullptr && job.running()->uses_python()) {
+      std::error_code is_absent;  // its replays may have been wrong
+      std::filesystem::remove(context_.directory.checkpoint(job.order().job.id), is_absent);
+      std::cerr << message + ", so it starts again eagerly\n";
+    }
     job.end_with(AttemptFailed{index, RetryCause::not_capturable, message});
   } else {
     JobOutcome outcome = job.outcome(JobState::failed);

@@ -1,5 +1,6 @@
 #include "runner/worker/inspector.h"
 
+#include "runner/job/python_call.h"
 #include "runner/job/sharing_keys.h"
 #include "runner/protocol/worker_activity.h"
 #include "runner/worker/checks/model_checks.h"
@@ -7,11 +8,13 @@
 #include "runner/worker/device/errors.h"
 #include "runner/worker/loader.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/python_turn.h"
 #include "runner/worker/state/weights.h"
 
 namespace packrun::worker {
 
 Inspection Inspector::inspect(const Inspect& question) {
+  const PythonTurn turn;
   const Settings& settings = question.settings;
   Inspection inspection;
   std::vector<SettingIssue>& issues = inspection.issues;
@@ -45,7 +48,8 @@ Inspection Inspector::inspect(const Inspect& question) {
   inspection.training_steps = plan->batches(Phase::training);
   inspection.scoring_batches = plan->scoring_batches();
   inspection.batch_size = plan->at(plan->main_phase()).order.batch_size;
-  inspection.steps_per_epoch = plan->at(plan->main_phase()).order.batches_per_pass();
+  inspection.steps_per_epoch =
+      plan->steps_in(plan->at(plan->main_phase()).order.batches_per_pass());
   // A capture check covers only the phases that its job has.
   inspection.data_shape =
       c10::str(shape_key(dataset->description()), ";", plan->batch_sizes().back(), ";",
@@ -53,6 +57,7 @@ Inspection Inspector::inspect(const Inspect& question) {
 
   const ModelReport& model = report_on_model(settings, *plan, *dataset, must_be_causal);
   inspection.loss = model.loss;
+  inspection.has_classes_first = model.has_classes_first;
   inspection.has_target = dataset->description().target && !dataset->description().target_is_input;
   issues.insert(issues.end(), model.issues.begin(), model.issues.end());
   check_settings(question, *plan, dataset->description(), model, issues);
@@ -91,10 +96,16 @@ void Inspector::attempt(const std::string& key, std::vector<SettingIssue>& issue
 const ModelReport& Inspector::report_on_model(const Settings& settings, const JobPlan& plan,
                                               const Dataset& dataset, bool must_be_causal) {
   const DataDescription& data = dataset.description();
-  std::string key = c10::str(
-      computation_key(settings), model_key(settings), shape_key(data), data.plugin_numbered_classes,
-      plan.saves_predictions, must_be_causal, plan.saved_weights != SavedWeights::none,
-      settings.get_or("stochastic_eval", false), settings.get_or("bidirectional", false));
+  std::string key =
+      c10::str(computation_key(settings), model_key(settings), shape_key(data),
+               data.plugin_numbered_classes, plan.saves_predictions, must_be_causal,
+               plan.saved_weights != SavedWeights::none, settings.get_or("stochastic_eval", false),
+               settings.get_or("bidirectional", false), at::IntArrayRef(data.trained_shape));
+  if (uses_python(settings)) {
+    // A checkpoint may give the model its arguments, and any key may bear on a LightningModule.
+    key += inspection_key(settings) +
+           (settings.has("weights") ? settings.get<Path>("weights").resolved : "");
+  }
   for (const std::optional<PhasePlan>& phase : plan.phases) {
     key += phase ? c10::str(";", data.has_target[phase->split], ",", phase->order.batch_size, ",",
                             phase->last_batch_size())

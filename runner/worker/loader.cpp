@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "runner/job/python_call.h"
 #include "runner/job/sharing_keys.h"
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
 #include "runner/worker/device/capture_lock.h"
 #include "runner/worker/plan/stopwatch.h"
+#include "runner/worker/plugin_host/python_plugin.h"
+#include "runner/worker/plugin_host/python_turn.h"
 #include "runner/worker/state/weights.h"
 
 namespace packrun::worker {
@@ -17,7 +20,8 @@ constexpr int64_t kIdleMemoryDivisor = 50;
 constexpr size_t kMostIdleModels = 64;
 
 bool can_reuse_model(const Settings& settings, const JobPlan& plan) {
-  return !plan.has(Phase::training) && settings.has("weights") && !settings.has("weights_skip");
+  return !plan.has(Phase::training) && settings.has("weights") && !settings.has("weights_skip") &&
+         !uses_python(settings);
 }
 
 /// Has a training job score in large batches if its model is only dense layers, whose results
@@ -40,10 +44,15 @@ void widen_scoring(JobPlan& plan, const PluginModel& model) {
 }  // namespace
 
 std::string shape_key(const DataDescription& data) {
-  std::string key = std::to_string(data.classes);
+  std::string key = c10::str(data.classes, data.ignored_label ? "-" : "");
   for (const FieldDescription& field : data.inputs) {
     key += c10::str(";", field.name, at::IntArrayRef(field.shape), field.value_count);
   }
+  for (const Split split : kSplits) {
+    key += data.loaders[split].streams ? c10::str(";streams ", name_of(split)) : "";
+  }
+  // Python sees the types and the structure of a batch.
+  key += data.python ? data.python->layout : "";
   return data.target ? c10::str(key, ";", at::IntArrayRef(data.target->shape)) : key;
 }
 
@@ -84,23 +93,31 @@ void Loader::drop_unused() {
 }
 
 std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
+  const PythonTurn turn;
   const std::shared_lock not_during_check(capture_check_mutex());
   const ActivityScope scope(own_activity().loader, index);
   const PrintingAs printing(order.id);
   const Settings& settings = order.settings;
   std::shared_ptr<const PlacedData> data = data_.place(settings, order.parent_statistics, *device_);
   JobPlan plan(settings, data->host->description());
+  if (plan.balances_classes) {
+    plan.balance_classes(data->host->class_counts());
+  }
   std::unique_ptr<LoadedJob> job;
   const Stopwatch watch;
   device_->run_aside([&] {
     PluginModel model = obtain_model(settings, plan, data->host->description());
-    if (settings.has("weights")) {
-      load_weights(settings, model.saved_state());
-    }
     job =
         std::make_unique<LoadedJob>(LoadedJob{std::move(data), std::move(plan), std::move(model)});
+    if (job->plan.saves_only_trained) {
+      job->start = describe_start(settings, job->model.saved_state());
+    }
   });
-  widen_scoring(job->plan, job->model);
+  job->model.drop_idle_phases(job->plan);
+  if (std::ranges::none_of(
+          kSplits, [&](Split split) { return job->description().loaders[split].streams; })) {
+    widen_scoring(job->plan, job->model);
+  }
   job->load_seconds = watch.seconds();
   return job;
 }
@@ -110,14 +127,19 @@ PluginModel Loader::obtain_model(const Settings& settings, const JobPlan& plan,
   if (can_reuse_model(settings, plan)) {
     const std::string key = build_key(settings, plan, data);
     const auto idle = std::ranges::find(idle_models_, key, &IdleModel::key);
-    if (idle != idle_models_.end()) {
+    if (idle != idle_models_.end() && load_whole_weights(settings, idle->model.saved_state())) {
       PluginModel model = std::move(idle->model);
       idle_models_.erase(idle);
       return model;
     }
   }
-  PluginModel model(settings, plan, data);
+  JobPlan building = plan;
+  building.seed = seed_of_model(settings);
+  PluginModel model(settings, building, data);
   model.move_to(device_->id());
+  if (settings.has("weights")) {
+    load_weights(settings, model.saved_state());
+  }
   return model;
 }
 

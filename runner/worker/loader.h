@@ -46,6 +46,7 @@ class Loader {
   };
 
   std::unique_ptr<LoadedJob> load_now(uint64_t index, const Job& order);
+  /// With the job's `weights`.
   PluginModel obtain_model(const Settings& settings, const JobPlan& plan,
                            const DataDescription& data);
 

@@ -117,7 +117,8 @@ class Worker {
 }  // namespace
 }  // namespace packrun::worker
 
-int main() {
+/// The library's one export, for program/main.cpp and for Python's packrun._worker.
+extern "C" [[gnu::visibility("default")]] int packrun_worker_main() {
   if (::fcntl(packrun::kWorkerChannelDescriptor, F_GETFD) < 0) {
     std::cerr << "packrun-worker is started by packrun, and not by hand\n";
     return 2;

@@ -49,7 +49,8 @@ bool SharedGpuDriver::start(ActiveJob& job) {
   const StartJob& order = job.order();
   const auto known = checks_.find(order.kind);
   const bool needs_trace = order.wants_profile && order.wants_trace;
-  if ((known == checks_.end() || (needs_trace && !known->second.was_traced)) && !check(job)) {
+  const bool needs_check = known == checks_.end() || (needs_trace && !known->second.was_traced);
+  if (needs_check && !check(job)) {
     return false;
   }
   const CaptureCheckResult& result = checks_.at(order.kind);
@@ -67,6 +68,10 @@ bool SharedGpuDriver::start(ActiveJob& job) {
   job.lane()->enter();
   if (order.probe_only) {
     job.end_with(ProbeEnded{order.index});
+  } else if (needs_check && job.steps().python() != nullptr) {
+    // What the check has done to Python's objects cannot be undone.
+    keep_lane(job.release());
+    job.reload(loader().load(order.index, order.job));
   } else {
     job.start(result.tuning);
   }

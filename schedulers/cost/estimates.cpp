@@ -86,6 +86,11 @@ bool Estimates::learn(KindIndex kind, GpuTypeIndex type, const Profile& profile)
   return true;
 }
 
+void Estimates::forget(KindIndex kind, GpuTypeIndex type) {
+  types_[type].kinds[kind].estimate.reset();
+  types_[type].remembered_speeds.clear();
+}
+
 const Estimate* Estimates::find(KindIndex kind, GpuTypeIndex type) const {
   const std::optional<Estimate>& estimate = types_[type].kinds[kind].estimate;
   return estimate ? &*estimate : nullptr;

@@ -72,6 +72,7 @@ class Estimates {
 
   /// Returns false, and changes nothing, if the kind already has a profile there.
   bool learn(KindIndex kind, GpuTypeIndex type, const Profile& profile);
+  void forget(KindIndex kind, GpuTypeIndex type);
   const Estimate* find(KindIndex kind, GpuTypeIndex type) const;
   /// The one by which jobs are ordered: the CPU's, or that of the first GPU that has one.
   const Estimate* reference(KindIndex kind, bool on_gpu) const;

@@ -13,7 +13,12 @@ namespace packrun {
 /// A GPU, or one rank's share of a host's cores.
 struct DeviceSpec {
   std::optional<GpuSpec> gpu;
-  int cores = 1;  ///< for a GPU, how many processes may drive it at once
+  int cores = 1;           ///< for a GPU, how many processes may drive it at once
+  int64_t host_bytes = 0;  ///< its share of the host's memory; 0 if that is not known
+  // For a GPU.
+  int node = 0;               ///< equal for those that one process can use together
+  int64_t taken_bytes = 0;    ///< of its memory, by others or by the other shards of the card
+  bool is_exclusive = false;  ///< it admits one process
 };
 
 /// The length of a job, or of a part of one.
@@ -37,6 +42,9 @@ struct JobNeeds {
   Work work;
   /// It shares a GPU only within this. Suspects of a fault get their own.
   size_t isolation_group = 0;
+  bool is_command = false;
+  bool uses_mps = false;
+  int gpus = 0;  ///< that it gets whole, if it asks for a number
 
   bool takes_any_company() const { return may_share && isolation_group == 0; }
   auto operator<=>(const JobNeeds&) const = default;
@@ -46,6 +54,11 @@ struct JobNeeds {
 inline constexpr double kResidentShare = 0.4;
 /// Jobs may fill this share of it. The rest is for the CUDA context and the allocator's fragments.
 inline constexpr double kUsableMemoryShare = 0.9;
+
+inline double usable_gpu_bytes(const DeviceSpec& device) {
+  return kUsableMemoryShare *
+         static_cast<double>(device.gpu.value().memory_bytes - device.taken_bytes);
+}
 
 /// About how long a new worker takes to load LibTorch and open its device.
 inline constexpr double kWorkerStartSeconds = 2;

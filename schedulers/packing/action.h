@@ -2,7 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "schedulers/cost/command_load.h"
 #include "schedulers/cost/needs.h"
 
 namespace packrun {
@@ -15,6 +17,8 @@ enum class Reason {
   longest_first,
   fixed_count,
   sooner_on_cpu,
+  idle_in_between,
+  whole_gpus,
   // Why it waits.
   unprofiled,
   unknown_load,
@@ -25,11 +29,19 @@ enum class Reason {
   no_free_core,
   slows_longest,
   faster_gpu,
+  one_process,
+  no_busy_share,
+  busy_enough,
+  too_little_host_memory,
+  fewer_than_before,
+  reserves_gpus,
+  reserved,
   // Why it stops.
   does_not_pay,
   sooner_elsewhere,
   // Why a gain is reported.
   measured,
+  measured_alone,
 };
 
 struct Action {
@@ -54,6 +66,8 @@ struct Action {
   bool wants_profile = false;
   bool own_process = false;
   bool resumes = false;
+  std::vector<DeviceIndex> gpus;  ///< all of a job that asks for several; `device` is the first
+  std::optional<CommandLoad> load;
 };
 
 }  // namespace packrun

@@ -33,6 +33,10 @@ Action Scheduler::consider(JobIndex job, DeviceIndex index) const {
     action.type = Action::Type::start;
     action.reason = Reason::longest_first;
   }
+  if (device.lent_to || (is_reserved(index) && !fits_gap(job, device))) {
+    action.type = Action::Type::wait;
+    action.reason = device.lent_to ? Reason::does_not_share : Reason::reserved;
+  }
   return action;
 }
 
@@ -47,24 +51,32 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
   };
   const bool is_profiled = estimate_of(job, device) != nullptr;
   if (!device.spec.gpu) {
-    int threads = cores_of(job) + (device.probed ? cores_of(*device.probed) : 0);
+    int threads = command_cores(job, device) + (device.probed ? cores_of(*device.probed) : 0);
     for (const JobIndex running : residents) {
-      threads += cores_of(running);
+      threads += command_cores(running, device);
     }
     // Here a profile serves only to order the kind's other jobs among other kinds.
-    action.wants_profile = !is_profiled && !estimates_.is_requested(needs.kind, false) &&
+    action.wants_profile = !is_profiled && !needs.is_command &&
+                           !estimates_.is_requested(needs.kind, false) &&
                            estimates_.kind_count() > 1 && queue_.queue_length(job) > 1;
-    return verdict((residents.empty() && !device.probed) || threads <= device.spec.cores,
+    return verdict((residents.empty() && !device.probed) ||
+                       (threads <= device.spec.cores && host_memory_fits(job, residents, device)),
                    Reason::free_cores, Reason::no_free_core);
   }
   action.neighbours = static_cast<int>(residents.size());
-  action.wants_profile = !is_profiled && !action.own_process;
+  // A command costs nothing to measure, and the next of its kind may have other parameters.
+  action.wants_profile = needs.is_command
+                             ? residents.empty() && needs.may_share && policy_.max_jobs > 1
+                             : !is_profiled && !action.own_process;
   if (residents.empty()) {
     action.predicted_gain = 1;
     return action;
   }
   if (const std::optional<Reason> obstacle = obstacle_to_sharing(job, device, residents)) {
     return verdict(false, *obstacle, *obstacle);
+  }
+  if (needs.is_command) {
+    return consider_command(action, device, residents);
   }
   Jobs together = residents;
   together.push_back(job);
@@ -110,14 +122,22 @@ std::optional<Reason> Scheduler::obstacle_to_sharing(JobIndex job, const Device&
       jobs_[job].needs.isolation_group != jobs_[resident].needs.isolation_group) {
     return Reason::does_not_share;
   }
-  if (estimate_of(job, device) == nullptr || estimate_of(resident, device) == nullptr) {
-    return Reason::unprofiled;
+  const JobNeeds& needs = jobs_[job].needs;
+  if (needs.is_command != jobs_[resident].needs.is_command) {
+    return Reason::other_process;
   }
   const bool own_process = needs_own_process(job, device);
+  if (own_process && device.spec.is_exclusive && !needs.uses_mps) {
+    return Reason::one_process;
+  }
+  if (needs_profile(job) &&
+      (estimate_of(job, device) == nullptr || estimate_of(resident, device) == nullptr)) {
+    return Reason::unprofiled;
+  }
   if (own_process != needs_own_process(resident, device)) {
     return Reason::other_process;
   }
-  if (own_process && std::ssize(residents) >= device.spec.cores) {
+  if (own_process && !needs.is_command && std::ssize(residents) >= device.spec.cores) {
     return Reason::no_free_core;
   }
   return std::nullopt;
@@ -137,7 +157,7 @@ bool Scheduler::memory_fits(const Jobs& jobs, const Device& device) const {
       bytes += needs.dataset_bytes;
     }
   }
-  return static_cast<double>(bytes) <= kUsableMemoryShare * capacity;
+  return static_cast<double>(bytes) <= usable_gpu_bytes(device.spec);
 }
 
 /// Whether a running job would have come after a waiting one, had there been room for both.

@@ -25,6 +25,10 @@ void Scheduler::on_progress(JobIndex job, const ProgressReport& report) {
   JobEntry& entry = jobs_[job];
   const DeviceIndex index = entry.device.value();
   Device& device = devices_[index];
+  if (entry.needs.is_command) {
+    on_command_progress(job, report);
+    return;
+  }
   entry.left = 1 - report.fraction;
   entry.as_of = now_;
   if (device.spec.gpu && device.speed_samples.add(job, report, device.jobs.size())) {
@@ -139,7 +143,7 @@ void Scheduler::undo_packing(const Action& measurement) {
 }
 
 bool Scheduler::may_stop(JobIndex job) const {
-  return !jobs_[job].is_stopping && jobs_[job].stops < kMostStops;
+  return !jobs_[job].needs.is_command && !jobs_[job].is_stopping && jobs_[job].stops < kMostStops;
 }
 
 /// From the order to stop these jobs until they all run again on `device`.

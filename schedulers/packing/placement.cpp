@@ -106,7 +106,8 @@ bool Scheduler::start_one(DeviceIndex index) {
     // type of GPU, whose share of the jobs is left for it.
     const bool has_its_share = has_unlike_gpus() && !being_profiled_.empty() &&
                                device.jobs.size() * restrictions_.gpus_in_use() >= unfinished_;
-    if (has_its_share || estimate_of(device.jobs.front(), device) == nullptr) {
+    const JobIndex first = device.jobs.front();
+    if (has_its_share || (needs_profile(first) && estimate_of(first, device) == nullptr)) {
       return false;
     }
   }
@@ -114,7 +115,9 @@ bool Scheduler::start_one(DeviceIndex index) {
     const Action action = consider(job, index);
     if (action.type == Action::Type::start) {
       // Alone means without a probe too, which could crash the process or take its memory.
-      if (is_gpu && device.probed && !jobs_[job].needs.takes_any_company()) {
+      if (is_gpu && device.probed &&
+          (!jobs_[job].needs.takes_any_company() || jobs_[job].needs.is_command ||
+           (action.own_process && device.spec.is_exclusive))) {
         return false;
       }
       start(action);
@@ -137,6 +140,7 @@ bool Scheduler::keeps_room_for(JobIndex job, DeviceIndex index, Reason reason) {
     return false;
   }
   const bool is_passing = reason == Reason::slows_longest || reason == Reason::faster_gpu ||
+                          reason == Reason::reserved ||
                           (reason == Reason::unprofiled &&
                            estimates_.request(jobs_[job].needs.kind, devices_[index].type) !=
                                Estimates::Request::failed);
@@ -204,13 +208,15 @@ void Scheduler::look_ahead(DeviceIndex index) {
     return;
   }
   const JobIndex resident = device.jobs.front();
-  if (estimate_of(resident, device) == nullptr || !jobs_[resident].needs.takes_any_company()) {
+  if (estimate_of(resident, device) == nullptr || !jobs_[resident].needs.takes_any_company() ||
+      jobs_[resident].needs.is_command || is_reserved(index) ||
+      (device.spec.is_exclusive && needs_own_process(resident, device))) {
     return;
   }
   bool may_preload = !needs_own_process(resident, device) &&
                      !(device.preloaded && queue_.contains(*device.preloaded));
   for (const JobIndex head : candidates(index)) {
-    const bool may_share = jobs_[head].needs.takes_any_company();
+    const bool may_share = jobs_[head].needs.takes_any_company() && !jobs_[head].needs.is_command;
     if (estimate_of(head, device) == nullptr) {
       if (may_share && policy_.max_jobs > 1) {
         probe(head, index);

@@ -22,7 +22,7 @@ class Queue {
   /// GPU that it ran on.
   void add(JobIndex job, JobNeeds needs, double left, std::optional<GpuTypeIndex> tied_to);
   void remove(JobIndex job);
-  bool contains(JobIndex job) const { return jobs_[job].is_waiting; }
+  bool contains(JobIndex job) const { return job < jobs_.size() && jobs_[job].is_waiting; }
   /// To be called whenever the kind's estimates or requests change.
   void rerank(KindIndex kind);
 

@@ -73,10 +73,13 @@ void Scheduler::on_short_of_memory(JobIndex job) {
   const int jobs = entry.peak_jobs_on_device;
   if (!device.spec.gpu) {
     correction.cores = 2 * std::clamp(cores_of(job), device.spec.cores / jobs, device.spec.cores);
+  } else if (entry.needs.is_command) {
+    // It may have been the host's memory too.
+    int& most = command_kinds_[{entry.needs.kind, device.type}].most_together;
+    most = std::clamp(static_cast<int>(jobs / kMemoryGrowth), 1, most);
   } else if (const Estimate* estimate = estimate_of(job, device)) {
-    const double share =
-        std::max(static_cast<double>(estimate->profile.memory_bytes),
-                 kUsableMemoryShare * static_cast<double>(device.spec.gpu->memory_bytes) / jobs);
+    const double share = std::max(static_cast<double>(estimate->profile.memory_bytes),
+                                  usable_gpu_bytes(device.spec) / jobs);
     estimates_.correct_memory(entry.needs.kind, device.type,
                               static_cast<int64_t>(kMemoryGrowth * share));
   }
@@ -89,7 +92,7 @@ void Scheduler::confine(JobIndex job, size_t isolation_group, std::vector<Device
 }
 
 bool Scheduler::retire(DeviceIndex index) {
-  if (!restrictions_.retire(index)) {
+  if (!can_spare(index) || !restrictions_.retire(index)) {
     return false;
   }
   refresh(index);

@@ -17,6 +17,9 @@ Scheduler::Scheduler(Policy policy, std::vector<DeviceSpec> devices)
   for (DeviceSpec& spec : devices) {
     const GpuTypeIndex type = estimates_.type_of(spec.gpu);
     restrictions_.add_device(type);
+    if (spec.gpu) {
+      gpus_by_node_[spec.node].push_back(devices_.size());
+    }
     devices_.push_back({std::move(spec), type});
   }
   by_finish_.resize(estimates_.type_count());
@@ -27,6 +30,7 @@ void Scheduler::add_job(JobIndex job, const JobNeeds& needs) {
   memory_corrections_.resize(estimates_.kind_count());
   jobs_.resize(std::max(jobs_.size(), job + 1));
   jobs_[job].needs = needs;
+  widest_job_ = std::max(widest_job_, is_wide(job) ? needs.gpus : 0);
   ++unfinished_;
   enqueue(job);
   has_all_changed_ = true;
@@ -35,6 +39,9 @@ void Scheduler::add_job(JobIndex job, const JobNeeds& needs) {
 void Scheduler::on_profiled(JobIndex job, DeviceIndex device, const Profile& profile) {
   const KindIndex kind = jobs_[job].needs.kind;
   if (estimates_.learn(kind, devices_[device].type, profile)) {
+    if (jobs_[job].needs.is_command) {
+      command_kinds_[{kind, devices_[device].type}] = {load_of(profile), profile.step_seconds};
+    }
     queue_.rerank(kind);
     has_all_changed_ = true;
   }
@@ -73,6 +80,7 @@ std::vector<Action> Scheduler::decide() {
   }
   // A start can change another device, by ending a claim on it.
   while (!changed_.empty()) {
+    place_wide_jobs();
     fill_changed_devices();
   }
   for (GpuTypeIndex type = kCpuType + 1; type < by_finish_.size(); ++type) {
@@ -87,8 +95,8 @@ const Estimate* Scheduler::estimate_of(JobIndex job, const Device& device) const
 
 bool Scheduler::needs_own_process(JobIndex job, const Device& device) const {
   const Estimate* estimate = estimate_of(job, device);
-  return !device.spec.gpu || jobs_[job].needs.own_process ||
-         (estimate != nullptr && !estimate->profile.fits_lane);
+  return !device.spec.gpu || jobs_[job].needs.own_process || jobs_[job].needs.is_command ||
+         jobs_[job].needs.gpus > 0 || (estimate != nullptr && !estimate->profile.fits_lane);
 }
 
 double Scheduler::seconds_left(JobIndex job, const Device& device) const {
@@ -133,6 +141,10 @@ void Scheduler::enqueue(JobIndex job) {
   if (entry.state_type && !restrictions_.is_in_use(*entry.state_type)) {
     entry.state_type.reset();
   }
+  if (is_wide(job)) {
+    wide_jobs_.insert(job);
+    return;
+  }
   JobNeeds needs = entry.needs;
   needs.on_gpu = needs.on_gpu && entry.state_type != kCpuType;
   queue_.add(job, needs, entry.left, entry.state_type);
@@ -155,7 +167,9 @@ void Scheduler::give_up_profile(JobIndex job, const Device& device) {
 void Scheduler::start(Action action) {
   JobEntry& entry = jobs_[action.job];
   Device& device = devices_[action.device];
-  queue_.remove(action.job);
+  if (wide_jobs_.erase(action.job) == 0) {
+    queue_.remove(action.job);
+  }
   if (const auto claim = claims_.extract(action.job)) {
     changed_.insert(claim.mapped());
   }
@@ -168,6 +182,12 @@ void Scheduler::start(Action action) {
   action.resumes = entry.has_state;
   entry.started_as = starts_++;
   entry.peak_jobs_on_device = 0;
+  entry.fills_gap = is_reserved(action.device);
+  entry.started_at = now_;
+  entry.slowest_speed = 1;
+  entry.starts_alone = action.wants_profile;
+  entry.has_progressed = false;
+  entry.paced_from.reset();
   entry.device = action.device;
   entry.max_co_runners = action.resumes ? entry.max_co_runners : 0;
   device.jobs.push_back(action.job);
@@ -192,6 +212,14 @@ void Scheduler::release(JobIndex job) {
   [[maybe_unused]] const size_t erased = std::erase(device.jobs, job);
   assert(erased == 1);
   entry.speed = 0;
+  if (is_wide(job)) {
+    for (const DeviceIndex gpu : gpus_by_node_[device.spec.node]) {
+      if (devices_[gpu].lent_to == job) {
+        devices_[gpu].lent_to.reset();
+        changed_.insert(gpu);
+      }
+    }
+  }
   end_stop(job);
   if (being_profiled_.erase(job) > 0) {
     give_up_profile(job, device);
@@ -213,6 +241,7 @@ void Scheduler::refresh(DeviceIndex index) {
         estimate != nullptr ? seconds_alone(entry.needs.work, estimate->profile) : 0;
     entry.left = whole > 0 ? runners[place].seconds_left / whole : entry.left;
     entry.speed = whole > 0 ? runners[place].speed : 0;
+    entry.slowest_speed = std::min(entry.slowest_speed, runners[place].speed);
     entry.as_of = now_;
   }
   auto& order = by_finish_[device.type];
@@ -222,9 +251,14 @@ void Scheduler::refresh(DeviceIndex index) {
   if (restrictions_.is_retired(index)) {
     return;
   }
-  const bool is_idle = device.jobs.empty() && device.arrivals == 0;
+  const bool is_idle =
+      device.jobs.empty() && device.arrivals == 0 && !device.lent_to && !is_reserved(index);
   device.finish =
       is_idle ? std::numeric_limits<double>::lowest() : now_ + seconds_to_finish(runners);
+  if (device.lent_to) {
+    device.finish =
+        std::max(now_, devices_[jobs_[*device.lent_to].device.value()].finish.value_or(now_));
+  }
   order.emplace(*device.finish, index);
 }
 

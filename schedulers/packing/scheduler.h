@@ -2,6 +2,7 @@
 // no I/O and starts no thread. Only a new profile or a retry makes it look at every device.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -42,6 +43,11 @@ class Scheduler {
   /// After on_profiled, or without it if the probe failed.
   void on_probe_ended(DeviceIndex device);
   void on_progress(JobIndex job, const ProgressReport& report);
+  /// `is_of_gpu` says that the load is also that of the GPU, since the job started there alone.
+  void on_command_measured(JobIndex job, const CommandLoad& load, bool is_of_gpu);
+  /// Before on_ended, for a command that has run to its end. Now and then it returns what is worth
+  /// keeping of its kind for a later run.
+  std::optional<Profile> on_command_done(JobIndex job);
   void on_ended(JobIndex job);
   /// It goes on from its saved state, if it has one.
   void on_returned(JobIndex job, Retry retry);
@@ -58,7 +64,8 @@ class Scheduler {
   /// Sets JobNeeds::isolation_group, and the GPUs that the job avoids while there are others like
   /// them.
   void confine(JobIndex job, size_t isolation_group, std::vector<DeviceIndex> avoided = {});
-  /// No job starts on that GPU any more. False if it is a CPU, the last GPU, or retired already.
+  /// No job starts on that GPU any more. False if it is a CPU, retired already, or a GPU that some
+  /// job cannot do without.
   bool retire(DeviceIndex index);
 
   /// What to do after the events so far. Jobs that it starts count as running.
@@ -89,6 +96,16 @@ class Scheduler {
     bool has_state = false;
     bool is_stopping = false;
     bool is_probed = false;
+    bool fills_gap = false;  ///< it started on a reserved GPU
+    // For a command.
+    double started_at = 0;
+    double slowest_speed = 1;
+    bool starts_alone = false;
+    bool has_progressed = false;
+    std::optional<ProgressReport> paced_from;
+    size_t paced_among = 0;
+    double solo_rate = 0;  ///< steps a second
+    int losing_readings = 0;
   };
 
   struct Device {
@@ -97,9 +114,10 @@ class Scheduler {
     Jobs jobs;
     std::optional<JobIndex> probed;
     std::optional<JobIndex> preloaded;
-    std::vector<size_t> datasets;  ///< the last few that its jobs used, the newest first
-    std::optional<double> finish;  ///< as listed in `by_finish_`
-    int arrivals = 0;              ///< jobs that are stopping elsewhere, to come here
+    std::optional<JobIndex> lent_to;  ///< a job on several GPUs, which its first one lists
+    std::vector<size_t> datasets;     ///< the last few that its jobs used, the newest first
+    std::optional<double> finish;     ///< as listed in `by_finish_`
+    int arrivals = 0;                 ///< jobs that are stopping elsewhere, to come here
     SpeedSamples speed_samples;
     int losing_readings = 0;
   };
@@ -108,6 +126,19 @@ class Scheduler {
   struct MemoryCorrection {
     size_t starts_before = 0;  ///< the last shortage
     int cores = 0;             ///< that a job is counted as on a CPU, so that fewer run at once
+  };
+
+  /// What is known of a kind of command on a type of device.
+  struct CommandKind {
+    CommandLoad load;
+    double seconds = 0;
+    int timed = 0;  ///< how many have ended
+    int most_together = std::numeric_limits<int>::max();
+  };
+
+  struct Reservation {
+    JobIndex job;
+    std::vector<DeviceIndex> gpus;
   };
 
   // scheduler.cpp: what is known of jobs and devices.
@@ -142,6 +173,10 @@ class Scheduler {
   std::optional<Reason> obstacle_to_sharing(JobIndex job, const Device& device,
                                             const Jobs& residents) const;
   double gain_with_set_ups(const Jobs& jobs, const Device& device, double gain) const;
+  /// A fixed number of commands is a pool that the user has sized.
+  bool needs_profile(JobIndex job) const {
+    return policy_.asks_cost_model || !jobs_[job].needs.is_command;
+  }
   bool memory_fits(const Jobs& jobs, const Device& device) const;
   bool yields_to(JobIndex resident, JobIndex job) const;
   bool is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const;
@@ -158,6 +193,24 @@ class Scheduler {
   void end_stop(JobIndex job);
   void feed_idle_gpus(GpuTypeIndex type);
   bool move_jobs(DeviceIndex from, DeviceIndex to);
+
+  // commands.cpp: how commands share a device.
+  const CommandKind& command_kind(JobIndex job, const Device& device) const;
+  int command_cores(JobIndex job, const Device& device) const;
+  bool host_memory_fits(JobIndex job, const Jobs& residents, const Device& device) const;
+  Action consider_command(Action action, const Device& device, const Jobs& residents) const;
+  void publish(KindIndex kind, GpuTypeIndex type);
+  void on_command_progress(JobIndex job, const ProgressReport& report);
+
+  // reservation.cpp: jobs on several GPUs.
+  bool is_wide(JobIndex job) const { return jobs_[job].needs.on_gpu && jobs_[job].needs.gpus > 1; }
+  bool is_free(DeviceIndex index) const;
+  bool is_reserved(DeviceIndex index) const;
+  std::vector<DeviceIndex> gpus_for(JobIndex job) const;
+  void place_wide_jobs();
+  bool place_wide_job(JobIndex job);
+  bool fits_gap(JobIndex job, const Device& device) const;
+  bool can_spare(DeviceIndex index) const;
 
   // retries.cpp: what is done about faults.
   int cores_of(JobIndex job) const;
@@ -184,6 +237,11 @@ class Scheduler {
   std::set<std::pair<GpuTypeIndex, Mix>> reported_mixes_;
   size_t starts_ = 0;
   std::vector<MemoryCorrection> memory_corrections_;  ///< by kind
+  std::map<std::pair<KindIndex, GpuTypeIndex>, CommandKind> command_kinds_;
+  std::map<int, std::vector<DeviceIndex>> gpus_by_node_;
+  std::set<JobIndex> wide_jobs_;  ///< those that wait, and are in no queue
+  std::optional<Reservation> reservation_;
+  int widest_job_ = 0;
 };
 
 }  // namespace packrun

@@ -72,10 +72,8 @@ take_conda_route() {
     else
       specs+=('libtorch=2.10=cpu*')
     fi
-    if [[ $tests == ON ]]; then
-      specs+=(pytorch "${test_packages[@]}")
-      python=$conda_prefix/bin/python
-    fi
+    specs+=(pytorch "${python_packages[@]}")
+    python=$conda_prefix/bin/python
   fi
 
   # An nvcc older than 12.8 refuses g++ 14, so only a later one of the machine's will do.

@@ -34,7 +34,7 @@ install_torch_wheel() {
     require_nvcc_12
   fi
   say "the torch wheel and its libraries take about 5 GB"
-  pip_install "$deps/venv" "torch==$version"
+  pip_install "$deps/venv" "torch==$version" numpy
   torch=$(find_torch "$cuda")
   [[ -n $torch ]] || die "the torch $version wheel for this machine cannot be used; see" \
     "docs/install.md for other sources of LibTorch"

@@ -20,5 +20,7 @@ function(packrun_pytest name label marks)
 endfunction()
 
 packrun_pytest(e2e e2e "not gpu" --numprocesses=logical --maxprocesses=8 --dist=loadfile)
-packrun_pytest(gpu gpu "gpu and not alone" --numprocesses=logical --maxprocesses=8 --dist=worksteal)
+packrun_pytest(gpu gpu "gpu and not alone" --numprocesses=logical --maxprocesses=10 --dist=worksteal)
+# The driver makes one context at a time, and one with fewer queues is made sooner.
+set_property(TEST gpu APPEND PROPERTY ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=2 OMP_NUM_THREADS=1)
 packrun_pytest(gpu.alone gpu "gpu and alone")

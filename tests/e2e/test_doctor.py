@@ -29,6 +29,7 @@ def test_a_working_installation_passes(packrun_anywhere):
     found = {name: check["status"] for name, check in checks(packrun_anywhere).items()}
     gpu = "ok" if packrun_anywhere.device == "cuda" else "skipped"
     assert found.pop("storage") != "failed"
+    assert found.pop("python") == "ok"
     assert found == {"libtorch": "ok", "cuda": gpu, "cupti": gpu, "mpi": "ok", "slurm": "skipped"}
     assert not (packrun_anywhere.folder / "runs").exists()
 
@@ -48,6 +49,13 @@ def test_a_worker_that_cannot_start_fails_in_its_own_words(packrun):
     assert said.startswith("failed")
     assert "libtorch.so" in said
     assert "load the modules" in said
+
+
+def test_the_interpreter_is_named_and_may_be_missing(packrun):
+    packrun.env["PACKRUN_PYTHON"] = "/nowhere/python"
+    check = checks(packrun, "--only", "python")["python"]
+    assert check["status"] == "warning"
+    assert "/nowhere/python" in check["message"]
 
 
 def test_an_allocated_gpu_that_is_missing_fails(packrun):

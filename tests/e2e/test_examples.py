@@ -53,6 +53,18 @@ def test_the_overhead_benchmark_runs_every_job(packrun, monkeypatch):
     assert timing.note.startswith("1,000 jobs")
 
 
+def test_the_search_benchmark_compares_both_methods(packrun, monkeypatch):
+    monkeypatch.syspath_prepend(SOURCE_DIR / "benchmarks")
+    monkeypatch.setenv("PACKRUN_CACHE", packrun.env["PACKRUN_CACHE"])
+    import searching
+
+    if not searching.DATA.is_dir():
+        pytest.skip("the package dataset-fashion-mnist is not installed")
+    timings = searching.search(packrun.folder, 2, 3, 5, packrun.build_dir)
+    assert [timing.contender for timing in timings] == ["sweep.random", "sweep.search"]
+    assert all("of 3 samples is" in each.note and "inf" not in each.note for each in timings)
+
+
 def test_the_readme_shows_the_demo_and_its_results(packrun):
     readme = (SOURCE_DIR / "README.md").read_text()
     assert (JOBS / "demo.yaml").read_text().split("\n", 1)[1] in readme

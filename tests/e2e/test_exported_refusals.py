@@ -40,6 +40,20 @@ def edited(source, target, edit):
     return target
 
 
+def test_an_operator_that_does_not_repeat_names_the_key(packrun, tmp_path):
+    class Unpooling(nn.Conv2d):
+        def forward(self, x):
+            pooled = nn.functional.max_pool2d(super().forward(x), 2, return_indices=True)
+            return nn.functional.max_unpool2d(*pooled, 2).flatten(1)[:, :CLASSES]
+
+    images = Data(tmp_path / "images", (1, 4, 4))
+    path = tmp_path / "net.pt2"
+    export(Unpooling(1, 1, 1), images.example, path)
+    said = packrun.refusal([job(path, images)])
+    assert re.search("max_unpool.* has no kernel that repeats.*`deterministic: false`", said)
+    assert packrun.run([job(path, images, deterministic=False)]).job.state == "done"
+
+
 def test_wrong_modes(packrun, tmp_path, features):
     def plain(name, model):
         return save_plainly(model, features.example, tmp_path / f"{name}.pt2")

@@ -64,6 +64,7 @@ def interrupt(packrun, jobs, ending=signal.SIGINT):
     return run
 
 
+@pytest.mark.alone
 def test_the_bystanders_of_faulty_packed_jobs_end_as_in_a_clean_run(packrun_any_gpu):
     messages = {
         "hoard": "Tried to allocate",
@@ -91,6 +92,7 @@ def test_the_bystanders_of_faulty_packed_jobs_end_as_in_a_clean_run(packrun_any_
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_kernel_that_does_not_end_fails_only_its_job(packrun_gpu):
     calm = seeds(CALM | {"epochs": 500}, 3)
     clean = packrun_gpu.run([calm], output="clean")

@@ -27,9 +27,13 @@ def test_added_jobs_run_once_through_a_kill(growing):
     faults = ["none", "none", "halts", "none", "halts", "none", "none"]
     with LiveRun(growing, LISTED, *faults) as live:
         live.wait_until(lambda: live.reported == {"listed", "added0", "added1", "added3"})
-        live.wait_until(lambda: len(events(live, "list")[-1]["jobs"]) == 6)
+        live.wait_until(lambda: len(events(live, "append")) == 5)
     names = {event["job"]: event["name"] for event in events(live, "job")}
-    listed = [names[job] for job in events(live, "list")[-1]["jobs"]]
+    listed = [
+        names[job]
+        for event in events(live, "list") + events(live, "append")
+        for job in event["jobs"]
+    ]
     assert sorted(listed) == [*(f"added{number}" for number in range(5)), "listed"]
 
     growing.env["FAKE_CURED"] = "1"
@@ -78,3 +82,52 @@ def test_three_stages_of_a_hundred_jobs_follow_their_winners(packrun):
         assert len(means) == 50
         assert set(jobs[key][100 * (stage + 1) :]) == {means.idxmax()}
     assert "running" not in packrun.run(entries).process.stderr
+
+
+BEST_MEAN = {"job": "first", "best": "max:test_score", "mean_over": ["seed"]}
+
+
+def first_stage(packrun, rates):
+    """An entry, and its winning rate, which is not among the first two that validation tries."""
+    pretend_gpus(packrun, 2)
+    packrun.env["FAKE_SCORES"] = "1"
+    entry = pretend_jobs("first", 2, fault="one_start") | {"same_start": True}
+    entry["sweep"]["grid"]["optimizer.lr"] = [number / 100 for number in range(1, rates + 1)]
+    means = packrun.run([entry]).jobs.groupby("optimizer.lr").test_score.mean()
+    entry["sweep"]["grid"]["optimizer.lr"] = list(means.sort_values().index)
+    return entry, float(means.idxmax())
+
+
+def unequal_groups(rate):
+    wide = {"epochs": [1, 2], "seed": {"range": [0, 15]}}
+    narrow = {"optimizer.lr": [rate], "seed": {"range": [15, 30]}}
+    entries = [{"name": "second", "sweep": {"grid": grid}} for grid in (wide, narrow)]
+    last = {"name": "last", "from": BEST_MEAN | {"job": "second"}}
+    return [*(entry | {"from": BEST_MEAN} for entry in entries), last]
+
+
+def shared_start(rate):
+    refit = {"from": BEST_MEAN, "same_start": False}
+    return [
+        refit | {"name": "second", "sweep": {"grid": {"epochs": {"range": [1, 31]}}}},
+        refit | {"name": "last", "optimizer.lr": rate, "seed": 1},
+    ]
+
+
+LATE_FAULTS = [(unequal_groups, "have fewer than the 30 jobs"), (shared_start, "every seed of")]
+
+
+@pytest.mark.parametrize(("entries", "words"), LATE_FAULTS)
+def test_a_fault_of_one_winner_among_a_few_is_refused(packrun, entries, words):
+    first, rate = first_stage(packrun, 3)
+    assert words in packrun.refusal([first, *entries(rate)])
+    packrun("validate", packrun.manifest([first, *entries(0.99)]))
+
+
+@pytest.mark.parametrize(("entries", "words"), LATE_FAULTS)
+def test_a_fault_of_one_winner_among_many_is_found_when_it_has_won(packrun, entries, words):
+    first, rate = first_stage(packrun, 70)
+    jobs = packrun.run([first, *entries(rate)], status=1).jobs
+    assert list(jobs.name[jobs.state != "done"]) == ["last"]
+    assert jobs.state.iloc[-1] == "skipped"
+    assert words in jobs.error.iloc[-1]

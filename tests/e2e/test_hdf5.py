@@ -186,6 +186,27 @@ def test_data_that_is_not_all_there_is_refused(packrun, file):
     check_refusals(packrun, {said: hdf5(split="train", **keys) for said, keys in cases.items()})
 
 
+def test_an_array_type_adds_its_axes(packrun, file):
+    file.create_dataset("cells", (SAMPLES,), (">f4", (2, 6)))[...] = X
+    file.create_dataset("rows", (SAMPLES, 2), ("i2", (6,)), compression="gzip")[...] = X
+    file.close()
+    check_samples(packrun, {name: hdf5(name) for name in ["cells", "rows"]}, X, Y, 3)
+
+
+def test_large_chunks_are_unpacked_once(packrun, tmp_path):
+    x = np.zeros((70, 1 << 18), "f4")
+    x[:, ::4096] = np.random.default_rng(0).normal(size=(70, 64))
+    with h5py.File(tmp_path / "large.h5", "w") as file:
+        file.create_dataset("x", data=x, chunks=(30, 4096), compression="lzf")
+        file["y"] = np.arange(70) % 3
+    data = hdf5(path="large.h5")
+    check_samples(packrun, {"large": data}, x, np.arange(70) % 3, 3)
+    packrun.env["TMPDIR"] = str(tmp_path / "absent")
+    job = {"task": "eval", "model": {"plugin": "mlp", "hidden": []}, "untrained": True}
+    said = packrun("validate", packrun.manifest([job | {"dataset": data}])).stderr
+    assert "slow to stream in random order, and it cannot be unpacked" in said
+
+
 def test_data_in_parts_is_read_whole(packrun, file):
     x = np.r_[X[:HALF], 0 * X[HALF:]]
     file.create_dataset("sparse", X.shape, "f4", chunks=(5, 2, 6))[:HALF] = x[:HALF]

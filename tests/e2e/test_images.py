@@ -57,6 +57,8 @@ def test_every_kind_of_file_gives_pils_pixels(packrun, tmp_path):
         "png.jpg": encoded(noise(21, 27), "png"),
         "jpeg.PNG": encoded(noise(21, 27), "jpeg"),
     }
+    for form, modes in {"bmp": ["1", "L", "P", "RGB", "RGBA"], "ppm": ["L", "RGB"]}.items():
+        misnamed |= {f"{form}{m}.jpg": encoded(noise(21, 27).convert(m), form) for m in modes}
     write_files(tmp_path / "all", dict([*every_png(21, 27), *every_jpeg(21, 27)]) | misnamed)
     levels = np.random.default_rng(0).integers(4096, size=(5, 7), dtype="u2")
     write_files(tmp_path / "scans", {"1.png": encoded(Image.fromarray(levels), "png")})
@@ -152,6 +154,15 @@ def test_a_convnet_learns_and_a_changed_folder_is_noticed(packrun_anywhere, tmp_
     assert "pets has changed, so 1 finished job" in packrun_anywhere.run([job]).process.stderr
 
 
+def test_files_that_cannot_be_decoded_may_be_skipped(packrun, tmp_path):
+    write_files(tmp_path / "pets", {"a/1.png": SMALL, "a/2.jpg": b"<html>", "b/3.png": SMALL})
+    data = images("pets", labels=["a", "b"])
+    assert "'skip_unreadable: true'" in packrun.refusal([scoring("mlp", data, untrained=True)])
+    run = packrun.run([scoring("mlp", data | {"skip_unreadable": True}, untrained=True)])
+    assert "leaves out 1 of its 3 images" in run.process.stderr
+    assert run.table("prediction_rows")[run.job.id].tolist() == [0, 2]
+
+
 def test_bad_folders_are_explained(packrun, tmp_path):
     jpeg, png = (encoded(noise(64, 64), form) for form in ["jpeg", "png"])
     size = jpeg.index(b"\xff\xc0") + 5
@@ -165,7 +176,7 @@ def test_bad_folders_are_explained(packrun, tmp_path):
         "huge.png": (png_file((2**30, 2**30, 8, 2, 0, 0, 0), b""), "it claims to be 1073741824"),
         "huge.jpg": (jpeg[:size] + b"\xf0\0\xf0\0" + jpeg[size + 4 :], "it claims to be 61440"),
         "webp.jpg": (encoded(noise(8, 8), "webp"), "it is a WebP image"),
-        "x.bmp": (encoded(noise(8, 8), "bmp"), "it is a BMP image"),
+        "x.bmp": (encoded(noise(8, 8), "bmp")[:-9], "it is cut short"),
         "x.tif": (encoded(noise(8, 8), "tiff"), "it is a TIFF image"),
     }
     cases = {}

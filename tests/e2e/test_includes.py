@@ -15,7 +15,7 @@ LAYERS = """
     runner/manifest/yaml runner/manifest/keys runner/manifest/entries runner/manifest/expansion
     runner/manifest
     runner/results runner/results/hdf5 runner/results/print runner/results/query
-    runner/record runner/node runner/validation
+    runner/record runner/keeper runner/node runner/validation
     runner/profiling runner/profiling/calibration
     runner/cluster/mpi runner/cluster
     runner/search runner/coordinator runner/simulator runner/slurm

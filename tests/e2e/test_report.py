@@ -117,6 +117,25 @@ def point_at(page, section, title, x, y=None):
     return " ".join(page.inner_text("#tooltip").split())
 
 
+def test_a_search_shows_its_means_and_its_best_so_far(packrun, report, study):
+    means = [2.0, 1.5, 1.75, math.nan, 1.25, math.nan]
+    jobs = [
+        {"search.sample": sample, "search.metric": "val_loss", "seed": seed}
+        | {"val_loss": mean + seed - 0.5}
+        for sample, mean in enumerate(means)
+        for seed in (0, 1)
+    ]
+    jobs[6] |= {"val_loss": 0.1}
+    jobs[7] |= {"state": "failed", "error": "it gave up"}
+    for job in jobs[10:]:
+        job["state"] = "pending"
+    page = report(write_results(packrun.folder / "search.h5", jobs))
+    assert "5 of 6 samples; best val_loss 1.2500, at 4" in page.inner_text("#search")
+    assert "mean val_loss 1.7500" in point_at(page, "#search", "fit", 2, 1.75)
+    point_at(page, "#search", "fit", 2.5, 1.5)  # the line of the best
+    assert report(study).locator("#search").is_hidden()
+
+
 def test_the_best_job_leads_and_headings_sort_as_the_command_does(packrun, report, study):
     page = report(study)
     assert "20 done 1 diverged 3 failed" in page.inner_text("#tiles")

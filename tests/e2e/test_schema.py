@@ -23,6 +23,8 @@ GOOD = [
     "sweep: {zip: [{epochs: [3, 4], optimizer: {lr: [1, 2]}}], exclude: {epochs: 3}}",
     "sweep: {random: {samples: 2, seed: 1, optimizer: {lr: {log_uniform: [1e-3, 1]}}}}",
     "sweep: {random: {samples: 2, seed: {integer: [5, 99]}, precision: {choice: [fp32]}}}",
+    "sweep: {search: {samples: 2, sampler: tpe, parallel: 1, epochs: {integer: [5, 6]}}}",
+    "epochs: 7, tags: {group: wide}, tags.round: 2",
 ]
 BAD = [
     "epoch: 3",
@@ -44,6 +46,7 @@ BAD = [
     "sweep: {grid: {epochs: {uniform: [1, 2]}}}",
     "sweep: {random: {epochs: {integer: [1, 2]}}}",
     "sweep: {random: {samples: 2, optimizer.lr: {loguniform: [1, 2]}}}",
+    "sweep: {search: {samples: 2, sampler: best, epochs: {integer: [5, 6]}}}",
     "sweep: {exclude: [{sed: 1}]}",
 ]
 
@@ -64,6 +67,20 @@ def schema(build_dir, tmp_path_factory):
 def test_it_accepts_what_validation_accepts(packrun, schema):
     packrun("validate", packrun.manifest(manifest_of(GOOD)))
     schema.validate(yaml.safe_load(manifest_of(GOOD)))
+
+
+def test_it_accepts_python_objects(schema):
+    entries = [
+        "model: {python: 'net:Net', hidden: {a: [1]}}, loss: {python: 'l:L', delta: 1}",
+        "dataset: {train: {python: 'd:D', transform: {python: 'd:t'}}}, model.width: null",
+        "optimizer: {python: 'o:O', betas: x}, optimizer.alpha: 1, schedule.every: epoch",
+        "schedule: {python: 's:S', T_max: 1}, sweep: {grid: {dataset: [{python: 'd:D', a: 1}]}}",
+        "sweep: {grid: {loss.delta: [1, 2], optimizer.alpha: [1], loss: [mse, {python: 'l:L'}]}}",
+    ]
+    manifest = yaml.safe_load(manifest_of(entries))
+    manifest["datasets"] = {"a": {"python": "d:D"}, "b": {"test": {"python": "d:D"}}}
+    schema.validate(manifest)
+    assert not schema.is_valid(yaml.safe_load(manifest_of(["loss: {python: Huber}"])))
 
 
 def test_it_marks_the_lines_that_validation_refuses(packrun, schema):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from harness import SOURCE_DIR, Packrun, Run, pretend_gpus, pretend_jobs
-from slurm_cluster import User
+from slurm_cluster import User, let_finish, pretending_user, results
 
 SCRIPTS = SOURCE_DIR / "slurm"
 QUICK = pretend_jobs("quick", 1)
@@ -16,26 +16,11 @@ LONG = pretend_jobs("long", 2, ms=10**7)
 WIDE = pretend_jobs("wide", 8, ms=10**7, percent=100)
 
 
-def pretending_user(packrun, slurm):
-    pretend_gpus(packrun, "visible")
-    packrun.env["FAKE_FINISH"] = str(packrun.folder / "finish")
-    packrun.env["PATH"] = f"{packrun.program.parent}:{os.environ['PATH']}"
-    return User(packrun, slurm)
-
-
 @pytest.fixture
 def user(packrun, slurm):
     user = pretending_user(packrun, slurm)
     yield user
     let_finish(user)
-
-
-def let_finish(user):
-    (user.packrun.folder / "finish").touch()
-
-
-def results(user):
-    return Run(user.packrun.folder / "out", None)
 
 
 def start_long_jobs(user, **options):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from harness import SOURCE_DIR
 from houses import PREPARED, csv, houses, statistics, weights_file
+from packrun_export import export
 from safetensors.torch import save_file
 from test_data import arrays
 from torch import nn
@@ -139,6 +140,49 @@ def test_labels_and_scales_of_arrays_are_inherited(packrun, tmp_path):
     assert "samples of shape [3, 2, 2], and these have [2, 2, 3]" in said
     assert "the weights number the classes otherwise" in said
     assert "2 errors" in said
+
+
+def test_pictures_of_another_shape_suit_only_a_model_that_pools(packrun, tmp_path):
+    random = np.random.default_rng(0)
+
+    def data(split, *shape):
+        x = random.normal(size=(8, *shape)).astype("f4")
+        return arrays(tmp_path, "x".join(map(str, shape)), **{split: (x, np.arange(8) % 2)})
+
+    def exported(name, head, height, width):
+        path = tmp_path / f"{name}{height}.pt2"
+        net = nn.Sequential(nn.Conv2d(1, 2, 3), *head)
+        export(net, torch.zeros(2, 1, height, width), path)
+        return {"plugin": "exported", "path": path.name}
+
+    def family(name, parent, children, **keys):
+        fit = {"name": name, "model": parent, "dataset": data("train", 1, 16, 24)}
+        scores = [score(f"{name}{shape}", data("test", *shape)) for shape in children]
+        return [fit, *(job | {"from": name} | keys for job in scores)]
+
+    def export_family(name, head):
+        upright = exported(name, head, 24, 16)["path"]
+        return family(name, exported(name, head, 16, 24), [(1, 24, 16)], model={"path": upright})
+
+    convnet = {"plugin": "convnet", "kernel": 3, "channels": [2], "hidden": []}
+    resnet = {"plugin": "resnet"}
+    pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2, 2)]
+    fine = [
+        *family("resnet", resnet, [(1, 24, 16), (1, 30, 12)]),
+        *family("mlp", FIT["model"], [(16, 24), (384,)]),
+        *family("convnet", convnet, [(1, 17, 25)]),
+        *export_family("pooling", pooling),
+    ]
+    packrun("validate", packrun.manifest(fine))
+    said = packrun.refusal(
+        [
+            *family("mlp", FIT["model"], [(1, 24, 16), (1, 12, 32), (2, 12, 16)]),
+            *family("convnet", convnet, [(1, 24, 16), (1, 25, 17)]),
+            *export_family("flat", [nn.Flatten(), nn.Linear(2 * 14 * 22, 2)]),
+        ]
+    )
+    assert said.count("the model flattens its input, so weights for the shape [1, 16, 24]") == 6
+    assert "6 errors" in said
 
 
 def test_a_new_head_gets_the_new_datas_target(packrun, tmp_path):

@@ -29,14 +29,14 @@ def await_ends(pids):
 class LiveRun(Run):
     """Takes what Packrun.run takes. Leaving the `with` block kills it."""
 
-    def __init__(self, packrun, content, *arguments, output="out", launcher=()):
+    def __init__(self, packrun, content, *arguments, output="out", launcher=(), log="live.log"):
         command = [*launcher, packrun.program, "run", packrun.manifest(content), "--output", output]
         if packrun.device != "cpu":
             command += ["--device", "cuda"]
-        self.log = packrun.folder / "live.log"
-        with self.log.open("w") as log:
+        self.log = packrun.folder / log
+        with self.log.open("w") as file:
             process = subprocess.Popen(
-                [*map(str, command), *arguments], cwd=packrun.folder, env=packrun.env, stderr=log
+                [*map(str, command), *arguments], cwd=packrun.folder, env=packrun.env, stderr=file
             )
         super().__init__(packrun.folder / output, process)
 

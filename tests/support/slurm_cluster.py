@@ -8,7 +8,7 @@ import tempfile
 import time
 
 import pytest
-from harness import SOURCE_DIR, TIME_LIMIT_SECONDS
+from harness import SOURCE_DIR, TIME_LIMIT_SECONDS, Run, pretend_gpus
 
 FINAL_STATES = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED"}
 
@@ -71,7 +71,9 @@ class BatchJob:
         self.log = log_folder / f"slurm-{number}.out"
 
     def field(self, name):
-        return self.user("squeue", "-h", "--states=all", "-j", self.number, f"--Format={name}:")
+        """Of its first part, if it has several."""
+        shown = self.user("squeue", "-h", "--states=all", "-j", self.number, f"--Format={name}:")
+        return shown.split("\n")[0]
 
     @property
     def said(self):
@@ -93,3 +95,19 @@ class BatchJob:
     def await_end(self, state):
         self.wait_until(lambda: self.field("State") in FINAL_STATES)
         assert self.field("State") == state, self.said
+
+
+def pretending_user(packrun, slurm):
+    """Its worker runs nothing, and claims the GPUs that Slurm gives."""
+    pretend_gpus(packrun, "visible")
+    packrun.env["FAKE_FINISH"] = str(packrun.folder / "finish")
+    packrun.env["PATH"] = f"{packrun.program.parent}:{os.environ['PATH']}"
+    return User(packrun, slurm)
+
+
+def let_finish(user):
+    (user.packrun.folder / "finish").touch()
+
+
+def results(user):
+    return Run(user.packrun.folder / "out", None)

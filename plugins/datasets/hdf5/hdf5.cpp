@@ -20,12 +20,15 @@ class Hdf5 : public ArrayDataset<Source> {
       parameters.push_back(optional<File>(split + ".path", "an HDF5 file"));
       parameters.push_back(optional<std::string>(split + ".x", "its dataset of inputs"));
       parameters.push_back(optional<std::string>(split + ".y", "its dataset of targets"));
+      parameters.push_back(optional<std::string>(split + ".fields.*", "more datasets by name"));
     }
     parameters.push_back(
         optional<bool>("sparse", "whether parts that were never written mean the fill value"));
     parameters.push_back(optional<bool>(
         "samples_last", "whether MATLAB arrays have their samples on the last axis"));
-    packrun::datasets::declare_labels(parameters);
+    declare_keys(parameters, "field");
+    declare_labels(parameters);
+    declare_encoding(parameters);
     return parameters;
   }
 
@@ -33,15 +36,15 @@ class Hdf5 : public ArrayDataset<Source> {
       : ArrayDataset(settings, kForm, std::bind_front(open, std::cref(settings))) {}
 
  private:
-  static Source open(const Settings& settings, const std::string& split, const std::string& field) {
+  static Source open(const Settings& settings, const std::string& split, const std::string& field,
+                     const std::string& name) {
     if (!settings.has(split + ".path")) {
       throw ParameterError(split, c10::str("'", split, "' needs 'path', as in ", kForm));
     }
-    const std::string key = split + "." + field;
     const auto path = settings.get<std::string>(split + ".path");
     const bool samples_last = stated<bool>(settings, "samples_last").value_or(false);
-    Source source(path, settings.get<std::string>(key),
-                  {.is_target = field == "y",
+    Source source(path, name,
+                  {.is_target = field == "y" || field == kGroupField || field == kTimeField,
                    .is_sparse = stated<bool>(settings, "sparse").value_or(false),
                    .samples_last = samples_last});
     for (const std::string& file : source.files()) {
@@ -55,10 +58,12 @@ class Hdf5 : public ArrayDataset<Source> {
       throw ParameterError("samples_last", "'samples_last' is for MATLAB's arrays, and " +
                                                source.place() + " is not one");
     }
-    if (source.is_slow_to_shuffle()) {
-      settings.warn(key, source.place() +
+    if (const std::string obstacle = source.unpack(); !obstacle.empty()) {
+      settings.warn(split + ".path",
+                    c10::str(source.place(),
                              " has chunks that span many samples, so it is slow to stream in "
-                             "random order: save it with one sample in each chunk");
+                             "random order, and it cannot be unpacked (",
+                             obstacle, "): save it with one sample in each chunk"));
     }
     return source;
   }

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <numeric>
 
+#include "formats/archive/inflate.h"
 #include "formats/arrays/labels.h"
 #include "formats/bytes.h"
 #include "formats/hdf5/texts.h"
@@ -145,7 +147,13 @@ std::string_view Source::note_on_axes() const {
 }
 
 void Source::choose_type() {
-  const Handle stored(H5Dget_type(*dataset_));
+  Handle stored(H5Dget_type(*dataset_));
+  if (H5Tget_class(*stored) == H5T_ARRAY &&
+      H5Tget_class(*Handle(H5Tget_super(*stored))) != H5T_STRING) {
+    element_shape_.resize(check(H5Tget_array_ndims(*stored)));
+    check(H5Tget_array_dims2(*stored, element_shape_.data()));
+    stored = Handle(H5Tget_super(*stored));
+  }
   const H5T_class_t kind = H5Tget_class(*stored);
   const size_t bytes = H5Tget_size(*stored);
   constexpr size_t kHalfExponentBias = 15;
@@ -174,13 +182,17 @@ void Source::choose_type() {
                                             : "neither numbers nor text") +
                       ": save a plain array of real numbers");
   }
+  if (!element_shape_.empty()) {
+    array_type_ = Handle(H5Tarray_create2(
+        *memory_type_, static_cast<unsigned>(element_shape_.size()), element_shape_.data()));
+  }
 }
 
 void Source::read_shape(const SourceOptions& options) {
   const Sizes sizes = sizes_of(Handle(H5Dget_space(*dataset_)));
   axes_.resize(sizes.size());
   std::iota(axes_.begin(), axes_.end(), size_t{0});
-  if (is_from_matlab() && sizes.size() > 1) {
+  if (is_from_matlab() && sizes.size() > 1 && element_shape_.empty()) {
     std::ranges::reverse(axes_);
     // MATLAB has no arrays of one axis, so a list of targets is a column or a row.
     const bool is_list = options.is_target && sizes.size() == 2 && std::ranges::min(sizes) == 1;
@@ -191,8 +203,9 @@ void Source::read_shape(const SourceOptions& options) {
   for (const size_t axis : axes_) {
     shape_.push_back(static_cast<int64_t>(sizes[axis]));
   }
+  shape_.insert(shape_.end(), element_shape_.begin(), element_shape_.end());
   const size_t bytes = formats::byte_count(shape_, H5Tget_size(*memory_type_));
-  if (shape_.empty() || bytes == 0) {
+  if (axes_.empty() || bytes == 0) {
     throw FormatError("it has shape " + formats::shape_text(shape_) +
                       ", but needs a row of data for each sample");
   }
@@ -217,10 +230,42 @@ void Source::check_layout() {
   if (layout == H5D_CHUNKED) {
     Sizes chunk(shape_.size());
     check(H5Pget_chunk(*creation, static_cast<int>(chunk.size()), chunk.data()));
-    const hsize_t chunk_rows = chunk[axes_.front()];
-    slow_to_shuffle_ =
-        chunk_rows > 1 && bytes > kChunkCacheBytes && chunk_rows > kChunkCacheBytes / row_bytes_;
+    chunk_rows_ = std::max<int64_t>(1, static_cast<int64_t>(chunk[axes_.front()]));
   }
+}
+
+std::string Source::unpack() {
+  constexpr int64_t kHarmlessChunkRows = 4;
+  const int64_t rows = shape_.front();
+  const size_t bytes = row_bytes_ * static_cast<size_t>(rows);
+  if (holds_text_ || chunk_rows_ <= kHarmlessChunkRows || bytes <= kChunkCacheBytes) {
+    return "";
+  }
+  const std::string folder = formats::Spool::folder();
+  if (std::error_code error; std::filesystem::space(folder, error).available / 2 < bytes) {
+    return "it would take over half of the room in " + folder + ", which TMPDIR can replace";
+  }
+  // Whole chunks at a time, if memory allows, so that each is decompressed once.
+  const auto rows_in = [&](size_t room) { return static_cast<int64_t>(room / row_bytes_); };
+  const int64_t step = std::min(chunk_rows_ * (rows_in(kMostRangeBytes) / chunk_rows_ + 1),
+                                rows_in(formats::kMaxInflatedInMemory) + 1);
+  std::vector<char> slab(static_cast<size_t>(std::min(step, rows)) * row_bytes_);
+  try {
+    formats::Spool spool(0);
+    for (int64_t first = 0; first < rows; first += step) {
+      const int64_t count = std::min(step, rows - first);
+      read_range(first, count, slab.data());
+      spool.append(slab.data(), static_cast<size_t>(count) * row_bytes_);
+    }
+    unpacked_.emplace(
+        formats::StoredArray{.type = type_, .shape = shape_, .data = std::move(spool).finish()},
+        place_);
+  } catch (const FormatError& error) {
+    return error.what();  // damage is met again when the rows are read
+  }
+  const auto lock = lock_library();
+  dataset_ = Handle();  // with its cache
+  return "";
 }
 
 // Storage that is allocated whole, or a chunk, keeps no record of what was written to it. A writer
@@ -269,9 +314,9 @@ void Source::check_last_rows() const {
 }
 
 void Source::read_range(int64_t first, int64_t count, void* output) const {
-  Sizes start(shape_.size());
-  Sizes sizes(shape_.size());
-  for (size_t axis = 0; axis < shape_.size(); ++axis) {
+  Sizes start(axes_.size());
+  Sizes sizes(axes_.size());
+  for (size_t axis = 0; axis < axes_.size(); ++axis) {
     sizes[axes_[axis]] = static_cast<hsize_t>(axis == 0 ? count : shape_[axis]);
   }
   start[axes_.front()] = static_cast<hsize_t>(first);
@@ -283,8 +328,8 @@ void Source::read_range(int64_t first, int64_t count, void* output) const {
     const Handle in_memory(H5Screate_simple(static_cast<int>(sizes.size()), sizes.data(), nullptr));
     check(H5Sselect_hyperslab(*in_file, H5S_SELECT_SET, start.data(), nullptr, sizes.data(),
                               nullptr));
-    check(H5Dread(*dataset_, *memory_type_, *in_memory, *in_file, H5P_DEFAULT,
-                  stored.empty() ? output : stored.data()));
+    check(H5Dread(*dataset_, element_shape_.empty() ? *memory_type_ : *array_type_, *in_memory,
+                  *in_file, H5P_DEFAULT, stored.empty() ? output : stored.data()));
   });
   if (!stored.empty()) {
     permute_axes(stored.data(), sizes, axes_, H5Tget_size(*memory_type_),
@@ -318,6 +363,9 @@ void Source::gather(std::span<const int64_t> indices, std::byte* output) const {
 }
 
 formats::Array Source::read_rows(std::span<const int64_t> indices) const {
+  if (unpacked_) {
+    return unpacked_->read_rows(indices);
+  }
   std::vector<int64_t> shape = shape_;
   shape.front() = std::ssize(indices);
   const std::shared_ptr<std::byte[]> data(

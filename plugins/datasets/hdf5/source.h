@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "formats/arrays/array.h"
+#include "formats/arrays/stored_array.h"
 #include "formats/hdf5/library.h"
 
 namespace packrun::hdf5 {
@@ -35,8 +36,9 @@ class Source {
   /// All that hold a part of it, or a link on the way to it.
   const std::set<std::string>& files() const { return files_; }
 
-  /// Whether reading one row means decompressing more of its neighbours than can be cached.
-  bool is_slow_to_shuffle() const { return slow_to_shuffle_; }
+  /// If reading one row means reading many of its neighbours, copies all to a temporary file, from
+  /// which they are then read. Returns why that was not possible, or else nothing.
+  std::string unpack();
 
   /// For numbers: a row for each index, in any order and with any repeats.
   formats::Array read_rows(std::span<const int64_t> indices) const;
@@ -56,13 +58,17 @@ class Source {
 
   std::string place_;
   Handle dataset_;
-  Handle memory_type_;
+  Handle memory_type_;  ///< of one number or text
+  Handle array_type_;   ///< of an element, if that is an array of those
+  std::vector<hsize_t> element_shape_;
   formats::ElementType type_ = formats::ElementType::float32;
   bool holds_text_ = false;
-  bool slow_to_shuffle_ = false;
+  int64_t chunk_rows_ = 1;
+  std::optional<formats::StoredSource> unpacked_;
   std::string matlab_class_;
   std::set<std::string> files_;
-  std::vector<size_t> axes_;  ///< for each axis of `shape_`, which it is in the file
+  std::vector<size_t>
+      axes_;  ///< for each axis of `shape_` before an element's, which it is in the file
   std::vector<int64_t> shape_;
   size_t row_bytes_ = 0;
 };

@@ -22,9 +22,10 @@ class Idx : public ArrayDataset<StoredSource> {
   }
 
   explicit Idx(const Settings& settings)
-      : ArrayDataset(settings, "{x: FILE, y: FILE}", [&](const auto& split, const auto& field) {
-          return open(settings.get<std::string>(split + "." + field), field == "x");
-        }) {}
+      : ArrayDataset(settings, "{x: FILE, y: FILE}",
+                     [](const auto& /*split*/, const auto& field, const auto& path) {
+                       return open(path, field == "x");
+                     }) {}
 
  private:
   static StoredSource open(const std::string& path, bool is_input) {

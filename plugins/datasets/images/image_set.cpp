@@ -56,6 +56,24 @@ void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task) {
 
 }  // namespace
 
+std::vector<std::string> find_faults(const std::vector<std::string>& files) {
+  std::vector<std::string> faults(files.size());
+  run_in_parallel(std::ssize(files), [&](int64_t index) {
+    // Any other failure is of the machine and not the file, and is met again when it is decoded.
+    bool is_mapped = false;
+    try {
+      const formats::Bytes bytes = formats::map_file(files[index]);
+      is_mapped = true;
+      formats::decode_image(bytes);
+    } catch (const FormatError& error) {
+      faults[index] = is_mapped ? error.what() : "";
+    } catch (const std::exception&) {
+      faults[index].clear();
+    }
+  });
+  return faults;
+}
+
 ImageSet::ImageSet(std::vector<std::string> files, const formats::ImageTransform& transform,
                    int bit_depth)
     : files_(std::move(files)),
@@ -146,9 +164,10 @@ void ImageSet::decode(std::span<const int64_t> samples, std::span<uint8_t* const
     }
   }
   if (!first_failure.empty()) {
-    throw FormatError(first_failure + (other_files.empty()
-                                           ? ""
-                                           : ". These fail too: " + formats::listing(other_files)));
+    throw FormatError(
+        first_failure +
+        (other_files.empty() ? "" : ". These fail too: " + formats::listing(other_files)) +
+        ". To leave out such files, set 'skip_unreadable: true'");
   }
 }
 

@@ -9,6 +9,9 @@
 
 namespace packrun::datasets {
 
+/// For each file, why it cannot be decoded, or nothing.
+std::vector<std::string> find_faults(const std::vector<std::string>& files);
+
 /// Image files as samples of one size. As many as memory allows are decoded once, at the start, and
 /// the others whenever they are read. Any thread may read. Errors are formats::FormatError.
 class ImageSet {

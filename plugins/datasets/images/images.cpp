@@ -86,6 +86,35 @@ ImageFolder list_split(const Settings& settings, const std::string& split) {
   return folder;
 }
 
+/// Removes the files that cannot be decoded. Returns how many samples come before each.
+std::vector<int64_t> skip_unreadable(const Settings& settings, const std::string& split,
+                                     ImageFolder& folder) {
+  const Names faults = find_faults(folder.files);
+  ImageFolder sound{.classes = folder.classes};
+  Names lost;
+  std::vector<int64_t> skipped;
+  for (size_t index = 0; index < faults.size(); ++index) {
+    if (!faults[index].empty()) {
+      lost.push_back(folder.files[index] + " (" + faults[index] + ")");
+      skipped.push_back(std::ssize(sound.files));
+      continue;
+    }
+    sound.files.push_back(folder.files[index]);
+    if (!folder.labels.empty()) {
+      sound.labels.push_back(folder.labels[index]);
+    }
+  }
+  if (sound.files.empty()) {
+    throw ParameterError(split + ".path", "none of its images can be read: " + listing(lost));
+  }
+  if (!lost.empty()) {
+    settings.warn(split + ".path", c10::str("'skip_unreadable' leaves out ", lost.size(),
+                                            " of its ", faults.size(), " images: ", listing(lost)));
+  }
+  folder = std::move(sound);
+  return skipped;
+}
+
 /// The 16-bit PNG files, and whether any is grey. Going by the name spares opening every JPEG.
 std::pair<Names, bool> find_wide_images(const Folders& folders) {
   Names wide;
@@ -186,16 +215,23 @@ class Images : public Dataset {
                              .at_most(kWideBits));
     parameters.push_back(
         optional<Names>("exclude", "patterns of the paths to leave out, below a split's folder"));
+    parameters.push_back(
+        optional<bool>("skip_unreadable", "whether files that cannot be decoded are left out"));
     declare_labels(parameters);
+    declare_encoding(parameters);
     return parameters;
   }
 
   explicit Images(const Settings& settings) {
     const ImageTransform transform = transform_of(settings);
     Folders folders;
+    std::map<std::string, std::vector<int64_t>> skipped;
     for (const std::string split : kSplits) {
       if (settings.has(split + ".path")) {
         folders.emplace_back(split, list_split(settings, split));
+        if (stated<bool>(settings, "skip_unreadable").value_or(false)) {
+          skipped[split] = skip_unreadable(settings, split, folders.back().second);
+        }
       }
     }
     if (folders.empty()) {
@@ -209,7 +245,7 @@ class Images : public Dataset {
     for (size_t index = 0; index < folders.size(); ++index) {
       const auto& [name, folder] = folders[index];
       Split split{decode(settings, name, folder, transform, bit_depth, earlier),
-                  std::move(labels.splits[index])};
+                  std::move(labels.splits[index]), std::move(skipped[name])};
       earlier = &splits_.emplace(name, std::move(split)).first->second.images;
     }
   }
@@ -225,13 +261,17 @@ class Images : public Dataset {
     const at::Tensor x =
         at::empty({std::ssize(samples), kImageChannels, size.height, size.width}, at::kByte);
     blaming(name + ".path", [&] { split.images.read(samples, x.data_ptr<uint8_t>()); });
-    if (split.labels.empty()) {
-      return {{"x", x}};
+    Tensors fields{{"x", x}};
+    if (!split.labels.empty()) {
+      const at::Tensor y = at::empty({std::ssize(samples)}, at::kLong);
+      std::ranges::transform(samples, y.data_ptr<int64_t>(),
+                             [&](int64_t sample) { return split.labels.at(sample); });
+      fields.add("y", y);
     }
-    const at::Tensor y = at::empty({std::ssize(samples)}, at::kLong);
-    std::ranges::transform(samples, y.data_ptr<int64_t>(),
-                           [&](int64_t sample) { return split.labels.at(sample); });
-    return {{"x", x}, {"y", y}};
+    if (!split.skipped.empty()) {
+      fields.add(kRowField, rows_in_source(indices, split.skipped));
+    }
+    return fields;
   }
 
   int64_t class_count() const override { return std::ssize(class_names_); }
@@ -241,6 +281,7 @@ class Images : public Dataset {
   struct Split {
     ImageSet images;
     std::vector<int64_t> labels;  ///< empty for a folder without classes
+    std::vector<int64_t> skipped;
   };
 
   std::map<std::string, Split> splits_;

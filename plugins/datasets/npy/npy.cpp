@@ -10,13 +10,13 @@ using namespace packrun::sdk;
 using namespace packrun::formats;
 using namespace packrun::datasets;
 
-StoredSource open_npy(const std::string& path) {
+StoredArray open_npy(const std::string& path) {
   return parse_file(path, [&](const Bytes& file) {
     if (is_zip(file)) {
       throw FormatError("it is an archive, so write {path: FILE, x: KEY, y: KEY}; it holds " +
                         list_npz_keys(ZipArchive(file)));
     }
-    return StoredSource(parse_npy(file), path);
+    return parse_npy(file);
   });
 }
 
@@ -27,17 +27,38 @@ ZipArchive open_npz(const Bytes& file) {
   return ZipArchive(file);
 }
 
-StoredSource open_array(const Settings& settings, const std::string& split,
-                        const std::string& field) {
-  const auto name = settings.get<std::string>(split + "." + field);
-  if (!settings.has(split + ".path")) {
-    return open_npy(name);
+class ArrayOpener {
+ public:
+  explicit ArrayOpener(const Settings& settings) : settings_(&settings) {}
+
+  StoredSource operator()(const std::string& split, const std::string& field,
+                          const std::string& name) {
+    if (!settings_->has(split + ".path")) {
+      return checked(open_npy(name), field, name);
+    }
+    const auto path = settings_->get<std::string>(split + ".path");
+    const ZipArchive archive = blaming(split + ".path", [&] { return parse_file(path, open_npz); });
+    return checked(at_place(path, [&] { return parse_npz_member(archive, name); }), field,
+                   path + ": array " + quoted_text(name));
   }
-  const auto path = settings.get<std::string>(split + ".path");
-  const ZipArchive archive = blaming(split + ".path", [&] { return parse_file(path, open_npz); });
-  return {at_place(path, [&] { return parse_npz_member(archive, name); }),
-          path + ": array " + quoted_text(name)};
-}
+
+ private:
+  StoredSource checked(StoredArray array, const std::string& field, const std::string& place) {
+    const bool is_key = field == kGroupField || field == kTimeField;
+    if (!is_key && !array.time_type.empty()) {
+      throw FormatError(place + ": its type " + quoted_text(array.time_type) +
+                        " is only for 'time' and 'group'. Save real numbers, such as float32");
+    }
+    if (is_key &&
+        time_types_.try_emplace(field, array.time_type).first->second != array.time_type) {
+      throw FormatError(place + ": it has another type or unit of time than in the first split");
+    }
+    return {std::move(array), place};
+  }
+
+  const Settings* settings_;
+  std::map<std::string, std::string> time_types_;  ///< by field
+};
 
 class Npy : public ArrayDataset<StoredSource> {
  public:
@@ -51,14 +72,19 @@ class Npy : public ArrayDataset<StoredSource> {
       parameters.push_back(
           optional<File>(split + ".y", "the targets: a .npy file, or a key in path")
               .text_if_set(archive));
+      parameters.push_back(
+          optional<File>(split + ".fields.*", "more arrays by name: .npy files, or keys in path")
+              .text_if_set(archive));
     }
-    packrun::datasets::declare_labels(parameters);
+    declare_keys(parameters, "field");
+    declare_labels(parameters);
+    declare_encoding(parameters);
     return parameters;
   }
 
   explicit Npy(const Settings& settings)
       : ArrayDataset(settings, "{x: FILE, y: FILE} or {path: FILE, x: KEY, y: KEY}",
-                     std::bind_front(open_array, std::cref(settings))) {}
+                     ArrayOpener(settings)) {}
 };
 
 }  // namespace

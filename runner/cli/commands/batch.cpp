@@ -3,6 +3,8 @@
 #include "runner/cli/run_options.h"
 #include "runner/cluster/mpi/launch.h"
 #include "runner/slurm/allocation.h"
+#include "runner/slurm/requeue.h"
+#include "runner/slurm/supervisor.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
 #include "runner/support/text/shell.h"
@@ -20,15 +22,18 @@ ExitStatus execute(const RunOptions& options) {
         "`packrun batch` starts the ranks itself. Under your own launcher, use `packrun run "
         "--requeue`");
   }
-  Words command = slurm::launcher();
+  options.parsed_share();
+  auto [command, environment] = slurm::step_command();
   const Words arguments = arguments_for(options);
   command.insert(command.end(), {this_program(), "run", "--requeue"});
   command.insert(command.end(), arguments.begin(), arguments.end());
   std::cerr << "Round " + std::to_string(slurm::restart_count() + 1) + ": " +
                    shell_command(command) + '\n';
-  command.insert(command.begin(), "env");  // since a chosen launcher may start with NAME=VALUE
-  // A job that was submitted from a step inherits its binding, to cores that it may not have.
-  replace_process(command, variables_without({"SLURM_CPU_BIND"}));
+  if (command.front() != this_program()) {
+    command.insert(command.begin(), "env");  // since a chosen launcher may start with NAME=VALUE
+  }
+  return static_cast<ExitStatus>(slurm::supervise(
+      command, std::move(environment), options.max_rounds.value_or(slurm::kUsualMostRounds)));
 }
 
 }  // namespace

@@ -50,7 +50,9 @@ bool is_repeated(const Option& option) {
 void for_each_option(const Command& command, const auto& add) {
   int position = 0;
   for (const Option& option : command.options) {
-    add(option, option.is_named() ? 0 : ++position);
+    if (!option.takes_rest()) {
+      add(option, option.is_named() ? 0 : ++position);
+    }
   }
 }
 

@@ -66,6 +66,7 @@ ExitStatus run_checks(const DoctorOptions& options, MpiWorld& world,
   report("libtorch", [&] { return devices.value().libtorch(); });
   report("cuda", [&] { return devices.value().cuda(); });
   report("cupti", [&] { return devices.value().cupti(); });
+  report("python", doctor::check_python);
   report("mpi", [&] { return doctor::check_mpi(world); });
   report("slurm", doctor::check_slurm);
   report("storage", [&] { return doctor::check_storage(options.output); });
@@ -102,14 +103,15 @@ Command doctor_command() {
   const auto options = std::make_shared<DoctorOptions>();
   std::vector<Option> list{
       {"--output DIR", &options->output, "Where results are to go; runs by default"},
-      {"--only libtorch|cuda|cupti|mpi|slurm|storage", &options->only, "Make one check alone"},
+      {"--only libtorch|cuda|cupti|python|mpi|slurm|storage", &options->only,
+       "Make one check alone"},
       {"--json", &options->json, "Print the checks as JSON"},
   };
   std::vector<Example> examples{
       {"", "Check this host; under srun or mpirun, also the ranks"},
       {"--only storage --output runs/study", "Check the file system that a run would use"},
   };
-  return {"doctor", "Check LibTorch, CUDA, MPI, Slurm and the file system", std::move(list),
+  return {"doctor", "Check LibTorch, CUDA, Python, MPI, Slurm and the file system", std::move(list),
           std::move(examples), [options] { return execute(*options); }};
 }
 

@@ -98,6 +98,7 @@ ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measureme
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
+  refuse_commands(checked, "measure");
   const HostDescription host = validator.describe_host();
   if (host.gpus.empty()) {
     throw SetupError("measuring needs a GPU, but " + host.why_no_gpu +

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <iostream>
 
 #include "runner/cli/sources.h"
+#include "runner/results/query/filter.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/units.h"
 
@@ -10,11 +12,18 @@ namespace {
 struct MergeOptions {
   std::vector<std::string> paths;
   std::string output;
+  std::optional<std::string> predictions;
 };
 
 ExitStatus execute(const MergeOptions& options) {
   check_output(options.output, results::is_results_file, options.paths);
-  const results::Results merged = load_merged(options.paths, record::load_results);
+  results::Results merged = load_merged(options.paths, record::load_results);
+  if (options.predictions) {
+    const std::vector<std::string> ids = results::split_list(*options.predictions);
+    std::erase_if(merged.predictions, [&](const auto& member) {
+      return std::ranges::count(ids, member.first.substr(0, member.first.find('-'))) == 0;
+    });
+  }
   for (const std::string& job : results::write_results_file(options.output, merged)) {
     std::cerr << "warning: predictions are left out, since "
               << printable(merged.predictions.at(job).file.string()) << " cannot be read\n";
@@ -31,6 +40,7 @@ Command merge_command() {
   std::vector<Option> list{
       paths_argument(&options->paths),
       {"--output FILE", &options->output, "The HDF5 file to write", {}, /*must_be_given=*/true},
+      {"--predictions ID,...", &options->predictions, "Keep only these jobs' predictions, or none"},
   };
   std::vector<Example> examples{
       {"runs/* --output all.h5", "Keep every run in one file"},

@@ -55,6 +55,9 @@ std::vector<Kind> kinds_in(const CheckedManifest& checked) {
   for (size_t index = 0; index < checked.needs.size(); ++index) {
     const Job& job = checked.manifest.jobs[index];
     const JobNeeds& needs = checked.needs[index];
+    if (needs.is_command) {
+      continue;
+    }
     Kind& kind = kinds[needs.kind];
     if (kind.report.jobs == 0) {
       kind.subject = {job, checked.index->kind_key(needs.kind),
@@ -101,6 +104,9 @@ ExitStatus execute(const ProfileOptions& options) {
   CheckedManifest checked = check_manifest(options.manifest, options.overrides, validator);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
+  }
+  if (std::ranges::all_of(checked.needs, &JobNeeds::is_command)) {
+    refuse_commands(checked, "profile");
   }
   const HostDescription host = validator.describe_host();
   supply_parent_statistics(checked);

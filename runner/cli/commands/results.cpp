@@ -201,7 +201,7 @@ DisplayTable job_report(Table jobs, const ResultsOptions& options) {
       options.is_for_programs() ? DisplayTable{} : results::overview(jobs, wanted);
   Names shown = (options.is_for_programs() ? jobs : report.table).column_names();
   std::erase_if(shown, [&](const std::string& name) {
-    return options.metric && results::role_of(name) == results::Role::metric &&
+    return options.metric && results::role_of(jobs.at(name)) == results::Role::metric &&
            std::ranges::count(wanted, name) == 0;
   });
   if (order.best) {

@@ -1,15 +1,15 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <thread>
 
 #include "runner/cli/command.h"
 #include "runner/cli/json_output.h"
+#include "runner/cli/status_source.h"
 #include "runner/protocol/job_output.h"
-#include "runner/record/fact_file.h"
-#include "runner/slurm/queue.h"
 #include "runner/support/errors.h"
 #include "runner/support/text/printable.h"
 #include "runner/views/status/status_text.h"
@@ -20,95 +20,10 @@ namespace {
 using views::RunState;
 using views::RunStatus;
 
-constexpr std::chrono::seconds kQueueInterval{15};  // Slurm's controller serves a whole site
-constexpr std::chrono::seconds kLeastPause{1};
-constexpr int kPauseFactor = 10;  // watching takes at most this share of a login node's core
-
 struct StatusOptions {
-  std::string directory;
+  std::vector<std::string> directories;
   bool watch = false;
   bool json = false;
-};
-
-std::optional<slurm::JobId> submitted_job(const RunDirectory& directory) {
-  record::Facts facts = record::read_facts(directory.submission());
-  return facts["job"].empty() ? std::nullopt
-                              : std::optional(slurm::JobId{facts["job"], facts["cluster"]});
-}
-
-/// None also where Slurm cannot be asked, as on a laptop that has a copy of the directory.
-std::optional<slurm::JobStatus> unfinished(const slurm::JobId& job) {
-  try {
-    const std::optional<slurm::JobStatus> found = slurm::status_of(job);
-    return found && !found->is_over() ? found : std::nullopt;
-  } catch (const std::runtime_error&) {
-    return std::nullopt;
-  }
-}
-
-std::string describe(const slurm::JobId& job, const slurm::JobStatus& found) {
-  return printable(fmt::format("Slurm job {} is {}{}", job.number, found.state,
-                               found.reason == "None" ? "" : ": " + found.reason));
-}
-
-/// Finds out where a run stands: from its journal and Slurm's queue.
-class StatusSource {
- public:
-  explicit StatusSource(RunDirectory directory) : directory_(std::move(directory)) {}
-
-  /// Throws SetupError if the directory has neither a run nor a job that Slurm will start.
-  RunStatus read() {
-    const std::optional<slurm::JobId> submitted = submitted_job(directory_);
-    const bool has_yet_to_start = submitted && !std::filesystem::exists(directory_.journal());
-    if (run_) {
-      run_->refresh();
-    } else if (!has_yet_to_start) {
-      run_.emplace(directory_, record::Detail::jobs);
-    }
-    RunStatus status =
-        run_ ? views::status_of(*run_) : RunStatus{.time = record::seconds_since_epoch()};
-    if (status.state == RunState::running) {
-      queue_text_.clear();
-    } else if (is_queued(status, submitted)) {
-      status.state = RunState::queued;
-      status.queue = queue_text_;
-    } else if (has_yet_to_start) {
-      throw SetupError(printable(fmt::format(
-          "no run has started in {}, and Slurm job {} is not in the queue; its log may say why",
-          directory_.root.string(), submitted->number)));
-    }
-    return status;
-  }
-
- private:
-  bool is_queued(const RunStatus& status, const std::optional<slurm::JobId>& submitted) {
-    const auto now = std::chrono::steady_clock::now();
-    if (!queue_text_.empty() && now < next_question_) {
-      return true;
-    }
-    queue_text_.clear();
-    next_question_ = now + kQueueInterval;
-    const slurm::JobId last{status.fact("slurm_job_id"), ""};
-    const bool is_finished = status.state == RunState::finished;
-    if (submitted && !(is_finished && submitted->number == last.number)) {
-      if (const auto found = unfinished(*submitted)) {
-        queue_text_ = describe(*submitted, *found);
-      }
-    }
-    if (queue_text_.empty() && !is_finished && !last.number.empty()) {
-      // An allocation that goes on without the run, such as a shell's, will not start it again.
-      const auto found = unfinished(last);
-      if (found && found->restarts > record::number_in(status.fact("slurm_restart_count"))) {
-        queue_text_ = describe(last, *found);
-      }
-    }
-    return !queue_text_.empty();
-  }
-
-  RunDirectory directory_;
-  std::optional<record::RunReader> run_;
-  std::string queue_text_;
-  std::chrono::steady_clock::time_point next_question_;
 };
 
 Json job_json(const views::NamedJob& job, const Json& more) {
@@ -149,6 +64,8 @@ Json status_json(const RunStatus& status) {
           {"host", status.holder ? status.holder->host : status.fact("host")},
           {"slurm_job_id", status.holder ? status.holder->slurm_job : status.fact("slurm_job_id")},
           {"queue", status.queue.empty() ? Json() : Json(status.queue)},
+          {"shares", status.shares > 0 ? Json(status.shares) : Json()},
+          {"live_shares", status.shares > 0 ? Json(status.live_shares) : Json()},
           {"jobs", status.jobs},
           {"counts", counts},
           {"left_out", status.old_jobs + status.superseded},
@@ -173,38 +90,80 @@ std::string frame_of(std::string_view text, size_t rows) {
   return frame + "\x1b[?7h\x1b[J";
 }
 
-void watch(StatusSource& source, const StatusOptions& options) {
-  std::optional<RunStatus> printed;
-  for (bool is_over = false; !is_over && std::cout.flush();) {
-    const auto start = std::chrono::steady_clock::now();
-    const RunStatus status = source.read();
-    is_over = status.state != RunState::running && status.state != RunState::queued;
-    const std::string text = status_text(status, options.directory, Painter(STDOUT_FILENO));
-    if (options.json) {
-      print_json(status_json(status), /*indent=*/-1);
-    } else if (const std::optional<size_t> rows = redrawable_rows(STDOUT_FILENO)) {
-      std::cout << (is_over ? "\x1b[H\x1b[J" + text : frame_of(text, *rows));
-    } else if (!printed || printed->state != status.state || printed->counts != status.counts) {
-      std::cout << (printed ? "\n" : "") + text;
-      printed = status;
-    }
-    if (!is_over && std::cout.flush()) {
-      std::this_thread::sleep_for(std::max<std::chrono::nanoseconds>(
-          kLeastPause, (std::chrono::steady_clock::now() - start) * kPauseFactor));
+/// One look at the runs.
+struct Look {
+  std::string text;
+  Json json = Json::array();
+  std::string essence;  ///< what is worth printing again when it changes
+  bool is_over = true;
+  bool has_error = false;
+
+  void note(const RunStatus& status) {
+    is_over = is_over && status.state != RunState::running && status.state != RunState::queued;
+    essence += name_of(status.state);
+    for (const auto& [state, count] : status.counts) {
+      essence += fmt::format(" {}", count);
     }
   }
+};
+
+Look look_at(std::vector<StatusSource>& sources, const std::vector<std::string>& directories) {
+  Look look;
+  if (sources.size() == 1) {
+    const RunStatus status = sources.front().read();
+    look.note(status);
+    look.text = status_text(status, directories.front(), Painter(STDOUT_FILENO));
+    look.json = status_json(status);
+    return look;
+  }
+  std::vector<Row> rows;
+  for (size_t index = 0; index < sources.size(); ++index) {
+    const std::string& directory = directories[index];
+    Json json{{"directory", directory}};
+    try {
+      const RunStatus status = sources[index].read();
+      look.note(status);
+      rows.push_back(views::status_row(status));
+      json.update(status_json(status));
+    } catch (const SetupError& error) {
+      // One such folder must not hide the others.
+      const bool is_unstarted = record::has_yet_to_start({directory});
+      const char* state = is_unstarted ? "unstarted" : "unreadable";
+      look.has_error = look.has_error || !is_unstarted;
+      rows.push_back({state, "", "", "", error.what()});
+      json.update({{"state", state}, {"error", error.what()}});
+    }
+    rows.back().insert(rows.back().begin(), directory);
+    look.json.push_back(std::move(json));
+  }
+  look.text = table_text("<<><<<", std::move(rows), {.start = ""});
+  return look;
 }
 
 ExitStatus execute(const StatusOptions& options) {
-  StatusSource source({options.directory});
-  if (options.watch) {
-    watch(source, options);
-  } else if (options.json) {
-    print_json(status_json(source.read()));
-  } else {
-    std::cout << status_text(source.read(), options.directory, Painter(STDOUT_FILENO));
+  std::vector<StatusSource> sources;
+  sources.reserve(options.directories.size());
+  for (const std::string& directory : options.directories) {
+    sources.emplace_back(RunDirectory{directory});
   }
-  return ExitStatus::finished;
+  std::optional<std::string> printed;
+  while (true) {
+    const Look look = look_at(sources, options.directories);
+    const std::optional<size_t> rows = redrawable_rows(STDOUT_FILENO);
+    if (options.json) {
+      options.watch ? print_json(look.json, /*indent=*/-1) : print_json(look.json);
+    } else if (options.watch && rows) {
+      std::cout << (look.is_over ? "\x1b[H\x1b[J" + look.text : frame_of(look.text, *rows));
+    } else if (printed != look.essence) {
+      std::cout << (printed ? "\n" : "") + look.text;
+      printed = look.essence;
+    }
+    if (!options.watch || look.is_over || !std::cout.flush()) {
+      return look.has_error ? ExitStatus::bad_input : ExitStatus::finished;
+    }
+    std::this_thread::sleep_for(
+        std::ranges::max_element(sources, {}, &StatusSource::pause)->pause());
+  }
 }
 
 }  // namespace
@@ -212,13 +171,14 @@ ExitStatus execute(const StatusOptions& options) {
 Command status_command() {
   const auto options = std::make_shared<StatusOptions>();
   std::vector<Option> list{
-      {"DIR", &options->directory, "A run directory; the run may be on another host"},
+      {"DIR...", &options->directories, "Run directories, of any host; several get a line each"},
       {"--watch", &options->watch, "Keep it up to date until the run ends"},
       {"--json", &options->json, "Print it as JSON; with --watch, a line for each look"},
   };
   std::vector<Example> examples{
       {"runs/study", "See whether a run is alive, and how far it has got"},
       {"runs/study --watch", "Follow it"},
+      {"runs/*", "See all runs at a glance"},
   };
   return {"status", "Show a run's progress, its best jobs and its errors", std::move(list),
           std::move(examples), [options] { return execute(*options); }};

@@ -4,6 +4,7 @@
 #include "runner/cli/earlier_run.h"
 #include "runner/cli/json_output.h"
 #include "runner/cli/messages.h"
+#include "runner/support/text/printable.h"
 #include "runner/support/text/units.h"
 #include "runner/validation/checked_manifest.h"
 
@@ -19,11 +20,16 @@ struct ValidateOptions {
 
 ExitStatus execute(const ValidateOptions& options) {
   ValidationClient client;
-  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, client);
+  const CheckedManifest checked =
+      check_manifest(options.manifest, options.overrides, client, Purpose::validation);
   const Manifest& manifest = checked.manifest;
   const bool is_valid = print_diagnostics(manifest.diagnostics);
   const std::vector<std::string> changes =
       is_valid ? mention_earlier_run(checked, options.output) : std::vector<std::string>();
+  if (is_valid && !checked.why_untried.empty()) {
+    std::cerr << "note: only the run can try the jobs on their data, since " +
+                     printable(checked.why_untried) + '\n';
+  }
   if (options.json) {
     Json diagnostics = Json::array();
     for (const Diagnostic& diagnostic : manifest.diagnostics) {
@@ -38,6 +44,9 @@ ExitStatus execute(const ValidateOptions& options) {
     Json report{{"valid", is_valid}, {"jobs", manifest.jobs.size()}, {"diagnostics", diagnostics}};
     if (!changes.empty()) {
       report["changes"] = changes;
+    }
+    if (!checked.why_untried.empty()) {
+      report["untried"] = checked.why_untried;
     }
     print_json(report);
   } else if (is_valid) {

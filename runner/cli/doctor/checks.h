@@ -51,6 +51,9 @@ Check check_mpi(const MpiWorld& world);
 
 Check check_slurm();
 
+/// Starts a worker in the interpreter that manifests with Python code would get.
+Check check_python();
+
 /// `directory` need not exist, and is not made.
 Check check_storage(const std::filesystem::path& directory);
 

@@ -60,7 +60,7 @@ Check DeviceChecks::libtorch() {
 
 const std::vector<Probe>& DeviceChecks::gpu_probes() {
   while (job_ && gpu_probes_.size() < ranks_.front().description.gpus.size()) {
-    const auto gpu = static_cast<int>(gpu_probes_.size());
+    const int gpu = ranks_.front().description.gpus[gpu_probes_.size()].index;
     gpu_probes_.push_back(ProfileClient(gpu, nullptr).probe(*job_));
   }
   return gpu_probes_;

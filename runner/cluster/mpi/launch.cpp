@@ -25,10 +25,18 @@ int number_in(const char* variable) {
 }
 
 /// The shell of `srun --pty -n 4 bash` has the variables of a step of four, but only it lives on.
+/// Steps that are started from such a shell inherit SLURM_PTY_PORT, but their tasks have no
+/// terminal. A wrapper script differs from a shell in that it keeps its child in its process group.
 bool is_typed_in_srun_shell() {
-  std::string parent;
-  std::ifstream(fmt::format("/proc/{}/comm", ::getppid())) >> parent;
-  return !text_variable("SLURM_PTY_PORT").empty() && parent != "slurmstepd";
+  const int task = number_in("SLURM_TASK_PID");
+  std::string stat;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", task)), stat);
+  std::string skipped;
+  int group = 0;
+  int terminal = 0;
+  std::istringstream(stat.substr(stat.rfind(')') + 1)) >> skipped >> skipped >> group >> skipped >>
+      terminal;
+  return !text_variable("SLURM_PTY_PORT").empty() && terminal != 0 && group != ::getpgrp();
 }
 
 /// Of such as "2" or "a100:2".
@@ -98,6 +106,13 @@ void refuse_separate_ranks(int launched) {
       "Start them with `srun --mpi=pmix`, or with the mpirun of the MPI that packrun was built "
       "with",
       launched));
+}
+
+int64_t rank_timeout_seconds() {
+  constexpr int64_t kUsual = 30;
+  constexpr int64_t kShortest = 3;  // beats come every second
+  static const int64_t chosen = number_variable("PACKRUN_RANK_TIMEOUT");
+  return chosen > 0 ? std::max(chosen, kShortest) : kUsual;
 }
 
 int allocated_gpus() {

@@ -1,6 +1,7 @@
 // How this process was started, and the MPI that it was built with. None of this initialises MPI.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace packrun {
@@ -11,6 +12,9 @@ int launched_ranks();
 
 /// Throws the SetupError for `launched` processes that MPI does not see as one job.
 [[noreturn]] void refuse_separate_ranks(int launched);
+
+/// How long a rank may be silent before it is taken for lost: $PACKRUN_RANK_TIMEOUT, or 30.
+int64_t rank_timeout_seconds();
 
 /// How many GPUs Slurm gave this step, or else this batch script, on this host.
 int allocated_gpus();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,13 +11,14 @@ namespace packrun {
 
 /// The ranks of a run. A process that was started alone is the only one, and never initialises
 /// MPI, which would take up to a second. Nothing here waits in MPI, where waiting burns a core.
+/// A thread tells the other side every second that this process is alive.
 class MpiWorld {
  public:
   /// Throws SetupError for a launch whose ranks cannot find each other.
   MpiWorld();
   MpiWorld(const MpiWorld&) = delete;
   MpiWorld& operator=(const MpiWorld&) = delete;
-  /// Delivers what was sent and waits for the other ranks.
+  /// Calls wait_for_all(), if nobody has.
   ~MpiWorld();
 
   int rank() const { return rank_; }
@@ -31,6 +33,18 @@ class MpiWorld {
 
   /// Returns the messages that have arrived, in the order in which each rank sent them.
   std::vector<Envelope> exchange();
+
+  /// On rank 0: those that have been silent for rank_timeout_seconds(). Nothing more comes from
+  /// them. Any other rank ends them all if rank 0 falls silent.
+  std::set<int> lost_ranks() const;
+
+  /// From now on this rank falls silent if it stops calling exchange(), as on a hung disk or
+  /// driver.
+  void expect_exchanges();
+
+  /// Delivers what was sent and waits for the other ranks. If one is lost, it ends them all with
+  /// `status` instead, and does not return.
+  void wait_for_all(int status);
 
  private:
   struct Transfers;

@@ -3,8 +3,42 @@
 #include <algorithm>
 
 #include "runner/job/job_keys.h"
+#include "runner/job/python_call.h"
+#include "runner/manifest/keys/python_values.h"
 
 namespace packrun::manifest {
+namespace {
+
+/// "model.plugin" or "dataset.plugin" if `key` makes that Python's; else null.
+const char* plugin_implied_by(std::string_view key) {
+  const std::string_view object = object_named_by(key);
+  if (object == "dataset" || std::ranges::count(kPythonSplits, object) > 0) {
+    return "dataset.plugin";
+  }
+  return object == "model" ? "model.plugin" : nullptr;
+}
+
+void note_owner(const Node& mapping, Assignment& assignment) {
+  const std::string& key = assignment.key();
+  const std::string_view group = python_group_of(key);
+  if (const Member* name = mapping.find("python");
+      name != nullptr && !object_named_by(key + ".python").empty()) {
+    assignment.owners[key.size()] = name->value->text;
+  } else if (!group.empty() && key == group &&
+             mapping.find(key == "model" || key == "dataset" ? "plugin" : "name") != nullptr) {
+    assignment.owners[key.size()] = "";
+  }
+}
+
+}  // namespace
+
+bool defines_python_dataset(const Node& mapping) {
+  return std::ranges::any_of(mapping.members, [](const Member& member) {
+    const std::string key = "dataset." + member.key;
+    return plugin_implied_by(key) != nullptr ||
+           (member.value->find("python") != nullptr && std::ranges::count(kPythonSplits, key) > 0);
+  });
+}
 
 KeyPath KeyPath::child(std::string_view key, Place place) const {
   KeyPath path = *this;
@@ -39,17 +73,34 @@ void Flattener::add(Assignment assignment, Assignments& assignments) const {
     }
   } else if (const Member* plugin = value.find("plugin"); plugin != nullptr && key == "dataset") {
     assignment.dataset_definition = "plugin " + plugin->value->text;
+  } else if (key == "dataset" && defines_python_dataset(value)) {
+    const Member* name = value.find("python");
+    assignment.dataset_definition = "python " + (name != nullptr ? name->value->text : "");
   }
+  note_owner(value, assignment);
 
   for (const Member& member : value.members) {
-    if (!is_free_key(member.key)) {
-      add({assignment.path.child(member.key, member.place), member.value, layer_,
-           assignment.merged || member.merged, assignment.dataset_definition},
-          assignments);
+    // In a mapping that Python is given, every key is data.
+    const bool is_data = !assignment.owners.empty() && !assignment.owners.contains(key.size()) &&
+                         !assignment.owners.rbegin()->second.empty();
+    if (is_data || !is_free_key(member.key)) {
+      Assignment inner = assignment;
+      inner.path = assignment.path.child(member.key, member.place);
+      inner.path.steps.back().is_quoted = member.is_quoted;
+      inner.value = member.value;
+      inner.merged = assignment.merged || member.merged;
+      add(std::move(inner), assignments);
     }
   }
   if (value.members.empty() && !assignment.path.steps.empty()) {
-    assignments.push_back(std::move(assignment));
+    assignments.push_back(assignment);
+    if (const char* plugin_key = plugin_implied_by(key)) {
+      Assignment plugin = assignment;
+      plugin.path = KeyPath().child(plugin_key, assignment.path.steps.back().place);
+      plugin.value = make_node(Kind::scalar, value.place, kPythonPlugin);
+      plugin.is_implied = true;
+      assignments.push_back(std::move(plugin));
+    }
   }
 }
 
@@ -80,8 +131,9 @@ bool yields_to_parent(const Assignment& assignment) {
 }
 
 bool is_replaced_by_parent(const Assignment& assignment) {
-  return (assignment.key() == "model.plugin" || assignment.key() == "weights" ||
-          assignment.key() == "weights_key" || assignment.key() == "weights_skip") &&
+  return (assignment.key() == "model.plugin" || assignment.key() == "model.python" ||
+          assignment.key() == "weights" || assignment.key() == "weights_key" ||
+          assignment.key() == "weights_skip") &&
          (yields_to_parent(assignment) || assignment.layer == Layer::command_line);
 }
 

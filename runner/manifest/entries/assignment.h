@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <map>
 #include "runner/manifest/yaml/yaml.h"
 
 namespace packrun::manifest {
@@ -21,6 +22,7 @@ struct KeyPath {
   struct Step {
     size_t length;  ///< of the dotted key as far as this one
     Place place;
+    bool is_quoted = false;
   };
 
   std::string dotted;
@@ -54,6 +56,10 @@ struct Assignment {
   /// that name the same one.
   std::string dataset_definition;
   std::optional<Series> series;  ///< if set, it takes the place of `value`
+  /// What the mappings around it name, by the lengths of their keys: "MODULE:NAME", or the empty
+  /// text for a plugin, an optimizer or a schedule of packrun's.
+  std::map<size_t, std::string> owners;
+  bool is_implied = false;  ///< the `plugin: python` that goes with a `python`
 
   const std::string& key() const { return path.dotted; }
   /// Whether the last part of the key was implied, as in "model: mlp".
@@ -79,6 +85,9 @@ class Flattener {
   Layer layer_;
   const std::set<std::string>& dataset_names_;
 };
+
+/// Whether the mapping names a Python object, or has a split that does.
+bool defines_python_dataset(const Node& mapping);
 
 /// Keys that start with "x-" are the user's own.
 inline bool is_free_key(std::string_view key) {

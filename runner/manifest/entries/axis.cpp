@@ -94,7 +94,7 @@ class Draws {
 
 // A plugin is looked up once for an assignment, so it cannot vary within one.
 bool names_plugin(std::string_view key) {
-  return key == "model" || key == "dataset" || key.ends_with(".plugin");
+  return key == "model" || key == "dataset" || key.ends_with(".plugin") || key.ends_with(".python");
 }
 
 template <typename Number>
@@ -118,13 +118,29 @@ std::array<Number, 2> read_pair(const Member& pair, const std::string& expected,
 
 Series read_range(const Member& range) {
   const std::string example = "{range: [0, 3]} gives 0, 1 and 2";
-  const auto ends = read_pair(range, "[FIRST, END], two whole numbers", parse_integer, example);
-  if (ends[1] <= ends[0]) {
+  Node bounds = *range.value;
+  int64_t step = 1;
+  if (bounds.items.size() == 3) {
+    step = parse_integer(bounds.items.back()->text).value_or(0);
+    if (step == 0) {
+      throw wrong_value(*bounds.items.back(), "the step of a range", "a whole number other than 0",
+                        "{range: [16, 65, 16]} gives 16, 32, 48 and 64");
+    }
+    bounds.items.pop_back();
+  }
+  const auto ends = read_pair({range.key, range.place, std::make_shared<Node>(std::move(bounds))},
+                              "[FIRST, END], two whole numbers", parse_integer, example);
+  if (step > 0 ? ends[1] <= ends[0] : ends[1] >= ends[0]) {
     throw ManifestError{range.value->place, "this range is empty", "END is left out: " + example};
   }
-  const uint64_t count = static_cast<uint64_t>(ends[1]) - static_cast<uint64_t>(ends[0]);
-  return {[ends](size_t index) { return std::to_string(ends[0] + static_cast<int64_t>(index)); },
-          {.count = std::min<uint64_t>(count, kMaxJobs + 1)}};
+  // Unsigned, since the distance between two int64 need not be one.
+  const auto first = static_cast<uint64_t>(ends[0]);
+  const auto stride = static_cast<uint64_t>(step);
+  const uint64_t distance = static_cast<uint64_t>(ends[1]) - first;
+  const uint64_t count = (step > 0 ? (distance - 1) / stride : (-distance - 1) / -stride) + 1;
+  return {
+      [=](size_t index) { return std::to_string(static_cast<int64_t>(first + index * stride)); },
+      {.count = std::min<uint64_t>(count, kMaxJobs + 1)}};
 }
 
 template <typename Number>
@@ -167,6 +183,39 @@ const Member* find_distribution(const Node& node) {
   return found == node.members.end() ? nullptr : &*found;
 }
 
+const Member& only_distribution(const Node& node, const std::string& key) {
+  const std::string names = "the distributions are " + listed(distribution_names(), "and");
+  if (node.members.empty()) {
+    throw wrong_value(node, key, "a distribution",
+                      "write {choice: [A, B]} or {uniform: [LOW, HIGH]}; " + names);
+  }
+  if (node.members.size() > 1) {
+    throw ManifestError{node.place, "a distribution takes no other key", names};
+  }
+  const Member& distribution = node.members.front();
+  if (find_distribution(node) == nullptr) {
+    throw ManifestError{distribution.place, in_quotes(distribution.key) + " is not a distribution",
+                        suggest(distribution.key, distribution_names(), names)};
+  }
+  return distribution;
+}
+
+/// With every digit, and a real number never as a whole one.
+std::string drawn_text(const Value& number) {
+  const std::string text = canonical_json(number);
+  return number.is<double>() && text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+/// Makes the axis take the value of its list or range that `choose` names for each sample.
+void choose_for_samples(Axis& axis, size_t samples, const std::function<size_t(size_t)>& choose) {
+  axis.stride.count = samples;
+  axis.choose = choose;
+  if (Assignments& only = axis.values.front(); !only.empty() && only.front().series) {
+    auto& text_at = only.front().series->text_at;
+    text_at = [choose, of_range = text_at](size_t sample) { return of_range(choose(sample)); };
+  }
+}
+
 }  // namespace
 
 const Assignments& Axis::at(size_t point) const {
@@ -191,7 +240,8 @@ Axis AxisReader::read_values(const KeyPath& path, const NodePtr& node,
                              std::string_view section) const {
   if (const Member* distribution = find_distribution(*node)) {
     throw ManifestError{
-        distribution->place, in_quotes(distribution->key) + " is only for sweep.random",
+        distribution->place,
+        in_quotes(distribution->key) + " is only for sweep.random or sweep.search",
         "write sweep: {random: {samples: 20, KEY: {" + distribution->key + ": [...]}}}"};
   }
   if (node->members.size() > 1) {
@@ -222,35 +272,51 @@ Axis AxisReader::read_values(const KeyPath& path, const NodePtr& node,
 
 Axis AxisReader::read_distribution(const KeyPath& path, const Node& node, int64_t seed,
                                    size_t samples) const {
-  const std::string names = "the distributions are " + listed(distribution_names(), "and");
-  if (node.members.empty()) {
-    throw wrong_value(node, "sweep.random." + path.dotted, "a distribution",
-                      "write {choice: [A, B]} or {uniform: [LOW, HIGH]}; " + names);
-  }
-  if (node.members.size() > 1) {
-    throw ManifestError{node.place, "a distribution takes no other key", names};
-  }
-  const Member& distribution = node.members.front();
-  if (find_distribution(node) == nullptr) {
-    throw ManifestError{distribution.place, in_quotes(distribution.key) + " is not a distribution",
-                        suggest(distribution.key, distribution_names(), names)};
-  }
+  const Member& distribution = only_distribution(node, "sweep.random." + path.dotted);
   const Draws draws(seed, path.dotted);
   if (distribution.key != "choice") {
     return series(path, distribution.value->place,
                   {read_numbers(distribution, draws), {.count = samples}});
   }
   Axis axis = read_values(path, distribution.value, "sweep.random");
-  const auto choose = [draws, count = axis.stride.count](size_t sample) {
+  choose_for_samples(axis, samples, [draws, count = axis.stride.count](size_t sample) {
     return draws.choice(sample, count);
-  };
-  axis.stride.count = samples;
-  axis.choose = choose;
-  if (Assignments& only = axis.values.front(); !only.empty() && only.front().series) {
-    auto& text_at = only.front().series->text_at;
-    text_at = [choose, of_range = text_at](size_t sample) { return of_range(choose(sample)); };
-  }
+  });
   return axis;
+}
+
+Axis AxisReader::read_searched(const KeyPath& path, const Node& node, SearchSpec& search) const {
+  const Member& distribution = only_distribution(node, "sweep.search." + path.dotted);
+  SearchedKey key{path.dotted, distribution.key};
+  const auto drawn = [&search, place = search.space.size()] { return search.current[place]; };
+  if (distribution.key == "choice") {
+    Axis axis = read_values(path, distribution.value, "sweep.search");
+    if (axis.stride.count > kMaxJobs) {
+      throw ManifestError{distribution.value->place, "these are too many values to choose from",
+                          "write {integer: [LOW, HIGH]}"};
+    }
+    key.low = {int64_t{0}};
+    key.high = {static_cast<int64_t>(axis.stride.count) - 1};
+    key.is_range = distribution.value->find("range") != nullptr;
+    search.add(std::move(key));
+    choose_for_samples(axis, search.samples, [drawn](size_t /*sample*/) {
+      return static_cast<size_t>(drawn().as<int64_t>());
+    });
+    return axis;
+  }
+  const auto take = [&](const auto& bounds) {
+    key.low = {bounds[0]};
+    key.high = {bounds[1]};
+  };
+  if (distribution.key.ends_with("integer")) {
+    take(read_bounds(distribution, "two whole numbers", parse_integer));
+  } else {
+    take(read_bounds(distribution, "two numbers", parse_real));
+  }
+  search.add(std::move(key));
+  return series(
+      path, distribution.value->place,
+      {[drawn](size_t /*sample*/) { return drawn_text(drawn()); }, {.count = search.samples}});
 }
 
 Axis AxisReader::invalid(const KeyPath& path, Place place) const {
@@ -258,7 +324,7 @@ Axis AxisReader::invalid(const KeyPath& path, Place place) const {
 }
 
 Axis AxisReader::listing(const KeyPath& path, const std::vector<NodePtr>& values) const {
-  Axis axis{{.count = values.size()}};
+  Axis axis{.stride = {.count = values.size()}, .key = path.dotted};
   for (const NodePtr& value : values) {
     axis.values.push_back(flattener.flatten(path, value));
   }

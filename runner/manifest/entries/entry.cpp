@@ -186,9 +186,9 @@ void link_entries(std::vector<Entry>& entries, DiagnosticSink& sink) {
 }
 
 bool takes_mapping(std::string_view name) {
-  return name == "sweep" || std::ranges::any_of(job_keys(), [&](const JobKey& key) {
-           return is_within(key.parameter.name, name);
-         });
+  return name == "sweep" || name == "loss" ||
+         std::ranges::any_of(
+             job_keys(), [&](const JobKey& key) { return is_within(key.parameter.name, name); });
 }
 
 // Keys that lack their indentation would each be an error of their own.
@@ -208,12 +208,13 @@ void check_indentation(const Node& job) {
 
 void read_from_best(const Node& from, Entry& entry, DiagnosticSink& sink) {
   entry.best = read_best(from, sink);
+  entry.resumes = read_resume(from, sink);
   if (const Member* job = from.find("job")) {
     entry.from = read_links({"from.job", job->place, job->value}, sink);
   }
   if (entry.from.empty()) {
     entry.from.push_back({"", from.place});
-    if (!entry.best->has_errors) {
+    if (!entry.best || !entry.best->has_errors) {
       sink.error({from.place, "'from.job' names no entry", "write job: NAME"});
     }
   }

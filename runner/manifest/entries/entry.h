@@ -30,7 +30,8 @@ struct Entry {
   Sweep sweep;
   std::vector<Link> from;
   std::vector<Link> after;
-  std::optional<Best> best;  ///< if `from` is a mapping
+  std::optional<Best> best;  ///< if `from` is a mapping that ranks jobs
+  bool resumes = false;
 
   /// Whether it takes a winner's settings, and not its weights.
   bool is_refit() const { return best && !best->mean_over.empty(); }

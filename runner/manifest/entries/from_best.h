@@ -1,6 +1,7 @@
 // The mapping form of `from`.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,10 +30,21 @@ struct Best {
   bool averages(std::string_view key) const;
 };
 
-/// Reads all of the mapping but the names under `job`.
-Best read_best(const Node& from, DiagnosticSink& sink);
+// These two throw ManifestError.
+
+/// That it is clear which way a metric is better.
+void check_direction(const Node& metric_node);
+std::vector<std::string> read_across(const NodePtr& node, std::string_view key);
+
+/// Reads all of the mapping but `job` and `resume`. Nothing if it has only those two.
+std::optional<Best> read_best(const Node& from, DiagnosticSink& sink);
+
+bool read_resume(const Node& from, DiagnosticSink& sink);
 
 /// Whether a refit has the winner's value of `key`, unless its entry gives one.
 bool is_left_to_winner(std::string_view key, const Best& best);
+
+/// Throws ManifestError if no job could be ranked by it. A command may log any name.
+void check_ranked_metric(const Best& best, bool is_of_commands);
 
 }  // namespace packrun::manifest

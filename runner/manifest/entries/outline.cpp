@@ -1,6 +1,7 @@
 #include "runner/manifest/entries/outline.h"
 
 #include <algorithm>
+#include "runner/manifest/entries/python_objects.h"
 
 namespace packrun::manifest {
 namespace {
@@ -68,7 +69,16 @@ Stack Outline::stack(const Entry& entry, size_t point, Layer top) const {
   } else if (!entry.from.empty()) {
     std::erase_if(stack, [](const Assignment* each) { return is_replaced_by_parent(*each); });
   }
+  if (entry.resumes) {
+    // The parent has had these, and may have had others in their place.
+    std::erase_if(stack, [&](const Assignment* each) {
+      return each->key() != "epochs" && each->key() != "steps" &&
+             each->layer != Layer::command_line &&
+             is_shared_with_candidates(*each, entry, defaults);
+    });
+  }
   choose_dataset(*this, stack);
+  choose_objects(stack);
   return stack;
 }
 

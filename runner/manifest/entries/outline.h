@@ -16,6 +16,7 @@ struct Outline {
   std::string name;
   std::filesystem::path output;  ///< empty if it is not given
   std::string policy = "pack";
+  bool mps = false;
   std::optional<int64_t> max_failures;
   std::vector<std::filesystem::path> plugin_path;
   SbatchOptions slurm;
@@ -30,6 +31,9 @@ struct Outline {
   /// The assignments of one point of an entry, from the layers up to `top`.
   Stack stack(const Entry& entry, size_t point, Layer top = Layer::command_line) const;
 };
+
+/// The script that the value of `setup` gives. Throws ManifestError.
+std::string read_setup(const NodePtr& node);
 
 /// Fills in `outline` from the document and the KEY=VALUE overrides. Throws ManifestError if
 /// nothing more can be checked, as when there are too many jobs.

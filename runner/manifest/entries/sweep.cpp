@@ -47,6 +47,9 @@ class Sweep::Reader {
         fail(problem);
       }
     }
+    if (sweep.search_) {
+      check_averaged_keys();
+    }
   }
 
  private:
@@ -63,6 +66,8 @@ class Sweep::Reader {
       }
     } else if (section.key == "random") {
       read_random(*section.value);
+    } else if (section.key == "search") {
+      read_search(*section.value);
     } else if (section.key == "exclude") {
       for (const NodePtr& item : items_of(section.value)) {
         read_exclusion(item);
@@ -70,7 +75,7 @@ class Sweep::Reader {
     } else if (!is_free_key(section.key)) {
       throw ManifestError{section.place, "unknown key " + in_quotes("sweep." + section.key),
                           suggest(section.key, names_of(kSweepHeadings),
-                                  "axes go under 'grid', 'zip' or 'random'")};
+                                  "axes go under 'grid', 'zip', 'random' or 'search'")};
     }
   }
 
@@ -137,6 +142,58 @@ class Sweep::Reader {
     add(std::move(drawn));
   }
 
+  void read_search(const Node& node) {
+    if (node.find("samples") == nullptr) {
+      throw ManifestError{node.place, "'sweep.search' must be a mapping with 'samples'",
+                          "write search: {samples: 60, optimizer.lr: {log_uniform: [1e-5, 1e-1]}}"};
+    }
+    auto search = std::make_shared<SearchSpec>();
+    search->place = search->sampler_place = search->metric_place = node.place;
+    Node keys{.kind = Kind::mapping};
+    for (const Member& member : node.members) {
+      if (search->read_option(member)) {
+        continue;
+      }
+      const std::string meant = suggest(member.key, names_of(kSearchHeadings));
+      if (member.value->kind == Kind::scalar && !meant.empty() && !is_free_key(member.key)) {
+        throw ManifestError{member.place, "unknown key " + in_quotes("sweep.search." + member.key),
+                            meant};
+      }
+      keys.members.push_back(member);
+    }
+    Dimension drawn;
+    read_axes({}, keys, /*is_random=*/true, drawn, [&](const KeyPath& path, const NodePtr& value) {
+      return axes.read_searched(path, *value, *search);
+    });
+    if (drawn.empty()) {
+      throw ManifestError{node.place, "'sweep.search' has no key to draw",
+                          "add one, such as optimizer.lr: {log_uniform: [1e-5, 1e-1]}"};
+    }
+    sweep.search_ = std::move(search);
+    sweep.searched_ = sweep.dimensions_.size();
+    add(std::move(drawn));
+  }
+
+  void check_averaged_keys() const {
+    Names swept;
+    for (size_t dimension = 0; dimension < sweep.dimensions_.size(); ++dimension) {
+      for (const Axis& axis : sweep.dimensions_[dimension]) {
+        if (dimension != sweep.searched_) {
+          swept.push_back(axis.key);
+        }
+      }
+    }
+    for (const Best::Key& key : sweep.search_->mean_over) {
+      if (std::ranges::none_of(swept, [&](const std::string& name) { return key.covers(name); })) {
+        sink.error(
+            {key.place,
+             fmt::format("'sweep.search.mean_over' has {}, which is no axis beside the search",
+                         in_quotes(key.name)),
+             suggest(key.name, swept, "add it to 'sweep.grid'")});
+      }
+    }
+  }
+
   void read_exclusion(const NodePtr& node) {
     Assignments values = axes.flattener.flatten({}, node);
     if (values.empty()) {
@@ -186,6 +243,36 @@ Sweep::Sweep(const Node& node, const Flattener& flattener, const PathResolver& p
     }
     size_ = std::min(size_ * count, kTooMany);
   }
+  if (search_) {
+    samples_ = dimensions_[searched_].front().stride;
+  }
+}
+
+bool Sweep::is_averaged(size_t dimension) const {
+  return dimension != searched_ &&
+         std::ranges::any_of(dimensions_[dimension],
+                             [&](const Axis& axis) { return search_->averages(axis.key); });
+}
+
+size_t Sweep::series_at(size_t point) const {
+  size_t series = 0;
+  for (size_t dimension = 0; dimension < dimensions_.size(); ++dimension) {
+    if (dimension != searched_ && !is_averaged(dimension)) {
+      const Stride& stride = dimensions_[dimension].front().stride;
+      series += stride.index_at(point) * stride.repeats;
+    }
+  }
+  return series;
+}
+
+bool Sweep::separates(const Best::Key& key) const {
+  for (size_t dimension = 0; dimension < dimensions_.size(); ++dimension) {
+    const auto is_meant = [&](const Axis& axis) { return key.covers(axis.key); };
+    if (!is_averaged(dimension) && std::ranges::any_of(dimensions_[dimension], is_meant)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 void Sweep::push_point(size_t point, Stack& stack) const {

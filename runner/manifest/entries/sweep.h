@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "runner/manifest/entries/axis.h"
@@ -30,12 +31,30 @@ class Sweep {
 
   const std::vector<Exclusion>& exclusions() const { return exclusions_; }
 
+  /// Null if it has none.
+  SearchSpec* search() const { return search_.get(); }
+
+  /// 0 if it has no search.
+  size_t sample_at(size_t point) const { return samples_.index_at(point); }
+
+  // These two are for a sweep with a search.
+
+  /// Equal for the points of one search: each value of an axis that is not averaged has its own.
+  size_t series_at(size_t point) const;
+  /// Whether jobs that differ in that key have different samples.
+  bool separates(const Best::Key& key) const;
+
  private:
-  /// Axes that move together: one of a grid, or all of a `zip` or of `random`.
+  /// Axes that move together: one of a grid, or all of a `zip`, of `random` or of `search`.
   using Dimension = std::vector<Axis>;
   class Reader;
 
+  bool is_averaged(size_t dimension) const;
+
   std::vector<Dimension> dimensions_;
+  std::shared_ptr<SearchSpec> search_;
+  size_t searched_ = 0;  ///< its place among the dimensions
+  Stride samples_;
   std::vector<Exclusion> exclusions_;
   size_t size_ = 1;
 };

@@ -41,6 +41,14 @@ std::optional<int64_t> read_max_failures(const Node& node) {
   return count;
 }
 
+bool read_mps(const Node& node) {
+  const std::optional<bool> flag = parse_boolean(node.text);
+  if (!flag) {
+    throw wrong_value(node, "mps", "true or false");
+  }
+  return *flag;
+}
+
 class OutlineReader {
  public:
   OutlineReader(const PathResolver& paths, DiagnosticSink& sink, Outline& outline)
@@ -53,12 +61,14 @@ class OutlineReader {
     sort_members(document);
     read_key("name", [&](const NodePtr& node) { outline_.name = read_text(*node, "name"); });
     read_key("policy", [&](const NodePtr& node) { outline_.policy = read_policy(*node); });
+    read_key("mps", [&](const NodePtr& node) { outline_.mps = read_mps(*node); });
     read_key("max_failures",
              [&](const NodePtr& node) { outline_.max_failures = read_max_failures(*node); });
     read_key("output", [&](const NodePtr& node) { read_output(*node); });
     read_key("plugin_path", [&](const NodePtr& node) { read_plugin_path(node); });
     read_key("slurm",
              [&](const NodePtr& node) { outline_.slurm = read_slurm_block(*node, paths_, sink_); });
+    read_key("setup", [&](const NodePtr& node) { read_setup(node); });
     read_key("datasets", [&](const NodePtr& node) { read_datasets(*node); });
     read_key("defaults", [&](const NodePtr& node) { read_defaults(node); });
     for (const std::string& text : overrides) {
@@ -114,6 +124,10 @@ class OutlineReader {
 
   void read_output(const Node& node) {
     outline_.output = paths_.resolve(read_text(node, "output"), node.place);
+    if (paths_.purpose() == Purpose::submission && paths_.has_late_variable(node.text)) {
+      throw wrong_value(node, "output", "a folder that is known before the job starts",
+                        "choose one on a file system that all the nodes share");
+    }
     std::error_code error;
     if (exists(outline_.output, error) && !is_directory(outline_.output, error)) {
       throw wrong_value(node, "output", "a folder", "a file has that name");
@@ -134,7 +148,7 @@ class OutlineReader {
   }
 
   void read_datasets(const Node& node) {
-    const Member* plugin = node.find("plugin");
+    const Member* plugin = node.find(node.find("python") != nullptr ? "python" : "plugin");
     if (node.kind != Kind::mapping || (plugin != nullptr && plugin->value->members.empty())) {
       outline_.names_are_complete = false;
       throw ManifestError{node.place, "'datasets' must be a mapping from names to datasets",
@@ -142,7 +156,7 @@ class OutlineReader {
     }
     for (const Member& member : node.members) {
       NodePtr value = member.value;
-      if (value->find("plugin") == nullptr) {
+      if (value->find("plugin") == nullptr && !defines_python_dataset(*value)) {
         sink_.error({member.place, "the dataset " + in_quotes(member.key) + " has no 'plugin'",
                      "a dataset is a mapping such as {plugin: synthetic, train: 1000}"});
         value = make_node(Kind::invalid, member.place);
@@ -191,6 +205,18 @@ class OutlineReader {
 };
 
 }  // namespace
+
+std::string read_setup(const NodePtr& node) {
+  std::string script;
+  for (const NodePtr& line : node->kind == Kind::null ? std::vector<NodePtr>() : items_of(node)) {
+    if (line->kind != Kind::scalar) {
+      throw wrong_value(*line, "setup", "a line for the shell",
+                        "put it in quotes if it holds ': ', or starts with a bracket");
+    }
+    script += read_text(*line, "setup") + '\n';
+  }
+  return script;
+}
 
 void read_outline(const Node& document, const std::vector<std::string>& overrides,
                   const PathResolver& paths, DiagnosticSink& sink, Outline& outline) {

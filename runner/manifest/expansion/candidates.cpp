@@ -22,11 +22,32 @@ bool varies_in(const std::vector<Source>& candidates, const std::string& key) {
                              [&](const Source& other) { return part_of(other) != first; });
 }
 
+const Entry* search_that_separates(const Best::Key& key, const Entry& refit) {
+  for (const Link& link : refit.from) {
+    for (const Entry* entry : link.entries) {
+      if (entry->sweep.search() != nullptr && entry->sweep.separates(key)) {
+        return entry;
+      }
+    }
+  }
+  return nullptr;
+}
+
 bool check_averaged_keys(const Best& best, const std::vector<Source>& candidates,
                          const Selection& selection, DiagnosticSink& diagnostics) {
   const Names swept(selection.tuned_keys.begin(), selection.tuned_keys.end());
   bool are_known = true;
   for (const Best::Key& key : best.mean_over) {
+    if (const Entry* search = search_that_separates(key, *selection.entry)) {
+      are_known = false;
+      diagnostics.error(
+          {key.place,
+           fmt::format("'from.mean_over' has {}, but jobs of {} that differ in it have different "
+                       "samples",
+                       in_quotes(key.name), in_quotes(search->name)),
+           "make it an axis of 'sweep.grid', and list it in 'sweep.search.mean_over'"});
+      continue;
+    }
     const auto is_meant = [&](const std::string& name) { return key.covers(name); };
     if (std::ranges::any_of(swept, is_meant) || varies_in(candidates, key.name)) {
       continue;
@@ -45,22 +66,13 @@ bool check_averaged_keys(const Best& best, const std::vector<Source>& candidates
   return are_known;
 }
 
-void check_group_sizes(const Best& best, const std::map<std::string, std::set<size_t>>& groups,
-                       const Selection& selection, DiagnosticSink& diagnostics) {
-  size_t full = 0;
-  for (const auto& [key, members] : groups) {
-    full = std::max(full, members.size());
-  }
-  const auto smaller =
-      std::ranges::count_if(groups, [&](const auto& group) { return group.second.size() < full; });
+void check_group_sizes(const Best& best, const Groups& groups, const Selection& selection,
+                       DiagnosticSink& diagnostics) {
   const Place place = best.mean_over.front().place;
-  if (smaller > 0) {
-    diagnostics.error({place,
-                       fmt::format("{} of the {} settings of {} have fewer than the {} jobs that "
-                                   "others have, so their means cannot be compared",
-                                   smaller, groups.size(), in_quotes(selection.name), full),
-                       "give every setting the same values of the keys in 'mean_over'"});
-  } else if (full == 1) {
+  if (const std::string fault = unequal_sizes(groups, selection); !fault.empty()) {
+    diagnostics.error(
+        {place, fault, "give every setting the same values of the keys in 'mean_over'"});
+  } else if (!groups.empty() && groups.begin()->second.size() == 1) {
     diagnostics.warning(
         {place,
          fmt::format("each mean is over one job: no two of {} differ only in the keys "
@@ -75,7 +87,7 @@ void check_group_sizes(const Best& best, const std::map<std::string, std::set<si
 std::string validation_key(const Settings& settings) {
   std::string text = inspection_key(settings);
   for (const auto& [key, value] : settings.flatten()) {
-    if (key != "seed" && key != "parent" && !is_within(key, "parent")) {
+    if (key != "seed" && key != "parent" && key != "search.sample" && !is_within(key, "parent")) {
       text += key + '=' +
               canonical_json(value.is<double>() ? Value{value.as<double>() == 0} : value) + ';';
     }
@@ -97,6 +109,39 @@ std::set<std::string> keys_in_exclusions(const Outline& outline) {
 
 }  // namespace
 
+std::string unequal_sizes(const Groups& groups, const Selection& selection) {
+  size_t full = 0;
+  for (const auto& [key, members] : groups) {
+    full = std::max(full, members.size());
+  }
+  const auto smaller =
+      std::ranges::count_if(groups, [&](const auto& group) { return group.second.size() < full; });
+  return smaller == 0 ? ""
+                      : fmt::format(
+                            "{} of the {} settings of {} have fewer than the {} jobs that others "
+                            "have, so their means cannot be compared",
+                            smaller, groups.size(), in_quotes(selection.name), full);
+}
+
+std::vector<Source> first_of_each_group(const std::vector<Source>& candidates, JobMaker& maker,
+                                        DiagnosticSink& diagnostics, const Selection& selection) {
+  if (!selection.averages) {
+    return candidates;
+  }
+  std::vector<Source> firsts;
+  Groups groups;
+  for (Source candidate : candidates) {
+    candidate.group = maker.group_of(selection, *candidate.job);
+    const auto [group, is_new] = groups.try_emplace(candidate.group);
+    group->second.insert(candidate.index);
+    if (is_new) {
+      firsts.push_back(std::move(candidate));
+    }
+  }
+  check_group_sizes(*selection.entry->best, groups, selection, diagnostics);
+  return firsts;
+}
+
 std::vector<Source> form_groups(const std::vector<Source>& candidates, JobMaker& maker,
                                 DiagnosticSink& diagnostics, Selection& selection) {
   const Best& best = *selection.entry->best;
@@ -104,19 +149,12 @@ std::vector<Source> form_groups(const std::vector<Source>& candidates, JobMaker&
     return {};
   }
   std::erase_if(selection.tuned_keys, [&](const std::string& key) { return best.averages(key); });
-  if (!selection.averages) {
-    return candidates;
-  }
-  std::vector<Source> firsts;
-  std::map<std::string, std::set<size_t>> groups;
-  for (Source candidate : candidates) {
-    candidate.group = maker.group_of(selection, *candidate.job);
-    groups[candidate.group].insert(candidate.index);
-    if (selection.groups.insert(candidate.group).second) {
-      firsts.push_back(std::move(candidate));
+  std::vector<Source> firsts = first_of_each_group(candidates, maker, diagnostics, selection);
+  if (selection.averages) {
+    for (const Source& first : firsts) {
+      selection.groups.insert(first.group);
     }
   }
-  check_group_sizes(best, groups, selection, diagnostics);
   return firsts;
 }
 

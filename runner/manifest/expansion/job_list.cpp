@@ -17,12 +17,19 @@
 namespace packrun::manifest {
 namespace {
 
+// How many jobs may be made to try every winner. Past that, a fault that only an untried winner has
+// is found when it has won.
+constexpr size_t kMostTriedForms = 2000;
+
 // False if they ask for different weights: a job has one weights file.
 bool merge_saves(const Settings& repeat, Settings& kept) {
-  if (repeat.get<bool>("save.predictions")) {
+  if (repeat.get_or("save.predictions", false)) {
     kept.set("save.predictions", {true});
   }
   const auto wanted = repeat.get_or<std::string>("save.weights", "none");
+  if (wanted != "none" && (!saves_weights(kept) || !saves_only_trained(repeat))) {
+    kept.set("save.only", saves_only_trained(repeat) ? repeat.at("save.only") : Value{});
+  }
   if (wanted != "none" && kept.get<std::string>("save.weights") == "none") {
     kept.set("save.weights", {wanted});
   }
@@ -33,11 +40,12 @@ ManifestError repetition(const Entry& entry, const Entry& original, size_t count
   const std::string where = &entry == &original ? "its sweep"
                                                 : fmt::format("{} ({})", in_quotes(original.name),
                                                               describe(original.place));
-  return {entry.place,
-          fmt::format("{} {} of {} {} the same as an earlier one of {}, and will run only once",
-                      count, count == 1 ? "job" : "jobs", in_quotes(entry.name),
-                      count == 1 ? "is" : "are", where),
-          "name, device, share and save do not make jobs differ; to repeat a job, vary its seed"};
+  return {
+      entry.place,
+      fmt::format("{} {} of {} {} the same as an earlier one of {}, and will run only once", count,
+                  count == 1 ? "job" : "jobs", in_quotes(entry.name), count == 1 ? "is" : "are",
+                  where),
+      "name, tags, device, share and save do not make jobs differ; to repeat a job, vary its seed"};
 }
 
 /// Those that start with `prefix`, without it.
@@ -96,6 +104,7 @@ class Lister {
         base_.reset();
       }
       const size_t first = list_.jobs.size();
+      const size_t first_search = selections_.searches.size();
       if (entry.from.empty()) {
         add_points(entry, {});
       } else if (entry.best) {
@@ -105,6 +114,11 @@ class Lister {
           for (const size_t parent : jobs_of(link)) {
             add_children(entry, link, parent);
           }
+        }
+      }
+      if (const auto own = std::span(selections_.searches).subspan(first_search); own.size() > 1) {
+        for (int64_t series = 0; Search & search : own) {
+          search.series = series++;
         }
       }
       for (const Link& link : entry.after) {
@@ -117,6 +131,7 @@ class Lister {
     // An error may have kept jobs from being made.
     if (!diagnostics_.has_errors()) {
       check_exclusions();
+      try_every_winner();
     }
 
     for (auto& [index, deferred] : selections_.deferred) {
@@ -164,7 +179,7 @@ class Lister {
   }
 
   bool check_trains(const Link& link, size_t parent) {
-    const bool trains = forms_of(parent).front().settings.get<std::string>("task") == "train";
+    const bool trains = forms_of(parent).front().settings.get<std::string>("task") != "eval";
     if (!trains) {
       diagnostics_.error(
           {link.place,
@@ -175,15 +190,32 @@ class Lister {
     return trains;
   }
 
-  /// Returns whether it is a plain job that would have saved no weights.
+  /// Returns whether it is a plain job or a sample, and would have saved no weights.
   bool make_parent(size_t index) {
     DeferredJob* deferred = deferred_at(index);
     if (deferred == nullptr) {
       return keep_weights(list_.jobs[index]);
     }
     deferred->is_parent = true;
-    std::ranges::for_each(deferred->examples, keep_weights);
-    return false;
+    bool saved_none = true;
+    for (Job& example : deferred->examples) {
+      saved_none = keep_weights(example) && saved_none;
+    }
+    return saved_none && deferred->search;
+  }
+
+  /// Likewise for its state.
+  bool make_resumable(size_t index) {
+    DeferredJob* deferred = deferred_at(index);
+    if (deferred == nullptr) {
+      return keep_state(list_.jobs[index]);
+    }
+    deferred->is_resumed = true;
+    bool saved_none = true;
+    for (Job& example : deferred->examples) {
+      saved_none = keep_state(example) && saved_none;
+    }
+    return saved_none && deferred->search;
   }
 
   void add_children(const Entry& entry, const Link& link, size_t parent) {
@@ -192,13 +224,18 @@ class Lister {
     }
     make_parent(parent);
     selections_.saved_in_case.erase(parent);
+    if (entry.resumes) {
+      make_resumable(parent);
+      selections_.state_in_case.erase(parent);
+    }
     const size_t first = list_.jobs.size();
     if (DeferredJob* deferred = deferred_at(parent)) {
       std::vector<Source> sources;
       for (const Job& example : deferred->examples) {
         sources.push_back({parent, &example});
       }
-      add_deferred(entry, sources, {.parent = parent}, deferred->children);
+      add_deferred(entry, sources, {.parent = parent}, deferred->children,
+                   deferred->first_winners_examples);
     } else {
       const Job job = list_.jobs[parent];  // a copy, since the list grows
       add_points(entry, {parent, &job});
@@ -207,6 +244,13 @@ class Lister {
   }
 
   void add_points(const Entry& entry, const Source& parent) {
+    if (entry.sweep.search() != nullptr) {
+      std::vector<size_t> added;
+      add_deferred(entry, {parent},
+                   {.parent = parent.job != nullptr ? std::optional(parent.index) : std::nullopt},
+                   added);
+      return;
+    }
     for (size_t point = 0; point < entry.sweep.size(); ++point) {
       if (std::optional<Job> job = maker_.make({&entry, point}, parent)) {
         add(std::move(*job), entry, point);
@@ -250,6 +294,12 @@ class Lister {
     if (entry.best->has_errors || selection.awaited.empty()) {
       return;
     }
+    const bool ranks_commands = std::ranges::all_of(selection.awaited, [&](size_t index) {
+      return forms_of(index).front().settings.has("command");
+    });
+    if (!diagnostics_.attempt([&] { check_ranked_metric(*entry.best, ranks_commands); })) {
+      return;
+    }
     selection.candidates.assign(selection.awaited.begin(), selection.awaited.end());
     std::vector<Source> sources;
     for (const size_t index : selection.candidates) {
@@ -291,7 +341,8 @@ class Lister {
     }
   }
 
-  /// However the stages before it turn out. Nothing if they or it could make over kMaxJobs jobs.
+  /// However the stages before it turn out. Nothing if they or it could make over kMaxJobs jobs,
+  /// or one is a search.
   const std::optional<Winners>& possible_winners(size_t number) {
     const auto [known, is_new] = possible_winners_.try_emplace(number);
     if (!is_new) {
@@ -307,8 +358,11 @@ class Lister {
                             list_.jobs[index]);
         continue;
       }
-      while (!deferred->selection) {
-        deferred = deferred_at(deferred->parent);
+      while (!deferred->selection && !deferred->search) {
+        deferred = deferred_at(deferred->parent.value());
+      }
+      if (deferred->search) {
+        return known->second;
       }
       stages.insert(*deferred->selection);
     }
@@ -333,6 +387,40 @@ class Lister {
     return known->second = std::move(winners);
   }
 
+  /// Examples do not show where a winner's value coincides with another job's, so that groups merge
+  /// or seeds repeat one experiment.
+  void try_every_winner() {
+    size_t tried = 0;
+    for (size_t number = 0; number < selections_.all.size(); ++number) {
+      const Selection& selection = selections_.all[number];
+      std::vector<Source> sources;
+      bool has_new_forms = false;
+      for (const size_t index : selection.candidates) {
+        DeferredJob* deferred = deferred_at(index);
+        const bool has_all = deferred != nullptr && !deferred->every_form.empty();
+        has_new_forms = has_new_forms || has_all;
+        for (const Job& job : has_all ? std::span(deferred->every_form) : forms_of(index)) {
+          sources.push_back({index, &job});
+        }
+      }
+      const size_t known = selection.averages ? selection.groups.size() : sources.size();
+      if (!has_new_forms && tried + known * selection.jobs.size() > kMostTriedForms) {
+        continue;
+      }
+      sources = first_of_each_group(sources, maker_, diagnostics_, selection);
+      if (tried + sources.size() * selection.jobs.size() > kMostTriedForms) {
+        continue;
+      }
+      for (size_t place = 0; place < sources.size() && tried <= kMostTriedForms; ++place) {
+        const Source& winner = sources[place];
+        for (auto& [index, job] : maker_.resolve(selections_, number, winner.index, *winner.job)) {
+          deferred_at(index)->every_form.push_back(std::move(job));
+          ++tried;
+        }
+      }
+    }
+  }
+
   void enter_candidate(size_t index, Selection& selection) {
     for (const Assignment* each : maker_.stack_of(index)) {
       if (each->layer == Layer::sweep &&
@@ -345,15 +433,18 @@ class Lister {
     } else if (make_parent(index)) {
       selections_.saved_in_case.insert(index);
     }
+    if (selection.entry->resumes && make_resumable(index)) {
+      selections_.state_in_case.insert(index);
+    }
     // A refit may need the weights of a candidate's parent again, even if that one has finished.
     const DeferredJob* deferred = deferred_at(index);
     if (deferred == nullptr) {
       if (const std::string parent = parent_id(list_.jobs[index].settings); !parent.empty()) {
         selection.awaited.insert(index_by_id_.at(parent));
       }
-    } else if (!deferred->selection) {
-      selection.awaited.insert(deferred->parent);
-    } else {
+    } else if (deferred->parent) {
+      selection.awaited.insert(*deferred->parent);
+    } else if (deferred->selection) {
       const Selection& earlier = selections_.all[*deferred->selection];
       if (index == earlier.jobs.front()) {
         selection.awaited.insert(earlier.awaited.begin(), earlier.awaited.end());
@@ -365,38 +456,81 @@ class Lister {
     }
   }
 
-  /// One for each point, with an example for each source. Their indices are added to `added`.
+  /// One for each point, with an example for each source and trial draw. Their indices are added to
+  /// `added`.
   void add_deferred(const Entry& entry, const std::vector<Source>& sources,
-                    const DeferredJob& blank, std::vector<size_t>& added) {
-    examples_ += sources.size() * entry.sweep.size();
+                    const DeferredJob& blank, std::vector<size_t>& added,
+                    size_t first_winners_sources = 1) {
+    const SearchSpec* search = entry.sweep.search();
+    const std::vector<Draw> draws =
+        search != nullptr ? search->trial_draws() : std::vector<Draw>(1);
+    examples_ += sources.size() * draws.size() * entry.sweep.size();
     if (examples_ > kMaxJobs) {
       throw too_many_jobs(entry.place);
     }
     const Selection* selection = blank.selection ? &selections_.all[*blank.selection] : nullptr;
+    std::map<size_t, size_t> searches;  // by series
     for (size_t point = 0; point < entry.sweep.size(); ++point) {
       const size_t index = maker_.origins.size();
       DeferredJob deferred = blank;
-      for (const Source& source : sources) {
-        if (auto job = maker_.make_deferred(index, {&entry, point}, source, selection)) {
-          index_by_id_[job->id] = index;
-          deferred.examples.push_back(std::move(*job));
+      for (size_t place = 0; place < sources.size(); ++place) {
+        for (const Draw& draw : draws) {
+          if (auto job =
+                  maker_.make_deferred(index, {&entry, point, draw}, sources[place], selection)) {
+            index_by_id_[job->id] = index;
+            deferred.examples.push_back(std::move(*job));
+            deferred.first_winners_examples += place < first_winners_sources ? 1 : 0;
+          }
         }
       }
-      if (!deferred.examples.empty()) {
-        added.push_back(index);
-        members_[&entry].push_back(index);
-        selections_.deferred[index] = std::move(deferred);
-        maker_.origins.push_back({&entry, point});
+      if (deferred.examples.empty()) {
+        continue;
+      }
+      deferred.first_winners_examples = std::max<size_t>(deferred.first_winners_examples, 1);
+      added.push_back(index);
+      members_[&entry].push_back(index);
+      selections_.deferred[index] = std::move(deferred);
+      maker_.origins.push_back({&entry, point, draws.front()});
+      if (search != nullptr) {
+        const size_t series = entry.sweep.series_at(point);
+        enter_sample(index,
+                     searches.try_emplace(series, selections_.searches.size()).first->second);
       }
     }
     list_.jobs.resize(maker_.origins.size());  // only now, since sources point into it
   }
 
-  void make_placeholder(DeferredJob& deferred) const {
+  void enter_sample(size_t index, size_t search) {
+    const Sweep& sweep = maker_.origins[index].entry->sweep;
+    if (search == selections_.searches.size()) {
+      selections_.searches.emplace_back(Search{sweep.search()})
+          .samples.resize(sweep.search()->samples);
+    }
+    std::vector<size_t>& jobs =
+        selections_.searches[search].samples[sweep.sample_at(maker_.origins[index].point)];
+    jobs.push_back(index);
+    deferred_at(index)->search = search;
+    if (forms_of(index).size() != forms_of(jobs.front()).size() && !diagnostics_.has_errors()) {
+      diagnostics_.error(
+          {sweep.search()->place,
+           "'sweep.exclude' leaves some samples with fewer jobs than others, so "
+           "their means cannot be compared",
+           "exclude values of the searched keys, or of the averaged ones, not both"});
+    }
+  }
+
+  void make_placeholder(DeferredJob& deferred) {
     Settings::Entries common = common_settings(deferred.examples, "");
     common.erase("parent");
-    if (!deferred.selection) {
-      common["parent"] = {selections_.deferred.at(deferred.parent).placeholder.id};
+    if (deferred.parent) {
+      const DeferredJob* parent = deferred_at(*deferred.parent);
+      common["parent"] = {parent != nullptr ? parent->placeholder.id
+                                            : list_.jobs[*deferred.parent].id};
+    }
+    if (deferred.search) {
+      if (const std::optional<int64_t> series = selections_.searches[*deferred.search].series) {
+        common["search.series"] = {*series};
+      }
     }
     const Job& first = deferred.examples.front();
     // The word is part of ids that journals hold.
@@ -414,7 +548,8 @@ class Lister {
         return;  // its children have none either
       }
       for (const Exclusion& exclusion : exclusions) {
-        if (!resolver_.has_used(exclusion)) {
+        // Of a search, only a few draws have been tried.
+        if (!resolver_.has_used(exclusion) && entry.sweep.search() == nullptr) {
           diagnostics_.warning({exclusion.place, "this item of 'sweep.exclude' matches no job",
                                 "a job is dropped only if it has all of the item's values"});
         }

@@ -1,7 +1,10 @@
 #include "runner/manifest/expansion/lineage.h"
 
 #include <algorithm>
+#include <array>
 
+#include "runner/job/setting_views.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/yaml/wording.h"
 
 namespace packrun::manifest {
@@ -20,22 +23,67 @@ bool names_validation_data(const Settings& settings) {
          !settings.flatten("dataset.val.").empty();
 }
 
+/// Whether the child has put something else in the place of the parent's argument, or of an object
+/// that the argument belongs to.
+bool is_displaced(std::string_view argument, const Settings& parent, const Settings& child,
+                  const std::function<bool(std::string_view)>& is_own) {
+  return std::ranges::any_of(child.own(), [&](const auto& setting) {
+    const auto& [key, value] = setting;
+    const std::string_view object = object_named_by(key);
+    const bool is_other_object = !object.empty() && is_within(argument, object) &&
+                                 (!parent.has(key) || parent.at(key) != value);
+    const bool is_nested = is_within(key, argument) || is_within(argument, key);
+    return (is_other_object || (is_nested && key != python_group_of(key))) && is_own(key);
+  });
+}
+
 /// A value is the winner's to give if both jobs mean the same by its key. Two optimizers do, but
 /// for their defaults; two plugins do not.
 bool carries_over(const JobKey& key, const JobKey* winners_key, const Value* value) {
+  if (key.syntax == Syntax::python ||
+      (winners_key != nullptr && winners_key->syntax == Syntax::python)) {
+    return winners_key != nullptr &&
+           (winners_key->syntax == key.syntax || key.parameter.name == "optimizer.lr");
+  }
   return winners_key == &key ||
          (winners_key != nullptr && find_job_key(key.parameter.name) != nullptr &&
           value != nullptr && *value != winners_key->parameter.default_value);
+}
+
+/// Whether a job's state keeps its meaning if `key` is as the child has it.
+bool may_resume_with(std::string_view key, const Settings& parent, const Settings& child) {
+  static constexpr auto kFixed = std::to_array<std::string_view>(
+      {"task", "seed", "loss", "class_weights", "ignore_index", "batch_size", "drop_last",
+       "accumulate", "trainable", "weights_skip", "optimizer.name", "optimizer.python",
+       "optimizer.amsgrad"});
+  const auto value_in = [&](const Settings& settings) {
+    return settings.has(key) ? settings.at(key) : Value{};
+  };
+  if (key == "ema" || key == "optimizer.momentum") {
+    const auto is_off = [](const Value& value) { return value.is_none() || value == Value{0.0}; };
+    return is_off(value_in(parent)) == is_off(value_in(child));
+  }
+  const auto keeps_best = [](const Settings& settings) {
+    return settings.get_or<std::string>("save.weights", "") == "best";
+  };
+  const bool is_fixed = std::ranges::count(kFixed, key) > 0 || is_within(key, "loss") ||
+                        (is_within(key, "dataset") && key != "dataset.allow_overlap") ||
+                        (key == "early_stop.metric" && keeps_best(parent) && keeps_best(child));
+  return !is_fixed || value_in(parent) == value_in(child);
 }
 
 }  // namespace
 
 void inherit(std::string_view group, const Settings& parent, const ApplicableKeys& schema,
              const std::function<bool(std::string_view)>& is_own, Settings& child) {
-  for (const auto& [name, key] : schema.keys) {
+  auto keys = schema.keys_with_those_of(parent);
+  keys.merge(schema.keys_with_those_of(child));
+  for (const auto& [name, key] : keys) {
     if ((name == group || is_within(name, group)) && !is_own(name) &&
         std::ranges::none_of(key->rivals, is_own)) {
-      const Value* value = parent.find(name);
+      const bool is_dropped =
+          key->syntax == Syntax::python && is_displaced(name, parent, child, is_own);
+      const Value* value = is_dropped ? nullptr : parent.find(name);
       child.set(std::string(name), value != nullptr ? *value : Value{});
     }
   }
@@ -43,13 +91,45 @@ void inherit(std::string_view group, const Settings& parent, const ApplicableKey
 
 void name_parent(const Job& parent, Settings& child) {
   child.set("parent", {parent.id});
-  if (parent.settings.get<std::string>("save.weights") == "best") {
+  if (parent.settings.get_or<std::string>("save.weights", "") == "best") {
     child.set("parent.save.weights", {"best"});
+  }
+  if (parent.settings.has("command")) {
+    child.set("parent.task", {"command"});
+  }
+}
+
+void resume_parent(const Job& parent, Draft& draft, Settings& child, DiagnosticSink& diagnostics) {
+  const auto is_written = [&](std::string_view key) { return draft.strongest.contains(key); };
+  for (const auto& [name, key] : draft.schema->keys_with_those_of(parent.settings)) {
+    const Value* value = parent.settings.find(name);
+    const bool is_dropped =
+        key->syntax == Syntax::python && is_displaced(name, parent.settings, child, is_written);
+    if (value != nullptr && !name.starts_with("weights") && !is_written(name) && !is_dropped &&
+        std::ranges::none_of(key->rivals, is_written)) {
+      child.set(std::string(name), *value);
+    }
+  }
+  if (child.has("steps")) {
+    child.set("epochs", {});
+  }
+  child.set(kResumeKey, {true});
+  for (const auto& [name, choice] : draft.strongest) {
+    if (draft.faulty_keys.empty() && !may_resume_with(name, parent.settings, child)) {
+      diagnostics.error(
+          {choice.assignment->value->place,
+           "a job with 'resume' goes on from its parent's state, which does not fit "
+           "this " +
+               in_quotes(name),
+           "remove it, or leave out 'resume' to start anew from the parent's weights"});
+      draft.faulty_keys.emplace_back();
+    }
   }
 }
 
 bool names_parent(std::string_view key) {
-  return key == "parent" || key == "parent.save.weights";
+  return key == "parent" || key == "parent.save.weights" || key == "parent.task" ||
+         key == kResumeKey;
 }
 
 void name_selection(const Best& best, Settings& child) {
@@ -61,6 +141,14 @@ void name_selection(const Best& best, Settings& child) {
   if (!keys.empty()) {
     child.set("from.mean_over", {std::move(keys)});
   }
+}
+
+void name_sample(const SearchSpec& search, size_t sample, Settings& settings) {
+  settings.set("search.sample", {static_cast<int64_t>(sample)});
+  settings.set("search.metric", {search.metric});
+  settings.set("search.sampler", {search.sampler});
+  settings.set("search.parallel", {static_cast<int64_t>(search.parallel)});
+  settings.set("search.seed", {search.seed});
 }
 
 void show_winner(const Job& winner, Settings& refit) {
@@ -80,7 +168,8 @@ void show_parent(const Job& parent, const Stack& parents_stack, Settings& child)
   for (const Assignment* assignment : parents_stack) {
     const std::string& key = assignment->key();
     const Value* value = assignment->layer == Layer::sweep ? parent.settings.find(key) : nullptr;
-    const Value* own = is_within(key, "model") ? child.find(key) : nullptr;
+    const Value* own =
+        is_within(key, "model") || is_within(key, "params") ? child.find(key) : nullptr;
     if (value != nullptr && (own == nullptr || *own != *value) && !is_within(key, "save")) {
       // As text, since the child does not read that file.
       child.set("parent." + key, holds_path(*value) ? Value{display_text(*value)} : *value);
@@ -104,8 +193,12 @@ void Refit::take_settings(Draft& draft, Settings& settings) const {
     const auto found = draft.strongest.find(name);
     return found != draft.strongest.end() && found->second.assignment->layer != Layer::datasets;
   };
-  for (const auto& [name, key] : draft.schema->keys) {
+  for (const auto& [name, key] : draft.schema->keys_with_those_of(winner.settings)) {
     const Value* value = winner.settings.find(name);
+    if (key->syntax == Syntax::python && name != "optimizer.lr" &&
+        is_displaced(name, winner.settings, settings, is_written)) {
+      continue;
+    }
     if (!is_left_to_winner(name, *entry.best) || is_written(name) ||
         std::ranges::any_of(key->rivals, is_written) ||
         !carries_over(*key, winners_schema.find(name), value)) {

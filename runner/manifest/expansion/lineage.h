@@ -20,11 +20,19 @@ void inherit(std::string_view group, const Settings& parent, const ApplicableKey
 /// if those are the best ones.
 void name_parent(const Job& parent, Settings& child);
 
-/// Whether name_parent() may set it.
+/// For `from.resume`: gives the child each setting of the parent that it does not write itself, and
+/// reports those that it writes and that the parent's state would not fit.
+void resume_parent(const Job& parent, Draft& draft, Settings& child, DiagnosticSink& diagnostics);
+
+/// Whether name_parent() or resume_parent() may set it, to say how the job starts.
 bool names_parent(std::string_view key);
 
 /// Sets `from.best` and `from.mean_over`, which count for the id.
 void name_selection(const Best& best, Settings& child);
+
+/// Sets the keys of `search`, which count for the id: a sample that repeats another is a job of its
+/// own, as it is a trial of its own to the sampler.
+void name_sample(const SearchSpec& search, size_t sample, Settings& settings);
 
 /// Sets the keys that only show in the results: `from`, and `parent.KEY` for each key that the
 /// parent's stack sweeps or that the parent shows likewise.

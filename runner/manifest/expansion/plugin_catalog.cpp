@@ -42,6 +42,10 @@ PluginCatalog::Found PluginCatalog::find(const Assignment& assignment, PluginKin
       throw wrong_value(node, key, "a plugin's name, or the path of its .so file",
                         node.kind == Kind::list ? "to try each, list them under sweep.grid" : "");
     }
+    if (node.text == kPythonPlugin) {
+      const Path none{kPythonPlugin, kPythonPlugin};
+      return {&at(none, kind), none};
+    }
     const bool is_path =
         node.text.find_first_of("/$") != std::string::npos || node.text.ends_with(".so");
     const Path file = is_path ? paths_.existing(node, key) : Path{node.text, search(node.text)};
@@ -83,6 +87,11 @@ ManifestError PluginCatalog::not_found(const Assignment& assignment, PluginKind 
     return {node.place, "this packrun was built without the dataset plugin 'images'",
             "install libjpeg-turbo and libpng with their headers (on Debian, libjpeg-dev and "
             "libpng-dev), and build it again"};
+  }
+  if (node.text.find(':') != std::string::npos) {
+    return {node.place,
+            fmt::format("there is no {} plugin named {}", name_of(kind), in_quotes(node.text)),
+            fmt::format("for Python code, write {}: {{python: \"{}\"}}", name_of(kind), node.text)};
   }
   Names entries;
   if (kind == PluginKind::dataset && assignment.is_shorthand()) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <array>
 #include "runner/job/job_keys.h"
 #include "runner/manifest/entries/outline.h"
 #include "runner/manifest/keys/applicable_keys.h"
@@ -34,7 +35,10 @@ class PluginCatalog {
   Found find(const Assignment& assignment, PluginKind kind);
 
   /// The plugin in a file that find() has given.
-  const Plugin& at(const Path& file) const { return by_file_.at(file.resolved); }
+  const Plugin& at(const Path& file, PluginKind kind) const {
+    return file.resolved == kPythonPlugin ? python_[static_cast<size_t>(kind)]
+                                          : by_file_.at(file.resolved);
+  }
 
  private:
   std::string search(const std::string& name) const;
@@ -48,6 +52,9 @@ class PluginCatalog {
   DiagnosticSink& diagnostics_;
   std::vector<std::filesystem::path> folders_;
   std::map<std::string, Plugin> by_file_;
+  /// By PluginKind. It has no file, and declares no parameters.
+  std::array<Plugin, 2> python_{{{kPythonPlugin, PluginKind::model, {}, true, true},
+                                 {kPythonPlugin, PluginKind::dataset, {}, true, true}}};
 };
 
 }  // namespace packrun::manifest

@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
+#include "runner/job/command_line.h"
+#include "runner/job/setting_views.h"
+#include "runner/manifest/entries/python_objects.h"
 #include "runner/manifest/expansion/draft.h"
 #include "runner/manifest/expansion/lineage.h"
 #include "runner/manifest/expansion/unknown_keys.h"
+#include "runner/manifest/keys/command_keys.h"
 #include "runner/manifest/keys/job_rules.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
 #include "runner/support/hash.h"
@@ -38,12 +43,15 @@ bool is_excused(const Assignment& assignment, const ApplicableKeys& schema, bool
   if (assignment.value->kind == Kind::mapping && is_group(assignment.key(), schema)) {
     return true;
   }
+  if (schema.choices.is_command()) {
+    return false;
+  }
   if (const auto* plugin = schema.choices.plugin_over(assignment.key())) {
     // The error is then about the plugin.
     return plugin->has_value() ? **plugin == nullptr : is_whole_job;
   }
   const JobKey* key = find_job_key(assignment.key());
-  if (key == nullptr) {
+  if (key == nullptr || schema.unmet_condition(*key) == nullptr) {
     return false;
   }
   const std::string& selector = schema.unmet_condition(*key)->selector;
@@ -62,10 +70,50 @@ std::string job_id(const Settings& settings, const ApplicableKeys& schema) {
     if (!value.is_none() &&
         (key == nullptr || (key->in_id && value != key->parameter.default_value))) {
       json.append(json.size() > 1 ? ",\"" : "\"").append(name).append("\":");
-      json.append(canonical_json(value));
+      const bool is_argument =
+          key != nullptr && (key->syntax == Syntax::python || key->syntax == Syntax::param);
+      json.append(is_argument ? python_json(value) : canonical_json(value));
     }
   }
   return stable_hash(json + "}");
+}
+
+/// Whether the group has the key `python`. If the stack does not say, it is as `inherited`.
+bool names_object(const Stack& stack, std::string_view group, const Choices& inherited) {
+  const std::string name(group);
+  const Assignment* object = find_assignment(stack, name + ".python");
+  const Assignment* choice = object != nullptr ? object : find_assignment(stack, spelt_out(name));
+  const bool has_parent = inherited.plugins.front().has_value();
+  return choice == nullptr || (group == "loss" && has_parent && yields_to_parent(*choice))
+             ? inherited.names_object(group)
+             : object != nullptr;
+}
+
+/// Without the key, a model in Python is asked for its data. A split that is null is left out.
+void settle_python_dataset(const Draft& draft, Settings& settings) {
+  if (settings.has("model.python") && !settings.has("dataset.plugin") &&
+      !draft.sets("dataset.plugin")) {
+    settings.set("dataset.plugin", {Path{kPythonPlugin, kPythonPlugin}});
+    settings.set("dataset", {kPythonPlugin});
+  }
+  for (const std::string_view split : kPythonSplits) {
+    const Value* value = settings.has("dataset.python") ? nullptr : settings.find(split);
+    if (value != nullptr && *value == Value{JsonText{"null"}}) {
+      settings.set(std::string(split), {});
+    }
+  }
+}
+
+/// `command` says so by itself, unless a stronger layer gives the job a model or a task.
+bool is_made_a_command(const Stack& stack) {
+  const Assignment* command = find_assignment(stack, "command");
+  const auto strength = [](const Assignment* each) {
+    return std::pair(each->layer, !each->merged);
+  };
+  const Assignment* model = find_assignment(stack, "model.plugin");
+  const Assignment* task = find_assignment(stack, "task");
+  return command != nullptr && (model == nullptr || strength(model) <= strength(command)) &&
+         (task == nullptr || strength(task) < strength(command));
 }
 
 /// Equal for the values of one axis.
@@ -101,7 +149,15 @@ Resolver::Resolver(PluginCatalog plugins, const Outline& outline, const PathReso
       of_parents.emplace();
     }
     for (const Choices& inherited : of_parents) {
-      survey_entry(entry, inherited, used[&entry]);
+      SearchSpec* search = entry.sweep.search();
+      if (search == nullptr) {
+        survey_entry(entry, inherited, used[&entry]);
+        continue;
+      }
+      for (const Draw& draw : search->trial_draws()) {
+        search->current = draw;
+        survey_entry(entry, inherited, used[&entry]);
+      }
     }
   }
   report_rejected();
@@ -110,6 +166,9 @@ Resolver::Resolver(PluginCatalog plugins, const Outline& outline, const PathReso
 void Resolver::survey_entry(const Entry& entry, const Choices& inherited, std::set<Choices>& used) {
   survey(outline_.stack(entry, 0, Layer::job), inherited, false);
   for (size_t point = 0; point < entry.sweep.size(); ++point) {
+    if (entry.sweep.sample_at(point) > 0) {
+      continue;  // it has the keys of the first
+    }
     if (!outline_.overrides.empty()) {
       survey(outline_.stack(entry, point, Layer::sweep), inherited, false);
     }
@@ -143,7 +202,7 @@ void Resolver::survey(const Assignment& assignment, const ApplicableKeys& schema
                    is_excused(assignment, schema, is_whole_job);
   if (!state.accepted) {
     const auto* plugin = schema.choices.plugin_over(assignment.key());
-    if (plugin == nullptr || plugin->has_value()) {
+    if (plugin == nullptr || plugin->has_value() || schema.choices.is_command()) {
       state.rejected_by = &schema;
     }
     return;
@@ -185,16 +244,25 @@ Choices Resolver::choices_of(const Job& job) {
   }
   for (size_t kind = 0; kind < kPluginKeys.size(); ++kind) {
     if (const Value* file = job.settings.find(kPluginKeys[kind])) {
-      choices.plugins[kind] = &plugins_.at(file->as<Path>());
+      choices.plugins[kind] = &plugins_.at(file->as<Path>(), static_cast<PluginKind>(kind));
     }
+  }
+  for (size_t i = 0; i < kPythonGroups.size(); ++i) {
+    choices.has_object[i] = job.settings.has(std::string(kPythonGroups[i]) + ".python");
   }
   return choices;
 }
 
 Choices Resolver::handed_down(Choices parents, const Entry& entry) {
   for (size_t i = 0; i < kSelectors.size(); ++i) {
-    if (!entry.is_refit() || entry.best->averages(kSelectors[i])) {
+    if (entry.is_refit() ? entry.best->averages(kSelectors[i]) : !entry.resumes) {
       parents.selected[i] = {};
+    }
+  }
+  for (size_t i = 0; i < kPythonGroups.size(); ++i) {
+    if (!entry.is_refit() && !entry.resumes &&
+        (kPythonGroups[i] == "optimizer" || kPythonGroups[i] == "schedule")) {
+      parents.has_object[i] = false;
     }
   }
   return parents;
@@ -214,11 +282,19 @@ const ApplicableKeys& Resolver::schema_of(const Stack& stack, const Choices& inh
       choices.selected[i] = value->as<std::string>();
     }
   }
+  if (is_made_a_command(stack) || choices.is_command()) {
+    choices.select("task", "command");
+    choices.plugins = {};
+    return schemas_.try_emplace(choices, choices).first->second;
+  }
   for (size_t kind = 0; kind < kPluginKeys.size(); ++kind) {
     if (const Assignment* assignment = find_assignment(stack, kPluginKeys[kind])) {
       read(*assignment, *find_job_key(kPluginKeys[kind]));
       choices.plugins[kind] = states_[assignment].plugin;
     }
+  }
+  for (size_t i = 0; i < kPythonGroups.size(); ++i) {
+    choices.has_object[i] = names_object(stack, kPythonGroups[i], inherited);
   }
   return schemas_.try_emplace(choices, choices).first->second;
 }
@@ -257,8 +333,8 @@ void Resolver::apply(const Assignment& assignment, Draft& draft) {
     return;
   }
   const JobKey* key = draft.schema->find(assignment.key());
-  if (key == nullptr ||
-      (assignment.value->kind == Kind::mapping && is_group(assignment.key(), *draft.schema))) {
+  if (key == nullptr || (assignment.value->kind == Kind::mapping && key->syntax != Syntax::python &&
+                         is_group(assignment.key(), *draft.schema))) {
     return;
   }
   const Place place = assignment.path.place_of(assignment.key().size());
@@ -271,8 +347,15 @@ void Resolver::apply(const Assignment& assignment, Draft& draft) {
     draft.faulty_keys.push_back(assignment.key());
     return found->second.assignment->path.place_of(other.size());
   };
-  // On a command line it is usual for the last to win.
-  if (assignment.layer != Layer::command_line) {
+  const auto earlier = draft.strongest.find(assignment.key());
+  if (earlier != draft.strongest.end() &&
+      (assignment.is_implied || earlier->second.assignment->is_implied)) {
+    if (assignment.value->text != earlier->second.assignment->value->text &&
+        conflict_with(assignment.key())) {
+      diagnostics_.error({place, in_quotes(assignment.key()) + " and 'python' cannot both be given",
+                          "remove one of them; an argument called plugin goes under '_kwargs_'"});
+    }
+  } else if (assignment.layer != Layer::command_line) {  // where it is usual for the last to win
     if (const auto first = conflict_with(assignment.key())) {
       diagnostics_.error(given_twice(assignment.key(), *first, place));
     }
@@ -313,8 +396,16 @@ Settings Resolver::settings_of(Draft& draft, size_t point) {
       draft.faulty_keys.push_back(name);
     }
   }
+  if (draft.schema->choices.is_command()) {
+    settings.set("task", {"command"});
+    return settings;
+  }
   if (settings.has("steps")) {
     settings.set("epochs", {});
+  }
+  if (saves_only_trained(settings) && draft.schema->choices.value_of("save.weights") == "none" &&
+      !draft.strongest.contains("save.weights")) {
+    settings.set("save.weights", {"last"});
   }
   const Plugin* dataset = draft.schema->choices.plugin_over("dataset.plugin")->value_or(nullptr);
   if (dataset != nullptr && !settings.has("dataset")) {
@@ -328,6 +419,15 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
     diagnostics_.error({draft.strongest.at(key).assignment->value->place, message, suggestion});
     draft.faulty_keys.emplace_back();
   };
+  if (draft.schema->choices.is_command() || is_command(parent.settings)) {
+    if (is_command(parent.settings)) {
+      inherit(
+          "params", parent.settings, *draft.schema,
+          [&](std::string_view key) { return draft.owns(key); }, settings);
+    }
+    name_parent(parent, settings);
+    return;
+  }
   if (draft.strongest.contains("weights") && draft.sets("weights")) {
     refuse("weights", "'weights' and 'from' cannot both be given",
            "a job with 'from' has its parent's weights");
@@ -338,6 +438,12 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
     refuse("model.plugin", "a job with 'from' has its parent's model, and this is another",
            "remove it; a parameter such as model.dropout may still be changed");
   }
+  if (draft.owns("model.python") && parent.settings.has("model.python") &&
+      settings.has("model.python") &&
+      settings.at("model.python") != parent.settings.at("model.python")) {
+    refuse("model.python", "a job with 'from' has its parent's model, and this is another",
+           "remove it; an argument such as model.dropout may still be changed");
+  }
   const auto is_own = [&](std::string_view key) { return draft.owns(key); };
   inherit("model", parent.settings, *draft.schema, is_own, settings);
   for (const char* trait : {"stochastic_eval", "bidirectional"}) {
@@ -345,8 +451,13 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
       settings.set(trait, parent.settings.at(trait));
     }
   }
-  // It gives the outputs their meaning.
-  inherit("loss", parent.settings, *draft.schema, is_own, settings);
+  // They give the outputs and the labels their meaning.
+  if (!is_own("loss") && !is_own("loss.python")) {
+    inherit("loss", parent.settings, *draft.schema, is_own, settings);
+  } else if (!is_own("loss")) {
+    settings.set("loss", {});
+  }
+  inherit("ignore_index", parent.settings, *draft.schema, is_own, settings);
   if (!draft.strongest.contains("dataset.plugin")) {
     inherit("dataset", parent.settings, *draft.schema, is_own, settings);
   } else if (draft.strongest.contains("dataset") &&
@@ -356,8 +467,8 @@ void Resolver::descend(const Job& parent, Draft& draft, Settings& settings) {
     const auto is_written = [&](std::string_view key) {
       return is_own(key) && draft.strongest.at(key).assignment->layer != Layer::datasets;
     };
-    for (const char* key :
-         {"dataset.folds", "dataset.fold", "dataset.val_fraction", "dataset.split_seed"}) {
+    for (const char* key : {"dataset.folds", "dataset.fold", "dataset.val_fraction",
+                            "dataset.split_seed", "dataset.group", "dataset.time"}) {
       inherit(key, parent.settings, *draft.schema, is_written, settings);
     }
   }
@@ -401,13 +512,33 @@ std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job
     };
     Refit{entry, *parent, schema_for(choices_of(*parent)), tuned_keys, schema_for, diagnostics_}
         .take_settings(draft, settings);
+  } else if (parent != nullptr && is_command(parent->settings) &&
+             !draft.schema->choices.is_command()) {
+    diagnostics_.error(
+        {entry.from.front().place,
+         in_quotes(parent->name) + " is a command, so only a command can go on from it",
+         "give this entry a 'command' that reads {parent.dir}, or write 'after'"});
+    return std::nullopt;
+  } else if (parent != nullptr && entry.resumes && draft.schema->choices.is_command()) {
+    diagnostics_.error({entry.from.front().place,
+                        "a command keeps its own state, so it has no 'resume'",
+                        "leave that out, and have the program go on from {parent.dir}"});
+    return std::nullopt;
   } else if (parent != nullptr) {
     descend(*parent, draft, settings);
+    if (entry.resumes) {
+      resume_parent(*parent, draft, settings, diagnostics_);
+    }
   }
   if (entry.best) {
     name_selection(*entry.best, settings);
   }
+  if (const SearchSpec* search = entry.sweep.search()) {
+    name_sample(*search, entry.sweep.sample_at(point), settings);
+  }
   give_units(draft, settings);
+  settle_python_dataset(draft, settings);
+  note_key_orders(stack, settings);
   // Before the rules, since a combination may be excluded because it breaks one.
   if (is_excluded(entry, settings, *draft.schema)) {
     return std::nullopt;
@@ -421,7 +552,28 @@ std::optional<Job> Resolver::resolve(const Entry& entry, size_t point, const Job
   if (!broken.empty() || !draft.faulty_keys.empty()) {
     return std::nullopt;
   }
-  return Job{job_id(settings, *draft.schema), entry.name, std::move(settings)};
+  Job job{job_id(settings, *draft.schema), entry.name, std::move(settings)};
+  if (is_command(job.settings)) {
+    review_placeholders(draft, job);
+  }
+  return job;
+}
+
+void Resolver::review_placeholders(const Draft& draft, Job& job) {
+  std::vector<SettingIssue> none;
+  const std::set<std::string> used = used_placeholders(job.settings, none);
+  if (used.contains("name")) {
+    job.id = stable_hash(job.id + job.name);
+  }
+  for (const auto& [key, choice] : draft.strongest) {
+    const Assignment& assignment = *choice.assignment;
+    if (is_within(key, "params") && !used.contains(assignment.key()) && draft.states(key) &&
+        unused_params_.emplace(job.name, key).second) {
+      diagnostics_.warning(
+          {assignment.path.place_of(key.size()), in_quotes(key) + " is in no word of the command",
+           "write \"{" + assignment.key() + "}\" there, unless the program reads $PACKRUN_PARAMS"});
+    }
+  }
 }
 
 std::string Resolver::group_of(const Job& candidate, const Best& best) {
@@ -431,6 +583,13 @@ std::string Resolver::group_of(const Job& candidate, const Best& best) {
     return best.averages(setting.first) ||
            (schema.find(setting.first) == nullptr && !names_parent(setting.first));
   });
+  // Samples with the same settings still compete.
+  if (const Value* sample = candidate.settings.find("search.sample")) {
+    settings["search"] = {Value::List{{candidate.name},
+                                      *sample,
+                                      candidate.settings.at("search.seed"),
+                                      candidate.settings.at("search.sampler")}};
+  }
   return job_id(Settings(std::move(settings)), schema);
 }
 

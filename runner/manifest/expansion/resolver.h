@@ -65,6 +65,7 @@ class Resolver {
   void apply(const Assignment& assignment, Draft& draft);
   Settings settings_of(Draft& draft, size_t point);
   void descend(const Job& parent, Draft& draft, Settings& settings);
+  void review_placeholders(const Draft& draft, Job& job);
   bool is_excluded(const Entry& entry, const Settings& settings, const ApplicableKeys& schema);
 
   const Outline& outline_;
@@ -74,6 +75,7 @@ class Resolver {
   std::map<Choices, ApplicableKeys> schemas_;
   std::unordered_map<const Assignment*, State> states_;
   std::set<const Exclusion*> used_exclusions_;
+  std::set<std::pair<std::string, std::string>> unused_params_;  ///< by entry, as reported
 };
 
 }  // namespace packrun::manifest

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "runner/manifest/entries/axis.h"
+#include "runner/manifest/keys/command_keys.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/keys/structure_keys.h"
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
@@ -62,6 +64,11 @@ std::optional<std::string> synonym_of(std::string_view name) {
       {"data", "dataset"},
       {"grad_clip", "clip_grad_norm"},
       {"max_grad_norm", "clip_grad_norm"},
+      {"accumulate_grad_batches", "accumulate"},
+      {"gradient_accumulation_steps", "accumulate"},
+      {"param_groups", "optimizer.groups"},
+      {"class_weight", "class_weights"},
+      {"ema_decay", "ema"},
       {"num_classes", "dataset.classes"},
       {"early_stopping", "early_stop"},
       {"monitor", "early_stop.metric"},
@@ -112,13 +119,17 @@ std::string advice_on_form(const std::string& key, const Assignment& assignment)
   if (assignment.key().find_first_of(":=") != std::string::npos) {
     return "write KEY: VALUE, with a space after the colon";
   }
+  if (nearest_word(name, {"python", "_target_"}) && !python_group_of(key).empty()) {
+    return "Python code is named by python: \"MODULE:NAME\", directly under " +
+           in_quotes(python_group_of(key));
+  }
   if (key == "from" || key == "after") {
     return "'from' and 'after' can only be written directly in an item of 'jobs'";
   }
   if (key == "early_stop.mode") {
     return "the metric's name tells which way is better; else write metric: \"max:NAME\"";
   }
-  if (key == "zip" || key == "random" || key == "exclude") {
+  if (key == "zip" || key == "random" || key == "search" || key == "exclude") {
     return "it goes under 'sweep'";
   }
   if (key == "name" || key == "sweep" || key == "grid") {
@@ -168,8 +179,10 @@ Rejection not_applicable(const JobKey& key, const Condition& condition,
   return {{assignment.path.place_of(subject.size()),
            fmt::format("{} does not apply when {} is {}", in_quotes(subject), condition.selector,
                        schema.choices.value_of(condition.selector)),
-           fmt::format("remove it, or set {} to {}", condition.selector,
-                       listed(condition.values, "or"))},
+           schema.choices.is_command() && condition.selector == "task"
+               ? "remove it; a command's own settings go under 'params', and into its words"
+               : fmt::format("remove it, or set {} to {}", condition.selector,
+                             listed(condition.values, "or"))},
           subject,
           subject};
 }
@@ -200,6 +213,25 @@ bool is_group(std::string_view group, const ApplicableKeys& schema) {
 
 Rejection reject(const Assignment& assignment, const ApplicableKeys& schema) {
   const std::string& key = assignment.key();
+  if (const std::string_view group = python_group_of(key);
+      (group == "optimizer" || group == "schedule") && schema.choices.names_object(group)) {
+    const JobKey& name = *find_job_key(spelt_out(std::string(group)));
+    if (const Condition* condition = schema.unmet_condition(name)) {
+      return not_applicable(name, *condition, assignment, schema);
+    }
+    return {{assignment.path.place_of(key.size()),
+             in_quotes(key) + " and 'python' cannot both be given",
+             "remove one of them; an argument of that name goes under '_kwargs_'"},
+            key,
+            key};
+  }
+  const JobKey* named = find_named_key(key);
+  if (schema.choices.is_command() && !python_group_of(key).empty()) {
+    named = find_job_key(spelt_out(std::string(python_group_of(key))));
+  }
+  if (const Condition* condition = named != nullptr ? schema.unmet_condition(*named) : nullptr) {
+    return not_applicable(*named, *condition, assignment, schema);
+  }
   // The outermost part that is wrong is the error, however many keys are nested in it.
   for (size_t end = key.find('.');; end = key.find('.', end + 1)) {
     const std::string part = key.substr(0, end);

@@ -7,7 +7,9 @@
 #include <optional>
 #include <string_view>
 
+#include <string>
 #include "runner/job/job_keys.h"
+#include "runner/job/python_call.h"
 #include "runner/job/settings.h"
 
 namespace packrun::manifest {
@@ -17,6 +19,11 @@ struct Plugin {
   PluginKind kind = PluginKind::model;
   std::vector<JobKey> keys;  ///< its parameters, under "model." or "dataset."
   bool is_usable = false;
+  bool is_python = false;
+  mutable std::map<std::string, JobKey, std::less<>> open_keys;  ///< those found so far
+
+  /// The key, if a parameter such as "train.fields.*" stands for it. Otherwise null.
+  const JobKey* find_open(std::string_view key) const;
 };
 
 /// By PluginKind.
@@ -30,7 +37,11 @@ struct Choices {
   /// The value of each of kSelectors; empty where it has an error.
   std::array<std::string_view, kSelectors.size()> selected;
   Plugins plugins;
+  std::array<bool, kPythonGroups.size()> has_object{};  ///< whether each has the key `python`
 
+  /// `group` is one of kPythonGroups.
+  bool names_object(std::string_view group) const;
+  bool is_command() const { return selected.front() == "command"; }
   std::string_view value_of(std::string_view selector) const;
   /// `value` is one of the selector's choices, and need not outlive the call.
   void select(std::string_view selector, std::string_view value);
@@ -48,12 +59,21 @@ struct ApplicableKeys {
   /// Null if the key does not apply.
   const JobKey* find(std::string_view key) const;
 
+  /// Whether the key names a Python object, or is an argument of one. No list has those.
+  bool is_for_python(std::string_view key) const;
+
+  /// `keys`, and those of `job` that no list has.
+  std::map<std::string_view, const JobKey*> keys_with_those_of(const Settings& job) const;
+
   /// The condition that keeps a row of the table from applying, or null if none does.
   const Condition* unmet_condition(const JobKey& key) const;
 
   Choices choices;
   std::map<std::string_view, const JobKey*> keys;
   std::shared_ptr<const Settings::Entries> defaults;
+
+ private:
+  mutable std::map<std::string, JobKey, std::less<>> open_keys_;  ///< found so far, in no list
 };
 
 }  // namespace packrun::manifest

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "runner/job/metric_goal.h"
+#include "runner/manifest/keys/command_keys.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
 
@@ -36,7 +38,9 @@ void check_required(const Settings& settings, const ApplicableKeys& applicable, 
     }
     const std::string message = in_quotes(name) + " is missing";
     if (name == "model.plugin") {
-      broken.add({name}, message, "give the job a model, as in model: {plugin: mlp}");
+      broken.add(
+          {name}, message,
+          "give the job a model, as in model: {plugin: mlp} or model: {python: \"net:Net\"}");
     } else if (name == "dataset.plugin") {
       broken.add({name}, message,
                  "name an entry of 'datasets', or write dataset: {plugin: NAME, ...}");
@@ -46,7 +50,40 @@ void check_required(const Settings& settings, const ApplicableKeys& applicable, 
   }
 }
 
+void check_python(const Settings& settings, const ApplicableKeys& applicable, Rules& broken) {
+  constexpr const char* kExample = "write python: \"MODULE:NAME\", with its arguments beside it";
+  const Plugin* model = applicable.choices.plugin_over("model.plugin")->value_or(nullptr);
+  if (model != nullptr && model->is_python && !settings.has("model.python")) {
+    broken.add({"model.python"}, "'model.python' is missing", kExample);
+  }
+  if (settings.has("loss") && settings.has("loss.python")) {
+    broken.add({"loss"}, "'loss' and 'loss.python' cannot both be given", "remove one of them");
+  }
+  if (!is_python(settings, "dataset") || settings.has("dataset.python")) {
+    return;
+  }
+  bool has_split = false;
+  for (const std::string_view split : kPythonSplits) {
+    const std::string name = std::string(split) + ".python";
+    has_split = has_split || settings.has(name);
+    if (!settings.has(name) &&
+        (settings.has(split) || !settings.flatten(std::string(split) + '.').empty())) {
+      broken.add({name}, in_quotes(name) + " is missing",
+                 "if one split comes from Python, all do: " + std::string(kExample));
+      return;
+    }
+  }
+  if (!has_split && !settings.has("model.python")) {
+    broken.add(
+        {"dataset.python", "dataset.train.python", "dataset.val.python", "dataset.test.python"},
+        "'dataset.python' is missing", kExample);
+  }
+}
+
 void check_optimizer(const Settings& settings, Rules& broken) {
+  if (is_python(settings, "optimizer")) {
+    return;
+  }
   if (settings.get_or("optimizer.nesterov", false) &&
       (settings.get<double>("optimizer.momentum") == 0 ||
        settings.get<double>("optimizer.dampening") != 0)) {
@@ -136,7 +173,7 @@ void check_early_stop(const Settings& settings, Rules& broken) {
     return;
   }
   const auto [metric, better] = parse_metric_goal(settings.get<std::string>(kMetric));
-  if (!metric.starts_with("val_") && !metric.starts_with("train_")) {
+  if (!settings.has("command") && !metric.starts_with("val_") && !metric.starts_with("train_")) {
     broken.add({kMetric}, in_quotes(metric) + " is not measured while a job trains",
                "name a metric of val or train, such as val_loss or val_accuracy");
   } else if (!better) {
@@ -151,17 +188,38 @@ std::vector<SettingIssue> broken_rules(const Settings& settings, const Applicabl
                                        const std::vector<std::string_view>& faulty_keys) {
   Rules broken{faulty_keys};
   check_required(settings, applicable, broken);
+  if (applicable.choices.is_command()) {
+    std::vector<SettingIssue> issues;
+    used_placeholders(settings, issues);
+    for (SettingIssue& issue : issues) {
+      broken.add({issue.key, "params"}, std::move(issue.message), std::move(issue.suggestion));
+    }
+    check_early_stop(settings, broken);
+    return std::move(broken.issues);
+  }
+  if (settings.has("gpus") && !settings.has("model.python")) {
+    broken.add({"gpus", "model.python"}, "'gpus' is for a command or a model in Python",
+               "a plugin's model runs on one GPU; `share: never` gives it that whole");
+  }
+  check_python(settings, applicable, broken);
   check_optimizer(settings, broken);
   check_normalization(settings, broken);
   check_folds(settings, broken);
   check_target(settings, broken);
   check_early_stop(settings, broken);
+  if (const Value* weights = settings.find("class_weights");
+      weights != nullptr && weights->is<Value::List>() &&
+      std::ranges::all_of(weights->as<Value::List>(),
+                          [](const Value& weight) { return weight.as<double>() == 0; })) {
+    broken.add({"class_weights"}, "'class_weights' gives no class any weight",
+               "list a number for each class, or write balanced");
+  }
   if (const Value* trainable = settings.find("trainable");
       trainable != nullptr && trainable->as<Value::List>().empty()) {
     broken.add({"trainable"}, "'trainable' is empty, so nothing would be trained",
                "write \"*\" to train every tensor");
   }
-  if (applicable.choices.value_of("task") == "train" &&
+  if (applicable.choices.value_of("task") == "train" && !is_python(settings, "dataset") &&
       settings.at("batch_size").is<std::string>()) {
     broken.add({"batch_size"}, "'batch_size: auto' is only for jobs with task: eval",
                "the batch size changes what training learns, so give a number");

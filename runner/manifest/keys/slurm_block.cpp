@@ -1,8 +1,10 @@
 #include "runner/manifest/keys/slurm_block.h"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <sstream>
 
@@ -46,20 +48,6 @@ const std::map<std::string, Takes>& known_options() {
   return options;
 }
 
-/// Null for an option that a manifest may give.
-const char* why_refused(const std::string& name) {
-  if (name == "array") {
-    return "every task of an array would run the same jobs; ask for more nodes or GPUs instead";
-  }
-  if (name == "chdir" || name == "wrap") {
-    return "packrun writes the script, which starts in the folder that it was submitted from";
-  }
-  const Names own{"help", "parsable", "quiet", "test-only", "usage", "verbose", "version", "wait"};
-  return std::ranges::count(own, name) > 0
-             ? "it is about sbatch and not about the job; see packrun submit --help"
-             : nullptr;
-}
-
 bool matches(const char* pattern, const std::string& text) {
   return ::fnmatch(pattern, text.c_str(), FNM_EXTMATCH) == 0;
 }
@@ -96,17 +84,26 @@ std::optional<std::string> read_option(const Node& node, const std::string& key,
       return *is_on ? std::optional<std::string>("") : std::nullopt;
     }
   }
-  const std::string text = joined_text(node, key);
+  std::string text = joined_text(node, key);
+  if (text.find("${") != std::string::npos && paths.purpose() != Purpose::submission) {
+    return std::nullopt;  // where nothing is submitted, the variable need not be set
+  }
+  // These are of the shell that submits, and none is frozen for the job.
+  Lookups unkept;
+  text = PathResolver(".", unkept).expand_variables(text, node.place);
   const auto require = [&](bool holds, const char* expected, const char* advice) {
     if (!holds) {
       throw wrong_value(node, key, expected, advice);
     }
   };
   require(takes != Takes::nothing, "true or false", "");
-  require(takes != Takes::time || sbatch_seconds(text), "a time as Slurm writes it",
-          "write MINUTES, HOURS:MINUTES:SECONDS or DAYS-HOURS, such as 04:00:00");
-  require(takes != Takes::signal || matches("?(+([BR]):)?(SIG)USR1?(@+([0-9]))", text),
-          "B:USR1@SECONDS", "USR1 is the signal on which a run saves its jobs and is requeued");
+  if (takes == Takes::time) {
+    const std::optional<std::string> time = sbatch_time(text);
+    require(time.has_value(), "a time", "write such as 4h, 1h 30m, 04:00:00 or DAYS-HOURS");
+    return time;
+  }
+  require(takes != Takes::signal || is_warning_signal(text), "B:USR1@SECONDS",
+          "USR1 is the signal on which a run saves its jobs and is requeued");
   if (takes == Takes::count) {
     const int64_t count = parse_integer(text).value_or(0);
     require(count > 0, "a whole number of at least 1", "");
@@ -118,7 +115,7 @@ std::optional<std::string> read_option(const Node& node, const std::string& key,
 /// `is_literal` if it was written with its dashes, which says that it is no typing mistake.
 Takes look_up(const std::string& name, bool is_literal, Place place) {
   const std::string key = in_quotes("slurm." + name);
-  if (const char* reason = why_refused(name)) {
+  if (const char* reason = why_sbatch_option_is_refused(name)) {
     throw ManifestError{place, key + " cannot be used", reason};
   }
   if (const auto known = known_options().find(name); known != known_options().end()) {
@@ -136,6 +133,43 @@ Takes look_up(const std::string& name, bool is_literal, Place place) {
 }
 
 }  // namespace
+
+const char* why_sbatch_option_is_refused(const std::string& name) {
+  if (name == "array") {
+    return "every task of an array would run the same jobs; `packrun submit --array N` splits them";
+  }
+  if (name == "chdir" || name == "wrap") {
+    return "packrun writes the script, which starts in the folder that it was submitted from";
+  }
+  const Names own{"help", "parsable", "quiet", "test-only", "usage", "verbose", "version", "wait"};
+  return std::ranges::count(own, name) > 0
+             ? "it is about sbatch and not about the job; see packrun submit --help"
+             : nullptr;
+}
+
+bool is_warning_signal(const std::string& text) {
+  return matches("?(+([BR]):)?(SIG)USR1?(@+([0-9]))", text);
+}
+
+bool sbatch_option_needs_value(const std::string& name) {
+  const auto known = known_options().find(name);
+  return known != known_options().end() && known->second != Takes::nothing &&
+         known->second != Takes::text_if_any;
+}
+
+std::optional<std::string> sbatch_time(const std::string& text) {
+  if (sbatch_seconds(text)) {
+    return text;
+  }
+  // Only with a unit, since a bare number is minutes to Slurm.
+  constexpr double kLongest = 1e9;
+  const double seconds = parse_real(text) ? 0 : parse_seconds(text).value_or(0);
+  if (seconds <= 0 || seconds > kLongest) {
+    return std::nullopt;
+  }
+  const auto whole = static_cast<int64_t>(std::ceil(seconds));
+  return fmt::format("{:02}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
 
 Names sbatch_option_names() {
   Names names;

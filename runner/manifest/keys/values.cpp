@@ -10,6 +10,9 @@
 #include <cmath>
 #include <utility>
 
+#include "runner/manifest/keys/command_keys.h"
+#include "runner/manifest/keys/parameter_groups.h"
+#include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/yaml/wording.h"
 #include "runner/support/text/units.h"
 
@@ -139,6 +142,14 @@ Value parse_interval(std::string_view written, const JobKey& key) {
   return within_bounds(parse_integer(written), key);
 }
 
+/// So that 1.10 and 007 stay as they were written.
+Value parse_label(const std::string& text) {
+  const std::optional<int64_t> whole = parse_integer(text);
+  const std::optional<double> real = parse_real(text);
+  const Value typed = whole ? Value{*whole} : real ? Value{*real} : Value{text == "true"};
+  return canonical_json(typed) == text ? typed : Value{text};
+}
+
 // None if the text does not fit the key.
 Value parse_scalar(const std::string& text, const JobKey& key) {
   if (key.syntax == Syntax::interval) {
@@ -228,6 +239,9 @@ Value read_item(const Node& node, const JobKey& key, const PathResolver& paths) 
     throw wrong_value(node, name, describe(key), "to leave it unset, write null");
   }
   if (node.kind == Kind::scalar && node.text.find('\0') == std::string::npos) {
+    if (key.syntax == Syntax::label && !node.is_quoted) {
+      return parse_label(node.text);
+    }
     if (key.parameter.type != ValueType::path) {
       if (Value value = parse_scalar(node.text, key); !value.is_none()) {
         return value;
@@ -241,10 +255,26 @@ Value read_item(const Node& node, const JobKey& key, const PathResolver& paths) 
 
 }  // namespace
 
+std::optional<double> parse_seconds(std::string_view text) {
+  return parse_duration(text);
+}
+
 Value read_value(const Node& node, const JobKey& key, const PathResolver& paths) {
   const Parameter& parameter = key.parameter;
+  if (key.syntax == Syntax::command || key.syntax == Syntax::param) {
+    return key.syntax == Syntax::command ? read_command(node) : read_param(node, parameter.name);
+  }
+  if (key.syntax == Syntax::python) {
+    return read_python_value(node, parameter.name, paths);
+  }
   if (node.kind == Kind::null && is_optional(parameter)) {
     return {};
+  }
+  if (key.syntax == Syntax::groups) {
+    return read_parameter_groups(node, paths);
+  }
+  if (key.syntax == Syntax::or_balanced && node.text == "balanced") {
+    return {node.text};
   }
   if (!parameter.is_list) {
     return read_item(node, key, paths);
@@ -297,7 +327,15 @@ std::string interval_text(int64_t count, bool in_steps) {
 }
 
 std::string describe(const JobKey& key) {
-  return (key.parameter.is_list ? "a list with each item " : "") + describe_item(key);
+  if (key.syntax == Syntax::command || key.syntax == Syntax::param) {
+    return key.syntax == Syntax::command ? "a list of words, or one text"
+                                         : "a number, text or a list";
+  }
+  if (key.syntax == Syntax::groups) {
+    return kGroupsForm;
+  }
+  return (key.parameter.is_list ? "a list with each item " : "") + describe_item(key) +
+         (key.syntax == Syntax::or_balanced ? ", or balanced" : "");
 }
 
 }  // namespace packrun::manifest

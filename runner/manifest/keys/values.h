@@ -27,6 +27,9 @@ std::optional<int64_t> parse_integer(std::string_view text);
 /// Nothing if the text is not a finite number.
 std::optional<double> parse_real(std::string_view text);
 
+/// The seconds in such as "90s", "1h 30m" or "04:00:00". Nothing if it is no duration.
+std::optional<double> parse_seconds(std::string_view text);
+
 /// Also yes, no, on and off, in any case.
 std::optional<bool> parse_boolean(std::string_view text);
 

@@ -35,6 +35,7 @@ class DiagnosticSink {
 
   /// Keeps only the first error about `subject` at a place, however many jobs meet it.
   void error(const ManifestError& problem, const std::string& subject) {
+    last_error_ = problem.message;
     if (reported_.emplace(problem.place, subject).second) {
       add(Severity::error, problem);
     }
@@ -56,6 +57,9 @@ class DiagnosticSink {
 
   bool has_errors() const { return !reported_.empty(); }
 
+  /// The last since the call before, even if it repeated another. Empty if there was none.
+  std::string take_last_error() { return std::exchange(last_error_, ""); }
+
   SourceLocation location(Place place) const {
     return {place.on_command_line ? "command line" : file_, place.line, place.column};
   }
@@ -72,6 +76,7 @@ class DiagnosticSink {
   }
 
   std::string file_;
+  std::string last_error_;
   std::set<std::pair<Place, std::string>> reported_;
   std::vector<Diagnostic> diagnostics_;
 };

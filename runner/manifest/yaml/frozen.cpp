@@ -37,6 +37,9 @@ std::string freeze(const FrozenManifest& manifest) {
              << std::quoted(match.resolved) << '\n';
     }
   }
+  if (!manifest.lookups.code.empty()) {
+    stream << "code " << std::quoted(manifest.lookups.code) << '\n';
+  }
   stream << "text " << manifest.text.size() << '\n' << manifest.text;
   return stream.str();
 }
@@ -64,6 +67,8 @@ FrozenManifest thaw(const std::filesystem::path& file) {
       manifest.file = first;
     } else if (word == "variable") {
       manifest.lookups.variables[first] = read_quoted(stream);
+    } else if (word == "code") {
+      manifest.lookups.code = first;
     } else if (word == "match") {
       manifest.lookups.matches[first].push_back({read_quoted(stream), read_quoted(stream)});
     } else {

@@ -15,10 +15,15 @@ namespace packrun {
 /// load_manifest() knows a frozen manifest by this.
 inline constexpr std::string_view kFrozenExtension = ".frozen";
 
+/// Why a manifest is read. Before its run, what only a Slurm job or `setup` provides may be
+/// missing.
+enum class Purpose { run, validation, submission };
+
 /// What reading a manifest found outside it. An entry that is there already is not looked up again.
 struct Lookups {
   std::map<std::string, std::string> variables;
   std::map<std::string, std::vector<Path>> matches;  ///< by the glob as it is written
+  std::string code;  ///< the folder of the copies that `submit` made of the user's Python modules
 };
 
 struct FrozenManifest {

@@ -9,8 +9,10 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "runner/manifest/yaml/wording.h"
+#include "runner/support/environment.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::manifest {
@@ -94,7 +96,13 @@ std::string PathResolver::expand_variables(std::string_view text, Place place) c
     const auto known = lookups_->variables.find(name);
     const char* value =
         known != lookups_->variables.end() ? known->second.c_str() : std::getenv(name.c_str());
-    if (value == nullptr || *value == 0) {
+    const bool is_unset = value == nullptr || *value == 0;
+    if (is_late(name)) {
+      expanded.append(text.substr(0, start)).append(is_unset ? "/${" + name + "}" : value);
+      text.remove_prefix(end + 1);
+      continue;
+    }
+    if (is_unset) {
       throw ManifestError{place,
                           fmt::format("the environment variable {} is {}", in_quotes(name),
                                       value == nullptr ? "not set" : "empty"),
@@ -107,8 +115,47 @@ std::string PathResolver::expand_variables(std::string_view text, Place place) c
   return expanded.append(text);
 }
 
-PathResolver::PathResolver(const fs::path& manifest, Lookups& lookups)
-    : folder_(fs::absolute(manifest).parent_path()), lookups_(&lookups) {}
+PathResolver::PathResolver(const fs::path& manifest, Lookups& lookups, Purpose purpose,
+                           std::string setup)
+    : folder_(fs::absolute(manifest).parent_path()),
+      lookups_(&lookups),
+      purpose_(purpose),
+      setup_(std::move(setup)) {}
+
+bool PathResolver::is_late(const std::string& variable) const {
+  if (purpose_ == Purpose::run || lookups_->variables.contains(variable)) {
+    return false;
+  }
+  // Sites give each job a TMPDIR of its own, and a module may set any variable.
+  const std::string assignment = "?(*[!A-Za-z0-9_])" + variable + "=*";
+  return variable.starts_with("SLURM_") ||
+         (!setup_.empty() && (variable == "TMPDIR" || text_variable(variable.c_str()).empty() ||
+                              ::fnmatch(assignment.c_str(), setup_.c_str(), FNM_EXTMATCH) == 0));
+}
+
+bool PathResolver::has_late_variable(std::string_view written) const {
+  for (size_t start = 0; (start = written.find("${", start)) != std::string::npos;) {
+    start += 2;
+    if (is_late(std::string(written.substr(start, written.find('}', start) - start)))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool PathResolver::awaits(std::string_view written, const fs::path& resolved) const {
+  // A missing file in the project itself is more likely a typing mistake, unless `setup` names it.
+  const bool may_be_made =
+      !setup_.empty() &&
+      (written.find_first_of("/$") == 0 || setup_.find(resolved.filename()) != std::string::npos);
+  if (purpose_ == Purpose::run || !(may_be_made || has_late_variable(written))) {
+    return false;
+  }
+  if (first_awaited_.empty()) {
+    first_awaited_ = written;
+  }
+  return true;
+}
 
 fs::path PathResolver::resolve(std::string_view written, Place place) const {
   std::string home;
@@ -128,6 +175,9 @@ Path PathResolver::existing(const Node& node, std::string_view key) const {
     return {node.text, resolved.string()};
   }
   const int error = errno;
+  if (error == ENOENT && awaits(node.text, resolved)) {
+    return {node.text, resolved.string()};
+  }
   const std::string subject = in_quotes(key) + " names " + in_quotes(resolved.string());
   if (error == ENOENT) {
     throw ManifestError{node.place, subject + ", which does not exist",
@@ -205,6 +255,9 @@ std::vector<Path> match_files(const Node& pattern, const PathResolver& paths) {
   for (const fs::path& part : parts) {
     matches = match_part(matches, part, paths.expand_variables(part.native(), pattern.place));
   }
+  if (matches.empty() && paths.awaits(text, paths.resolve(text, pattern.place))) {
+    return {{text, paths.resolve(text, pattern.place)}};  // one job stands for those to come
+  }
   if (matches.empty()) {
     throw ManifestError{
         pattern.place,
@@ -212,7 +265,7 @@ std::vector<Path> match_files(const Node& pattern, const PathResolver& paths) {
         suggest_file(folder)};
   }
   std::ranges::sort(matches, natural_less, &Path::written);
-  return known[text] = std::move(matches);
+  return paths.has_late_variable(text) ? matches : known[text] = matches;
 }
 
 }  // namespace packrun::manifest

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstring>
 #include <fstream>
 
@@ -44,6 +45,38 @@ constexpr auto kOddSpaces =
     std::to_array<std::string_view>({"\u00a0", "\u2002", "\u2003", "\u2007", "\u2009", "\u202f"});
 constexpr auto kOfNoWidth = std::to_array<std::string_view>({"\u200b", "\u2060", "\ufeff"});
 
+/// The UTF-16 code unit of an escape such as \ud83d at the start of `text`, or 0.
+uint32_t escaped_unit(std::string_view text) {
+  constexpr size_t kLength = 6;
+  uint32_t unit = 0;
+  const bool is_escape =
+      text.size() >= kLength && text.starts_with("\\u") &&
+      std::from_chars(&text[2], text.data() + kLength, unit, 16).ptr == text.data() + kLength;
+  return is_escape ? unit : 0;
+}
+
+/// Moves the text in double quotes from the start of `line`. JSON escapes an emoji as two halves,
+/// which YAML knows only as one.
+void append_quoted(std::string& text, std::string_view& line) {
+  size_t length = 1;
+  for (bool is_closed = false; !line.empty();) {
+    if (const uint32_t high = escaped_unit(line);
+        high >> 10 == 0x36 && escaped_unit(line.substr(6)) >> 10 == 0x37) {
+      text += fmt::format(
+          "\\U{:08x}", 0x10000 + ((high & 0x3ff) << 10) + (escaped_unit(line.substr(6)) & 0x3ff));
+      length = 12;
+    } else {
+      text += line.substr(0, length);
+    }
+    line.remove_prefix(std::min(length, line.size()));
+    if (is_closed) {
+      return;
+    }
+    is_closed = line.starts_with('"');
+    length = line.starts_with('\\') ? 2 : 1;
+  }
+}
+
 void append_line(std::string& text, std::string_view line) {
   const size_t start = std::min(line.find_first_not_of(" \t"), line.size());
   const bool has_content = start < line.size() && line[start] != '#' && line[start] != '\n';
@@ -62,7 +95,12 @@ void append_line(std::string& text, std::string_view line) {
       text += ' ';
     } else {
       const bool starts_value = std::string_view(":-[{,'").find(last_mark) != std::string::npos;
-      if (starts_value && (line[0] == '"' || line[0] == '\'')) {
+      if (starts_value && line[0] == '"') {
+        append_quoted(text, line);
+        last_mark = '"';
+        continue;
+      }
+      if (starts_value && line[0] == '\'') {
         length = std::min(line.find(line[0], 1), line.size() - 1) + 1;
       }
       last_mark = line[length - 1];

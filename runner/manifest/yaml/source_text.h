@@ -14,7 +14,8 @@ namespace packrun::manifest {
 std::string read_source_text(const std::filesystem::path& file);
 
 /// Outside quotes, turns no-break spaces, and tabs that do not indent, into spaces, and drops
-/// characters of no width. Lines keep their numbers.
+/// characters of no width. Inside them, joins the halves of an escaped emoji. Lines keep their
+/// numbers.
 std::string with_plain_spaces(std::string_view text);
 
 /// The place of text[offset].

@@ -56,7 +56,10 @@ ManifestError explain_syntax_error(std::string_view text, Place place, const std
                                    const Node* unfinished) {
   const Lines lines = lines_of(text);
   const std::string_view line = line_of(lines, place.line);
-  if (const size_t tab = line.find('\t'); tab < line.find_first_not_of(" \t")) {
+  const bool is_of_escape = complaint == yaml_cpp::INVALID_HEX ||
+                            complaint.starts_with(yaml_cpp::INVALID_ESCAPE) ||
+                            complaint.starts_with(yaml_cpp::INVALID_UNICODE);
+  if (const size_t tab = line.find('\t'); !is_of_escape && tab < line.find_first_not_of(" \t")) {
     return {{place.line, static_cast<int>(tab) + 1},
             "this line is indented with a tab, which YAML does not allow",
             "indent with spaces"};
@@ -73,7 +76,7 @@ ManifestError explain_syntax_error(std::string_view text, Place place, const std
     return {place, message + "'*' starts an alias, and no anchor above has this name",
             "define it first with '&NAME'; a pattern that starts with '*' needs quotes"};
   }
-  if (complaint == yaml_cpp::INVALID_HEX || complaint.starts_with(yaml_cpp::INVALID_ESCAPE)) {
+  if (is_of_escape) {
     return {place, message + "between double quotes, a backslash starts an escape",
             "use single quotes, and '/' between folders"};
   }
@@ -117,10 +120,11 @@ ManifestError too_deep(Place place) {
   return {place, fmt::format("the nesting is deeper than the limit of {} levels", kMaxDepth)};
 }
 
-// yaml-cpp scans a run of opening brackets to its end, at hundreds of bytes each, before its
-// first event. The margin is for brackets in text and comments, which this count includes.
-void refuse_bracket_runs(std::string_view text) {
+// yaml-cpp scans what is in brackets to its end, at hundreds of bytes for each item, before its
+// first event. The margin on depth is for brackets in text and comments, which this count includes.
+void refuse_too_much(std::string_view text) {
   size_t open = 0;
+  size_t items = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '[' || text[i] == '{') {
       ++open;
@@ -130,7 +134,29 @@ void refuse_bracket_runs(std::string_view text) {
     if (open > 1000 * kMaxDepth) {
       throw too_deep(place_at(text, i));
     }
+    if (text[i] == (open > 0 ? ',' : '\n') && ++items > kMaxWrittenItems) {
+      throw ManifestError{
+          place_at(text, i),
+          fmt::format("this takes the manifest past the limit of {} lines and items",
+                      kMaxWrittenItems),
+          "write similar jobs as a sweep, and a long axis as a range"};
+    }
   }
+}
+
+// Inside brackets yaml-cpp ends a text at any '?', where YAML gives only a lone one a meaning. No
+// manifest holds this character, which stands for the others while it scans.
+constexpr char kHiddenQuestionMark = '\x1e';
+
+std::string with_hidden_question_marks(std::string text) {
+  for (size_t at = text.find('?'); at != std::string::npos; at = text.find('?', at + 1)) {
+    const bool starts_word =
+        at == 0 || std::string_view(" \n[{,").find(text[at - 1]) != std::string::npos;
+    if (!starts_word || (text[at + 1] != ' ' && text[at + 1] != '\n')) {
+      text[at] = kHiddenQuestionMark;
+    }
+  }
+  return text;
 }
 
 // Word processors and web pages curl quotes, which YAML takes for part of the text.
@@ -160,8 +186,9 @@ struct Subtree {
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(std::string_view text, bool on_command_line, DiagnosticSink& sink)
-      : text_(text), on_command_line_(on_command_line), sink_(sink) {}
+  /// The parser gets `text` after a prefix of so many characters.
+  TreeBuilder(std::string_view text, int prefix, bool on_command_line, DiagnosticSink& sink)
+      : text_(text), prefix_(prefix), on_command_line_(on_command_line), sink_(sink) {}
 
   NodePtr root() const { return root_ ? root_ : make_node(Kind::missing, {}); }
 
@@ -204,8 +231,10 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
-                const std::string& value) override {
+                const std::string& scanned) override {
     refuse_second_document();
+    std::string value = scanned;
+    std::ranges::replace(value, kHiddenQuestionMark, '?');
     const Place place = place_of(mark);
     // yaml-cpp lets the end of the file close a quote.
     if (const std::string_view rest = text_from(mark);
@@ -219,9 +248,9 @@ class TreeBuilder : public YAML::EventHandler {
                           "the comma before " + in_quotes(value) + " starts a new item of the list",
                           "write a number as 0.01 or 20_000, or put a space after the comma"};
     }
-    add({make_node(kind, place, tag == kPlainTag ? without_curly_quotes(value, place) : value),
-         1 + value.size() / kBytesPerValue},
-        anchor);
+    Node node{kind, place, tag == kPlainTag ? without_curly_quotes(value, place) : value};
+    node.is_quoted = tag == kQuotedTag || tag.ends_with(":str") || node.text != value;
+    add({std::make_shared<Node>(std::move(node)), 1 + value.size() / kBytesPerValue}, anchor);
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
@@ -236,8 +265,11 @@ class TreeBuilder : public YAML::EventHandler {
   }
   void OnMapEnd() override { close(); }
 
+  Place place_in_text(const YAML::Mark& mark) const {
+    return {mark.line + 1, mark.column + 1 - (mark.line == 0 ? prefix_ : 0)};
+  }
   Place place_of(const YAML::Mark& mark) const {
-    return on_command_line_ ? kCommandLine : Place{mark.line + 1, mark.column + 1};
+    return on_command_line_ ? kCommandLine : place_in_text(mark);
   }
 
   /// The innermost list or mapping that has not ended.
@@ -254,7 +286,7 @@ class TreeBuilder : public YAML::EventHandler {
   };
 
   std::string_view text_from(const YAML::Mark& mark) const {
-    return text_.substr(std::min(static_cast<size_t>(mark.pos), text_.size()));
+    return text_.substr(std::min(static_cast<size_t>(mark.pos - prefix_), text_.size()));
   }
 
   // [0,01] and [20,000] are each two numbers to YAML, which nobody means.
@@ -280,7 +312,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   bool accepts_tag(const std::string& tag, Place place) {
     constexpr std::string_view kCore = "tag:yaml.org,2002:";
-    const Names core_types{"str", "int", "float", "bool", "seq", "map"};
+    const Names core_types{"str", "int", "float", "bool", "seq", "map", "python/tuple"};
     if (tag.empty() || tag == kPlainTag || tag == kQuotedTag ||
         (tag.starts_with(kCore) && std::ranges::count(core_types, tag.substr(kCore.size())) > 0)) {
       return true;
@@ -349,13 +381,14 @@ class TreeBuilder : public YAML::EventHandler {
         mapping.merged.push_back(source);
       }
     } else if (const auto [first, is_new] = mapping.keys.emplace(key.text, key.place); is_new) {
-      mapping.node.members.push_back({key.text, key.place, value});
+      mapping.node.members.push_back({key.text, key.place, value, false, key.is_quoted});
     } else {
       sink_.error(given_twice(key.text, first->second, key.place));
     }
   }
 
   std::string_view text_;
+  int prefix_;
   bool on_command_line_;
   DiagnosticSink& sink_;
   YAML::Mark document_start_;
@@ -404,15 +437,17 @@ ManifestError wrong_value(const Node& node, std::string_view key, const std::str
 
 NodePtr parse_yaml(std::string_view text, bool on_command_line, DiagnosticSink& sink) {
   const std::string plain = with_plain_spaces(text);
-  refuse_bracket_runs(plain);
-  std::istringstream stream(plain);
-  TreeBuilder builder(plain, on_command_line, sink);
+  refuse_too_much(plain);
+  // Unless it follows this, yaml-cpp keeps every token of a JSON file, in case the whole is a key.
+  const std::string start = plain.starts_with('{') ? "--- " : "";
+  std::istringstream stream(start + with_hidden_question_marks(plain));
+  TreeBuilder builder(plain, static_cast<int>(start.size()), on_command_line, sink);
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    throw explain_syntax_error(plain, {error.mark.line + 1, error.mark.column + 1}, error.msg,
+    throw explain_syntax_error(plain, builder.place_in_text(error.mark), error.msg,
                                builder.unfinished());
   }
   return builder.root();

@@ -20,6 +20,7 @@ struct Member {
   Place place;  ///< of the key
   NodePtr value;
   bool merged = false;  ///< it came through "<<"
+  bool is_quoted = false;
 };
 
 struct Node {
@@ -38,6 +39,7 @@ struct Node {
   std::string matched_file;  ///< absolute; set for a scalar that a glob made
   std::vector<NodePtr> items;
   std::vector<Member> members;  ///< with distinct keys, and merges done
+  bool is_quoted = false;       ///< or otherwise marked as text, which matters only to Python
 
   /// Null if there is no such member.
   const Member* find(std::string_view key) const;

@@ -33,6 +33,8 @@ Job endless(Job job) {
     settings.set("validate_every", {fmt::format("{} steps", kEndlessSteps)});
     settings.set("optimizer.lr", {kIdleLearningRate});
     settings.set("save.weights", {std::string("none")});
+    settings.set(kSaveStateKey, {});
+    settings.set(kResumeKey, {});
   }
   return job;
 }

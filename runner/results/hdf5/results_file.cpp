@@ -2,9 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
+#include <optional>
 
 #include "formats/hdf5/texts.h"
+#include "formats/mapped_file.h"
+#include "formats/weights/prediction_rows.h"
 #include "formats/weights/safetensors.h"
 #include "runner/results/hdf5/crash_guard.h"
 #include "runner/results/hdf5/hdf5_table.h"
@@ -27,6 +31,7 @@ namespace {
 
 constexpr const char* kFormat = "packrun-results";
 constexpr int64_t kFormatVersion = 1;
+constexpr const char* kRowsGroup = "prediction_rows";
 
 // The checksum of the safetensors file that a member was made from; 0 if that is unknown.
 constexpr const char* kSourceAttribute = "source";
@@ -69,15 +74,39 @@ void write_array(const Handle& parent, std::string_view name, const formats::Arr
   hdf5::write_dataset(parent, name, data).close();
 }
 
-bool convert_predictions(const Handle& parent, const std::string& name, const SavedOutputs& saved) {
+/// The two groups of a results file that have a member for a job's predictions.
+struct PredictionPlaces {
+  Handle outputs;
+  std::optional<Handle> rows;  ///< which a file of packrun 0.1.0 lacks
+};
+
+bool convert_predictions(const PredictionPlaces& to, const std::string& name,
+                         const SavedOutputs& saved) {
+  const Handle& parent = to.outputs;
   std::vector<formats::NamedArray> outputs;
+  std::vector<int64_t> listed;
   try {
     if (!saved.checksum.empty() && hash_file(saved.file) != saved.checksum) {
       return false;
     }
-    outputs = formats::read_safetensors(saved.file);
+    const formats::Bytes file = formats::map_file(saved.file);
+    outputs = formats::parse_safetensors(file);
+    listed =
+        formats::parse_rows(formats::parse_safetensors_metadata(file)[formats::kPredictionRows]);
   } catch (const std::runtime_error&) {
     return false;
+  }
+  const auto rows =
+      std::ranges::find(outputs, formats::kPredictionRows, &formats::NamedArray::name);
+  if (rows != outputs.end()) {
+    write_array(to.rows.value(), name, rows->array);
+    outputs.erase(rows);
+  } else if (!listed.empty()) {
+    write_array(to.rows.value(), name,
+                {ElementType::int64,
+                 {std::ssize(listed)},
+                 {1},
+                 reinterpret_cast<const std::byte*>(listed.data())});
   }
   if (outputs.size() == 1) {
     write_array(parent, name, outputs.front().array);
@@ -95,17 +124,19 @@ bool convert_predictions(const Handle& parent, const std::string& name, const Sa
 /// Opens each results file once.
 class PredictionGroups {
  public:
-  const Handle& of(const fs::path& file) {
-    if (!groups_.contains(file)) {
-      groups_.emplace(file, hdf5::open_member(packrun::hdf5::open_file(file), "predictions"));
+  void copy(const fs::path& file, const std::string& member, const PredictionPlaces& to,
+            const std::string& name) {
+    const auto& [outputs, rows] = of(file);
+    hdf5::copy_member(outputs, member, to.outputs, name);
+    if (rows && hdf5::has_member(*rows, member)) {
+      hdf5::copy_member(*rows, member, to.rows.value(), name);
     }
-    return groups_.at(file);
   }
 
   /// The name under which `saved.copy` has them; empty if it has not.
   std::string find_copy(const SavedOutputs& saved) try {
     for (const std::string& name : saved.names_in_copy) {
-      const Handle& group = of(saved.copy);
+      const Handle& group = of(saved.copy).outputs;
       if (hdf5::has_member(group, name) &&
           hdf5::integer_attribute(hdf5::open_member(group, name), kSourceAttribute).value_or(0) ==
               source_number(saved.checksum)) {
@@ -118,21 +149,34 @@ class PredictionGroups {
   }
 
  private:
-  std::map<fs::path, Handle> groups_;
+  const PredictionPlaces& of(const fs::path& path) {
+    if (!groups_.contains(path)) {
+      const Handle file = packrun::hdf5::open_file(path);
+      PredictionPlaces places{hdf5::open_member(file, "predictions")};
+      if (hdf5::has_member(file, kRowsGroup)) {
+        places.rows = hdf5::open_member(file, kRowsGroup);
+      }
+      groups_.emplace(path, std::move(places));
+    }
+    return groups_.at(path);
+  }
+
+  std::map<fs::path, PredictionPlaces> groups_;
 };
 
 /// Returns the names of those that are left out, since they are lost or damaged.
 std::vector<std::string> write_predictions(const Handle& file, const Results& results) {
-  const Handle predictions = hdf5::create_group(file, "predictions");
+  const PredictionPlaces predictions{hdf5::create_group(file, "predictions"),
+                                     hdf5::create_group(file, kRowsGroup)};
   PredictionGroups groups;
   std::vector<std::string> lost;
   for (const auto& [name, saved] : results.predictions) {
     if (!saved.member.empty()) {
-      hdf5::copy_member(groups.of(saved.file), saved.member, predictions, name);
+      groups.copy(saved.file, saved.member, predictions, name);
     } else if (convert_predictions(predictions, name, saved)) {
       continue;
     } else if (const std::string copy = groups.find_copy(saved); !copy.empty()) {
-      hdf5::copy_member(groups.of(saved.copy), copy, predictions, name);
+      groups.copy(saved.copy, copy, predictions, name);
     } else {
       lost.push_back(name);
     }

@@ -84,8 +84,7 @@ std::vector<std::string> expendable_columns(const Table& jobs, const Table& show
   std::ranges::copy(expendable_metrics(shown), std::back_inserter(names));
   const auto settings = static_cast<ptrdiff_t>(names.size());
   for (const Column& column : shown.columns()) {
-    if (role_of(column.name()) == Role::setting || column.name() == "task" ||
-        column.name() == "run") {
+    if (role_of(column) == Role::setting || column.name() == "task" || column.name() == "run") {
       names.push_back(column.name());
     }
   }
@@ -101,13 +100,13 @@ std::vector<std::string> varying_settings(const Table& jobs) {
   std::vector<const Column*> varying;
   std::vector<const Column*> optional;
   for (const Column& column : jobs.columns()) {
-    if (role_of(column.name()) != Role::setting && column.name() != "task") {
+    if (role_of(column) != Role::setting && column.name() != "task") {
       continue;
     }
     const Variety variety = variety_of(column, jobs.rows());
-    // A parent's id is shown only where its settings do not identify it.
+    // A parent's id is shown only where its settings do not identify it, and likewise a command.
     if (variety == Variety::one_value_or_none || column.name() == "parent" ||
-        column.name().starts_with("winner.")) {
+        column.name() == "command" || column.name().starts_with("winner.")) {
       optional.push_back(&column);
     } else if (variety == Variety::several_values && !follows_from_dataset(jobs, column)) {
       varying.push_back(&column);
@@ -161,7 +160,7 @@ DisplayTable overview(const Table& jobs, const std::vector<std::string>& also) {
     if (wanted.contains(name) && name != "name" && name != "state") {
       shown.push_back(name);
     }
-    if (role_of(name) == Role::metric) {
+    if (role_of(jobs.at(name)) == Role::metric) {
       report.rounded.insert(name);
     }
   }
@@ -174,7 +173,7 @@ DisplayTable overview(const Table& jobs, const std::vector<std::string>& also) {
 
 std::vector<std::string> expendable_metrics(const Table& jobs) {
   std::vector<std::string> metrics = metric_columns(jobs);
-  std::erase(metrics, telling_metric(jobs, {"val_", "test_", "train_"}).value_or(""));
+  std::erase(metrics, telling_metric(jobs, {"val_", "test_", "train_", ""}).value_or(""));
   std::ranges::stable_sort(metrics, {}, [](const std::string& name) {
     return std::tuple(!name.starts_with("train_"), !name.ends_with("_loss"),
                       !name.starts_with("test_"));

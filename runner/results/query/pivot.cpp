@@ -33,7 +33,7 @@ std::string unused_name(const Table& table, const std::string& key, const Cell& 
 }  // namespace
 
 std::string default_metric(const Table& jobs) {
-  if (std::optional<std::string> metric = telling_metric(jobs, {"test_", "val_", "train_"})) {
+  if (std::optional<std::string> metric = telling_metric(jobs, {"test_", "val_", "train_", ""})) {
     return *metric;
   }
   throw SetupError("no job has a metric yet, so there is nothing to pivot");

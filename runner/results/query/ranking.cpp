@@ -161,7 +161,7 @@ std::optional<std::string> telling_metric(const Table& jobs,
 }
 
 std::optional<MetricGoal> default_goal(const Table& jobs) {
-  for (const char* split : {"val_", "test_", "train_"}) {
+  for (const char* split : {"val_", "test_", "train_", ""}) {
     if (const auto metric = telling_metric(jobs, {split}); metric && better_of(*metric)) {
       return MetricGoal{*metric, better_of(*metric)};
     }

@@ -27,7 +27,8 @@ constexpr size_t kMostNamed = 4;
 std::string likeness(const JobRecord& record) {
   const Settings& settings = record.job.settings;
   return computation_key(settings) + dataset_key(settings) +
-         settings.get_or<std::string>("share", "") + settings.get_or<std::string>("device", "");
+         settings.get_or<std::string>("share", "") + settings.get_or<std::string>("device", "") +
+         (settings.has("command") ? record.job.name : "");
 }
 
 /// Null if none of the rows has one of those actions.
@@ -63,6 +64,10 @@ std::string unended_dependency(const JobRecord& job, const record::Record& recor
   if (settings.has("from.best") && !settings.has("winner.jobs")) {
     return "every job that competes for the best " + settings.get<std::string>("from.best");
   }
+  // Only a placeholder is listed under its own id.
+  if (settings.has("search.sample") && std::ranges::count(record.listed(), job.job.id) > 0) {
+    return "its values, which are drawn from the results of earlier samples";
+  }
   for (const Value& name : settings.get_or("after", Value::List())) {
     if (std::ranges::any_of(record.shown_jobs(), [&](const JobRecord* other) {
           return other->job.name == name.as<std::string>() && is_unended(other);
@@ -96,6 +101,7 @@ Json decision_json(const Decided* row) {
 }  // namespace
 
 Explainer::Explainer(const record::Record& record) : record_(&record) {
+  const double launch_time = record.present_launch_time();
   for (const Decided& row : record.decisions()) {
     const Decision& decision = row.decision;
     by_job_[decision.job].push_back(&row);
@@ -105,7 +111,7 @@ Explainer::Explainer(const record::Record& record) : record_(&record) {
     if (const JobRecord* job = record.find(decision.job);
         job != nullptr && decision.action == "wait") {
       waits_by_device_[decision.device].push_back(&row);
-      if (row.time >= record.launches().back().time) {
+      if (row.time >= launch_time) {
         last_wait_by_likeness_[likeness(*job)] = &row;
       }
     }
@@ -276,7 +282,8 @@ void Explainer::explain_solitude(JobExplanation& explanation, const Decided& sta
   std::string& why = explanation.why;
   why += " It was left alone";
   if (!DeviceRequest(explanation.job->job.settings).may_share) {
-    why += " because it has `share: never`.";
+    why += " because it has `" +
+           std::string(explanation.job->job.settings.has("gpus") ? "gpus" : "share: never") + "`.";
   } else if (policy_of(launch) == "exclusive" || policy_of(launch) == "fixed:1") {
     why += fmt::format(" because the policy is `{}`.", policy_of(launch));
   } else if (const Decided* wait =

@@ -94,10 +94,11 @@ RunSummary summarize(const record::Record& record) {
     }
   }
   const record::Launched& launch = record.launches().back();
+  const double launch_time = record.present_launch_time();
   for (const record::Decided& row : record.decisions()) {
-    add_decision(devices.find(row.decision.device), row.decision, row.time >= launch.time);
+    add_decision(devices.find(row.decision.device), row.decision, row.time >= launch_time);
     if (const record::JobRecord* job = record.find(row.decision.job)) {
-      add_decision(entries.find(job->job.name), row.decision, row.time >= launch.time);
+      add_decision(entries.find(job->job.name), row.decision, row.time >= launch_time);
     }
   }
   RunSummary summary{launch.name, policy_of(launch), entries.release(), devices.release()};

@@ -166,8 +166,8 @@ Json cause_json(const Cause& cause) {
 std::string page_data(const results::Results& results, const std::string& left_out) {
   const Table& jobs = results.jobs;
   std::vector<std::string> settings = jobs.column_names();
-  std::erase_if(settings, [](const std::string& name) {
-    return results::role_of(name) != results::Role::setting;
+  std::erase_if(settings, [&](const std::string& name) {
+    return results::role_of(jobs.at(name)) != results::Role::setting;
   });
   const std::optional<MetricGoal> goal = results::default_goal(jobs);
   const auto describe = [&](const std::string& name) { return metric_json(jobs, name); };

@@ -7,9 +7,11 @@
 #include <cmath>
 #include <map>
 
+#include "runner/search/winner.h"
 #include "runner/support/text/printable.h"
 #include "runner/support/text/units.h"
 #include "runner/views/explain/explanation.h"
+#include "runner/views/status/job_labels.h"
 #include "runner/views/status/status_text.h"
 
 namespace packrun::views {
@@ -63,6 +65,46 @@ std::string winners_text(const record::Record& record) {
   return text;
 }
 
+/// A line for each search, with its best sample so far.
+std::string searches_text(const record::Record& record) {
+  std::map<std::pair<std::string, std::string>, std::vector<const record::JobRecord*>> searches;
+  JobLabels labels;
+  for (const record::JobRecord* each : record.current_jobs()) {
+    const Settings& settings = each->job.settings;
+    if (settings.has("search.sample")) {
+      Settings::Entries identity = settings.flatten("search.");
+      identity.erase("sample");
+      std::string name;
+      for (const auto& [key, value] : identity) {
+        name += canonical_json(value) + ';';
+      }
+      searches[{each->job.name, name}].push_back(each);
+      if (each->result) {
+        labels.add(each->job);
+      }
+    }
+  }
+  std::string text;
+  for (const auto& [name, jobs] : searches) {
+    const Settings& first = jobs.front()->job.settings;
+    const MetricGoal goal = parse_metric_goal(first.get<std::string>("search.metric"));
+    std::vector<Candidate> candidates;
+    for (const record::JobRecord* each : jobs) {
+      candidates.push_back({canonical_json(each->job.settings.at("search.sample")),
+                            each->result ? &each->result->outcome : nullptr});
+    }
+    if (const std::optional<Winner> best = find_winner(candidates, goal)) {
+      text += printable(fmt::format("The best of {} is {}, with a {}{} of {:.6g}.",
+                                    counted(best->groups - best->incomplete, "sample"),
+                                    labels(jobs[best->members.front()]->job),
+                                    best->members.size() > 1 ? "mean " : "", goal.metric,
+                                    best->score)) +
+              '\n';
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 FinalSummary::FinalSummary(std::string name, std::filesystem::path directory)
@@ -83,7 +125,11 @@ void FinalSummary::sum_up(const LiveStatus& progress, const Backlog& backlog,
   add(progress.jobs() - progress.ended(), "left");
 
   RunStatus status = status_of(record, std::nullopt);
-  details_ = winners_text(record);
+  if (record.split()) {
+    const size_t unended = status.counts[JobState::pending] + status.counts[JobState::running];
+    add(unended - std::min(unended, progress.jobs() - progress.ended()), "left to other shares");
+  }
+  details_ = searches_text(record) + winners_text(record);
   if (!details_.empty()) {
     status.standing.best.clear();  // one lucky fold would seem to contradict the best mean
   }
@@ -103,7 +149,7 @@ std::string FinalSummary::text(bool is_interrupted, double seconds) const {
 }
 
 double seconds_saved_by_packing(const record::Record& record) {
-  const double launch_time = record.launches().back().time;
+  const double launch_time = record.present_launch_time();
   std::map<std::string, std::vector<Change>> gpus;
   for (const record::JobRecord* job : record.shown_jobs()) {
     const record::Attempt* attempt = job->shown_attempt();

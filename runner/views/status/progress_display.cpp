@@ -28,7 +28,7 @@ std::string bar(double fraction) {
 }
 
 std::string headline_metrics(const Metrics& metrics) {
-  for (const char* split : {"test_", "val_", "train_"}) {
+  for (const char* split : {"test_", "val_", "train_", ""}) {
     std::string text;
     for (const auto& [name, value] : metrics) {
       text += name.starts_with(split) ? fmt::format("  {}={:.4g}", name, value) : "";

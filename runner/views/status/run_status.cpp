@@ -123,11 +123,12 @@ std::vector<DeviceStatus> devices_of(const ShownJobs& jobs, double launch_time,
 }
 
 /// A job that a live run is to run again has a result already, but is not through.
-JobState present_state(const JobRecord& job, size_t live_launch) {
+JobState present_state(const JobRecord& job, const record::Record& record, bool is_alive) {
   if (job.running) {
     return JobState::running;
   }
-  const bool is_owed = job.is_requeued && job.requeued_by == live_launch;
+  const bool is_owed =
+      is_alive && job.is_requeued && job.requeued_by > record.first_present_launch();
   return is_owed ? JobState::pending : job.state();
 }
 
@@ -176,13 +177,13 @@ RunStatus status_of(const record::Record& record, const std::optional<record::Lo
     status.counts[state] = 0;
   }
   for (const JobRecord* each : jobs.all) {
-    ++status.counts[present_state(*each, is_alive ? record.launches().size() : 0)];
+    ++status.counts[present_state(*each, record, is_alive)];
   }
   add_earlier_work(record, status);
   if (is_alive) {
     status.state = RunState::running;
     status.seconds_left = progress.seconds_left;
-    status.devices = devices_of(jobs, status.launch ? status.launch->time : 0, progress.jobs);
+    status.devices = devices_of(jobs, record.present_launch_time(), progress.jobs);
   } else if (holder) {
     status.state = RunState::dead;
   } else {
@@ -193,7 +194,16 @@ RunStatus status_of(const record::Record& record, const std::optional<record::Lo
 }
 
 RunStatus status_of(const record::RunReader& run) {
-  return status_of(run.record(), run.holder(), record::read_live_progress(run.directory()));
+  RunStatus status =
+      status_of(run.record(), run.holder(), record::read_live_progress(run.directory()));
+  if (const std::optional<record::Split>& split = run.record().split()) {
+    status.shares = static_cast<size_t>(split->count);
+    status.live_shares = static_cast<size_t>(
+        std::ranges::count_if(run.holders(), [&](const record::LockHolder& holder) {
+          return holder.is_alive && holder.file.parent_path() != run.directory().root;
+        }));
+  }
+  return status;
 }
 
 }  // namespace packrun::views

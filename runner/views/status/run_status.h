@@ -75,7 +75,10 @@ struct RunStatus {
   std::optional<double> seconds_left;
   std::vector<DeviceStatus> devices;  ///< those that a live run has used
   Standing standing;
-  std::string queue;  ///< what Slurm says of a run that is `queued`
+  size_t shares = 0;  ///< how many the run is split into; 0 if it is not
+  size_t live_shares = 0;
+  std::string queue;   ///< what Slurm says of a run that is `queued`, or of shares that are
+  std::string advice;  ///< printable lines on how to go on, if it is `interrupted` or `dead`
 
   /// From the launch's provenance; empty if it has no such key.
   std::string fact(const std::string& key) const;

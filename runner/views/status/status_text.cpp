@@ -52,6 +52,11 @@ std::string headline(const RunStatus& status, const Painter& paint) {
   const std::string word = name_of(status.state);
   switch (status.state) {
     case RunState::running:
+      if (status.live_shares > 0) {
+        return fmt::format("{} in {} of {}{}", paint(Style::green, word), status.live_shares,
+                           counted(status.shares, "share"),
+                           status.queue.empty() ? "" : " (" + status.queue + ")");
+      }
       return fmt::format("{}{} ({})", paint(Style::green, word),
                          status.launch ? " for " + since(status.launch->time, status.time) : "",
                          status.holder.value().description());
@@ -66,15 +71,19 @@ std::string headline(const RunStatus& status, const Painter& paint) {
   }
 }
 
-std::string counts_text(const RunStatus& status) {
+std::string states_text(const RunStatus& status) {
   std::vector<std::string> parts;
   for (const auto& [state, count] : status.counts) {
     if (count > 0) {
       parts.push_back(fmt::format("{} {}", count, name_of(state)));
     }
   }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string counts_text(const RunStatus& status) {
   return fmt::format(
-      "{}: {}\n{}", counted(status.jobs, "job"), fmt::join(parts, ", "),
+      "{}: {}\n{}", counted(status.jobs, "job"), states_text(status),
       status.seconds_left ? "About " + format_duration(*status.seconds_left) + " left\n" : "");
 }
 
@@ -101,8 +110,7 @@ std::string next_step_text(const RunStatus& status, const std::filesystem::path&
   if (status.state != RunState::interrupted && status.state != RunState::dead) {
     return "";
   }
-  const std::string command = printable(status.fact("command"));
-  return command.empty() ? "" : "The same command goes on with it: " + command + '\n';
+  return status.advice.empty() ? "" : status.advice + '\n';
 }
 
 }  // namespace
@@ -124,6 +132,17 @@ std::string status_text(const RunStatus& status, const std::filesystem::path& di
     text += part.empty() ? "" : '\n' + part;
   }
   return text;
+}
+
+Row status_row(const RunStatus& status) {
+  const Standing& standing = status.standing;
+  return {name_of(status.state), status.jobs > 0 ? counted(status.jobs, "job") + ':' : "",
+          status.jobs > 0 ? states_text(status) : "",
+          standing.goal && !standing.best.empty()
+              ? fmt::format("{}={:#.4g}", standing.goal->metric, standing.best.front().value)
+              : "",
+          status.seconds_left ? "about " + format_duration(*status.seconds_left) + " left"
+                              : status.queue};
 }
 
 std::string earlier_work_text(const RunStatus& status) {

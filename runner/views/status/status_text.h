@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 
+#include "runner/support/text/table.h"
 #include "runner/support/text/terminal.h"
 #include "runner/views/status/run_status.h"
 
@@ -11,6 +12,9 @@ namespace packrun::views {
 
 std::string status_text(const RunStatus& status, const std::filesystem::path& directory,
                         const Painter& paint);
+
+/// Its state, number of jobs, their states, the best score, and what it waits for.
+Row status_row(const RunStatus& status);
 
 /// The best jobs, and the failures by cause. Empty if there are neither.
 std::string standing_text(const Standing& standing, const std::filesystem::path& directory,

@@ -5,13 +5,19 @@
 #include <map>
 #include <set>
 
+#include "runner/job/python_call.h"
+#include "runner/worker/checks/class_axis.h"
+#include "runner/worker/checks/lightning_check.h"
 #include "runner/worker/checks/model_checks.h"
+#include "runner/worker/device/errors.h"
+#include "runner/worker/device/torch_flags.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/conventions.h"
 #include "runner/worker/plugin_host/plugin_library.h"
 #include "runner/worker/state/weights.h"
 #include "runner/worker/steps/fused_mlp_steps.h"
 #include "runner/worker/steps/optimizer.h"
+#include "runner/worker/steps/python_course.h"
 
 namespace packrun::worker {
 namespace {
@@ -20,9 +26,13 @@ namespace {
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
                                      const Dataset& dataset) {
   const DataDescription& data = dataset.description();
-  MetricSums sums(choose_loss(plan, data, model), data, at::kCPU);
+  MetricSums sums(choose_loss(plan, data, model), plan, data, at::kCPU);
   Loss loss(plan, data, model, sums);
   const kernels::CpuKernels kernels;
+  std::optional<PythonCourse> python;
+  if (model.python() != nullptr) {
+    python.emplace(plan, model).begin(/*replays=*/false);
+  }
 
   for (const Phase phase : kPhases) {
     if (!plan.has(phase)) {
@@ -38,22 +48,31 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
     for (auto rows = sizes.rbegin(); rows != sizes.rend(); ++rows) {
       const sdk::Tensors batch = read_batch(dataset, plan.at(phase).split, *rows);
       sdk::Tensors outputs;
+      BackwardSeed seed;
       try {
         outputs = model.forward(batch);
-        loss.add_batch(phase, outputs, batch, kernels);
+        seed = loss.add_batch(phase, outputs, batch, kernels);
       } catch (const SettingError& error) {
+        if (lacks_deterministic_kernel(error)) {
+          throw SettingError("deterministic", message_of(error));
+        }
         if (rows != sizes.rbegin()) {
           throw SettingError(
               "batch_size",
               c10::str("the model fails on the last batch of `", name_of(plan.at(phase).split),
                        "`, which holds ", *rows, ": ", error.what()),
-              "choose a batch size that leaves a larger last batch");
+              phase == Phase::training
+                  ? "set `drop_last: true`, or choose a batch size that leaves a larger last batch"
+                  : "choose a batch size that leaves a larger last batch");
         }
         throw SettingError(error.key(), c10::str("the model does not fit its data: ", error.what()),
                            error.suggestion().empty()
                                ? c10::str("`", batch.begin()->name, "` has the shape ",
                                           batch.first().sizes(), ", with the batch first")
                                : error.suggestion());
+      }
+      if (phase == Phase::training && model.has_python_optimizer()) {
+        python.value().update(seed);
       }
       if (split_metrics) {
         const int64_t position = 0;
@@ -139,18 +158,44 @@ std::vector<LearntTensor> check_with_twin(const Settings& settings, JobPlan plan
   return tensors;
 }
 
+/// Python has its own rules of what a model registers, and the job does as a script would.
+void try_python_model(const Settings& settings, JobPlan plan, const Dataset& dataset,
+                      PluginModel& model, ModelReport& report) {
+  if (settings.has("weights") && !settings.has("weights_skip")) {
+    report.learnt = learnt_tensors(model, {});
+  } else {
+    JobPlan other = plan;
+    ++other.seed;
+    report.learnt =
+        learnt_tensors(model, PluginModel(settings, other, dataset.description()).parameters());
+  }
+  if (model.is_lightning()) {
+    model.drop_idle_phases(plan);
+    report.metrics = try_lightning(settings, plan, dataset, model);
+    report.loss = name_of(LossKind::model);
+  }
+}
+
 }  // namespace
 
 void dry_run(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
              bool must_be_causal, ModelReport& report) {
   const DataDescription& data = dataset.description();
   const bool trains = plan.has(Phase::training);
+  apply({.deterministic = plan.arithmetic.deterministic});
   // The built-in models have tests, and building one again would only delay the run.
-  const bool is_users = !is_built_in(settings.get<Path>("model.plugin").resolved);
+  const bool is_pythons = is_python(settings, "model");
+  const bool is_users = !is_pythons && !is_built_in(settings.get<Path>("model.plugin").resolved);
   PluginModel model(settings, plan, data);
-  report = {model.warnings(), wanted_tensors(model.saved_state()), model.has_fixed_weights()};
+  report = {model.warnings(), wanted_tensors(model.saved_state()), model.has_fixed_weights(),
+            model.is_capturable()};
   if (is_users) {
     check_declared_loss(plan, dataset, model);
+  } else if (is_pythons) {
+    try_python_model(settings, plan, dataset, model, report);
+    if (model.is_lightning()) {
+      return;
+    }
   } else {
     report.learnt = learnt_tensors(model, {});
   }
@@ -158,10 +203,18 @@ void dry_run(const Settings& settings, const JobPlan& plan, const Dataset& datas
     if (is_users && model.parameters().empty()) {
       check_with_twin(settings, plan, dataset);  // which may know why it has none
     }
-    check_trainable(model.trained_parameters());
+    if (!model.has_python_optimizer() || model.trained_parameters().empty()) {
+      check_trainable(model.trained_parameters());
+    }
+    check_groups(plan, model.parameters());
   }
   check_frozen(model.frozen_buffers(), [&] { report.metrics = try_forward(model, plan, dataset); });
   report.loss = name_of(choose_loss(plan, data, model));
+  report.has_classes_first = has_classes_first(plan, dataset, model);
+  if (report.has_classes_first) {
+    report.issues.push_back(
+        SettingIssue::correction("model", "the classes were taken to be on the last axis"));
+  }
   // The first release gave such a job a built-in loss.
   if (model.has_loss() && !settings.has("loss") && is_pytorch_model(settings)) {
     report.issues.push_back(SettingIssue::correction("loss", "the model's own loss was ignored"));
@@ -172,8 +225,13 @@ void dry_run(const Settings& settings, const JobPlan& plan, const Dataset& datas
   if (plan.may_fuse && trains && !model.dense_layers().empty()) {
     check_dense_layers(model, data, tried_batch(dataset, plan.at(Phase::training), model));
   }
+  if (!data.trained_shape.empty()) {
+    check_pools(settings, plan, dataset, model);
+  }
   if (must_be_causal) {
-    check_causal(settings, plan, dataset, model);
+    JobPlan as_it_runs = plan;
+    as_it_runs.has_classes_first = report.has_classes_first;
+    check_causal(settings, as_it_runs, dataset, model);
   }
 }
 

@@ -28,6 +28,8 @@ struct ModelReport {
   std::vector<SettingIssue> issues;
   std::optional<std::vector<formats::WantedTensor>> state;  ///< if it could be built
   bool has_fixed_weights = false;
+  bool is_capturable = true;
+  bool has_classes_first = false;    ///< for JobPlan
   std::vector<std::string> metrics;  ///< of `train` and `val`, if it could be tried
   std::string loss;
   std::vector<LearntTensor> learnt;

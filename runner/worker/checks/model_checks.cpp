@@ -107,18 +107,30 @@ bool is_in_training_mode(const c10::FunctionSchema& schema, c10::ArrayRef<c10::I
 constexpr auto kWatchingKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 thread_local std::string operator_in_training_mode;
+thread_local bool has_flattened_positions = false;
 
-void note_training_mode(const c10::OperatorHandle& op, c10::Stack* stack) {
+void watch_operator(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
-  if (is_in_training_mode(schema, torch::jit::last(*stack, schema.arguments().size()))) {
+  const auto given = torch::jit::last(*stack, schema.arguments().size());
+  if (is_in_training_mode(schema, given)) {
     operator_in_training_mode = schema.name();
   }
+  const std::string& name = schema.name();
+  const bool reshapes = name == "aten::flatten" || name == "aten::reshape" ||
+                        name == "aten::view" || name == "aten::_unsafe_view";
+  const at::Tensor before = reshapes ? given.front().toTensor() : at::Tensor();
   const c10::impl::ExcludeDispatchKeyGuard below(kWatchingKey);
   op.callBoxed(stack);
+  if (reshapes && before.dim() >= 3) {
+    const int64_t positions = before.size(-1) * before.size(-2);
+    const at::IntArrayRef after = stack->back().toTensor().sizes();
+    has_flattened_positions =
+        has_flattened_positions || (positions > 1 && !after.empty() && after.back() >= positions);
+  }
 }
 
 TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<note_training_mode>());
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<watch_operator>());
 }
 
 /// A layer that starts at zero would hide from a check whatever comes before it.
@@ -165,6 +177,46 @@ void check_evaluation_mode(const JobPlan& plan, const Dataset& dataset, PluginMo
         "pass its layer through register_module(), or give it is_training(); if that is meant, "
         "as in Monte Carlo dropout, state `stochastic_eval: true`");
   }
+}
+
+/// Whether a model with the same tensors takes samples that are twice as high and as wide.
+bool takes_another_size(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                        const PluginModel& model) {
+  DataDescription larger = dataset.description();
+  const std::vector<int64_t> shape = larger.find_input(kInputName)->shape;
+  const size_t first_axis = shape.size() >= 3 ? 1 : 0;  // channels stay
+  const Phase phase = evaluating_phase(plan);
+  sdk::Tensors batch;
+  for (const auto& [name, tensor] : tried_batch(dataset, plan.at(phase), model)) {
+    const auto input = std::ranges::find(larger.inputs, name, &FieldDescription::name);
+    std::vector<int64_t> repeats(static_cast<size_t>(tensor.dim()), 1);
+    if (input != larger.inputs.end() && input->shape == shape) {
+      for (size_t axis = first_axis; axis < shape.size(); ++axis) {
+        input->shape[axis] *= 2;
+        repeats[axis + 1] = 2;
+      }
+    }
+    batch.add(name, tensor.repeat(repeats));
+  }
+  try {
+    PluginModel other(settings, plan, larger);
+    if (!std::ranges::equal(model.saved_state(), other.saved_state(), &at::Tensor::is_same_size,
+                            &sdk::NamedTensor::tensor, &sdk::NamedTensor::tensor)) {
+      return false;
+    }
+    other.set_training(phase == Phase::training);
+    other.forward(batch);
+    return true;
+  } catch (const SettingError&) {
+    return false;
+  }
+}
+
+bool flattens_positions(const JobPlan& plan, const Dataset& dataset, PluginModel& model) {
+  has_flattened_positions = false;
+  const c10::impl::IncludeDispatchKeyGuard watching(kWatchingKey);
+  evaluate(plan, dataset, model);
+  return has_flattened_positions;
 }
 
 /// False if the two have other tensors, as when the seed chooses the architecture.
@@ -226,9 +278,12 @@ bool sees_ahead(const JobPlan& plan, const Dataset& dataset, PluginModel& model)
   randomise_zeros(model);
   const auto predict_past = [&](int64_t first_changed) {
     seed_cpu_generator(0);
-    const sdk::Tensors outputs = model.forward(with_other_future(
-        tried_batch(dataset, plan.at(phase), model), first_changed, input.value_count));
-    const at::Tensor& prediction = prediction_among(outputs, data);
+    const sdk::Tensors batch = tried_batch(dataset, plan.at(phase), model);
+    const sdk::Tensors outputs =
+        model.forward(with_other_future(batch, first_changed, input.value_count));
+    // The target has the input's shape.
+    const at::Tensor prediction =
+        with_classes_last(prediction_among(outputs, data), batch[kInputName], plan);
     return prediction.dim() > 1 && prediction.size(1) == length
                ? prediction.detach().slice(1, 0, cut).clone()
                : at::Tensor();
@@ -268,6 +323,22 @@ void check_registration(const Settings& settings, const JobPlan& plan, const Dat
   }
 }
 
+void check_pools(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                 PluginModel& model) {
+  // Neither sign is enough: a model may flatten what it has pooled, and an export takes one size.
+  if (flattens_positions(plan, dataset, model) &&
+      !takes_another_size(settings, plan, dataset, model)) {
+    const DataDescription& data = dataset.description();
+    throw SettingError(
+        "dataset",
+        c10::str("the model flattens its input, so weights for the shape ",
+                 at::IntArrayRef(data.trained_shape), " would meet the values of ",
+                 at::IntArrayRef(data.find_input(kInputName)->shape), " at other places"),
+        "give the samples the shape that they had in training; to train on this one, leave the "
+        "layer after the flattening out with `weights_skip`");
+  }
+}
+
 bool predicts_next_position(const Dataset& dataset, Split split) {
   constexpr int64_t kSamplesTried = 64;
   constexpr int64_t kLeastChanges = 8;
@@ -281,14 +352,17 @@ bool predicts_next_position(const Dataset& dataset, Split split) {
   const int64_t rows = input->shape.size() == 1 ? std::min(kSamplesTried, data.samples[split]) : 2;
   const sdk::Tensors batch = read_batch(dataset, split, rows);
   const at::Tensor next = batch[kInputName].slice(1, 1);
-  const at::Tensor matches = next.eq(batch[kTargetName].slice(1, 0, -1));
+  const at::Tensor target = batch[kTargetName].slice(1, 0, -1);
+  const at::Tensor matches = next.eq(target);
+  const at::Tensor counts = data.ignored_label ? target.ne(*data.ignored_label) : target.eq(target);
   // A run of one value, such as padding, would match labels of any meaning.
-  const at::Tensor at_changes = matches.masked_select(next.ne(batch[kInputName].slice(1, 0, -1)));
+  const at::Tensor at_changes =
+      matches.masked_select(next.ne(batch[kInputName].slice(1, 0, -1)).logical_and(counts));
   const auto is_mostly_true = [](const at::Tensor& flags) {
     return flags.to(at::kFloat).mean().item<double>() >= kLeastShare;
   };
   return at_changes.numel() >= kLeastChanges && is_mostly_true(at_changes) &&
-         is_mostly_true(matches);
+         is_mostly_true(matches.masked_select(counts));
 }
 
 void check_causal(const Settings& settings, const JobPlan& plan, const Dataset& dataset,

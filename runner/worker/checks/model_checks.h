@@ -8,6 +8,7 @@
 #include <set>
 
 #include "runner/worker/data/dataset.h"
+#include "runner/worker/data/python_batches.h"
 #include "runner/worker/plugin_host/plugin_model.h"
 
 namespace packrun::worker {
@@ -16,10 +17,12 @@ namespace packrun::worker {
 inline sdk::Tensors read_batch(const Dataset& dataset, Split split, int64_t rows,
                                int64_t first = 0) {
   const DataDescription& data = dataset.description();
-  const Dataset::Chunk chunk =
-      dataset.read(split, at::arange(rows, at::kLong).add(first).remainder(data.samples[split]));
+  const at::Tensor samples = at::arange(rows, at::kLong).add(first).remainder(data.samples[split]);
+  HostBatch read = data.has_whole_batches ? PythonBatches(dataset, split).read(samples, 0, 0)
+                                          : HostBatch{dataset.read(split, samples)};
+  read.fields.front() = read.whole.defined() ? read.whole : read.fields.front();
   sdk::Tensors batch;
-  auto tensor = chunk.begin();
+  auto tensor = read.fields.begin();
   for (const FieldDescription& field : data.fields(split)) {
     batch.add(field.name,
               field.storage == kernels::Storage::bytes ? tensor->to(at::kFloat) : *tensor);
@@ -60,6 +63,10 @@ void check_declared_loss(const JobPlan& plan, const Dataset& dataset, PluginMode
 /// It changes the model's weights. `twin` is the same model, built from another seed.
 void check_registration(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
                         PluginModel& model, PluginModel& twin);
+
+/// For data with a `trained_shape`. Throws SettingError unless the model pools over positions.
+void check_pools(const Settings& settings, const JobPlan& plan, const Dataset& dataset,
+                 PluginModel& model);
 
 /// Whether, in the first samples, the target at each position is the input at the next.
 bool predicts_next_position(const Dataset& dataset, Split split);

@@ -5,6 +5,7 @@
 #include "formats/listing.h"
 #include "formats/weights/name_patterns.h"
 #include "runner/job/metric_goal.h"
+#include "runner/job/setting_views.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::worker {
@@ -77,7 +78,7 @@ void check_watched_metric(const Settings& settings, const std::vector<std::strin
 void check_ranked_metric(const std::string& metric, const JobPlan& plan,
                          const DataDescription& data, const std::vector<std::string>& metrics,
                          std::vector<SettingIssue>& issues) {
-  if (metric.empty() || metrics.empty()) {
+  if (metric.empty() || metrics.empty() || std::ranges::count(metrics, metric) > 0) {
     return;
   }
   const std::string split = metric.substr(0, metric.find('_'));
@@ -116,6 +117,16 @@ void check_settings(const Inspect& question, const JobPlan& plan, const DataDesc
   check_ranked_metric(question.ranked_by, plan, data, model.metrics, issues);
   if (model.state) {
     check_untrained(settings, model.learnt, model.has_fixed_weights, issues);
+  }
+  if (ignored_label(settings) != kUsualIgnoredLabel && data.target && data.classes == 0) {
+    issues.push_back({true, "ignore_index", "`ignore_index` is set, and `y` holds no class labels",
+                      "remove it, or state `target: classes`"});
+  }
+  if (resumes_parent(settings) && !model.is_capturable) {
+    issues.push_back({true, "from",
+                      "`from.resume` needs the model's whole state, and it declares that it cannot "
+                      "be captured, so it may keep some on the host",
+                      "leave out `resume` to start anew from the parent's weights"});
   }
   if (!loads_weights(settings) && !settings.texts("weights_skip").empty()) {
     issues.push_back({true, "weights_skip", "`weights_skip` is set, and no weights are loaded",

@@ -33,6 +33,12 @@ class BatchFeed {
   std::vector<sdk::Tensors> gather(const kernels::Kernels& kernels, int count, int64_t rows) const;
   void advance(int count) const { position_.add_(count); }
 
+  /// With mixup, what the samples of a batch of the last gather() keep of themselves. Else it is
+  /// undefined.
+  at::Tensor own_share(int batch) const {
+    return own_shares_.defined() ? own_shares_[batch] : at::Tensor();
+  }
+
   /// Room for `count` batches: a tensor for each field.
   std::vector<at::Tensor> make_room(int count, int64_t rows) const;
   /// What gather() has a kernel do. `room` is for at least that many rows.
@@ -49,11 +55,14 @@ class BatchFeed {
   std::shared_ptr<const PlacedData> data_;
   PhasePlan plan_;
   Dataset::Chunk source_;
+  at::Tensor whole_;  ///< stands in for the first field, if batches are whole
 
  private:
   std::vector<FieldDescription> fields_;
   kernels::InputTransform transform_;
   at::Tensor position_;
+  float mixup_alpha_ = 0;
+  at::Tensor own_shares_;
 };
 
 std::unique_ptr<BatchFeed> make_feed(const std::shared_ptr<const PlacedData>& data,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 
 #include "runner/job/sharing_keys.h"
 #include "runner/worker/data/samples.h"
@@ -16,6 +17,7 @@ constexpr int64_t kResidentOnCpuBytes = int64_t{256} << 20;
 // A matrix of evaluations comes back to each data set, so those not in use are kept within these.
 constexpr int64_t kUnusedGpuDivisor = 4;
 constexpr size_t kUnusedCount = 256;
+constexpr size_t kUnplacedFolds = 20;
 
 int64_t resident_limit(const Device& device) {
   if (const char* megabytes = std::getenv("PACKRUN_RESIDENT_MB")) {
@@ -25,8 +27,31 @@ int64_t resident_limit(const Device& device) {
   return device.id().is_cpu() ? kResidentOnCpuBytes : static_cast<int64_t>(kResidentShare * memory);
 }
 
+/// Whether a fold's row numbers are small beside its samples, and the whole of `train` has room.
+bool can_share(const Dataset& fold, const Device& device) {
+  constexpr int64_t kLeastSampleBytes = 4 * sizeof(int32_t);
+  const int64_t samples = fold.samples().count(Split::train);
+  const int64_t sample_bytes = fold.description().sample_bytes(Split::train);
+  return sample_bytes >= kLeastSampleBytes && samples <= std::numeric_limits<int32_t>::max() &&
+         samples * sample_bytes <= resident_limit(device);
+}
+
+void place_shared(PlacedData& data, Split split, at::Device device) {
+  for (const FieldDescription& field : data.host->description().fields(split)) {
+    at::Tensor& whole = data.shared_fields[data.host->source_key(split, field)];
+    if (!whole.defined()) {
+      whole = data.host->read_source(split, field, device);
+    }
+    data.resident[split].push_back(whole);
+  }
+  if (const at::Tensor rows = data.host->indices_in_source(split); rows.defined()) {
+    data.resident_rows[split] = rows.to(device);
+  }
+}
+
 std::string key_with(const Settings& settings, const SavedPreprocessing& inherited) {
-  return dataset_key(settings) + target_by_scores(settings) + inherited.key;
+  return dataset_key(settings) + target_by_scores(settings) + inherited.key +
+         Samples::python_request(settings, inherited);
 }
 
 }  // namespace
@@ -59,13 +84,29 @@ std::shared_ptr<const PlacedData> DataCache::place(const Settings& settings,
   placed->host = entry.host;
   placed->is_resident = entry.host->description().bytes() <= resident_limit(device);
   placed->scale = entry.host->scale();
+  const bool shares = placed->is_resident && entry.is_fold && can_share(*entry.host, device);
+  if (shares) {
+    find_shared_fields(*placed);
+  }
+  // On the CPU, making a fold again takes less than an epoch of it.
+  for (Entry& other : entries_) {
+    if (device.id().is_cpu() && other.is_fold && other.placed.use_count() == 1 &&
+        &other.host->samples() == &entry.host->samples()) {
+      other.placed.reset();
+    }
+  }
   device.run_aside([&] {
     if (placed->scale.mean.defined()) {
       placed->scale.mean = placed->scale.mean.to(device.id());
       placed->scale.deviation = placed->scale.deviation.to(device.id());
     }
     for (const Split split : kSplits) {
-      if (placed->is_resident) {
+      if (entry.host->description().loaders[split].streams) {
+        continue;
+      }
+      if (shares) {
+        place_shared(*placed, split, device.id());
+      } else if (placed->is_resident) {
         placed->resident[split] = entry.host->read_whole(split, device.id());
       }
     }
@@ -83,24 +124,43 @@ DataCache::Entry& DataCache::entry_for(const Settings& settings,
     return entries_.front();
   }
   const Settings reading = Samples::settings_for(settings, inherited);
+  const auto request = reading.get_or<std::string>(kPythonRequestKey, "");
   std::erase_if(samples_, [](const auto& each) { return each.second.expired(); });
-  std::weak_ptr<const Samples>& known = samples_[dataset_key(reading)];
+  std::weak_ptr<const Samples>& known = samples_[dataset_key(reading) + request];
   std::shared_ptr<const Samples> samples = known.lock();  // before their last user may be dropped
   trim_unused(unused_bytes_, kUnusedCount);
   if (!samples) {
     known = samples = std::make_shared<const Samples>(reading);
   }
   const auto dataset = std::make_shared<const Dataset>(settings, samples, std::move(inherited));
-  entries_.push_front({key, dataset_key(settings) + dataset->preparation(), dataset});
+  entries_.push_front({key, dataset_key(settings) + dataset->preparation() + request, dataset,
+                       settings.has("dataset.fold")});
   return entries_.front();
+}
+
+void DataCache::find_shared_fields(PlacedData& data) const {
+  for (const Split split : kSplits) {
+    for (const FieldDescription& field : data.host->description().fields(split)) {
+      const std::string key = data.host->source_key(split, field);
+      for (const Entry& other : entries_) {
+        if (other.placed && other.placed->shared_fields.contains(key)) {
+          data.shared_fields[key] = other.placed->shared_fields.at(key);
+        }
+      }
+    }
+  }
 }
 
 void DataCache::trim_unused(int64_t most_bytes, size_t most_count) {
   int64_t bytes = 0;
   size_t count = 0;
+  size_t folds = 0;
   entries_.remove_if([&](const Entry& entry) {
     if (entry.placed.use_count() > 1) {
       return false;
+    }
+    if (entry.is_fold && !entry.placed && ++folds > kUnplacedFolds) {
+      return true;
     }
     const int64_t size = entry.host->description().bytes();
     const bool is_streamed = entry.placed && !entry.placed->is_resident;

@@ -14,9 +14,12 @@ namespace packrun::worker {
 /// A data set as a device's jobs see it.
 struct PlacedData {
   std::shared_ptr<const Dataset> host;
-  bool is_resident = false;  ///< otherwise batches stream from `host`
+  bool is_resident = false;  ///< a split that is not in `resident` streams from `host`
   BySplit<Dataset::Chunk> resident;
-  InputScale scale;  ///< on the device
+  /// Where defined, `resident` holds the split that this one is cut from, and these are its rows.
+  BySplit<at::Tensor> resident_rows;
+  std::map<std::string, at::Tensor> shared_fields;  ///< by Dataset::source_key()
+  InputScale scale;                                 ///< on the device
 };
 
 /// For one thread at a time. Data that no job is using goes, oldest first, when room is short.
@@ -39,10 +42,12 @@ class DataCache {
     std::string key;
     std::string content;  ///< equal for data sets that came to the same by different ways
     std::shared_ptr<const Dataset> host;
+    bool is_fold = false;
     std::shared_ptr<const PlacedData> placed;
   };
 
   Entry& entry_for(const Settings& settings, const std::string& parent_statistics);
+  void find_shared_fields(PlacedData& data) const;
   void trim_unused(int64_t most_bytes, size_t most_count);
 
   int64_t unused_bytes_ = int64_t{2} << 30;

@@ -1,11 +1,13 @@
 #include "runner/worker/data/dataset.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <set>
 #include <span>
 
 #include "formats/bytes.h"
@@ -14,10 +16,12 @@
 #include "runner/worker/data/columns.h"
 #include "runner/worker/data/holdout.h"
 #include "runner/worker/data/input_scale.h"
+#include "runner/worker/data/near_duplicates.h"
 #include "runner/worker/data/samples.h"
 #include "runner/worker/data/target.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/conventions.h"
+#include "runner/worker/plugin_host/python_plugin.h"
 
 namespace packrun::worker {
 namespace {
@@ -30,6 +34,10 @@ at::ScalarType scalar_type_of(Storage storage) {
 
 std::span<double> cells_of(const at::Tensor& tensor) {
   return {tensor.data_ptr<double>(), static_cast<size_t>(tensor.numel())};
+}
+
+std::span<int64_t> indices_of(const at::Tensor& tensor) {
+  return {tensor.data_ptr<int64_t>(), static_cast<size_t>(tensor.numel())};
 }
 
 FieldDescription describe_input(const FieldSummary& field, bool holds_quantities) {
@@ -93,27 +101,48 @@ bool is_scored(const DataDescription& data, const SavedPreprocessing& inherited,
   return inherited.scores[split] && data.samples[split] > 0 && !is_only_predicted;
 }
 
-/// A model that flattens its input would not notice.
-void check_axes(const FieldDescription& input, const SavedPreprocessing& inherited,
-                std::vector<SettingIssue>& warnings) {
+/// Whether `coarse` only joins neighbouring axes of `fine`, as [784] does those of [1, 28, 28].
+bool joins_axes_of(const std::vector<int64_t>& coarse, const std::vector<int64_t>& fine) {
+  const auto strides = [](const std::vector<int64_t>& shape) {
+    std::set<int64_t> products{1};
+    std::inclusive_scan(shape.begin(), shape.end(), std::inserter(products, products.end()),
+                        std::multiplies<>());
+    return products;
+  };
+  return std::ranges::includes(strides(fine), strides(coarse));
+}
+
+/// Whether weights for one shape may fit the other, and yet meet its values at other places.
+bool is_rearranged(const std::vector<int64_t>& one, const std::vector<int64_t>& other) {
+  if (c10::multiply_integers(one) == c10::multiply_integers(other)) {
+    return !joins_axes_of(one, other) && !joins_axes_of(other, one);
+  }
+  return one.size() == other.size() && !std::ranges::equal(one, other, std::less_equal<>()) &&
+         !std::ranges::equal(one, other, std::greater_equal<>());
+}
+
+/// Returns the shape that the weights were trained on, if only the model can tell whether this one
+/// will do: upright pictures for wide ones are new data to a model that pools.
+std::vector<int64_t> check_axes(const FieldDescription& input, const SavedPreprocessing& inherited,
+                                std::vector<SettingIssue>& warnings) {
   const std::optional<InputStatistics>& saved = inherited.saved.input;
-  if (!saved || saved->shape == input.shape ||
-      !std::ranges::is_permutation(saved->shape, input.shape)) {
-    return;
+  if (!saved || !is_rearranged(saved->shape, input.shape)) {
+    return {};
   }
-  const std::string message =
-      c10::str("the weights were trained on samples of shape ", at::IntArrayRef(saved->shape),
-               ", and these have ", at::IntArrayRef(input.shape));
-  // Upright pictures for wide ones are new data, not turned axes.
-  const bool keeps_channels = input.shape.size() >= 3 && input.shape[0] == saved->shape[0];
-  if (keeps_channels || (inherited.trains && inherited.skips_layers)) {
+  const bool trains_anew = inherited.trains && inherited.skips_layers;
+  if (std::ranges::is_permutation(saved->shape, input.shape)) {
+    const std::string message =
+        c10::str("the weights were trained on samples of shape ", at::IntArrayRef(saved->shape),
+                 ", and these have ", at::IntArrayRef(input.shape));
+    if (!trains_anew && input.shape.size() >= 3 && input.shape[0] != saved->shape[0]) {
+      throw SettingError("dataset", message,
+                         input.shape.size() == 3
+                             ? "H x W x C images need `channels_last` as it was in training"
+                             : "save the samples with their axes in that order");
+    }
     warnings.push_back({false, "dataset", message});
-    return;
   }
-  throw SettingError("dataset", message,
-                     input.shape.size() == 3
-                         ? "H x W x C images need `channels_last` as it was in training"
-                         : "save the samples with their axes in that order");
+  return trains_anew ? std::vector<int64_t>() : saved->shape;
 }
 
 }  // namespace
@@ -130,6 +159,11 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
   for (const Split split : kSplits) {
     sources_[split].split = split;
     description_.samples[split] = samples_->count(split);
+  }
+  if (const std::shared_ptr<PythonData>& python = samples_->python()) {
+    description_.python = python;
+    description_.loaders = python->loaders;
+    description_.has_whole_batches = python->has_whole_batches;
   }
   target_ = std::make_shared<Target>(settings, *samples_, inherited, warnings_);
   describe_inputs(settings, inherited, target_->is_input());
@@ -159,9 +193,26 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
   }
 
   statistics.target = target_->statistics();
-  preparation_ = text_of(statistics) + (parts ? marks_of(*parts) : "");
+  preparation_ =
+      text_of(statistics) + (parts ? std::to_string(hash_of_bytes(marks_of(*parts))) : "");
+  note_field_keys(statistics);
   statistics.trained_on = training_history(settings, *samples_, inherited, parts);
   statistics_ = text_of(statistics);
+}
+
+const std::vector<int64_t>& Dataset::class_counts() const {
+  std::call_once(counts_classes_, [this] {
+    class_counts_.assign(static_cast<size_t>(description_.classes), 0);
+    scan(Split::train, kTargetName, [this](const at::Tensor& rows) {
+      const at::Tensor labels = prepare(description_.target.value(), rows);
+      for (const int64_t label : std::span(labels.const_data_ptr<int64_t>(), labels.numel())) {
+        if (label != description_.ignored_label) {
+          ++class_counts_.at(static_cast<size_t>(label));
+        }
+      }
+    });
+  });
+  return class_counts_;
 }
 
 Dataset::Chunk Dataset::read(Split split, const at::Tensor& samples) const {
@@ -171,15 +222,6 @@ Dataset::Chunk Dataset::read(Split split, const at::Tensor& samples) const {
     chunk.push_back(prepare(field, unprepared[field.name]));
   }
   return chunk;
-}
-
-Dataset::Chunk Dataset::read_batch(Split split, const kernels::SampleOrder& order,
-                                   int64_t batch) const {
-  const at::Tensor samples = at::empty({order.rows_in(batch)}, at::kLong);
-  for (int64_t row = 0; row < samples.numel(); ++row) {
-    samples.data_ptr<int64_t>()[row] = order.sample_at(batch, row);
-  }
-  return read(split, samples);
 }
 
 Dataset::Chunk Dataset::read_whole(Split split, at::Device device) const {
@@ -203,10 +245,67 @@ Dataset::Chunk Dataset::allocate(Split split, int64_t rows, at::Device device) c
   return room;
 }
 
+at::Tensor Dataset::source_rows(Split split) const {
+  at::Tensor rows = locate(split, at::arange(description_.samples[split], at::kLong));
+  samples_->keys().find_rows(sources_[split].split, indices_of(rows));
+  return rows;
+}
+
+at::Tensor Dataset::indices_in_source(Split split) const {
+  if (!sources_[split].samples) {
+    return {};
+  }
+  at::Tensor indices = at::empty({description_.samples[split]}, at::kInt);
+  in_chunks(indices.numel(), sizeof(int64_t), [&](int64_t first, const at::Tensor& samples) {
+    indices.narrow(0, first, samples.numel()).copy_(locate(split, samples));
+  });
+  return indices;
+}
+
+std::string Dataset::source_key(Split split, const FieldDescription& field) const {
+  const auto key = field_keys_.find(field.name);
+  return c10::str(static_cast<const void*>(samples_.get()), name_of(sources_[split].split),
+                  static_cast<int>(field.storage), key != field_keys_.end() ? key->second : 0, ":",
+                  field.name);
+}
+
+at::Tensor Dataset::read_source(Split split, const FieldDescription& field,
+                                at::Device device) const {
+  const Split source = sources_[split].split;
+  at::Tensor whole = at::empty(sizes_for(samples_->count(source), field),
+                               at::TensorOptions(device).dtype(scalar_type_of(field.storage)));
+  in_chunks(whole.size(0), description_.sample_bytes(split),
+            [&](int64_t first, const at::Tensor& samples) {
+              whole.narrow(0, first, samples.numel())
+                  .copy_(prepare(field, samples_->read(source, samples)[field.name]));
+            });
+  return whole;
+}
+
+/// Scaling is left out, since it is applied as a batch is gathered.
+void Dataset::note_field_keys(const Statistics& statistics) {
+  field_keys_[kTargetName] = hash_of_bytes(text_of({.target = statistics.target}));
+  if (statistics.input) {
+    InputStatistics stored{.columns = statistics.input->columns};
+    for (Column& column : stored.columns) {
+      column.mean = samples_->has_gaps() ? column.mean : 0;
+    }
+    stored.mean = scale_.origin.defined() ? doubles_of(scale_.origin) : stored.mean;
+    field_keys_[kInputName] = hash_of_bytes(text_of({.input = stored}));
+  }
+}
+
+at::Tensor Dataset::locate(Split split, const at::Tensor& samples) const {
+  if (!sources_[split].samples) {
+    return samples;
+  }
+  at::Tensor indices = samples.clone(at::MemoryFormat::Contiguous);
+  sources_[split].samples->look_up(indices_of(indices));
+  return indices;
+}
+
 sdk::Tensors Dataset::read_unprepared(Split split, const at::Tensor& samples) const {
-  const Source& source = sources_[split];
-  return samples_->read(
-      source.split, source.samples.defined() ? source.samples.index_select(0, samples) : samples);
+  return samples_->read(sources_[split].split, locate(split, samples));
 }
 
 at::Tensor Dataset::encode(const at::Tensor& rows) const {
@@ -255,6 +354,10 @@ void Dataset::describe_inputs(const Settings& settings, const SavedPreprocessing
                            c10::str("`", name_of(split), "` lacks the input `", field.name, "`"));
       }
     }
+    if (description_.python && description_.python->is_exact && field.type == at::kLong) {
+      description_.inputs.push_back({field.name, field.shape, Storage::integers, 1});
+      continue;
+    }
     const bool holds_quantities = are_targets || will_scale(settings, inherited);
     check_signs(field, holds_quantities);
     FieldDescription& input =
@@ -276,16 +379,41 @@ void Dataset::describe_inputs(const Settings& settings, const SavedPreprocessing
 
 std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
                                                     const SavedPreprocessing& inherited) {
-  const std::vector<double> no_labels;
-  std::optional<Holdout> parts = choose_holdout(
-      settings, description_.samples[Split::train], description_.samples[Split::val] > 0,
-      target_->has_classes() ? samples_->summary().labels[Split::train] : no_labels);
+  const bool has_fold = settings.has("dataset.fold");
+  if (description_.samples[Split::val] > 0 &&
+      (has_fold || settings.get<double>("dataset.val_fraction") > 0)) {
+    const std::string key = has_fold ? "folds" : "val_fraction";
+    throw SettingError("dataset." + key, "the data set has both a `val` split and `" + key + "`",
+                       "remove one of them");
+  }
+  SampleTraits traits{.count = description_.samples[Split::train],
+                      .groups = samples_->keys().groups(Split::train),
+                      .times = samples_->keys().times(Split::train)};
+  if (target_->has_classes()) {
+    traits.classes = samples_->summary().labels[Split::train];
+  }
+  std::optional<Holdout> parts = choose_holdout(settings, traits);
   if (parts) {
+    const DataLoader& loader = description_.loaders[Split::train];
+    if (loader.is_sampled || loader.is_sequential || loader.counts_batches) {
+      throw SettingError(has_fold ? "dataset.folds" : "dataset.val_fraction",
+                         "no part can be held out of a `train` that has a sampler or is a stream",
+                         "give the data set a `val` split");
+    }
+    description_.loaders[Split::val] = {.batch_size = loader.batch_size, .streams = loader.streams};
+    if (traits.groups.empty() && traits.times.empty() && inherited.trains &&
+        !settings.get_or("dataset.allow_overlap", false)) {
+      check_near_duplicates(*samples_, target_->has_classes());
+    }
+    if (!traits.times.empty() && settings.get<int64_t>("dataset.split_seed") != 0) {
+      warnings_.push_back({false, "dataset.split_seed",
+                           "`time` chooses what is held out, so `split_seed` has no effect"});
+    }
     keep_ancestors_holdout(settings, *samples_, inherited, *parts, warnings_);
-    sources_[Split::train] = {Split::train, at::tensor(parts->kept, at::kLong)};
-    sources_[Split::val] = {Split::train, at::tensor(parts->held_out, at::kLong)};
-    description_.samples[Split::train] = std::ssize(parts->kept);
-    description_.samples[Split::val] = std::ssize(parts->held_out);
+    sources_[Split::train] = {Split::train, std::make_shared<const SampleSet>(parts->kept)};
+    sources_[Split::val] = {Split::train, std::make_shared<const SampleSet>(parts->held_out)};
+    description_.samples[Split::train] = parts->kept.size();
+    description_.samples[Split::val] = parts->held_out.size();
     target_->lend_training_targets_to_validation();
   }
   return parts;
@@ -294,7 +422,7 @@ std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
 InputStatistics Dataset::prepare_input(const Settings& settings, SavedPreprocessing& inherited) {
   std::vector<Column> columns = choose_columns(inherited);
   InputFacts facts{description_.find_input(kInputName), samples_.get()};
-  check_axes(*facts.field, inherited, warnings_);
+  description_.trained_shape = check_axes(*facts.field, inherited, warnings_);
   facts.indicators = encoder_ ? encoder_->indicators() : std::vector<int64_t>();
   if (description_.samples[Split::train] > 0) {
     facts.training_part = [&](const Visitor& visit) {

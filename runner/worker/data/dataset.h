@@ -4,7 +4,10 @@
 #include <packrun/tensors.h>
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,10 +20,12 @@ namespace packrun::worker {
 class ColumnEncoder;
 class ColumnTally;
 class Samples;
+class SampleSet;
 class Target;
 struct SavedPreprocessing;
 struct Holdout;
 struct InputStatistics;
+struct Statistics;
 
 /// The stored input becomes (x / divisor - mean) / deviation.
 struct InputScale {
@@ -52,26 +57,46 @@ class Dataset {
   /// Equal for data sets that make the same batches from the same settings.
   const std::string& preparation() const { return preparation_; }
 
+  /// How many labels of `train` are of each class, and not ignored. The first call reads them all.
+  const std::vector<int64_t>& class_counts() const;
+
   /// `samples` is int64.
   Chunk read(Split split, const at::Tensor& samples) const;
-  /// One of a job's batches. The order holds the job's seed.
-  Chunk read_batch(Split split, const kernels::SampleOrder& order, int64_t batch) const;
   Chunk read_whole(Split split, at::Device device) const;
   /// Room for so many samples, uninitialised.
   Chunk allocate(Split split, int64_t rows, at::Device device) const;
+
+  /// The row of each of the split's samples in the file or other source that it comes from, as
+  /// int64.
+  at::Tensor source_rows(Split split) const;
+
+  // For folds, which can gather their batches from one copy of the split that they are cut from.
+
+  const Samples& samples() const { return *samples_; }
+  /// As int32. Undefined if the split is the whole of its source.
+  at::Tensor indices_in_source(Split split) const;
+  /// Equal for data sets that are alive together and get the same from read_source().
+  std::string source_key(Split split, const FieldDescription& field) const;
+  at::Tensor read_source(Split split, const FieldDescription& field, at::Device device) const;
+
+  // For PythonBatches, which reads for itself.
+
+  Split source_of(Split split) const { return sources_[split].split; }
+  /// Where the split's samples are in its source.
+  at::Tensor locate(Split split, const at::Tensor& samples) const;
+  at::Tensor prepare(const FieldDescription& field, const at::Tensor& rows) const;
 
  private:
   /// Where a split's samples come from.
   struct Source {
     Split split = Split::train;
-    at::Tensor samples;  ///< undefined for all of them
+    std::shared_ptr<const SampleSet> samples;  ///< null for all of them
   };
   using Visitor = std::function<void(const at::Tensor&)>;
 
   sdk::Tensors read_unprepared(Split split, const at::Tensor& samples) const;
   /// `x` with a table's gaps filled and its categories one-hot, before any rounding.
   at::Tensor encode(const at::Tensor& rows) const;
-  at::Tensor prepare(const FieldDescription& field, const at::Tensor& rows) const;
   /// Visits one field of a whole split, as the plugin gave it.
   void scan(Split split, const char* field, const Visitor& visit) const;
   ColumnTally tally_columns(std::initializer_list<Split> splits) const;
@@ -85,6 +110,7 @@ class Dataset {
   std::vector<Column> measure_columns();
   void prepare_columns(const std::vector<Column>& columns, bool checks_training_part);
   void check_probabilities() const;
+  void note_field_keys(const Statistics& statistics);
 
   std::shared_ptr<const Samples> samples_;
   BySplit<Source> sources_;
@@ -94,7 +120,10 @@ class Dataset {
   InputScale scale_;
   std::string statistics_;
   std::string preparation_;
+  std::map<std::string, uint64_t> field_keys_;  ///< of how `x` and `y` are stored
   std::vector<SettingIssue> warnings_;
+  mutable std::once_flag counts_classes_;
+  mutable std::vector<int64_t> class_counts_;
 };
 
 /// The sizes of a tensor that holds `rows` samples of a field.

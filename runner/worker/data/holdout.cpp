@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
-#include "runner/worker/kernels/sample_order.h"
 #include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/conventions.h"
 
 namespace packrun::worker {
 namespace {
@@ -19,71 +19,20 @@ constexpr size_t kComparedHashes = size_t{1} << 16;
 constexpr size_t kLeastKinds = 8;
 constexpr double kWholeShare = 0.9;  // shares are estimates
 
-/// Puts the samples in a random order with each class together, and asks `holds_out()` about each
-/// in turn. Evenly spaced picks from that order are stratified.
-template <typename Picker>
-Holdout pick_samples(const Settings& settings, int64_t samples, const std::vector<double>& labels,
-                     Picker holds_out) {
-  const auto seed = static_cast<uint64_t>(settings.get<int64_t>("dataset.split_seed"));
-  std::vector<int64_t> order(static_cast<size_t>(samples));
-  for (int64_t position = 0; position < samples; ++position) {
-    order[position] = kernels::permute(kernels::mix(seed, 1), samples, position);
-  }
-  if (!labels.empty()) {
-    std::ranges::stable_sort(order, {}, [&](int64_t sample) { return labels[sample]; });
-  }
-  Holdout parts;
-  for (const int64_t sample : order) {
-    (holds_out() ? parts.held_out : parts.kept).push_back(sample);
-  }
-  std::ranges::sort(parts.kept);
-  std::ranges::sort(parts.held_out);
-  return parts;
-}
-
-Holdout hold_out_fold(const Settings& settings, int64_t samples,
-                      const std::vector<double>& labels) {
-  const auto folds = settings.get<int64_t>("dataset.folds");
-  const auto fold = settings.get<int64_t>("dataset.fold");
-  if (folds > samples) {
-    throw SettingError(
-        "dataset.folds",
-        c10::str(folds, " folds need at least as many samples, and `train` has ", samples));
-  }
-  int64_t position = 0;
-  return pick_samples(settings, samples, labels, [&] { return position++ % folds == fold; });
-}
-
-Holdout hold_out_fraction(const Settings& settings, int64_t samples,
-                          const std::vector<double>& labels) {
-  const auto fraction = settings.get<double>("dataset.val_fraction");
-  const int64_t count = std::llround(fraction * static_cast<double>(samples));
-  if (count == 0 || count == samples) {
-    throw SettingError(
-        "dataset.val_fraction",
-        c10::str("a `val_fraction` of ", canonical_json({fraction}), " of ", samples,
-                 " training samples leaves `", count == 0 ? "val" : "train", "` empty"));
-  }
-  int64_t credit = 0;
-  return pick_samples(settings, samples, labels, [&] {
-    credit = credit % samples + count;
-    return credit >= samples;
-  });
-}
-
 /// The key that asks for a hold-out.
 const char* holdout_key(const Settings& settings) {
   return settings.has("dataset.fold") ? "dataset.fold" : "dataset.val_fraction";
 }
 
 /// All the keys that choose it, as a manifest spells them.
-std::string holdout_keys(const Settings& settings) {
+std::string holdout_keys(const Settings& settings, const Samples& samples) {
   const auto spelt = [&](const std::string& key) {
     return key + ": " + canonical_json(settings.at("dataset." + key));
   };
   return (settings.has("dataset.fold") ? spelt("folds") + ", " + spelt("fold")
                                        : spelt("val_fraction")) +
-         ", " + spelt("split_seed");
+         (samples.keys().groups(Split::train).empty() ? "" : ", " + spelt("group")) + ", " +
+         spelt(samples.keys().times(Split::train).empty() ? "split_seed" : "time");
 }
 
 /// False beyond the end of `marks`.
@@ -102,24 +51,26 @@ int64_t count_marks(const std::string& marks) {
 }
 
 Holdout holdout_from_marks(const std::string& marks, int64_t samples) {
-  Holdout parts;
-  for (int64_t sample = 0; sample < samples; ++sample) {
-    (is_marked(marks, sample) ? parts.held_out : parts.kept).push_back(sample);
-  }
-  return parts;
+  return {{samples, [&](int64_t sample) { return !is_marked(marks, sample); }},
+          {samples, [&](int64_t sample) { return is_marked(marks, sample); }}};
 }
 
-std::vector<uint64_t> hashes_at(const Samples& samples, const std::vector<int64_t>& indices) {
-  std::vector<uint64_t> hashes;
-  hashes.reserve(indices.size());
-  for (const int64_t index : indices) {
-    hashes.push_back(samples.hashes(Split::train)[index]);
+/// Whether an ancestor's hold-out suits the job's groups and times. Times leave no choice.
+bool can_adopt(const std::string& marks, const SampleKeys& keys) {
+  const std::span<const int32_t> groups = keys.groups(Split::train);
+  std::vector<bool> is_held_out;  // by group, which are numbered as they first occur
+  for (int64_t sample = 0; sample < std::ssize(groups); ++sample) {
+    if (groups[sample] == std::ssize(is_held_out)) {
+      is_held_out.push_back(is_marked(marks, sample));
+    } else if (is_held_out[groups[sample]] != is_marked(marks, sample)) {
+      return false;
+    }
   }
-  return hashes;
+  return keys.times(Split::train).empty();
 }
 
 TrainedSamples describe_split(const Samples& samples, Split split) {
-  return {.content = hash_of_samples(samples.hashes(split)),
+  return {.content = samples.hashes(split).content(),
           .files = samples.files(split),
           .reading = samples.reading(),
           .count = samples.count(split)};
@@ -137,8 +88,11 @@ bool have_same_samples(const TrainedSamples& left, const TrainedSamples& right) 
 }
 
 int64_t count_trained(const TrainedSamples& earlier, const Holdout& parts) {
-  return std::ranges::count_if(
-      parts.held_out, [&](int64_t sample) { return !is_marked(earlier.held_out, sample); });
+  int64_t count = 0;
+  for (int64_t sample = 0; sample < parts.held_out.split_size(); ++sample) {
+    count += parts.held_out.contains(sample) && !is_marked(earlier.held_out, sample) ? 1 : 0;
+  }
+  return count;
 }
 
 /// Of a whole split.
@@ -149,7 +103,7 @@ double share_trained(const TrainedSamples& trained, const Samples& samples, Spli
     return 1 -
            static_cast<double>(count_marks(trained.held_out)) / static_cast<double>(trained.count);
   }
-  return share_in(trained.sketch, samples.hashes(split));
+  return share_in(trained.sketch, samples.hashes(split).smallest());
 }
 
 std::string amount_of(double share, Split split) {
@@ -157,30 +111,41 @@ std::string amount_of(double share, Split split) {
                     : c10::str("about ", std::lround(100 * share), "% of `", name_of(split), "`");
 }
 
-}  // namespace
-
-std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples, bool has_val,
-                                      const std::vector<double>& labels) {
-  const bool has_fold = settings.has("dataset.fold");
-  if (!has_fold && settings.get<double>("dataset.val_fraction") == 0) {
-    return std::nullopt;
+/// Holds a split that the data set brings to what `group` and `time` promise of a hold-out.
+void check_keys(const SampleKeys& keys, Split split, std::vector<SettingIssue>& warnings) {
+  const auto report = [&](const char* key, const std::string& message) {
+    const char* remedy = "if that is meant, state `allow_overlap: true` on the data set";
+    if (split == Split::val) {
+      throw SettingError(key, message, remedy);
+    }
+    warnings.push_back({false, key, message, remedy});
+  };
+  const auto count_below = [](std::span<const int32_t> scored, std::span<const int32_t> trained,
+                              int32_t margin) {
+    const int32_t bound = trained.empty() ? 0 : std::ranges::max(trained) + margin;
+    return std::ranges::count_if(scored, [&](int32_t number) { return number < bound; });
+  };
+  if (const int64_t count = count_below(keys.groups(split), keys.groups(Split::train), 1)) {
+    report(kGroupKey, c10::str("the groups of `train` also hold ", count, " of the samples of `",
+                               name_of(split), "`"));
   }
-  if (has_val) {
-    const std::string key = has_fold ? "folds" : "val_fraction";
-    throw SettingError("dataset." + key, "the data set has both a `val` split and `" + key + "`",
-                       "remove one of them");
+  if (const int64_t count = count_below(keys.times(split), keys.times(Split::train), 0)) {
+    report(kTimeKey, c10::str("the last sample of `train` is later than ", count,
+                              " of the samples of `", name_of(split), "`"));
   }
-  return has_fold ? hold_out_fold(settings, samples, labels)
-                  : hold_out_fraction(settings, samples, labels);
 }
 
+}  // namespace
+
 std::string marks_of(const Holdout& parts) {
-  const int64_t samples = std::ssize(parts.kept) + std::ssize(parts.held_out);
-  std::string marks((samples + kMarksPerDigit - 1) / kMarksPerDigit, '0');
-  for (const int64_t sample : parts.held_out) {
-    char& digit = marks[sample / kMarksPerDigit];
-    digit = kMarkDigits[kMarkDigits.find(digit) | (1U << (sample % kMarksPerDigit))];
+  const int64_t samples = parts.kept.split_size();
+  std::string marks((samples + kMarksPerDigit - 1) / kMarksPerDigit, 0);
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    char& bits = marks[sample / kMarksPerDigit];
+    bits = static_cast<char>(bits |
+                             (parts.kept.contains(sample) ? 0 : 1 << (sample % kMarksPerDigit)));
   }
+  std::ranges::transform(marks, marks.begin(), [](char bits) { return kMarkDigits[bits]; });
   return marks;
 }
 
@@ -191,8 +156,8 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
   const std::vector<TrainedSamples>& history = inherited.saved.trained_on;
   // The same keys pick other samples when the labels that stratify them differ.
   for (const TrainedSamples& earlier : history) {
-    if (have_same_samples(earlier, own) && earlier.holdout == holdout_keys(settings) &&
-        count_trained(earlier, parts) > 0) {
+    if (have_same_samples(earlier, own) && earlier.holdout == holdout_keys(settings, samples) &&
+        count_trained(earlier, parts) > 0 && can_adopt(earlier.held_out, samples.keys())) {
       parts = holdout_from_marks(earlier.held_out, own.count);
       warnings.push_back(
           SettingIssue::correction("dataset", "`val` held samples that an ancestor trained on"));
@@ -240,7 +205,8 @@ void check_unseen(const Settings& settings, const Samples& samples,
   };
   TrainedSamples own = describe_split(samples, Split::train);
   if (inherited.trains && !is_held_out) {
-    own.sketch = sketch_of(samples.hashes(Split::train), kComparedHashes);
+    check_keys(samples.keys(), split, warnings);
+    own.sketch = samples.hashes(Split::train).sketch(kComparedHashes);
     if (const double share = share_trained(own, samples, split); share > 0) {
       report(share, amount_of(share, split) + " is in `train` too");
     }
@@ -250,8 +216,10 @@ void check_unseen(const Settings& settings, const Samples& samples,
     if (is_held_out && earlier.content == own.content) {
       continue;
     }
-    const double share = is_held_out ? share_in(earlier.sketch, hashes_at(samples, parts->held_out))
-                                     : share_trained(earlier, samples, split);
+    const double share =
+        is_held_out
+            ? share_in(earlier.sketch, samples.hashes(Split::train).smallest(&parts->held_out))
+            : share_trained(earlier, samples, split);
     if (share > 0) {
       report(share, "the weights were trained on " + amount_of(share, split));
     }
@@ -266,10 +234,9 @@ std::vector<TrainedSamples> training_history(const Settings& settings, const Sam
     return history;
   }
   TrainedSamples own = describe_split(samples, Split::train);
-  own.sketch = sketch_of(parts ? hashes_at(samples, parts->kept) : samples.hashes(Split::train),
-                         kRecordedHashes);
+  own.sketch = samples.hashes(Split::train).sketch(kRecordedHashes, parts ? &parts->kept : nullptr);
   if (parts) {
-    own.holdout = holdout_keys(settings);
+    own.holdout = holdout_keys(settings, samples);
     own.held_out = marks_of(*parts);
   }
   // This job trains on all that an ancestor did of the same samples.

@@ -1,5 +1,4 @@
 // Keeps the samples that a job is scored on apart from those that it or its ancestors trained on.
-// `val_fraction`, or one of `folds`, holds some out of the training split.
 #pragma once
 
 #include <cstdint>
@@ -8,22 +7,11 @@
 #include <vector>
 
 #include "runner/worker/data/samples.h"
+#include "runner/worker/data/splitting.h"
 
 namespace packrun::worker {
 
-/// Sample numbers, ascending.
-struct Holdout {
-  std::vector<int64_t> kept;
-  std::vector<int64_t> held_out;
-};
-
-/// None if the settings hold nothing out of the `samples` of the training split. With `labels`, one
-/// for each sample, each class gives its share to within one sample. Throws SettingError if a part
-/// would be empty, or the data has a `val` split already.
-std::optional<Holdout> choose_holdout(const Settings& settings, int64_t samples, bool has_val,
-                                      const std::vector<double>& labels);
-
-/// Hexadecimal digits, of which bit `i % 4` of digit `i / 4` is set if sample `i` is held out.
+/// Hexadecimal digits, of which bit `i % 4` of digit `i / 4` is set unless sample `i` is kept.
 std::string marks_of(const Holdout& parts);
 
 /// Replaces `parts` by the hold-out of the job's ancestors, if they trained on the same samples and

@@ -22,12 +22,39 @@ uint64_t hash_of_bytes(std::string_view bytes) {
   return (hash + kernels::mix(word, position)) & kLargestHash;
 }
 
-uint64_t hash_of_samples(std::span<const uint64_t> hashes) {
-  return hash_of_bytes({reinterpret_cast<const char*>(hashes.data()), hashes.size_bytes()});
+void SampleHashes::add(std::span<const uint64_t> hashes) {
+  constexpr int64_t kLeastKept = int64_t{1} << 18;
+  for (const uint64_t hash : hashes) {
+    sum_ += kernels::mix(hash, count_ * sizeof(hash));
+    if (hash <= limit_) {
+      kept_.emplace_back(hash, count_);
+    }
+    ++count_;
+    if (std::ssize(kept_) == 2 * kLeastKept) {
+      std::ranges::nth_element(kept_, kept_.begin() + kLeastKept - 1);
+      kept_.resize(kLeastKept);
+      limit_ = kept_.back().first;
+    }
+  }
 }
 
-Sketch sketch_of(std::vector<uint64_t> hashes, size_t most) {
-  Sketch sketch;
+uint64_t SampleHashes::content() const {
+  return (sum_ + kernels::mix(0, count_ * sizeof(uint64_t))) & kLargestHash;
+}
+
+std::vector<uint64_t> SampleHashes::smallest(const SampleSet* part) const {
+  std::vector<uint64_t> hashes;
+  for (const auto& [hash, sample] : kept_) {
+    if (part == nullptr || part->contains(sample)) {
+      hashes.push_back(hash);
+    }
+  }
+  return hashes;
+}
+
+Sketch SampleHashes::sketch(size_t most, const SampleSet* part) const {
+  std::vector<uint64_t> hashes = smallest(part);
+  Sketch sketch{.limit = limit_};
   if (hashes.size() > most) {
     const auto last = hashes.begin() + static_cast<int64_t>(most) - 1;
     std::ranges::nth_element(hashes, last);

@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "runner/worker/data/sample_set.h"
 
 namespace packrun::worker {
 
@@ -13,9 +16,6 @@ namespace packrun::worker {
 inline constexpr uint64_t kLargestHash = (uint64_t{1} << 52) - 1;
 
 uint64_t hash_of_bytes(std::string_view bytes);
-
-/// Of a whole split, in order.
-uint64_t hash_of_samples(std::span<const uint64_t> hashes);
 
 /// Stands for a set of samples by its smallest hashes, which are a random part of it.
 struct Sketch {
@@ -26,7 +26,26 @@ struct Sketch {
   double repeats = 0;
 };
 
-Sketch sketch_of(std::vector<uint64_t> hashes, size_t most);
+/// The hashes of a split's samples. Of a large one it keeps only the smallest.
+class SampleHashes {
+ public:
+  /// Takes in those of the next samples.
+  void add(std::span<const uint64_t> hashes);
+
+  /// A hash of them all, in order.
+  uint64_t content() const;
+
+  // These are of the samples in `part`, or of all if that is null.
+
+  std::vector<uint64_t> smallest(const SampleSet* part = nullptr) const;
+  Sketch sketch(size_t most, const SampleSet* part = nullptr) const;
+
+ private:
+  std::vector<std::pair<uint64_t, int64_t>> kept_;  ///< a hash, and its sample
+  uint64_t limit_ = kLargestHash;
+  uint64_t sum_ = 0;
+  int64_t count_ = 0;
+};
 
 /// The share of the samples that are in the set, or 0 if chance explains it.
 double share_in(const Sketch& set, std::span<const uint64_t> hashes);

@@ -76,6 +76,9 @@ std::unordered_map<double, int64_t> count_labels(const SampleSummary& summary) {
       ++counts[label];
     }
   }
+  if (summary.ignored_label != 0) {  // which is still one of the model's classes
+    counts.erase(summary.ignored_label);
+  }
   return counts;
 }
 
@@ -105,7 +108,13 @@ std::string SampleValue::to_string() const {
 void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& chunk) {
   for (const auto& [name, tensor] : chunk) {
     FieldSummary& field = entry_for(fields, split, name, tensor);
-    const at::Tensor values = comparable(tensor).flatten();
+    const at::Tensor given = comparable(tensor).flatten();
+    at::Tensor values = given;
+    if (name == kTargetName) {
+      const at::Tensor is_ignored = given.to(at::kDouble).eq(ignored_label);
+      has_ignored_label = has_ignored_label || is_ignored.any().item<bool>();
+      values = given.masked_fill(is_ignored, 0);
+    }
     const auto value_at = [&](const at::Tensor& position) {
       const auto index = position.item<int64_t>();
       return SampleValue{values[index].item<double>(), split,
@@ -135,9 +144,11 @@ void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& c
     }
     field.all_whole =
         field.all_whole && (!values.is_floating_point() || values.equal(values.round()));
-    if (field.shape.empty()) {
-      const at::Tensor numbers = values.to(at::kDouble).contiguous();
-      const auto* first = numbers.const_data_ptr<double>();
+    if (split == Split::train && !field.all_whole) {
+      labels[split] = std::vector<float>();
+    } else if (field.shape.empty()) {
+      const at::Tensor numbers = given.to(at::kFloat).contiguous();
+      const auto* first = numbers.const_data_ptr<float>();
       labels[split].insert(labels[split].end(), first, first + numbers.numel());
     }
   }
@@ -152,11 +163,23 @@ bool look_like_labels(const SampleSummary& summary, const FieldSummary& target) 
   if (!target.all_whole || !target.shape.empty() || target.smallest.value < 0) {
     return false;
   }
-  const size_t distinct = count_labels(summary).size();
+  if (target.largest.value >= kFewClasses &&
+      (target.smallest.value > 1 || target.largest.value >= kMostClasses)) {
+    return false;
+  }
+  std::vector<bool> occurs(static_cast<size_t>(target.largest.value) + 1);
+  for (const Split split : kSplits) {
+    for (const float label : summary.labels[split]) {
+      if (label >= 0 && label <= target.largest.value &&
+          (label == 0 || label != summary.ignored_label)) {
+        occurs[static_cast<size_t>(label)] = true;
+      }
+    }
+  }
+  const auto distinct = static_cast<size_t>(std::count(occurs.begin(), occurs.end(), true));
   const size_t count = summary.labels[Split::train].size() + summary.labels[Split::val].size() +
                        summary.labels[Split::test].size();
-  const bool fill_their_range =
-      target.smallest.value <= 1 && 2 * static_cast<double>(distinct) > target.largest.value;
+  const bool fill_their_range = 2 * static_cast<double>(distinct) > target.largest.value;
   return target.largest.value < kFewClasses ||
          (fill_their_range && count >= kLeastSamplesPerClass * distinct);
 }
@@ -183,14 +206,14 @@ std::string sign_of_quantities(const SampleSummary& summary, bool is_column) {
 }
 
 void check_fractions(const SampleSummary& summary, const FieldSummary& target) {
-  const std::vector<double>& trained = summary.labels[Split::train];
+  const std::vector<float>& trained = summary.labels[Split::train];
   const auto is_fraction = [](double label) { return label != std::floor(label); };
   if (target.all_whole || trained.empty() || std::ranges::any_of(trained, is_fraction) ||
       std::ranges::min(trained) < 0 || std::ranges::max(trained) >= kFewClasses) {
     return;
   }
   for (const Split split : kSplits) {
-    const std::vector<double>& labels = summary.labels[split];
+    const std::vector<float>& labels = summary.labels[split];
     if (const auto found = std::ranges::find_if(labels, is_fraction); found != labels.end()) {
       const SampleValue fraction{*found, split, found - labels.begin()};
       throw SettingError(
@@ -239,7 +262,8 @@ int64_t count_classes(const SampleSummary& summary, const FieldSummary& target,
   for (const SampleValue& label : {target.smallest, target.largest}) {
     if (label.value < 0 || label.value >= limit) {
       throw SettingError(key_of(label.split), c10::str("`y` holds the label ", label.to_string()),
-                         c10::str("labels run from 0 to ", static_cast<int64_t>(limit) - 1));
+                         c10::str("labels run from 0 to ", static_cast<int64_t>(limit) - 1,
+                                  "; `ignore_index` names one that stands for no class"));
     }
   }
   return stated_classes > 0 ? stated_classes

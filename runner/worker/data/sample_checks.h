@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "runner/job/setting_views.h"
 #include "runner/worker/plan/data_description.h"
 
 namespace packrun::worker {
@@ -43,9 +44,12 @@ struct SampleSummary {
   /// Null if there is no such field.
   const FieldSummary* find(std::string_view name) const;
 
+  /// `ignore_index`. A target that holds it has 0 in its place, as far as its extremes go.
+  double ignored_label = kUsualIgnoredLabel;
+  bool has_ignored_label = false;
   std::vector<FieldSummary> fields;
-  /// The target of each sample, where that is one number.
-  BySplit<std::vector<double>> labels;
+  /// The target of each sample, where that is one number. None if `train` has fractions.
+  BySplit<std::vector<float>> labels;
 };
 
 bool look_like_labels(const SampleSummary& summary, const FieldSummary& target);

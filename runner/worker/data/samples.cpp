@@ -7,10 +7,13 @@
 #include <bit>
 #include <cmath>
 
+#include "runner/job/python_call.h"
+#include "runner/worker/data/input_scale.h"
 #include "runner/worker/kernels/sample_order.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/conventions.h"
 #include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/plugin_host/python_plugin.h"
 
 namespace packrun::worker {
 namespace {
@@ -94,10 +97,26 @@ void in_chunks(int64_t count, int64_t sample_bytes,
   }
 }
 
+std::string Samples::python_request(const Settings& job, const SavedPreprocessing& inherited) {
+  return python_data_request(job, will_scale(job, inherited) ||
+                                      job.get<bool>("dataset.normalize_y") ||
+                                      job.get_or("augment.mixup", 0.0) > 0);
+}
+
 Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& inherited) {
   Settings settings;
+  if (is_python(job, "dataset")) {
+    settings.set(kPythonRequestKey, {python_request(job, inherited)});
+    settings.set("dataset.call", {python_call(job, "dataset.")});
+  }
   for (const char* key : {"dataset.plugin", "dataset.channels_last"}) {
     settings.set(key, job.at(key));
+  }
+  settings.set("ignore_index", {ignored_label(job)});
+  for (const char* key : {kGroupKey, kTimeKey}) {
+    if (const Value* value = job.find(key)) {
+      settings.set(key, *value);
+    }
   }
   if (job.get_or<std::string>("dataset.target", "") == "input") {
     settings.set("dataset.target", {"input"});
@@ -107,6 +126,11 @@ Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& in
     const std::string key = "dataset." + parameter.name;
     if (const Value* value = job.find(key)) {
       settings.set(key, *value);
+    } else if (key.ends_with(".*")) {
+      const std::string prefix = key.substr(0, key.size() - 1);
+      for (const auto& [name, each] : job.flatten(prefix)) {
+        settings.set(prefix + name, each);
+      }
     } else if (key == kCategoricalKey) {
       settings.set(key, categorical_columns(inherited));
     }
@@ -116,18 +140,25 @@ Settings Samples::settings_for(const Settings& job, const SavedPreprocessing& in
 
 Samples::Samples(const Settings& settings)
     : plugin_(settings),
+      python_(plugin_->python()),
       channels_last_(settings.get<bool>("dataset.channels_last")),
       ignores_target_(settings.get_or<std::string>("dataset.target", "") == "input"),
       class_count_(plugin_->class_count()),
       legend_(plugin_->legend()),
       warnings_(plugin_->warnings()),
-      reading_(hash_of_bytes(reading_options(settings))) {
+      reading_(hash_of_bytes(reading_options(settings))),
+      keys_(settings) {
+  // The built-in tables are in memory already, and Python keeps what it can.
+  const bool may_keep = !python_ && (legend_.columns.empty() ||
+                                     !is_built_in(settings.get<Path>("dataset.plugin").resolved));
+  summary_.ignored_label = static_cast<double>(ignored_label(settings));
   for (const Split split : kSplits) {
     counts_[split] = plugin_->sample_count(split);
     const std::string files = files_of_split(settings, split);
     files_[split] = files.empty() ? 0 : hash_of_bytes(files);
-    read_every_sample(split);
+    read_every_sample(split, may_keep);
   }
+  keys_.finish();
   if (std::ranges::all_of(
           kSplits, [&](Split split) { return counts_[split] == 0 || !kept_[split].empty(); })) {
     plugin_.reset();
@@ -146,9 +177,13 @@ sdk::Tensors Samples::read(Split split, const at::Tensor& indices) const {
 }
 
 sdk::Tensors Samples::read_plugin(Split split, const at::Tensor& indices) const {
+  return arrange(plugin_.value().read(split, indices));
+}
+
+sdk::Tensors Samples::arrange(const sdk::Tensors& chunk) const {
   sdk::Tensors fields;
-  for (const auto& [name, given] : plugin_.value().read(split, indices)) {
-    if (ignores_target_ && name == kTargetName) {
+  for (const auto& [name, given] : chunk) {
+    if ((ignores_target_ && name == kTargetName) || keys_.hides(name)) {
       continue;
     }
     const at::Tensor tensor = name == kInputName ? arrange_input(given) : given;
@@ -176,7 +211,7 @@ at::Tensor Samples::arrange_input(const at::Tensor& input) const {
   return (input.scalar_type() == at::kFloat ? input : input.to(at::kDouble)).contiguous();
 }
 
-void Samples::read_every_sample(Split split) {
+void Samples::read_every_sample(Split split, bool may_keep) {
   const int64_t samples = counts_[split];
   if (samples == 0) {
     return;
@@ -186,18 +221,24 @@ void Samples::read_every_sample(Split split) {
   for (const sdk::NamedTensor& field : example) {
     sample_bytes += static_cast<int64_t>(field.tensor.nbytes());
   }
-  if (samples <= kKeptBytes / sample_bytes) {
+  if (may_keep && samples <= kKeptBytes / sample_bytes) {
     for (const auto& [name, tensor] : example) {
       std::vector<int64_t> sizes = tensor.sizes().vec();
       sizes.front() = samples;
       kept_[split].add(name, at::empty(sizes, tensor.options()));
     }
   }
-  hashes_[split].resize(samples);
+  summary_.labels[split].reserve(samples);
   in_chunks(samples, sample_bytes, [&](int64_t first, const at::Tensor& indices) {
-    const sdk::Tensors chunk = read_plugin(split, indices);
+    const sdk::Tensors given = plugin_.value().read(split, indices);
+    keys_.add(split, first, samples, given);
+    const sdk::Tensors chunk = arrange(given);
+    has_gaps_ =
+        has_gaps_ || (!legend_.columns.empty() && chunk[kInputName].isnan().any().item<bool>());
     summary_.add(split, first, legend_.columns.empty() ? chunk : without_gaps(chunk));
-    hash_inputs(chunk, legend_, std::span(hashes_[split]).subspan(first, indices.size(0)));
+    std::vector<uint64_t> hashes(indices.size(0));
+    hash_inputs(chunk, legend_, hashes);
+    hashes_[split].add(hashes);
     for (const auto& [name, whole] : kept_[split]) {
       whole.narrow(0, first, indices.size(0)).copy_(chunk[name]);
     }

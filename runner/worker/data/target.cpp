@@ -13,6 +13,7 @@
 #include "runner/worker/plan/job_plan.h"
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/conventions.h"
+#include "runner/worker/plugin_host/python_plugin.h"
 
 namespace packrun::worker {
 namespace {
@@ -50,7 +51,9 @@ std::vector<std::string> numbers_as_names(const SampleSummary& summary, int64_t 
   std::vector<std::string> names(static_cast<size_t>(classes));
   for (const Split split : kSplits) {
     for (const double label : summary.labels[split]) {
-      names[static_cast<size_t>(label)] = std::to_string(static_cast<int64_t>(label));
+      if (label >= 0 && label < static_cast<double>(classes)) {  // or else it is ignored
+        names[static_cast<size_t>(label)] = std::to_string(static_cast<int64_t>(label));
+      }
     }
   }
   return names;
@@ -112,7 +115,9 @@ std::string target_by_scores(const Settings& settings) {
 }
 
 Target::Target(const Settings& settings, const Samples& samples,
-               const SavedPreprocessing& inherited, std::vector<SettingIssue>& warnings) {
+               const SavedPreprocessing& inherited, std::vector<SettingIssue>& warnings)
+    : ignored_label_(ignored_label(settings)),
+      has_ignored_label_(samples.summary().has_ignored_label) {
   const FieldSummary* field = samples.summary().find(kTargetName);
   const auto stated = settings.get_or<std::string>("dataset.target", "");
   const std::optional<TargetStatistics>& saved_target = inherited.saved.target;
@@ -151,6 +156,9 @@ void Target::find_kind(const Settings& settings, const Samples& samples, const F
   auto stated = settings.get_or<std::string>("dataset.target", "");
   if (stated.empty() && stated_classes == 0) {
     stated = implied_target(settings, field, matching_target(inherited, field));
+  }
+  if (stated.empty() && stated_classes == 0 && samples.python()) {
+    stated = settings.get<bool>(kNormalizeTargetKey) ? "values" : samples.python()->target;
   }
   if (stated.empty() && stated_classes == 0) {
     const std::string doubt = look_like_labels(summary, field)
@@ -303,6 +311,10 @@ void Target::describe(DataDescription& data) {
                  own.classes > 0 ? kernels::Storage::integers : kernels::Storage::floats,
                  own.classes};
   data.classes = own.classes;
+  if (own.classes > 0 &&
+      (has_ignored_label_ || (ignored_label_ >= 0 && ignored_label_ < own.classes))) {
+    data.ignored_label = ignored_label_;
+  }
   data.plugin_numbered_classes = plugin_numbered_classes_;
   data.target_is_input = own.kind == Kind::input;
   data.target_mean = own.mean;
@@ -312,7 +324,9 @@ void Target::describe(DataDescription& data) {
 
 at::Tensor Target::prepare(const at::Tensor& rows) const {
   if (class_numbers_.defined()) {
-    return class_numbers_.index_select(0, rows.to(at::kLong).flatten());
+    const at::Tensor labels = rows.to(at::kLong).flatten();
+    const at::Tensor known = labels.clamp(0, class_numbers_.numel() - 1);
+    return class_numbers_.index_select(0, known).where(known.eq(labels), labels);
   }
   const TargetStatistics& own = statistics_.value();
   if (own.mean.empty()) {

@@ -50,6 +50,8 @@ class Target {
   int64_t classes_without_target_ = 0;
   bool plugin_numbered_classes_ = false;
   bool needs_measuring_ = false;
+  int64_t ignored_label_;
+  bool has_ignored_label_;
   at::Tensor class_numbers_;  ///< by the plugin's number; undefined if they are the same
 };
 

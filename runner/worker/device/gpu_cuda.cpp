@@ -16,6 +16,7 @@
 #include "runner/support/environment.h"
 #include "runner/worker/device/device.h"
 #include "runner/worker/device/lane_cuda.h"
+#include "runner/worker/kernels/architectures.h"
 
 namespace packrun::worker {
 namespace {
@@ -194,15 +195,23 @@ void find_gpus(HostDescription& host) {
   int version = CUDART_VERSION;
   cudaRuntimeGetVersion(&version);
   host.cuda_version = c10::str(version / 1000, ".", version % 1000 / 10);
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
-    int driver = 0;
-    cudaDriverGetVersion(&driver);
     host.why_no_gpu = driver == 0 ? "there is no NVIDIA driver" : cudaGetErrorString(error);
     return;
   }
   for (int index = 0; index < count; ++index) {
     const cudaDeviceProp gpu = properties_of(index);
+    const std::string lack = kernels::why_no_kernels(
+        PACKRUN_CUDA_ARCHITECTURES, gpu.major * 10 + gpu.minor, driver, CUDART_VERSION);
+    if (!lack.empty()) {
+      host.why_no_gpu = c10::str("the ", gpu.name, " cannot be used: ", lack);
+      continue;
+    }
+    int mode = cudaComputeModeDefault;
+    cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, index);
     host.gpus.push_back({index,
                          hexadecimal(gpu.uuid),
                          {.gpu_type = gpu.name,
@@ -213,7 +222,8 @@ void find_gpus(HostDescription& host) {
                           .registers = gpu.regsPerMultiprocessor,
                           .shared_bytes = static_cast<int>(gpu.sharedMemPerMultiprocessor),
                           .bytes_per_second = peak_bandwidth(index, gpu),
-                          .cache_bytes = gpu.l2CacheSize}});
+                          .cache_bytes = gpu.l2CacheSize},
+                         mode == cudaComputeModeExclusiveProcess});
   }
 }
 

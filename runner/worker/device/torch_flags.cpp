@@ -21,6 +21,7 @@ void apply(const Arithmetic& arithmetic) {
   context.setAllowTF32CuBLAS(arithmetic.precision == Precision::tf32);
   context.setDeterministicAlgorithms(arithmetic.deterministic, /*warn_only=*/false);
   context.setDeterministicCuDNN(arithmetic.deterministic);
+  context.setBenchmarkCuDNN(false);                        // timing would choose the kernels
   context.setDeterministicFillUninitializedMemory(false);  // it costs a kernel for each tensor
   if (at::get_num_threads() != arithmetic.threads) {
     at::set_num_threads(arithmetic.threads);

@@ -22,6 +22,8 @@ constexpr int kUpdateElementsPerBlock = 2048;
 constexpr int64_t kOneBlockRows = 256;
 constexpr int64_t kOneBlockLogits = 32768;
 constexpr int kLossWarpsPerBlock = 8;
+// Every block weighs this many labels for itself, sooner than another kernel would start.
+constexpr int64_t kWeighedLabelsPerBlock = 2048;
 
 constexpr int64_t blocks_for(int64_t work, int64_t per_block) {
   return (work + per_block - 1) / per_block;
@@ -44,6 +46,37 @@ __global__ void gather_kernel(const __grid_constant__ Gather gather, int rows_pe
   }
 }
 
+/// As gather_kernel(). Its warps share out the slow parts: the draw, and the two sources.
+__global__ void mix_kernel(const __grid_constant__ Gather gather, int rows_per_block) {
+  static_assert(kGatherRowsPerBlock == kWarp);
+  const int first = blockIdx.x * rows_per_block;
+  const int count = min(rows_per_block, gather.batches * gather.rows - first);
+  __shared__ MixedSource sources[kGatherRowsPerBlock];
+  __shared__ float own_shares[kGatherRowsPerBlock];
+  if (const int index = threadIdx.x % kWarp; index < count) {
+    const int batch = (first + index) / gather.rows;
+    const int row = (first + index) % gather.rows;
+    const int warp = threadIdx.x / kWarp;
+    if (warp == 0) {
+      sources[index].own = source_of(gather, batch, row);
+    } else if (warp == 1) {
+      sources[index].partner = source_of(gather, batch, gather.rows - 1 - row);
+    } else if (warp == 2) {
+      own_shares[index] = own_share_of(gather, batch);
+      if (row == 0 && blockIdx.y == 0) {
+        gather.own_shares[batch] = own_shares[index];
+      }
+    }
+  }
+  __syncthreads();
+  const int width = kGatherThreads / rows_per_block;
+  if (const int index = threadIdx.x / width; index < count) {
+    const int row = first + index;
+    mix_row(gather, sources[index], own_shares[index], row / gather.rows, row % gather.rows,
+            blockIdx.y * width + threadIdx.x % width, gridDim.y * width);
+  }
+}
+
 __global__ void deposit_kernel(const Deposit deposit) {
   deposit.copy(int64_t{blockIdx.x} * blockDim.x + threadIdx.x, int64_t{gridDim.x} * blockDim.x);
 }
@@ -63,15 +96,15 @@ __global__ void update_kernel(const __grid_constant__ Update update,
     ++index;
   }
   const TensorUpdate& tensor = update.tensors[index];
-  __shared__ StepScalars scalars;
+  __shared__ BatchScalars scalars;
   if (threadIdx.x == 0) {
-    scalars = step_scalars(update, tensor);
+    scalars = batch_scalars(update, tensor);
   }
   __syncthreads();
   const int64_t first =
       int64_t{block - (index == 0 ? 0 : blocks.ends[index - 1])} * kUpdateElementsPerBlock;
   const int64_t end = min(first + kUpdateElementsPerBlock, tensor.elements);
-  update_range(update.rule, scalars, tensor, first + threadIdx.x, end, kUpdateThreads);
+  update_range(update, scalars, tensor, {first + threadIdx.x, end, kUpdateThreads});
 }
 
 template <typename Number>
@@ -82,11 +115,11 @@ __device__ Number warp_sum(Number value) {
   return value;
 }
 
-/// One warp does one row. Every thread gets its loss, and 1 if its prediction is right.
-__device__ double2 cross_entropy_row(const CrossEntropy& loss, int64_t row) {
+/// One warp does one row. Every thread gets its loss, and how right its prediction is.
+__device__ double2 cross_entropy_row(const CrossEntropy& loss, int64_t row, float divisor) {
   const int lane = threadIdx.x % kWarp;
   const float* logits = loss.logits + row * loss.classes;
-  const int64_t label = loss.labels[row];
+  const RowTarget target = loss.target_of(row);
   float largest = -INFINITY;
   int predicted = 0;
   for (int i = lane; i < loss.classes; i += kWarp) {
@@ -110,15 +143,23 @@ __device__ double2 cross_entropy_row(const CrossEntropy& loss, int64_t row) {
   total = warp_sum(total);
   for (int i = lane; loss.gradient != nullptr && i < loss.classes; i += kWarp) {
     loss.gradient[row * loss.classes + i] =
-        (expf(logits[i] - largest) / total - (i == label ? 1.0F : 0.0F)) / loss.rows;
+        target.gradient(i, expf(logits[i] - largest) / total) / divisor;
   }
-  return {logf(total) - (logits[label] - largest), predicted == label ? 1.0 : 0.0};
+  const float log_total = logf(total);
+  float spread = 0;
+  if (target.is_smoothed()) {
+    for (int i = lane; i < loss.classes; i += kWarp) {
+      spread += target.spread_at(i) * (log_total - (logits[i] - largest));
+    }
+    spread = warp_sum(spread);
+  }
+  return {target.loss_at_labels(logits, largest, log_total) + spread, target.credit(predicted)};
 }
 
 /// One warp adds up `count` pairs in a fixed order, so that the sums never depend on timing.
 __device__ double2 sum_pairs(const double2* pairs, int count) {
   double2 total{0, 0};
-  for (int i = threadIdx.x; i < count; i += kWarp) {
+  for (int i = threadIdx.x % kWarp; i < count; i += kWarp) {
     total.x += pairs[i].x;
     total.y += pairs[i].y;
   }
@@ -130,12 +171,53 @@ __device__ void add_to_sums(const CrossEntropy& loss, double2 total) {
   loss.sums[1] += total.y * loss.row_weight;
 }
 
-__global__ void __launch_bounds__(kWarp* kWarp) cross_entropy_kernel(const CrossEntropy loss) {
+/// The weight and the number of this block's share of the labels. Every thread gets them.
+__device__ double2 weigh_labels(const CrossEntropy& loss, int block, int blocks) {
+  double2 total{0, 0};
+  for (int64_t row = int64_t{block} * blockDim.x + threadIdx.x; row < loss.rows;
+       row += int64_t{blocks} * blockDim.x) {
+    const int64_t label = loss.labels[row];
+    total.x += loss.rule.weight_of(label);
+    total.y += label == loss.rule.ignored ? 0 : 1;
+  }
+  total = {warp_sum(total.x), warp_sum(total.y)};
+  __shared__ double2 by_warp[kWarp];
+  if (threadIdx.x % kWarp == 0) {
+    by_warp[threadIdx.x / kWarp] = total;
+  }
+  __syncthreads();
+  return sum_pairs(by_warp, blockDim.x / kWarp);
+}
+
+__device__ double2* weights_by_block(const CrossEntropy& loss) {
+  return reinterpret_cast<double2*>(loss.scratch) + CrossEntropy::kMostBlocks;
+}
+
+__global__ void weigh_labels_kernel(const __grid_constant__ CrossEntropy loss) {
+  const double2 total = weigh_labels(loss, blockIdx.x, gridDim.x);
+  if (threadIdx.x == 0) {
+    weights_by_block(loss)[blockIdx.x] = total;
+  }
+}
+
+/// `weighing_blocks` are those of a weigh_labels_kernel() that came before it, if one did.
+__global__ void __launch_bounds__(kWarp* kWarp)
+    cross_entropy_kernel(const __grid_constant__ CrossEntropy loss, int weighing_blocks) {
+  auto divisor = static_cast<float>(loss.rows);
+  if (loss.label_sums != nullptr) {
+    const double2 labels = weighing_blocks > 0 ? sum_pairs(weights_by_block(loss), weighing_blocks)
+                                               : weigh_labels(loss, 0, 1);
+    divisor = labels.x > 0 ? static_cast<float>(labels.x) : 1;
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+      loss.label_sums[0] += labels.x;
+      loss.label_sums[1] += labels.y;
+    }
+  }
   const int warps = blockDim.x / kWarp;
   const int warp = threadIdx.x / kWarp;
   double2 total{0, 0};
   for (int64_t row = blockIdx.x * warps + warp; row < loss.rows; row += gridDim.x * warps) {
-    const double2 result = cross_entropy_row(loss, row);
+    const double2 result = cross_entropy_row(loss, row, divisor);
     total.x += result.x;
     total.y += result.y;
   }
@@ -176,8 +258,12 @@ void CudaKernels::run(const Gather& gather) const {
   }
   const dim3 grid(blocks_for(int64_t{gather.batches} * gather.rows, rows_per_block),
                   std::min(blocks_for(widest, kGatherElementsPerBlock), kMostGridRows));
-  gather_kernel<<<grid, kGatherThreads, 0, static_cast<cudaStream_t>(stream_)>>>(gather,
-                                                                                 rows_per_block);
+  const auto stream = static_cast<cudaStream_t>(stream_);
+  if (gather.mixup_alpha > 0) {
+    mix_kernel<<<grid, kGatherThreads, 0, stream>>>(gather, rows_per_block);
+  } else {
+    gather_kernel<<<grid, kGatherThreads, 0, stream>>>(gather, rows_per_block);
+  }
   check_launch();
 }
 
@@ -206,7 +292,14 @@ void CudaKernels::run(const CrossEntropy& loss) const {
   const int warps = is_small ? std::min<int64_t>(loss.rows, kWarp) : kLossWarpsPerBlock;
   const int blocks =
       is_small ? 1 : std::min<int64_t>(blocks_for(loss.rows, warps), CrossEntropy::kMostBlocks);
-  cross_entropy_kernel<<<blocks, warps * kWarp, 0, stream>>>(loss);
+  int weighing_blocks = 0;
+  if (loss.label_sums != nullptr && loss.rows > kWeighedLabelsPerBlock) {
+    constexpr int kMostWeighingBlocks = 128;  // every warp adds up their results
+    weighing_blocks =
+        std::min<int64_t>(blocks_for(loss.rows, kWeighedLabelsPerBlock), kMostWeighingBlocks);
+    weigh_labels_kernel<<<weighing_blocks, kWarp * kWarp / 2, 0, stream>>>(loss);
+  }
+  cross_entropy_kernel<<<blocks, warps * kWarp, 0, stream>>>(loss, weighing_blocks);
   if (blocks > 1) {
     sum_blocks_kernel<<<1, kWarp, 0, stream>>>(loss, blocks);
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "runner/worker/kernels/gather.h"
+#include "runner/worker/kernels/label_rule.h"
 #include "runner/worker/kernels/update_rule.h"
 
 namespace packrun::fused_mlp {
@@ -24,7 +25,21 @@ struct CrossEntropy {
   float* gradient = nullptr;  ///< of the mean loss; null if it is not wanted
   double row_weight = 1;      ///< what a row counts for in the sums
   double* sums = nullptr;     ///< loss, then right answers
-  double* scratch = nullptr;  ///< 2 * kMostBlocks numbers, for a GPU
+  double* scratch = nullptr;  ///< 4 * kMostBlocks numbers, for a GPU
+  LabelRule rule = {};
+  /// The running sums of the labels' weights, and of the labels that are not ignored. Null if every
+  /// label weighs 1.
+  double* label_sums = nullptr;
+  const float* own_share = nullptr;  ///< on the device; null without mixup
+  int64_t sample_rows = 1;
+
+  PACKRUN_PORTABLE RowTarget target_of(int64_t row) const {
+    if (own_share == nullptr) {
+      return {rule, classes, labels[row], rule.ignored, 1};
+    }
+    const int64_t partner = rows - sample_rows - row + 2 * (row % sample_rows);
+    return {rule, classes, labels[row], labels[partner], *own_share};
+  }
 };
 
 /// Copies a batch's numbers to their place among those of its whole split, which is read in order.

@@ -47,9 +47,10 @@ struct SampleOrder {
   int64_t batch_size = 0;  ///< at most `samples`
   bool shuffle = false;
   uint64_t seed = 0;
+  bool drops_last = false;  ///< a pass leaves out a last batch that is short
 
   PACKRUN_PORTABLE int64_t batches_per_pass() const {
-    return (samples + batch_size - 1) / batch_size;
+    return (samples + (drops_last ? 0 : batch_size - 1)) / batch_size;
   }
 
   /// Fewer than `batch_size` only in the last batch of a pass.

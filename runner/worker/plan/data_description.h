@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -55,17 +56,38 @@ struct FieldDescription {
   }
 };
 
+/// What a split from Python decides for itself, as a DataLoader does.
+struct DataLoader {
+  int64_t batch_size = 0;  ///< 0 leaves it to the job
+  bool may_shuffle = true;
+  bool drops_last = false;
+  bool streams = false;         ///< each reading may give other samples
+  bool counts_batches = false;  ///< it makes its own batches, and each counts as one sample
+  bool is_endless = false;
+  bool is_sequential = false;  ///< it can be read only in order
+  bool is_sampled = false;
+};
+
+struct PythonData;
+
 struct DataDescription {
   std::vector<FieldDescription> inputs;
   std::optional<FieldDescription> target;
   int64_t classes = 0;                   ///< 0 unless the target holds class labels
   bool plugin_numbered_classes = false;  ///< so a model that has more may number them otherwise
-  bool target_is_input = false;          ///< batches then hold `x` twice, and it is stored once
+  /// `ignore_index`, if a label may be that.
+  std::optional<int64_t> ignored_label;
+  bool target_is_input = false;  ///< batches then hold `x` twice, and it is stored once
   /// With `normalize_y`, each number of a target is stored as (y - mean) / deviation. Else empty.
   std::vector<double> target_mean;
   std::vector<double> target_deviation;
+  /// The shape of `x` in the weights' training, if its values lay otherwise then. Else empty.
+  std::vector<int64_t> trained_shape;
   BySplit<int64_t> samples;
   BySplit<bool> has_target;
+  std::shared_ptr<const PythonData> python;  ///< if it comes from there
+  BySplit<DataLoader> loaders;
+  bool has_whole_batches = false;  ///< so its only input is kWholeBatch
 
   /// What is stored: the inputs, then the target if the split has one of its own.
   std::vector<FieldDescription> fields(Split split) const {

@@ -48,6 +48,12 @@ struct PhasePlan {
   }
 };
 
+/// An item of `optimizer.groups`.
+struct ParameterGroup {
+  std::vector<std::string> patterns;
+  kernels::Rates rates;
+};
+
 struct JobPlan {
   /// Throws SettingError if the data lacks what the job needs.
   JobPlan(const Settings& settings, const DataDescription& data);
@@ -61,12 +67,17 @@ struct JobPlan {
   /// The phase whose batches are the job's steps.
   Phase main_phase() const { return has(Phase::training) ? Phase::training : Phase::scoring; }
   int64_t batches(Phase phase) const { return has(phase) ? at(phase).batches : 0; }
+  /// The optimizer's whole steps in so many batches of training.
+  int64_t steps_in(int64_t count) const { return update.accumulation.steps_in(count); }
   int64_t scoring_batches() const { return batches(Phase::validation) + batches(Phase::scoring); }
   bool predicts(Phase phase) const { return phase == Phase::scoring && saves_predictions; }
 
   /// Enlarges the batches in which a chain of dense layers is scored. At training's size they
   /// could take most of its time.
   void widen_scoring(int64_t widest_layer);
+
+  /// For `class_weights: balanced`, from the labels of each class in training.
+  void balance_classes(const std::vector<int64_t>& counts);
 
   /// Each size of batch that the model will see, ascending.
   std::vector<int64_t> batch_sizes() const;
@@ -76,11 +87,21 @@ struct JobPlan {
   Arithmetic arithmetic;
   std::string loss;  ///< as written; empty leaves the choice to the model and the data
   std::vector<std::string> metrics;
+  double label_smoothing = 0;
+  std::vector<double> class_weights;  ///< if they are to be balanced, ones until they are
+  bool balances_classes = false;
+  /// Outputs have their classes on the axis after the batch's, where the last would fit too.
+  bool has_classes_first = false;
   kernels::UpdateRule update;
+  std::vector<ParameterGroup> groups;
+  int64_t plateau_patience = 0;  ///< for a schedule of that shape, whose `gamma` is the factor
   int64_t validate_every_steps = 0;
   int crop_padding = 0;
   bool flip = false;
+  float mixup_alpha = 0;
   SavedWeights saved_weights = SavedWeights::none;
+  bool saves_only_trained = false;
+  bool saves_state = false;        ///< as training ends, for a job that is to go on from there
   bool saves_predictions = false;  ///< of the scoring phase
   bool may_fuse = false;
   double scoring_share = 1;  ///< of the scoring batches that were planned, after widen_scoring()

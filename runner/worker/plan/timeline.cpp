@@ -16,16 +16,16 @@ Timeline::Timeline(const JobPlan& plan)
 
 std::optional<Milestone> Timeline::due_milestone() const {
   if (at_.stage == Stage::final_report) {
-    return Milestone{.step = batches_done(Phase::training), .scored = true};
+    return Milestone{.step = steps_done(), .scored = true};
   }
   if (at_.stage != Stage::report) {
     return std::nullopt;
   }
   const kernels::SampleOrder& order = plan_->at(Phase::training).order;
-  const int64_t step = batches_done(Phase::training);
-  const int64_t into_epoch = (step - 1) % order.batches_per_pass() + 1;
-  return Milestone{.epoch = (step - 1) / order.batches_per_pass() + 1,
-                   .step = step,
+  const int64_t last_batch = batches_done(Phase::training) - 1;
+  const int64_t into_epoch = last_batch % order.batches_per_pass() + 1;
+  return Milestone{.epoch = last_batch / order.batches_per_pass() + 1,
+                   .step = steps_done(),
                    .trained_samples = std::min(order.samples, into_epoch * order.batch_size),
                    .ends_epoch = into_epoch == order.batches_per_pass(),
                    .validated = validation_is_due()};
@@ -52,6 +52,11 @@ void Timeline::end_training() {
 bool Timeline::has_ended_training_early() const {
   return at_.stage >= Stage::scoring &&
          batches_done(Phase::training) < plan_->batches(Phase::training);
+}
+
+bool Timeline::has_just_trained_all() const {
+  return batches_done(Phase::training) == plan_->batches(Phase::training) &&
+         (plan_->has(Phase::validation) ? is_about_to_validate() : at_.stage == Stage::report);
 }
 
 bool Timeline::is_about_to_validate() const {
@@ -107,6 +112,25 @@ double Timeline::fraction_done() const {
   return static_cast<double>(batches_done(main)) / static_cast<double>(plan_->at(main).batches);
 }
 
+void Timeline::continue_from(const Position& end) {
+  const int64_t batches = end.done[static_cast<size_t>(Phase::training)];
+  const bool has_reported = end.stage == Stage::training;  // it was stopped early
+  at_ = {Stage::training, {batches, 0, 0}};
+  if (plan_->has(Phase::validation)) {
+    const int64_t passes = (steps_done() - (has_reported ? 0 : 1)) / plan_->validate_every_steps;
+    at_.done[static_cast<size_t>(Phase::validation)] =
+        passes * plan_->at(Phase::validation).order.batches_per_pass();
+  }
+  if (has_reported) {
+    return;
+  }
+  if (validation_is_due()) {
+    at_.stage = Stage::validation;
+  } else if (batches % plan_->at(Phase::training).order.batches_per_pass() == 0) {
+    at_.stage = Stage::report;
+  }
+}
+
 Phase Timeline::phase() const {
   if (at_.stage == Stage::training) {
     return Phase::training;
@@ -118,15 +142,19 @@ int64_t Timeline::stage_end() const {
   const PhasePlan& plan = plan_->at(phase());
   const int64_t done = batches_done(phase());
   const int64_t end = std::min(plan.batches, next_multiple(done, plan.order.batches_per_pass()));
-  return at_.stage == Stage::training
-             ? std::min(end, next_multiple(done, plan_->validate_every_steps))
-             : end;
+  if (at_.stage != Stage::training) {
+    return end;
+  }
+  const int64_t next_validation = next_multiple(steps_done(), plan_->validate_every_steps);
+  return plan_->update.accumulation.batches_in(std::min(plan_->steps_in(end), next_validation));
 }
 
 bool Timeline::validation_is_due() const {
-  const int64_t step = batches_done(Phase::training);
+  const int64_t batches = batches_done(Phase::training);
   return plan_->has(Phase::validation) &&
-         (step % plan_->validate_every_steps == 0 || step == plan_->at(Phase::training).batches);
+         plan_->update.accumulation.role_of(batches - 1).ends_step &&
+         (steps_done() % plan_->validate_every_steps == 0 ||
+          batches == plan_->at(Phase::training).batches);
 }
 
 }  // namespace packrun::worker

@@ -14,6 +14,7 @@ struct Segment {
   Phase phase = Phase::training;
   int batches = 1;
   int64_t rows = 0;
+  bool defers_update = false;  ///< see PythonCourse
 
   auto operator<=>(const Segment&) const = default;
 };
@@ -21,7 +22,7 @@ struct Segment {
 /// A point at which metric sums are read.
 struct Milestone {
   int64_t epoch = 0;
-  int64_t step = 0;
+  int64_t step = 0;             ///< the optimizer's
   int64_t trained_samples = 0;  ///< in this epoch; 0 after the scoring phase
   bool ends_epoch = false;
   bool validated = false;
@@ -55,6 +56,9 @@ class Timeline {
   void end_training();
   bool has_ended_training_early() const;
 
+  /// Whether the last thing passed was training's last batch.
+  bool has_just_trained_all() const;
+
   bool is_about_to_validate() const;
   /// On to its milestone.
   void skip_validation();
@@ -64,19 +68,23 @@ class Timeline {
   Segment next_segment(int group, const StepTraits& traits) const;
   void pass(const Segment& segment);
 
+  /// The number of batches of the current phase at which the stage ends.
+  int64_t stage_end() const;
+
   /// How many more times a segment could be run, at most.
   int64_t remaining_uses(const Segment& segment) const;
 
   int64_t batches_done(Phase phase) const { return at_.done[static_cast<size_t>(phase)]; }
+  int64_t steps_done() const { return plan_->steps_in(batches_done(Phase::training)); }
   double fraction_done() const;
 
   Position position() const { return at_; }
   void move_to(const Position& position) { at_ = position; }
+  /// Goes on from where a shorter job's training ended, as if it had come there itself.
+  void continue_from(const Position& end);
 
  private:
   Phase phase() const;
-  /// The number of batches of the current phase at which the stage ends.
-  int64_t stage_end() const;
   bool validation_is_due() const;
 
   const JobPlan* plan_;

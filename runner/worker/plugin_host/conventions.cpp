@@ -7,8 +7,9 @@ namespace packrun::worker {
 std::string files_of_split(const Settings& settings, Split split) {
   std::string place;
   bool names_file = false;
+  const bool has_x = settings.has(key_of(split) + "." + kInputName);
   for (const auto& [key, value] : settings.flatten(key_of(split) + ".")) {
-    if (key != kTargetName && value.is<Path>()) {
+    if (key != kTargetName && value.is<Path>() && !(key.starts_with("fields.") && has_x)) {
       names_file = true;
       place += std::filesystem::canonical(value.as<Path>().resolved).string();
     } else if (key == kInputName && value.is<std::string>()) {

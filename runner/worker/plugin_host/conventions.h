@@ -20,6 +20,12 @@ inline constexpr const char* kMissingKey = "dataset.missing";
 /// The names of the classes in order. Where a job states it, its weights do not renumber them.
 inline constexpr const char* kLabelsKey = "dataset.labels";
 
+/// Each names a field. A plugin that declares it gives that field under this name instead.
+inline constexpr const char* kGroupKey = "dataset.group";
+inline constexpr const char* kTimeKey = "dataset.time";
+/// A field with each sample's row in the source, from a plugin that leaves some rows out.
+inline constexpr const char* kRowField = "dataset.row";
+
 /// Where a split's inputs are read from, however that is spelt; empty if no setting names a file.
 std::string files_of_split(const Settings& settings, Split split);
 

@@ -3,23 +3,36 @@
 #include <algorithm>
 #include <array>
 
+#include "runner/support/python.h"
 #include "runner/worker/device/generators.h"
 #include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/plugin_host/python_plugin.h"
 #include "runner/worker/plugin_host/reply.h"
 
 namespace packrun::worker {
 
 PluginDataset::PluginDataset(const Settings& settings) {
+  if (settings.has(kPythonRequestKey)) {
+    object_ = python_ = std::make_shared<PythonData>(settings.get<std::string>(kPythonRequestKey));
+    table_ = &python_dataset_table();
+    warnings_ = python_->files;
+    return;
+  }
   const PluginLibrary& library = load_plugin(settings.get<Path>("dataset.plugin").resolved);
   table_ = library.table->dataset;
-  const PluginSettings values(library, settings, "dataset.");
+  PluginSettings values(library, settings, "dataset.");
+  const bool is_packruns = is_built_in(settings.get<Path>("dataset.plugin").resolved);
+  if (is_packruns) {
+    // A plugin cannot tell where packrun's Python is.
+    values.add("packrun.parquet_command", python_command("packrun._parquet"));
+  }
   Reply reply("dataset");
   void* object = nullptr;
   seed_cpu_generator(0);
   reply.check(table_->create(values.view(), reply.get(), &object));
   object_ = {object, table_->destroy};
   warnings_ = std::move(reply.warnings);
-  if (!is_built_in(settings.get<Path>("dataset.plugin").resolved)) {
+  if (!is_packruns) {
     refuse_misnamed_splits();
   }
 }

@@ -12,6 +12,9 @@
 
 namespace packrun::worker {
 
+/// Among the settings that a data set is made from, its python_data_request().
+inline constexpr const char* kPythonRequestKey = "python_request";
+
 /// A dataset plugin's object, behind its C table. Its errors are thrown as SettingError.
 class PluginDataset {
  public:
@@ -24,6 +27,8 @@ class PluginDataset {
   /// Checks that each tensor is on the CPU and has a row for each index.
   sdk::Tensors read(Split split, const at::Tensor& indices) const;
 
+  /// Null unless it comes from Python.
+  const std::shared_ptr<PythonData>& python() const { return python_; }
   const std::vector<SettingIssue>& warnings() const { return warnings_; }
 
  private:
@@ -31,6 +36,7 @@ class PluginDataset {
 
   const PackrunDatasetTable* table_;
   std::shared_ptr<void> object_;
+  std::shared_ptr<PythonData> python_;
   std::vector<SettingIssue> warnings_;
 };
 

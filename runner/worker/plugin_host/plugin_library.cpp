@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "formats/mapped_file.h"
+#include "runner/job/python_call.h"
 #include "runner/support/files.h"
 #include "runner/worker/plugin_host/reply.h"
 
@@ -134,6 +135,10 @@ PluginLibrary open_library(const std::string& path) {
 }  // namespace
 
 const PluginLibrary& load_plugin(const std::string& path) {
+  static const PluginLibrary python;  // which declares no parameter
+  if (path == kPythonPlugin) {
+    return python;
+  }
   static std::mutex mutex;
   static std::map<std::string, PluginLibrary> loaded;
   const std::scoped_lock lock(mutex);
@@ -152,8 +157,26 @@ PluginSettings::PluginSettings(const PluginLibrary& plugin, const Settings& sett
   for (const Parameter& parameter : plugin.description.parameters) {
     if (const Value* value = settings.find(prefix + parameter.name)) {
       items_.push_back({parameter.name.c_str(), to_c(*value)});
+    } else if (parameter.name.ends_with(".*")) {
+      const std::string group = parameter.name.substr(0, parameter.name.size() - 1);
+      std::vector<std::string> names;
+      for (const auto& [name, each] : settings.flatten(prefix + group)) {
+        names.push_back(name);
+        const auto& added = added_.emplace_back(group + name, each);
+        items_.push_back({added.first.c_str(), to_c(added.second)});
+      }
+      add(parameter.name, names);
     }
   }
+}
+
+void PluginSettings::add(std::string name, const std::vector<std::string>& texts) {
+  Value::List list;
+  for (const std::string& text : texts) {
+    list.push_back({text});
+  }
+  const auto& added = added_.emplace_back(std::move(name), Value{std::move(list)});
+  items_.push_back({added.first.c_str(), to_c(added.second)});
 }
 
 PackrunValue PluginSettings::to_c(const Value& value) {

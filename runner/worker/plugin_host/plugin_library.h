@@ -31,6 +31,9 @@ class PluginSettings {
   PluginSettings(const PluginSettings&) = delete;
   PluginSettings& operator=(const PluginSettings&) = delete;
 
+  /// A value that no parameter declares.
+  void add(std::string name, const std::vector<std::string>& texts);
+
   PackrunSettings view() const { return {items_.data(), items_.size()}; }
 
  private:
@@ -38,6 +41,7 @@ class PluginSettings {
 
   std::vector<PackrunSetting> items_;
   std::list<std::vector<PackrunValue>> lists_;
+  std::list<std::pair<std::string, Value>> added_;
 };
 
 }  // namespace packrun::worker

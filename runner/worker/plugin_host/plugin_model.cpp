@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "runner/job/python_call.h"
 #include "runner/worker/device/generators.h"
 #include "runner/worker/plugin_host/plugin_library.h"
+#include "runner/worker/plugin_host/python_plugin.h"
 #include "runner/worker/plugin_host/reply.h"
 
 namespace packrun::worker {
@@ -34,6 +36,25 @@ PackrunField to_c(const FieldDescription& field) {
 
 PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const DataDescription& data)
     : trainable_(settings.texts("trainable")) {
+  if (!packrun::is_python(settings, "model")) {
+    create(settings, plan, data);
+  }
+  if (std::ranges::any_of(kPythonGroups, [&](std::string_view group) {
+        return group != "dataset" && packrun::is_python(settings, group);
+      })) {
+    python_ = std::make_shared<PythonJob>(settings, plan, data);
+    traits_ |= python_->traits | (python_->replaces_loss ? PACKRUN_MODEL_HAS_LOSS : 0);
+    warnings_.insert(warnings_.end(), python_->files.begin(), python_->files.end());
+  }
+  if (is_python()) {
+    table_ = &python_model_table();
+    object_ = python_;
+  }
+  freeze();
+}
+
+void PluginModel::create(const Settings& settings, const JobPlan& plan,
+                         const DataDescription& data) {
   const PluginLibrary& library = load_plugin(settings.get<Path>("model.plugin").resolved);
   table_ = library.table->model;
 
@@ -67,7 +88,28 @@ PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const Da
   object_ = {object, table_->destroy};
   reply.check(table_->traits(object, reply.get(), &traits_));
   warnings_ = std::move(reply.warnings);
-  freeze();
+}
+
+bool PluginModel::is_python() const {
+  return python_ && python_->has_model;
+}
+
+bool PluginModel::has_python_loss() const {
+  return python_ && python_->replaces_loss;
+}
+
+bool PluginModel::has_python_optimizer() const {
+  return python_ && python_->updates;
+}
+
+bool PluginModel::is_lightning() const {
+  return python_ && python_->takes_steps;
+}
+
+void PluginModel::drop_idle_phases(JobPlan& plan) const {
+  for (const Phase phase : python_ ? python_->idle_phases : std::vector<Phase>()) {
+    plan.phases[static_cast<size_t>(phase)].reset();
+  }
 }
 
 void PluginModel::freeze() {
@@ -121,7 +163,12 @@ std::vector<sdk::DenseLayer> PluginModel::dense_layers() const {
 
 void PluginModel::move_to(at::Device device) {
   Reply reply("model");
-  reply.check(table_->move_to(object_.get(), device.str().c_str(), reply.get()));
+  if (!is_python()) {
+    reply.check(table_->move_to(object_.get(), device.str().c_str(), reply.get()));
+  }
+  if (python_) {
+    python_->object.run("move_to", {{"device", device.str()}});
+  }
   freeze();  // the tensors may be new ones
 }
 
@@ -147,8 +194,10 @@ Tensors PluginModel::forward(const Tensors& batch, std::function<void(int64_t)> 
 
 at::Tensor PluginModel::loss(const Tensors& outputs, const Tensors& batch) {
   Reply reply("model");
-  const Tensors loss = reply.check(table_->loss(object_.get(), TensorsView(outputs).get(),
-                                                TensorsView(batch).get(), reply.get()));
+  const auto compute = has_python_loss() ? python_model_table().loss : table_->loss;
+  const Tensors loss =
+      reply.check(compute(has_python_loss() ? python_.get() : object_.get(),
+                          TensorsView(outputs).get(), TensorsView(batch).get(), reply.get()));
   if (loss.empty() || !loss.first().defined() || loss.first().numel() != 1) {
     throw SettingError("model", "the model's loss() must return one number: the batch's mean");
   }
@@ -164,6 +213,11 @@ bool PluginModel::computes_loss(const Tensors& batch) {
   } catch (const SettingError&) {
     return false;
   }
+}
+
+Tensors PluginModel::take_step(const Tensors& batch) {
+  const FrozenTensors::Scope holding_still(frozen_);
+  return python_->object.run("step", {}, batch).tensors;
 }
 
 Tensors PluginModel::metrics(const Tensors& outputs, const Tensors& batch) {

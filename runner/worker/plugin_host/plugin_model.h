@@ -15,6 +15,8 @@
 
 namespace packrun::worker {
 
+struct PythonJob;
+
 /// A model plugin's object, behind its C table. Its errors are thrown as SettingError.
 class PluginModel {
  public:
@@ -26,6 +28,15 @@ class PluginModel {
   bool has_fixed_weights() const { return (traits_ & PACKRUN_MODEL_FIXED_WEIGHTS) != 0; }
   bool has_fixed_batch() const { return (traits_ & PACKRUN_MODEL_FIXED_BATCH) != 0; }
   const std::vector<SettingIssue>& warnings() const { return warnings_; }
+
+  /// Null unless the job's model, loss, optimizer or schedule comes from Python.
+  const PythonJob* python() const { return python_.get(); }
+  /// Whether Python computes the loss, whatever `loss` says.
+  bool has_python_loss() const;
+  bool has_python_optimizer() const;
+  bool is_lightning() const;
+  /// Drops the phases for which a LightningModule has no step.
+  void drop_idle_phases(JobPlan& plan) const;
 
   /// What a weights file holds: parameters and buffers, a tied one under each of its names.
   sdk::Tensors saved_state() const;
@@ -51,14 +62,19 @@ class PluginModel {
   at::Tensor loss(const sdk::Tensors& outputs, const sdk::Tensors& batch);
   /// Whether forward() and then loss() succeed on the batch, whatever its traits say.
   bool computes_loss(const sdk::Tensors& batch);
+  /// A LightningModule's whole step. It has outputs only if the job needs them.
+  sdk::Tensors take_step(const sdk::Tensors& batch);
   sdk::Tensors metrics(const sdk::Tensors& outputs, const sdk::Tensors& batch);
 
  private:
   sdk::Tensors state(std::initializer_list<uint32_t> parts) const;
+  void create(const Settings& settings, const JobPlan& plan, const DataDescription& data);
   void freeze();
+  bool is_python() const;
 
-  const PackrunModelTable* table_;
+  const PackrunModelTable* table_ = nullptr;
   std::shared_ptr<void> object_;
+  std::shared_ptr<PythonJob> python_;
   uint32_t traits_ = 0;
   std::optional<bool> training_;
   std::vector<SettingIssue> warnings_;

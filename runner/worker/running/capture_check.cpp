@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <iostream>
+#include <set>
 
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/generators.h"
+#include "runner/worker/running/replay_guard.h"
 #include "runner/worker/running/state_copy.h"
 #include "runner/worker/running/timing.h"
 
@@ -32,12 +34,7 @@ class CaptureCheck {
         device_(device),
         segments_(typical_segments(steps)),
         state_(job_.model.whole_state()),
-        state_bytes_(job_.model.state_bytes()) {
-    for (const at::Tensor& tensor : state_) {
-      first_state_.push_back(tensor.detach().to(is_large(state_bytes_) ? at::kCPU : device.id(),
-                                                tensor.scalar_type(), false, /*copy=*/true));
-    }
-  }
+        state_bytes_(job_.model.state_bytes()) {}
 
   CaptureCheckResult run(const Settings& settings, bool trace) {
     CaptureCheckResult result{.was_traced = trace};
@@ -46,6 +43,12 @@ class CaptureCheck {
     const auto stage = [&](const Segment& segment) { steps_.feed(segment.phase).stage(); };
     const double copy_seconds = time_calls(lane_, 1, [&] { stage(segments_.front()); }).seconds;
     std::for_each(segments_.begin() + 1, segments_.end(), stage);
+    const bool has_python = steps_.python() != nullptr;
+    const std::string python_obstacle = has_python ? warm_up_python() : "";
+    for (const at::Tensor& tensor : state_) {
+      first_state_.push_back(tensor.detach().to(is_large(state_bytes_) ? at::kCPU : device_.id(),
+                                                tensor.scalar_type(), false, /*copy=*/true));
+    }
     const std::string generator_before = cpu_generator_state();
     restore();
     const int64_t peak_bytes = device_.peak_bytes_of([&] {
@@ -60,7 +63,9 @@ class CaptureCheck {
 
     if (!job_.model.is_capturable()) {
       result.obstacle = "the model declares that it cannot be captured";
-    } else if (cpu_generator_state() != generator_before) {
+    } else if (!python_obstacle.empty()) {
+      result.obstacle = python_obstacle;
+    } else if (eager_phases_.empty() && cpu_generator_state() != generator_before) {
       result.obstacle = "its step draws random numbers on the host";
     } else if (!is_large(peak_bytes)) {
       try_graphs(eager, result);
@@ -68,7 +73,7 @@ class CaptureCheck {
       result.obstacle = "repeating its step gives other numbers";  // so the check cannot be undone
     }
     profile.fits_lane = result.obstacle.empty();
-    result.tuning.may_overlap = result.tuning.uses_graphs && segments_.size() > 1 &&
+    result.tuning.may_overlap = result.tuning.uses_graphs && !has_python && segments_.size() > 1 &&
                                 is_small(state_bytes_ + peak_bytes) && evaluates_apart();
     if (const BatchFeed& feed = steps_.feed(segments_.front().phase); feed.streams()) {
       profile.data_seconds = std::max(copy_seconds, feed.supply_seconds() - profile.step_seconds);
@@ -86,7 +91,8 @@ class CaptureCheck {
     } else if (trace) {
       profile.kernels = trace_step();
     }
-    if (trace && profile.kernels.empty() && result.tuning.uses_graphs && !is_large(state_bytes_)) {
+    if (trace && profile.kernels.empty() && result.tuning.uses_graphs && !has_python &&
+        !is_large(state_bytes_)) {
       std::cerr << "there is no trace of kernels, so two copies of the job are timed instead\n";
       profile.timed_pair_gain = time_pair(settings, steps_, lane_, device_);
     }
@@ -119,6 +125,33 @@ class CaptureCheck {
     result.profile.scoring_seconds = job_.plan.scoring_batches() > 0 ? timings.back().seconds : 0;
   }
 
+  /// Steps until Python has settled, and adds its tensors to the state. Returns why the job's main
+  /// phase cannot be captured, if it cannot.
+  std::string warm_up_python() {
+    if (job_.description().has_whole_batches) {
+      return "its batches differ in shape, or hold more than tensors";
+    }
+    PythonCourse& python = *steps_.python();
+    ReplayGuard guard(steps_, device_.id());
+    python.begin(/*replays=*/true);
+    for (const Segment& segment : segments_) {
+      while (steps_.traits().needs_graph(segment.phase) && !guard.allows(segment) &&
+             !eager_phases_.contains(segment.phase)) {
+        guard.run(segment, lane_);
+        if (!guard.obstacle(segment.phase).empty()) {
+          eager_phases_.insert(segment.phase);
+        }
+      }
+    }
+    for (const at::Tensor& tensor : python.tensors()) {
+      if (std::ranges::none_of(state_,
+                               [&](const at::Tensor& own) { return own.is_same(tensor); })) {
+        state_.push_back(tensor);
+      }
+    }
+    return guard.obstacle(job_.plan.main_phase());
+  }
+
   void run_eagerly(size_t segment) { steps_.run(segments_[segment], lane_); }
 
   void restore() {
@@ -136,7 +169,16 @@ class CaptureCheck {
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       outcome.timings.push_back(time_calls(lane_, kComparedSteps, [&] { step(segment); }));
     }
-    return summed_up(std::move(outcome));
+    outcome = summed_up(std::move(outcome));
+    if (job_.plan.update.accumulation.is_used()) {
+      // So few batches may not have reached the weights.
+      Snapshot snapshot;
+      steps_.add_to(snapshot);
+      if (const at::Tensor* gradients = snapshot.live.find("optimizer")) {
+        outcome.checksums.add_(checksum(*gradients).cpu());
+      }
+    }
+    return outcome;
   }
 
   /// The first checksum is of the sums, and the rest are of the state.
@@ -185,8 +227,9 @@ class CaptureCheck {
       for (size_t segment = 0; segment < segments_.size(); ++segment) {
         const Stopwatch watch;
         const Graph step = [this, segment] { run_eagerly(segment); };
-        graphs.push_back(steps_.traits().needs_graph(segments_[segment].phase) ? lane_.capture(step)
-                                                                               : step);
+        const Phase phase = segments_[segment].phase;
+        const bool captures = steps_.traits().needs_graph(phase) && !eager_phases_.contains(phase);
+        graphs.push_back(captures ? lane_.capture(step) : step);
         if (segment == graphed_segment()) {
           result.tuning.capture_seconds = graphed_share() * watch.seconds();
         }
@@ -236,6 +279,7 @@ class CaptureCheck {
   std::vector<at::Tensor> state_;
   int64_t state_bytes_;
   std::vector<at::Tensor> first_state_;
+  std::set<Phase> eager_phases_;
   bool capture_failed_ = false;
 };
 

@@ -20,7 +20,8 @@ struct CaptureCheckResult {
 /// Every other lane must be idle, capture_check_mutex() held, and each feed ready.
 ///
 /// The job is left as it was, but for the lane's generator, unless there is an obstacle: then
-/// neither the job nor the lane may be used again.
+/// neither the job nor the lane may be used again. A job with Python needs Python's turn, and must
+/// be built anew afterwards.
 CaptureCheckResult check_capture(const Settings& settings, Steps& steps, Lane& lane, Device& device,
                                  bool trace);
 

@@ -10,6 +10,8 @@
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/generators.h"
 #include "runner/worker/kernels/sample_order.h"
+#include "runner/worker/plan/setting_error.h"
+#include "runner/worker/plugin_host/python_turn.h"
 
 namespace packrun::worker {
 namespace {
@@ -93,7 +95,7 @@ Snapshot Checkpointer::snapshot(double seconds) const {
   return snapshot;
 }
 
-std::string Checkpointer::resume(Snapshot saved) {
+std::string Checkpointer::resume(Snapshot saved, bool is_own) {
   CheckpointHeader& header = saved.header;
   const CheckpointHeader fresh = snapshot(0).header;
   saved_position_ = header.position;
@@ -113,7 +115,7 @@ std::string Checkpointer::resume(Snapshot saved) {
   }
   std::string change = describe_change(header, fresh);
   job_->resume(std::move(saved));
-  saved_fraction_ = job_->fraction_done();
+  saved_fraction_ = is_own ? std::optional(job_->fraction_done()) : std::nullopt;
   if (expected_.batches > 0) {
     at_snapshot_ = replay_check();
     stage_ = Stage::verifying;
@@ -128,8 +130,13 @@ Checkpointer::Event Checkpointer::update(bool is_wanted_now, double seconds) {
     case Stage::verifying:
       return verify();
     case Stage::settling:
-      if (job_->is_idle() && !job_->is_over()) {
-        copy(seconds);
+      if (job_->is_idle() && !job_->is_over() && (!job_->uses_python() || try_python_turn())) {
+        try {
+          copy(seconds);
+        } catch (const SettingError& error) {
+          problem_ = "its state cannot be saved: " + message_of(error);
+          return finish(Event::failed);
+        }
       }
       break;
     case Stage::copying:
@@ -220,6 +227,7 @@ bool Checkpointer::passes_replay_check() const {
 void Checkpointer::copy(double seconds) {
   lane_->enter();
   pending_ = snapshot(seconds);
+  pending_.python = job_->save_python();
   if (!shared_->has_capture_checks) {
     // The worker has no other job to keep waiting.
     pending_.live = copies_of(pending_.live, false);

@@ -52,8 +52,8 @@ class Checkpointer {
   /// Of an idle job that has run for `seconds`.
   Snapshot snapshot(double seconds) const;
   /// Takes what load_checkpoint() returned, before the job's first step. If the job now runs on
-  /// another device, or in another way, it returns how.
-  std::string resume(Snapshot saved);
+  /// another device, or in another way, it returns how. A state that is not its own is a parent's.
+  std::string resume(Snapshot saved, bool is_own);
 
   /// To be called after each advance() or drain() of the job, once its scores are collected.
   Event update(bool is_wanted_now, double seconds);
@@ -69,7 +69,9 @@ class Checkpointer {
 
   /// How far on the last checkpoint is, if there is one.
   std::optional<double> saved_fraction() const { return saved_fraction_; }
-  int64_t saved_steps() const { return saved_position_.done[static_cast<size_t>(Phase::training)]; }
+  int64_t saved_steps() const {
+    return job_->plan().steps_in(saved_position_.done[static_cast<size_t>(Phase::training)]);
+  }
   double saved_seconds() const { return saved_seconds_; }
   const std::string& problem() const { return problem_; }
 

@@ -1,6 +1,5 @@
 #include "runner/worker/running/early_stopper.h"
 
-#include <cmath>
 #include <utility>
 
 namespace packrun::worker {
@@ -28,16 +27,13 @@ void EarlyStopper::receive_verdict(int64_t step, bool stops) {
 }
 
 bool EarlyStopper::has_lost_patience(const std::vector<HistoryPoint>& history) {
-  const Better better = rule_.goal.better.value();
   for (; points_seen_ < history.size(); ++points_seen_) {
     const Metrics& metrics = history[points_seen_].metrics;
     if (!metrics.contains("val_loss")) {
       continue;  // the end of an epoch, between two validations
     }
     const auto score = metrics.find(rule_.goal.metric);
-    const double bar = better == Better::higher ? best_ + rule_.min_delta : best_ - rule_.min_delta;
-    if (score != metrics.end() && std::isfinite(score->second) &&
-        is_better(score->second, bar, better)) {
+    if (score != metrics.end() && rule_.improves(score->second, best_)) {
       best_ = score->second;
       misses_ = 0;
     } else {

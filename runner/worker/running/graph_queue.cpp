@@ -18,10 +18,25 @@ GraphQueue::GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning)
       steps_(&steps),
       traits_(steps.traits()),
       lane_(&lane),
-      tuning_(tuning) {}
+      tuning_(tuning) {
+  if (steps.python() != nullptr && tuning.uses_graphs) {
+    guard_.emplace(steps, steps.sums().all().device());
+  }
+}
 
 Segment GraphQueue::next_segment(const Timeline& timeline) const {
-  const Segment single = timeline.next_segment(1, traits_);
+  Segment single = timeline.next_segment(1, traits_);
+  if (const PythonCourse* python = steps_->python()) {
+    single.defers_update = python->defers_update(single.phase, timeline.batches_done(single.phase));
+    const bool has_unlike_steps = single.phase == Phase::training &&
+                                  plan_->update.accumulation.is_used() &&
+                                  steps_->job().model.has_python_optimizer();
+    // A graph of several steps would not repay being captured again and again.
+    if (has_unlike_steps ||
+        (is_guarded(single.phase) && (left_in_stretch_ == 0 || guard_->generation() > 0))) {
+      return single;
+    }
+  }
   if (!is_warm(single)) {
     return single;
   }
@@ -31,6 +46,9 @@ Segment GraphQueue::next_segment(const Timeline& timeline) const {
 }
 
 bool GraphQueue::is_slow(const Segment& segment) const {
+  if (must_open() || (is_guarded(segment.phase) && (left_in_stretch_ == 0 || !is_warm(segment)))) {
+    return true;
+  }
   return !graphs_.contains(segment) && (!tuning_.uses_graphs || traits_.needs_graph(segment.phase));
 }
 
@@ -42,16 +60,29 @@ double GraphQueue::slow_seconds(const Timeline& timeline) const {
 }
 
 sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
+  if (left_in_stretch_ == 0) {
+    open(segment.phase, timeline);
+  }
+  left_in_stretch_ -= segment.batches;
   steps_->feed(segment.phase).stage();
   const auto run = [&] { return steps_->run(segment, *lane_); };
   const bool captures = is_to_be_captured(segment, timeline);
   const bool warms_up = !is_warm(segment);
   warmed_up_.insert({segment.phase, 1, segment.rows});
+  if (PythonCourse* python = steps_->python()) {
+    python->expect(timeline.batches_done(segment.phase), captures);
+  }
   if (captures) {
     graphs_.emplace(segment, lane_->capture(run));
   }
   sdk::Tensors outputs;
-  if (const auto graph = graphs_.find(segment); graph != graphs_.end()) {
+  if (warms_up && guard_) {
+    const int generation = guard_->generation();
+    outputs = guard_->run(segment, *lane_);
+    if (guard_->generation() != generation) {
+      graphs_.clear();
+    }
+  } else if (const auto graph = graphs_.find(segment); graph != graphs_.end()) {
     graph->second();
   } else {
     outputs = run();
@@ -72,7 +103,24 @@ std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
   return finished;
 }
 
+bool GraphQueue::must_open() const {
+  return left_in_stretch_ == 0 && steps_->python() != nullptr &&
+         steps_->python()->acts_between_steps();
+}
+
+void GraphQueue::open(Phase phase, const Timeline& timeline) {
+  const int64_t first = timeline.batches_done(phase);
+  const bool is_unsure = must_open() && steps_->python()->open(phase, first, timeline.stage_end());
+  left_in_stretch_ = timeline.stage_end() - first;
+  if (guard_) {
+    guard_->open(phase, first, is_unsure);
+  }
+}
+
 bool GraphQueue::is_warm(const Segment& segment) const {
+  if (is_guarded(segment.phase)) {
+    return guard_->allows(segment);
+  }
   // Libraries set themselves up in the first step of each shape, which cannot be captured.
   return !traits_.needs_graph(segment.phase) ||
          warmed_up_.contains({segment.phase, 1, segment.rows});

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "runner/worker/plan/stopwatch.h"
+#include "runner/worker/running/replay_guard.h"
 #include "runner/worker/running/replay_tuning.h"
 #include "runner/worker/steps/steps.h"
 
@@ -52,6 +53,9 @@ class GraphQueue {
   Lane& lane() const { return *lane_; }
 
  private:
+  bool is_guarded(Phase phase) const { return guard_ && traits_.needs_graph(phase); }
+  bool must_open() const;
+  void open(Phase phase, const Timeline& timeline);
   bool is_warm(const Segment& segment) const;
   bool is_to_be_captured(const Segment& segment, const Timeline& timeline) const;
   void push(const Segment& segment, bool is_set_up);
@@ -66,6 +70,8 @@ class GraphQueue {
   Clock::time_point moved_at_;
   std::set<Segment> warmed_up_;
   std::map<Segment, Graph> graphs_;
+  std::optional<ReplayGuard> guard_;  ///< if steps that run Python may be replayed
+  int64_t left_in_stretch_ = 0;       ///< of the batches that Python has last heard of
 };
 
 }  // namespace packrun::worker

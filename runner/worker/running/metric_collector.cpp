@@ -59,11 +59,14 @@ class MetricCollector::BestWeights {
   /// Takes the model's weights if they beat the best, or if the metric has been NaN so far. Returns
   /// whether it did, as a tensor on its way to the host. `tally` is of the SplitMetrics, if any.
   at::Tensor consider(const at::Tensor& training_sums, int64_t trained_samples,
-                      const at::Tensor& tally) {
+                      const at::Tensor& tally, const Metrics& logged) {
     const at::NoGradGuard no_gradients;
     const at::Tensor& validation_sums = steps_->sums().of(Phase::validation);
-    const at::Tensor score = is_of_training_ ? training_sums[slot()].div(trained_samples)
-                                             : validation_score(validation_sums, tally);
+    const auto own = logged.find((is_of_training_ ? "train_" : "val_") + metric_);
+    const at::Tensor score = own != logged.end() ? at::full({}, own->second, least_cost_.options())
+                             : is_of_training_
+                                 ? steps_->sums().mean_of(training_sums, slot(), trained_samples)
+                                 : validation_score(validation_sums, tally);
     const at::Tensor cost = should_rise_ ? score.neg() : score;
     // Weights that have diverged can still have a good accuracy.
     const at::Tensor is_sound = training_sums[0].add(validation_sums[0]).isfinite();
@@ -127,8 +130,10 @@ MetricCollector::MetricCollector(Steps& steps, Lane& lane, const MetricGoal& bes
 
 MetricCollector::~MetricCollector() = default;
 
-void MetricCollector::queue_reading(const Milestone& milestone) {
-  Copy copy{.milestone = milestone, .tensors = copy_to_host(steps_->sums().all())};
+void MetricCollector::queue_reading(const Milestone& milestone, Metrics logged) {
+  Copy copy{.milestone = milestone,
+            .tensors = copy_to_host(steps_->sums().all()),
+            .logged = std::move(logged)};
   if (milestone.validated) {
     close_validation(steps_->sums().of(Phase::training), copy);
   } else if (const SplitMetrics* split_metrics = steps_->split_metrics(Phase::scoring);
@@ -170,7 +175,8 @@ void MetricCollector::close_validation(const at::Tensor& training_sums, Copy& co
     copy.tally = copy_to_host(tally);
   }
   if (best_) {
-    copy.is_best = best_->consider(training_sums, copy.milestone.value().trained_samples, tally);
+    copy.is_best =
+        best_->consider(training_sums, copy.milestone.value().trained_samples, tally, copy.logged);
   }
   steps_->sums().of(Phase::validation).zero_();
 }
@@ -227,10 +233,12 @@ void MetricCollector::take_in(const Copy& copy) {
   if (copy.is_overlapped) {
     copy.tensors.first()[static_cast<int64_t>(Phase::validation)].copy_(copy.validation_sums);
   }
-  Metrics metrics = read(milestone, copy.tensors.first(), copy.tally);
+  Metrics metrics = read(copy);
   if (copy.is_best.defined() && copy.is_best.item<bool>()) {
     metrics_[kBestStep] = static_cast<double>(milestone.step);
-    metrics_[kBestLoss] = metrics.at("val_loss");
+    if (metrics.contains("val_loss")) {
+      metrics_[kBestLoss] = metrics.at("val_loss");
+    }
   }
   if (!milestone.scored) {
     history_.push_back({milestone.epoch, milestone.step, std::move(metrics)});
@@ -262,6 +270,10 @@ void MetricCollector::add_to(Snapshot& snapshot) const {
 void MetricCollector::resume(Snapshot snapshot) {
   steps_done_ = snapshot.header.reported_steps;
   metrics_ = std::move(snapshot.header.metrics);
+  if (!best_) {  // the state may be a parent's
+    metrics_.erase(kBestStep);
+    metrics_.erase(kBestLoss);
+  }
   history_ = std::move(snapshot.header.history);
   predictions_ = std::move(snapshot.predictions);
 }
@@ -275,9 +287,14 @@ sdk::Tensors MetricCollector::weights_to_save() const {
   return saves_last ? job_->model.saved_state() : sdk::Tensors();
 }
 
-Metrics MetricCollector::read(const Milestone& milestone, const at::Tensor& sums,
-                              const at::Tensor& tally) {
-  Metrics metrics;
+Metrics MetricCollector::read(const Copy& copy) {
+  const Milestone& milestone = copy.milestone.value();
+  const at::Tensor& sums = copy.tensors.first();
+  const at::Tensor& tally = copy.tally;
+  Metrics metrics = copy.logged;
+  for (const auto& [name, value] : metrics) {
+    diverged_ = diverged_ || (name.ends_with("_loss") && !std::isfinite(value));
+  }
   const auto add = [&](Phase phase, int64_t samples) {
     const double* row = sums.const_data_ptr<double>() + static_cast<int64_t>(phase) * sums.size(1);
     steps_->sums().report(row, samples, job_->plan.at(phase).split, metrics);

@@ -21,7 +21,8 @@ class MetricCollector {
   MetricCollector(Steps& steps, Lane& lane, const MetricGoal& best_by);
   ~MetricCollector();
 
-  void queue_reading(const Milestone& milestone);
+  /// `logged` is what a LightningModule has to add.
+  void queue_reading(const Milestone& milestone, Metrics logged);
   /// The same for a validation that is yet to run on another lane. With `needs_decision`, nothing
   /// later is collected until go_on().
   void begin_reading(const Milestone& milestone, bool needs_decision);
@@ -64,6 +65,7 @@ class MetricCollector {
     Lane::Mark mark = 0;
     std::optional<Milestone> milestone;  ///< with the sums; without it, the tensors are outputs
     sdk::Tensors tensors = {};
+    Metrics logged = {};
     at::Tensor tally = {};    ///< of the SplitMetrics, if it ends a pass that has any
     at::Tensor is_best = {};  ///< if it ends a validation, and the best weights are kept
     // Of a validation on another lane:
@@ -78,7 +80,7 @@ class MetricCollector {
   void close_epoch(const Milestone& milestone);
   void close_validation(const at::Tensor& training_sums, Copy& copy);
   void take_in(const Copy& copy);
-  Metrics read(const Milestone& milestone, const at::Tensor& sums, const at::Tensor& tally);
+  Metrics read(const Copy& copy);
 
   const LoadedJob* job_;
   Steps* steps_;

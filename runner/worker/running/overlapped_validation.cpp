@@ -13,6 +13,7 @@ OverlappedValidation::OverlappedValidation(Steps& steps, Lane& main, const Repla
 
 void OverlappedValidation::begin(Timeline& timeline, bool needs_decision) {
   main_->follow(queue_.lane());  // which may still be reading the last copy
+  steps_->use_averaged_weights(true);
   weights_.take();
   queue_.lane().follow(*main_);
   cursor_ = timeline;
@@ -55,6 +56,7 @@ Activity OverlappedValidation::advance(int depth, bool may_be_slow) {
 }
 
 void OverlappedValidation::go_back(Timeline& timeline) const {
+  steps_->use_averaged_weights(true);  // which is what the copy holds
   weights_.put_back();
   timeline = cursor_;
 }

@@ -50,7 +50,8 @@ int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits
   const PhasePlan& batches = plan.at(phase);
   int64_t stretch = batches.order.samples / batches.order.batch_size;
   if (phase == Phase::training && plan.has(Phase::validation)) {
-    stretch = std::min(stretch, plan.validate_every_steps);
+    stretch = std::min(
+        stretch, plan.update.accumulation.batches_in(std::min(stretch, plan.validate_every_steps)));
   }
   if (!traits.needs_graph(phase)) {
     const int64_t launches = (stretch + traits.steps_per_launch - 1) / traits.steps_per_launch;
@@ -73,7 +74,9 @@ int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_
 }
 
 bool gains_from_overlap(const ReplayTuning& tuning, const JobPlan& plan) {
+  // The next step's rate would depend on the validation.
   return tuning.may_overlap && plan.has(Phase::validation) &&
+         plan.update.schedule.shape != kernels::Schedule::Shape::plateau &&
          tuning.step_seconds * static_cast<double>(plan.validate_every_steps) >=
              kLeastOverlapSeconds;
 }

@@ -1,4 +1,5 @@
 #include "runner/worker/running/running_job.h"
+#include "runner/worker/plugin_host/python_turn.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -23,8 +24,17 @@ RunningJob::RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopp
       collector_(steps, lane, stopper.goal()),
       timer_(plan_->main_phase()),
       stopper_(std::move(stopper)),
-      queue_(steps, lane, tuning) {
-  lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
+      queue_(steps, lane, tuning),
+      must_save_(plan_->saves_state) {
+  if (plan_->update.schedule.shape == kernels::Schedule::Shape::plateau) {
+    plateau_.emplace(*plan_, stopper_.goal());
+  }
+  if (PythonCourse* python = steps.python()) {
+    lane.seed(plan_->seed);  // as torch.manual_seed() does; the CPU's goes on from the model's
+    python->begin(tuning.uses_graphs);
+  } else {
+    lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
+  }
 }
 
 Activity RunningJob::advance(TurnBudget budget) {
@@ -42,20 +52,32 @@ Activity RunningJob::fill_lane(TurnBudget budget, int depth) {
   while (activity != Activity::slow && !timeline_.finished() && !collector_.diverged() &&
          queue_.load() < depth) {
     const EarlyStopper::Decision decision = decide_on_training();
-    if (decision == EarlyStopper::Decision::wait) {
+    awaits_saving_ = must_save_ &&
+                     (decision == EarlyStopper::Decision::stop || timeline_.has_just_trained_all());
+    if (decision == EarlyStopper::Decision::wait || awaits_saving_) {
       break;
     }
     if (decision == EarlyStopper::Decision::stop) {
+      if (has_hooks() && !try_python_turn()) {
+        return Activity::blocked;
+      }
       timeline_.end_training();
+      end_pythons_training();
       continue;
     }
     if (activity == Activity::none) {
       lane_->enter();
     }
     if (const std::optional<Milestone> milestone = timeline_.due_milestone()) {
-      collector_.queue_reading(*milestone);
-      timeline_.pass_milestone();
-      activity = Activity::quick;
+      // A hook that reads a value would keep every other job waiting for this lane.
+      if (has_hooks() && !queue_.is_empty()) {
+        break;
+      }
+      if (has_hooks() && !(budget.may_be_slow && try_python_turn())) {
+        return Activity::blocked;
+      }
+      pass(*milestone);
+      activity = has_hooks() ? Activity::slow : Activity::quick;
       continue;
     }
     if (timeline_.is_about_to_validate()) {
@@ -75,7 +97,7 @@ Activity RunningJob::fill_lane(TurnBudget budget, int depth) {
       break;
     }
     const bool is_slow = queue_.is_slow(segment);
-    if (is_slow && !budget.may_be_slow) {
+    if (is_slow && !(budget.may_be_slow && (steps_->python() == nullptr || try_python_turn()))) {
       return Activity::blocked;
     }
     queue(segment);
@@ -84,18 +106,63 @@ Activity RunningJob::fill_lane(TurnBudget budget, int depth) {
   return activity;
 }
 
+bool RunningJob::has_hooks() const {
+  return steps_->python() != nullptr && steps_->python()->acts_between_steps();
+}
+
+void RunningJob::pass(const Milestone& milestone) {
+  const bool is_last = timeline_.batches_done(Phase::training) == plan_->batches(Phase::training);
+  if (is_last) {
+    steps_->use_averaged_weights(true);  // they are saved even if nothing is scored
+  }
+  Metrics logged;
+  if (has_hooks()) {
+    Metrics measured;
+    if (milestone.validated && !steps_->job().model.is_lightning()) {
+      const PhasePlan& validation = plan_->at(Phase::validation);
+      steps_->sums().report(steps_->sums().of(Phase::validation).cpu().const_data_ptr<double>(),
+                            validation.order.samples, validation.split, measured);
+    }
+    logged = steps_->python()->report(milestone, measured);
+  }
+  collector_.queue_reading(milestone, std::move(logged));
+  timeline_.pass_milestone();
+  if (is_last && !milestone.scored) {
+    end_pythons_training();
+  }
+}
+
+void RunningJob::end_pythons_training() {
+  if (has_hooks()) {
+    lane_->enter();
+    steps_->python()->end_training();
+    queue_.await_lane();
+  }
+}
+
 EarlyStopper::Decision RunningJob::decide_on_training() {
   if (is_about_to_score(timeline_) && plan_->saved_weights == SavedWeights::best) {
     // A validation on the second lane may yet find better weights.
     return collector_.is_waiting() ? EarlyStopper::Decision::wait : EarlyStopper::Decision::go_on;
   }
-  if (!stopper_.is_watching() || overlapped_ || !timeline_.has_just_validated()) {
+  if ((!stopper_.is_watching() && !plateau_) || overlapped_ || !timeline_.has_just_validated()) {
     return EarlyStopper::Decision::go_on;
   }
   // A step that was queued before the reading is in would change the weights that the job ends
   // with, and how many were queued would be a matter of timing.
-  return collector_.is_waiting() ? EarlyStopper::Decision::wait
-                                 : stopper_.decide(collector_.history());
+  if (collector_.is_waiting()) {
+    return EarlyStopper::Decision::wait;
+  }
+  follow_plateau();
+  return stopper_.is_watching() ? stopper_.decide(collector_.history())
+                                : EarlyStopper::Decision::go_on;
+}
+
+void RunningJob::follow_plateau() {
+  if (const auto factor = plateau_ ? plateau_->follow(collector_.history()) : std::nullopt) {
+    lane_->enter();
+    steps_->set_plateau_factor(*factor);
+  }
 }
 
 JobState RunningJob::final_state() const {
@@ -110,8 +177,9 @@ bool RunningJob::place_validation(bool has_room) {
     return false;
   }
   const bool is_last = timeline_.batches_done(Phase::training) == plan_->batches(Phase::training);
-  if (!overlapped_ && has_room && !is_last && gains_from_overlap(tuning_, *plan_) &&
-      !stopper_.asks_coordinator()) {
+  // Going back to a validation restores only the weights.
+  const bool must_wait = stopper_.asks_coordinator() || (stopper_.is_watching() && must_save_);
+  if (!overlapped_ && has_room && !is_last && gains_from_overlap(tuning_, *plan_) && !must_wait) {
     overlapped_.emplace(*steps_, *lane_, tuning_, collector_);
     if (std::getenv("PACKRUN_OVERLAP") != nullptr) {
       std::cerr << "it validates beside its training\n";
@@ -176,13 +244,21 @@ Snapshot RunningJob::snapshot() const {
   return snapshot;
 }
 
+at::Tensor RunningJob::save_python() const {
+  return steps_->python() != nullptr ? steps_->python()->save(position()) : at::Tensor();
+}
+
 void RunningJob::resume(Snapshot snapshot) {
   lane_->enter();
   lane_->set_generator_state(snapshot.header.generator);
   timeline_.move_to(snapshot.header.position);
   timer_ = StepTimer(plan_->main_phase(), timeline_.batches_done(plan_->main_phase()));
+  if (snapshot.python.defined()) {
+    steps_->python()->restore(snapshot.python);
+  }
   steps_->resume(snapshot.header);
   collector_.resume(std::move(snapshot));
+  follow_plateau();
 }
 
 JobProgress RunningJob::report_progress() {
@@ -195,6 +271,7 @@ JobProgress RunningJob::report_progress() {
 }
 
 void RunningJob::queue(const Segment& segment) {
+  steps_->use_averaged_weights(segment.phase != Phase::training);
   if (is_about_to_score(timeline_)) {
     collector_.restore_best_weights();
   }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "runner/worker/plan/plateau.h"
 #include "runner/worker/running/early_stopper.h"
 #include "runner/worker/running/metric_collector.h"
 #include "runner/worker/running/overlapped_validation.h"
@@ -38,8 +39,15 @@ class RunningJob {
   /// How a job that is over has ended.
   JobState final_state() const;
 
+  /// Whether it stands at the end of its training until its state has been saved.
+  bool awaits_saving() const { return awaits_saving_ && is_idle() && !collector_.diverged(); }
+  void note_saved() { awaits_saving_ = must_save_ = false; }
+
   /// Of an idle job, which may then go on. The job's id, device and seconds are left out.
   Snapshot snapshot() const;
+  /// For Snapshot::python. Where uses_python(), this and resume() need Python's turn.
+  at::Tensor save_python() const;
+  bool uses_python() const { return steps_->python() != nullptr; }
   /// Takes what load_checkpoint() returned, before the first advance().
   void resume(Snapshot snapshot);
 
@@ -49,6 +57,7 @@ class RunningJob {
   StepTraits traits() const { return steps_->traits(); }
   bool uses_graphs() const { return tuning_.uses_graphs; }
   Timeline::Position position() const { return timeline_.position(); }
+  const JobPlan& plan() const { return *plan_; }
   double fraction_done() const { return timeline_.fraction_done(); }
   /// All but the index.
   JobProgress report_progress();
@@ -59,6 +68,11 @@ class RunningJob {
  private:
   Activity fill_lane(TurnBudget budget, int depth);
   EarlyStopper::Decision decide_on_training();
+  void follow_plateau();
+  /// Whether Python acts at its milestones.
+  bool has_hooks() const;
+  void pass(const Milestone& milestone);
+  void end_pythons_training();
   /// Returns false if the validation that is due must wait.
   bool place_validation(bool has_room);
   /// Also stops the job, and takes it back, if an overlapped validation says so.
@@ -73,9 +87,12 @@ class RunningJob {
   MetricCollector collector_;
   StepTimer timer_;
   EarlyStopper stopper_;
+  std::optional<Plateau> plateau_;
   GraphQueue queue_;
   std::optional<OverlappedValidation> overlapped_;
   bool is_undecided_ = false;  ///< training has gone past a validation that may yet stop it
+  bool must_save_;             ///< its state, when training ends
+  bool awaits_saving_ = false;
 };
 
 }  // namespace packrun::worker

@@ -96,7 +96,8 @@ std::vector<Segment> typical_segments(const Steps& steps) {
   std::vector<Segment> segments;
   for (const Phase phase : kPhases) {
     if (plan.has(phase) && segments.size() < 2) {
-      const int batches = !steps.traits().needs_graph(phase) && steps.job().data->is_resident
+      const int batches = !steps.traits().needs_graph(phase) &&
+                                  !steps.job().data->resident[plan.at(phase).split].empty()
                               ? std::min(steps.traits().steps_per_launch, kMostTimedLaunchSteps)
                               : 1;
       segments.push_back({phase, batches, plan.at(phase).order.batch_size});
@@ -106,7 +107,7 @@ std::vector<Segment> typical_segments(const Steps& steps) {
 }
 
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile) {
-  const int copies = job.plan.has(Phase::training) ? job.plan.update.state_count() : 0;
+  const int copies = job.plan.has(Phase::training) ? job.plan.update.run_count() : 0;
   profile.state_bytes = job.model.state_bytes() * (1 + copies);
   profile.activation_bytes = peak_bytes;
   profile.memory_bytes =

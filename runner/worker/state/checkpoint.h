@@ -1,4 +1,4 @@
-// A job's whole state, to and from a file. Both functions are for a helper thread.
+// A job's whole state, to and from a file. Saving and loading are for a helper thread.
 #pragma once
 
 #include <packrun/tensors.h>
@@ -20,15 +20,24 @@ struct Snapshot {
   CheckpointHeader header;
   sdk::Tensors live;  ///< not copies, but the tensors that the job's steps change
   Predictions predictions;
+  at::Tensor python;  ///< the bytes of PythonCourse::save(), if the job has one
 };
 
-/// `live` must have been replaced by copies on the host.
+/// It waits for any of `live` that is not on the host.
 void save_checkpoint(const std::filesystem::path& file, const Snapshot& snapshot);
 
 /// Overwrites the live tensors of a job that has not begun, and returns the rest of its state.
 /// If the file is not wholly fit for that, it changes nothing and returns the reason.
 std::variant<Snapshot, std::string> load_checkpoint(const std::filesystem::path& file,
                                                     const Snapshot& fresh, Device& device);
+
+/// The same for the state that a parent's training ended in, which becomes that of `plan` at the
+/// same batch. It throws if the file does not fit.
+Snapshot load_parents_state(const std::filesystem::path& file, const Snapshot& fresh,
+                            const JobPlan& plan, Device& device);
+
+/// Pieces of unlike shapes are padded with NaN, or -100.
+at::Tensor joined(const std::vector<at::Tensor>& pieces);
 
 int64_t bytes_of(const sdk::Tensors& tensors);
 

@@ -22,8 +22,8 @@ auto enter_autocast(Precision precision, c10::DeviceType device) {
 
 AutogradSteps::AutogradSteps(LoadedJob& job, at::Device device)
     : Steps(job, device), loss_(job.plan, job.description(), job.model, sums()) {
-  if (job.plan.has(Phase::training)) {
-    optimizer_.emplace(job.plan.update, job.model.trained_parameters());
+  if (job.plan.has(Phase::training) && !job.model.has_python_optimizer()) {
+    optimizer_.emplace(job.plan, job.model);
   }
 }
 
@@ -40,21 +40,26 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
   };
   const QuickLinearScope quick_linear;
   apply(arithmetic);
-  job().model.set_training(trains);
   const at::AutoGradMode gradients(trains);
   const BatchFeed& source = feed(segment.phase);
 
   sdk::Tensors outputs;
   int offset = 0;
   for (const sdk::Tensors& batch : source.gather(kernels, segment.batches, segment.rows)) {
+    if (python() != nullptr) {
+      python()->announce(segment.phase, offset);
+    }
+    job().model.set_training(trains);
     BackwardSeed seed;
     {
       const auto autocast = enter_autocast(arithmetic.precision, sums().all().device().type());
       outputs = {};  // frees the last step's before this one's are made
       outputs = job().model.forward(batch, on_branch);
-      seed = loss_.add_batch(segment.phase, outputs, batch, kernels);
+      seed = loss_.add_batch(segment.phase, outputs, batch, kernels, source.own_share(offset));
     }
-    if (trains) {
+    if (trains && !optimizer_) {
+      python()->update(seed);
+    } else if (trains) {
       optimizer_.value().step(seed, source.position(), offset, streams_ > 1, kernels);
     } else if (const SplitMetrics* metrics = split_metrics(segment.phase)) {
       metrics->add_batch(outputs, batch, source.position(), offset, kernels);
@@ -65,25 +70,40 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
   return outputs;
 }
 
+void AutogradSteps::use_averaged_weights(bool is_wanted) {
+  if (optimizer_) {
+    optimizer_->use_averaged_weights(is_wanted);
+  } else if (python() != nullptr) {
+    python()->use_averaged_weights(is_wanted);
+  }
+}
+
+void AutogradSteps::set_plateau_factor(double factor) {
+  if (optimizer_) {
+    optimizer_->set_plateau_factor(factor);
+  } else {
+    python()->set_plateau_factor(factor);
+  }
+}
+
 void AutogradSteps::rewind() {
   Steps::rewind();
   if (optimizer_) {
-    optimizer_->reset();
+    optimizer_->rewind();
   }
 }
 
 void AutogradSteps::add_to(Snapshot& snapshot) const {
   Steps::add_to(snapshot);
   if (optimizer_) {
-    snapshot.live.add("optimizer", optimizer_->state());
-    snapshot.header.missed_steps = optimizer_->missed_steps();
+    optimizer_->add_to(snapshot);
   }
 }
 
 void AutogradSteps::resume(const CheckpointHeader& header) {
   Steps::resume(header);
   if (optimizer_) {
-    optimizer_->set_missed_steps(header.missed_steps);
+    optimizer_->resume(header);
   }
 }
 

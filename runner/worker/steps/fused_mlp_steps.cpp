@@ -69,6 +69,16 @@ bool allows_fusion(const JobPlan& plan) {
          (rule.method == kernels::UpdateRule::Method::sgd || static_cast<float>(rule.epsilon) > 0);
 }
 
+bool has_recipe(const JobPlan& plan, const DataDescription& data) {
+  return plan.update.run_count() > plan.update.state_count() || !plan.groups.empty() ||
+         plan.mixup_alpha > 0 || plan.label_smoothing > 0 || !plan.class_weights.empty() ||
+         data.ignored_label;
+}
+
+fused_mlp::Recipe::Rates rounded_rates(kernels::Rates rates) {
+  return {static_cast<float>(rates.learning_rate), static_cast<float>(rates.weight_decay)};
+}
+
 /// The job's loss, if the kernel has it, for a model that gives `outputs` numbers for a sample.
 std::optional<fused_mlp::Loss> fused_loss(const LoadedJob& job, int64_t outputs) {
   const DataDescription& data = job.description();
@@ -81,7 +91,8 @@ std::optional<fused_mlp::Loss> fused_loss(const LoadedJob& job, int64_t outputs)
     const bool has_one_label = data.classes > 0 && answers == 1 && outputs >= data.classes;
     return has_one_label ? std::optional(fused_mlp::Loss::cross_entropy) : std::nullopt;
   }
-  if (answers != outputs || (answers > 1 && is_scaled(loss, data))) {
+  const bool mixes_labels = data.classes > 0 && job.plan.mixup_alpha > 0;
+  if (answers != outputs || (answers > 1 && is_scaled(loss, data)) || mixes_labels) {
     return std::nullopt;
   }
   return loss == LossKind::mse   ? fused_mlp::Loss::mse
@@ -92,7 +103,7 @@ std::optional<fused_mlp::Loss> fused_loss(const LoadedJob& job, int64_t outputs)
 class FusedMlpSteps final : public AutogradSteps {
  public:
   FusedMlpSteps(LoadedJob& job, at::Device device, const std::vector<sdk::DenseLayer>& layers,
-                const fused_mlp::Layout& layout, fused_mlp::Loss loss)
+                const fused_mlp::Layout& layout, fused_mlp::Loss kind)
       : AutogradSteps(job, device),
         feed_(&feed(Phase::training)),
         gathered_(
@@ -100,18 +111,24 @@ class FusedMlpSteps final : public AutogradSteps {
         workspace_(
             at::empty({layout.workspace_floats}, at::TensorOptions(device).dtype(at::kFloat))),
         training_{.layout = layout,
-                  .rule = job.plan.update,
-                  .loss = loss,
+                  .rule = optimizer().rule(),
+                  .loss = kind,
                   .position = feed_->position(),
                   .sums = sums().of(Phase::training).data_ptr<double>(),
                   .workspace = workspace_.data_ptr<float>()} {
+    fused_mlp::Recipe& recipe = training_.recipe;
+    recipe.moment_count = job.plan.update.state_count();
+    recipe.labels = loss().label_rule();
+    recipe.label_sums = sums().label_sums(Phase::training);
     for (size_t index = 0; index < layers.size(); ++index) {
       const auto& [weight, bias, activation] = layers[index];
       training_.layers[index] = {weight.data_ptr<float>(), bias.data_ptr<float>(),
                                  optimizer().state_of(weight), optimizer().state_of(bias),
                                  activations().at(activation)};
+      recipe.weight_rates[index] = rounded_rates(optimizer().rates_of(weight));
+      recipe.bias_rates[index] = rounded_rates(optimizer().rates_of(bias));
     }
-    if (loss == fused_mlp::Loss::cross_entropy || loss == fused_mlp::Loss::bce) {
+    if (kind == fused_mlp::Loss::cross_entropy || kind == fused_mlp::Loss::bce) {
       sums().expect_accuracy();
     }
   }
@@ -157,7 +174,7 @@ class FusedMlpSteps final : public AutogradSteps {
 }  // namespace
 
 std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device) {
-  if (!allows_fusion(job.plan)) {
+  if (!allows_fusion(job.plan) || job.model.has_python_optimizer()) {
     return nullptr;
   }
   const std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
@@ -167,7 +184,8 @@ std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device
   }
   const std::optional<fused_mlp::Loss> loss = fused_loss(job, widths.back());
   const std::optional<fused_mlp::Layout> layout = device.fused_layout(
-      {widths, job.plan.at(Phase::training).order.batch_size, job.plan.update.state_count()});
+      {widths, job.plan.at(Phase::training).order.batch_size, job.plan.update.run_count(),
+       has_recipe(job.plan, job.description()), job.plan.update.accumulation.batches_per_step});
   return loss && layout ? std::make_unique<FusedMlpSteps>(job, device.id(), layers, *layout, *loss)
                         : nullptr;
 }

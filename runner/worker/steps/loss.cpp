@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "formats/weights/name_patterns.h"
 #include "runner/worker/plan/setting_error.h"
@@ -29,7 +30,8 @@ constexpr std::array kLossNames{"none", "cross_entropy", "mse", "mae", "bce", "m
                prediction.sizes(), ", and the loss needs ", wanted),
       prediction.dim() == 0
           ? "if that number is the model's own loss, state `loss: model`"
-          : "check that the model was made for this data, and the data set's `target`");
+          : "check that the model was made for this data, and the data set's `target`; "
+            "`ignore_index` names a label, such as 255, that stands for no class");
 }
 
 void check_class_count(int64_t outputs, const DataDescription& data) {
@@ -40,7 +42,8 @@ void check_class_count(int64_t outputs, const DataDescription& data) {
                        outputs == 1
                            ? "one logit for two classes goes with `loss: bce`, and a quantity with "
                              "`target: values`"
-                           : "labels must run from 0 to one less than the number of outputs");
+                           : "labels must run from 0 to one less than the number of outputs, or "
+                             "be `ignore_index`");
   }
   if (data.plugin_numbered_classes) {
     throw SettingError("dataset", message,
@@ -105,7 +108,10 @@ const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescri
 }
 
 LossKind choose_loss(const JobPlan& plan, const DataDescription& data, const PluginModel& model) {
-  if (plan.loss == "model" || (plan.loss.empty() && model.has_loss())) {
+  if (model.is_lightning()) {
+    return LossKind::none;
+  }
+  if (model.has_python_loss() || plan.loss == "model" || (plan.loss.empty() && model.has_loss())) {
     return LossKind::model;
   }
   const bool trains = plan.has(Phase::training);
@@ -138,6 +144,18 @@ LossKind choose_loss(const JobPlan& plan, const DataDescription& data, const Plu
   return loss;
 }
 
+at::Tensor with_classes_last(const at::Tensor& logits, const at::Tensor& labels,
+                             const JobPlan& plan) {
+  if (labels.dim() < 2 || logits.dim() != labels.dim() + 1) {
+    return logits;
+  }
+  const at::IntArrayRef positions = labels.sizes().slice(1);
+  const bool may_be_last = logits.sizes().slice(1, positions.size()) == positions;
+  const bool is_first =
+      logits.sizes().slice(2) == positions && (plan.has_classes_first || !may_be_last);
+  return is_first ? logits.movedim(1, -1) : logits;
+}
+
 sdk::Tensors in_target_units(const sdk::Tensors& outputs, const DataDescription& data) {
   const int64_t numbers = std::ssize(data.target_mean);
   sdk::Tensors converted;
@@ -158,6 +176,7 @@ sdk::Tensors in_target_units(const sdk::Tensors& outputs, const DataDescription&
 Loss::Loss(const JobPlan& plan, const DataDescription& data, PluginModel& model, MetricSums& sums)
     : loss_(sums.loss()),
       is_assumed_(plan.loss.empty() && loss_ != LossKind::model),
+      plan_(&plan),
       data_(&data),
       model_(&model),
       sums_(&sums),
@@ -165,10 +184,54 @@ Loss::Loss(const JobPlan& plan, const DataDescription& data, PluginModel& model,
   if (is_scaled(loss_, data) && data.target_deviation.size() > 1) {
     target_units_ = at::tensor(data.target_deviation, at::kDouble).to(one_.device());
   }
+  check_keys();
+  label_rule_.smoothing = static_cast<float>(plan.label_smoothing);
+  label_rule_.ignored = data.ignored_label.value_or(label_rule_.ignored);
+  if (const std::vector<double>& weights = plan.class_weights; !weights.empty()) {
+    class_weights_ = at::tensor(weights, at::kDouble).to(at::kFloat).to(one_.device());
+    label_rule_.weights = class_weights_.const_data_ptr<float>();
+    label_rule_.weight_count = static_cast<int>(weights.size());
+    label_rule_.weight_sum =
+        static_cast<float>(std::accumulate(weights.begin(), weights.end(), 0.0));
+  }
+}
+
+void Loss::check_keys() const {
+  if (loss_ == LossKind::cross_entropy || loss_ == LossKind::none) {
+    return;
+  }
+  const auto refuse = [&](const char* key, const std::string& what) {
+    throw SettingError(
+        key,
+        c10::str(what, " needs `loss: cross_entropy`, and this job has `", name_of(loss_), "`"),
+        "state that loss, or do without");
+  };
+  if (plan_->label_smoothing > 0) {
+    refuse("label_smoothing", "`label_smoothing`");
+  }
+  if (!plan_->class_weights.empty()) {
+    refuse("class_weights", "`class_weights`");
+  }
+  if (data_->ignored_label && loss_ != LossKind::model) {
+    refuse("loss", c10::str("ignoring the label ", *data_->ignored_label));
+  }
+  if (plan_->mixup_alpha > 0 && loss_ == LossKind::model && data_->classes > 0) {
+    refuse("augment.mixup", "`augment.mixup` of class labels");
+  }
+}
+
+void Loss::check_weight_count(int64_t outputs) const {
+  const int64_t count = std::ssize(plan_->class_weights);
+  if (count > 0 && count != outputs && !plan_->balances_classes) {
+    throw SettingError(
+        "class_weights",
+        c10::str("`class_weights` lists ", count, ", and the model has ", outputs, " classes"),
+        "give one for each, in the order of their numbers");
+  }
 }
 
 BackwardSeed Loss::add_batch(Phase phase, const sdk::Tensors& outputs, const sdk::Tensors& batch,
-                             const kernels::Kernels& kernels) {
+                             const kernels::Kernels& kernels, const at::Tensor& own_share) {
   const at::Tensor* target = batch.find(kTargetName);
   const bool lacks_labels = target == nullptr && data_->target;
   if (loss_ == LossKind::none || lacks_labels) {
@@ -181,7 +244,12 @@ BackwardSeed Loss::add_batch(Phase phase, const sdk::Tensors& outputs, const sdk
   const int64_t rows = batch.first().size(0);
   BackwardSeed seed;
   if (loss_ == LossKind::cross_entropy && data_->classes > 0) {
-    seed = add_labelled(phase, prediction, *target, kernels);
+    seed = add_labelled(phase, with_classes_last(prediction, *target, *plan_), *target, kernels,
+                        own_share);
+  } else if (loss_ == LossKind::bce && data_->classes > 0 && own_share.defined()) {
+    const at::Tensor labels = target->to(at::kFloat);  // the feed mixes only real numbers
+    seed = {loss_on_values(phase, prediction, labels.flip(0).lerp(labels, own_share)), one_};
+    sums_->add_loss(phase, seed.output, rows);
   } else {
     const at::Tensor loss = loss_ == LossKind::model ? loss_of_model(phase, outputs, batch)
                                                      : loss_on_values(phase, prediction, *target);
@@ -198,8 +266,11 @@ BackwardSeed Loss::add_batch(Phase phase, const sdk::Tensors& outputs, const sdk
     seed = {loss.reshape({}).to(at::kFloat), one_};
   }
   const at::NoGradGuard no_gradients;
-  if (loss_ == LossKind::model && target != nullptr && fits_classes(prediction, *target)) {
-    sums_->add_accuracy(phase, prediction.argmax(-1).eq(*target));
+  if (loss_ == LossKind::model && target != nullptr) {
+    if (const at::Tensor logits = with_classes_last(prediction, *target, *plan_);
+        fits_classes(logits, *target)) {
+      sums_->add_guesses(phase, logits.argmax(-1), *target);
+    }
   }
   sums_->add_own(phase, model_->metrics(outputs, batch), rows);
   return seed;
@@ -213,30 +284,38 @@ bool Loss::fits_classes(const at::Tensor& prediction, const at::Tensor& labels) 
 }
 
 BackwardSeed Loss::add_labelled(Phase phase, const at::Tensor& prediction, const at::Tensor& labels,
-                                const kernels::Kernels& kernels) {
+                                const kernels::Kernels& kernels, const at::Tensor& own_share) {
   if (prediction.dim() == 2 && labels.dim() == 1 && prediction.size(1) != data_->classes) {
     check_class_count(prediction.size(1), *data_);
   }
   if (!fits_classes(prediction, labels)) {
     refuse_output(prediction, labels,
-                  c10::str("a last axis with a number for each of ", data_->classes, " classes"));
+                  c10::str("one more axis, second or last, with a number for each of ",
+                           data_->classes, " classes"));
   }
+  check_weight_count(prediction.size(-1));
   TORCH_CHECK(prediction.device() == labels.device(), "the model's output is on ",
               prediction.device(), " and its input on ", labels.device());
   const at::Tensor logits = prediction.to(at::kFloat).contiguous();
   const at::Tensor gradient = at::GradMode::is_enabled() ? at::empty_like(logits) : at::Tensor();
   const at::Tensor& sums = sums_->of(phase);
   const at::Tensor scratch =
-      at::empty({int64_t{2} * kernels::CrossEntropy::kMostBlocks}, sums.options());
+      at::empty({int64_t{4} * kernels::CrossEntropy::kMostBlocks}, sums.options());
+  double* const label_sums = sums_->label_sums(phase);
+  const int64_t positions = labels.numel() / labels.size(0);
   kernels.run(kernels::CrossEntropy{
       .logits = logits.const_data_ptr<float>(),
       .labels = labels.const_data_ptr<int64_t>(),
       .rows = labels.numel(),
       .classes = static_cast<int>(logits.size(-1)),
       .gradient = gradient.defined() ? gradient.data_ptr<float>() : nullptr,
-      .row_weight = static_cast<double>(labels.size(0)) / static_cast<double>(labels.numel()),
+      .row_weight = label_sums != nullptr ? 1 : 1 / static_cast<double>(positions),
       .sums = sums.data_ptr<double>(),
-      .scratch = scratch.data_ptr<double>()});
+      .scratch = scratch.data_ptr<double>(),
+      .rule = label_rule_,
+      .label_sums = label_sums,
+      .own_share = own_share.defined() ? own_share.const_data_ptr<float>() : nullptr,
+      .sample_rows = positions});
   sums_->expect_accuracy();
   return {logits, gradient};
 }
@@ -257,10 +336,24 @@ at::Tensor Loss::loss_on_values(Phase phase, const at::Tensor& prediction,
     case LossKind::bce:
       sums_->add_accuracy(phase, given.gt(0).eq(wanted.gt(0.5)));
       return at::binary_cross_entropy_with_logits(given, wanted);
-    default:  // cross entropy with a probability for each class
-      sums_->add_accuracy(phase, given.argmax(-1).eq(wanted.argmax(-1)));
-      return given.log_softmax(-1).mul(wanted).sum(-1).mean().neg();
+    default:
+      return loss_on_probabilities(phase, with_classes_last(given, *plan_),
+                                   with_classes_last(wanted, *plan_));
   }
+}
+
+at::Tensor Loss::loss_on_probabilities(Phase phase, const at::Tensor& logits,
+                                       const at::Tensor& wanted) {
+  check_weight_count(logits.size(-1));
+  sums_->add_accuracy(phase, logits.argmax(-1).eq(wanted.argmax(-1)));
+  at::Tensor masses = wanted;
+  if (const double smoothing = plan_->label_smoothing; smoothing > 0) {
+    masses = masses.mul(1 - smoothing).add(smoothing / static_cast<double>(logits.size(-1)));
+  }
+  if (class_weights_.defined()) {
+    masses = masses.mul(class_weights_);
+  }
+  return logits.log_softmax(-1).mul(masses).sum(-1).mean().neg();
 }
 
 at::Tensor Loss::loss_of_model(Phase phase, const sdk::Tensors& outputs,

@@ -31,33 +31,51 @@ bool fits_values(const at::Tensor& output, const FieldDescription& target);
 /// single number, or else the first.
 const at::Tensor& prediction_among(const sdk::Tensors& outputs, const DataDescription& data);
 
+/// A view of logits with their classes on the last axis. PyTorch has them on the one after the
+/// batch's, and sequence models on the last. The shapes tell which, or else the plan does.
+at::Tensor with_classes_last(const at::Tensor& logits, const at::Tensor& labels,
+                             const JobPlan& plan);
+
+/// The same for a target that holds a probability for each class, or for its logits.
+inline at::Tensor with_classes_last(const at::Tensor& by_class, const JobPlan& plan) {
+  return plan.has_classes_first ? by_class.movedim(1, -1) : by_class;
+}
+
 /// Undoes `normalize_y` in a batch of outputs that are on the host.
 sdk::Tensors in_target_units(const sdk::Tensors& outputs, const DataDescription& data);
 
 /// Computes a batch's loss from the model's outputs, and adds it and its metrics to the sums.
 class Loss {
  public:
-  /// The last three must outlive it.
+  /// The references must outlive it. Throws SettingError for a key that the loss cannot apply.
   Loss(const JobPlan& plan, const DataDescription& data, PluginModel& model, MetricSums& sums);
 
   /// The seed is undefined when gradients are off or there is no loss. Throws SettingError if the
-  /// outputs do not fit the target.
+  /// outputs do not fit the target. `own_share` is BatchFeed's.
   BackwardSeed add_batch(Phase phase, const sdk::Tensors& outputs, const sdk::Tensors& batch,
-                         const kernels::Kernels& kernels);
+                         const kernels::Kernels& kernels, const at::Tensor& own_share = {});
+
+  const kernels::LabelRule& label_rule() const { return label_rule_; }
 
  private:
+  void check_keys() const;
+  void check_weight_count(int64_t outputs) const;
   bool fits_classes(const at::Tensor& prediction, const at::Tensor& labels) const;
   BackwardSeed add_labelled(Phase phase, const at::Tensor& prediction, const at::Tensor& labels,
-                            const kernels::Kernels& kernels);
+                            const kernels::Kernels& kernels, const at::Tensor& own_share);
   at::Tensor loss_on_values(Phase phase, const at::Tensor& prediction, const at::Tensor& target);
+  at::Tensor loss_on_probabilities(Phase phase, const at::Tensor& logits, const at::Tensor& wanted);
   at::Tensor loss_of_model(Phase phase, const sdk::Tensors& outputs, const sdk::Tensors& batch);
 
   LossKind loss_;
   bool is_assumed_;  ///< it is a built-in loss that the job does not name
+  const JobPlan* plan_;
   const DataDescription* data_;
   PluginModel* model_;
   MetricSums* sums_;
   at::Tensor one_;
+  at::Tensor class_weights_;
+  kernels::LabelRule label_rule_;
   at::Tensor target_units_;  ///< of a scaled target of several numbers, to report the loss in
 };
 

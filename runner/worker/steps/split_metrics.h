@@ -25,7 +25,7 @@ class SplitMetrics {
 
   /// Ends a pass over the split. Returns a copy of its tally, on the device.
   at::Tensor close() const;
-  void reset() const { tally_.zero_(); }
+  void reset() const;
 
   bool wants(std::string_view metric) const;
   /// A number on the device that rises and falls with a metric that it wants.
@@ -36,7 +36,9 @@ class SplitMetrics {
   void report(const at::Tensor& tally, Metrics& metrics) const;
 
   /// What a checkpoint must hold.
-  sdk::Tensors state() const { return {{"tally", tally_}, {"records", records_}}; }
+  sdk::Tensors state() const {
+    return {{"tally", tally_}, {"records", records_}, {"overlaps", overlaps_}};
+  }
 
  private:
   /// Labels have one class at each position. Tags are several answers of yes or no.
@@ -46,18 +48,26 @@ class SplitMetrics {
   [[noreturn]] void refuse_prediction(const at::Tensor& prediction) const;
   /// Returns the batch's records, in pieces of one or more columns.
   std::vector<at::Tensor> add_labels(const at::Tensor& prediction, const at::Tensor& target) const;
+  /// Both are booleans with a column for each class or tag, and may have more axes after that.
+  void add_overlaps(const at::Tensor& truth, const at::Tensor& guesses) const;
+  void close_records() const;
+  void close_overlaps() const;
   void add_quantities(const at::Tensor& prediction, const at::Tensor& target) const;
 
-  const std::vector<std::string>* metrics_;
+  const JobPlan* plan_;
   const PhasePlan* phase_;
   const DataDescription* data_;
   LossKind loss_;
+  bool loss_is_surprise_;  ///< it is plain cross entropy
   Target target_ = Target::quantities;
   int64_t width_ = 0;      ///< how many classes, tags or quantities
   int64_t positions_ = 1;  ///< labels in a sample
+  int64_t masks_ = 0;      ///< tags that have a picture each are so many; else it is `width_`
   at::Tensor units_;       ///< of several quantities that `normalize_y` has scaled
   at::Tensor tally_;
   at::Tensor records_;  ///< a row for each answer, where sums would not do
+  /// By class or mask: the right guesses, and the labels plus the guesses.
+  at::Tensor overlaps_;
 };
 
 }  // namespace packrun::worker

@@ -2,10 +2,14 @@
 
 #include "runner/worker/steps/autograd_steps.h"
 #include "runner/worker/steps/fused_mlp_steps.h"
+#include "runner/worker/steps/lightning_steps.h"
 
 namespace packrun::worker {
 
 std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device) {
+  if (job.model.is_lightning()) {
+    return std::make_unique<LightningSteps>(job, device.id());
+  }
   if (std::unique_ptr<Steps> fused = make_fused_mlp_steps(job, device)) {
     return fused;
   }
@@ -14,7 +18,11 @@ std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device) {
 
 Steps::Steps(LoadedJob& job, at::Device device)
     : job_(&job),
-      sums_(choose_loss(job.plan, job.description(), job.model), job.description(), device) {
+      sums_(choose_loss(job.plan, job.description(), job.model), job.plan, job.description(),
+            device) {
+  if (job.model.python() != nullptr) {
+    python_ = std::make_unique<PythonCourse>(job.plan, job.model);
+  }
   for (const Phase phase : kPhases) {
     if (job.plan.has(phase)) {
       feeds_[phase] = make_feed(job.data, job.plan, phase, device);

@@ -3,11 +3,13 @@
 #include <map>
 #include <memory>
 
+#include "formats/weights/omissions.h"
 #include "runner/worker/data/batch_feed.h"
 #include "runner/worker/plan/timeline.h"
 #include "runner/worker/plugin_host/plugin_model.h"
 #include "runner/worker/state/checkpoint.h"
 #include "runner/worker/steps/metric_sums.h"
+#include "runner/worker/steps/python_course.h"
 #include "runner/worker/steps/split_metrics.h"
 
 namespace packrun::worker {
@@ -17,7 +19,8 @@ struct LoadedJob {
   std::shared_ptr<const PlacedData> data;
   JobPlan plan;
   PluginModel model;
-  double load_seconds = 0;  ///< of the model and its weights
+  double load_seconds = 0;        ///< of the model and its weights
+  formats::Omissions start = {};  ///< of every tensor, if only the trained ones are to be saved
 
   const DataDescription& description() const { return data->host->description(); }
 };
@@ -40,6 +43,11 @@ class Steps {
   /// are not traced.
   virtual void describe(Profile& profile) const = 0;
 
+  // For a kind of step that has `ema` or `schedule: plateau`. Neither can be captured.
+  /// Has the model hold the averaged weights, or else those that train. Most calls change nothing.
+  virtual void use_averaged_weights(bool /*is_wanted*/) {}
+  virtual void set_plateau_factor(double /*factor*/) {}
+
   // A kind of step that has state of its own extends these three.
   /// Back to the first batch, with nothing summed or learnt. The weights stay.
   virtual void rewind();
@@ -50,6 +58,8 @@ class Steps {
   LoadedJob& job() const { return *job_; }
   BatchFeed& feed(Phase phase) { return *feeds_.at(phase); }
   MetricSums& sums() { return sums_; }
+  /// Null unless some of the step comes from Python.
+  PythonCourse* python() const { return python_.get(); }
   /// Null if the phase has no `metrics` to work out.
   const SplitMetrics* split_metrics(Phase phase) const;
 
@@ -59,6 +69,7 @@ class Steps {
  private:
   LoadedJob* job_;
   MetricSums sums_;
+  std::unique_ptr<PythonCourse> python_;
   std::map<Phase, std::unique_ptr<BatchFeed>> feeds_;
   std::map<Phase, SplitMetrics> split_metrics_;
 };

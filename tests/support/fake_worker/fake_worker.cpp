@@ -4,7 +4,10 @@
 //
 // $FAKE_BAD_SEED is the seed of jobs that hit a device-side assert, $FAKE_BAD_GPU the GPU where all
 // do, and $FAKE_DEAD_GPU one that cannot be opened. With $FAKE_CURED no job halts. With
-// $FAKE_SCORES each job has a `test_score` that follows from its id.
+// $FAKE_SCORES each job has a `test_score` that follows from its id. Only one process at a time
+// gets a GPU if $FAKE_EXCLUSIVE names a file to lock.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -108,11 +111,15 @@ class FakeWorker {
     while (fault == "slow_check" && !is_told_to_finish()) {
       ::usleep(1000);
     }
+    while (fault == "busy_check" && !is_told_to_finish()) {
+      static_cast<void>(Clock::now());
+    }
     if (fault == "refused") {
       channel_.send(Inspection{{{true, "model", "it does not fit"}}});
       return;
     }
-    channel_.send(Inspection{.training_steps = question.settings.get<int64_t>("model.ms")});
+    channel_.send(Inspection{.weights_follow_seed = fault != "one_start",
+                             .training_steps = question.settings.get<int64_t>("model.ms")});
   }
 
   void handle(const StartJob& order) {
@@ -146,6 +153,13 @@ class FakeWorker {
     directory_ = {assignment.run_directory};
     if (is_set_to("FAKE_DEAD_GPU", assignment.gpu)) {
       channel_.send(Interrupted{"it has fallen off the bus"});
+      channel_.flush();
+      std::_Exit(1);
+    }
+    if (const std::string context = text_variable("FAKE_EXCLUSIVE");
+        !context.empty() && assignment.gpu != kCpu &&
+        ::flock(::open(context.c_str(), O_CREAT | O_RDWR, 0600), LOCK_EX | LOCK_NB) != 0) {
+      channel_.send(Interrupted{"CUDA-capable device(s) is/are busy or unavailable"});
       channel_.flush();
       std::_Exit(1);
     }

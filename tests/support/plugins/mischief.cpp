@@ -58,8 +58,16 @@ class Mischief : public BasicModel {
     }
     // `packrun validate` tries at most two samples, so these faults get past it.
     if (!at::GradMode::is_enabled() || x.size(0) <= 2) {
-      return does_ == "echo" ? Tensors{{"logits", at::linear(x, weight_, bias_)}, {"x", batch["x"]}}
-                             : at::linear(x, weight_, bias_);
+      if (does_ != "echo") {
+        return at::linear(x, weight_, bias_);
+      }
+      Tensors outputs{{"logits", at::linear(x, weight_, bias_)}};
+      for (const auto& [name, tensor] : batch) {
+        if (name != "y") {
+          outputs.add(name, tensor);
+        }
+      }
+      return outputs;
     }
     if (++steps_ > after_ && !in_validation_) {
       misbehave(x);

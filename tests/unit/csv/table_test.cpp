@@ -20,13 +20,13 @@ using Texts = std::vector<std::string>;
 using Floats = std::vector<float>;
 
 Table read(std::string_view bytes, const Options& options = {"y"}) {
-  return read_table(bytes, options);
+  return read_table(copy_bytes(bytes), options);
 }
 
 Texts labels(const Table& table) {
   Texts texts;
-  for (const Target& target : table.targets) {
-    texts.push_back(target.text);
+  for (const uint32_t position : table.targets.positions) {
+    texts.push_back(table.targets.distinct.at(position).text);
   }
   return texts;
 }
@@ -72,6 +72,9 @@ const Texts kVariants{
     "y,a,b\ncafé,1.5,1234\ntea,-2,0.25\n",
     "a,b,Y\n1.5,1234,café\n-2,0.25,tea\n",
     "a,b,y\n1.5,1234,café\n\uFEFFa,b,y\n-2,0.25,tea\n",
+    "\"a\" \"b\" \"y\"\n\"1\" 1.5 1234 \"café\"\n\"2\" -2 0.25 \"tea\"\n",
+    "a\tb\ty\n1\t1.5\t1234\tcafé\n2\t-2\t0.25\ttea\n",
+    "a,b,y\nMazda,1.5,1234,café\nFiat,-2,0.25,tea\n",
     "a,b,y\n+1.5,\"$1,234\",café\n(2),25%,tea\n",
 };
 
@@ -166,14 +169,14 @@ TEST_CASE("cells that are not numbers") {
 TEST_CASE("a cell with two readings follows its column, then its file, then the delimiter") {
   CHECK(read("a;b;y\n1,234;1,234;0\n1,5;1.5;1\n").inputs == Floats{1.234F, 1234, 1.5, 1.5});
   CHECK(read("a;b;y\n1.234;1,5;0\n").inputs == Floats{1234, 1.5});
-  CHECK(read("a;y\n0,5;1,250\n").targets.at(0).number == 1.25);
-  CHECK(read("a,y\n1.234,0\n").inputs == Floats{1.234F});
+  CHECK(read("a;y\n0,5;1,250\n").targets.distinct.at(0).number == 1.25);
+  CHECK(read("a,y\n1.234,0\n").exact_inputs == std::vector{1.234});
   CHECK(read("a;y\n1.234;0\n", {.target = "y", .decimal = ','}).inputs == Floats{1234});
-  CHECK(read("a;y\n1.234;0\n", {.target = "y", .decimal = '.'}).inputs == Floats{1.234F});
+  CHECK(read("a;y\n1.234;0\n", {.target = "y", .decimal = '.'}).exact_inputs == std::vector{1.234});
 }
 
 TEST_CASE("the largest float can be read back") {
-  CHECK(read("a,y\n3.4028235e+38,0\n").inputs == Floats{std::numeric_limits<float>::max()});
+  CHECK(read("a,y\n3.4028235e+38,0\n0,0\n").inputs == Floats{std::numeric_limits<float>::max(), 0});
 }
 
 TEST_CASE("a broken or ambiguous file is refused with its row, column and cause") {
@@ -291,6 +294,60 @@ TEST_CASE("a file with no header keeps its first row") {
   CHECK(read("400,402\n1,2\n", {.has_header = true}).inputs == Floats{1, 2});
 }
 
+TEST_CASE("a table may have one column") {
+  for (const std::string bytes : {"v\n1\n2\n", "unit price\r\n1\r\n\r\n2\r\n", "\"v\"\n\"1\"\n2"}) {
+    CAPTURE(bytes);
+    CHECK(read(bytes, {}).inputs == Floats{1, 2});
+  }
+  CHECK(read("v\n1,5\n2\n", {.inputs = {"v"}}).inputs == Floats{1.5, 2});
+  CHECK(read("1\n2\n", {.has_header = false}).inputs == Floats{1, 2});
+  CHECK_THROWS_WITH(read("1\n2\n", {}), Contains("set 'header' to false"));
+}
+
+TEST_CASE("a group and a time are no inputs unless they are listed") {
+  const std::string bytes =
+      "p,t,a,y\n7,1970-01-02,1,0\nb,1970-01-01T01:00:00+01:00,2,1\n7.0,1.1.1970 0:01,3,0\n";
+  const Table table = read(bytes, {.target = "y", .group = "P", .time = "t"});
+  CHECK(table.inputs == Floats{1, 2, 3});
+  CHECK(table.groups.at(0) == table.groups.at(2));
+  CHECK(table.groups.at(0) != table.groups.at(1));
+  CHECK(table.times == std::vector<double>{86400, 0, 60});
+  const Table listed = read("t;y\n2,5;0\n1,250;1\n", {.target = "y", .inputs = {"t"}, .time = "t"});
+  CHECK(listed.inputs == Floats{2.5, 1.25});
+  CHECK(listed.times == std::vector<double>{2.5, 1.25});
+
+  const auto timed = [](const std::string& cell, Missing missing = Missing::keep) {
+    return read("t,a,y\n2024-03-12,1,0\n" + cell + ",2,1\n",
+                {.target = "y", .missing = missing, .time = "t"});
+  };
+  CHECK(timed("2024/3/12 00:00:01.5 UTC").times.at(1) == 1710201601.5);
+  CHECK(timed("NaT", Missing::drop).rows == 1);
+  CHECK_THROWS_WITH(timed(""), Contains("row 3, column 't': the cell is empty"));
+  CHECK_THROWS_WITH(timed("5"), Contains("both dates and numbers"));
+  for (const char* cell : {"03/12/2024", "2024-02-30", "2024-03-12 1:00 PM", "May"}) {
+    CHECK_THROWS_WITH(timed(cell), Contains("is not a time that has one reading"));
+  }
+  CHECK_THROWS_WITH(read(bytes, {.target = "y", .group = "q"}), Contains("'group': there is no"));
+}
+
+TEST_CASE("rows that are no samples count as in pandas") {
+  const std::string bytes = "Title\n\na,y\n1,0\n\n,\n2,0\na,y\n,1\n3,0\n";
+  CHECK(read(bytes, {.target = "y", .missing = Missing::drop}).skipped ==
+        std::vector<int64_t>{1, 2, 2});
+}
+
+TEST_CASE("a target of many numbers keeps them all, and is still checked") {
+  std::string bytes = "a,y\n";
+  std::vector<double> numbers;
+  for (size_t row = 0; row < kMostNumbersKept + 2; ++row) {
+    bytes += "0," + std::to_string(row) + "\n";
+    numbers.push_back(static_cast<double>(row));
+  }
+  CHECK(read_targets({{"f.csv", "y", read(bytes).targets}}).splits.at(0) == numbers);
+  CHECK_THROWS_WITH(read_targets({{"f.csv", "y", read(bytes + "0,many\n").targets}}),
+                    Contains("row 100004, column 'y': 'many' is text"));
+}
+
 TEST_CASE("rows with missing cells are dropped or kept") {
   const std::string bytes = "y,a,k\n0,1,none\n1,?,b\n\n2,3\n3,-9.0,b\n4,5,b\n";
   Options options{
@@ -362,8 +419,10 @@ TEST_CASE("a doubtful target is named") {
 bool is_read(std::string_view bytes) {
   try {
     const Table table = read(bytes);
-    REQUIRE(table.inputs.size() == table.targets.size() * table.input_names.size());
-    REQUIRE(!table.inputs.empty());
+    REQUIRE(table.rows == table.targets.positions.size());
+    REQUIRE(table.inputs.size() + table.exact_inputs.size() ==
+            table.rows * table.input_names.size());
+    REQUIRE(table.rows > 0);
     REQUIRE(std::ranges::all_of(table.inputs, [](float value) { return std::isfinite(value); }));
     return true;
   } catch (const FormatError&) {

@@ -48,6 +48,22 @@ Names chosen(const std::vector<StateDict>& dicts,
   return names;
 }
 
+TEST_CASE("a file of peft's holds an adapter under names that leave out its own") {
+  const auto wanted = model(
+      {"net.base_model.q.base_layer.weight", "net.base_model.q.base_layer.bias",
+       "net.base_model.q.lora_A.mine.weight", "net.base_model.q.lora_magnitude_vector.mine.weight",
+       "net.base_model.e.lora_embedding_A.mine", "net.base_model.head.original_module.weight",
+       "net.base_model.head.modules_to_save.mine.weight"});
+  Names file{"base_model.q.base_layer.bias", "base_model.q.lora_A.weight",
+             "base_model.q.lora_magnitude_vector", "base_model.e.lora_embedding_A",
+             "base_model.head.weight"};
+  CHECK(chosen({dict("", file)}, wanted) ==
+        Names{"absent", file[0], file[1], file[2], file[3], "absent", file[4]});
+  file.back() = "base_model.v.lora_A.weight";
+  CHECK_REFUSED(chosen({dict("", file)}, wanted), "1 missing: 'base_model.head.weight'");
+  CHECK_REFUSED(chosen({dict("", file)}, wanted), "1 extra: 'base_model.v.lora_A.weight'");
+}
+
 TEST_CASE("wrappers and an attribute's prefix are seen through") {
   for (const Names& names :
        {Names{"module.a.w", "module.b.w"}, Names{"a._orig_mod.w", "b.module.w"},
@@ -59,6 +75,22 @@ TEST_CASE("wrappers and an attribute's prefix are seen through") {
   CHECK(chosen({dict("", {"n_averaged", "module.a.w", "module.b.w"})})[0] == "module.a.w");
   CHECK(chosen({dict("", {"w"})}, model({"module.w"})) == Names{"w"});
   CHECK(chosen({dict("", {"w", "module.w"})}, model({"module.w", "w"})) == Names{"module.w", "w"});
+}
+
+TEST_CASE("the old names of a weight norm load into its successor") {
+  const auto wanted =
+      model({"a.parametrizations.weight.original0", "a.parametrizations.weight.original1"});
+  CHECK(chosen({dict("", {"module.a.weight_v", "module.a.weight_g"})}, wanted) ==
+        Names{"module.a.weight_g", "module.a.weight_v"});
+}
+
+TEST_CASE("a tensor of a type that cannot be read matters only if it is wanted") {
+  const std::string header = R"({"odd.w":{"dtype":"C64","shape":[1],"data_offsets":[0,8]},)"
+                             R"("net.w":{"dtype":"U8","shape":[2],"data_offsets":[8,10]}})";
+  const Bytes file = copy_bytes(bytes_of<uint64_t>({header.size()}) + header + "12345678ab");
+  CHECK(parse_weights(file, {model({"w"}), {}, "net"}).at(0).value().data[1] == std::byte{'b'});
+  CHECK(parse_weights(file, {model({"net.w"}), {"odd.*"}}).at(0).has_value());
+  CHECK_REFUSED(parse_weights(file, {model({"net.w", "odd.w"})}), "'odd.w': its type 'C64' is not");
 }
 
 TEST_CASE("a part of a larger model does not pass for the model") {

@@ -48,20 +48,25 @@ TEST_CASE("cached profiles are still found under their kind") {
         "task=1:a;model.plugin=1:a;model.width=1:a;batch_size=1:a;precision=1:a;deterministic=1:a;"
         "loss=1:a;augment.crop_padding=1:a;augment.flip=1:a;optimizer.name=1:a;"
         "optimizer.momentum=1:a;optimizer.amsgrad=1:a;clip_grad_norm=1:a;threads=1:a;fuse=1:a;"
-        "optimizer.eps=1:a;metrics=1:a;trainable=1:a;");
+        "optimizer.eps=1:a;metrics=1:a;trainable=1:a;accumulate=1:a;augment.mixup=1:a;"
+        "class_weights=1:a;ema=1:a;gpus=1:a;label_smoothing=1:a;optimizer.groups=1:a;");
+  CHECK(computation_key(Settings({{"accumulate", {1}}, {"label_smoothing", {0.0}}})).empty());
 }
 
 TEST_CASE("jobs share a data set or a model unless a key that affects it differs") {
-  CHECK(separated_by(dataset_key, "dataset") == Names{"loss"});
+  CHECK(separated_by(dataset_key, "dataset") == Names{"loss", "ignore_index"});
   CHECK(separated_by(model_key, "model") == Names{"task", "loss", "seed"});
 }
 
 TEST_CASE("jobs share an inspection unless their kernels, their data or what is checked differ") {
   Names expected = separated_by(computation_key, "model");
-  expected.insert({"model.plugin", "model.width", "weights", "weights_key", "weights_skip", "split",
-                   "save.weights", "save.predictions", "epochs", "steps", "validate_every", "from",
-                   "from.best", "early_stop.metric", "untrained", "stochastic_eval",
-                   "bidirectional"});
+  expected.insert({"model.plugin",    "model.width",       "weights",
+                   "weights_key",     "weights_skip",      "split",
+                   "save.weights",    "save.predictions",  "epochs",
+                   "steps",           "validate_every",    "from",
+                   "from.best",       "early_stop.metric", "untrained",
+                   "stochastic_eval", "bidirectional",     "ignore_index",
+                   "drop_last",       "schedule.patience"});
   CHECK(separated_by(inspection_key, "dataset") == expected);
   CHECK(inspection_key(Settings({{"model.rate", {0.1}}, {"seed", {1}}})) !=
         inspection_key(Settings({{"model.rate", {0.2}}, {"seed", {1}}})));

@@ -307,4 +307,16 @@ TEST_CASE_FIXTURE(Project, "groups of other sizes are refused, and groups of one
   CHECK(warning("zip: {seed: [0, 1], epochs: [1, 2]}").find("over one job") != std::string::npos);
 }
 
+TEST_CASE_FIXTURE(Project, "groups that only one winner makes unequal are refused") {
+  const auto study = [](const std::string& rate) {
+    const std::string from = "from: {job: a, best: val_loss, mean_over: seed}, ";
+    return kHead + "  - {name: a, sweep: {grid: {optimizer.lr: [0.1, 0.2, 0.3], seed: [0, 1]}}}\n" +
+           "  - {name: cv, " + from + "sweep: {grid: {seed: [2, 3]}}}\n" + "  - {name: cv, " +
+           from + "optimizer.lr: " + rate + ", sweep: {grid: {seed: [4, 5]}}}\n  - {" + kOverSeeds +
+           "}\n";
+  };
+  CHECK(printed(load(study("0.4"))).empty());
+  refuses(study("0.3"), {"have fewer than the 4 jobs"});
+}
+
 }  // namespace packrun::test

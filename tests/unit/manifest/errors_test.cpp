@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(Project, "one mistake is one error") {
   refuses(with_job("model: {plugin: mpl, hidden: [1], kernel: 2}"), {"'mlp'?"});
   refuses(with_job("optimizer: {name: SGD, momentum: 0.9}"), {"'sgd'?"});
   refuses(with_job("optimizer: {name: sgd, momentun: 0.9, nesterov: true}"), {"momentum'?"});
-  refuses(with_job("task: evaluate, split: val"), {"train or eval"});
+  refuses(with_job("task: evaluate, split: val"), {"train, eval or command"});
   refuses(with_job("model: broken") + "  - {model: broken}\n", {"not a shared library"});
   refuses("version: 2\nother: 1\n", {"'version' must be 1"});
 }

@@ -29,9 +29,12 @@ TEST_CASE_FIXTURE(Project, "every default is filled in") {
       "dataset.split_seed=0 dataset.test=0 dataset.train=0 dataset.val_fraction=0 ";
   const std::string model = "model.activation=relu model.hidden=[256] model.plugin=mlp ";
   CHECK(all_settings(job("")) ==
-        "augment.crop_padding=0 augment.flip=false batch_size=32 checkpoint_every=300 " + dataset +
-            "deterministic=true device=auto early_stop.method=none epochs=1 fuse=auto "
-            "hang_timeout=600 " +
+        "accumulate=1 augment.crop_padding=0 augment.flip=false augment.mixup=0 batch_size=32 "
+        "checkpoint_every=300 " +
+            dataset +
+            "deterministic=true device=auto drop_last=false early_stop.method=none epochs=1 "
+            "fuse=auto "
+            "hang_timeout=600 ignore_index=-100 label_smoothing=0 " +
             model +
             "optimizer.amsgrad=false optimizer.betas=[0.9,0.999] optimizer.eps=1e-08 "
             "optimizer.lr=0.001 optimizer.maximize=false optimizer.name=adam "
@@ -42,7 +45,9 @@ TEST_CASE_FIXTURE(Project, "every default is filled in") {
   CHECK(
       all_settings(job("task: eval")) ==
       "batch_size=auto checkpoint_every=300 " + dataset +
-          "deterministic=true device=auto fuse=auto hang_timeout=600 " + model +
+          "deterministic=true device=auto fuse=auto hang_timeout=600 ignore_index=-100 "
+          "label_smoothing=0 " +
+          model +
           "precision=fp32 retries=0 save.predictions=false seed=0 share=auto split=test task=eval "
           "threads=1 ");
   CHECK(job("optimizer: adamw").settings.get<double>("optimizer.weight_decay") == 0.01);
@@ -281,6 +286,27 @@ jobs:
   }
   CHECK(manifest.locate(0, "model.hidden").line == 15);
   CHECK(manifest.locate(0, "loss").file == "command line");
+}
+
+TEST_CASE_FIXTURE(Project, "tags are settings that leave the id alone") {
+  const Job tagged = job("tags: {group: wide, round: 2, version: 1.10, text: '3'}", {"tags.by=me"});
+  CHECK(tagged.id == job("seed: 0").id);
+  CHECK(tagged.settings.get<int64_t>("tags.round") == 2);
+  for (const auto& [key, text] : {std::pair{"tags.group", "wide"},
+                                  {"tags.version", "1.10"},
+                                  {"tags.text", "3"},
+                                  {"tags.by", "me"}}) {
+    CHECK(tagged.settings.get<std::string>(key) == text);
+  }
+  const std::vector<Job> all = jobs(
+      "defaults: {model: mlp, dataset: synthetic, tags: {study: s, size: any}}\njobs:\n"
+      "  - {name: a, sweep: {zip: {epochs: [1, 2, 3], tags.size: [small, null, large]},\n"
+      "      grid: {seed: [0, 1]}, exclude: [{tags.size: large}]}}\n"
+      "  - {from: {job: a, best: val_loss, mean_over: seed}, tags.study: refit}\n");
+  CHECK(column(all, "tags.size") == "small small - - small");
+  CHECK(column(all, "tags.study") == "s s s s refit");
+  refuses(with_job("tags: [a, b]"), {"'tags' must be a mapping"});
+  refuses(with_job("tags.a: [1, 2]"), {"'tags.a' must be text"});
 }
 
 }  // namespace packrun::test

@@ -66,9 +66,12 @@ std::string line_for(const KeyRows& rows, const std::string& page) {
   std::string defaults = default_of(first);
   std::vector<std::string> uses;
   for (const JobKey* row : rows) {
-    uses.insert(uses.end(), row->only_if.values.begin(), row->only_if.values.end());
+    if (!first.only_if.selector.empty()) {
+      uses.insert(uses.end(), row->only_if.values.begin(), row->only_if.values.end());
+    }
     if (default_of(*row) != default_of(first)) {
-      defaults += fmt::format("; for {}, {}", as_code(row->only_if.values), default_of(*row));
+      defaults += fmt::format("; for {}, {}", as_code(row->only_if.values),
+                              default_of(*row).empty() ? "none" : default_of(*row));
     }
   }
   return fmt::format("| `{}` | {} | {} | {} | {} |\n", first.parameter.name, defaults,
@@ -84,7 +87,7 @@ size_t table_of(const JobKey& key) {
     return 2 + (group - kGroups.begin());
   }
   const std::vector<std::string>& uses = key.only_if.values;
-  return uses.empty() || uses.front() == "eval" ? 0 : 1;
+  return uses.empty() || uses.front() == "eval" || uses.front() == "command" ? 0 : 1;
 }
 
 std::string with_current_tables(const std::string& page) {

@@ -50,6 +50,22 @@ std::string summary(const Manifest& manifest) {
 
 }  // namespace
 
+TEST_CASE_FIXTURE(Project, "what other YAML and JSON writers give is read") {
+  CHECK(job("trainable: [layers.?.bias, ?.weight, a?, 'b ? c']").settings.texts("trainable") ==
+        Texts{"layers.?.bias", "?.weight", "a?", "b ? c"});
+  CHECK(job("? seed : 3").id == job("seed: 3").id);
+  CHECK(job("optimizer.betas: !!python/tuple [0.8, 0.9]").id ==
+        job("optimizer.betas: [0.8, 0.9]").id);
+  CHECK(job(R"(name: "a \" \ud83d\uDE80 \\ud83d")").name == "a \" \U0001F680 \\ud83d");
+  CHECK(job(R"(name: '\ud83d\ude80')").name == R"(\ud83d\ude80)");
+  refuses("{\n\t\"name\": \"\\ud83d\"\n}", {"a backslash starts an escape"});
+  refuses(R"({"jobs": [{"model": "mlp", "dataset": "synthetic", "epochs": 0}]})", {":1:62:"});
+}
+
+TEST_CASE_FIXTURE(Project, "millions of items are refused before they are parsed") {
+  refuses("x-all: [" + std::string(1'500'001, ',') + "]", {"lines and items"});
+}
+
 TEST_CASE_FIXTURE(Project, "a file as people save it gives the clean file's jobs") {
   const Manifest clean = load(kSample);
   REQUIRE(clean.jobs.size() == 4);

@@ -26,12 +26,19 @@ TEST_CASE_FIXTURE(Project, "the slurm block gives sbatch's options as they were 
   CHECK(manifest.jobs.at(0).id == job("").id);
 }
 
+TEST_CASE_FIXTURE(Project, "a time may have units") {
+  CHECK(load(with_slurm("time: 4h")).slurm.at("time") == "04:00:00");
+  CHECK(load(with_slurm("time: 2d 30m")).slurm.at("time") == "48:30:00");
+  CHECK(load(with_slurm("time: 90")).slurm.at("time") == "90");
+  refuses(with_slurm("time: 1.5"), {"slurm.time"});
+}
+
 TEST_CASE_FIXTURE(Project, "mistakes in the slurm block") {
   refuses(with_slurm("partiton: gpu"), {":1:", "slurm.partiton", "'partition'"});
   refuses(with_slurm("container-image: x"), {"write --container-image"});
   refuses(with_slurm("N: 2"), {"long names"});
   refuses(with_slurm("'--a b': 2"), {"long names"});
-  refuses(with_slurm("time: 4h"), {"slurm.time", "04:00:00"});
+  refuses(with_slurm("time: soon"), {"slurm.time", "04:00:00"});
   refuses(with_slurm("ntasks: 0"), {"at least 1"});
   refuses(with_slurm("hold: 3"), {"true or false"});
   refuses(with_slurm("signal: B:TERM@60"), {"USR1"});

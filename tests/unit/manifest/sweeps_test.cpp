@@ -68,6 +68,10 @@ TEST_CASE_FIXTURE(Project, "a mistake in a sweep is one error") {
   refuses(with_grid("seed: {range: [0, 50]}", "epochs: 0"), {"'epochs'"});
   refuses(with_grid("threads: {range: [1000, 2000]}"), {"'1025'"});
   refuses(with_grid("seed: {range: [3, 3]}"), {"empty"});
+  CHECK(column(jobs(with_grid("seed: {range: [16, 65, 16]}")), "seed") == "16 32 48 64");
+  CHECK(column(jobs(with_grid("seed: {range: [6, 0, -3]}")), "seed") == "6 3");
+  refuses(with_grid("seed: {range: [0, 3, -1]}"), {"empty"});
+  refuses(with_grid("seed: {range: [0, 3, 0]}"), {"other than 0"});
   refuses(with_grid("seed: {range: 3}"), {"[FIRST, END]"});
   refuses(with_grid("seed: {range: [0, 0.5]}"), {"'0.5'"});
   refuses(with_grid("seed: {rnage: [0, 3]}"), {"'range'?"});

@@ -23,6 +23,25 @@ TEST_CASE("a run that is out of time is requeued while it gets further") {
   CHECK(after(Ending::terminated, timed_out, false) == Continuation::stalled);
 }
 
+TEST_CASE("a lost rank needs no progress, but not for ever") {
+  const RunEnd lost{Ending::rank_lost};
+  CHECK(continuation_of(lost, kRunning, 0, {.lost_rounds = 2}) == Continuation::requeue);
+  CHECK(continuation_of(lost, kRunning, 0, {.lost_rounds = 3}) == Continuation::lost_too_often);
+  CHECK(after(Ending::rank_lost, {.state = "COMPLETING"}) == Continuation::stopped);
+
+  Drain drain;
+  drain.begin(Ending::terminated, 0);
+  drain.begin(Ending::rank_lost, 1);
+  CHECK(drain.cause() == Ending::terminated);
+}
+
+TEST_CASE("the last round is not requeued") {
+  const RunEnd end{Ending::warned, true};
+  CHECK(continuation_of(end, {.state = "RUNNING", .restarts = 98}, 98) == Continuation::requeue);
+  CHECK(continuation_of(end, {.state = "RUNNING", .restarts = 99}, 99) ==
+        Continuation::out_of_rounds);
+}
+
 TEST_CASE("a cancelled job is never requeued") {
   const JobStatus cancelled{.state = "COMPLETING", .reason = "None", .end_time = 500};
   CHECK(after(Ending::terminated, cancelled) == Continuation::stopped);

@@ -24,7 +24,7 @@ struct FusedJob {
 
   FusedJob(std::vector<int64_t> widths, int64_t batch_size, int64_t samples,
            const kernels::UpdateRule& update, Activation between, Loss objective)
-      : shape{std::move(widths), batch_size, update.state_count()},
+      : shape{std::move(widths), batch_size, update.run_count()},
         order{samples, batch_size, true, 7},
         rule(update),
         activation(between),
@@ -78,6 +78,9 @@ struct FusedJob {
                        .batches = steps,
                        .rows = static_cast<int>(order.rows_in(position[0])),
                        .field_count = 2};
+    training.gather.mixup_alpha = mixup_alpha;
+    training.recipe = recipe;
+    training.recipe.label_sums = shape.has_recipe ? place(label_sums) : nullptr;
     using kernels::Storage;
     training.gather.fields[Training::kInputField] = {
         place(inputs), place(gathered_inputs), Storage::floats, width, rows * width, true};
@@ -96,7 +99,9 @@ struct FusedJob {
     for (int block = 0; block < layout.blocks; ++block) {
       blocks.emplace_back([&, block] {
         std::vector<float> shared(layout.shared_floats, std::numeric_limits<float>::quiet_NaN());
-        Steps(launch, ThreadTeam{{}, block, &barrier}, shared.data()).run();
+        const ThreadTeam team{{}, block, &barrier};
+        layout.has_recipe ? Steps<ThreadTeam, true>(launch, team, shared.data()).run()
+                          : Steps(launch, team, shared.data()).run();
       });
     }
   }
@@ -106,6 +111,9 @@ struct FusedJob {
   kernels::UpdateRule rule;
   Activation activation;
   Loss loss;
+  Recipe recipe;
+  float mixup_alpha = 0;
+  std::vector<double> label_sums{0, 0};
   std::vector<Layer> layers;
   std::vector<float> inputs;
   std::vector<float> targets;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "runner/worker/kernels/kernels.h"
 #include "tests/unit/worker/fused_job.h"
 
 namespace packrun::fused_mlp {
@@ -93,9 +94,9 @@ void step_by_differences(FusedJob& job) {
           (batch_loss(before, &number, kNudge) - batch_loss(before, &number, -kNudge)) / 2 /
           kNudge));
     }
-    kernels::update_range(job.rule, kernels::step_scalars(job.rule, job.position[0], 0),
-                          {parameters.data(), gradients.data(), state.data(), std::ssize(old)}, 0,
-                          std::ssize(old), 1);
+    kernels::Update update{.rule = job.rule, .first_batch = job.position.data(), .tensor_count = 1};
+    update.tensors[0] = {parameters.data(), gradients.data(), state.data(), std::ssize(old)};
+    kernels::CpuKernels().run(update);
   };
   for (size_t index = 0; index < job.layers.size(); ++index) {
     FusedJob::Layer& layer = job.layers[index];
@@ -167,6 +168,37 @@ TEST_CASE("a layout changes only the rounding") {
   }
   CHECK(was_tiled);
   CHECK(had_far_state);
+}
+
+TEST_CASE("with a recipe too, a layout changes only the rounding, and launches no bit") {
+  kernels::UpdateRule rule = kMomentum;
+  rule.accumulation = {3, 10};
+  rule.average_share = 0.3F;
+  FusedJob start({50, 30, 20, 5}, 19, 190, rule, Activation::tanh, Loss::cross_entropy);
+  const std::vector<float> class_weights{0.7F, 1.3F};
+  start.shape.has_recipe = true;
+  start.mixup_alpha = 0.8F;
+  start.recipe = {.weight_rates = {{0.1F, 0.01F}, {0.2F, 0}, {0.05F, 0.1F}},
+                  .bias_rates = {{0.1F, 0}, {0, 0}, {0.3F, 0}},
+                  .moment_count = rule.state_count(),
+                  .labels = {class_weights.data(), 2, 2, 0.1F, 4}};
+  FusedJob wanted = start;
+  const Layout lone = lay_out(start.shape, 1, 1 << 20).value();
+  wanted.train(lone, 11);
+  CHECK(wanted.layers[0].weights != start.layers[0].weights);
+  CHECK(wanted.layers[1].biases == start.layers[1].biases);
+  FusedJob pieces = start;
+  for (const int steps : {1, 4, 6}) {
+    pieces.train(lone, steps);
+  }
+  CHECK(pieces.layers == wanted.layers);
+  CHECK(pieces.label_sums == wanted.label_sums);
+  for (const int bytes : {32'000, 200'000}) {
+    FusedJob job = start;
+    job.train(lay_out(start.shape, 3, bytes).value(), 11);
+    check_close(job, wanted);
+    CHECK(job.label_sums == wanted.label_sums);
+  }
 }
 
 TEST_CASE("how steps are divided among launches changes no bit") {

@@ -75,6 +75,7 @@ watch(["colour"], () => showPage(listing.page));
 watch(["chosen"], markChosenRow);
 watch(["rows", "metric", "colour", "chosen"], showCurves);
 watch(["rows", "metric", "colour", "chosen"], showSettings);
+watch(["chosen"], showSearches);
 watch(["rows", "colour", "chosen"], showTimeline);
 watch(["chosen"], showGains);
 showFailures();

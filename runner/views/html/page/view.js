@@ -17,7 +17,7 @@ function watch(fields, show) {
 
 function change(changes) {
   // The section that is being read stays in place while those above it change their height.
-  const reading = [...document.querySelectorAll("section")].findLast(
+  const reading = [...document.querySelectorAll("section:not([hidden])")].findLast(
     (section) => scrollY > 0 && section.getBoundingClientRect().top < innerHeight / 2,
   );
   const top = reading?.getBoundingClientRect().top;

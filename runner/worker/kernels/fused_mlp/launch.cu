@@ -36,11 +36,12 @@ struct GridTeam {
   }
 };
 
+template <bool HasRecipe>
 __global__ void __launch_bounds__(kThreads, 1)
     fused_steps_kernel(const __grid_constant__ Training training) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ Quad shared[];
-  Steps<GridTeam>(training, {}, shared->at).run();
+  Steps<GridTeam, HasRecipe>(training, {}, shared->at).run();
 #else
   __trap();
 #endif
@@ -56,9 +57,11 @@ Limits prepare_kernel() {
   cudaDeviceGetAttribute(&limits.multiprocessors, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&limits.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   cudaDeviceGetAttribute(&cooperates, cudaDevAttrCooperativeLaunch, device);
-  cudaFuncSetAttribute(fused_steps_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaFuncSetAttribute(fused_steps_kernel<false>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                        limits.shared_bytes);
-  cudaFuncGetAttributes(&compiled, fused_steps_kernel);
+  cudaFuncSetAttribute(fused_steps_kernel<true>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       limits.shared_bytes);
+  cudaFuncGetAttributes(&compiled, fused_steps_kernel<false>);
   kernels::check_launch();
   if (compiled.ptxVersion >= 80) {
     limits.most_blocks = cooperates != 0 ? std::min(limits.multiprocessors, kMostBlocks) : 1;
@@ -85,6 +88,10 @@ void packrun::kernels::CudaKernels::run(const fused_mlp::Training& training) con
                                   static_cast<cudaStream_t>(stream_),
                                   &cooperative,
                                   1};
-  cudaLaunchKernelEx(&config, fused_mlp::fused_steps_kernel, training);
+  if (training.layout.has_recipe) {
+    cudaLaunchKernelEx(&config, fused_mlp::fused_steps_kernel<true>, training);
+  } else {
+    cudaLaunchKernelEx(&config, fused_mlp::fused_steps_kernel<false>, training);
+  }
   check_launch();
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runner/worker/kernels/fused_mlp/tiles.h"
+#include "runner/worker/kernels/fused_mlp/training.h"
 #include "runner/worker/kernels/gather.h"
 #include "runner/worker/kernels/update_rule.h"
 
@@ -94,6 +95,8 @@ void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
   layout.row_scores = shared.take_shared(2 * rows);
   layout.scalars =
       shared.take_shared(kMostChunkSteps * sizeof(kernels::StepScalars) / sizeof(float));
+  layout.batch_facts = shared.take_shared(
+      layout.has_recipe ? kMostChunkSteps * sizeof(BatchFacts) / sizeof(float) : 0);
   layout.sums = shared.take_shared(2 * sizeof(double) / sizeof(float));
 }
 
@@ -125,14 +128,18 @@ double products_of(const Layout& layout) {
   return products;
 }
 
-double predict_step_seconds(const Layout& layout) {
+double predict_step_seconds(const Layout& layout, int64_t batches_per_step) {
+  // A batch that ends no step touches only the sum of the gradients.
+  const double ending = 1 / static_cast<double>(batches_per_step);
+  const double touched = ending * layout.state_count + (1 - ending);
   const auto rows = static_cast<double>(layout.padded_rows);
-  double fetched = layout.state_is_shared ? 0 : 2.0 * layout.state_floats;
+  double fetched = layout.state_is_shared || layout.state_count == 0
+                       ? 0
+                       : 2 * touched * layout.state_floats / layout.state_count;
   double seconds = 0;
   for (int index = 0; index < layout.layer_count; ++index) {
     const LayerLayout& layer = layout.layers[index];
-    seconds +=
-        kLayerSeconds + (1 + layout.state_count) * layer.parameter_count / kUpdatedFloatsPerSecond;
+    seconds += kLayerSeconds + (ending + touched) * layer.parameter_count / kUpdatedFloatsPerSecond;
     if (index + 1 == layout.layer_count) {
       fetched += layout.blocks * rows * layer.units;
       seconds += kMeetingSeconds;
@@ -154,6 +161,7 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   layout.padded_rows = round_up(shape.batch_size, kGranule);
   layout.state_count = shape.state_count;
   layout.state_is_shared = state_is_shared;
+  layout.has_recipe = shape.has_recipe;
   layout.chunk_steps = static_cast<int>(std::clamp<int64_t>(
       kChunkFloats / (shape.batch_size * shape.widths.front()), 1, kMostChunkSteps));
   split_layers(shape, layout);
@@ -180,7 +188,7 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   layout.tile = shared.take_shared(int64_t{layout.padded_rows} * stride_of(tile_width));
   layout.shared_floats = static_cast<int>(shared.used);
   layout.workspace_floats = workspace.used;
-  layout.step_seconds = predict_step_seconds(layout);
+  layout.step_seconds = predict_step_seconds(layout, shape.batches_per_step);
   return layout;
 }
 

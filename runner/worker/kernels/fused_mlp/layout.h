@@ -42,6 +42,8 @@ struct ChainShape {
   std::vector<int64_t> widths;  ///< of the input, then of each layer's output
   int64_t batch_size = 0;
   int state_count = 0;  ///< the optimizer's numbers for each weight
+  bool has_recipe = false;
+  int64_t batches_per_step = 1;
 };
 
 /// One block's part of a layer. A hidden layer is split by its outputs and the last layer by its
@@ -79,11 +81,13 @@ struct Layout {
   int state_count = 0;
   int state_floats = 0;  ///< of one block
   bool state_is_shared = false;
+  bool has_recipe = false;  ///< it is for the kernel that applies Training::recipe
   // In shared memory:
   int tile = 0;
   int partials = 0;
   int row_scores = 0;
   int scalars = 0;
+  int batch_facts = 0;
   int sums = 0;
   int shared_floats = 0;
   int64_t state = 0;  ///< there, or else that of block 0 in the workspace

@@ -51,10 +51,10 @@ class Part {
 
   /// Steps a quad of parameters in each of `Rows` rows, from `first` among the weights or biases.
   template <int Rows>
-  PACKRUN_PORTABLE void update(const kernels::StepScalars& scalars, float* first,
+  PACKRUN_PORTABLE void update(const kernels::StepScalars& scalars, int moment_count, float* first,
                                const Quad (&gradients)[Rows]) const {
     float* const state = state_ + (first - weights.floats);
-    kernels::with_variant(job_.layout.state_count, job_.rule.nesterov, [&](auto variant) {
+    kernels::with_variant(moment_count, job_.rule.nesterov, [&](auto variant) {
       constexpr int kCount = decltype(variant)::kStateCount;
       // All the state is asked for before any is used, since it may be far away.
       Quad moments[Rows][3];
@@ -78,6 +78,43 @@ class Part {
     });
   }
 
+  /// The same, with the gradients of earlier batches and the average.
+  template <int Rows>
+  PACKRUN_PORTABLE void update_by_recipe(const kernels::StepScalars& scalars,
+                                         kernels::Accumulation::Role role, float* first,
+                                         const Quad (&of_batch)[Rows]) const {
+    float* run =
+        state_ + (first - weights.floats) + job_.recipe.moment_count * layout.parameter_count;
+    const bool accumulates = job_.rule.accumulation.is_used();
+    Quad gradients[Rows];
+    PACKRUN_UNROLLED
+    for (int row = 0; row < Rows; ++row) {
+      gradients[row] = Quad{};
+      if (accumulates) {
+        gradients[row] = quad_at(run + row * weights.stride);
+      }
+      gradients[row].add(role.share, of_batch[row]);
+    }
+    if (accumulates) {
+      PACKRUN_UNROLLED
+      for (int row = 0; row < Rows; ++row) {
+        Quad kept = gradients[row];
+        if (role.ends_step) {
+          kept = Quad{};
+        }
+        quad_at(run + row * weights.stride) = kept;
+      }
+      run += layout.parameter_count;
+    }
+    if (!role.ends_step) {
+      return;
+    }
+    update(scalars, job_.recipe.moment_count, first, gradients);
+    if (job_.rule.average_share > 0) {
+      average<Rows>(run, first);
+    }
+  }
+
   const LayerLayout& layout;
   const LayerTensors& tensors;
   const bool is_last;
@@ -89,6 +126,24 @@ class Part {
   const Matrix slopes;
 
  private:
+  template <int Rows>
+  PACKRUN_PORTABLE void average(float* kept, float* first) const {
+    Quad averages[Rows];
+    PACKRUN_UNROLLED
+    for (int row = 0; row < Rows; ++row) {
+      averages[row] = quad_at(kept + row * weights.stride);
+    }
+    PACKRUN_UNROLLED
+    for (int row = 0; row < Rows; ++row) {
+      const Quad parameters = quad_at(first + row * weights.stride);
+      for (int i = 0; i < 4; ++i) {
+        averages[row].at[i] =
+            kernels::moved_average(averages[row].at[i], job_.rule.average_share, parameters.at[i]);
+      }
+      quad_at(kept + row * weights.stride) = averages[row];
+    }
+  }
+
   /// Pairs each quad of parameters or of their state with the job's numbers, and their count.
   template <typename Team, typename Visit>
   PACKRUN_PORTABLE void for_each_quad(const Team& team, const Visit& visit) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "runner/worker/kernels/label_rule.h"
 #include "runner/worker/kernels/quad.h"
 
 namespace packrun::fused_mlp {
@@ -74,16 +75,24 @@ struct RowScore {
   float right;
 };
 
-/// Replaces a sample's logits with the gradient of the mean loss over `rows` samples.
-PACKRUN_PORTABLE RowScore score_label(float* logits, int classes, int64_t label, int rows) {
-  float largest = logits[0];
-  int predicted = 0;
+struct Prediction {
+  float logit;
+  int label;
+};
+
+PACKRUN_PORTABLE Prediction prediction_of(const float* logits, int classes) {
+  Prediction best{logits[0], 0};
   for (int i = 1; i < classes; ++i) {
-    if (logits[i] > largest) {
-      largest = logits[i];
-      predicted = i;
+    if (logits[i] > best.logit) {
+      best = {logits[i], i};
     }
   }
+  return best;
+}
+
+/// Replaces a sample's logits with the gradient of the mean loss over `rows` samples.
+PACKRUN_PORTABLE RowScore score_label(float* logits, int classes, int64_t label, int rows) {
+  const auto [largest, predicted] = prediction_of(logits, classes);
   const float margin = logits[label] - largest;
   float total = 0;
   for (int i = 0; i < classes; ++i) {
@@ -96,6 +105,25 @@ PACKRUN_PORTABLE RowScore score_label(float* logits, int classes, int64_t label,
     logits[i] = logits[i] * scale - (i == label ? share : 0);
   }
   return {std::log(total) - margin, predicted == label ? 1.0F : 0.0F};
+}
+
+/// The same for any target, in a batch whose loss is divided by `divisor`.
+PACKRUN_PORTABLE RowScore score_target(float* logits, int classes, const kernels::RowTarget& target,
+                                       float divisor) {
+  const Prediction best = prediction_of(logits, classes);
+  float total = 0;
+  for (int i = 0; i < classes; ++i) {
+    total += std::exp(logits[i] - best.logit);
+  }
+  const float log_total = std::log(total);
+  float loss = target.loss_at_labels(logits, best.logit, log_total);
+  const float share = kernels::quick_quotient(1, divisor);
+  for (int i = 0; i < classes; ++i) {
+    const float surprise = log_total - (logits[i] - best.logit);
+    loss += target.is_smoothed() ? target.spread_at(i) * surprise : 0;
+    logits[i] = target.gradient(i, std::exp(-surprise)) * share;
+  }
+  return {loss, target.credit(best.label)};
 }
 
 /// The same for the losses that compare each output with a number.

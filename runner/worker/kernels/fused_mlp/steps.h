@@ -6,41 +6,14 @@
 // Nothing is kept in registers across a sync, so a test can be a block with one thread.
 #pragma once
 
+#include "runner/worker/kernels/fused_mlp/chunk.h"
 #include "runner/worker/kernels/fused_mlp/part.h"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): this is device code.
 namespace packrun::fused_mlp {
 
-/// Works out the optimizer's scalars for `count` steps, and gathers this block's share of their
-/// batches.
-template <typename Team>
-PACKRUN_NOT_INLINED void prepare_chunk(const Training& job, Team team, float* shared,
-                                       int first_step, int count) {
-  auto* const scalars = reinterpret_cast<kernels::StepScalars*>(shared + job.layout.scalars);
-  for (int step = team.threads() - 1 - team.thread(); step < count; step += team.threads()) {
-    scalars[step] = kernels::step_scalars(job.rule, *job.position + first_step + step, 0);
-  }
-  auto* const sources = reinterpret_cast<kernels::RowSource*>(shared + job.layout.partials);
-  const int rows = job.gather.rows;
-  const int each = (count * rows + job.layout.blocks - 1) / job.layout.blocks;
-  const int end = least(count * rows, (team.block() + 1) * each);
-  for (int first = team.block() * each; first < end; first += kThreads) {
-    const int round = least(kThreads, end - first);
-    for (int i = team.thread(); i < round; i += team.threads()) {
-      sources[i] =
-          kernels::source_of(job.gather, first_step + (first + i) / rows, (first + i) % rows);
-    }
-    team.sync();
-    constexpr int kWidth = Team::kRowThreads;
-    for (int i = team.thread() / kWidth; i < round; i += team.threads() / kWidth) {
-      kernels::gather_row(job.gather, sources[i], (first + i) / rows, (first + i) % rows,
-                          team.thread() % kWidth, kWidth);
-    }
-    team.sync();
-  }
-}
-
-template <typename Team>
+/// `HasRecipe` is that of the layout.
+template <typename Team, bool HasRecipe = false>
 class Steps {
  public:
   PACKRUN_PORTABLE Steps(const Training& training, Team team, float* shared)
@@ -60,8 +33,11 @@ class Steps {
     for (int first = 0; first < steps; first += layout_.chunk_steps) {
       const int count = least(layout_.chunk_steps, steps - first);
       team_.meet();  // Nobody needs the last chunk any more.
-      prepare_chunk(job_, team_, shared_, first, count);
+      prepare_chunk<HasRecipe>(job_, team_, shared_, first, count);
       team_.meet();
+      if (HasRecipe && job_.recipe.label_sums != nullptr) {
+        weigh_chunk(job_, team_, shared_, count);
+      }
       PACKRUN_ROLLED
       for (int step = 0; step < count; ++step) {
         take_step(step);
@@ -217,6 +193,18 @@ class Steps {
     return sum;
   }
 
+  PACKRUN_PORTABLE RowScore score_classes(float* logits, int classes, int step, int row) const {
+    const int64_t* const labels = labels_of(job_, step);
+    if constexpr (HasRecipe) {
+      const BatchFacts& facts = facts_in(layout_, shared_)[step];
+      const kernels::RowTarget target(job_.recipe.labels, classes, labels[row],
+                                      labels[rows() - 1 - row], facts.own_share);
+      return score_target(logits, classes, target, facts.label_weight > 0 ? facts.label_weight : 1);
+    } else {
+      return score_label(logits, classes, labels[row], rows());
+    }
+  }
+
   /// Turns the output into its gradient.
   PACKRUN_PORTABLE void score(int step) const {
     const Part layer = part(last());
@@ -233,7 +221,7 @@ class Steps {
       }
       const int64_t* labels = static_cast<const int64_t*>(field.destination) + offset;
       row_scores()[row] = job_.loss == Loss::cross_entropy
-                              ? score_label(outputs, count, *labels, rows())
+                              ? score_classes(outputs, count, step, row)
                               : score_values(job_.loss, outputs, count, labels, rows());
     }
     team_.sync();
@@ -292,8 +280,28 @@ class Steps {
     team_.sync();
   }
 
+  /// Returns what updates a few quads of a tensor that has those rates.
+  PACKRUN_PORTABLE auto updater(const Part& layer, int step, const Recipe::Rates& rates) const {
+    kernels::StepScalars own = scalars()[step];
+    if constexpr (HasRecipe) {
+      const BatchFacts& facts = facts_in(layout_, shared_)[step];
+      own.step_size *= rates.learning_rate;
+      if (job_.rule.method == kernels::UpdateRule::Method::adamw) {
+        own.weight_scale -= facts.rate_factor * rates.learning_rate * rates.weight_decay;
+      } else {
+        own.coupled_decay = rates.weight_decay;
+      }
+      return [&layer, own, role = facts.role](float* first, const auto& gradients) {
+        layer.update_by_recipe(own, role, first, gradients);
+      };
+    } else {
+      return [&layer, own, moments = layout_.state_count](float* first, const auto& gradients) {
+        layer.update(own, moments, first, gradients);
+      };
+    }
+  }
+
   PACKRUN_PORTABLE void update(const Part& layer, int index, int step) const {
-    const kernels::StepScalars step_scalars = scalars()[step];
     const int units = layer.layout.units;
     const int depth = layer.layout.depth;
     // The first threads have the most tiles, so the biases go to one of the last two warps.
@@ -304,8 +312,9 @@ class Steps {
       for (int row = 0; row < rows(); ++row) {
         gradients[0].add(layer.slopes.quad(row, unit));
       }
-      layer.update(step_scalars, layer.biases + unit, gradients);
+      updater(layer, step, job_.recipe.bias_rates[index])(layer.biases + unit, gradients);
     }
+    const auto update_weights = updater(layer, step, job_.recipe.weight_rates[index]);
     const int tile_width = layer.layout.tile_width;
     const bool has_inputs = index + 1 >= last() && depth <= tile_width;
     const Matrix inputs = layer.is_last ? part(index - 1).values : tile(index);
@@ -316,8 +325,7 @@ class Steps {
       }
       weight_gradients(team_, layer.slopes, inputs, layer.layout, rows(), depth - first,
                        [&](int unit, int column, const Quad(&gradients)[4]) {
-                         layer.update(step_scalars, &layer.weights.at(unit, first + column),
-                                      gradients);
+                         update_weights(&layer.weights.at(unit, first + column), gradients);
                        });
       if (!layer.is_last) {  // The last layer's update can overlap the next one.
         team_.sync();

@@ -6,6 +6,7 @@
 #include "runner/worker/kernels/fused_mlp/layout.h"
 #include "runner/worker/kernels/fused_mlp/pointwise.h"
 #include "runner/worker/kernels/gather.h"
+#include "runner/worker/kernels/label_rule.h"
 #include "runner/worker/kernels/update_rule.h"
 
 namespace packrun::fused_mlp {
@@ -17,6 +18,32 @@ struct LayerTensors {
   float* weight_state = nullptr;  ///< as kernels::TensorUpdate has it
   float* bias_state = nullptr;
   Activation activation = Activation::identity;  ///< none follows the last layer
+};
+
+/// What few jobs have, and so is left to a kernel of its own, which keeps the other's registers
+/// free. That one also applies mixup, accumulation and averaging.
+struct Recipe {
+  struct Rates {
+    float learning_rate = 0;
+    float weight_decay = 0;
+  };
+
+  // NOLINTBEGIN(modernize-avoid-c-arrays): device code reads them
+  Rates weight_rates[kMostLayers];
+  Rates bias_rates[kMostLayers];
+  // NOLINTEND(modernize-avoid-c-arrays)
+  int moment_count = 0;  ///< UpdateRule::state_count()
+  kernels::LabelRule labels;
+  double* label_sums = nullptr;  ///< as kernels::CrossEntropy has them
+};
+
+/// What that kernel works out for each batch, a chunk at a time.
+struct BatchFacts {
+  kernels::Accumulation::Role role;
+  float rate_factor;
+  float own_share;
+  float label_weight;
+  float label_count;
 };
 
 struct Training {
@@ -32,6 +59,7 @@ struct Training {
   int64_t* position = nullptr;  ///< what `gather.first_batch` points to; the launch moves it on
   double* sums = nullptr;       ///< loss, then right answers
   float* workspace = nullptr;
+  Recipe recipe = {};
 };
 
 }  // namespace packrun::fused_mlp

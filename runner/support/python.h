@@ -1,0 +1,16 @@
+// Starting packrun's own Python modules in the user's interpreter.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace packrun {
+
+/// $PACKRUN_PYTHON, else the one that the build found, else `python3`.
+std::string python_interpreter();
+
+/// The words that run `module`, such as "packrun._worker", as `python -m` would. It comes from this
+/// installation, whatever the interpreter has. The program may need to be looked for on PATH.
+std::vector<std::string> python_command(const std::string& module);
+
+}  // namespace packrun

@@ -1,0 +1,219 @@
+#include "runner/worker/plugin_host/python_plugin.h"
+
+#include <packrun/boundary.h>
+
+#include "runner/job/job_keys.h"
+#include "runner/job/python_call.h"
+#include "runner/job/setting_views.h"
+
+namespace packrun::worker {
+namespace {
+
+using nlohmann::json;
+
+std::vector<SettingIssue> files_read(const char* key, const json& description) {
+  std::vector<SettingIssue> files;
+  for (const json& path : description.at("files")) {
+    files.push_back(SettingIssue::file_read(key, path.get<std::string>()));
+  }
+  return files;
+}
+
+bool is_stated(const std::string& key, const Value& value) {
+  return std::ranges::none_of(job_keys(), [&](const JobKey& row) {
+    return row.parameter.name == key && row.parameter.default_value == value;
+  });
+}
+
+json request_of(const Settings& settings, const JobPlan& plan, const DataDescription& data) {
+  json request{{"dataset", data.python ? data.python->object.number() : 0},
+               {"specs", json::object()},
+               {"stated", json::array()},
+               {"batches", plan.batches(Phase::training)},
+               {"batch_size", plan.at(plan.main_phase()).order.batch_size},
+               {"schedule_every", plan.update.schedule.every_steps}};
+  for (const std::string group : {"model", "loss", "optimizer", "schedule"}) {
+    if (is_python(settings, group)) {
+      request["specs"][group] = json::parse(python_call(settings, group + "."));
+    }
+  }
+  for (const auto& [key, value] : settings.flatten()) {
+    if (find_job_key(key) != nullptr) {
+      request["settings"][key] =
+          value.is<Path>() ? json(value.as<Path>().resolved) : json::parse(python_json(value));
+      if (is_stated(key, value)) {
+        request["stated"].push_back(key);
+      }
+    }
+  }
+  request["settings"]["seed"] = plan.seed;
+  for (const Phase phase : kPhases) {
+    if (plan.has(phase)) {
+      request["splits"][name_of(phase)] = name_of(plan.at(phase).split);
+      request["batches_per_pass"][name_of(phase)] = plan.at(phase).order.batches_per_pass();
+    }
+  }
+  std::vector<FieldDescription> fields = data.fields(plan.at(plan.main_phase()).split);
+  if (data.target_is_input) {
+    fields.emplace_back(*data.find_input(kInputName)).name = kTargetName;
+  }
+  for (const FieldDescription& field : fields) {
+    request["fields"].push_back({{"name", field.name},
+                                 {"shape", field.shape},
+                                 {"holds_ids", field.storage == kernels::Storage::integers}});
+  }
+  return request;
+}
+
+PackrunStatus reply_with(const PythonObject::Answer& answer, const PackrunReply* reply) {
+  for (const auto& [name, tensor] : answer.tensors) {
+    reply->tensor(reply->context, name.c_str(), sdk::detail::to_c(tensor));
+  }
+  return 0;
+}
+
+sdk::Tensors tensors_of(PackrunTensors given) {
+  sdk::Tensors tensors;
+  for (const PackrunNamedTensor& each : std::span(given.items, given.count)) {
+    tensors.add(each.name, sdk::detail::from_c(each.tensor));
+  }
+  return tensors;
+}
+
+const PythonObject& job_behind(void* model) {
+  return static_cast<PythonJob*>(model)->object;
+}
+
+}  // namespace
+
+const char* name_of(Phase phase) {
+  return std::array{"training", "validation", "scoring"}.at(static_cast<size_t>(phase));
+}
+
+std::string python_data_request(const Settings& job, bool is_prepared) {
+  if (!is_python(job, "dataset")) {
+    return "";
+  }
+  // An evaluation reads only its own split, unless that is cut from another or scaled by it.
+  const bool reads_all = !job.has("split") || is_prepared || job.has("dataset.fold") ||
+                         job.get<double>("dataset.val_fraction") > 0 || job.has("class_weights");
+  return json{{"spec", json::parse(python_call(job, "dataset."))},
+              {"wanted", reads_all ? json{"train", "val", "test"}
+                                   : json::array({job.get<std::string>("split")})},
+              {"is_exact", is_python(job, "model") && !is_prepared},
+              {"ignored_label", ignored_label(job)}}
+      .dump();
+}
+
+PythonData::PythonData(const std::string& arguments) : object("dataset", json::parse(arguments)) {
+  const json description = object.ask("describe").value;
+  is_exact = json::parse(arguments).at("is_exact");
+  has_whole_batches = description.at("is_whole");
+  layout = description.at("layout");
+  target = description.at("target");
+  files = files_read("dataset", description);
+  for (const Split split : kSplits) {
+    if (const json& splits = description.at("splits"); splits.contains(name_of(split))) {
+      const json& each = splits.at(name_of(split));
+      counts[split] = each.at("count");
+      loaders[split] = {.batch_size = each.at("batch_size"),
+                        .may_shuffle = each.at("shuffles"),
+                        .drops_last = each.at("drops_last"),
+                        .streams = each.at("streams"),
+                        .counts_batches = each.at("is_batched"),
+                        .is_endless = each.at("is_endless"),
+                        .is_sequential = each.at("is_sequential"),
+                        .is_sampled = each.at("is_sampled")};
+    }
+  }
+}
+
+PythonJob::PythonJob(const Settings& settings, const JobPlan& plan, const DataDescription& data)
+    : object("job", request_of(settings, plan, data)), has_model(is_python(settings, "model")) {
+  const json description = object.run("describe").value;
+  traits = (description.at("has_loss") ? PACKRUN_MODEL_HAS_LOSS : 0) |
+           (description.at("has_fixed_batch") ? PACKRUN_MODEL_FIXED_BATCH : 0);
+  replaces_loss = description.at("replaces_loss");
+  updates = description.at("updates");
+  takes_steps = description.at("takes_steps");
+  has_own_optimizer = description.at("has_own_optimizer");
+  hyper_parameters = description.at("hyper_parameters");
+  files = files_read("model", description);
+  for (const Phase phase : kPhases) {
+    if (std::ranges::count(description.at("idle_phases"), name_of(phase)) > 0) {
+      idle_phases.push_back(phase);
+    }
+  }
+}
+
+const PackrunDatasetTable& python_dataset_table() {
+  static const PackrunDatasetTable table{
+      .size = sizeof(PackrunDatasetTable),
+      .sample_count =
+          [](void* dataset, const char* name, const PackrunReply* /*reply*/, int64_t* count) {
+            for (const Split split : kSplits) {
+              if (std::string_view(name) == name_of(split)) {
+                *count = static_cast<PythonData*>(dataset)->counts[split];
+              }
+            }
+            return 0;
+          },
+      .class_count = [](void* /*dataset*/, const PackrunReply* /*reply*/,
+                        int64_t* /*count*/) { return 0; },
+      .read =
+          [](void* dataset, const char* split, const PackrunTensor* indices,
+             const PackrunReply* reply) {
+            const PythonObject& object = static_cast<PythonData*>(dataset)->object;
+            return reply_with(object.ask("read", {{"split", split}},
+                                         {{"positions", sdk::detail::from_c(indices)}}),
+                              reply);
+          }};
+  return table;
+}
+
+const PackrunModelTable& python_model_table() {
+  static const PackrunModelTable table{
+      .size = sizeof(PackrunModelTable),
+      .state =
+          [](void* model, uint32_t which, const PackrunReply* reply) {
+            return reply_with(job_behind(model).ask("network.state", {{"which", which}}), reply);
+          },
+      .set_training =
+          [](void* model, uint32_t training, const PackrunReply* reply) {
+            return reply_with(
+                job_behind(model).run("network.set_training", {{"training", training != 0}}),
+                reply);
+          },
+      .forward =
+          [](void* model, PackrunTensors batch, const PackrunReply* reply) {
+            return reply_with(job_behind(model).run("forward", {}, tensors_of(batch)), reply);
+          },
+      .loss =
+          [](void* model, PackrunTensors outputs, PackrunTensors batch, const PackrunReply* reply) {
+            sdk::Tensors given = tensors_of(outputs);
+            const sdk::Tensors fields = tensors_of(batch);
+            if (const at::Tensor* target = fields.find(kTargetName)) {
+              given.add(" target", *target);
+            }
+            return reply_with(job_behind(model).run("loss", {}, given), reply);
+          },
+      .metrics =
+          [](void* model, PackrunTensors /*outputs*/, PackrunTensors /*batch*/,
+             const PackrunReply* reply) {
+            return reply_with(job_behind(model).ask("metrics"), reply);
+          },
+      .dense_layers =
+          [](void* model, const PackrunReply* reply) {
+            // A weight is named NUMBER.ACTIVATION, and its bias follows.
+            const sdk::Tensors found = job_behind(model).ask("network.dense_layers").tensors;
+            for (auto weight = found.begin(); weight != found.end(); weight += 2) {
+              reply->dense_layer(reply->context, sdk::detail::to_c(weight->tensor),
+                                 sdk::detail::to_c(weight[1].tensor),
+                                 weight->name.c_str() + weight->name.find('.') + 1);
+            }
+            return 0;
+          }};
+  return table;
+}
+
+}  // namespace packrun::worker

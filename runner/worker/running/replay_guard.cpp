@@ -1,0 +1,131 @@
+#include "runner/worker/running/replay_guard.h"
+
+#include <iostream>
+#include <utility>
+
+#include "runner/worker/plugin_host/python_plugin.h"
+
+namespace packrun::worker {
+namespace {
+
+// A first step may fill caches, the second shows what changes, and the third on which line.
+constexpr int kMostFailures = 3;
+
+Segment shape_of(Segment segment) {
+  segment.batches = 1;
+  return segment;
+}
+
+/// Batches of any size change alike, but a step that leaves out the update shows nothing of that.
+Segment family_of(const Segment& segment) {
+  return {.phase = segment.phase, .defers_update = segment.defers_update};
+}
+
+}  // namespace
+
+ReplayGuard::ReplayGuard(Steps& steps, c10::Device device) : steps_(&steps), device_(device) {
+  for (const Phase phase : kPhases) {
+    families_[{.phase = phase}] = {};
+  }
+  families_[{.phase = Phase::training, .defers_update = true}] = {};
+}
+
+bool ReplayGuard::allows(const Segment& segment) const {
+  const auto shape = shapes_.find(shape_of(segment));
+  const Family& family = families_.at(family_of(segment));
+  return shape != shapes_.end() && shape->second.is_confirmed && !family.is_unsure &&
+         !family.is_audited;
+}
+
+std::string ReplayGuard::obstacle(Phase phase) const {
+  for (const auto& [segment, shape] : shapes_) {
+    if (segment.phase == phase && shape.failures >= kMostFailures) {
+      return shape.obstacle;
+    }
+  }
+  return "";
+}
+
+void ReplayGuard::open(Phase phase, int64_t first_batch, bool is_unsure) {
+  for (auto& [segment, family] : families_) {
+    if (segment.phase != phase) {
+      continue;
+    }
+    family.is_unsure = family.is_unsure || is_unsure;
+    // For state that cannot be seen, as in an extension. The gaps double, to spare short epochs.
+    if (first_batch >= family.next_audit) {
+      family.is_audited = true;
+      family.next_audit = 2 * first_batch;
+    }
+  }
+  for (auto& [segment, shape] : shapes_) {
+    if (segment.phase == phase && families_.at(family_of(segment)).is_unsure) {
+      shape.failures = std::min(shape.failures, kMostFailures - 1);
+    }
+  }
+}
+
+sdk::Tensors ReplayGuard::run(const Segment& segment, Lane& lane) {
+  if (shapes_[segment].failures >= kMostFailures) {
+    doubt_all();
+    return steps_->run(segment, lane);
+  }
+  PythonCourse& python = *steps_->python();
+  python.announce(segment.phase, 0);  // which brings the schedules up to date
+  python.watch();
+  const OperatorTrace trace(device_);
+  sdk::Tensors outputs = steps_->run(segment, lane);
+  const std::string changes = python.changes();
+  judge(segment, trace, changes.empty() ? trace.obstacle() : changes);
+  return outputs;
+}
+
+void ReplayGuard::judge(const Segment& segment, const OperatorTrace& trace, std::string obstacle) {
+  Shape& shape = shapes_[segment];
+  Family& family = families_.at(family_of(segment));
+  const bool is_same = obstacle.empty() && shape.signature == trace.signature();
+  if (!is_same && shape.is_confirmed && !family.is_unsure) {
+    throw CaptureError("its step has changed by itself, through state that packrun cannot see" +
+                       (obstacle.empty() ? "" : ", and now " + obstacle));
+  }
+  if (is_same) {
+    shape.is_confirmed = true;
+    shape.failures = 0;
+    family.is_unsure = family.is_audited = false;
+    return;
+  }
+  if (obstacle.empty()) {
+    const bool differs = shape.signature && !shape.is_confirmed;
+    if (shape.is_confirmed) {
+      drop_graphs();
+    }
+    shape.signature = trace.signature();
+    shape.older = trace.older();
+    if (!differs) {
+      return;
+    }
+    obstacle = "differs from one batch to the next, in its operators or their numbers";
+  } else {
+    doubt_all();
+    shape.signature = shape.is_confirmed ? shape.signature : std::nullopt;
+  }
+  shape.obstacle = c10::str("its ", name_of(segment.phase), " step ", obstacle);
+  if (++shape.failures == kMostFailures && !std::exchange(family.has_said_why, true)) {
+    std::cerr << shape.obstacle + ", so it is not captured\n";
+  }
+}
+
+void ReplayGuard::doubt_all() {
+  for (auto& each : families_) {
+    each.second.is_unsure = true;
+  }
+}
+
+void ReplayGuard::drop_graphs() {
+  ++generation_;
+  for (auto& [segment, shape] : shapes_) {
+    shape = {.failures = shape.failures, .obstacle = shape.obstacle};
+  }
+}
+
+}  // namespace packrun::worker

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "runner/worker/running/operator_trace.h"
+#include "runner/worker/steps/steps.h"
+
+namespace packrun::worker {
+
+/// Decides when a step that runs Python may be replayed, since a graph freezes whatever Python
+/// decided. That is after two eager steps that used the same operators, drew no random numbers on
+/// the host and changed nothing there; and only until other Python runs. Those are steps of the job
+/// like any other, so nothing has to be undone.
+class ReplayGuard {
+ public:
+  /// `steps` must outlive it, and have Python.
+  ReplayGuard(Steps& steps, c10::Device device);
+
+  bool allows(const Segment& segment) const;
+  /// Why a phase has no replays, if it has none until its next stretch of batches.
+  std::string obstacle(Phase phase) const;
+
+  /// Before a stretch of batches. With `is_unsure`, Python has run since the last.
+  void open(Phase phase, int64_t first_batch, bool is_unsure);
+  /// Takes a step that it does not allow to be replayed. Throws CaptureError if that shows that
+  /// earlier replays were wrong.
+  sdk::Tensors run(const Segment& segment, Lane& lane);
+
+  /// How often the job's graphs have become wrong. They must then be dropped.
+  int generation() const { return generation_; }
+
+ private:
+  struct Shape {
+    std::optional<uint64_t> signature;
+    OperatorTrace::Storages older;
+    bool is_confirmed = false;
+    int failures = 0;  ///< in a row
+    std::string obstacle;
+  };
+
+  struct Family {
+    bool is_unsure = false;
+    bool is_audited = false;  ///< nothing is known to have changed, but its next step is watched
+    int64_t next_audit = 1;
+    bool has_said_why = false;
+  };
+
+  void judge(const Segment& segment, const OperatorTrace& trace, std::string obstacle);
+  void doubt_all();
+  void drop_graphs();
+
+  Steps* steps_;
+  c10::Device device_;
+  std::map<Segment, Shape> shapes_;  ///< of one batch each
+  std::map<Segment, Family> families_;
+  int generation_ = 0;
+};
+
+}  // namespace packrun::worker

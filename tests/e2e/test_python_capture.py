@@ -1,0 +1,118 @@
+"""Capturing, packing and resuming never change what Python code computes."""
+
+import signal
+
+import pytest
+from live_run import LiveRun
+from python_reference import assert_same_weights, plain_loop, row_of, usual_loss, with_user_code
+
+GPUS = ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+BASE = {
+    "dataset": {"python": "sets:splits"},
+    "epochs": 5,
+    "batch_size": 8,
+    "shuffle": False,
+    "optimizer": {"lr": 0.01},
+    "fuse": "never",
+    "save": {"weights": "last"},
+}
+CYCLE = {"python": "torch.optim.lr_scheduler:OneCycleLR", "max_lr": 0.01, "total_steps": 30}
+# Each has the words that say why it is not captured.
+MODELS = {
+    "Mlp": None,
+    "Mixup": "draws random numbers from NumPy (nets.py:",
+    "LayerDrop": "draws random numbers from random (nets.py:",
+    "Counter": "changes `self.calls` (nets.py:",
+    "GlobalCounter": "changes `nets.CALLS` (nets.py:",
+    "OwnGenerator": "draws random numbers from `self.rng` (nets.py:",
+}
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_each_step_gives_the_eager_result(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    jobs = {name: BASE | {"model": {"python": f"nets:{name}"}} for name in MODELS}
+    jobs["sgd"] = jobs["Mlp"] | {
+        "optimizer": {"python": "torch.optim:SGD", "momentum": 0.9},
+        "schedule": CYCLE,
+    }
+    if device == "cuda":
+        jobs["adam"] = jobs["Mlp"] | {"schedule": CYCLE}
+        jobs["rmsprop"] = jobs["sgd"] | {"optimizer": {"python": "torch.optim:RMSprop"}}
+    # A second job must find the module's globals as the first did.
+    again = jobs["GlobalCounter"] | {"name": "again", "validate_every": "5 epochs"}
+    run = packrun.run([*(job | {"name": name} for name, job in jobs.items()), again])
+    for name, job in jobs.items():
+        row = row_of(run, name)
+        losses, model = plain_loop(
+            job, (lambda model, batch: model(*batch)) if name == "Mixup" else usual_loss
+        )
+        assert {key: row[key] for key in losses} == pytest.approx(losses, abs=1e-4), name
+        assert_same_weights(run, row, model, 1e-4)
+        obstacle = MODELS.get(name)
+        assert row.captured == (obstacle is None), name
+        assert not obstacle or obstacle in packrun("logs", "out", row.id).stdout
+    assert row_of(run, "again").val_loss == row_of(run, "GlobalCounter").val_loss
+
+
+@pytest.mark.gpu
+def test_a_model_may_place_itself(build_dir, tmp_path):
+    packrun = with_user_code(build_dir, tmp_path, "cuda")
+    job = BASE | {"model": {"python": "nets:NamesItsGpu"}}
+    run = packrun.run([job | {"name": "lane"}, job | {"name": "whole", "gpus": 1}])
+    assert row_of(run, "lane").captured
+    assert row_of(run, "whole").val_loss == pytest.approx(row_of(run, "lane").val_loss, abs=1e-4)
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_masked_attention_with_dropout_is_captured(build_dir, tmp_path, device):
+    job = BASE | {"model": {"python": "nets:Attends"}, "epochs": 2}
+    assert with_user_code(build_dir, tmp_path, device).run([job]).job.captured
+
+
+def repeated_jobs(epochs):
+    noisy = {"train": {"python": "sets:Wrapped"}, "val": {"python": "sets:points", "seed": 1}}
+    base = BASE | {"dataset": noisy, "shuffle": True, "epochs": epochs, "checkpoint_every": "20ms"}
+    return [
+        base | {"name": "noisy", "model": {"python": "nets:Mlp", "dropout": 0.2}},
+        base
+        | {
+            "name": "eager",
+            "model": {"python": "nets:OwnGenerator"},
+            "accumulate": 2,
+            "ema": 0.9,
+            "schedule": CYCLE | {"total_steps": 3 * epochs},
+        },
+        {key: base[key] for key in ("epochs", "checkpoint_every", "save")}
+        | {
+            "name": "lightning",
+            "model": {"python": "lit:SetByHook", "schedule": "cycle", "dropout": 0.1},
+            "dataset": {"python": "lit:Points"},
+        },
+    ]
+
+
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+def test_a_job_is_bit_identical_alone_packed_and_resumed(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    jobs = repeated_jobs(100 if device == "cuda" else 20)
+    if device == "cuda":
+        jobs.append(jobs[0] | {"name": "lstm", "model": {"python": "nets:Lstm"}})
+    alone = packrun.run({"jobs": jobs, "policy": "exclusive"}, output="alone")
+    for job in jobs:
+        file = tmp_path / "out" / "checkpoints" / f"{row_of(alone, job['name']).id}.safetensors"
+        with LiveRun(packrun, [job]) as run:
+            run.wait_until(file.exists)
+            run.process.send_signal(signal.SIGKILL)
+        assert file.exists()
+    others = [jobs[0] | {"name": "other", "sweep": {"grid": {"seed": [1, 2]}}}]
+    resumed = packrun.run({"jobs": jobs + others, "policy": "fixed:4"})
+    assert not {"restart", "requeue"} & set(
+        resumed.table("decisions").query("not reason.str.contains('eager')").action
+    )
+    for job in jobs:
+        one, other = row_of(alone, job["name"]), row_of(resumed, job["name"])
+        assert (one.train_loss, one.val_loss) == (other.train_loss, other.val_loss)
+        weights = resumed.weights(other.id)
+        assert all(each.equal(weights[name]) for name, each in alone.weights(one.id).items())
+    assert resumed.jobs.query("name == 'other'").train_loss.nunique() == 2

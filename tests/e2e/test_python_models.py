@@ -1,0 +1,277 @@
+"""Models, data, losses and optimizers from Python give what a plain PyTorch loop does."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import SOURCE_DIR
+from python_reference import assert_same_weights, plain_loop, row_of, usual_loss, with_user_code
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULTS = {"epochs": 2, "batch_size": 8, "shuffle": False, "optimizer": {"lr": 0.01}}
+MLP = {"python": "nets:Mlp"}
+SPLITS = {"python": "sets:splits"}
+VALUES = {"python": "sets:values"}
+
+
+def own_loss(model, batch):
+    return model(batch)["loss"]
+
+
+def of_values(loss):
+    return lambda model, batch: loss(model(batch[0]), batch[1])
+
+
+def of_tags(model, batch):
+    return F.cross_entropy(model(batch[0]).transpose(1, 2), batch[1])
+
+
+CASES = {
+    "dropout": (
+        {"model": MLP | {"depth": 2, "dropout": 0.3}, "dataset": SPLITS, "seed": 4},
+        usual_loss,
+    ),
+    "fused": ({"model": MLP | {"width": 12}, "dataset": SPLITS}, usual_loss),
+    "autoencoder": (
+        {"model": MLP | {"outputs": 6, "dropout": 0.1}, "dataset": SPLITS | {"target": "input"}},
+        lambda model, batch: F.mse_loss(model(batch[0]), batch[0]),
+    ),
+    "unet": (
+        {
+            "model": {"python": "nets:UNet"},
+            "dataset": {"python": "sets:masks"},
+            "metrics": ["miou"],
+        },
+        usual_loss,
+    ),
+    "graphs": (
+        {
+            "model": {"python": "nets:GraphNet"},
+            "dataset": {"python": "sets:graphs"},
+            "batch_size": "auto",
+            "metrics": ["auroc"],
+        },
+        usual_loss,
+    ),
+    "tags": (
+        {
+            "model": {"python": "nets:Tagger"},
+            "dataset": {"python": "sets:tagged"},
+            "batch_size": "auto",
+        },
+        of_tags,
+    ),
+    "pinn": ({"model": {"python": "nets:Pinn"}, "dataset": {"python": "sets:times"}}, own_loss),
+    "lbfgs": (
+        {
+            "model": {"python": "nets:Pinn"},
+            "dataset": {"python": "sets:times"},
+            "optimizer": {"python": "torch.optim:LBFGS", "lr": 0.1, "max_iter": 3},
+        },
+        own_loss,
+    ),
+    "stream": (
+        {"model": MLP, "dataset": {"train": {"python": "sets:Stream"}}, "shuffle": True},
+        usual_loss,
+    ),
+    "objects": (
+        {
+            "model": MLP,
+            "dataset": VALUES,
+            "loss": {"python": "torch.nn:HuberLoss", "delta": 0.5},
+            "optimizer": {"python": "torch.optim:RMSprop", "lr": 1e-3},
+            "schedule": {
+                "python": "torch.optim.lr_scheduler:OneCycleLR",
+                "max_lr": 0.01,
+                "total_steps": 12,
+            },
+        },
+        of_values(torch.nn.HuberLoss(delta=0.5)),
+    ),
+    "function": (
+        {
+            "model": MLP,
+            "dataset": VALUES,
+            "loss": {"python": "nets:squared_error", "power": 3},
+            "schedule": {
+                "python": "torch.optim.lr_scheduler:ExponentialLR",
+                "gamma": 0.5,
+                "every": "epoch",
+            },
+        },
+        of_values(lambda output, target: (output - target).abs().pow(3).mean()),
+    ),
+}
+LIBRARY_CASES = {
+    "timm": (
+        {
+            "model": {
+                "python": "timm:create_model",
+                "model_name": "test_vit",
+                "img_size": 32,
+                "num_classes": 3,
+                "drop_path_rate": 0.2,
+            },
+            "dataset": {"python": "sets:photos"},
+            "optimizer": {"lr": 1e-4},
+        },
+        usual_loss,
+    ),
+    "encoder": (
+        {
+            "model": {
+                "python": "transformers:AutoModelForSequenceClassification.from_pretrained",
+                "_args_": [ENCODER],
+            },
+            "dataset": {"python": "sets:sentences"},
+            "epochs": 1,
+            "optimizer": {"lr": 1e-5},
+        },
+        lambda model, batch: model(**batch).loss,
+    ),
+    "lora": (
+        {
+            "model": {"python": "pretrained:with_lora", "name": ENCODER},
+            "dataset": {"python": "sets:sentences"},
+            "epochs": 1,
+            "optimizer": {"lr": 1e-3},
+        },
+        lambda model, batch: model(**batch).loss,
+    ),
+}
+
+
+def run_cases(packrun, cases):
+    return packrun.run(
+        [
+            DEFAULTS | job | {"name": name, "save": {"weights": "last"}}
+            for name, (job, _) in cases.items()
+        ]
+    )
+
+
+def assert_agrees(run, name, job, loss_of):
+    row = row_of(run, name)
+    losses, model = plain_loop(DEFAULTS | job, loss_of)
+    assert {name: row[name] for name in losses} == pytest.approx(losses, abs=1e-5)
+    return row, model
+
+
+@pytest.fixture(scope="module")
+def packrun(build_dir, tmp_path_factory):
+    return with_user_code(build_dir, tmp_path_factory.mktemp("python"), "cpu")
+
+
+@pytest.fixture(scope="module")
+def run(packrun):
+    return run_cases(packrun, CASES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_job_agrees_with_a_plain_loop(run, name):
+    row, model = assert_agrees(run, name, *CASES[name])
+    assert row.fused == (name in ("fused", "stream"))
+    assert_same_weights(run, row, model, 1e-5)
+
+
+def test_a_models_other_numbers_become_columns(run):
+    assert 0 < row_of(run, "pinn").val_residual < row_of(run, "pinn").val_loss
+    assert 0 < row_of(run, "graphs").val_auroc <= 1
+    assert 0 <= row_of(run, "tags").val_accuracy <= 1
+
+
+def test_models_of_libraries_agree_with_a_plain_loop(build_dir, tmp_path):
+    run = run_cases(with_user_code(build_dir, tmp_path, "cpu"), LIBRARY_CASES)
+    for name, case in LIBRARY_CASES.items():
+        assert_agrees(run, name, *case)
+
+
+def test_a_sweep_is_of_fresh_models_that_others_can_start_from(packrun):
+    base = DEFAULTS | {"dataset": SPLITS, "fuse": "never"}
+    sweep = {"grid": {"model.width": [4, 8], "seed": [0, 1]}}
+    run = packrun.run(
+        [
+            base | {"name": "fit", "model": MLP, "sweep": sweep},
+            {"name": "score", "task": "eval", "from": "fit", "save": {"predictions": True}},
+            {
+                "name": "tune",
+                "from": "fit",
+                "trainable": ["head.*"],
+                "epochs": 1,
+                "save": {"weights": "last"},
+            },
+            base
+            | {
+                "name": "global",
+                "model": {"python": "nets:shared"},
+                "sweep": {"grid": {"epochs": [1, 2]}},
+            },
+            base
+            | {
+                "name": "native",
+                "model": {"plugin": "mlp"},
+                "dataset": {"train": {"python": "sets:weighted"}},
+                "batch_size": "auto",
+                "optimizer": {"python": "torch.optim:Adagrad"},
+            },
+        ],
+        output="sweep",
+    )
+    jobs = run.jobs.set_index("id")
+    for _, row in jobs[jobs.name == "fit"].iterrows():
+        job = base | {"model": MLP | {"width": int(row["model.width"])}, "seed": int(row.seed)}
+        assert row.val_loss == pytest.approx(plain_loop(job)[0]["val_loss"], abs=1e-5)
+    for child, row in jobs[jobs.name == "score"].iterrows():
+        assert row.test_loss == pytest.approx(jobs.test_loss[row.parent], abs=1e-6)
+        assert run.predictions(child).shape == (12, 3)
+    for child, row in jobs[jobs.name == "tune"].iterrows():
+        tuned, start = run.weights(child), run.weights(row.parent)
+        changed = {name for name in start if not start[name].equal(tuned[name])}
+        assert changed == {"head.bias", "head.weight"}
+    first_epochs = run.table("history").query("epoch == 1").set_index("job").train_loss
+    assert first_epochs[jobs.index[jobs.name == "global"]].nunique() == 1
+    assert row_of(run, "native").steps_done == 8
+
+
+def test_bad_objects_are_refused_with_the_cause(packrun):
+    base = DEFAULTS | {"model": MLP, "dataset": SPLITS}
+    refusal = packrun.refusal(
+        [
+            base | {"name": "a", "model": {"python": "sets:points"}},
+            base | {"name": "b", "dataset": {"python": "sets:points"}},
+            base | {"name": "leak", "model": {"python": "nets:Conditioned"}},
+            base | {"name": "c", "model": {"python": "nets:UNet"}},
+            base | {"name": "d", "model": {"plugin": "mlp"}, "dataset": {"python": "sets:graphs"}},
+            base
+            | {
+                "name": "e",
+                "model": {"python": "nets:Tagger"},
+                "dataset": {"python": "sets:tagged"},
+            },
+            base
+            | {"name": "f", "dataset": {"train": {"python": "sets:weighted"}, "val_fraction": 0.2}},
+            base | {"name": "g", "optimizer": {"python": "torch.optim:SGD", "lr": -1}},
+        ]
+    )
+    for words in (
+        "must return an nn.Module",
+        "could be scored knowing its answers",
+        "must return a mapping of `train`",
+        "self.down(image)",
+        "only a model in Python can take",
+        "decides its batches itself",
+        "has a sampler",
+        "Invalid learning rate",
+    ):
+        assert words in refusal
+
+
+def test_the_example_for_several_gpus_runs_on_the_cpu(packrun):
+    run = packrun.run(
+        SOURCE_DIR / "jobs/several-gpus/towers.yaml", "epochs=1", "--device", "cpu", output="towers"
+    )
+    assert run.job.test_accuracy > 0.5
+
+
+def test_code_that_names_a_gpu_validates_without_one(packrun):
+    job = DEFAULTS | {"model": {"python": "nets:NamesItsGpu"}, "dataset": SPLITS}
+    assert "1 job" in packrun("validate", packrun.manifest([job])).stdout

@@ -1,0 +1,206 @@
+"""Lightning code as users write it."""
+
+import lightning as L
+import numpy as np
+import sets
+import torch
+import torch.nn.functional as F
+import torchmetrics
+from torch import nn
+from torch.utils.data import DataLoader
+
+
+class Points(L.LightningDataModule):
+    def __init__(self, seed=0):
+        super().__init__()
+        self.seed = seed
+
+    def setup(self, stage):
+        self.parts = sets.splits(self.seed)
+
+    def loader(self, name):
+        # With a generator of its own, a loader takes no number from the one that dropout uses.
+        return DataLoader(self.parts[name], batch_size=8, generator=torch.Generator())
+
+    def train_dataloader(self):
+        return self.loader("train")
+
+    def val_dataloader(self):
+        return self.loader("val")
+
+    def test_dataloader(self):
+        return self.loader("test")
+
+
+class Classifier(L.LightningModule):
+    def __init__(self, width=8, activation="ReLU", lr=0.02, schedule="none", dropout=0.0):
+        super().__init__()
+        self.save_hyperparameters()
+        layers = nn.Linear(6, width), getattr(nn, activation)(), nn.Dropout(dropout)
+        self.net = nn.Sequential(*layers, nn.Linear(width, 3))
+        self.train_acc = torchmetrics.Accuracy("multiclass", num_classes=3)
+        self.f1 = torchmetrics.F1Score("multiclass", num_classes=3, average="macro")
+
+    def forward(self, x):
+        return self.net(x)
+
+    def loss_of(self, batch, batch_idx):
+        logits = self(batch[0])
+        return logits, F.cross_entropy(logits, batch[1])
+
+    def training_step(self, batch, batch_idx):
+        logits, loss = self.loss_of(batch, batch_idx)
+        self.train_acc(logits, batch[1])
+        self.log("train_loss", loss, on_step=False, on_epoch=True)
+        self.log("train_acc", self.train_acc, on_step=False, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch, batch_idx):
+        logits, loss = self.loss_of(batch, batch_idx)
+        self.f1.update(logits, batch[1])
+        self.log_dict({"val_loss": loss, "acc": (logits.argmax(1) == batch[1]).float().mean()})
+        self.log("val/worst", loss, reduce_fx="max")
+
+    def on_validation_epoch_end(self):
+        self.log("val_f1", self.f1.compute())
+        self.f1.reset()
+
+    def test_step(self, batch, batch_idx):
+        self.log("test_loss", self.loss_of(batch, batch_idx)[1])
+
+    def configure_optimizers(self):
+        schedulers = torch.optim.lr_scheduler
+        optimizer = torch.optim.AdamW(self.parameters(), self.hparams.lr)
+        if self.hparams.schedule == "cycle":
+            optimizer = torch.optim.SGD(self.parameters(), 1, momentum=0.9)
+            steps = self.trainer.estimated_stepping_batches
+            scheduler = schedulers.OneCycleLR(optimizer, 0.1, total_steps=steps)
+            return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+        if self.hparams.schedule == "plateau":
+            scheduler = schedulers.ReduceLROnPlateau(optimizer, patience=0, threshold=0.9)
+            return {"optimizer": optimizer, "lr_scheduler": scheduler, "monitor": "val_loss"}
+        if self.hparams.schedule == "epochs":
+            return [optimizer], [schedulers.ExponentialLR(optimizer, 0.5)]
+        return optimizer
+
+
+class Annealed(Classifier):
+    def training_step(self, batch, batch_idx):
+        logits, loss = self.loss_of(batch, batch_idx)
+        return loss + 0.3 * self.current_epoch * logits.square().mean()
+
+
+class SetByHook(Classifier):
+    def on_train_epoch_start(self):
+        self.weight = torch.full((), 0.3 * (self.current_epoch // 2), device=self.device)
+
+    def training_step(self, batch, batch_idx):
+        logits, loss = self.loss_of(batch, batch_idx)
+        return loss + self.weight * logits.square().mean()
+
+
+class LateMixup(Classifier):
+    def training_step(self, batch, batch_idx):
+        x, y = batch
+        if self.current_epoch >= 2:
+            x = x * float(torch.rand(()))
+        return F.cross_entropy(self(x), y)
+
+
+class WarmedUp(Classifier):
+    def training_step(self, batch, batch_idx):
+        return self.loss_of(batch, batch_idx)[1] * (1 if self.global_step < 9 else 3)
+
+
+class ByIndex(Classifier):
+    def training_step(self, batch, batch_idx):
+        return self.loss_of(batch, batch_idx)[1] * (1 if 0.1 * batch_idx < 0.35 else 3)
+
+
+class Collects(Classifier):
+    def on_validation_epoch_start(self):
+        self.seen = []
+
+    def validation_step(self, batch, batch_idx):
+        self.seen.append(self(batch[0]))
+
+    def on_validation_epoch_end(self):
+        self.log("val_spread", torch.cat(self.seen).std())
+
+
+class Penalised(Classifier):
+    def training_step(self, batch, batch_idx):
+        logits, loss = self.loss_of(batch, batch_idx)
+        self.log("train_fit", loss, on_step=False, on_epoch=True)
+        loss += self.training * logits.square().mean()
+        return loss
+
+
+class Lazy(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.net[0] = nn.LazyLinear(8)
+        with torch.inference_mode():
+            self.unused = torch.ones(2)
+
+
+class Thawed(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.net[0].requires_grad_(False)
+        self.counts = np.zeros(200_000)
+
+    def on_train_epoch_start(self):
+        self.counts[-1] += 1
+        if self.current_epoch == 1:
+            self.net[0].requires_grad_()
+
+    def training_step(self, batch, batch_idx):
+        logits, loss = self.loss_of(batch, batch_idx)
+        return loss + 0.1 * float(self.counts[-1]) * logits.square().mean()
+
+
+class Gan(L.LightningModule):
+    def __init__(self, draws_noise=True):
+        super().__init__()
+        self.automatic_optimization = False
+        self.draws_noise = draws_noise
+        self.generator = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 6))
+        self.critic = nn.Sequential(nn.Linear(6, 8), nn.LeakyReLU(0.2), nn.Linear(8, 1))
+
+    def judge(self, x, label):
+        logits = self.critic(x)
+        return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, label))
+
+    def training_step(self, batch):
+        real, _ = batch
+        for_generator, for_critic = self.optimizers()
+        fake = self.generator(torch.randn_like(real) if self.draws_noise else real.flip(1))
+        d_loss = self.judge(real, 1) + self.judge(fake.detach(), 0)
+        for_critic.zero_grad()
+        self.manual_backward(d_loss)
+        for_critic.step()
+        g_loss = self.judge(fake, 1)
+        for_generator.zero_grad()
+        self.manual_backward(g_loss)
+        for_generator.step()
+        self.log_dict({"d_loss": d_loss, "g_loss": g_loss}, on_step=False, on_epoch=True)
+
+    def configure_optimizers(self):
+        parts = self.generator, self.critic
+        return [torch.optim.Adam(part.parameters(), 0.01, betas=(0.5, 0.999)) for part in parts]
+
+
+class OldHook(Classifier):
+    def validation_epoch_end(self, outputs):
+        pass
+
+
+class Curriculum(Classifier):
+    def on_train_epoch_start(self):
+        self.trainer.train_dataloader.dataset.level = self.current_epoch
+
+
+class AsksForMore(Classifier):
+    def training_step(self, batch, batch_idx):
+        self.trainer.strategy.barrier()

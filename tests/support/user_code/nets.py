@@ -1,0 +1,165 @@
+"""Models as users write them."""
+
+import itertools
+import random
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class Mlp(nn.Module):
+    def __init__(self, width=8, depth=1, dropout=0.0, outputs=3):
+        super().__init__()
+        sizes = [6] + [width] * depth
+        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
+        self.drop = nn.Dropout(dropout)
+        self.head = nn.Linear(width, outputs)
+
+    def forward(self, x):
+        x = x.view(x.size(0), -1)
+        for layer in self.hidden:
+            x = self.drop(F.relu(layer(x)))
+        return self.head(x)
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(
+            nn.Conv2d(1, 4, 3, 1, 1, bias=False), nn.BatchNorm2d(4), nn.ReLU()
+        )
+        self.middle = nn.Sequential(nn.MaxPool2d(2), nn.Conv2d(4, 8, 3, padding=1), nn.ReLU())
+        self.up = nn.ConvTranspose2d(8, 4, 2, stride=2)
+        self.out = nn.Conv2d(8, 3, 1)
+
+    def forward(self, image):
+        skip = self.down(image)
+        return self.out(torch.cat([skip, self.up(self.middle(skip))], 1))
+
+
+class GraphNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.message = nn.Linear(3, 8)
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, nodes, edges, owners):
+        h = self.message(nodes).relu()
+        h = h.index_add(0, edges[1], h[edges[0]])
+        return self.head(h.new_zeros(int(owners.max()) + 1, 8).index_add(0, owners, h))
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(10, 4)
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, tokens):
+        return self.head(self.embed(tokens))
+
+
+class Lstm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.LSTM(2, 4, 2, batch_first=True, dropout=0.3)
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, x):
+        return self.head(self.layers(x.view(-1, 3, 2))[0][:, -1])
+
+
+class Pinn(nn.Module):
+    """Solves u' = cos(t), in float64."""
+
+    def __init__(self):
+        super().__init__()
+        self.u = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 1)).double()
+
+    def forward(self, t):
+        t.requires_grad_()
+        (slope,) = torch.autograd.grad(self.u(t).sum(), t, create_graph=True)
+        residual = (slope - t.cos()).square().mean()
+        start = self.u(t.new_zeros(1, 1)).square().mean()
+        return {"loss": residual + start, "residual": residual}
+
+
+class Mixup(Mlp):
+    def forward(self, x, y):
+        if not self.training:
+            return F.cross_entropy(super().forward(x), y)
+        share = float(np.random.beta(0.4, 0.4))
+        logits = super().forward(share * x + (1 - share) * x.flip(0))
+        return share * F.cross_entropy(logits, y) + (1 - share) * F.cross_entropy(logits, y.flip(0))
+
+
+class Attends(Mlp):
+    def forward(self, x):
+        parts = x.view(-1, 1, 6, 1).expand(-1, 1, 6, 8).contiguous() * self.head.weight[0]
+        mask = parts[:, :, :, :6] > -9
+        mixed = F.scaled_dot_product_attention(parts, parts, parts, mask, 0.1 * self.training)
+        return super().forward(mixed.mean(-1))
+
+
+class Conditioned(Mlp):
+    def forward(self, x, y=None):
+        return super().forward(x) + (0 if y is None else F.one_hot(y, 3))
+
+
+class LayerDrop(Mlp):
+    def __init__(self):
+        super().__init__()
+        self.extra = nn.Linear(6, 6)
+
+    def forward(self, x):
+        if not self.training or random.random() < 0.9:
+            x = x + self.extra(x)
+        return super().forward(x)
+
+
+class Counter(Mlp):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += self.training
+        return super().forward(x) * (1 if self.calls < 12 else 2)
+
+
+CALLS = itertools.count()
+
+
+class GlobalCounter(Mlp):
+    def forward(self, x):
+        return super().forward(x) * (2 if self.training and next(CALLS) >= 12 else 1)
+
+
+class OwnGenerator(Mlp):
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng(5)
+
+    def forward(self, x):
+        return super().forward(-x if self.training and self.rng.random() > 0.9 else x)
+
+
+class NamesItsGpu(Mlp):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.full((6,), 2.0, device="cuda")
+        self.cuda()
+
+    def forward(self, x):
+        return super().forward(x * self.scale)
+
+
+SHARED = nn.Linear(6, 3)
+
+
+def shared():
+    return SHARED
+
+
+def squared_error(prediction, target, power=2):
+    return (prediction - target).abs().pow(power).mean()
