@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
@@ -34,7 +34,8 @@ def describe_machine(workload: Workload) -> str:
 
 
 def keys_to_run(workload: Workload, only: list[str] | None, quick: bool) -> Iterator[str]:
-    wanted = [key for word in only or workload.families() for key in GROUPS.get(word, [word])]
+    usual = [each for each in workload.families() if not (quick and each in workload.slow)]
+    wanted = [key for word in only or usual for key in GROUPS.get(word, [word])]
     for family in workload.families():
         keys = [key for key in wanted if key.startswith(f"{family}:")]
         if family in wanted:
@@ -54,13 +55,15 @@ def entry_for(name: str, root: Path, options: argparse.Namespace) -> Entry:
         options.seconds,
         options.timeout or (None if math.isinf(options.seconds) else 300),
     )
-    return Entry(workload, trial, list(keys_to_run(workload, options.only, options.quick)))
+    return Entry(
+        workload, trial, list(keys_to_run(workload, options.only, options.quick)), options.quick
+    )
 
 
 def all_rows(root: Path, options: argparse.Namespace) -> Generator[Row, None, None]:
     names = list(dict.fromkeys(options.workloads))
     for name in names:
-        (root / name).mkdir()
+        (root / name).mkdir(parents=True)
     yield from contest([entry_for(name, root, options) for name in names if name in WORKLOADS])
     for name in filter(CHORES.__contains__, names):
         try:
@@ -90,20 +93,23 @@ def parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(NAMES))
     contenders = ", ".join(sorted(FAMILIES | set(GROUPS)))
     add("--only", type=contender_list, metavar="CONTENDER,...", help=contenders)
-    add("--quick", action="store_true", help="try each pool at one size only")
+    add("--quick", action="store_true", help="one size of each pool, and fewer peers")
     add("--seconds", type=positive, default=2, help="that a peer runs each kind of job for")
     add("--whole", dest="seconds", action="store_const", const=math.inf, help="scale nothing")
     add("--timeout", type=positive, metavar="SECONDS", help="for a contender")
     add("--json", type=Path, metavar="FILE", help="add the timings to this file")
     add("--from", dest="sources", type=Path, action="append", default=[], metavar="FILE")
     add("--table", type=Path, metavar="FILE", help="write the table here too")
+    add("--keep", type=Path, metavar="FOLDER", help="make this, and leave inputs and runs in it")
     add("--chart", type=Path, metavar="FILE", help="draw an SVG chart")
     options = parser.parse_intermixed_args()
     if unknown := set(options.workloads) - set(NAMES):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    for path in (options.json, options.table, options.chart):
+    for path in (options.json, options.table, options.chart, options.keep):
         if path and not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent}")
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists already")
     if not options.workloads and not options.sources:
         options.workloads = list(WORKLOADS) if options.only else NAMES
     return options
@@ -116,7 +122,10 @@ def measure(report: Report, options: argparse.Namespace) -> bool:
             report.use_machine(WORKLOADS[name].device, describe_machine(WORKLOADS[name]))
     start = time.perf_counter()
     errors = []
-    with tempfile.TemporaryDirectory() as root, closing(all_rows(Path(root), options)) as rows:
+    folder = (
+        nullcontext(str(options.keep.resolve())) if options.keep else tempfile.TemporaryDirectory()
+    )
+    with folder as root, closing(all_rows(Path(root), options)) as rows:
         for name, key, timing in rows:
             row = table_row(name, timing, None)
             print(f"{time.perf_counter() - start:4.0f} s {row}", file=sys.stderr)

@@ -36,7 +36,7 @@ class Timing:
     seconds: float = 0  # of the whole process
     steady_rate: float = 0  # steps a second; 0 if the jobs' steps are not alike
     is_scaled: bool = False  # whether `seconds` comes from part of the work
-    scores: dict[str, float] = field(default_factory=dict)  # each job's accuracy
+    scores: dict[str, float] = field(default_factory=dict)  # accuracies, and checkpoints' losses
     note: str = ""
     error: str = ""  # why the figures do not count
 
@@ -90,16 +90,18 @@ class Process:
         # One that has ended while another was waited for needs a moment to be read.
         return self.timeout and max(self.asked + self.timeout - time.monotonic(), 0.1)
 
+    def said(self) -> str:
+        self.errors.seek(0)
+        return self.errors.read().decode(errors="replace")
+
     def late(self) -> Failure:
         self.kill()
         self.is_late = True
-        return Failure(f"it did not finish in {self.timeout:g} s")
+        return Failure(f"{self.said()}\nit did not finish in {self.timeout:g} s".strip())
 
     def ended(self) -> Failure:
         status = self.child.wait()
-        self.errors.seek(0)
-        errors = self.errors.read().decode(errors="replace")
-        return Failure(f"{self.name} ended with status {status}:\n{errors}")
+        return Failure(f"{self.name} ended with status {status}:\n{self.said()}")
 
     def read_line(self) -> str:
         assert self.child.stdout

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -11,9 +12,10 @@ from importlib.util import find_spec
 from contenders import HERE, Failure, Process, Timing, Trial, Unavailable
 from everyday_contenders import Build
 from everyday_data import DATA, write_samples
-from workloads import EVERYDAY_PEERS, Contender, Workload
+from workloads import EVERYDAY_PEERS, EXPORT, Contender, Workload
 
 Row = tuple[str, str, Timing]  # the workload's name, and the contender's key and result
+CAUSE = r"[\w.]*(Error|BrokenProcessPool)\b|(\S+: )?error|it did not finish"
 
 
 @dataclass
@@ -21,8 +23,23 @@ class Entry:
     workload: Workload
     trial: Trial
     keys: list[str]  # of the contenders that are still to run
+    is_quick: bool = False
     inputs: Process | None = None
+    inputs_failure: Failure | None = None
     builds: dict[Build, list[str]] = field(default_factory=dict)  # and the keys that each serves
+
+    def reads_inputs(self, key: str) -> bool:
+        return key == EXPORT if EXPORT in self.workload.own else key not in EVERYDAY_PEERS
+
+    def wait_for_inputs(self) -> Failure | None:
+        inputs, self.inputs = self.inputs, None
+        try:
+            if inputs:
+                with inputs:
+                    inputs.output()
+        except Failure as failure:
+            self.inputs_failure = failure
+        return self.inputs_failure
 
     def give_up(self, failure: Failure) -> Iterator[Row]:
         keys, self.keys = self.keys, []
@@ -33,7 +50,7 @@ class Entry:
 def cause_of(failure: Failure) -> str:
     """The line that a table has room for."""
     lines = str(failure).strip().splitlines()
-    errors = [line for line in lines if re.match(r"[\w.]*(Error|BrokenProcessPool)\b|error", line)]
+    errors = [line for line in lines if re.match(CAUSE, line)]
     return (errors or lines)[-1][:200]
 
 
@@ -49,6 +66,8 @@ def attempt(contender: Contender, trial: Trial) -> Timing:
         return contender.run(trial)
     except Failure as failure:
         return failed(contender.label, failure)
+    except Exception:  # its results are not as expected, which must not cost the others' rows
+        return failed(contender.label, Failure(traceback.format_exc()))
 
 
 def start_preparing(entry: Entry, processes: ExitStack) -> None:
@@ -56,7 +75,7 @@ def start_preparing(entry: Entry, processes: ExitStack) -> None:
     if workload.name in DATA:
         write_samples(DATA[workload.name](), trial.folder)
     peers = [key for key in entry.keys if key in EVERYDAY_PEERS]
-    if workload.inputs and entry.keys != peers:
+    if workload.inputs and any(map(entry.reads_inputs, entry.keys)):
         command = [sys.executable, HERE / "inputs.py", workload.inputs, trial.folder]
         entry.inputs = processes.enter_context(Process(command, timeout=trial.timeout))
     if math.isinf(trial.timed_seconds):
@@ -68,15 +87,22 @@ def start_preparing(entry: Entry, processes: ExitStack) -> None:
     entry.keys = [key for key in entry.keys if key not in peers]
 
 
-def finish_preparing(entry: Entry) -> Iterator[Row]:
+def finish_preparing(entry: Entry) -> None:
     for build in entry.builds:
         with suppress(Failure):  # its turn reports it
             build.wait_until_built()
-    try:
-        if entry.inputs:
-            entry.inputs.output()
-    except Failure as failure:
-        yield from entry.give_up(failure)
+    # An export takes one core, so a quick run lets it end while packrun starts on the Python model.
+    if not (entry.is_quick and EXPORT in entry.keys):
+        entry.wait_for_inputs()
+
+
+def time_rest(entry: Entry) -> Iterator[Row]:
+    for key in entry.keys:
+        contender = entry.workload.contender(key)
+        if entry.reads_inputs(key) and (failure := entry.wait_for_inputs()):
+            yield entry.workload.name, key, failed(contender.label, failure)
+        else:
+            yield entry.workload.name, key, attempt(contender, entry.trial)
 
 
 def time_builds(entry: Entry) -> Iterator[Row]:
@@ -98,9 +124,8 @@ def contest(entries: list[Entry]) -> Iterator[Row]:
             if entry.keys:
                 start_preparing(entry, processes)
         for entry in entries:
-            yield from finish_preparing(entry)
+            finish_preparing(entry)
         for entry in entries:
             yield from time_builds(entry)
-    for entry in entries:
-        for key in entry.keys:
-            yield entry.workload.name, key, attempt(entry.workload.contender(key), entry.trial)
+        for entry in entries:
+            yield from time_rest(entry)

@@ -42,6 +42,14 @@ def sentences(count: int, length: int = 64) -> Samples:
     return tokens, labels
 
 
+def tokenized(x: str, y: str) -> list[dict[str, NDArray[np.int64]]]:
+    """The files of `sentences` as a dataset for a Hugging Face model."""
+    return [
+        {"input_ids": tokens, "attention_mask": (tokens != 0).astype(np.int64), "labels": label}
+        for tokens, label in zip(np.load(x), np.load(y), strict=True)
+    ]
+
+
 # By workload. The others use the dataset `synthetic`.
 DATA: dict[str, Callable[[], Samples]] = {
     "gpt": partial(text, 3200),
@@ -49,6 +57,7 @@ DATA: dict[str, Callable[[], Samples]] = {
     "resnet": partial(images, 6400, side=32),
     "probe": partial(images, 640, side=224),
     "lora": partial(sentences, 1600),
+    "bert": partial(sentences, 1600),
 }
 
 

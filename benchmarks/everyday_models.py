@@ -1,6 +1,7 @@
 """The everyday workloads' models, as their users would write them: with no hint for packrun."""
 
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from manifests import CLASSES
@@ -104,18 +105,30 @@ def probe() -> nn.Module:
     return frozen
 
 
-class Lora(nn.Module):
-    """Of MiniLM's size. A base that was never trained stands in for one that was."""
+def bert() -> nn.Module:
+    """Of MiniLM's size. One that was never trained stands in for one that was."""
+    from transformers import BertConfig, BertForSequenceClassification
 
-    def __init__(self) -> None:
-        from peft import LoraConfig, get_peft_model
-        from transformers import BertConfig, BertForSequenceClassification
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+    config = BertConfig.from_dict(sizes | {"num_labels": CLASSES})
+    model: nn.Module = BertForSequenceClassification(config)
+    return model
 
+
+def lora() -> nn.Module:
+    from peft import LoraConfig, get_peft_model
+
+    adapters = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["query", "value"])
+    model: nn.Module = get_peft_model(cast(Any, bert()), adapters)
+    return model
+
+
+class TokensToLogits(nn.Module):
+    """What the export and the peers need around a Hugging Face model."""
+
+    def __init__(self, bert: nn.Module) -> None:
         super().__init__()
-        sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
-        base = BertForSequenceClassification(BertConfig(**sizes, num_labels=CLASSES))
-        adapters = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["query", "value"])
-        self.bert = get_peft_model(base, adapters)
+        self.bert = bert
 
     def forward(self, x: Tensor) -> Tensor:
         logits: Tensor = self.bert(input_ids=x, attention_mask=x != 0).logits
@@ -129,7 +142,8 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "resnet": resnet,
     "own-lenet": lenet,
     "probe": probe,
-    "lora": Lora,
+    "lora": lambda: TokensToLogits(lora()),
+    "bert": lambda: TokensToLogits(bert()),
 }
 
 

@@ -1,4 +1,4 @@
-"""Trains an everyday workload in PyTorch, from CUDA graphs on streams.
+"""Trains an everyday workload in PyTorch, from CUDA graphs on streams unless it is `eager`.
 
 It compiles and prints a line. Then, for each arrangement of the jobs that it reads from its input,
 it trains and prints a line of JSON. So it can be built beside other peers, and timed alone.
@@ -16,13 +16,13 @@ from pathlib import Path
 
 import torch
 from everyday_models import first_model
-from everyday_trainers import Learner, Single, Stacked, Task
+from everyday_trainers import Learner, Plain, Single, Stacked, Task
 from manifests import Job, read_jobs
 from replay import Lane, finish
 from torch import nn
 
 STEPS_IN_GRAPH = 4
-ARRANGEMENTS = ("streams", "in-turn", "stack", "shared-trunk")
+ARRANGEMENTS = ("streams", "in-turn", "stack", "shared-trunk", "eager")
 
 
 @dataclass
@@ -48,6 +48,8 @@ def rounds(task: Task, jobs: Sequence[Job], arrangement: str) -> Iterator[Sequen
         yield [Single(task, job) for job in jobs]
     elif arrangement == "in-turn":
         yield from ([Single(task, job)] for job in jobs)
+    elif arrangement == "eager":
+        yield from ([Plain(task, job)] for job in jobs)
     else:
         yield [Stacked(task, jobs, share_batches=arrangement == "shared-trunk")]
 
@@ -74,7 +76,8 @@ def train(
     outcome = Outcome()
     start = time.perf_counter()
     for learners in rounds(task, jobs, arrangement):
-        lanes = [Lane(learner.train, STEPS_IN_GRAPH, task.device) for learner in learners]
+        graph = arrangement != "eager"
+        lanes = [Lane(learner.train, STEPS_IN_GRAPH, task.device, graph) for learner in learners]
         replay(lanes, steps=0, seconds=0)  # a graph's first launch is slow
         ready = time.perf_counter()
         outcome.set_up_seconds += ready - start

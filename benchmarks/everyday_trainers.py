@@ -3,6 +3,7 @@
 Jobs are tensors that one module is called with. So they share its compiled code and frozen weights.
 """
 
+import copy
 import functools
 import math
 import os
@@ -107,11 +108,11 @@ class Task:
 class Learner(ABC):
     """Jobs that take their steps as one."""
 
-    def __init__(self, task: Task, jobs: Sequence[Job], copy: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, task: Task, jobs: Sequence[Job], own: Callable[[Tensor], Tensor]) -> None:
         self.task = task
         self.jobs = jobs
         self.tensors = {
-            name: copy(tensor.detach()).requires_grad_(tensor.requires_grad)
+            name: own(tensor.detach()).requires_grad_(tensor.requires_grad)
             for name, tensor in task.own_tensors().items()
         }
         self.parameters = [tensor for tensor in self.tensors.values() if tensor.requires_grad]
@@ -146,6 +147,26 @@ class Single(Learner):
 
     def tensors_of(self, index: int) -> Tensors:
         return self.tensors
+
+
+class Plain(Learner):
+    """The loop that most people write, on a module of its own."""
+
+    def __init__(self, task: Task, job: Job) -> None:
+        super().__init__(task, [job], Tensor.detach)
+        self.network = copy.deepcopy(task.network)
+        method = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[task.kind.optimizer]
+        self.optimizer = method(self.network.parameters(), job.lr, fused=True)
+
+    def step(self, x: Tensor, y: Tensor) -> None:
+        with self.task.autocast():
+            loss = functional.cross_entropy(self.network(x), y)
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+
+    def tensors_of(self, index: int) -> Tensors:
+        return dict(self.network.state_dict())
 
 
 class Stacked(Learner):

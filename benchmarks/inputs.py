@@ -1,7 +1,12 @@
-"""Makes the files that a workload reads. Usage: inputs.py export|matrix|EVERYDAY_WORKLOAD FOLDER"""
+"""Makes the files that a workload reads.
 
+Usage: inputs.py export|matrix|checkpoints|EVERYDAY_WORKLOAD FOLDER
+"""
+
+import itertools
 import runpy
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +17,8 @@ from manifests import Model
 from networks import build
 from torch import Tensor, nn
 from torch.nn import functional
+
+Samples = tuple[Tensor, Tensor]
 
 STEPS_BETWEEN_CHECKPOINTS = 5
 MODELS = {"lenet": Model("convnet", padding="none"), "resnet": Model("resnet")}
@@ -41,13 +48,11 @@ def save_everyday(name: str, folder: Path) -> None:
     export(model, example, folder / f"{name}.pt2")
 
 
-def make_matrix(
-    folder: Path, device: str = "cuda", checkpoints: int = 20, images: int = 10_000
-) -> None:
-    """Test sets of rising noise, and checkpoints from along a short training run."""
+def write_test_sets(folder: Path, device: str, images: int) -> Callable[[int], Samples]:
+    """Of rising noise. Returns what draws more images like the first set's."""
     patterns = functional.interpolate(torch.randn(10, 3, 4, 4, device=device), size=32) * 8 + 128
 
-    def draw(count: int, noise: float) -> tuple[Tensor, Tensor]:
+    def draw(count: int, noise: float = NOISE_BY_FILE[0]) -> Samples:
         labels = torch.randint(10, (count,), device=device)
         pixels = patterns[labels] + noise * torch.randn(count, 3, 32, 32, device=device)
         return pixels.clamp(0, 255).byte(), labels
@@ -55,12 +60,40 @@ def make_matrix(
     for index, noise in enumerate(NOISE_BY_FILE):
         for name, array in zip("xy", draw(images, noise), strict=True):
             np.save(folder / f"{name}{index}.npy", array.cpu().numpy())
+    return draw
+
+
+def make_checkpoints(
+    folder: Path, device: str = "cuda", checkpoints: int = 5, images: int = 10_000
+) -> None:
+    """Test sets, and that many of Lightning's checkpoints from along each of four short runs."""
+    from lightning.pytorch.callbacks import ModelCheckpoint  # which takes seconds
+    from lightning_models import ConvNet
+    from lightning_peer import quiet_trainer
+
+    draw = write_test_sets(folder, device, images)
+    drawn = (draw(min(images, 256)) for _ in range(checkpoints * STEPS_BETWEEN_CHECKPOINTS))
+    batches = [((x / 255 - 0.5) / 0.25, y) for x, y in drawn]
+    for width, activation in itertools.product((16, 32), ("ReLU", "GELU")):
+        name = f"{width}-{activation}-{{step}}"
+        saver = ModelCheckpoint(
+            folder, name, save_top_k=-1, every_n_train_steps=STEPS_BETWEEN_CHECKPOINTS
+        )
+        trainer = quiet_trainer(device, saves=True, max_epochs=1, callbacks=[saver])
+        trainer.fit(ConvNet(width, activation), iter(batches))
+
+
+def make_matrix(
+    folder: Path, device: str = "cuda", checkpoints: int = 20, images: int = 10_000
+) -> None:
+    """Test sets, and checkpoints from along a short training run."""
+    draw = write_test_sets(folder, device, images)
     for name, description in MODELS.items():
         model = build(description, (3, 32, 32), device)
         optimizer = torch.optim.Adam(model.parameters())
         for checkpoint in range(checkpoints):
             for _ in range(STEPS_BETWEEN_CHECKPOINTS):
-                batch, labels = draw(min(images, 256), NOISE_BY_FILE[0])
+                batch, labels = draw(min(images, 256))
                 optimizer.zero_grad()
                 torch.autograd.backward(functional.cross_entropy(model(batch / 255), labels))
                 optimizer.step()
@@ -77,5 +110,7 @@ if __name__ == "__main__":
         export_tiny(folder)
     elif name == "matrix":
         make_matrix(folder)
+    elif name == "checkpoints":
+        make_checkpoints(folder)
     else:
         save_everyday(name, folder)

@@ -52,12 +52,13 @@ class Kind:
 
 @dataclass(frozen=True)
 class Job:
-    """A training job, or the evaluation of one checkpoint on every test set, as one step."""
+    """A training job, or as one step a checkpoint's scoring, on `test_set` or else its kind's."""
 
     kind: Kind
     seed: int = 0
     lr: float = 0
     weights: Path | None = None
+    test_set: EvalSet | None = None
 
     @property
     def name(self) -> str:
@@ -96,6 +97,8 @@ def take_stated(settings: Settings, key: str, value: str) -> bool:
 
 
 def take_model(settings: Settings) -> Model:
+    if take_stated(settings, "model.python", "everyday_models:bert"):
+        return Model("python", module="bert")
     plugin = take_name(settings, "model", "model.plugin")
     if plugin == "exported":
         del settings["model.eval_path"]
@@ -115,6 +118,8 @@ def take_model(settings: Settings) -> Model:
 
 
 def take_data(settings: Settings, kind: Kind) -> Kind:
+    if take_stated(settings, "dataset.train.python", "everyday_data:tokenized"):
+        return replace(kind, files=tuple(settings.pop(f"dataset.train.{name}") for name in "xy"))
     plugin = take_name(settings, "dataset", "dataset.plugin")
     if plugin == "npy" and kind.model.module:
         del settings["dataset.classes"]
@@ -152,6 +157,24 @@ def take_evaluation(settings: Settings, test_sets: tuple[EvalSet, ...]) -> Job:
     return Job(kind, weights=Path(settings.pop("weights")))
 
 
+def take_fit(settings: Settings) -> Job:
+    take_stated(settings, "dataset.python", "lightning_models:Blobs")
+    samples, batch_size = settings.pop("dataset.samples"), settings.pop("dataset.batch_size")
+    steps = settings.pop("epochs") * math.ceil(samples / batch_size)
+    kind = Kind(Model("python"), batch_size, steps, samples=samples)
+    return Job(kind, settings.pop("seed"), float(settings.pop("model.lr")))
+
+
+def take_jobs(settings: Settings, test_sets: tuple[EvalSet, ...]) -> list[Job]:
+    if take_stated(settings, "model.python", "lightning_models:Mlp"):
+        return [take_fit(settings)]
+    if take_stated(settings, "model.python", "lightning_models:ConvNet"):
+        kind = Kind(Model("python"), settings.pop("batch_size"), steps=1)
+        weights = Path(settings.pop("weights"))
+        return [Job(kind, weights=weights, test_set=each) for each in test_sets]
+    return [take_evaluation(settings, test_sets) if test_sets else take_training(settings)]
+
+
 def read_jobs(path: Path) -> list[Job]:
     manifest = yaml.safe_load(path.read_text())
 
@@ -169,7 +192,7 @@ def read_jobs(path: Path) -> list[Job]:
         test_sets = tuple(map(test_set, grid.pop("dataset"))) if evaluates else ()
         for point in points_of(grid):
             left = flatten(entry) | point
-            jobs.append(take_evaluation(left, test_sets) if evaluates else take_training(left))
+            jobs += take_jobs(left, test_sets)
             if unknown := [*left, *(f"sweep.{key}" for key in sweep if key != "grid")]:
                 raise ValueError(f"{path}: the peers do not know {', '.join(unknown)}")
     return jobs

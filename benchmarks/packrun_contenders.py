@@ -1,15 +1,16 @@
 """packrun as a contender."""
 
 import json
+import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import h5py
 import numpy as np
-from contenders import Timing, Trial
+from contenders import HERE, Failure, Timing, Trial
 from manifests import read_jobs
 
 # Shares of all steps. Start-up lies before them, and the emptying of the device after them.
@@ -34,13 +35,25 @@ def steady_rate(journal: Path) -> float:
 
 
 def scores_of(jobs: h5py.Group) -> dict[str, float]:
-    if "weights" in jobs:
-        pairs = zip(jobs["weights"].asstr(), jobs["dataset"].asstr(), strict=True)
-        names = [f"{Path(weights).name} {dataset}" for weights, dataset in pairs]
-    else:
-        names = list(jobs["id"].asstr())
-    accuracies = jobs["test_accuracy" if "test_accuracy" in jobs else "train_accuracy"]
-    return dict(zip(names, accuracies[:].tolist(), strict=True))
+    def column(key: str, names: Iterable[str]) -> dict[str, float]:
+        return dict(zip(names, jobs[key][:].tolist(), strict=True))
+
+    if jobs["task"].asstr()[0] == "train":
+        keys = ("test_accuracy", "train_accuracy", "val_accuracy")
+        return column(next(filter(jobs.__contains__, keys)), jobs["id"].asstr())
+    pairs = zip(jobs["weights"].asstr(), jobs["dataset"].asstr(), strict=True)
+    names = [f"{Path(weights).name} {dataset}" for weights, dataset in pairs]
+    losses = column("test_loss", (f"{name} loss" for name in names))
+    return column("test_accuracy", names) | losses
+
+
+def job_errors(results: Path) -> str:
+    """The first few that differ, as packrun worded them."""
+    if not results.exists():
+        return ""
+    with h5py.File(results) as file:
+        errors = list(dict.fromkeys(filter(None, file["jobs/error"].asstr())))
+    return "".join(f"\nerror: {error}" for error in errors[:3])
 
 
 @dataclass(frozen=True)
@@ -56,19 +69,26 @@ class Packrun:
         if self.on_one_core:
             trial = replace(trial, device="cpu", cores=1)
         part = self.part if np.isfinite(trial.timed_seconds) else ()
-        output = Path(tempfile.mkdtemp(dir=trial.folder))
+        output = Path(tempfile.mkdtemp(prefix="run-", dir=trial.folder))
         options = ["--device", trial.device, "--policy", self.policy, "--output", output]
         command = [trial.packrun, "run", trial.manifest, *self.overrides, *part, *options]
-        seconds, _ = trial.time(command, self.environment)
+        path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+        try:
+            seconds, _ = trial.time(command, {"PYTHONPATH": path, **self.environment})
+        except Failure as failure:
+            raise type(failure)(f"{failure}{job_errors(output / 'results.h5')}") from None
         with h5py.File(output / "results.h5") as file:
             jobs = file["jobs"]
             timing = Timing(self.label, seconds, scores=scores_of(jobs))
             steps = int(jobs["steps_done"][:].sum())
-            if len(set(jobs["name"].asstr())) == 1:
+            if len(set(jobs["name"].asstr())) == 1 and jobs["task"].asstr()[0] == "train":
                 timing.steady_rate = steady_rate(output / "journal")
             timing.note = f"up to {int(jobs['max_co_runners'][:].max()) + 1} at once"
             if fused := int(jobs["fused"][:].sum()):
-                timing.note += f"; {fused} of {len(timing.scores)} fused"
+                timing.note += f"; {fused} of {len(jobs['id'])} fused"
+            eager = int(np.sum((jobs["captured"][:] == 0) & (jobs["fused"][:] == 0)))
+            if eager and trial.device == "cuda":
+                timing.note += f"; {eager} of {len(jobs['id'])} not captured"
         if part:
             whole = sum(job.kind.steps for job in read_jobs(trial.manifest))
             timing.seconds += (whole - steps) / timing.steady_rate

@@ -6,21 +6,41 @@ import math
 import multiprocessing
 import os
 import statistics
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from manifests import Job, Kind, read_jobs
 from replay import finish
 from scorers import Scorer
-from trainers import SingleTrainer, StackTrainer, Trainer
+from trainers import SingleTrainer, StackTrainer
 
 Unit = tuple[Job, ...]  # jobs that run as one
+
+
+class Runner(Protocol):
+    """Does jobs of one kind, a unit at a time. Only `run` is timed, and returns a job's steps."""
+
+    def start(self, jobs: Sequence[Job]) -> None: ...
+
+    def run(self, deadline: float) -> int: ...
+
+    def scores(self) -> dict[str, float]: ...
+
+
+def runner_for(unit: Unit, method: "Method") -> Runner:
+    if unit[0].weights:
+        return Scorer(unit, method.device, method.graphs)
+    trainer = StackTrainer if len(unit) > 1 else SingleTrainer
+    return trainer(unit, method.device, method.graphs)
+
+
+MakeRunner = Callable[[Unit, "Method"], Runner]
 
 
 @dataclass
@@ -28,6 +48,7 @@ class Method:
     device: str
     graphs: bool
     seconds: float  # after which timed work stops
+    make_runner: MakeRunner = runner_for
 
 
 @dataclass
@@ -70,21 +91,14 @@ def use_packruns_arithmetic(threads: int) -> None:
     torch.autograd.set_multithreading_enabled(False)
 
 
-def runner_for(unit: Unit, method: Method) -> Trainer | Scorer:
-    if unit[0].weights:
-        return Scorer(unit, method.device, method.graphs)
-    trainer = StackTrainer if len(unit) > 1 else SingleTrainer
-    return trainer(unit, method.device, method.graphs)
-
-
 def work(units: Iterable[Unit], method: Method, wait: Callable[[], object] | None = None) -> Tally:
     """`wait` is called once, when this process is ready for its first step."""
     tally = Tally()
-    runners: dict[Kind, Trainer | Scorer] = {}
+    runners: dict[Kind, Runner] = {}
     for unit in units:
         kind = unit[0].kind
         if kind not in runners:
-            runners[kind] = runner_for(unit, method)
+            runners[kind] = method.make_runner(unit, method)
         runners[kind].start(unit)
         finish(method.device)
         if wait and not tally.steps:
@@ -183,7 +197,7 @@ class Pool:
         return Stage(tallies, typical, self.whole_steps)
 
 
-def parse_options() -> argparse.Namespace:
+def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -192,13 +206,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--pool", type=int, default=0, metavar="PROCESSES")
     parser.add_argument("--seconds", type=float, default=math.inf, help="to time each kind for")
     parser.add_argument("--share", type=float, default=1, help="of each kind that a pool does")
-    return parser.parse_args()
+    return parser.parse_args(arguments)
 
 
-def main() -> None:
-    options = parse_options()
+def outcome_of(options: argparse.Namespace, make_runner: MakeRunner) -> dict[str, object]:
     jobs = read_jobs(options.manifest)
-    method = Method(options.device, options.graphs, options.seconds)
+    method = Method(options.device, options.graphs, options.seconds, make_runner)
     alone_on_cpu = options.device == "cpu" and not options.pool
     use_packruns_arithmetic(threads=len(os.sched_getaffinity(0)) if alone_on_cpu else 1)
     if options.pool:
@@ -206,16 +219,15 @@ def main() -> None:
     else:
         stages = list(in_turn(jobs, method, options.vmap))
     tallies = [tally for stage in stages for tally in stage.tallies]
-    one_kind = len({job.kind for job in jobs}) == 1
-    outcome = {
+    has_rate = len({job.kind for job in jobs}) == 1 and not jobs[0].weights
+    return {
         "share_done": sum(stage.steps for stage in stages) / steps_of(jobs),
         "seconds_to_add": sum(stage.seconds_to_add for stage in stages),
-        "steady_rate": stages[0].steps / stages[0].seconds if one_kind else 0,
+        "steady_rate": stages[0].steps / stages[0].seconds if has_rate else 0,
         "cut_short": options.share < 1 or any(tally.cut_short for tally in tallies),
         "scores": {job: score for tally in tallies for job, score in tally.scores.items()},
     }
-    json.dump(outcome, sys.stdout)
 
 
 if __name__ == "__main__":
-    main()
+    print(json.dumps(outcome_of(parse_options(), runner_for)))

@@ -1,13 +1,17 @@
-"""PyTorch programs as contenders. peer.py is the program."""
+"""PyTorch programs as contenders. peer.py and lightning_peer.py are the programs."""
 
+import atexit
+import functools
 import json
 import math
 import statistics
 import sys
+import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from contenders import HERE, Timing, Trial
+from contenders import HERE, Process, Timing, Trial
 from mps import private_mps
 
 LEAST_MEAN_ACCURACY_WHEN_CUT_SHORT = 0.25  # chance is 0.1
@@ -32,13 +36,15 @@ class Peer:
             part = ["--share", self.share]
         return [trial.manifest, "--device", trial.device, "--pool", self.pool, *flags, *part]
 
+    def time(self, trial: Trial, environment: Mapping[str, str]) -> tuple[float, str]:
+        return trial.time([sys.executable, HERE / "peer.py", *self.arguments(trial)], environment)
+
     def run(self, trial: Trial) -> Timing:
         if self.on_one_core:
             trial = replace(trial, device="cpu", cores=1)
-        command = [sys.executable, HERE / "peer.py", *self.arguments(trial)]
         with ExitStack() as services:
             environment = services.enter_context(private_mps()) if self.mps else {}
-            seconds, output = trial.time(command, environment)
+            seconds, output = self.time(trial, environment)
         outcome = json.loads(output)
         timing = Timing(self.label, seconds, outcome["steady_rate"], scores=outcome["scores"])
         notes = []
@@ -56,3 +62,29 @@ class Peer:
                 timing.error = f"it did not learn: its mean accuracy is {mean:.3f}"
         timing.note = "; ".join(notes)
         return timing
+
+
+@functools.cache
+def lightning_process(timeout: float | None) -> tuple[Process, float]:
+    """It stays, idle, for the next peer. Also returns the seconds that it took to start."""
+    # Asked in any other way, whether there is a GPU would leave its forks unable to use one.
+    environment = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    process = Process([sys.executable, HERE / "lightning_peer.py"], None, environment, timeout)
+    atexit.register(process.resources.close)
+    return process, float(process.read_line()) - process.start
+
+
+class LightningPeer(Peer):
+    def time(self, trial: Trial, environment: Mapping[str, str]) -> tuple[float, str]:
+        process, start_up_seconds = lightning_process(trial.timeout)
+        question = {
+            "arguments": [str(word) for word in self.arguments(trial)],
+            "environment": {**environment, "BENCH_DATA": str(trial.folder)},
+        }
+        try:
+            output = process.ask(json.dumps(question))
+        except BaseException:
+            process.resources.close()
+            lightning_process.cache_clear()
+            raise
+        return start_up_seconds + time.monotonic() - process.asked, output

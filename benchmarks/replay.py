@@ -83,13 +83,14 @@ class Throttle:
 class Lane:
     """Steps that are replayed on a stream of their own, beside those of other lanes.
 
-    Making it takes one step. On the CPU, the steps are simply run.
+    Making it takes one step. On the CPU, or with no `graph`, the steps are simply run.
     """
 
-    def __init__(self, train: Callable[[int], None], steps: int, device: str) -> None:
+    def __init__(self, train: Callable[[int], None], steps: int, device: str, graph: bool) -> None:
         self.train = functools.partial(train, steps)
         self.device = device
-        if device != "cuda":
+        self.is_captured = graph and device == "cuda"
+        if not self.is_captured:
             train(1)
             return
         self.stream = torch.cuda.Stream()
@@ -103,7 +104,7 @@ class Lane:
             self.train()
 
     def replay(self) -> None:
-        if self.device != "cuda":
+        if not self.is_captured:
             self.train()
             return
         with torch.cuda.stream(self.stream):

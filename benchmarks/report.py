@@ -9,8 +9,6 @@ from contenders import Failure, Timing
 from workloads import PEERS, POOLS, WORKLOADS, Workload
 
 FORMAT = {"format": "packrun-bench", "version": 1}
-# Kernels that round differently may flip some of 10,000 close predictions.
-ACCURACY_TOLERANCE = 0.005
 
 Timings = dict[str, Timing]  # by contender's key
 
@@ -78,16 +76,20 @@ def with_note(timing: Timing, note: str) -> Timing:
 
 
 def checked(workload: Workload, family: str, timing: Timing, pack: Timing | None) -> Timing:
-    """Any policy gives packrun's own accuracies, and a peer that evaluates comes close to them."""
+    """Any policy gives packrun's own scores, and a peer that evaluates comes close to them."""
     is_exact = family in ("exclusive", "fixed")
     if timing.error or not (is_exact or (family in PEERS and not workload.least_accuracy)):
         return timing
     if pack is None or pack.error:
-        return with_note(timing, "accuracies not compared with packrun's")
+        return with_note(timing, "scores not compared with packrun's")
     gap = max(abs(score - pack.scores.get(job, -1)) for job, score in timing.scores.items())
-    if not gap <= (0 if is_exact else ACCURACY_TOLERANCE):
-        return replace(timing, error=f"its accuracies differ from packrun's by {gap:.4f}")
-    return timing if is_exact else with_note(timing, f"accuracies within {gap:.4f} of packrun's")
+    if not gap <= (0 if is_exact else workload.tolerance):
+        return replace(timing, error=f"its scores differ from packrun's by {gap:.2g}")
+    return (
+        timing
+        if is_exact
+        else with_note(timing, f"{len(timing.scores)} scores within {gap:.2g} of packrun's")
+    )
 
 
 def best_size(pools: Timings) -> Timing:

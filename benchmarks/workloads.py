@@ -1,18 +1,22 @@
 """Each workload, who contends on it, and which of them are compared."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from browsing import report
+from command_jobs import empty_commands, large_scripts, small_scripts, small_scripts_mps
 from contenders import SOURCE_DIR, Timing
 from everyday_contenders import EverydayPeer
 from overhead import overhead
 from packrun_contenders import Packrun, Plan
-from peer_contenders import Peer
+from peer_contenders import LightningPeer, Peer
 from reading import results, status
+from recipe import recipe
 from restarting import inputs
+from searching import search
 from studies import studies
+from tables import tables
 
 Contender = Packrun | Plan | Peer | EverydayPeer
 
@@ -26,6 +30,7 @@ PEERS = {
 }
 POOLS = ("pool", "mps", "mps-graphs")
 EVERYDAY_PEERS = {
+    "eager": EverydayPeer("eager loop", "eager", compiled=False),
     "streams": EverydayPeer("graphs on streams", "streams", compiled=False),
     "compiled": EverydayPeer("graphs on streams, compiled", "streams"),
     "compiled-alone": EverydayPeer("one compiled job at a time", "in-turn"),
@@ -36,6 +41,11 @@ EVERYDAY_PEERS = {
 ON_STREAMS = ("streams", "compiled", "compiled-alone")
 GROUPS = {"peers": (*PEERS, *EVERYDAY_PEERS), "policies": ("exclusive", "fixed", "plan")}
 
+EXPORT = "export"
+TOKENIZED = (
+    'dataset={train: {python: "everyday_data:tokenized",'
+    ' x: "${BENCH_DATA}/x.npy", y: "${BENCH_DATA}/y.npy"}}'
+)
 UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
 BRIEF = Packrun(part=("steps=60",))  # all of `probe` would take it minutes
 CROPS = ("augment.crop_padding=8",)
@@ -50,11 +60,15 @@ class Workload:
     device: str = "cuda"
     cores: int = 0
     least_accuracy: float = 0.9
+    # Kernels that round differently may flip some of 10,000 close predictions.
+    tolerance: float = 0.005
     inputs: str = ""  # what inputs.py must make first
     packages: tuple[str, ...] = ()  # that it needs beyond those of the tests
     own: Mapping[str, Contender] = field(default_factory=dict)
     peers: tuple[str, ...] = ()
+    peer_type: type[Peer] = Peer
     everyday_peers: tuple[str, ...] = ()
+    slow: tuple[str, ...] = ()  # families that a quick run leaves out
     pool_sizes: tuple[int, ...] = ()  # the likeliest to be best comes first
     pool_shares: Mapping[str, float] = field(default_factory=dict)
     fixed_counts: tuple[int, ...] = ()
@@ -80,18 +94,13 @@ class Workload:
         family, _, size = key.partition(":")
         if family in self.own:
             return self.own[family]
-        if family in POOLS:
-            pool, share = PEERS[family], self.pool_shares.get(family)
-            return replace(pool, label=pool.label.format(size), pool=int(size), share=share)
+        if family in PEERS:
+            peer, share = self.peer_type(**asdict(PEERS[family])), self.pool_shares.get(family)
+            return replace(peer, label=peer.label.format(size), pool=int(size or 0), share=share)
         if family in ("exclusive", "fixed"):
             part = self.part_in_turn if family == "exclusive" else ()
             return Packrun(f"packrun, `{key}`", policy=key, part=part)
-        others: dict[str, Contender] = {
-            "pack": Packrun(),
-            "plan": Plan(),
-            **PEERS,
-            **EVERYDAY_PEERS,
-        }
+        others: dict[str, Contender] = {"pack": Packrun(), "plan": Plan(), **EVERYDAY_PEERS}
         return others[family]
 
 
@@ -110,6 +119,16 @@ def overlap_runs(prefix: str, base: Packrun) -> dict[str, Packrun]:
 def everyday(name: str, *peers: str) -> Workload:
     # A fifth of `gpt`'s tokens cannot be foretold. Chance is 0.1 at most.
     return Workload(name, least_accuracy=0.5, inputs=name, everyday_peers=peers)
+
+
+def in_python(workload: Workload, model: str, *overrides: str) -> Workload:
+    """Runs the model of everyday_models.py itself, and beside it the manifest's export of that."""
+    python = Packrun(overrides=(f'model={{python: "everyday_models:{model}"}}', *overrides))
+    return replace(
+        workload,
+        own={"pack": python, EXPORT: Packrun("packrun, the export"), **workload.own},
+        ratios=(("pack", EXPORT), *workload.ratios),
+    )
 
 
 WORKLOADS = {
@@ -156,15 +175,19 @@ WORKLOADS = {
             pool_shares=dict.fromkeys(POOLS, 0.2),
             fixed_counts=(2, 4, 16),
         ),
-        everyday("tabular", *ON_STREAMS, "compiled-vmap"),
-        everyday("gpt", *ON_STREAMS, "compiled-vmap"),
-        everyday("vit", *ON_STREAMS, "compiled-vmap"),
-        everyday("resnet", *ON_STREAMS),  # vmap fails on channels-last batch norm
-        Workload(
-            "own-lenet",
-            inputs="own-lenet",
-            own={"built-in": Packrun("packrun, the built-in `convnet`", ("model=convnet",))},
-            ratios=(("pack", "built-in"),),
+        in_python(everyday("tabular", *ON_STREAMS, "compiled-vmap"), "tabular"),
+        in_python(everyday("gpt", *ON_STREAMS, "compiled-vmap"), "Gpt"),
+        in_python(everyday("vit", *ON_STREAMS, "compiled-vmap"), "Vit"),
+        # vmap fails on channels-last batch norm.
+        in_python(everyday("resnet", *ON_STREAMS), "resnet"),
+        in_python(
+            Workload(
+                "own-lenet",
+                inputs="own-lenet",
+                own={"built-in": Packrun("packrun, the built-in `convnet`", ("model=convnet",))},
+                ratios=(("pack", "built-in"),),
+            ),
+            "lenet",
         ),
         Workload(
             "tiny-dropout",
@@ -179,7 +202,37 @@ WORKLOADS = {
                 "crops": replace(BRIEF, label="packrun, random crops", overrides=CROPS),
             },
         ),
-        replace(everyday("lora", *ON_STREAMS, "compiled-vmap"), packages=("transformers", "peft")),
+        replace(
+            in_python(everyday("lora", *ON_STREAMS, "compiled-vmap"), "lora", TOKENIZED),
+            packages=("transformers", "peft"),
+        ),
+        Workload(
+            "bert",
+            least_accuracy=0.5,
+            packages=("transformers",),
+            everyday_peers=("eager", *ON_STREAMS),
+            slow=ON_STREAMS,
+            ratios=(("pack", "eager"),),
+        ),
+        Workload(
+            "lightning",
+            packages=("lightning",),
+            peers=("pool", "mps"),
+            peer_type=LightningPeer,
+            pool_sizes=(16, 8, 32),
+        ),
+        Workload(
+            "checkpoints",
+            least_accuracy=0,
+            tolerance=0.001,
+            inputs="checkpoints",
+            packages=("lightning",),
+            peers=("loop", "pool", "mps"),
+            peer_type=LightningPeer,
+            slow=("mps",),
+            pool_sizes=(16, 8),
+            pool_shares=dict.fromkeys(POOLS, 1),  # so that every number is compared
+        ),
         Workload(
             "exported",
             inputs="export",
@@ -224,8 +277,15 @@ WORKLOADS = {
 # Measurements that bring their own contenders. Each is given an empty folder.
 CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {
     "studies": studies,
+    "recipe": recipe,
     "overhead": overhead,
+    "empty-commands": empty_commands,
+    "small-scripts": small_scripts,
+    "small-scripts-mps": small_scripts_mps,
+    "large-scripts": large_scripts,
+    "search": search,
     "inputs": inputs,
+    "tables": tables,
     "status": status,
     "results": results,
     "report": report,

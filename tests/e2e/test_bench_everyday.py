@@ -74,7 +74,7 @@ def test_a_job_that_is_cut_short_goes_on_untimed_until_it_learns(arrangement, de
     kind = replace(KIND, steps=400)
     jobs = [Job(kind, lr=0.003), Job(kind, lr=0.004)]
     outcome = everyday_peer.train(small_task(arrangement, device, kind), jobs, arrangement, 0, 0.6)
-    timed_jobs = 1 if arrangement == "in-turn" else 2
+    timed_jobs = 1 if arrangement in ("in-turn", "eager") else 2
     assert outcome.steps == timed_jobs * everyday_peer.STEPS_IN_GRAPH
     assert len(outcome.scores) == timed_jobs and min(outcome.scores.values()) >= 0.6
 
@@ -95,6 +95,7 @@ def test_jobs_in_turn_all_run_if_there_is_no_deadline():
         ("resnet", 8, 128, "adamw", "bf16"),
         ("probe", 16, 64, "adam", "bf16"),
         ("lora", 16, 32, "adamw", "bf16"),
+        ("bert", 16, 32, "adamw", "bf16"),
     ],
 )
 def test_the_peers_read_every_job(name, copies, batch_size, optimizer, precision):
@@ -122,6 +123,17 @@ def test_packrun_accepts_the_export(packrun, name, jobs):
     fewer = ["dataset.train=512"] * (name != "gpt")
     report = json.loads(packrun("validate", WORKLOADS[name].manifest, *fewer, "--json").stdout)
     assert report == {"valid": True, "jobs": jobs, "diagnostics": []}
+
+
+def test_the_python_model_runs_though_its_export_failed(packrun):
+    manifest = packrun.folder / "tabular.yaml"
+    (entry,) = yaml.safe_load(WORKLOADS["tabular"].manifest.read_text())["jobs"]
+    entry |= {"dataset": entry["dataset"] | {"train": 256}, "batch_size": 32, "steps": 40}
+    manifest.write_text(json.dumps({"jobs": [entry | {"sweep": {"grid": {"seed": [0]}}}]}))
+    trial = Trial(manifest, packrun.folder, "cpu", least_accuracy=0.5, packrun=packrun.program)
+    entry = contest.Entry(WORKLOADS["tabular"], trial, ["pack", "export"])
+    entry.inputs_failure = Failure("no export")
+    assert [timing.error for *_, timing in contest.time_rest(entry)] == ["", "failed: no export"]
 
 
 def test_a_contest_goes_on_after_a_failure_and_checks_learning(tmp_path):

@@ -115,6 +115,11 @@ def test_contenders_are_chosen(only, quick, keys):
     assert list(keys_to_run(WORKLOADS["saturated"], only, quick)) == keys.split()
 
 
+def test_a_quick_run_has_slow_peers_only_if_they_are_named():
+    assert list(keys_to_run(WORKLOADS["bert"], None, True)) == ["pack", "eager"]
+    assert list(keys_to_run(WORKLOADS["bert"], ["streams"], True)) == ["streams"]
+
+
 def test_a_failure_is_a_row(tmp_path):
     trial = Trial(tmp_path / "absent.yaml", tmp_path, packrun="false")
     timing = attempt(WORKLOADS["tiny"].contender("pack"), trial)
