@@ -1,4 +1,4 @@
-"""Runs many small PyTorch jobs, and reads their results. docs/python-api.md has examples."""
+"""Runs many small PyTorch jobs, and reads their results. See docs/reference/python-api.md."""
 
 # Workers and users' commands import this, so nothing here may import pandas, h5py or torch.
 from packrun._command import Error

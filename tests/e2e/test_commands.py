@@ -20,10 +20,14 @@ def helps(packrun):
     return {name: packrun(name, "--help").stdout for name in names}
 
 
-def test_the_reference_holds_the_help_of_every_command(helps):
-    page = (SOURCE_DIR / "docs" / "commands.md").read_text(encoding="utf-8")
-    sections = re.findall(r"^## packrun (\S+)\n\n```text\n(.*?)```", page, re.DOTALL | re.MULTILINE)
-    assert dict(sections) == helps, "scripts/command-reference brings the page up to date"
+def test_the_reference_has_every_command_and_option(helps):
+    page = (SOURCE_DIR / "docs/reference/commands.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `([a-z-]+).*?` \| (.*?) \|(.*)\|$", page, re.MULTILINE)
+    written = {name: (purpose, options.strip(" `").split()) for name, purpose, options in rows}
+    assert written == {
+        name: (text.splitlines()[0], re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE))
+        for name, text in helps.items()
+    }, "scripts/command-reference brings the page up to date"
 
 
 def test_every_command_has_examples_that_use_its_own_options(packrun, helps):

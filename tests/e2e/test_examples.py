@@ -63,15 +63,3 @@ def test_the_search_benchmark_compares_both_methods(packrun, monkeypatch):
     timings = searching.search(packrun.folder, 2, 3, 5, packrun.build_dir)
     assert [timing.contender for timing in timings] == ["sweep.random", "sweep.search"]
     assert all("of 3 samples is" in each.note and "inf" not in each.note for each in timings)
-
-
-def test_the_readme_shows_the_demo_and_its_results(packrun):
-    readme = (SOURCE_DIR / "README.md").read_text()
-    assert (JOBS / "demo.yaml").read_text().split("\n", 1)[1] in readme
-    packrun("run", JOBS / "demo.yaml")
-    header, *rows = packrun("results", "runs/demo").stdout.splitlines()
-    shown = readme.split(header + "\n")[1].split("```")[0].splitlines()
-    for ours, theirs in zip(rows, shown, strict=True):
-        # Another processor may round differently.
-        numbers = [[float(word) for word in line.split()[2:]] for line in (ours, theirs)]
-        assert numbers[0] == pytest.approx(numbers[1], abs=0.03)

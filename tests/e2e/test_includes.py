@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from harness import SOURCE_DIR
 
-# docs/architecture.md says what each folder holds.
+# docs/internals/architecture.md says what each folder holds.
 LAYERS = """
     formats formats/text formats/archive formats/arrays formats/weights formats/csv formats/images
     formats/hdf5
@@ -70,7 +70,7 @@ def test_includes_follow_the_order_of_the_folders():
 
 
 def test_the_page_on_architecture_names_only_files_that_exist():
-    page = (SOURCE_DIR / "docs" / "architecture.md").read_text(encoding="utf-8")
+    page = (SOURCE_DIR / "docs/internals/architecture.md").read_text(encoding="utf-8")
     paths = set(re.findall(r"`(\w+/[\w/.]*)`", page))
     assert len(paths) > 50
     found = {

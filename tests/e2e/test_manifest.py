@@ -51,7 +51,9 @@ def test_a_mistake_on_the_command_line_is_refused(packrun):
 
 
 def test_the_example_in_the_manual_runs_with_overrides(packrun):
-    example = re.search(r"```yaml\n(.*?)```", (SOURCE_DIR / "docs/manifest.md").read_text(), re.S)
+    example = re.search(
+        r"```yaml\n(.*?)```", (SOURCE_DIR / "docs/reference/manifest.md").read_text(), re.S
+    )
     jobs = packrun.run(example[1], "steps=2", "dataset.train=200").jobs
     assert list(jobs.name) == ["fit"] * 6 + ["linear"]
     assert list(jobs["optimizer.lr"]) == [0.1] * 3 + [0.03] * 3 + [0.001]

@@ -107,5 +107,5 @@ def test_the_error_on_stored_measurements_is_small_and_documented(packrun, model
     stored = SOURCE_DIR / "benchmarks" / f"h100-{models}.json"
     report = json.loads(packrun("measure", "--from", stored, "--json").stdout)
     assert report["mean_error"] < largest_error
-    documented = (SOURCE_DIR / "docs" / "cost-model.md").read_text()
+    documented = (SOURCE_DIR / "docs/internals/cost-model.md").read_text()
     assert f"| {report['mean_error']:.1%} |" in documented

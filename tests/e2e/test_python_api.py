@@ -44,7 +44,7 @@ def pretending(packrun, monkeypatch):
 def documented(build_dir, tmp_path_factory):
     """A Packrun in whose folder the manual's example has run, and that example's variables."""
     command = Packrun(build_dir, tmp_path_factory.mktemp("example"), "cpu")
-    page = (SOURCE_DIR / "docs" / "python-api.md").read_text(encoding="utf-8")
+    page = (SOURCE_DIR / "docs/reference/python-api.md").read_text(encoding="utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     variables = {}
     with pytest.MonkeyPatch.context() as monkeypatch:

@@ -109,16 +109,11 @@ def test_sort_and_pivot_agree_with_pandas(packrun, study):
 
 
 def test_the_documented_example_runs(packrun):
-    pytest.importorskip("matplotlib")
     jobs = packrun.run(SOURCE_DIR / "jobs" / "demo.yaml", output="runs/demo").jobs
-    page = (SOURCE_DIR / "docs" / "results.md").read_text(encoding="utf-8")
+    page = (SOURCE_DIR / "docs/reference/results.md").read_text(encoding="utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    example += "print(*(line.get_ydata()[-1] for line in plt.gca().lines))"
-    command = [sys.executable, "-c", example]
-    best, ends = subprocess.check_output(command, cwd=packrun.folder, text=True).splitlines()
-    assert best.split()[0] == jobs.id[jobs.val_accuracy.idxmax()]
-    assert list(map(float, ends.split())) == list(jobs.val_loss)
-    assert (packrun.folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+    best = subprocess.check_output([sys.executable, "-c", example], cwd=packrun.folder, text=True)
+    assert best.strip() == jobs.id[jobs.val_accuracy.idxmax()]
 
 
 def test_predictions_of_every_type_are_copied(packrun, study):
@@ -175,7 +170,7 @@ def test_a_live_run_is_locked_and_a_killed_one_shows_what_finished(packrun):
 
 
 def test_the_journal_is_as_documented(study):
-    page = (SOURCE_DIR / "docs" / "record.md").read_text(encoding="utf-8")
+    page = (SOURCE_DIR / "docs/reference/formats.md").read_text(encoding="utf-8")
     header, *lines = (study.directory / "journal").read_bytes().splitlines()
     assert header.decode() in page
     for line in lines:

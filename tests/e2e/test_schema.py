@@ -102,7 +102,9 @@ def test_it_accepts_every_example(schema):
 
 
 def test_the_reference_names_every_key(schema):
-    written = set(re.findall(r"`([\w.]+)[`:]", (SOURCE_DIR / "docs" / "manifest.md").read_text()))
+    written = set(
+        re.findall(r"`([\w.]+)[`:]", (SOURCE_DIR / "docs/reference/manifest.md").read_text())
+    )
     top = schema.schema["properties"]
     entry = top["jobs"]["items"]["properties"]
     keys = {*top, *entry, *entry["sweep"]["properties"]}

@@ -35,7 +35,7 @@ class Mlp(nn.Module):
 
 
 def documented_predict():
-    page = (SOURCE_DIR / "docs" / "weights.md").read_text(encoding="utf-8")
+    page = (SOURCE_DIR / "docs/reference/weights.md").read_text(encoding="utf-8")
     blocks = re.findall("```python\n(.*?)```", page, re.DOTALL)
     names = {}
     exec(next(block for block in blocks if "def predict" in block), names)

@@ -1,4 +1,4 @@
-"""Results files with chosen contents, written by h5py as docs/results.md lays them out."""
+"""Results files with chosen contents, written by h5py as docs/reference/formats.md says."""
 
 import h5py
 import numpy as np

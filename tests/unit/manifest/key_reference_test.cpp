@@ -1,5 +1,6 @@
-// The tables of job keys in docs/manifest.md follow from job_keys(). Only a key's meaning, which
-// may link to other pages, is written on the page. scripts/command-reference rewrites the rest.
+// The tables of job keys in docs/reference/manifest.md follow from job_keys(). Only a key's
+// meaning, which may link to other pages, is written on the page. scripts/command-reference
+// rewrites the rest.
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,17 +11,15 @@
 #include <map>
 
 #include "runner/job/job_keys.h"
-#include "runner/manifest/keys/values.h"
 #include "runner/manifest/yaml/wording.h"
 #include "runner/support/files.h"
-#include "runner/support/text/spelling.h"
 
 namespace packrun::test {
 namespace {
 
-constexpr const char* kManual = PACKRUN_SOURCE_DIR "/docs/manifest.md";
+constexpr const char* kManual = PACKRUN_SOURCE_DIR "/docs/reference/manifest.md";
 constexpr std::string_view kTableHead =
-    "| Key | Default | Takes | For | Meaning |\n| --- | --- | --- | --- | --- |\n";
+    "| Key | Default or choices | Meaning |\n| --- | --- | --- |\n";
 
 using KeyRows = std::vector<const JobKey*>;
 
@@ -41,41 +40,52 @@ std::string default_of(const JobKey& key) {
                                                  : display_text(value)});
 }
 
-std::string accepted_by(const JobKey& key) {
-  const std::vector<std::string>& choices = key.parameter.choices;
-  if (!choices.empty()) {
-    return (key.parameter.is_list ? "any of " : "") + as_code(choices);
+std::string choices_of(const JobKey& key) {
+  manifest::Names marked;
+  for (const std::string& choice : key.parameter.choices) {
+    const std::string code = as_code({choice});
+    marked.push_back(code == default_of(key) ? "**" + code + "**" : code);
   }
-  return replaced(replaced(manifest::describe(key), "1000000000000000", "1e15"), "1000000000",
-                  "1e9");
+  return fmt::format("{}", fmt::join(marked, ", "));
 }
 
 /// A key that is not on the page yet gets its help.
 std::string meaning_of(const Parameter& parameter, const std::string& page) {
-  const size_t row = page.find("\n| `" + parameter.name + "` |", page.find(kTableHead));
+  const size_t row = page.find("\n| `" + parameter.name + "` ", page.find(kTableHead));
   if (row == std::string::npos) {
     return parameter.help;
   }
   const size_t end = page.find(" |\n", row);
-  const size_t start = page.rfind(" | ", end) + 3;
+  const size_t start = page.rfind(" | ", end - 1) + 3;
   return page.substr(start, end - start);
+}
+
+/// The values of its selectors with which a key applies. A table's heading tells the task.
+std::string uses_of(const KeyRows& rows) {
+  std::vector<std::string> uses;
+  for (const JobKey* row : rows) {
+    const Condition& condition = row->only_if;
+    if (condition.selector.empty() || condition.selector == "task") {
+      return "";
+    }
+    uses.insert(uses.end(), condition.values.begin(), condition.values.end());
+  }
+  const JobKey* selector = find_job_key(rows.front()->only_if.selector);
+  const bool is_always = std::ranges::is_permutation(uses, selector->parameter.choices);
+  return is_always ? "" : fmt::format(" ({})", as_code(uses));
 }
 
 std::string line_for(const KeyRows& rows, const std::string& page) {
   const JobKey& first = *rows.front();
-  std::string defaults = default_of(first);
-  std::vector<std::string> uses;
+  std::string values = first.parameter.choices.empty() ? default_of(first) : choices_of(first);
   for (const JobKey* row : rows) {
-    if (!first.only_if.selector.empty()) {
-      uses.insert(uses.end(), row->only_if.values.begin(), row->only_if.values.end());
-    }
     if (default_of(*row) != default_of(first)) {
-      defaults += fmt::format("; for {}, {}", as_code(row->only_if.values),
-                              default_of(*row).empty() ? "none" : default_of(*row));
+      values += fmt::format("; for {}, {}", as_code(row->only_if.values),
+                            default_of(*row).empty() ? "none" : default_of(*row));
     }
   }
-  return fmt::format("| `{}` | {} | {} | {} | {} |\n", first.parameter.name, defaults,
-                     accepted_by(first), as_code(uses), meaning_of(first.parameter, page));
+  return fmt::format("| `{}`{} | {} | {} |\n", first.parameter.name, uses_of(rows), values,
+                     meaning_of(first.parameter, page));
 }
 
 /// Its place on the page.
