@@ -265,6 +265,25 @@ def test_bad_objects_are_refused_with_the_cause(packrun):
         assert words in refusal
 
 
+def test_habits_of_scripts_are_refused_with_the_remedy(packrun):
+    script = "import argparse\np = argparse.ArgumentParser()\np.add_argument('a')\np.parse_args()"
+    (packrun.folder / "unguarded.py").write_text(script)
+    pair = "import torch\ndef load(): return torch.zeros(9, 4), torch.ones(9, 4)"
+    (packrun.folder / "pair.py").write_text(pair)
+    base = DEFAULTS | {"model": MLP, "dataset": SPLITS}
+    refusal = packrun.refusal(
+        [
+            base | {"name": "a", "model": {"python": "unguarded:Net"}},
+            base | {"name": "b", "dataset": {"train": {"python": "pair:load"}}},
+        ]
+    )
+    assert 'under `if __name__ == "__main__":`' in refusal
+    assert "Return TensorDataset(x, y)" in refusal
+    refusal = packrun.refusal([base | {"loss": "huber", "optimizer": "rmsprop"}])
+    assert 'loss: {python: "torch.nn:' in refusal
+    assert 'optimizer: {python: "torch.optim:' in refusal
+
+
 def test_the_example_for_several_gpus_runs_on_the_cpu(packrun):
     run = packrun.run(
         SOURCE_DIR / "jobs/several-gpus/towers.yaml", "epochs=1", "--device", "cpu", output="towers"

@@ -74,7 +74,11 @@ def _import(module: str, key: str) -> Any:
             advice = _advice_on_missing(str(error.name)) + _did_you_mean(module, files)
             raise SettingError(key, f"the module {advice}") from None
         raise SettingError(key, f"`{module}` cannot be imported:\n{describe(error)}") from None
-    except (Exception, SystemExit) as error:
+    except SystemExit as error:
+        advice = 'Put the code that runs it as a script under `if __name__ == "__main__":`'
+        message = f"`{module}` exits while it is imported. {advice}\n{describe(error)}"
+        raise SettingError(key, message) from None
+    except Exception as error:
         raise SettingError(key, f"`{module}` cannot be imported:\n{describe(error)}") from None
 
 

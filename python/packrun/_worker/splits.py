@@ -40,6 +40,14 @@ def _default_collate(samples: list[Any]) -> Any:
         ) from None
 
 
+def _is_pair_of_arrays(given: Any) -> bool:
+    return (
+        isinstance(given, tuple)
+        and len(given) == 2
+        and all(getattr(each, "ndim", 0) > 0 for each in given)
+    )
+
+
 def _generators_within(parts: list[Any]) -> list[Any]:
     """HostState looks into a wrapper of torch's, such as a Subset, only if that is a root."""
     while True:
@@ -96,6 +104,12 @@ class Split:
         if isinstance(given, list | tuple) and given and isinstance(given[0], data.DataLoader):
             raise SettingError(
                 f"dataset.{name}", f"`{name}` has several DataLoaders: give each job one of them"
+            )
+        if _is_pair_of_arrays(given):
+            raise SettingError(
+                f"dataset.{name}",
+                f"`{name}` is a pair of arrays, which would be read as two samples. "
+                "Return TensorDataset(x, y)",
             )
         self.shuffles &= not self.is_stream and self.sampler is None
         self._generators: list[Any] | None = None

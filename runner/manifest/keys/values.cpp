@@ -212,6 +212,12 @@ std::string describe_item(const JobKey& key) {
   }
 }
 
+constexpr std::array<std::pair<const char*, const char*>, 3> kPythonExamples{{
+    {"loss", R"(loss: {python: "torch.nn:NLLLoss"})"},
+    {"optimizer.name", R"(optimizer: {python: "torch.optim:RMSprop"})"},
+    {"schedule.name", R"(schedule: {python: "torch.optim.lr_scheduler:ConstantLR"})"},
+}};
+
 std::string advice_on(const Node& node, const JobKey& key) {
   const Parameter& parameter = key.parameter;
   if (node.kind == Kind::list) {
@@ -227,6 +233,12 @@ std::string advice_on(const Node& node, const JobKey& key) {
   }
   if (parameter.type == ValueType::boolean) {
     return suggest(node.text, {"true", "false"});
+  }
+  for (const auto& [name, example] : kPythonExamples) {
+    if (parameter.name == name) {
+      return suggest(node.text, parameter.choices,
+                     std::string("for any other, name it in Python, as in ") + example);
+    }
   }
   return suggest(node.text, key.syntax == Syntax::or_auto ? Names{"auto"} : parameter.choices,
                  parameter.help.empty() ? "" : parameter.name + ": " + parameter.help);
