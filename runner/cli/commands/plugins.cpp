@@ -32,7 +32,7 @@ void print_text(const Plugin& plugin) {
     if (!parameter.default_value.is_none()) {
       help += fmt::format(" (default {})", display_text(parameter.default_value));
     }
-    std::cout << fmt::format("  {:<12} {:<13} {}{}\n", parameter.name, type_name(parameter), help,
+    std::cout << fmt::format("  {:<15} {:<13} {}{}\n", parameter.name, type_name(parameter), help,
                              parameter.required ? " (required)" : "");
   }
   std::cout << '\n';
