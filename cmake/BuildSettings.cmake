@@ -30,6 +30,9 @@ endif()
 # The build tree has the layout of an installation, so the programs find their parts in both.
 set(PACKRUN_PROGRAM_DIR ${PROJECT_BINARY_DIR}/bin)
 set(PACKRUN_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/packrun)
+# Installing rewrites each binary's search path in place, so this folder that cannot exist keeps room.
+string(REPEAT _ 250 room)
+list(APPEND CMAKE_BUILD_RPATH /dev/null/${room})
 
 # Most of the time goes on the same headers in every file, so the files of a folder are compiled as
 # one. Two of them therefore cannot give the same name to private things.

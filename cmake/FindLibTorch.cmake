@@ -1,6 +1,7 @@
 # Finds LibTorch in a torch wheel, a conda environment or an unpacked archive.
 #
-# Looks in LibTorch_ROOT, Torch_DIR and CMAKE_PREFIX_PATH, then asks Python for its torch package.
+# Looks in LibTorch_ROOT, Torch_DIR and CMAKE_PREFIX_PATH, then asks Python for its torch package:
+# LibTorch_PYTHON, or else python3.
 # Defines LibTorch::cpu, LibTorch_VERSION and LibTorch_LIBRARY_DIR, and for a CUDA build of it,
 # LibTorch::cuda and LibTorch_CUDA_MAJOR.
 #
@@ -21,8 +22,11 @@ find_library(LibTorch_CPU_LIBRARY torch_cpu HINTS ${_libtorch_hints} PATH_SUFFIX
              NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
 
 if(NOT LibTorch_CPU_LIBRARY)
+  if(NOT LibTorch_PYTHON)
+    set(LibTorch_PYTHON python3)
+  endif()
   execute_process(
-    COMMAND python3 -c
+    COMMAND ${LibTorch_PYTHON} -c
             "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE _libtorch_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_library(LibTorch_CPU_LIBRARY torch_cpu HINTS ${_libtorch_package} PATH_SUFFIXES lib)

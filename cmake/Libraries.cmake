@@ -1,10 +1,13 @@
-# Finds the compiled libraries other than LibTorch, and lists those it cannot in PACKRUN_MISSING.
+# Finds the compiled libraries other than LibTorch. PACKRUN_MISSING lists Debian's packages of those
+# that it cannot find, and PACKRUN_MISSING_CONDA conda-forge's.
 
 set(PACKRUN_MISSING)
-macro(packrun_find name)
+set(PACKRUN_MISSING_CONDA)
+macro(packrun_find debian conda name)
   find_package(${name} ${ARGN} QUIET)
   if(NOT ${name}_FOUND)
-    list(APPEND PACKRUN_MISSING ${name})
+    list(APPEND PACKRUN_MISSING ${debian})
+    list(APPEND PACKRUN_MISSING_CONDA ${conda})
   endif()
 endmacro()
 
@@ -14,18 +17,20 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 find_package(Threads REQUIRED)
-packrun_find(ZLIB)
-packrun_find(fmt 9)
-packrun_find(CLI11 2.1)
-packrun_find(nlohmann_json 3.11)
-packrun_find(yaml-cpp 0.7)
-packrun_find(HDF5 1.10 COMPONENTS C)
+packrun_find(zlib1g-dev zlib ZLIB)
+packrun_find(libfmt-dev fmt fmt 9)
+packrun_find(libcli11-dev cli11 CLI11 2.1)
+packrun_find(nlohmann-json3-dev nlohmann_json nlohmann_json 3.11)
+packrun_find(libyaml-cpp-dev yaml-cpp yaml-cpp 0.7)
+packrun_find(libhdf5-dev hdf5 HDF5 1.10 COMPONENTS C)
+if(PACKRUN_TESTS)
+  packrun_find(doctest-dev doctest doctest)
+endif()
+
+# Only runs of several ranks need this.
 # With no network interface up, Open MPI's mpicc prints a warning that FindMPI takes for a flag.
 set(ENV{OMPI_MCA_if} ^posix_ipv4)
-packrun_find(MPI COMPONENTS C)
-if(PACKRUN_TESTS)
-  packrun_find(doctest)
-endif()
+find_package(MPI QUIET COMPONENTS C)
 
 # Only the plugin `images` needs these.
 set(PACKRUN_MISSING_FOR_IMAGES)

@@ -5,7 +5,6 @@ set(common fmt::fmt nlohmann_json::nlohmann_json)
 packrun_library(support
   FOLDERS support support/text
   PRIVATE packrun_formats Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} ${common})
-target_compile_definitions(packrun_support PRIVATE PACKRUN_BUILD_PYTHON="${PACKRUN_BUILD_PYTHON}")
 
 packrun_library(job FOLDERS job PUBLIC packrun_support PRIVATE packrun_formats ${common})
 
@@ -33,8 +32,7 @@ packrun_library(keeper FOLDERS keeper PUBLIC packrun_protocol PRIVATE ${common})
 
 packrun_library(node FOLDERS node PUBLIC packrun_keeper packrun_record PRIVATE ${common})
 target_compile_definitions(packrun_node PRIVATE
-  PACKRUN_TORCH_VERSION="${LibTorch_VERSION}"
-  PACKRUN_TORCH_CUDA="$<$<STREQUAL:${PACKRUN_BACKEND},cuda>:${LibTorch_CUDA_MAJOR}>")
+  PACKRUN_TORCH_VERSION="${PACKRUN_TORCH_VERSION}" PACKRUN_TORCH_CUDA="${PACKRUN_TORCH_CUDA}")
 
 packrun_library(validation
   FOLDERS validation
@@ -47,9 +45,16 @@ packrun_library(profiling
   PRIVATE ${common})
 target_compile_definitions(packrun_profiling PRIVATE PACKRUN_VERSION="${PROJECT_VERSION}")
 
-packrun_library(mpi FOLDERS cluster/mpi PUBLIC packrun_protocol PRIVATE MPI::MPI_C fmt::fmt)
-target_compile_definitions(packrun_mpi PRIVATE
-  OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX PACKRUN_MPIRUN="${PACKRUN_MPIRUN}")
+packrun_library(mpi FOLDERS cluster/mpi PUBLIC packrun_protocol PRIVATE ${CMAKE_DL_LIBS} fmt::fmt)
+target_compile_definitions(packrun_mpi PRIVATE "PACKRUN_MPI_NAME=\"${PACKRUN_MPI_NAME}\"")
+if(MPI_FOUND)
+  add_library(packrun-mpi MODULE cluster/mpi/module/module.cpp)
+  target_include_directories(packrun-mpi PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(packrun-mpi PRIVATE MPI::MPI_C ${CMAKE_DL_LIBS})
+  target_compile_definitions(packrun-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  set_target_properties(packrun-mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  add_dependencies(packrun_mpi packrun-mpi)
+endif()
 
 packrun_library(cluster FOLDERS cluster PUBLIC packrun_mpi packrun_node PRIVATE ${common})
 

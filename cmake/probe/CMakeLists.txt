@@ -4,5 +4,8 @@ project(packrun_probe LANGUAGES C CXX)
 
 include(../Libraries.cmake)
 list(APPEND PACKRUN_MISSING ${PACKRUN_MISSING_FOR_IMAGES})
+if(NOT MPI_FOUND)
+  list(APPEND PACKRUN_MISSING MPI)
+endif()
 list(JOIN PACKRUN_MISSING " " missing)
 file(WRITE ${PROJECT_BINARY_DIR}/missing.txt "${missing}\n")

@@ -34,8 +34,9 @@ class Ending(NamedTuple):
 
 
 def program() -> str:
-    # This file is PREFIX/share/packrun/python/packrun/_command.py. A build tree links to it.
-    for prefix in Path(os.path.abspath(__file__)).parents[4:5]:
+    # This package is in PREFIX/share/packrun/python, to which a build tree links it, or in
+    # PREFIX/lib/python3.x/site-packages, or after `pip install --target` in PREFIX itself.
+    for prefix in Path(os.path.abspath(__file__)).parents[1:5]:
         if (prefix / "share/packrun/python").is_dir() and (prefix / "bin/packrun").is_file():
             return str(prefix / "bin/packrun")
     if found := shutil.which("packrun"):

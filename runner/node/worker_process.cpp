@@ -61,13 +61,21 @@ std::string cpp_runtime() {
   return found.dli_fname != nullptr ? found.dli_fname : "";
 }
 
+/// A wheel has no packrun-worker, since only its interpreter knows where torch is.
+bool needs_interpreter() {
+  return users_code() || (text_variable("PACKRUN_WORKER").empty() && !exists(worker_program()));
+}
+
 Words worker_command() {
-  if (!users_code()) {
+  if (!needs_interpreter()) {
     return {worker_program()};
   }
-  Words command = python_command("packrun._worker");
-  command.insert(command.end(), {worker_library(), cpp_runtime(), PACKRUN_TORCH_VERSION,
-                                 PACKRUN_TORCH_CUDA, users_code()->folder, users_code()->copies});
+  Words command = python_command(users_code() ? "packrun._worker" : "packrun._worker.native");
+  command.insert(command.end(),
+                 {worker_library(), cpp_runtime(), PACKRUN_TORCH_VERSION, PACKRUN_TORCH_CUDA});
+  if (users_code()) {
+    command.insert(command.end(), {users_code()->folder, users_code()->copies});
+  }
   return command;
 }
 
@@ -111,18 +119,18 @@ WorkerProcess::WorkerProcess(bool may_have_lanes, Variables variables) {
       .environment = std::move(variables),
       .descriptors = {their_output.get(), their_output.get(), their_channel.get(),
                       their_activity.get()},
-      .searches_path = users_code().has_value(),
+      .searches_path = needs_interpreter(),
       .has_own_group = true,
       .blocked_signals = stop_signal_set()};  // until it has loaded LibTorch and can ignore them
   try {
     child_ = std::make_unique<Subprocess>(options);
   } catch (const SetupError& error) {
-    if (!users_code()) {
+    if (!needs_interpreter()) {
       throw;
     }
     throw SetupError(fmt::format(
-        "Python code needs an interpreter, and packrun {}. Set PACKRUN_PYTHON to one with torch {}",
-        error.what(), PACKRUN_TORCH_VERSION));
+        "{} needs an interpreter, and packrun {}. Set PACKRUN_PYTHON to one with torch {}",
+        users_code() ? "Python code" : "the worker", error.what(), PACKRUN_TORCH_VERSION));
   }
 }
 

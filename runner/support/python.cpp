@@ -1,13 +1,24 @@
 #include "runner/support/python.h"
 
+#include <fstream>
+
 #include "runner/support/environment.h"
 #include "runner/support/files.h"
 
 namespace packrun {
 
 std::string python_interpreter() {
-  const std::string chosen = text_variable("PACKRUN_PYTHON");
-  return chosen.empty() ? PACKRUN_BUILD_PYTHON : chosen;
+  if (std::string chosen = text_variable("PACKRUN_PYTHON"); !chosen.empty()) {
+    return chosen;
+  }
+  // An installer writes its interpreter into this script's first line. The script runs it too, but
+  // more slowly, and not if pip wrote a path with a space.
+  const std::string script = installation_prefix() / "bin/packrun-python";
+  std::string line;
+  if (!std::getline(std::ifstream(script), line) || !line.starts_with("#!")) {
+    return "python3";
+  }
+  return line == "#!/bin/sh" ? script : line.substr(2);
 }
 
 std::vector<std::string> python_command(const std::string& module) {

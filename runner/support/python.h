@@ -6,7 +6,7 @@
 
 namespace packrun {
 
-/// $PACKRUN_PYTHON, else the one that the build found, else `python3`.
+/// $PACKRUN_PYTHON, else the one that packrun was installed into or built with, else `python3`.
 std::string python_interpreter();
 
 /// The words that run `module`, such as "packrun._worker", as `python -m` would. It comes from this

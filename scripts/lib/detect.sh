@@ -89,7 +89,7 @@ find_conda() {
   done
 }
 
-# missing_packages TESTS: prints what the build would not find, by the names of CMake's packages.
+# missing_packages TESTS: prints what the build would not find, as Debian's packages, MPI, JPEG and PNG.
 # "toolchain" stands for CMake, make and the compilers, without which the rest cannot be told.
 missing_packages() {
   local folder=$deps/probe generator=()

@@ -7,14 +7,8 @@ install_debian_packages() {
   for name in $missing; do
     case $name in
       toolchain) packages+=(g++ cmake ninja-build) ;;
-      ZLIB) packages+=(zlib1g-dev) ;;
-      fmt) packages+=(libfmt-dev) ;;
-      CLI11) packages+=(libcli11-dev) ;;
-      nlohmann_json) packages+=(nlohmann-json3-dev) ;;
-      yaml-cpp) packages+=(libyaml-cpp-dev) ;;
-      HDF5) packages+=(libhdf5-dev) ;;
       MPI) packages+=("${mpi[@]}") ;;
-      doctest) packages+=(doctest-dev) ;;
+      *-dev) packages+=("$name") ;;
     esac
   done
   if ((${#packages[@]})); then apt_install "${packages[@]}"; fi

@@ -17,7 +17,7 @@ LAYERS = """
     runner/results runner/results/hdf5 runner/results/print runner/results/query
     runner/record runner/keeper runner/node runner/validation
     runner/profiling runner/profiling/calibration
-    runner/cluster/mpi runner/cluster
+    runner/cluster/mpi runner/cluster/mpi/module runner/cluster
     runner/search runner/coordinator runner/simulator runner/slurm
     runner/views/profile runner/views/explain runner/views/status runner/views/html
     runner/cli/doctor runner/cli runner/cli/commands

@@ -157,3 +157,15 @@ class Packrun:
     def refusal(self, content, *arguments):
         """What `validate` says of a manifest that it must refuse."""
         return self("validate", self.manifest(content), *arguments, status=2).stderr
+
+
+def scaffold_build_and_run(prefix, folder, kind, name):
+    """The jobs of a new plugin's example."""
+    packrun = Packrun(prefix, folder, "cpu")
+    del packrun.env["PACKRUN_PLUGIN_PATH"]
+    packrun("new-plugin", kind, name)
+    written = {file.name for file in (folder / name).iterdir()}
+    assert written == {"CMakeLists.txt", f"{name}.cpp", "job.yaml"}
+    cmake(folder, "-S", name, "-B", f"{name}/build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    cmake(folder, "--build", f"{name}/build")
+    return packrun.run(folder / name / "job.yaml").jobs

@@ -4,12 +4,11 @@ import ctypes
 import importlib.util
 import io
 import os
-import re
 import subprocess
 import sys
 from typing import Any, NoReturn
 
-from packrun._worker import loading
+from packrun._worker import libraries, loading
 
 # As in runner/protocol. A rank learns of its worker's end when the first is closed.
 _CHANNEL, _ACTIVITY = 3, 4
@@ -66,31 +65,14 @@ def _end_children_with_this_process() -> None:
         os.set_inheritable(descriptor, False)
 
 
-def _load_newest_cpp_runtime(packruns: str) -> None:
-    """A process has only the first libstdc++ that it loads, and both torch and packrun need it."""
-    files = [packruns, f"{sys.base_prefix}/lib/libstdc++.so.6"]
-    found = [os.path.realpath(file) for file in files if os.path.isfile(file)]
-    if found:
-        ctypes.CDLL(max(found, key=lambda file: int(re.split(r"\D", file)[-1] or 0)))
-
-
-def _import_torch(version: str, cuda: str) -> None:
-    """Exits unless it is the one that the worker was built on. `cuda` is empty for a CPU build."""
-    series = version.rpartition(".")[0]
-    wanted = f"torch {series}" + (f" for CUDA {cuda}" if cuda else "")
-    remedy = (
-        f"This packrun was built for {wanted}: install that there, "
-        "or set PACKRUN_PYTHON to an interpreter that has it"
-    )
+def _import_torch(wanted: libraries.Torch) -> None:
     try:
         import torch
     except Exception as error:
-        sys.exit(f"{sys.executable} cannot import torch ({error}).\n{remedy}")
+        wanted.refuse(f"cannot import torch ({error})")
+    wanted.check(torch.__version__, torch.version.cuda)
     if importlib.util.find_spec("numpy") is None:
         sys.exit(f"{sys.executable} has no numpy. Install it there, or set PACKRUN_PYTHON")
-    has_cuda = str(torch.version.cuda).partition(".")[0]
-    if not torch.__version__.startswith(series + ".") or cuda not in ("", has_cuda):
-        sys.exit(f"{sys.executable} has torch {torch.__version__}.\n{remedy}, or build it again")
 
 
 def serve(
@@ -99,15 +81,9 @@ def serve(
     # First, since a handler of `logging` keeps the stream that it finds.
     sys.stdout, sys.stderr = _job_stream(1), _job_stream(2)
     _end_children_with_this_process()
-    _load_newest_cpp_runtime(cpp_runtime)
-    _import_torch(torch_version, cuda)
-    try:
-        library = ctypes.CDLL(library_path)
-    except OSError as error:
-        sys.exit(
-            f"{sys.executable} cannot load packrun's worker ({error}).\n"
-            "Set PACKRUN_PYTHON to the interpreter whose torch this packrun was built on"
-        )
+    libraries.load_newest_cpp_runtime(cpp_runtime)
+    _import_torch(libraries.Torch(torch_version, cuda))
+    library = libraries.load(library_path)
     # Before the user's modules, which could hide any of the same name.
     from packrun._worker import plugin, sources
 

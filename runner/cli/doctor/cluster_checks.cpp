@@ -8,6 +8,7 @@
 #include "runner/cluster/mpi/launch.h"
 #include "runner/slurm/allocation.h"
 #include "runner/support/environment.h"
+#include "runner/support/errors.h"
 #include "runner/support/files.h"
 
 namespace packrun::doctor {
@@ -50,7 +51,7 @@ std::string why_ranks_fail(const std::string& mpirun) {
 
 }  // namespace
 
-Check check_mpi(const MpiWorld& world) {
+Check check_mpi(const MpiWorld& world) try {
   const std::string name = mpi_version();
   if (world.size() > 1) {
     return {Verdict::ok, fmt::format("{} {}", name, joined(world.size()))};
@@ -71,9 +72,12 @@ Check check_mpi(const MpiWorld& world) {
       Verdict::warning, fmt::format("{} cannot start two ranks of {}: {}", mpirun, name, failure),
       is_foreign ? "use " + own + ", which packrun was built with, or build it again on this MPI"
                  : "`mpirun -n 2 packrun doctor` shows the whole error; one host needs no MPI"};
+} catch (const SetupError& no_mpi) {
+  return {find_on_path("mpirun") ? Verdict::warning : Verdict::skipped, no_mpi.what(),
+          "one host needs no MPI"};
 }
 
-Check check_slurm() {
+Check check_slurm() try {
   if (!find_on_path("sbatch")) {
     return {Verdict::skipped, "there is no sbatch on PATH"};
   }
@@ -98,6 +102,8 @@ Check check_slurm() {
           fmt::format("{}, but srun cannot join ranks of {}", found, mpi_version()),
           "several ranks will start with mpirun, which leaves no time to save after a SIGTERM; ask "
           "for Slurm's PMIx plugin, or set PACKRUN_LAUNCHER"};
+} catch (const SetupError& no_mpi) {
+  return {Verdict::warning, no_mpi.what(), "a Slurm job of one task needs no MPI"};
 }
 
 }  // namespace packrun::doctor

@@ -1,7 +1,6 @@
 #include "runner/cluster/mpi/launch.h"
 
 #include <fmt/format.h>
-#include <mpi.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "runner/cluster/mpi/library.h"
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
@@ -103,9 +103,9 @@ int launched_ranks() {
 void refuse_separate_ranks(int launched) {
   throw SetupError(fmt::format(
       "{} processes were started, but MPI cannot join them, so each would run every job. "
-      "Start them with `srun --mpi=pmix`, or with the mpirun of the MPI that packrun was built "
+      "Start them with `srun --mpi=pmix`, or with the mpirun of {}, which packrun was built "
       "with",
-      launched));
+      launched, PACKRUN_MPI_NAME));
 }
 
 int64_t rank_timeout_seconds() {
@@ -148,11 +148,7 @@ void undo_default_binding() {
 }
 
 std::string mpi_version() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  const std::string version = text.data();
-  return version.substr(0, version.find_first_of(",\n"));
+  return mpi_library().version();
 }
 
 bool is_open_mpi() {
@@ -160,7 +156,15 @@ bool is_open_mpi() {
 }
 
 std::string own_mpirun() {
-  return ::access(PACKRUN_MPIRUN, X_OK) == 0 ? PACKRUN_MPIRUN : "mpirun";
+  // The library is in PREFIX/lib, or on Debian one folder further down.
+  const std::filesystem::path folder =
+      std::filesystem::canonical(mpi_library().file()).parent_path();
+  for (const auto& prefix : {folder.parent_path(), folder.parent_path().parent_path()}) {
+    if (std::string program = prefix / "bin/mpirun"; ::access(program.c_str(), X_OK) == 0) {
+      return program;
+    }
+  }
+  return "mpirun";
 }
 
 }  // namespace packrun

@@ -32,6 +32,8 @@ GpuRequest requested_gpus();
 /// the user asked for stays. Call it before any worker or thread starts.
 void undo_default_binding();
 
+// These three load MPI, and throw SetupError if there is none.
+
 /// Such as "Open MPI v4.1.4".
 std::string mpi_version();
 

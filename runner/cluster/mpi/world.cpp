@@ -1,7 +1,6 @@
 #include "runner/cluster/mpi/world.h"
 
 #include <fmt/format.h>
-#include <mpi.h>
 
 #include <chrono>
 #include <condition_variable>
@@ -15,31 +14,26 @@
 #include <utility>
 
 #include "runner/cluster/mpi/launch.h"
+#include "runner/cluster/mpi/library.h"
 
 namespace packrun {
 namespace {
 
-constexpr int kTag = 0;
 constexpr std::chrono::milliseconds kPause{1};
 constexpr int kAbortStatus = 75;
 // A file server that fails over holds up a rank's own loop for minutes.
 constexpr int64_t kTimeoutsPerStall = 10;
-
-bool is_complete(MPI_Request& request) {
-  int complete = 0;
-  MPI_Test(&request, &complete, MPI_STATUS_IGNORE);
-  return complete != 0;
-}
 
 }  // namespace
 
 struct Transfer {
   int rank = 0;
   std::string bytes;
-  MPI_Request request = MPI_REQUEST_NULL;
+  MpiLibrary::Handle request = 0;
 };
 
 struct MpiWorld::Transfers {
+  MpiLibrary* mpi = &mpi_library();
   std::mutex mutex;  ///< for all of this, and for MPI
   std::map<int, std::string> queued;
   std::list<Transfer> sending;
@@ -63,32 +57,21 @@ void MpiWorld::Transfers::move_messages() {
       continue;
     }
     Transfer& transfer = sending.emplace_back(Transfer{rank, std::move(bytes)});
-    // Synchronous, so that a completed send is one that its receiver has taken.
-    MPI_Issend(transfer.bytes.data(), static_cast<int>(transfer.bytes.size()), MPI_BYTE, rank, kTag,
-               MPI_COMM_WORLD, &transfer.request);
+    transfer.request = mpi->send(rank, transfer.bytes);
   }
-  sending.remove_if([](Transfer& transfer) { return is_complete(transfer.request); });
+  sending.remove_if([&](Transfer& transfer) { return mpi->is_complete(transfer.request); });
 
-  while (true) {
-    int found = 0;
-    MPI_Message handle = MPI_MESSAGE_NULL;
-    MPI_Status status;
-    MPI_Improbe(MPI_ANY_SOURCE, kTag, MPI_COMM_WORLD, &found, &handle, &status);
-    if (found == 0) {
-      break;
-    }
-    int size = 0;
-    MPI_Get_count(&status, MPI_BYTE, &size);
-    silences[status.MPI_SOURCE] = 0;
+  while (const std::optional<MpiLibrary::Arrival> arrival = mpi->probe()) {
+    silences[arrival->rank] = 0;
     Transfer& transfer = receiving.emplace_back(
-        Transfer{status.MPI_SOURCE, std::string(static_cast<size_t>(size), '\0')});
-    MPI_Imrecv(transfer.bytes.data(), size, MPI_BYTE, &handle, &transfer.request);
+        Transfer{arrival->rank, std::string(static_cast<size_t>(arrival->bytes), '\0')});
+    transfer.request = mpi->receive(*arrival, transfer.bytes.data());
   }
 
   // A rank that froze in the middle of a message must not hold up those of the others.
   std::set<int> unfinished;
   receiving.remove_if([&](Transfer& transfer) {
-    if (unfinished.contains(transfer.rank) || !is_complete(transfer.request)) {
+    if (unfinished.contains(transfer.rank) || !mpi->is_complete(transfer.request)) {
       unfinished.insert(transfer.rank);
       return false;
     }
@@ -122,7 +105,7 @@ void MpiWorld::Transfers::beat(int own_rank) {
   if (own_rank != 0 && !lost.empty()) {
     std::cerr << fmt::format("Rank 0 has been silent for {} s, so rank {} ends the run.\n", timeout,
                              own_rank);
-    MPI_Abort(MPI_COMM_WORLD, kAbortStatus);
+    mpi->abort(kAbortStatus);
   }
 }
 
@@ -131,26 +114,21 @@ MpiWorld::MpiWorld() {
   if (launched == 1) {
     return;
   }
-  int granted = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-  MPI_Comm_size(MPI_COMM_WORLD, &size_);
-  if (size_ != launched) {
-    MPI_Finalize();
+  const MpiLibrary::Place place = mpi_library().join();
+  if (place.size != launched) {
+    mpi_library().leave();
     refuse_separate_ranks(launched);
   }
-  // Host names and SLURM_LOCALID can both mislead; shared memory cannot.
-  MPI_Comm host = MPI_COMM_NULL;
-  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
-  MPI_Allreduce(&rank_, &host_leader_, 1, MPI_INT, MPI_MIN, host);
-  MPI_Comm_free(&host);
+  rank_ = place.rank;
+  size_ = place.size;
+  host_leader_ = place.host_leader;
   transfers_ = std::make_unique<Transfers>();
   for (int other = 0; other < size_; ++other) {
     if ((other == 0) != (rank_ == 0)) {
       transfers_->silences[other] = 0;
     }
   }
-  if (granted >= MPI_THREAD_SERIALIZED) {
+  if (place.allows_threads) {
     transfers_->heart = std::jthread([this](const std::stop_token& stop) {
       std::unique_lock lock(transfers_->mutex);
       std::condition_variable_any pause;
@@ -165,7 +143,7 @@ MpiWorld::MpiWorld() {
 MpiWorld::~MpiWorld() {
   if (transfers_) {
     wait_for_all(kAbortStatus);
-    MPI_Finalize();
+    transfers_->mpi->leave();
   }
 }
 
@@ -179,7 +157,7 @@ void MpiWorld::wait_for_all(int status) {
   const auto exchange_until = [&](const auto& done) {
     for (state.move_messages(); !done(); state.move_messages()) {
       if (!state.lost.empty()) {
-        MPI_Abort(MPI_COMM_WORLD, status);
+        state.mpi->abort(status);
       }
       lock.unlock();
       std::this_thread::sleep_for(kPause);
@@ -187,9 +165,8 @@ void MpiWorld::wait_for_all(int status) {
     }
   };
   const auto meet = [&] {
-    MPI_Request barrier = MPI_REQUEST_NULL;
-    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
-    exchange_until([&] { return is_complete(barrier) && state.receiving.empty(); });
+    MpiLibrary::Handle barrier = state.mpi->barrier();
+    exchange_until([&] { return state.mpi->is_complete(barrier) && state.receiving.empty(); });
   };
   meet();  // with beats, since a rank may be long in coming
   state.sends_beats = false;
@@ -200,7 +177,7 @@ void MpiWorld::wait_for_all(int status) {
 }
 
 std::string MpiWorld::library_version() const {
-  return transfers_ ? mpi_version() : "";
+  return transfers_ ? transfers_->mpi->version() : "";
 }
 
 void MpiWorld::send(int rank, const Message& message) {

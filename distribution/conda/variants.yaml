@@ -1,0 +1,7 @@
+cuda: [none, "12.9"]
+pytorch: [2.10.0]
+python: ["3.13"]
+c_compiler_version: [14]
+cxx_compiler_version: [14]
+c_stdlib: [sysroot]
+c_stdlib_version: ["2.28"]
