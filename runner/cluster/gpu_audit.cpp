@@ -80,7 +80,7 @@ std::optional<SettingIssue> audit_host(const Host& host) {
 
 std::string how_to_reach_gpus(const HostDescription& host) {
   return host.cuda_version.empty()
-             ? "build for GPUs with `PACKRUN_CUDA=ON scripts/build`"
+             ? "build packrun again with PACKRUN_CUDA=ON set"
              : fmt::format("see that `nvidia-smi` there lists the GPUs, with a driver for CUDA {}",
                            host.cuda_version.substr(0, host.cuda_version.find('.')));
 }

@@ -78,8 +78,8 @@ void check_devices(const Manifest& manifest, const SbatchOptions& options,
     const HostDescription host = client.describe_host();
     if (host.gpus.empty() && host.cuda_version.empty()) {
       throw SetupError(
-          "the job asks for GPUs, but this packrun was built without CUDA. Build it with "
-          "`PACKRUN_CUDA=ON scripts/build`, which needs no GPU");
+          "the job asks for GPUs, but this packrun was built without CUDA. Build it again with "
+          "PACKRUN_CUDA=ON set, which needs no GPU");
     }
   } else if (could_use_gpu && !options.contains("exclusive")) {
     std::cerr << "note: `slurm:` asks for no GPU, so the jobs may run on the CPU; add `gpus: 1`\n";

@@ -14,8 +14,7 @@
 namespace packrun::doctor {
 namespace {
 
-constexpr const char* kRebuild =
-    "load the modules that packrun was built with, or build it again with scripts/build";
+constexpr const char* kRebuild = "load the modules that packrun was built with, or build it again";
 
 /// Throws SetupError if the plugins that it needs do not work.
 Job small_job(ValidationClient& validator) {
