@@ -21,7 +21,7 @@ set_source_files_properties(kernels/cpu_kernels.cpp kernels/fused_mlp/cpu_steps.
 
 # All of the worker but its GPU back end, which the tests replace.
 add_library(packrun_worker OBJECT)
-packrun_sources(packrun_worker device plugin_host data state steps checks running .)
+packrun_sources(packrun_worker device plugin_host data state trunk steps checks running .)
 get_target_property(sources packrun_worker SOURCES)
 list(TRANSFORM without_tensors PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(REMOVE_ITEM sources ${without_tensors})

@@ -47,6 +47,9 @@ ActiveJob::ActiveJob(StartJob order, Loading loading, Context& context)
 
 Activity ActiveJob::advance(TurnBudget budget) {
   if (stage_ == Stage::running) {
+    if (!std::exchange(has_settled_, true)) {
+      steps_->settle(*lane_);
+    }
     return run(budget);
   }
   if (helper_.valid()) {
@@ -340,7 +343,8 @@ JobOutcome ActiveJob::outcome(JobState state) const {
   if (running_) {
     result.has_own_optimizer = running_->uses_python() && job_->model.python()->has_own_optimizer;
     result.steps_done = running_->collector().steps_done();
-    result.fused = steps_->traits().method == kFusedMethod;
+    const std::string_view method = steps_->traits().method;
+    result.fused = method == kFusedMethod || method == kFeaturesMethod;
     result.metrics = running_->collector().metrics();
   }
   return result;

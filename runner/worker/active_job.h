@@ -102,6 +102,7 @@ class ActiveJob {
   double time_limit_ = RunLimits::kUnlimited;  ///< on seconds()
   std::optional<Clock::time_point> starved_at_;
   std::optional<StopJob> stopping_;
+  bool has_settled_ = false;
   bool has_saved_to_stop_ = false;
   bool has_missed_checkpoint_ = false;
   Message last_message_;

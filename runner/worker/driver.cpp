@@ -79,7 +79,12 @@ Activity Driver::advance_job(ActiveJob& job, TurnBudget budget) {
   try {
     Activity activity = job.stage() == Stage::ended ? Activity::none : job.advance(budget);
     if (activity == Activity::blocked && budget.may_be_slow && job.stage() == Stage::prepared) {
-      activity = job.may_use_python() && start(job) ? Activity::slow : Activity::none;
+      using enum Steps::Readiness;
+      const Steps::Readiness readiness =
+          job.may_use_python() ? job.steps().get_ready(*job.lane(), job.order().probe_only)
+                               : waiting;
+      activity = readiness == working || (readiness == ready && start(job)) ? Activity::slow
+                                                                            : Activity::none;
     }
     if (job.stage() == Stage::ending) {
       end(job, /*has_failed=*/false);

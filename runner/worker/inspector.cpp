@@ -72,6 +72,10 @@ Inspection Inspector::inspect(const Inspect& question) {
     }
     inspection.data_shape += c10::str(";", elements);
   }
+  if (!std::ranges::all_of(model.learnt, &LearntTensor::is_trained)) {
+    // Kept features change a step's time and memory.
+    inspection.data_shape += features_key(*plan, dataset->description());
+  }
   inspection.weights_follow_seed = weights_follow_seed(settings, model.learnt);
   if (settings.has("weights") && model.state) {
     attempt("weights", issues, [&] { check_weights(settings, *model.state); });

@@ -88,6 +88,7 @@ void Loader::recycle(const Settings& settings, LoadedJob job) {
 void Loader::drop_unused() {
   thread_.run([this] {
     idle_models_.clear();
+    trunks_.drop_unused();
     data_.drop_unused();
   });
 }
@@ -118,6 +119,7 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
           kSplits, [&](Split split) { return job->description().loaders[split].streams; })) {
     widen_scoring(job->plan, job->model);
   }
+  job->trunk = trunks_.find(settings, job->plan, job->data, job->model, *device_);
   job->load_seconds = watch.seconds();
   return job;
 }

@@ -8,6 +8,7 @@
 #include "runner/worker/data/data_cache.h"
 #include "runner/worker/device/helper_thread.h"
 #include "runner/worker/steps/steps.h"
+#include "runner/worker/trunk/trunk_cache.h"
 
 namespace packrun::worker {
 
@@ -50,8 +51,9 @@ class Loader {
   PluginModel obtain_model(const Settings& settings, const JobPlan& plan,
                            const DataDescription& data);
 
-  // Only the thread uses these two.
+  // Only the thread uses these three.
   DataCache data_;
+  TrunkCache trunks_;
   std::list<IdleModel> idle_models_;
   Device* device_;
   HelperThreads thread_{1};

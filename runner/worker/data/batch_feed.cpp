@@ -193,11 +193,11 @@ BatchFeed::BatchFeed(std::shared_ptr<const PlacedData> data, const JobPlan& plan
   }
 }
 
-std::vector<at::Tensor> BatchFeed::make_room(int count, int64_t rows) const {
+std::vector<at::Tensor> BatchFeed::make_room(int count, int64_t rows, Fields left_out) const {
   std::vector<at::Tensor> room;
   room.reserve(fields_.size());
   for (const FieldDescription& field : fields_) {
-    const int64_t elements = rows * field.elements();
+    const int64_t elements = left_out[room.size()] ? 0 : rows * field.elements();
     const int64_t stride = (elements + kAlignedElements - 1) / kAlignedElements * kAlignedElements;
     room.push_back(at::empty(
         {count, stride},
@@ -225,22 +225,30 @@ kernels::Gather BatchFeed::plan_gather(int count, int64_t rows,
     const FieldDescription& field = fields_[index];
     const bool is_input = field.name == kInputName ||
                           (field.name == kTargetName && data_->host->description().target_is_input);
-    gather.fields[index] = {
-        source_[index].const_data_ptr(),    room[index].data_ptr(), field.storage,
-        static_cast<int>(field.elements()), room[index].size(1),    is_input};
+    const int elements = room[index].numel() > 0 ? static_cast<int>(field.elements()) : 0;
+    gather.fields[index] = {source_[index].const_data_ptr(),
+                            room[index].data_ptr(),
+                            field.storage,
+                            elements,
+                            room[index].size(1),
+                            is_input};
   }
   return gather;
 }
 
 std::vector<sdk::Tensors> BatchFeed::gather(const kernels::Kernels& kernels, int count,
-                                            int64_t rows) const {
+                                            int64_t rows, Fields left_out) const {
   TORCH_INTERNAL_ASSERT(!own_shares_.defined() || count <= kMostMixedBatches);
-  const std::vector<at::Tensor> room = make_room(count, rows);
+  const std::vector<at::Tensor> room = make_room(count, rows, left_out);
   kernels.run(plan_gather(count, rows, room));
   std::vector<sdk::Tensors> batches(static_cast<size_t>(count));
   for (size_t index = 0; index < fields_.size(); ++index) {
     const FieldDescription& field = fields_[index];
     for (int batch = 0; batch < count; ++batch) {
+      if (left_out[index]) {
+        batches[batch].add(field.name, {});
+        continue;
+      }
       const at::Tensor numbers = room[index][batch].narrow(0, 0, rows * field.elements());
       // variable_data() lets a model change one batch in place without autograd suspecting all.
       batches[batch].add(field.name, index == 0 && whole_.defined()
@@ -249,6 +257,17 @@ std::vector<sdk::Tensors> BatchFeed::gather(const kernels::Kernels& kernels, int
     }
   }
   return batches;
+}
+
+at::Tensor BatchFeed::gather_field(const kernels::Kernels& kernels, size_t field, int batch,
+                                   int64_t rows) const {
+  const std::vector<at::Tensor> room = make_room(1, rows, Fields().set().reset(field));
+  const at::Tensor position = batch > 0 ? position_.add(batch) : position_;
+  kernels::Gather gather = plan_gather(1, rows, room);
+  gather.first_batch = position.const_data_ptr<int64_t>();
+  kernels.run(gather);
+  const at::Tensor numbers = room[field][0].narrow(0, 0, rows * fields_[field].elements());
+  return numbers.view(sizes_for(rows, fields_[field])).variable_data();
 }
 
 }  // namespace packrun::worker

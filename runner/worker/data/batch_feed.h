@@ -2,6 +2,7 @@
 
 #include <packrun/tensors.h>
 
+#include <bitset>
 #include <memory>
 #include <vector>
 
@@ -15,6 +16,8 @@ namespace packrun::worker {
 /// captured calls give new batches each time they are replayed.
 class BatchFeed {
  public:
+  using Fields = std::bitset<kernels::Gather::kMostFields>;
+
   BatchFeed(const BatchFeed&) = delete;
   BatchFeed& operator=(const BatchFeed&) = delete;
   virtual ~BatchFeed() = default;
@@ -29,8 +32,13 @@ class BatchFeed {
   virtual double supply_seconds() const = 0;
   virtual void seek(int64_t batch) { position_.fill_(batch); }
 
-  /// The next `count` batches. They cost one kernel, however many there are.
-  std::vector<sdk::Tensors> gather(const kernels::Kernels& kernels, int count, int64_t rows) const;
+  /// The next `count` batches. They cost one kernel, however many there are. A field whose place is
+  /// set in `left_out` is undefined.
+  std::vector<sdk::Tensors> gather(const kernels::Kernels& kernels, int count, int64_t rows,
+                                   Fields left_out = {}) const;
+  /// One field of one of those batches, at the start of a storage of its own.
+  at::Tensor gather_field(const kernels::Kernels& kernels, size_t field, int batch,
+                          int64_t rows) const;
   void advance(int count) const { position_.add_(count); }
 
   /// With mixup, what the samples of a batch of the last gather() keep of themselves. Else it is
@@ -40,7 +48,7 @@ class BatchFeed {
   }
 
   /// Room for `count` batches: a tensor for each field.
-  std::vector<at::Tensor> make_room(int count, int64_t rows) const;
+  std::vector<at::Tensor> make_room(int count, int64_t rows, Fields left_out = {}) const;
   /// What gather() has a kernel do. `room` is for at least that many rows.
   kernels::Gather plan_gather(int count, int64_t rows, const std::vector<at::Tensor>& room) const;
 

@@ -119,5 +119,6 @@ struct StepTraits {
 };
 
 inline constexpr std::string_view kFusedMethod = "fused";
+inline constexpr std::string_view kFeaturesMethod = "with kept features";
 
 }  // namespace packrun::worker

@@ -92,7 +92,7 @@ class CaptureCheck {
       profile.kernels = trace_step();
     }
     if (trace && profile.kernels.empty() && result.tuning.uses_graphs && !has_python &&
-        !is_large(state_bytes_)) {
+        !is_large(state_bytes_) && steps_.traits().method != kFeaturesMethod) {
       std::cerr << "there is no trace of kernels, so two copies of the job are timed instead\n";
       profile.timed_pair_gain = time_pair(settings, steps_, lane_, device_);
     }

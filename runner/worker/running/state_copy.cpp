@@ -6,6 +6,8 @@
 
 #include <set>
 
+#include "runner/worker/state/shared_memory.h"
+
 namespace packrun::worker {
 
 StateCopy::StateCopy(const PluginModel& model, const at::Tensor& sums)
@@ -14,7 +16,7 @@ StateCopy::StateCopy(const PluginModel& model, const at::Tensor& sums)
   std::set<const void*> seen;
   for (const at::Tensor& tensor : model.whole_state()) {
     const at::Storage& storage = tensor.storage();
-    if (tensor.device() == device && storage.nbytes() > 0 &&
+    if (tensor.device() == device && storage.nbytes() > 0 && !is_shared(tensor) &&
         seen.insert(storage.unsafeGetStorageImpl()).second) {
       // Tensors of one type are copied by one kernel.
       const at::ScalarType type = storage.nbytes() % 4 == 0 ? at::kInt : at::kByte;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runner/worker/running/replay_tuning.h"
+#include "runner/worker/trunk/trunk.h"
 
 namespace packrun::worker {
 namespace {
@@ -108,10 +109,12 @@ std::vector<Segment> typical_segments(const Steps& steps) {
 
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile) {
   const int copies = job.plan.has(Phase::training) ? job.plan.update.run_count() : 0;
-  profile.state_bytes = job.model.state_bytes() * (1 + copies);
+  const int64_t unread_bytes = job.trunk ? job.trunk->skipped_bytes() : 0;
+  profile.state_bytes = (job.model.state_bytes() - unread_bytes) * (1 + copies);
   profile.activation_bytes = peak_bytes;
   profile.memory_bytes =
       kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
+  profile.memory_bytes += job.trunk ? unread_bytes + job.trunk->held_bytes() : 0;
 }
 
 Profile probe_eagerly(Steps& steps, Lane& lane, Device& device) {

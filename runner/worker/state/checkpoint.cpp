@@ -9,6 +9,7 @@
 #include "formats/arrays/array_tensor.h"
 #include "runner/worker/device/capture_lock.h"
 #include "runner/worker/device/errors.h"
+#include "runner/worker/state/shared_memory.h"
 
 namespace packrun::worker {
 namespace {
@@ -172,6 +173,7 @@ bool is_writable(const at::Tensor& tensor) {
 void copy_if_writable(const at::Tensor& target, const at::Tensor& source) {
   if (is_writable(target)) {
     const at::NoGradGuard no_gradients;
+    stop_sharing(target);
     target.copy_(source);
   }
 }

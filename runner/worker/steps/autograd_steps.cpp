@@ -45,7 +45,7 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
 
   sdk::Tensors outputs;
   int offset = 0;
-  for (const sdk::Tensors& batch : source.gather(kernels, segment.batches, segment.rows)) {
+  for (sdk::Tensors& batch : gather(segment, lane)) {
     if (python() != nullptr) {
       python()->announce(segment.phase, offset);
     }
@@ -54,7 +54,7 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
     {
       const auto autocast = enter_autocast(arithmetic.precision, sums().all().device().type());
       outputs = {};  // frees the last step's before this one's are made
-      outputs = job().model.forward(batch, on_branch);
+      outputs = forward(batch, offset, on_branch);
       seed = loss_.add_batch(segment.phase, outputs, batch, kernels, source.own_share(offset));
     }
     if (trains && !optimizer_) {
@@ -64,10 +64,30 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
     } else if (const SplitMetrics* metrics = split_metrics(segment.phase)) {
       metrics->add_batch(outputs, batch, source.position(), offset, kernels);
     }
+    batch = {};
     ++offset;
   }
   source.advance(segment.batches);
   return outputs;
+}
+
+std::vector<sdk::Tensors> AutogradSteps::gather(const Segment& segment, Lane& lane) {
+  return feed(segment.phase).gather(lane.kernels(), segment.batches, segment.rows);
+}
+
+sdk::Tensors AutogradSteps::forward(sdk::Tensors& batch, int /*offset*/,
+                                    const OnBranch& on_branch) {
+  return job().model.forward(batch, on_branch);
+}
+
+sdk::Tensors AutogradSteps::try_forward(Phase phase, sdk::Tensors batch,
+                                        const OnBranch& on_branch) {
+  const QuickLinearScope quick_linear;
+  const at::AutoGradMode gradients(phase == Phase::training);
+  job().model.set_training(phase == Phase::training);
+  const auto autocast =
+      enter_autocast(job().plan.arithmetic.precision, sums().all().device().type());
+  return forward(batch, 0, on_branch);
 }
 
 void AutogradSteps::use_averaged_weights(bool is_wanted) {

@@ -11,6 +11,8 @@ namespace packrun::worker {
 /// The model's forward(), a loss, LibTorch's backward pass and a built-in optimizer.
 class AutogradSteps : public Steps {
  public:
+  using OnBranch = std::function<void(int64_t)>;
+
   AutogradSteps(LoadedJob& job, at::Device device);
 
   StepTraits traits() const override { return {}; }
@@ -24,7 +26,14 @@ class AutogradSteps : public Steps {
   void add_to(Snapshot& snapshot) const override;
   void resume(const CheckpointHeader& header) override;
 
+  /// The model's part of a step, and nothing else.
+  sdk::Tensors try_forward(Phase phase, sdk::Tensors batch, const OnBranch& on_branch);
+
  protected:
+  virtual std::vector<sdk::Tensors> gather(const Segment& segment, Lane& lane);
+  /// Of the batch at that offset in the segment. The loss gets `batch` as this leaves it.
+  virtual sdk::Tensors forward(sdk::Tensors& batch, int offset, const OnBranch& on_branch);
+
   const Loss& loss() const { return loss_; }
   const Optimizer& optimizer() const { return optimizer_.value(); }
 

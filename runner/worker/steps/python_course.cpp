@@ -44,6 +44,7 @@ bool PythonCourse::open(Phase phase, int64_t first, int64_t end) {
 void PythonCourse::expect(int64_t batch, bool is_capture) {
   batch_ = batch;
   is_capture_ = is_capture;
+  has_captured_ = has_captured_ || is_capture;
 }
 
 void PythonCourse::announce(Phase phase, int offset) {

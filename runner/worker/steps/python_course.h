@@ -29,6 +29,7 @@ class PythonCourse {
   bool open(Phase phase, int64_t first, int64_t end);
   /// Says which batch the next Steps::run() starts with.
   void expect(int64_t batch, bool is_capture);
+  bool has_captured() const { return has_captured_; }
   /// Before each of that call's batches.
   void announce(Phase phase, int offset);
 
@@ -60,6 +61,7 @@ class PythonCourse {
   std::array<bool, kPhases.size()> was_opened_{};
   int64_t batch_ = 0;
   bool is_capture_ = false;
+  bool has_captured_ = false;
   std::optional<bool> is_averaged_;
 };
 

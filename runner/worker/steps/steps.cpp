@@ -3,12 +3,16 @@
 #include "runner/worker/steps/autograd_steps.h"
 #include "runner/worker/steps/fused_mlp_steps.h"
 #include "runner/worker/steps/lightning_steps.h"
+#include "runner/worker/steps/trunk_steps.h"
 
 namespace packrun::worker {
 
 std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device) {
   if (job.model.is_lightning()) {
     return std::make_unique<LightningSteps>(job, device.id());
+  }
+  if (job.trunk) {
+    return std::make_unique<TrunkSteps>(job, device);
   }
   if (std::unique_ptr<Steps> fused = make_fused_mlp_steps(job, device)) {
     return fused;

@@ -14,13 +14,16 @@
 
 namespace packrun::worker {
 
+class Trunk;
+
 /// A job whose data and model are on its device.
 struct LoadedJob {
   std::shared_ptr<const PlacedData> data;
   JobPlan plan;
   PluginModel model;
-  double load_seconds = 0;        ///< of the model and its weights
-  formats::Omissions start = {};  ///< of every tensor, if only the trained ones are to be saved
+  double load_seconds = 0;            ///< of the model and its weights
+  formats::Omissions start = {};      ///< of every tensor, if only the trained ones are to be saved
+  std::shared_ptr<Trunk> trunk = {};  ///< if something may be gained from what it does not train
 
   const DataDescription& description() const { return data->host->description(); }
 };
@@ -33,6 +36,13 @@ class Steps {
   Steps(const Steps&) = delete;
   Steps& operator=(const Steps&) = delete;
   virtual ~Steps() = default;
+
+  enum class Readiness { waiting, working, ready };
+  /// Does a part of what only the driving thread can do before the first step. Until this says
+  /// `ready`, nothing else may be called. A probe's steps are only timed.
+  virtual Readiness get_ready(Lane& /*lane*/, bool /*is_probe*/) { return Readiness::ready; }
+  /// Once, when the state is that of the job's next step, after any check or checkpoint.
+  virtual void settle(Lane& /*lane*/) {}
 
   /// They never change.
   virtual StepTraits traits() const = 0;

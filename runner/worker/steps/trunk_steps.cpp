@@ -1,0 +1,178 @@
+#include "runner/worker/steps/trunk_steps.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
+
+#include "runner/worker/device/capture_lock.h"
+#include "runner/worker/device/torch_flags.h"
+
+namespace packrun::worker {
+
+TrunkSteps::TrunkSteps(LoadedJob& job, const Device& device)
+    : AutogradSteps(job, device.id()),
+      device_(&device),
+      trunk_(job.trunk.get()),
+      state_(job.model.whole_state()) {}
+
+Steps::Readiness TrunkSteps::get_ready(Lane& lane, bool is_probe) {
+  lane.enter();
+  apply(job().plan.arithmetic);
+  if (const PluginModel* model = trunk_->twin()) {
+    trunk_->read_samples(job().data, job().plan, lane, device_->id());
+    // The twin may draw from the generator that the loader builds models with.
+    const std::unique_lock alone(capture_check_mutex(), std::try_to_lock);
+    if (!alone) {
+      return Readiness::waiting;
+    }
+    LoadedJob twin{job().data, job().plan, *model};
+    AutogradSteps steps(twin, device_->id());
+    trunk_->study(std::bind_front(&AutogradSteps::try_forward, &steps), job().plan, lane, *device_);
+    return Readiness::working;
+  }
+  if (!is_probe && trunk_->fill(job().data, job().plan, state_, lane)) {
+    return Readiness::working;
+  }
+  frozen_ = frozen_values(state_, trunk_->is_frozen());
+  return Readiness::ready;
+}
+
+void TrunkSteps::settle(Lane& lane) {
+  lane.enter();
+  std::vector<std::string> digests = trunk_->digests();
+  for (size_t place = 0; was_resumed_ && place < state_.size(); ++place) {
+    if (const std::optional<size_t> value = frozen_.find(state_[place])) {
+      digests[place] = digest_of(state_[place]);
+      is_stale_ = is_stale_ ||
+                  (trunk_->is_in_features()[*value] && digests[place] != trunk_->digests()[place]);
+    }
+  }
+  // Python's average changes places with every tensor, between steps.
+  const bool swaps = job().model.has_python_optimizer() && job().plan.update.average_share > 0;
+  if (device_->memory_bytes() > 0 && !swaps) {
+    lane.wait();
+    share_parameters(digests);
+  }
+}
+
+void TrunkSteps::share_parameters(const std::vector<std::string>& digests) {
+  for (const sdk::NamedTensor& parameter : job().model.parameters()) {
+    const at::Tensor& tensor = parameter.tensor;
+    const std::optional<size_t> place = frozen_.find(tensor);
+    if (place && state_[*place].is_same(tensor) && !is_shared(tensor) && tensor.numel() > 0 &&
+        tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes()) {
+      shared_.push_back(trunk_->memory().share(digests[*place], tensor));
+    }
+  }
+}
+
+StepTraits TrunkSteps::traits() const {
+  StepTraits traits = AutogradSteps::traits();
+  traits.method = trunk_->kept(Phase::training) != nullptr ? kFeaturesMethod : traits.method;
+  return traits;
+}
+
+sdk::Tensors TrunkSteps::run(const Segment& segment, Lane& lane) {
+  running_ = {segment, &lane};
+  const auto forget = c10::make_scope_exit([&] { running_ = {}; });
+  std::optional<OperatorScope> scope;
+  if (!shared_.empty() || trunk_->kept(Phase::training) != nullptr) {
+    scope.emplace([this](const OperatorCall& call) {
+      if (call.op().schema().is_mutable() || call.takes_statistics()) {
+        call.for_each_tensor([&](const at::Tensor& tensor, bool is_written) {
+          if (is_written) {
+            before_write(tensor);
+          }
+        });
+      }
+      if (running_.pass != nullptr) {
+        running_.pass->handle(call);
+      } else {
+        call.run();
+      }
+    });
+  }
+  sdk::Tensors outputs = AutogradSteps::run(segment, lane);
+  if (running_.has_written && python() != nullptr && python()->has_captured()) {
+    throw CaptureError("its step has begun to change a frozen tensor, which its graphs rely on");
+  }
+  return outputs;
+}
+
+void TrunkSteps::before_write(const at::Tensor& tensor) {
+  const std::optional<size_t> place = frozen_.find(tensor);
+  if (!place) {
+    return;
+  }
+  if (trunk_->is_in_features()[*place] && !std::exchange(is_stale_, true)) {
+    running_.has_written = true;
+    if (running_.pass != nullptr) {
+      running_.pass->finish();  // with the values from before the write
+    }
+  }
+  running_.has_written = running_.has_written || is_shared(tensor);
+  stop_sharing(tensor);
+}
+
+std::vector<sdk::Tensors> TrunkSteps::gather(const Segment& segment, Lane& lane) {
+  const Trunk::Kept* kept = trunk_->kept(segment.phase);
+  if (is_stale_ || kept == nullptr || !kept->recordings.contains(segment.rows)) {
+    return AutogradSteps::gather(segment, lane);
+  }
+  const Recording& recording = *(running_.recording = &kept->recordings.at(segment.rows));
+  BatchFeed::Fields left_out;
+  for (size_t value = recording.first_field; !recording.values[value].call; ++value) {
+    left_out[value - recording.first_field] = recording.is_skipped[value];
+  }
+  running_.samples = at::empty({segment.batches, segment.rows}, kept->sample_numbers.options());
+  kernels::Gather numbers{.order = job().plan.at(segment.phase).order,
+                          .first_batch = feed(segment.phase).position(),
+                          .batches = segment.batches,
+                          .rows = static_cast<int>(segment.rows),
+                          .field_count = 1};
+  numbers.fields[0] = {kept->sample_numbers.const_data_ptr(), running_.samples.data_ptr(),
+                       kernels::Storage::integers, 1, segment.rows};
+  lane.kernels().run(numbers);
+  return feed(segment.phase).gather(lane.kernels(), segment.batches, segment.rows, left_out);
+}
+
+sdk::Tensors TrunkSteps::forward(sdk::Tensors& batch, int offset, const OnBranch& on_branch) {
+  if (running_.recording == nullptr) {
+    return AutogradSteps::forward(batch, offset, on_branch);
+  }
+  const Segment& segment = running_.segment;
+  const Trunk::Kept& kept = *trunk_->kept(segment.phase);
+  const auto sources = [&](size_t value) {
+    return value < state_.size() ? state_[value].storage()
+                                 : feed(segment.phase)
+                                       .gather_field(running_.lane->kernels(),
+                                                     value - state_.size(), offset, segment.rows)
+                                       .storage();
+  };
+  SkippingPass pass(
+      *running_.recording, frozen_, sources,
+      [&](size_t index) { return kept.tables[index].index_select(0, running_.samples[offset]); },
+      device_->id());
+  running_.pass = &pass;
+  const auto forget = c10::make_scope_exit([&] { running_.pass = nullptr; });
+  return pass.forward(batch, kept.are_fields_read_later, [&](sdk::Tensors given) {
+    if (is_stale_) {
+      pass.finish();
+    }
+    return AutogradSteps::forward(given, offset, [&](int64_t index) {
+      pass.finish();
+      on_branch(index);
+    });
+  });
+}
+
+void TrunkSteps::rewind() {
+  AutogradSteps::rewind();
+  is_stale_ = false;  // the capture check has put the first values back
+}
+
+void TrunkSteps::resume(const CheckpointHeader& header) {
+  AutogradSteps::resume(header);
+  was_resumed_ = true;
+}
+
+}  // namespace packrun::worker

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/trunk/skipping_pass.h"
+#include "runner/worker/trunk/trunk.h"
+
+namespace packrun::worker {
+
+/// The steps of a model with frozen tensors. They gather the trunk's features where those are kept,
+/// and read frozen parameters from the worker's one copy. A write to such a tensor ends both.
+class TrunkSteps final : public AutogradSteps {
+ public:
+  TrunkSteps(LoadedJob& job, const Device& device);
+
+  Readiness get_ready(Lane& lane, bool is_probe) override;
+  void settle(Lane& lane) override;
+  StepTraits traits() const override;
+  sdk::Tensors run(const Segment& segment, Lane& lane) override;
+  void rewind() override;
+  void resume(const CheckpointHeader& header) override;
+
+ private:
+  /// The call of run() that is under way.
+  struct Running {
+    Segment segment;
+    Lane* lane = nullptr;
+    const Recording* recording = nullptr;  ///< if its batches were gathered for one
+    at::Tensor samples;                    ///< the numbers of each batch's
+    SkippingPass* pass = nullptr;
+    bool has_written = false;
+  };
+
+  std::vector<sdk::Tensors> gather(const Segment& segment, Lane& lane) override;
+  sdk::Tensors forward(sdk::Tensors& batch, int offset, const OnBranch& on_branch) override;
+  void before_write(const at::Tensor& tensor);
+  void share_parameters(const std::vector<std::string>& digests);
+
+  const Device* device_;
+  Trunk* trunk_;
+  std::vector<at::Tensor> state_;
+  ValuesInMemory frozen_;
+  std::vector<std::shared_ptr<const c10::Storage>> shared_;
+  Running running_;
+  bool is_stale_ = false;  ///< the features are not those of its tensors any more
+  bool was_resumed_ = false;
+};
+
+}  // namespace packrun::worker

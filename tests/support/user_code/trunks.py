@@ -1,0 +1,144 @@
+"""Models with a frozen part, and ways in which that part's features could be kept wrongly."""
+
+import contextlib
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import TensorDataset
+
+LATE = 30  # more calls than any trial makes
+
+
+def _splits(make):
+    generator = torch.Generator().manual_seed(0)
+    return {
+        split: TensorDataset(make(count, generator), torch.arange(count) % 3)
+        for split, count in (("train", 21), ("val", 10))
+    }
+
+
+def images():
+    return _splits(lambda count, generator: torch.randn(count, 2, 6, 6, generator=generator))
+
+
+def sentences():
+    return _splits(lambda count, generator: torch.randint(9, (count, 5), generator=generator))
+
+
+class Probe(nn.Module):
+    def __init__(self, quirk=""):
+        super().__init__()
+        self.quirk = quirk
+        self.first = nn.Conv2d(2, 8, 3, padding=1)
+        self.norm = nn.BatchNorm2d(8)
+        self.second = nn.Conv2d(8, 8, 3, padding=1)
+        self.requires_grad_(False)
+        self.head = nn.Linear(8, 3)
+        self.calls = 0
+        if quirk == "hook":
+            self.first.register_forward_hook(self._keep)
+
+    def _keep(self, _module, _inputs, output):
+        self.last = output.detach()
+        self.first_values = output.mean((2, 3))
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.train(mode and self.quirk == "norm_trains")
+        return self
+
+    def _shrink(self, _=None):
+        self.second.weight.data.mul_(0.97)
+
+    def _mix(self, x):
+        match self.quirk:
+            case "centre":
+                return x - x.mean(0)
+            case "neighbour":
+                return x + x[torch.arange(len(x), device=x.device) - 1]
+            case "row":
+                return x + torch.arange(len(x), device=x.device).view(-1, 1, 1, 1)
+            case "batch_size":
+                return x * (1 + len(x))
+            case "pointer":
+                x.data_ptr()
+        return x
+
+    def _act_late(self, x):
+        self.calls += 1
+        match self.quirk if self.calls > LATE else "":
+            case "late_turn":
+                return x * 2
+            case "late_write":
+                self._shrink()
+            case "late_list":
+                return x + x.tolist()[0][0][0][0]
+            case "late_in_place":
+                return x.mul_(self.head.bias.detach().sum())
+            case "late_pointer":
+                x.data_ptr()
+        return x
+
+    def _trunk(self, x):
+        x = self._mix(self.norm(self.first(x)).relu_())
+        if self.quirk.startswith("late"):
+            x = self._act_late(x)
+        x = self.second(x).add_(x).tanh()
+        return functional.adaptive_avg_pool2d(x, 1).flatten(1)
+
+    def forward(self, x):
+        if self.quirk == "teacher" and self.training:
+            self._shrink()
+        if self.quirk == "late_count" and self.calls > LATE and self.training:
+            with torch.autograd.profiler.profile() as profile:
+                features = self._trunk(x)
+            assert not [each for each in profile.function_events if "::_convolution" in each.name]
+        else:
+            features = self._trunk(x)
+        if self.quirk == "hook":
+            features = features + vars(self).pop("first_values") + self.last.amax((2, 3))
+            del self.last
+        logits = self.head(functional.dropout(features, 0.2, self.quirk == "dropout"))
+        if self.quirk == "backward_write" and logits.requires_grad:
+            logits.register_hook(self._shrink)
+        return logits
+
+
+class Reader(nn.Module):
+    """A head on the first position of a frozen encoder, to which 0 is padding."""
+
+    def __init__(self, batch_first):
+        super().__init__()
+        self.embedding = nn.Embedding(9, 8)
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=batch_first)
+        self.requires_grad_(False)
+        self.head = nn.Linear(8, 3)
+        self.batch_first = batch_first
+
+    def forward(self, ids):
+        is_padding = (ids == 0) & (torch.arange(5, device=ids.device) > 0)
+        x = self.embedding(ids if self.batch_first else ids.t())
+        x = self.layer(x, src_key_padding_mask=is_padding)
+        return self.head(x[:, 0]) if self.batch_first else self.head(x).mean(0)
+
+
+class Adapted(nn.Module):
+    """A frozen layer of a megabyte behind one that trains. It prints where that layer lies."""
+
+    def __init__(self, writes=False):
+        super().__init__()
+        self.adapter = nn.Linear(72, 512)
+        self.base = nn.Linear(512, 512).requires_grad_(False)
+        self.writes = writes
+
+    def _shrink(self, _):
+        self.base.weight.data.mul_(0.9)
+
+    def forward(self, x):
+        with contextlib.suppress(RuntimeError):
+            print("base at", self.base.weight.data_ptr(), flush=True)
+        hidden = self.adapter(x.flatten(1))
+        if self.writes and hidden.requires_grad:
+            hidden.register_hook(self._shrink)
+        return self.base(hidden)[:, :3]
