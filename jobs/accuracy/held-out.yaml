@@ -14,6 +14,7 @@ jobs:
     batch_size: 48
   - name: probe
     model: {plugin: mlp, hidden: [384], activation: gelu, dropout: 0.1}
+    fuse: never
     dataset: embeddings
     optimizer: adamw
     batch_size: 192

@@ -63,6 +63,7 @@ jobs:
     batch_size: 4096
   - name: deep-mlp
     model: {plugin: mlp, hidden: [128, 128, 128, 128], activation: silu, dropout: 0.1}
+    fuse: never
     dataset: table
     optimizer: adamw
     batch_size: 64
@@ -117,6 +118,7 @@ jobs:
     batch_size: 32
   - name: mlp-tf32
     model: {plugin: mlp, hidden: [512, 256], dropout: 0.2}
+    fuse: never
     dataset: digits
     optimizer: *sgd
     precision: tf32

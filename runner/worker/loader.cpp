@@ -25,13 +25,17 @@ bool can_reuse_model(const Settings& settings, const JobPlan& plan) {
 }
 
 /// Has a training job score in large batches if its model is only dense layers, whose results
-/// cannot depend on a batch's other samples.
+/// cannot depend on a batch's other samples. Those of dropout and norms can.
 void widen_scoring(JobPlan& plan, const PluginModel& model) {
   if (!plan.has(Phase::training) || model.has_fixed_batch() || model.has_loss()) {
     return;
   }
   int64_t widest = 0;
   for (const sdk::DenseLayer& layer : model.dense_layers()) {
+    // Without a bias they cannot, but checkpoints of such jobs count the small batches.
+    if (layer.dropout > 0 || !layer.norm.kind.empty() || !layer.bias.defined()) {
+      return;
+    }
     for (const int64_t size : layer.weight.sizes()) {
       widest = std::max(widest, size);
     }
@@ -58,7 +62,7 @@ std::string shape_key(const DataDescription& data) {
 
 std::string build_key(const Settings& settings, const JobPlan& plan, const DataDescription& data) {
   return c10::str(model_key(settings), shape_key(data), at::IntArrayRef(plan.batch_sizes()),
-                  plan.has(Phase::validation) || plan.has(Phase::scoring));
+                  plan.has(Phase::validation) || plan.has(Phase::scoring), plan.may_fuse);
 }
 
 Loading Loader::load(uint64_t index, Job job) {

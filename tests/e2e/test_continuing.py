@@ -53,6 +53,7 @@ def test_going_on_gives_the_bits_of_one_longer_job(packrun_everywhere):
     cases = {
         "plain": (PLAIN, "epochs", 3, 6),
         "dropout": (PLAIN | DROPOUT | {"validate_every": 2}, "epochs", 3, 6),
+        "unfused": (PLAIN | DROPOUT | {"fuse": "never"}, "epochs", 3, 6),
         "recipe": (RECIPE, "epochs", 3, 6),
         "inside": (RECIPE | DROPOUT | {"validate_every": 2}, "steps", 3, 8),
         "best": (PLAIN | NOISY | BEST | {"schedule": PLATEAU}, "epochs", 3, 6),

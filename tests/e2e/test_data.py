@@ -146,6 +146,7 @@ def test_augment_crops_and_flips_training_images_only(packrun_anywhere, tmp_path
 def test_streamed_data_gives_the_resident_result(packrun_anywhere):
     job = {
         "model": {"plugin": "mlp", "hidden": [8], "dropout": 0.2},
+        "fuse": "never",
         "dataset": {"plugin": "synthetic", "train": 700, "test": 90, "shape": [2, 6, 6]}
         | {"val_fraction": 0.1, "normalize": "standard"},
         "augment": {"crop_padding": 1, "flip": True},

@@ -177,7 +177,10 @@ def test_an_exported_mlp_trains_to_the_same_bits_as_mlp(packrun_anywhere, tmp_pa
         {"plugin": "mlp", "hidden": [32], "dropout": 0.25},
     ]
     defaults = {"dataset": features.entry, "weights": "first.safetensors", "batch_size": 4}
-    jobs = [{"model": entry, "steps": 90, "save": {"weights": "last"}} for entry in entries]
+    jobs = [
+        {"model": entry, "steps": 90, "fuse": "never", "save": {"weights": "last"}}
+        for entry in entries
+    ]
     run = packrun_anywhere.run({"defaults": defaults, "jobs": jobs})
 
     exported, built_in = (run.weights(job) for job in run.jobs.id)

@@ -132,7 +132,7 @@ def test_each_fault_on_the_cpu_has_its_message(packrun):
 
 def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_everywhere):
     epochs = {"emulated": 20, "cpu": 30, "cuda": 600}[packrun_everywhere.device]
-    fused = {"model": MLP | {"dropout": 0}, "fuse": "auto", "epochs": 8 * epochs}
+    fused = {"seed": 1, "fuse": "auto", "epochs": 8 * epochs}
     jobs = [CALM | {"epochs": epochs}, CALM | fused]
     clean = packrun_everywhere.run(jobs, output="clean")
     interrupt(packrun_everywhere, jobs, ending=signal.SIGKILL)

@@ -1,10 +1,13 @@
 """Fused jobs against unfused ones. test_training.py compares both with PyTorch."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from pytorch_reference import save_plainly
+from fusable_cases import exported_case, names_in, python_case
+from pytorch_reference import Case, Data, check_training, save_plainly
 from safetensors.torch import save_file
 from test_models import Convnet
 from torch import nn
@@ -73,8 +76,10 @@ def test_models_that_take_many_blocks(packrun_gpu):
 
 
 @pytest.mark.alone
-def test_company_changes_no_bit_and_a_nan_stays_with_its_job(packrun_anywhere):
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_company_changes_no_bit_and_a_nan_stays_with_its_job(packrun_anywhere, dropout):
     job = TINY | {"epochs": 150} if packrun_anywhere.device == "cuda" else SMALL
+    job = job | {"model": job["model"] | {"dropout": dropout}}
     wild = job | {"optimizer": {"name": "sgd", "lr": 1e38, "momentum": 0.9, "weight_decay": 1}}
     seeds = {"sweep": {"grid": {"seed": {"range": [0, 20]}}}}
     alone = packrun_anywhere.run([job | {"seed": 3}], output="alone")
@@ -90,7 +95,6 @@ def test_company_changes_no_bit_and_a_nan_stays_with_its_job(packrun_anywhere):
 
 def test_what_cannot_be_fused_runs_as_ever(packrun):
     changes = [
-        {"model": {"plugin": "mlp", "hidden": [10], "dropout": 0.1}},
         {"model": mlp([])},
         {"model": mlp([2000])},
         {"model": {"plugin": "chain", "claims": "softsign"}},
@@ -105,6 +109,11 @@ def test_what_cannot_be_fused_runs_as_ever(packrun):
 def test_a_plugin_whose_layers_are_not_its_model_is_refused(packrun):
     untrue = SMALL | {"model": {"plugin": "chain", "claims": "tanh"}}
     assert "dense_layers() do not compute what its forward() does" in packrun.refusal([untrue])
+    dropping = {"plugin": "chain", "drops": 0.3}
+    assert "do not compute what" in packrun.refusal([SMALL | {"model": dropping}])
+    assert packrun.run(
+        [SMALL | {"model": dropping | {"claims_to_drop": 0.3}}], output="true"
+    ).job.fused
     measuring = SMALL | {"model": {"plugin": "chain", "measures": True}}
     assert "both dense_layers() and metrics()" in packrun.refusal([measuring])
     assert packrun.run([measuring], "fuse=never").job.test_size > 0
@@ -125,7 +134,6 @@ def test_an_exported_model_is_fused_only_if_it_is_a_plain_chain(packrun_anywhere
         "plain": chain(nn.ReLU(inplace=True), nn.Dropout(0), nn.Linear(9, 9), nn.GELU()),
         "approximate": chain(nn.GELU("tanh")),
         "twice": chain(nn.ReLU(), nn.Tanh()),
-        "unbiased": chain(nn.Linear(9, 9, bias=False)),
         "tied": chain(shared, nn.ReLU(), shared),
         "frozen": frozen,
         "residual": Residual(nn.Linear(9, 9), nn.Linear(9, 3)),
@@ -139,14 +147,124 @@ def test_an_exported_model_is_fused_only_if_it_is_a_plain_chain(packrun_anywhere
     check_fused_as_unfused(packrun_anywhere, jobs[:1])
 
 
-@pytest.mark.gpu
+def mix(key, value):
+    bits = (key + (value + 1) * 0x9E3779B97F4A7C15) % 2**64
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+    return bits ^ bits >> 31
+
+
+class FusedDropout(nn.Module):
+    """The kernel's masks for the seed 0. A checkpoint relies on their staying the same."""
+
+    def __init__(self, share, layer):
+        super().__init__()
+        self.share, self.layer, self.batch = share, layer, 0
+
+    def forward(self, x):
+        if not self.training:
+            return x
+        key = mix(mix(0, 4), self.batch)
+        self.batch += 1
+        rows, units = np.indices(x.shape, np.uint32)
+        bits = ((units << 13 | rows << 3 | self.layer) ^ key % 2**32) * 0x9E3779B9
+        bits = ((bits ^ bits >> 16) + (key >> 32)) * 0xBF58476D
+        bits = (bits ^ bits >> 15) * 0x94D049BB
+        return x * torch.from_numpy(bits >> 8 >= round(self.share * 2**24)).to(x) / (1 - self.share)
+
+
+def with_fused_masks(model):
+    layer = -1
+    for name, part in list(model.named_children()):
+        layer += isinstance(part, nn.Linear)
+        if isinstance(part, nn.Dropout):
+            setattr(model, name, FusedDropout(part.p, layer))
+    return model
+
+
+def test_dropout_norms_and_missing_biases_train_as_in_pytorch(packrun_everywhere, tmp_path):
+    data = Data(tmp_path, (5,))
+    makers = (exported_case, python_case)
+    cases = [make(tmp_path, name, data) for make in makers for name in names_in("CHAINS")]
+    for case in cases:
+        with_fused_masks(case.model)
+    cases.append(written := python_case(tmp_path, "functional", data))
+    first, last = written.model.children()
+    parts = {"first": first, "tanh": nn.Tanh(), "drop": FusedDropout(0.4, 0), "last": last}
+    written.model = nn.Sequential(OrderedDict(parts))
+    run = packrun_everywhere.run([case.training_job() for case in cases])
+    assert run.jobs.fused.all(), run.jobs.query("not fused").name
+    for case in cases:
+        check_training(run, case, "cpu")
+
+
+def test_the_built_in_mlp_drops_as_a_users_model_does(packrun_anywhere, tmp_path):
+    class Reference(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([nn.Linear(5, 9), nn.Linear(9, 3)])
+            self.drop = FusedDropout(0.3, 0)
+
+        def forward(self, x):
+            return self.layers[1](self.drop(self.layers[0](x).tanh()))
+
+    torch.manual_seed(0)
+    case = Case("mlp", Reference(), Data(tmp_path, (5,)), mlp([9]) | {"dropout": 0.3})
+    run = packrun_anywhere.run([case.training_job()])
+    assert run.job.fused
+    check_training(run, case, "cpu")
+
+
+def test_norms_take_a_recipe_and_clipping(packrun_anywhere, tmp_path):
+    def job(name, *middle, width=9, **settings):
+        model = nn.Sequential(nn.Linear(9, width, bias=False), *middle, nn.Linear(width, 3))
+        path = save_plainly(model, torch.randn(3, 9), tmp_path / f"{name}.pt2")
+        return (
+            SMALL
+            | {"name": name, "model": {"plugin": "exported", "path": path, "mode": "both"}}
+            | settings
+        )
+
+    torch.manual_seed(0)
+    # On a GPU these take several blocks.
+    width = 300 if packrun_anywhere.device == "cuda" else 9
+    groups = [{"match": "1.weight", "lr": 0.01}, {"match": "1.bias", "weight_decay": 0}]
+    recipe = {
+        "optimizer": {"name": "adamw", "lr": 0.002, "weight_decay": 0.5, "groups": groups},
+        "clip_grad_norm": 0.3,
+        "accumulate": 2,
+        "width": width,
+    }
+    second = nn.Tanh(), nn.Linear(width, width), nn.SiLU()
+    jobs = [
+        job("batch", nn.BatchNorm1d(width), *second, **recipe),
+        job("layer", nn.LayerNorm(width), *second, ema=0.9, **recipe),
+    ]
+    check_fused_as_unfused(packrun_anywhere, jobs)
+    # The kernel neither averages running statistics nor holds them still.
+    others = [jobs[0] | {"ema": 0.9}, jobs[0] | {"trainable": ["*.weight", "*.bias"]}]
+    assert not packrun_anywhere.run(others).jobs.fused.any()
+
+
+def test_what_only_looks_like_a_chain_is_not_fused(packrun, tmp_path):
+    data = Data(tmp_path, (5,))
+    makers = (exported_case, python_case)
+    cases = [make(tmp_path, name, data) for make in makers for name in names_in("NEARLY_CHAINS")]
+    cases.append(python_case(tmp_path, "still-norm", data))
+    rows = packrun.run([case.training_job() for case in cases]).jobs
+    assert set(rows.state) == {"done"}
+    assert list(rows.query("fused").name) == []
+
+
 @pytest.mark.parametrize(
     ("shape", "channels", "kernel", "features"),
     [((1, 28, 28), [6, 16], 5, 400), ((3, 13, 18), [5, 7], 3, 42)],
 )
-def test_convnets_own_kernels_train_as_pytorch_does(packrun_gpu, shape, channels, kernel, features):
+def test_convnets_own_kernels_train_as_pytorch_does(
+    packrun_any_gpu, shape, channels, kernel, features
+):
     torch.manual_seed(0)
-    folder = packrun_gpu.folder
+    folder = packrun_any_gpu.folder
     model = Convnet([shape[0], *channels], kernel, [kernel // 2, 0], [features])
     x, y = torch.randn(70, *shape), torch.arange(70) % 5
     np.save(folder / "x.npy", x.numpy())
@@ -164,5 +282,5 @@ def test_convnets_own_kernels_train_as_pytorch_does(packrun_gpu, shape, channels
         optimizer.zero_grad()
         functional.cross_entropy(model(inputs), labels).backward()
         optimizer.step()
-    trained = packrun_gpu.run([job]).weights()
+    trained = packrun_any_gpu.run([job]).weights()
     torch.testing.assert_close(trained, dict(model.state_dict()), rtol=1e-3, atol=5e-5)

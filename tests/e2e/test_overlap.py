@@ -37,16 +37,16 @@ def results_of(run):
 
 def test_validation_beside_training(packrun_any_gpu):
     plain = {"plugin": "mlp"}
-    dropout = plain | {"dropout": 0.2}
+    dropout = {"model": plain | {"dropout": 0.2}, "fuse": "never"}
     jobs = {
         "fused": JOB | {"model": plain},
-        "dropout": JOB | {"model": dropout},
+        "dropout": JOB | dropout,
         "norm": JOB | {"model": {"plugin": "resnet"}, "batch_size": 335, "epochs": 5},
         "forked": JOB | {"model": "branches"},
         "fused-patient": PATIENT | {"model": plain},
-        "patient": PATIENT | {"model": dropout},
+        "patient": PATIENT | dropout,
         "best-f1": JOB | {"model": plain, "early_stop": {"metric": "val_f1_macro"}},
-        "best-patient": PATIENT | {"model": dropout, "dataset": DATA, "save": JOB["save"]},
+        "best-patient": PATIENT | dropout | {"dataset": DATA, "save": JOB["save"]},
         "counting": JOB | {"model": {"plugin": "counting_norm"}},
     }
     if packrun_any_gpu.device == "emulated":

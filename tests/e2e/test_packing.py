@@ -8,6 +8,7 @@ DATA = {"plugin": "synthetic", "train": 2010, "test": 300, "shape": [1, 28, 28]}
 DROPOUT = {
     "name": "dropout",
     "model": {"plugin": "mlp", "hidden": [128, 64], "dropout": 0.3},
+    "fuse": "never",
     "dataset": DATA | {"val_fraction": 0.1},
     "epochs": 100,
     "batch_size": 25,

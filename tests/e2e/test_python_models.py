@@ -27,12 +27,21 @@ def of_tags(model, batch):
 
 CASES = {
     "dropout": (
-        {"model": MLP | {"depth": 2, "dropout": 0.3}, "dataset": SPLITS, "seed": 4},
+        {
+            "model": MLP | {"depth": 2, "dropout": 0.3},
+            "dataset": SPLITS,
+            "seed": 4,
+            "fuse": "never",
+        },
         usual_loss,
     ),
     "fused": ({"model": MLP | {"width": 12}, "dataset": SPLITS}, usual_loss),
     "autoencoder": (
-        {"model": MLP | {"outputs": 6, "dropout": 0.1}, "dataset": SPLITS | {"target": "input"}},
+        {
+            "model": MLP | {"outputs": 6, "dropout": 0.1},
+            "dataset": SPLITS | {"target": "input"},
+            "fuse": "never",
+        },
         lambda model, batch: F.mse_loss(model(batch[0]), batch[0]),
     ),
     "unet": (

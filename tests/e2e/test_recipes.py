@@ -89,16 +89,16 @@ def test_each_key_alone_and_all_together(packrun_everywhere, tmp_path, fuse):
         (two, two.job("binary", metrics=["f1", "average_precision", "auroc"])),
         (values, values.job("values", loss="mse", **mixup)),
         (void, void.job("whole", ignore_index=255, **WHOLE)),
+        (gaps, gaps.job("clipped", clip_grad_norm=0.2, **WHOLE)),
     ]
     unfused = [
-        (gaps, gaps.job("clipped", clip_grad_norm=0.2, **WHOLE)),
         (one, one.job("bce", loss="bce", **mixup)),
         (
             soft,
             soft.job("soft", **weighted, **mixup),
         ),
     ]
-    cases = fused + (unfused if fuse == "never" else unfused[:2])
+    cases = fused + (unfused if fuse == "never" else unfused[:1])
     run = packrun_everywhere.run([job for _, job in cases], f"fuse={fuse}")
     assert run.jobs.fused.sum() == (len(fused) if fuse == "auto" else 0)
     assert set(run.jobs.captured) == {packrun_everywhere.device != "cpu"}

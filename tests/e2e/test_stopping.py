@@ -19,6 +19,7 @@ ENDLESS = {
 # The job whose checkpoint is kept as a sample of version 1.
 SMALL = {
     "model": {"plugin": "mlp", "hidden": [4], "dropout": 0.1},
+    "fuse": "never",
     "dataset": {"plugin": "synthetic", "train": 1000, "val": 8, "shape": [3], "classes": 2},
     "batch_size": 1,
     "epochs": 4,
@@ -170,17 +171,19 @@ def test_a_gpu_goes_on_from_a_checkpoint_of_the_cpu(packrun_any_gpu):
         assert loss == pytest.approx(plain.job.train_loss, rel=0.25)
 
 
-def test_a_checkpoint_of_version_1_is_still_read(packrun):
+@pytest.mark.parametrize(("fuse", "tolerance"), [("never", 1e-3), ("auto", 0.25)])
+def test_a_checkpoint_of_version_1_is_still_read(packrun, fuse, tolerance):
     plain = packrun.run([SMALL])
-    with Worker(packrun, [SMALL]) as worker:
+    with Worker(packrun, [SMALL | {"fuse": fuse}]) as worker:
         worker.file("checkpoints", 0).parent.mkdir()
         shutil.copy(SAMPLE, worker.file("checkpoints", 0))
         messages = worker.attempt(0, resumes=True)
     assert "cannot be used" not in worker.log
     assert first_steps_done(messages) > 1000
     losses = [point["metrics"]["train_loss"] for point in history_of(messages)]
-    # Another CPU rounds differently.
-    assert losses == pytest.approx(list(plain.table("history").train_loss), rel=1e-3)
+    assert ("continues fused" in worker.log) == (fuse == "auto")
+    # Another CPU rounds differently, and fused steps draw other masks.
+    assert losses == pytest.approx(list(plain.table("history").train_loss), rel=tolerance)
 
 
 def test_a_job_can_be_dropped_at_any_stage(packrun_everywhere):

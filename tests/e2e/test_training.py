@@ -159,7 +159,7 @@ def test_schedules_and_clipping(packrun_anywhere, classes, fuse):
     sgd = {"name": "sgd", "lr": 0.2, "momentum": 0.5}
     jobs = [classes.job(f"case{i}", optimizer=sgd, **keys) for i, (keys, _) in enumerate(cases)]
     run = packrun_anywhere.run(jobs, f"fuse={fuse}")
-    assert list(run.jobs.fused) == [fuse == "auto" and "clip_grad_norm" not in job for job in jobs]
+    assert set(run.jobs.fused) == {fuse == "auto"}
     for job, (_, factor) in zip(jobs, cases, strict=True):
         classes.check(run, job, rate_factor=factor)
 

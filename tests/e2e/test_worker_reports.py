@@ -5,6 +5,7 @@ from worker_console import Worker, of_type
 
 TRAINED = {
     "model": {"plugin": "mlp", "hidden": [16], "dropout": 0.1},
+    "fuse": "never",
     "dataset": {"plugin": "synthetic", "train": 1000, "val": 50, "test": 70, "shape": [8]},
     "batch_size": 32,
     "epochs": 40,

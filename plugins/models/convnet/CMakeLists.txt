@@ -1,11 +1,1 @@
-if(PACKRUN_BACKEND STREQUAL "cuda")
-  packrun_library(convnet_kernels SOURCES stage_launch.cu PRIVATE packrun::cudart)
-  packrun_builtin_plugin(convnet convnet.cpp stage_cuda.cpp)
-  target_link_libraries(convnet PRIVATE packrun_convnet_kernels packrun::cudart LibTorch::cuda)
-  if(PACKRUN_TESTS)
-    # Compiled but not linked, so that one build checks both back ends.
-    packrun_library(convnet_no_gpu SOURCES stage_cpu.cpp PRIVATE LibTorch::cpu)
-  endif()
-else()
-  packrun_builtin_plugin(convnet convnet.cpp stage_cpu.cpp)
-endif()
+packrun_builtin_plugin(convnet convnet.cpp)

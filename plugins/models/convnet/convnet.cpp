@@ -1,10 +1,8 @@
 // Convolutions, each with ReLU and 2x2 max pooling, then linear layers. The defaults are LeNet-5.
-#include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
-#include <ATen/ops/max_pool2d.h>
 
-#include "plugins/models/convnet/stage.h"
 #include "plugins/models/layers.h"
+#include "plugins/pytorch/conv_stage.h"
 
 namespace {
 
@@ -41,15 +39,12 @@ class Convnet : public LayeredModel {
   }
 
   Tensors forward(const Tensors& batch) override {
+    static const auto stage =
+        packrun::pytorch::conv_stage_operator()
+            .typed<at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&, int64_t)>();
     at::Tensor x = images(batch);
     for (const auto& [layer, padding] : convolutions_) {
-      if (const auto staged = packrun::convnet::fused_stage(x, layer.weight, layer.bias, padding)) {
-        x = *staged;
-        continue;
-      }
-      x = at::conv2d(x, layer.weight, layer.bias, /*stride=*/1, padding);
-      // The same values and gradients as ReLU before pooling, for a quarter of ReLU's work.
-      x = at::max_pool2d(x, kPooling).relu();
+      x = stage.call(x, layer.weight, layer.bias, padding);
     }
     x = x.flatten(1);
     for (size_t i = 0; i + 1 < layers_.size(); ++i) {

@@ -5,5 +5,5 @@ packrun_library(pt2
   PRIVATE nlohmann_json::nlohmann_json)
 
 packrun_builtin_plugin(exported
-  compile.cpp exported.cpp instance.cpp operand.cpp recurrent.cpp run.cpp)
+  compile.cpp conv_stages.cpp dense.cpp exported.cpp instance.cpp operand.cpp recurrent.cpp run.cpp)
 target_link_libraries(exported PRIVATE packrun_pt2)

@@ -102,7 +102,8 @@ class Exported : public pytorch::ModelWithOwnLoss {
     return {
         .has_loss = has_own_loss(),
         .fixed_weights = true,
-        .fixed_batch = instances_.front().fit().fixed_batch || instances_.back().fit().fixed_batch};
+        .fixed_batch = instances_.front().fit().fixed_batch || instances_.back().fit().fixed_batch,
+        .fuses = std::ranges::any_of(instances_, &Instance::has_stages)};
   }
 
   std::vector<sdk::DenseLayer> dense_layers() const override {

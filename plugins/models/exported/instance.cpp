@@ -3,43 +3,17 @@
 #include <ATen/ops/view_as_complex.h>
 
 #include <algorithm>
-#include <map>
 
 #include "formats/arrays/array_tensor.h"
 #include "formats/mapped_file.h"
 #include "plugins/models/exported/archive.h"
+#include "plugins/models/exported/conv_stages.h"
+#include "plugins/models/exported/dense.h"
 #include "plugins/models/exported/recurrent.h"
 #include "plugins/pytorch/file_cache.h"
 
 namespace packrun::exported {
 namespace {
-
-template <typename Type>
-const Type* argument(const Call& call, std::string_view name) {
-  const auto found = std::ranges::find(call.arguments, name, &NamedArgument::name);
-  return found == call.arguments.end() ? nullptr : std::get_if<Type>(&found->argument.value);
-}
-
-/// Empty if the call is none that can be fused.
-std::string activation_of(const Call& call) {
-  static const std::map<std::string_view, std::string> names{
-      {"aten.relu.default", "relu"},       {"aten.relu_.default", "relu"},
-      {"aten.tanh.default", "tanh"},       {"aten.gelu.default", "gelu"},
-      {"aten.sigmoid.default", "sigmoid"}, {"aten.silu.default", "silu"},
-      {"aten.silu_.default", "silu"}};
-  const auto found = names.find(call.op);
-  const auto* approximation = argument<std::string>(call, "approximate");
-  return found == names.end() || (approximation != nullptr && *approximation != "none")
-             ? ""
-             : found->second;
-}
-
-bool keeps_numbers_in_order(const Call& call) {
-  const auto* dropped = argument<double>(call, "p");
-  return call.op == "aten.flatten.using_ints" || call.op == "aten.view.default" ||
-         call.op == "aten.reshape.default" ||
-         (call.op == "aten.dropout.default" && dropped != nullptr && *dropped == 0);
-}
 
 at::Tensor view_of(const StoredTensor& stored) {
   const at::Tensor tensor = formats::to_tensor(stored.array);
@@ -52,11 +26,14 @@ CompiledFile::CompiledFile(const std::filesystem::path& path)
     : program(formats::parse_file(path, read_archive)),
       precision(program),
       as_saved(compile(program, precision, Mode::as_saved)),
-      switched_off(compile(program, precision, Mode::switched_off)) {}
+      switched_off(compile(program, precision, Mode::switched_off)),
+      staged_as_saved(with_conv_stages(as_saved, program)),
+      staged_switched_off(with_conv_stages(switched_off, program)) {}
 
 Instance::Instance(const std::filesystem::path& path, const sdk::Task& task, const Instance* owner)
     : file_(pytorch::load_cached<CompiledFile>(path)),
       fit_(fit_to_task(file_->program, task)),
+      has_stages_(task.may_fuse && file_->staged_as_saved),
       stored_(file_->program.slot_count) {
   for (const StoredTensor& stored : file_->program.tensors) {
     if (owner != nullptr && stored.role != Role::constant) {
@@ -65,6 +42,13 @@ Instance::Instance(const std::filesystem::path& path, const sdk::Task& task, con
       stored_[index_of(stored.slot)] = view_of(stored).set_requires_grad(stored.requires_grad);
     }
   }
+}
+
+const Plan& Instance::plan_for(Mode mode) const {
+  if (mode == Mode::as_saved) {
+    return has_stages_ ? file_->staged_as_saved.value() : file_->as_saved;
+  }
+  return has_stages_ ? file_->staged_switched_off.value() : file_->switched_off;
 }
 
 void Instance::borrow(const StoredTensor& stored, const Instance& owner) {
@@ -108,7 +92,7 @@ void Instance::copy_to(at::Device device) const {
 
 sdk::Tensors Instance::forward(const sdk::Tensors& batch, Mode mode) const {
   const Program& program = file_->program;
-  const Plan& plan = mode == Mode::as_saved ? file_->as_saved : file_->switched_off;
+  const Plan& plan = plan_for(mode);
   Frame frame = stored_;
   frame[index_of(kDeviceSlot)] = batch.first().device();
   for (size_t i = 0; i < program.inputs.size(); ++i) {
@@ -130,43 +114,7 @@ sdk::Tensors Instance::forward(const sdk::Tensors& batch, Mode mode) const {
 }
 
 std::vector<sdk::DenseLayer> Instance::dense_layers() const {
-  const Program& program = file_->program;
-  if (program.inputs.size() != 1 || program.outputs.size() != 1) {
-    return {};
-  }
-  const auto is_parameter = [&](const Slot* slot) {
-    return slot != nullptr && std::ranges::any_of(program.tensors, [&](const StoredTensor& tensor) {
-             return tensor.slot == *slot && tensor.role == Role::parameter;
-           });
-  };
-  std::vector<sdk::DenseLayer> layers;
-  Slot value = program.inputs.front().slot;
-  for (const Call& call : program.calls) {
-    if (call.op == "aten.sym_size.int") {
-      continue;
-    }
-    const Slot* input =
-        call.arguments.empty() ? nullptr : std::get_if<Slot>(&call.arguments[0].argument.value);
-    const Context& context = call.context;
-    if (input == nullptr || *input != value || call.results.size() != 1 ||
-        call.results[0].slots.size() != 1 || context.grad_enabled.has_value() || context.autocast ||
-        context.condition) {
-      return {};
-    }
-    value = call.results[0].slots[0];
-    const Slot* weight = argument<Slot>(call, "weight");
-    const Slot* bias = argument<Slot>(call, "bias");
-    if (call.op == "aten.linear.default" && is_parameter(weight) && is_parameter(bias)) {
-      layers.push_back(
-          {stored_[index_of(*weight)].toTensor(), stored_[index_of(*bias)].toTensor(), ""});
-    } else if (!layers.empty() && layers.back().activation.empty() &&
-               !activation_of(call).empty()) {
-      layers.back().activation = activation_of(call);
-    } else if (!keeps_numbers_in_order(call)) {
-      return {};
-    }
-  }
-  return value == program.outputs.front().slot ? layers : std::vector<sdk::DenseLayer>();
+  return find_dense_layers(file_->program, stored_);
 }
 
 }  // namespace packrun::exported

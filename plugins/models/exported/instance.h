@@ -17,6 +17,9 @@ struct CompiledFile {
   Precision precision;
   Plan as_saved;
   Plan switched_off;
+  // The same two with fused convolutions, if they have any.
+  std::optional<Plan> staged_as_saved;
+  std::optional<Plan> staged_switched_off;
 };
 
 /// A compiled file with one job's tensors.
@@ -28,6 +31,7 @@ class Instance {
 
   const CompiledFile& file() const { return *file_; }
   const Fit& fit() const { return fit_; }
+  bool has_stages() const { return has_stages_; }
 
   /// Adds the tensors of a role that are not the owner's.
   void list(Role role, sdk::Tensors& tensors) const;
@@ -42,10 +46,12 @@ class Instance {
   std::vector<sdk::DenseLayer> dense_layers() const;
 
  private:
+  const Plan& plan_for(Mode mode) const;
   void borrow(const StoredTensor& stored, const Instance& owner);
 
   std::shared_ptr<const CompiledFile> file_;
   Fit fit_;
+  bool has_stages_;
   Frame stored_;  ///< the frame that a run starts from
   std::set<Slot> borrowed_;
 };

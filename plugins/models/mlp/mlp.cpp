@@ -71,15 +71,12 @@ class Mlp : public Model {
   }
 
   std::vector<DenseLayer> dense_layers() const override {
-    if (dropout_ > 0) {
-      return {};
-    }
     std::vector<DenseLayer> layers;
     layers.reserve(layers_.size());
     for (const torch::nn::Linear& layer : layers_) {
-      layers.push_back({layer->weight, layer->bias, activation_name_});
+      layers.push_back({layer->weight, layer->bias, activation_name_, dropout_});
     }
-    layers.back().activation = "";
+    layers.back() = {layers_.back()->weight, layers_.back()->bias, ""};
     return layers;
   }
 

@@ -96,6 +96,7 @@ class Job:
             "has_loss": self._uses_own_loss(),
             "replaces_loss": self.criterion is not None or self._has_ragged_target,
             "has_fixed_batch": network is not None and network.habits.has_fixed_batch,
+            "fuses": network is not None and bool(network.stages),
             "updates": request.trains
             and (is_unusual or bool({"optimizer", "schedule"} & request.specs.keys())),
             "takes_steps": False,

@@ -27,6 +27,7 @@ def _study(request: Request, data: Data | None, defaults: dict[str, Any]) -> Hab
             request.trains,
             "loss" in request.specs,
             settings.get("loss"),
+            settings["fuse"],
             bool(wants_outputs),
             request.batch_size,
             data and data.spec,

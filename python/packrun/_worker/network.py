@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from packrun._worker import calling, dense
+from packrun._worker import calling, conv_stages, dense
 from packrun._worker.building import is_lightning
 from packrun._worker.context import as_if_capturing, wanted_gpus
 from packrun._worker.datasets import Data
@@ -31,6 +31,7 @@ class Habits:
     has_fixed_batch: bool = False
     scores_with_gradients: bool = False
     is_dense: bool = False
+    stage_owners: list[str] = dataclasses.field(default_factory=list)
 
 
 def as_batch(fields: Mapping[str, torch.Tensor]) -> Any:
@@ -91,6 +92,7 @@ class Network:
         self._data = data
         self._request = request
         self._layers: list[dense.Layer] = []
+        self.stages = conv_stages.Stages(module, [])
 
     @functools.cached_property
     def _ways(self) -> tuple[list[calling.Call], str | None]:
@@ -160,6 +162,8 @@ class Network:
                     lambda: self._layers.extend(dense.dense_layers(self.module))
                 )
                 found.is_dense &= bool(self._layers)
+            if self._request.settings["fuse"] != "never" and not is_lightning(self.module):
+                found.stage_owners = conv_stages.find_owners(self.module, has_changed)
         for tensor, values in buffers:
             tensor.copy_(values)
         return found
@@ -173,6 +177,7 @@ class Network:
                     self._ways[0][habits.way](self.module.eval(), self.example())
             if habits.is_dense and self._request.trains:
                 self._layers = dense.dense_layers(self.module)
+            self.stages = conv_stages.Stages(self.module, habits.stage_owners)
 
     def assemble(self, fields: Mapping[str, torch.Tensor]) -> Any:
         if self._data is None:
@@ -181,7 +186,11 @@ class Network:
 
     def call(self, batch: Any) -> Any:
         wants_gradients = torch.is_grad_enabled() or self.habits.scores_with_gradients
-        with as_if_capturing(self.device != HOST), torch.set_grad_enabled(wants_gradients):
+        with (
+            as_if_capturing(self.device != HOST),
+            torch.set_grad_enabled(wants_gradients),
+            self.stages.in_use(),
+        ):
             return self._ways[0][self.habits.way](self.module, batch)
 
     def outputs_of(self, output: Any) -> Tensors:
@@ -228,11 +237,15 @@ class Network:
             if isinstance(each, torch.nn.Parameter) == (which == _PARAMETERS)
         )
 
-    def dense_layers(self) -> Tensors:
-        found = Tensors()
-        for number, (layer, activation) in enumerate(self._layers):
-            found |= {f"{number}.{activation}": layer.weight, f"{number}": layer.bias}
-        return found
+    def dense_layers(self) -> list[dict[str, Any]]:
+        return [each.options() for each in self._layers]
+
+    def dense_tensors(self) -> Tensors:
+        return Tensors(
+            (f"{number}.{name}", tensor)
+            for number, each in enumerate(self._layers)
+            for name, tensor in each.tensors().items()
+        )
 
     def move_to(self, device: torch.device) -> None:
         self.device = device

@@ -15,9 +15,11 @@
 #include "runner/worker/plugin_host/conventions.h"
 #include "runner/worker/plugin_host/plugin_library.h"
 #include "runner/worker/state/weights.h"
-#include "runner/worker/steps/fused_mlp_steps.h"
+#include "runner/worker/steps/dense_chain.h"
+#include "runner/worker/steps/metric_sums.h"
 #include "runner/worker/steps/optimizer.h"
 #include "runner/worker/steps/python_course.h"
+#include "runner/worker/steps/split_metrics.h"
 
 namespace packrun::worker {
 namespace {

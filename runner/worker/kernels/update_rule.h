@@ -143,7 +143,12 @@ PACKRUN_PORTABLE StepScalars step_scalars(const UpdateRule& rule, Rates rates, i
   return scalars;
 }
 
-/// The same for one batch.
+PACKRUN_PORTABLE float clipping_factor(const UpdateRule& rule, float gradient_norm) {
+  const float clip = static_cast<float>(rule.max_gradient_norm) / (gradient_norm + 1e-6F);
+  return clip > 1 ? 1 : clip;  // this way round, a NaN gets through
+}
+
+/// StepScalars for one batch.
 struct BatchScalars {
   Accumulation::Role role;
   StepScalars step;  ///< only if the batch ends one
@@ -161,8 +166,7 @@ PACKRUN_PORTABLE BatchScalars batch_scalars(const Update& update, const TensorUp
       tensor.rates != nullptr ? *tensor.rates : Rates{rule.learning_rate, rule.weight_decay};
   scalars.step = step_scalars(rule, rates, rule.accumulation.steps_in(batch), tensor.missed_steps);
   if (update.gradient_norm != nullptr) {
-    const float clip = static_cast<float>(rule.max_gradient_norm) / (*update.gradient_norm + 1e-6F);
-    scalars.step.gradient_scale *= clip > 1 ? 1 : clip;  // this way round, a NaN gets through
+    scalars.step.gradient_scale *= clipping_factor(rule, *update.gradient_norm);
   }
   return scalars;
 }

@@ -78,6 +78,7 @@ void PluginModel::create(const Settings& settings, const JobPlan& plan,
       .evaluates = plan.has(Phase::validation) || plan.has(Phase::scoring),
       .batch_sizes = batch_sizes.data(),
       .batch_size_count = batch_sizes.size(),
+      .may_fuse = plan.may_fuse,
   };
 
   const PluginSettings values(library, settings, "model.");

@@ -27,6 +27,7 @@ class PluginModel {
   bool has_loss() const { return (traits_ & PACKRUN_MODEL_HAS_LOSS) != 0; }
   bool has_fixed_weights() const { return (traits_ & PACKRUN_MODEL_FIXED_WEIGHTS) != 0; }
   bool has_fixed_batch() const { return (traits_ & PACKRUN_MODEL_FIXED_BATCH) != 0; }
+  bool fuses() const { return (traits_ & PACKRUN_MODEL_FUSES) != 0; }
   const std::vector<SettingIssue>& warnings() const { return warnings_; }
 
   /// Null unless the job's model, loss, optimizer or schedule comes from Python.

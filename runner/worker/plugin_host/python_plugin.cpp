@@ -1,6 +1,6 @@
 #include "runner/worker/plugin_host/python_plugin.h"
 
-#include <packrun/boundary.h>
+#include <packrun/basic_model.h>
 
 #include "runner/job/job_keys.h"
 #include "runner/job/python_call.h"
@@ -80,6 +80,26 @@ sdk::Tensors tensors_of(PackrunTensors given) {
   return tensors;
 }
 
+std::vector<sdk::DenseLayer> dense_layers_of(const PythonObject& job) {
+  const json described = job.ask("network.dense_layers").value;
+  const sdk::Tensors tensors = job.ask("network.dense_tensors").tensors;
+  std::vector<sdk::DenseLayer> layers;
+  for (const json& each : described) {
+    const auto tensor = [&](const char* name) {
+      const at::Tensor* found = tensors.find(c10::str(layers.size(), ".", name));
+      return found != nullptr ? *found : at::Tensor();
+    };
+    layers.push_back({tensor("weight"),
+                      tensor("bias"),
+                      each.at("activation"),
+                      each.at("dropout"),
+                      {each.at("norm"), tensor("norm.weight"), tensor("norm.bias"), each.at("eps"),
+                       each.at("momentum"), tensor("norm.running_mean"), tensor("norm.running_var"),
+                       tensor("norm.num_batches_tracked")}});
+  }
+  return layers;
+}
+
 const PythonObject& job_behind(void* model) {
   return static_cast<PythonJob*>(model)->object;
 }
@@ -132,7 +152,8 @@ PythonJob::PythonJob(const Settings& settings, const JobPlan& plan, const DataDe
     : object("job", request_of(settings, plan, data)), has_model(is_python(settings, "model")) {
   const json description = object.run("describe").value;
   traits = (description.at("has_loss") ? PACKRUN_MODEL_HAS_LOSS : 0) |
-           (description.at("has_fixed_batch") ? PACKRUN_MODEL_FIXED_BATCH : 0);
+           (description.at("has_fixed_batch") ? PACKRUN_MODEL_FIXED_BATCH : 0) |
+           (description.at("fuses") ? PACKRUN_MODEL_FUSES : 0);
   replaces_loss = description.at("replaces_loss");
   updates = description.at("updates");
   takes_steps = description.at("takes_steps");
@@ -204,12 +225,8 @@ const PackrunModelTable& python_model_table() {
           },
       .dense_layers =
           [](void* model, const PackrunReply* reply) {
-            // A weight is named NUMBER.ACTIVATION, and its bias follows.
-            const sdk::Tensors found = job_behind(model).ask("network.dense_layers").tensors;
-            for (auto weight = found.begin(); weight != found.end(); weight += 2) {
-              reply->dense_layer(reply->context, sdk::detail::to_c(weight->tensor),
-                                 sdk::detail::to_c(weight[1].tensor),
-                                 weight->name.c_str() + weight->name.find('.') + 1);
+            for (const sdk::DenseLayer& layer : dense_layers_of(job_behind(model))) {
+              sdk::detail::reply_with(reply, layer);
             }
             return 0;
           }};

@@ -96,6 +96,19 @@ class Reply {
       [](void* context, const char* fault) {
         of(context).warnings.push_back(SettingIssue::correction(of(context).section_, fault));
       },
+      [](void* context, const PackrunDenseOptions* options) {
+        using sdk::detail::from_c;
+        sdk::DenseLayer& layer = of(context).dense_layers.back();
+        layer.dropout = options->dropout;
+        layer.norm = {options->norm,
+                      from_c(options->norm_weight),
+                      from_c(options->norm_bias),
+                      options->eps,
+                      options->momentum,
+                      from_c(options->running_mean),
+                      from_c(options->running_var),
+                      from_c(options->num_batches_tracked)};
+      },
   };
 };
 

@@ -21,7 +21,9 @@ auto enter_autocast(Precision precision, c10::DeviceType device) {
 }  // namespace
 
 AutogradSteps::AutogradSteps(LoadedJob& job, at::Device device)
-    : Steps(job, device), loss_(job.plan, job.description(), job.model, sums()) {
+    : Steps(job, device),
+      loss_(job.plan, job.description(), job.model, sums()),
+      method_(job.model.fuses() && device != at::kCPU ? "with fused convolutions" : "") {
   if (job.plan.has(Phase::training) && !job.model.has_python_optimizer()) {
     optimizer_.emplace(job.plan, job.model);
   }

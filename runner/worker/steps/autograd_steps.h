@@ -15,7 +15,7 @@ class AutogradSteps : public Steps {
 
   AutogradSteps(LoadedJob& job, at::Device device);
 
-  StepTraits traits() const override { return {}; }
+  StepTraits traits() const override { return {.method = method_}; }
   sdk::Tensors run(const Segment& segment, Lane& lane) override;
   void describe(Profile& profile) const override { profile.streams = streams_; }
 
@@ -39,6 +39,7 @@ class AutogradSteps : public Steps {
 
  private:
   Loss loss_;
+  std::string_view method_;
   std::optional<Optimizer> optimizer_;  ///< if the job trains, and not through Python
   int streams_ = 1;                     ///< the most on which the model's branches have run
 };

@@ -1,71 +1,21 @@
 #include "runner/worker/steps/fused_mlp_steps.h"
 
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/linear.h>
 
 #include <algorithm>
-#include <map>
-#include <set>
-#include <span>
 
 #include "runner/worker/kernels/fused_mlp/training.h"
-#include "runner/worker/plan/setting_error.h"
 #include "runner/worker/steps/autograd_steps.h"
+#include "runner/worker/steps/dense_chain.h"
 
 namespace packrun::worker {
 namespace {
 
-using fused_mlp::Activation;
-
-const std::map<std::string, Activation>& activations() {
-  static const std::map<std::string, Activation> table{
-      {"", Activation::identity},       {"relu", Activation::relu}, {"tanh", Activation::tanh},
-      {"sigmoid", Activation::sigmoid}, {"gelu", Activation::gelu}, {"silu", Activation::silu}};
-  return table;
-}
-
-/// Whether the layers' tensors are just the model's state, each once, and all are trained.
-bool are_whole_model(const std::vector<sdk::DenseLayer>& layers, const PluginModel& model) {
-  std::set<const void*> unseen;
-  for (const at::Tensor& tensor : model.whole_state()) {
-    unseen.insert(tensor.unsafeGetTensorImpl());
-  }
-  const auto is_own = [&](const at::Tensor& tensor) {
-    return unseen.erase(tensor.unsafeGetTensorImpl()) == 1 && tensor.requires_grad() &&
-           tensor.is_contiguous() && tensor.scalar_type() == at::kFloat;
-  };
-  return std::ranges::all_of(layers,
-                             [&](const sdk::DenseLayer& layer) {
-                               return is_own(layer.weight) && is_own(layer.bias);
-                             }) &&
-         unseen.empty();
-}
-
-/// The width of the input and of each layer's output; empty unless the kernel can take the layers.
-std::vector<int64_t> widths_of(const std::vector<sdk::DenseLayer>& layers, const PluginModel& model,
-                               const DataDescription& data) {
-  if (layers.empty() || !layers.back().activation.empty() || data.inputs.size() != 1 ||
-      data.inputs[0].storage == kernels::Storage::integers || !model.is_capturable() ||
-      !are_whole_model(layers, model)) {
-    return {};
-  }
-  std::vector<int64_t> widths{data.inputs[0].elements()};
-  for (const auto& [weight, bias, activation] : layers) {
-    if (bias.dim() != 1 || !weight.sizes().equals({bias.size(0), widths.back()}) ||
-        bias.size(0) == 0 || !activations().contains(activation)) {
-      return {};
-    }
-    widths.push_back(bias.size(0));
-  }
-  return widths;
-}
-
 bool allows_fusion(const JobPlan& plan) {
   const kernels::UpdateRule& rule = plan.update;
-  // Clipping needs every gradient before any update. Padding would be 0 / 0 without an epsilon.
+  // Padding would be 0 / 0 without an epsilon.
   return plan.may_fuse && plan.has(Phase::training) &&
-         plan.arithmetic.precision != Precision::bf16 && rule.max_gradient_norm == 0 &&
+         plan.arithmetic.precision != Precision::bf16 &&
          (rule.method == kernels::UpdateRule::Method::sgd || static_cast<float>(rule.epsilon) > 0);
 }
 
@@ -75,8 +25,34 @@ bool has_recipe(const JobPlan& plan, const DataDescription& data) {
          data.ignored_label;
 }
 
-fused_mlp::Recipe::Rates rounded_rates(kernels::Rates rates) {
-  return {static_cast<float>(rates.learning_rate), static_cast<float>(rates.weight_decay)};
+fused_mlp::ChainShape chain_shape(const LoadedJob& job, const std::vector<sdk::DenseLayer>& layers,
+                                  const std::vector<int64_t>& widths) {
+  const kernels::UpdateRule& rule = job.plan.update;
+  fused_mlp::ChainShape shape{.widths = widths,
+                              .batch_size = job.plan.at(Phase::training).order.batch_size,
+                              .state_count = rule.run_count(),
+                              .has_recipe = has_recipe(job.plan, job.description()),
+                              .batches_per_step = rule.accumulation.batches_per_step,
+                              .clips = rule.max_gradient_norm > 0};
+  for (size_t index = 0; index < layers.size(); ++index) {
+    shape.has_dropout |= layers[index].dropout > 0;
+    shape.lacks_biases |= !layers[index].bias.defined();
+    shape.norms.at(index) = norm_of(layers[index]).value();
+  }
+  return shape;
+}
+
+/// `ema` averages running statistics too, which the kernel does not.
+bool averages_statistics(const JobPlan& plan, const std::vector<sdk::DenseLayer>& layers) {
+  return plan.update.average_share > 0 &&
+         std::ranges::any_of(layers, [](const sdk::DenseLayer& layer) {
+           return layer.norm.running_mean.defined();
+         });
+}
+
+template <typename Number>
+Number* numbers_or_null(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<Number>() : nullptr;
 }
 
 /// The job's loss, if the kernel has it, for a model that gives `outputs` numbers for a sample.
@@ -121,12 +97,21 @@ class FusedMlpSteps final : public AutogradSteps {
     recipe.labels = loss().label_rule();
     recipe.label_sums = sums().label_sums(Phase::training);
     for (size_t index = 0; index < layers.size(); ++index) {
-      const auto& [weight, bias, activation] = layers[index];
-      training_.layers[index] = {weight.data_ptr<float>(), bias.data_ptr<float>(),
-                                 optimizer().state_of(weight), optimizer().state_of(bias),
-                                 activations().at(activation)};
-      recipe.weight_rates[index] = rounded_rates(optimizer().rates_of(weight));
-      recipe.bias_rates[index] = rounded_rates(optimizer().rates_of(bias));
+      const sdk::DenseLayer& layer = layers[index];
+      const sdk::DenseNorm& norm = layer.norm;
+      const fused_mlp::Parameter weight = parameter_of(layer.weight);
+      const fused_mlp::Parameter bias = parameter_of(layer.bias);
+      training_.layers[index] = {weight.values, bias.values, weight.state, bias.state,
+                                 activation_of(layer).value()};
+      recipe.weight_rates[index] = weight.rates;
+      recipe.bias_rates[index] = bias.rates;
+      training_.options[index] = {{{parameter_of(norm.weight), parameter_of(norm.bias)},
+                                   static_cast<float>(norm.eps),
+                                   static_cast<float>(norm.momentum),
+                                   numbers_or_null<float>(norm.running_mean),
+                                   numbers_or_null<float>(norm.running_var),
+                                   numbers_or_null<int64_t>(norm.num_batches_tracked)},
+                                  fused_mlp::Dropout::of(layer.dropout)};
     }
     if (kind == fused_mlp::Loss::cross_entropy || kind == fused_mlp::Loss::bce) {
       sums().expect_accuracy();
@@ -165,6 +150,16 @@ class FusedMlpSteps final : public AutogradSteps {
   }
 
  private:
+  fused_mlp::Parameter parameter_of(const at::Tensor& tensor) const {
+    if (!tensor.defined()) {
+      return {};
+    }
+    const kernels::Rates rates = optimizer().rates_of(tensor);
+    return {tensor.data_ptr<float>(),
+            optimizer().state_of(tensor),
+            {static_cast<float>(rates.learning_rate), static_cast<float>(rates.weight_decay)}};
+  }
+
   const BatchFeed* feed_;
   std::vector<at::Tensor> gathered_;
   at::Tensor workspace_;
@@ -179,45 +174,14 @@ std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device
   }
   const std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
   const std::vector<int64_t> widths = widths_of(layers, job.model, job.description());
-  if (widths.empty()) {
+  if (widths.empty() || averages_statistics(job.plan, layers)) {
     return nullptr;
   }
   const std::optional<fused_mlp::Loss> loss = fused_loss(job, widths.back());
-  const std::optional<fused_mlp::Layout> layout = device.fused_layout(
-      {widths, job.plan.at(Phase::training).order.batch_size, job.plan.update.run_count(),
-       has_recipe(job.plan, job.description()), job.plan.update.accumulation.batches_per_step});
+  const std::optional<fused_mlp::Layout> layout =
+      device.fused_layout(chain_shape(job, layers, widths));
   return loss && layout ? std::make_unique<FusedMlpSteps>(job, device.id(), layers, *layout, *loss)
                         : nullptr;
-}
-
-void check_dense_layers(PluginModel& model, const DataDescription& data,
-                        const sdk::Tensors& batch) {
-  constexpr double kTolerance = 1e-4;
-  const std::vector<sdk::DenseLayer> layers = model.dense_layers();
-  if (widths_of(layers, model, data).empty()) {
-    return;
-  }
-  const at::NoGradGuard no_gradients;
-  at::Tensor values = batch.first().reshape({batch.first().size(0), -1});
-  for (const auto& [weight, bias, name] : layers) {
-    values = at::linear(values, weight, bias).contiguous();
-    for (float& value : std::span(values.data_ptr<float>(), values.numel())) {
-      value = fused_mlp::activate(activations().at(name), value).value;
-    }
-  }
-  model.set_training(true);
-  const sdk::Tensors outputs = model.forward(batch);
-  const at::Tensor given = outputs.first().to(at::kFloat).flatten();
-  const double scale = values.abs().max().item<double>();
-  if (given.numel() != values.numel() ||
-      !given.allclose(values.flatten(), 0, std::isfinite(scale) ? kTolerance * scale : 0, true)) {
-    throw SettingError("model", "its dense_layers() do not compute what its forward() does",
-                       "list every layer and activation there, or none");
-  }
-  if (!model.metrics(outputs, batch).empty()) {
-    throw SettingError("model", "it has both dense_layers() and metrics() of its own",
-                       "a fused step cannot call metrics(), so leave one of them out");
-  }
 }
 
 }  // namespace packrun::worker

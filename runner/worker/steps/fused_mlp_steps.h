@@ -9,8 +9,4 @@ namespace packrun::worker {
 /// goes on from the other's checkpoint.
 std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device);
 
-/// Throws SettingError if the model lists dense layers that would be fused, and they do not give
-/// its output for `batch`, on the CPU.
-void check_dense_layers(PluginModel& model, const DataDescription& data, const sdk::Tensors& batch);
-
 }  // namespace packrun::worker

@@ -1,4 +1,5 @@
 // Two linear layers that ask to be fused, truthfully or not.
+#include <ATen/ops/dropout.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/randn.h>
 #include <packrun/basic_model.h>
@@ -11,11 +12,16 @@ class Chain : public BasicModel {
  public:
   static Parameters declare() {
     return {parameter<std::string>("claims", "relu", "the activation that it lists"),
+            parameter<double>("drops", 0, "its dropout"),
+            parameter<double>("claims_to_drop", 0, "the dropout that it lists"),
             parameter<bool>("measures", false, "whether it has a metric of its own")};
   }
 
   Chain(const Settings& settings, const Task& task)
-      : claimed_(settings.get<std::string>("claims")), measures_(settings.get<bool>("measures")) {
+      : claimed_(settings.get<std::string>("claims")),
+        dropout_(settings.get<double>("drops")),
+        claimed_dropout_(settings.get<double>("claims_to_drop")),
+        measures_(settings.get<bool>("measures")) {
     constexpr int64_t kWidth = 6;
     const auto add = [&](const char* name, at::IntArrayRef shape) {
       own_.add(name, at::randn(shape).mul(0.3).requires_grad_());
@@ -29,12 +35,14 @@ class Chain : public BasicModel {
   Tensors parameter_tensors() const override { return own_; }
 
   Tensors forward(const Tensors& batch) override {
-    return at::linear(at::linear(batch["x"], own_["w0"], own_["b0"]).relu(), own_["w1"],
-                      own_["b1"]);
+    const at::Tensor hidden = at::linear(batch["x"], own_["w0"], own_["b0"]).relu();
+    return at::linear(at::dropout(hidden, dropout_, training_), own_["w1"], own_["b1"]);
   }
 
+  void set_training(bool training) override { training_ = training; }
+
   std::vector<DenseLayer> dense_layers() const override {
-    return {{own_["w0"], own_["b0"], claimed_}, {own_["w1"], own_["b1"], ""}};
+    return {{own_["w0"], own_["b0"], claimed_, claimed_dropout_}, {own_["w1"], own_["b1"], ""}};
   }
 
   Tensors metrics(const Tensors& outputs, const Tensors& /*batch*/) override {
@@ -44,7 +52,10 @@ class Chain : public BasicModel {
  private:
   Tensors own_;
   std::string claimed_;
+  double dropout_;
+  double claimed_dropout_;
   bool measures_;
+  bool training_ = true;
 };
 
 }  // namespace

@@ -1,10 +1,10 @@
-// convnet's kernels, run on the CPU. tests/e2e/test_fusion.py compares them with PyTorch on a GPU.
+// The kernels of packrun::conv_stage, on the CPU. test_conv_stages.py compares them with PyTorch.
 #include <doctest/doctest.h>
 
 #include <random>
 #include <vector>
 
-#include "plugins/models/convnet/stage_math.h"
+#include "runner/worker/kernels/conv_stage/stage_math.h"
 
 namespace packrun::convnet {
 namespace {

@@ -119,6 +119,7 @@ typedef struct PackrunTask {
   uint32_t evaluates;         /* whether it will run in evaluation mode */
   const int64_t* batch_sizes; /* each size that will occur */
   size_t batch_size_count;
+  uint32_t may_fuse; /* since 1.3: 0 under `fuse: never` */
 } PackrunTask;
 
 /* One column of a dataset whose input "x" is a table. */
@@ -130,12 +131,27 @@ typedef struct PackrunColumn {
   size_t category_count;
 } PackrunColumn;
 
+/* What a dense layer has beside its activation. A tensor that it lacks is an undefined one. */
+typedef struct PackrunDenseOptions {
+  size_t size;
+  double dropout;   /* after the activation */
+  const char* norm; /* before it: "batch", "layer", or empty */
+  const PackrunTensor* norm_weight;
+  const PackrunTensor* norm_bias;
+  double eps;
+  double momentum;
+  const PackrunTensor* running_mean;
+  const PackrunTensor* running_var;
+  const PackrunTensor* num_batches_tracked;
+} PackrunDenseOptions;
+
 /* Bits of PackrunModelTable.traits. */
 enum {
   PACKRUN_MODEL_NOT_CAPTURABLE = 1, /* a replay of one recorded step would be wrong */
   PACKRUN_MODEL_HAS_LOSS = 2,
   PACKRUN_MODEL_FIXED_WEIGHTS = 4, /* its first weights do not depend on the seed */
-  PACKRUN_MODEL_FIXED_BATCH = 8    /* it takes no batch size but the task's */
+  PACKRUN_MODEL_FIXED_BATCH = 8,   /* it takes no batch size but the task's */
+  PACKRUN_MODEL_FUSES = 16 /* since 1.3: on a GPU it would round otherwise without `may_fuse` */
 };
 
 /* The `which` of PackrunModelTable.state. */
@@ -166,6 +182,8 @@ typedef struct PackrunReply {
   /* Since 1.3, during `create`. Both become part of the identity of the job's result. */
   void (*also_reads)(void* context, const char* path);
   void (*corrects)(void* context, const char* fault);
+  /* Since 1.3, for the `dense_layer` that came last. */
+  void (*dense_options)(void* context, const PackrunDenseOptions* options);
 } PackrunReply;
 
 /* One thread at a time calls a model, but not always the same one. */

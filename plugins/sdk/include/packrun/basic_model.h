@@ -22,13 +22,29 @@ struct Traits {
   bool fixed_weights = false;
   /// True if only the task's batch sizes work, so that validation may not try a smaller one.
   bool fixed_batch = false;
+  /// True if Task::may_fuse made it choose other kernels for a GPU. Checkpoints record that.
+  bool fuses = false;
 };
 
-/// `activation(linear(x, weight, bias))`.
-struct DenseLayer {
+/// With the members of PyTorch's BatchNorm1d or LayerNorm. Those that it lacks stay undefined.
+struct DenseNorm {
+  std::string kind;  ///< batch, layer, or empty for none
   at::Tensor weight;
   at::Tensor bias;
+  double eps = 1e-5;
+  double momentum = 0.1;
+  at::Tensor running_mean;
+  at::Tensor running_var;
+  at::Tensor num_batches_tracked;
+};
+
+/// In training, `at::dropout(activation(norm(linear(x, weight, bias))), dropout, true)`.
+struct DenseLayer {
+  at::Tensor weight;
+  at::Tensor bias;         ///< undefined for none
   std::string activation;  ///< relu, tanh, sigmoid, gelu, silu, or empty for none
+  double dropout = 0;
+  DenseNorm norm = {};
 };
 
 /// A derived class has a constructor `(const Settings&, const Task&)`, which builds the model on
@@ -96,6 +112,7 @@ inline Task from_c(const PackrunTask& c_task) {
   task.trains = c_task.trains != 0;
   task.evaluates = c_task.evaluates != 0;
   task.batch_sizes.assign(c_task.batch_sizes, c_task.batch_sizes + c_task.batch_size_count);
+  task.may_fuse = c_task.may_fuse != 0;
   return task;
 }
 
@@ -103,7 +120,25 @@ inline uint32_t to_c(const Traits& traits) {
   return (traits.capturable ? 0 : PACKRUN_MODEL_NOT_CAPTURABLE) |
          (traits.has_loss ? PACKRUN_MODEL_HAS_LOSS : 0) |
          (traits.fixed_weights ? PACKRUN_MODEL_FIXED_WEIGHTS : 0) |
-         (traits.fixed_batch ? PACKRUN_MODEL_FIXED_BATCH : 0);
+         (traits.fixed_batch ? PACKRUN_MODEL_FIXED_BATCH : 0) |
+         (traits.fuses ? PACKRUN_MODEL_FUSES : 0);
+}
+
+inline void reply_with(const PackrunReply* reply, const DenseLayer& layer) {
+  const DenseNorm& norm = layer.norm;
+  const PackrunDenseOptions options{sizeof(PackrunDenseOptions),
+                                    layer.dropout,
+                                    norm.kind.c_str(),
+                                    to_c(norm.weight),
+                                    to_c(norm.bias),
+                                    norm.eps,
+                                    norm.momentum,
+                                    to_c(norm.running_mean),
+                                    to_c(norm.running_var),
+                                    to_c(norm.num_batches_tracked)};
+  reply->dense_layer(reply->context, to_c(layer.weight), to_c(layer.bias),
+                     layer.activation.c_str());
+  reply->dense_options(reply->context, &options);
 }
 
 /// Held by a shared pointer because torch::nn::Module::modules() needs one.
@@ -164,8 +199,7 @@ inline constexpr PackrunModelTable model_table{
     [](void* model, const PackrunReply* reply) {
       return guarded(reply, [&] {
         for (const DenseLayer& layer : model_of(model).dense_layers()) {
-          reply->dense_layer(reply->context, to_c(layer.weight), to_c(layer.bias),
-                             layer.activation.c_str());
+          reply_with(reply, layer);
         }
       });
     },

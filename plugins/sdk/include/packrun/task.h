@@ -31,6 +31,7 @@ struct Task {
   bool trains = false;               ///< whether the model will run in training mode
   bool evaluates = false;            ///< whether it will run in evaluation mode
   std::vector<int64_t> batch_sizes;  ///< each size that will occur
+  bool may_fuse = true;              ///< false under `fuse: never`
 
   const Field& input(std::string_view name = "x") const {
     for (const Field& field : inputs) {

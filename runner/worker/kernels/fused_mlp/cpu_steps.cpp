@@ -8,20 +8,18 @@
 namespace packrun::kernels {
 namespace {
 
+template <fused_mlp::Kernel Kind>
 PACKRUN_VECTORISED void take_steps(const fused_mlp::Training& training, float* shared) {
-  fused_mlp::Steps(training, fused_mlp::LoneTeam{}, shared).run();
-}
-
-PACKRUN_VECTORISED void take_steps_by_recipe(const fused_mlp::Training& training, float* shared) {
-  fused_mlp::Steps<fused_mlp::LoneTeam, true>(training, {}, shared).run();
+  fused_mlp::Steps<fused_mlp::LoneTeam, Kind>(training, {}, shared).run();
 }
 
 }  // namespace
 
 void CpuKernels::run(const fused_mlp::Training& training) const {
   std::vector<fused_mlp::Quad> shared(training.layout.shared_floats / 4);
-  training.layout.has_recipe ? take_steps_by_recipe(training, shared.front().at)
-                             : take_steps(training, shared.front().at);
+  fused_mlp::with_kernel(training.layout.kernel, [&](auto kind) {
+    take_steps<decltype(kind)::value>(training, shared.front().at);
+  });
 }
 
 }  // namespace packrun::kernels

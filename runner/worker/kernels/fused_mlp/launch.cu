@@ -36,15 +36,23 @@ struct GridTeam {
   }
 };
 
-template <bool HasRecipe>
+template <Kernel Kind>
 __global__ void __launch_bounds__(kThreads, 1)
     fused_steps_kernel(const __grid_constant__ Training training) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ Quad shared[];
-  Steps<GridTeam, HasRecipe>(training, {}, shared->at).run();
+  Steps<GridTeam, Kind>(training, {}, shared->at).run();
 #else
   __trap();
 #endif
+}
+
+using Function = void (*)(Training);
+
+Function function_of(Kernel kernel) {
+  Function function = nullptr;
+  with_kernel(kernel, [&](auto kind) { function = fused_steps_kernel<decltype(kind)::value>; });
+  return function;
 }
 
 Limits prepare_kernel() {
@@ -57,11 +65,11 @@ Limits prepare_kernel() {
   cudaDeviceGetAttribute(&limits.multiprocessors, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&limits.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   cudaDeviceGetAttribute(&cooperates, cudaDevAttrCooperativeLaunch, device);
-  cudaFuncSetAttribute(fused_steps_kernel<false>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                       limits.shared_bytes);
-  cudaFuncSetAttribute(fused_steps_kernel<true>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                       limits.shared_bytes);
-  cudaFuncGetAttributes(&compiled, fused_steps_kernel<false>);
+  for (const Kernel kernel : {Kernel::plain, Kernel::recipe, Kernel::dropout, Kernel::full}) {
+    cudaFuncSetAttribute(function_of(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         limits.shared_bytes);
+  }
+  cudaFuncGetAttributes(&compiled, function_of(Kernel::plain));
   kernels::check_launch();
   if (compiled.ptxVersion >= 80) {
     limits.most_blocks = cooperates != 0 ? std::min(limits.multiprocessors, kMostBlocks) : 1;
@@ -88,10 +96,6 @@ void packrun::kernels::CudaKernels::run(const fused_mlp::Training& training) con
                                   static_cast<cudaStream_t>(stream_),
                                   &cooperative,
                                   1};
-  if (training.layout.has_recipe) {
-    cudaLaunchKernelEx(&config, fused_mlp::fused_steps_kernel<true>, training);
-  } else {
-    cudaLaunchKernelEx(&config, fused_mlp::fused_steps_kernel<false>, training);
-  }
+  cudaLaunchKernelEx(&config, fused_mlp::function_of(training.layout.kernel), training);
   check_launch();
 }

@@ -15,6 +15,7 @@ constexpr int64_t kWidestLayer = 1 << 16;
 constexpr int64_t kLargestBatch = 1024;
 constexpr int kLeastSplitDepth = 16;
 constexpr int kNarrowestTile = 32;
+constexpr int kMostColumnPieces = 16;
 // Gathered batches should stay in the L2 cache.
 constexpr int64_t kChunkFloats = 1 << 18;
 
@@ -29,6 +30,10 @@ constexpr double kMeetingSeconds = 1.2e-6;
 constexpr double kSeparateLayerSeconds = 26e-6;
 constexpr double kPackedLayerSeconds = 2.5e-6;
 constexpr double kSeparateProductsPerSecond = 150e9;  // for each multiprocessor
+// Counted in the code, not timed: the multiplications that take as long as one value's dropout or
+// norm. Separate kernels are taken to do both for nothing, so the rule errs toward them.
+constexpr double kDropoutProducts = 12;
+constexpr double kNormProducts = 60;
 // The same for a core.
 constexpr int kCoreCacheBytes = 1 << 20;
 constexpr double kCoreProductsPerSecond = 5e9;
@@ -50,6 +55,14 @@ struct Allotter {
   int take_shared(int64_t floats) { return static_cast<int>(take(floats)); }
 };
 
+Kernel kernel_for(const ChainShape& shape) {
+  const bool has_norm = shape.norms != decltype(shape.norms){};
+  if (has_norm || shape.clips || shape.lacks_biases || (shape.has_recipe && shape.has_dropout)) {
+    return Kernel::full;
+  }
+  return shape.has_recipe ? Kernel::recipe : shape.has_dropout ? Kernel::dropout : Kernel::plain;
+}
+
 void split_layers(const ChainShape& shape, Layout& layout) {
   const auto part_of = [&](int width) {
     return round_up((width + layout.blocks - 1) / layout.blocks, kGranule);
@@ -61,7 +74,20 @@ void split_layers(const ChainShape& shape, Layout& layout) {
     layer.outputs = static_cast<int>(shape.widths[index + 1]);
     layer.units = is_last ? round_up(layer.outputs, kGranule) : part_of(layer.outputs);
     layer.depth = is_last ? part_of(layer.inputs) : round_up(layer.inputs, kGranule);
+    layout.norms[index].kind = shape.norms.at(index);
   }
+}
+
+void allot_norm(Layout& layout, int index, Allotter& shared, Allotter& workspace) {
+  NormLayout& norm = layout.norms[index];
+  const int units = layout.layers[index].units;
+  const int64_t rows = layout.padded_rows;
+  const bool by_rows = norm.kind == Norm::layer;
+  norm.values = layout.state_floats;
+  layout.state_floats += layout.padded_rows * stride_of(units);
+  norm.lines = shared.take_shared(kLineFloats * (by_rows ? rows : units));
+  norm.gradients = shared.take_shared(2 * units);
+  norm.exchange = workspace.take(by_rows ? 4 * layout.blocks * rows : 0);
 }
 
 /// Everything but the tile and the optimizer's state.
@@ -75,14 +101,19 @@ void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
     layer.splits = static_cast<int>(
         std::clamp<int64_t>(kThreads / tiles, 1, std::max(1, layer.depth / kLeastSplitDepth)));
     partials = std::max(partials, layer.splits * rows * layer.units);
-    const int64_t parameters = int64_t{layer.units} * (stride_of(layer.depth) + 1);
+    const bool has_norm = layout.norms[index].kind != Norm::none;
+    const int64_t parameters = int64_t{layer.units} * (stride_of(layer.depth) + (has_norm ? 3 : 1));
     layer.parameters = shared.take_shared(parameters);
     layer.parameter_count = static_cast<int>(parameters);
     layer.values =
         shared.take_shared(index + 2 == layout.layer_count ? rows * stride_of(layer.units) : 0);
     layer.slopes = shared.take_shared(rows * stride_of(layer.units));
     layer.state = layout.state_floats;
-    layout.state_floats += static_cast<int>(layout.state_count * parameters);
+    layout.state_floats +=
+        static_cast<int>((layout.state_count + (layout.clips ? 1 : 0)) * parameters);
+    if (has_norm) {
+      allot_norm(layout, index, shared, workspace);
+    }
     if (index + 2 < layout.layer_count) {
       layer.whole_values = workspace.take(rows * layout.blocks * layer.units);
     }
@@ -96,8 +127,11 @@ void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
   layout.scalars =
       shared.take_shared(kMostChunkSteps * sizeof(kernels::StepScalars) / sizeof(float));
   layout.batch_facts = shared.take_shared(
-      layout.has_recipe ? kMostChunkSteps * sizeof(BatchFacts) / sizeof(float) : 0);
+      has_recipe(layout.kernel) ? kMostChunkSteps * sizeof(BatchFacts) / sizeof(float) : 0);
   layout.sums = shared.take_shared(2 * sizeof(double) / sizeof(float));
+  layout.dropout_keys = shared.take_shared(
+      has_dropout(layout.kernel) ? kMostChunkSteps * sizeof(uint64_t) / sizeof(float) : 0);
+  layout.squares = workspace.take(layout.clips ? layout.blocks : 0);
 }
 
 /// Returns the width of the widest tile that is fetched.
@@ -128,18 +162,47 @@ double products_of(const Layout& layout) {
   return products;
 }
 
+/// As many multiplications as take the time of its dropout and norms.
+double pointwise_products_of(const Layout& layout) {
+  double products = 0;
+  for (int index = 0; index + 1 < layout.layer_count; ++index) {
+    products += layout.padded_rows * layout.layers[index].units *
+                ((has_dropout(layout.kernel) ? kDropoutProducts : 0) +
+                 (layout.norms[index].kind != Norm::none ? kNormProducts : 0));
+  }
+  return products;
+}
+
+/// What dropout, norms and clipping add to a step.
+double predict_option_seconds(const Layout& layout) {
+  // A norm goes over its values six times, and clipping over the gradients three times.
+  double touched = 0;
+  double seconds = layout.clips ? kLayerSeconds + kMeetingSeconds : 0;
+  for (int index = 0; index < layout.layer_count; ++index) {
+    const LayerLayout& layer = layout.layers[index];
+    touched += layout.clips ? 3 * layer.parameter_count : 0;
+    if (const Norm norm = layout.norms[index].kind; norm != Norm::none) {
+      touched += 6 * layout.padded_rows * layer.units;
+      seconds += 2 * kLayerSeconds + (norm == Norm::layer ? 2 * kMeetingSeconds : 0);
+    }
+  }
+  return seconds + pointwise_products_of(layout) / kProductsPerSecond +
+         touched / kUpdatedFloatsPerSecond +
+         (layout.state_is_shared ? 0 : touched / kFetchedFloatsPerSecond);
+}
+
 double predict_step_seconds(const Layout& layout, int64_t batches_per_step) {
   // A batch that ends no step touches only the sum of the gradients.
   const double ending = 1 / static_cast<double>(batches_per_step);
   const double touched = ending * layout.state_count + (1 - ending);
   const auto rows = static_cast<double>(layout.padded_rows);
-  double fetched = layout.state_is_shared || layout.state_count == 0
-                       ? 0
-                       : 2 * touched * layout.state_floats / layout.state_count;
-  double seconds = 0;
+  const bool has_far_state = !layout.state_is_shared && layout.state_count > 0;
+  double fetched = 0;
+  double seconds = predict_option_seconds(layout);
   for (int index = 0; index < layout.layer_count; ++index) {
     const LayerLayout& layer = layout.layers[index];
     seconds += kLayerSeconds + (ending + touched) * layer.parameter_count / kUpdatedFloatsPerSecond;
+    fetched += has_far_state ? 2 * touched * layer.parameter_count : 0;
     if (index + 1 == layout.layer_count) {
       fetched += layout.blocks * rows * layer.units;
       seconds += kMeetingSeconds;
@@ -161,7 +224,9 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   layout.padded_rows = round_up(shape.batch_size, kGranule);
   layout.state_count = shape.state_count;
   layout.state_is_shared = state_is_shared;
-  layout.has_recipe = shape.has_recipe;
+  layout.kernel = kernel_for(shape);
+  layout.clips = shape.clips;
+  layout.column_pieces = std::min(layout.padded_rows / 4, kMostColumnPieces);
   layout.chunk_steps = static_cast<int>(std::clamp<int64_t>(
       kChunkFloats / (shape.batch_size * shape.widths.front()), 1, kMostChunkSteps));
   split_layers(shape, layout);
@@ -235,7 +300,8 @@ std::optional<Layout> choose_cpu_layout(const ChainShape& shape) {
   if (!layout) {
     return std::nullopt;
   }
-  layout->step_seconds = products_of(*layout) / kCoreProductsPerSecond;
+  layout->step_seconds =
+      (products_of(*layout) + pointwise_products_of(*layout)) / kCoreProductsPerSecond;
   return layout->step_seconds < layout->layer_count * kLibTorchLayerSeconds ? layout : std::nullopt;
 }
 

@@ -1,6 +1,7 @@
 // How a chain of dense layers is spread over a team of blocks, and whether that pays.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -13,6 +14,8 @@ inline constexpr int kMostLayers = 8;
 inline constexpr int kThreads = 512;
 /// Batches are gathered this many at a time, at most.
 inline constexpr int kMostChunkSteps = 32;
+/// What a norm keeps of each row or column that it normalizes.
+inline constexpr int kLineFloats = 4;
 
 /// Divides by a multiplication, since a GPU has no instruction for it. The product of dividend and
 /// divisor must be below 2^31.
@@ -38,12 +41,29 @@ struct Limits {
 /// Of the worker's one GPU. Defined only in a CUDA build.
 const Limits& gpu_limits();
 
+/// The kernel is compiled once for each of these, so that what a job does not use takes none of its
+/// registers. `full` has the recipe, dropout, norms, clipping and layers without biases.
+enum class Kernel : uint8_t { plain, recipe, dropout, full };
+
+PACKRUN_PORTABLE constexpr bool has_recipe(Kernel kernel) {
+  return kernel == Kernel::recipe || kernel == Kernel::full;
+}
+PACKRUN_PORTABLE constexpr bool has_dropout(Kernel kernel) {
+  return kernel == Kernel::dropout || kernel == Kernel::full;
+}
+
+enum class Norm { none, batch, layer };
+
 struct ChainShape {
   std::vector<int64_t> widths;  ///< of the input, then of each layer's output
   int64_t batch_size = 0;
   int state_count = 0;  ///< the optimizer's numbers for each weight
   bool has_recipe = false;
   int64_t batches_per_step = 1;
+  bool has_dropout = false;
+  bool clips = false;
+  bool lacks_biases = false;  ///< in any layer
+  std::array<Norm, kMostLayers> norms = {};
 };
 
 /// One block's part of a layer. A hidden layer is split by its outputs and the last layer by its
@@ -61,7 +81,7 @@ struct LayerLayout {
   Divisor depth_quads;
   Divisor tile_quads;
   // In shared memory:
-  int parameters = 0;  ///< `units` rows of weights, then the biases
+  int parameters = 0;  ///< `units` rows of weights, the biases, any norm's scales and shifts
   int parameter_count = 0;
   int values = 0;  ///< the outputs of the last hidden layer
   int slopes = 0;  ///< the activation's derivatives, which become the gradients of its sums
@@ -72,6 +92,16 @@ struct LayerLayout {
                              ///< layer's input gradients
 };
 
+/// One block's part of a hidden layer's norm.
+struct NormLayout {
+  Norm kind = Norm::none;
+  int values = 0;  ///< the normalized sums, from the start of the block's optimizer state
+  // In shared memory:
+  int lines = 0;
+  int gradients = 0;     ///< of its scales and shifts
+  int64_t exchange = 0;  ///< in the workspace, for layer norm
+};
+
 struct Layout {
   int blocks = 0;
   int layer_count = 0;
@@ -79,9 +109,10 @@ struct Layout {
   int padded_rows = 0;
   int chunk_steps = 0;
   int state_count = 0;
-  int state_floats = 0;  ///< of one block
+  int state_floats = 0;  ///< of one block, with what waits to be clipped and the norms' values
   bool state_is_shared = false;
-  bool has_recipe = false;  ///< it is for the kernel that applies Training::recipe
+  Kernel kernel = Kernel::plain;
+  bool clips = false;
   // In shared memory:
   int tile = 0;
   int partials = 0;
@@ -92,7 +123,11 @@ struct Layout {
   int shared_floats = 0;
   int64_t state = 0;  ///< there, or else that of block 0 in the workspace
   int64_t workspace_floats = 0;
-  double step_seconds = 0;  ///< predicted
+  double step_seconds = 0;        ///< predicted
+  NormLayout norms[kMostLayers];  // NOLINT(modernize-avoid-c-arrays): device code reads it
+  int column_pieces = 1;          ///< among which a norm's threads divide a column
+  int dropout_keys = 0;           ///< in shared memory
+  int64_t squares = 0;            ///< in the workspace: of each block's gradients, for clipping
 };
 
 /// For a team of so many blocks; nothing if a block's part does not fit in `shared_bytes`.

@@ -20,15 +20,17 @@ class Part {
         values{shared + layout.values, stride_of(layout.units)},
         slopes{shared + layout.slopes, stride_of(layout.units)},
         job_(training),
+        index_(index),
+        block_(block),
         state_(layout.state + (training.layout.state_is_shared
                                    ? shared + training.layout.state
                                    : training.workspace + training.layout.state +
                                          int64_t{block} * training.layout.state_floats)) {}
 
   /// Padding is zero, and stays so because its gradients are zero.
-  template <typename Team>
+  template <bool IsFull, typename Team>
   PACKRUN_PORTABLE void load(const Team& team) const {
-    for_each_quad(team, [](Quad& own, const float* job, int count) {
+    for_each_quad<IsFull>(team, [](Quad& own, const float* job, int count) {
       Quad numbers{};
       for (int i = 0; i < 4; ++i) {
         numbers.at[i] = i < count ? job[i] : 0;
@@ -38,9 +40,9 @@ class Part {
   }
 
   /// Every block has the last layer's biases, and writes the same values for them.
-  template <typename Team>
+  template <bool IsFull, typename Team>
   PACKRUN_PORTABLE void store(const Team& team) const {
-    for_each_quad(team, [](Quad own, float* job, int count) {
+    for_each_quad<IsFull>(team, [](Quad own, float* job, int count) {
       for (int i = 0; i < 4; ++i) {
         if (i < count) {
           job[i] = own.at[i];
@@ -78,10 +80,11 @@ class Part {
     });
   }
 
-  /// The same, with the gradients of earlier batches and the average.
+  /// The same, with the gradients of earlier batches and the average. If it `holds` the step's
+  /// gradients for clipping, update_held() does the rest.
   template <int Rows>
   PACKRUN_PORTABLE void update_by_recipe(const kernels::StepScalars& scalars,
-                                         kernels::Accumulation::Role role, float* first,
+                                         kernels::Accumulation::Role role, bool holds, float* first,
                                          const Quad (&of_batch)[Rows]) const {
     float* run =
         state_ + (first - weights.floats) + job_.recipe.moment_count * layout.parameter_count;
@@ -109,11 +112,63 @@ class Part {
     if (!role.ends_step) {
       return;
     }
+    if (holds) {
+      PACKRUN_UNROLLED
+      for (int row = 0; row < Rows; ++row) {
+        held(first + row * weights.stride) = gradients[row];
+      }
+      return;
+    }
     update(scalars, job_.recipe.moment_count, first, gradients);
     if (job_.rule.average_share > 0) {
       average<Rows>(run, first);
     }
   }
+
+  /// The gradients of a quad of parameters, while they wait to be clipped.
+  PACKRUN_PORTABLE Quad& held(const float* parameters) const {
+    return quad_at(run_of(parameters, job_.layout.state_count));
+  }
+
+  PACKRUN_PORTABLE void update_held(const kernels::StepScalars& scalars, float* first) const {
+    const Quad gradients[1]{held(first)};
+    update(scalars, job_.recipe.moment_count, first, gradients);
+    if (job_.rule.average_share > 0) {
+      average<1>(run_of(first, job_.layout.state_count - 1), first);
+    }
+  }
+
+  /// After the weights lie vectors with a number for each unit: the biases, which are zeros if the
+  /// layer has none, and then any norm's scales and shifts.
+  PACKRUN_PORTABLE int first_trained_vector() const { return tensors.biases != nullptr ? 0 : 1; }
+  PACKRUN_PORTABLE int vector_count() const {
+    return job_.layout.norms[index_].kind != Norm::none ? 3 : 1;
+  }
+  PACKRUN_PORTABLE Recipe::Rates rates_of(int vector) const {
+    return vector == 0 ? job_.recipe.bias_rates[index_]
+                       : job_.options[index_].norm.parameters[vector - 1].rates;
+  }
+
+  /// Calls `visit(first, rates, is_copy)` for each quad of parameters that is trained. A copy is
+  /// one that block 0 has too.
+  template <typename Team, typename Visit>
+  PACKRUN_PORTABLE void for_each_trained(const Team& team, const Visit& visit) const {
+    const int weight_quads = layout.units * layout.depth_quads.value;
+    const int skipped = first_trained_vector() * layout.unit_quads.value;
+    const int count = weight_quads + vector_count() * layout.unit_quads.value - skipped;
+    PACKRUN_ROLLED
+    for (int quad = team.thread(); quad < count; quad += team.threads()) {
+      const bool is_weight = quad < weight_quads;
+      const int row = layout.depth_quads.into(is_weight ? quad : weight_quads);
+      const int column = quad - row * layout.depth_quads.value + (is_weight ? 0 : skipped);
+      visit(&weights.at(row, 4 * column),
+            is_weight ? job_.recipe.weight_rates[index_] : rates_of(layout.unit_quads.into(column)),
+            is_last && !is_weight && block_ > 0);
+    }
+  }
+
+  /// Where the block's optimizer state starts, in shared memory or the workspace.
+  PACKRUN_PORTABLE float* private_floats() const { return state_ - layout.state; }
 
   const LayerLayout& layout;
   const LayerTensors& tensors;
@@ -126,6 +181,10 @@ class Part {
   const Matrix slopes;
 
  private:
+  PACKRUN_PORTABLE float* run_of(const float* parameters, int run) const {
+    return state_ + (parameters - weights.floats) + run * layout.parameter_count;
+  }
+
   template <int Rows>
   PACKRUN_PORTABLE void average(float* kept, float* first) const {
     Quad averages[Rows];
@@ -145,11 +204,15 @@ class Part {
   }
 
   /// Pairs each quad of parameters or of their state with the job's numbers, and their count.
-  template <typename Team, typename Visit>
+  template <bool IsFull, typename Team, typename Visit>
   PACKRUN_PORTABLE void for_each_quad(const Team& team, const Visit& visit) const {
+    if constexpr (IsFull) {
+      for_each_vector_quad(team, visit);
+    }
     const int weight_quads = layout.units * layout.depth_quads.value;
     PACKRUN_ROLLED
-    for (int quad = team.thread(); quad < weight_quads + layout.units / 4; quad += team.threads()) {
+    for (int quad = team.thread(); quad < weight_quads + (IsFull ? 0 : layout.units / 4);
+         quad += team.threads()) {
       const bool is_bias = quad >= weight_quads;
       const int row = layout.depth_quads.into(is_bias ? weight_quads : quad);
       const int column = 4 * (quad - row * layout.depth_quads.value);
@@ -172,7 +235,27 @@ class Part {
     }
   }
 
+  template <typename Team, typename Visit>
+  PACKRUN_PORTABLE void for_each_vector_quad(const Team& team, const Visit& visit) const {
+    PACKRUN_ROLLED
+    for (int at = 4 * team.thread(); at < vector_count() * layout.units; at += 4 * team.threads()) {
+      const int vector = at / layout.units;
+      const int unit = first_unit + at % layout.units;
+      const Parameter job = vector == 0 ? Parameter{tensors.biases, tensors.bias_state, {}}
+                                        : job_.options[index_].norm.parameters[vector - 1];
+      const int left = job.values != nullptr ? layout.outputs - unit : 0;
+      visit(quad_at(biases + at), left > 0 ? job.values + unit : nullptr, left);
+      PACKRUN_ROLLED
+      for (int run = 0; run < job_.layout.state_count; ++run) {
+        visit(quad_at(run_of(biases + at, run)),
+              left > 0 ? job.state + run * layout.outputs + unit : nullptr, left);
+      }
+    }
+  }
+
   const Training& job_;
+  int index_;
+  int block_;
   float* state_;
 };
 

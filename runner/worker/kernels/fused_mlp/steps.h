@@ -6,14 +6,17 @@
 // Nothing is kept in registers across a sync, so a test can be a block with one thread.
 #pragma once
 
+#include <type_traits>
+
 #include "runner/worker/kernels/fused_mlp/chunk.h"
+#include "runner/worker/kernels/fused_mlp/normalization.h"
 #include "runner/worker/kernels/fused_mlp/part.h"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): this is device code.
 namespace packrun::fused_mlp {
 
-/// `HasRecipe` is that of the layout.
-template <typename Team, bool HasRecipe = false>
+/// `Kind` is that of the layout.
+template <typename Team, Kernel Kind>
 class Steps {
  public:
   PACKRUN_PORTABLE Steps(const Training& training, Team team, float* shared)
@@ -22,7 +25,7 @@ class Steps {
   PACKRUN_PORTABLE void run() const {
     PACKRUN_ROLLED
     for (int index = 0; index <= last(); ++index) {
-      part(index).load(team_);
+      part(index).template load<kIsFull>(team_);
     }
     if (team_.thread() == 0) {
       sums()[0] = job_.sums[0];
@@ -33,9 +36,15 @@ class Steps {
     for (int first = 0; first < steps; first += layout_.chunk_steps) {
       const int count = least(layout_.chunk_steps, steps - first);
       team_.meet();  // Nobody needs the last chunk any more.
-      prepare_chunk<HasRecipe>(job_, team_, shared_, first, count);
+      prepare_chunk<kHasRecipe>(job_, team_, shared_, first, count);
+      if constexpr (has_dropout(Kind)) {
+        for (int step = team_.thread(); step < count; step += team_.threads()) {
+          dropout_keys()[step] =
+              Dropout::key_of(job_.gather.order.seed, *job_.position + first + step);
+        }
+      }
       team_.meet();
-      if (HasRecipe && job_.recipe.label_sums != nullptr) {
+      if (kHasRecipe && job_.recipe.label_sums != nullptr) {
         weigh_chunk(job_, team_, shared_, count);
       }
       PACKRUN_ROLLED
@@ -45,17 +54,26 @@ class Steps {
     }
     PACKRUN_ROLLED
     for (int index = 0; index <= last(); ++index) {
-      part(index).store(team_);
+      part(index).template store<kIsFull>(team_);
     }
     if (team_.block() == 0 && team_.thread() == 0) {
       job_.sums[0] = sums()[0];
       job_.sums[1] = sums()[1];
       *job_.position += steps;
+      if constexpr (kIsFull) {
+        for (int index = 0; index < last(); ++index) {
+          if (int64_t* const count = job_.options[index].norm.batch_count) {
+            *count += steps;
+          }
+        }
+      }
     }
   }
 
  private:
   static constexpr int kWarpThreads = 32;
+  static constexpr bool kHasRecipe = has_recipe(Kind);
+  static constexpr bool kIsFull = Kind == Kernel::full;
 
   PACKRUN_PORTABLE int last() const { return layout_.layer_count - 1; }
   PACKRUN_PORTABLE int rows() const { return job_.gather.rows; }
@@ -75,6 +93,16 @@ class Steps {
   PACKRUN_PORTABLE kernels::StepScalars* scalars() const {
     return reinterpret_cast<kernels::StepScalars*>(shared_ + layout_.scalars);
   }
+  PACKRUN_PORTABLE uint64_t* dropout_keys() const {
+    return reinterpret_cast<uint64_t*>(shared_ + layout_.dropout_keys);
+  }
+  PACKRUN_PORTABLE bool has_norm(int index) const {
+    return layout_.norms[index].kind != Norm::none;
+  }
+  PACKRUN_PORTABLE Normalization norm_of(const Part& layer, int index) const {
+    return {job_, layer, index, team_.block(), shared_};
+  }
+  PACKRUN_PORTABLE bool clips() const { return kIsFull && layout_.clips; }
 
   PACKRUN_PORTABLE void take_step(int step) const {
     PACKRUN_ROLLED
@@ -86,6 +114,11 @@ class Steps {
     PACKRUN_ROLLED
     for (int index = last(); index >= 0; --index) {
       backward(index, step);
+    }
+    if constexpr (kIsFull) {
+      if (clips() && facts_in(layout_, shared_)[step].role.ends_step) {
+        update_clipped(step);
+      }
     }
   }
 
@@ -125,6 +158,11 @@ class Steps {
                        width, first == 0);
       team_.sync();
     }
+    if constexpr (kIsFull) {
+      if (has_norm(index)) {
+        measure_sums(layer, index);
+      }
+    }
     const bool is_for_all = index + 1 < last();
     const Matrix outputs =
         is_for_all ? Matrix{job_.workspace + layer.layout.whole_values + layer.first_unit,
@@ -133,11 +171,27 @@ class Steps {
     PACKRUN_ROLLED
     for (int quad = team_.thread(); quad < forward.quads(); quad += team_.threads()) {
       const auto [row, units] = forward.place_of(quad);
-      Quad values = forward.total(quad);
-      for (int i = 0; i < 4; ++i) {
-        values.at[i] = row < rows() ? values.at[i] + layer.biases[units[i]] : 0;
+      Quad values;
+      if (kIsFull && has_norm(index)) {
+        for (int i = 0; i < 4; ++i) {
+          values.at[i] = row < rows() ? norm_of(layer, index).apply(row, units[i]) : 0;
+        }
+      } else {
+        values = forward.total(quad);
+        for (int i = 0; i < 4; ++i) {
+          values.at[i] = row < rows() ? values.at[i] + layer.biases[units[i]] : 0;
+        }
       }
-      const Quad slopes = activate(layer.tensors.activation, values);
+      Quad slopes = activate(layer.tensors.activation, values);
+      if constexpr (has_dropout(Kind)) {
+        const uint64_t key = dropout_keys()[step];
+        for (int i = 0; i < 4; ++i) {
+          const float factor =
+              job_.options[index].dropout.factor(key, index, row, layer.first_unit + units[i]);
+          values.at[i] *= factor;
+          slopes.at[i] *= factor;
+        }
+      }
       for (int i = 0; i < 4; ++i) {
         const bool is_real = layer.first_unit + units[i] < layer.layout.outputs;
         layer.slopes.at(row, units[i]) = is_real ? slopes.at[i] : 0;
@@ -145,6 +199,22 @@ class Steps {
       }
     }
     is_for_all ? team_.meet() : team_.sync();
+  }
+
+  /// Hands a layer's sums to its norm.
+  PACKRUN_PORTABLE void measure_sums(const Part& layer, int index) const {
+    const Forward forward = forward_of(layer);
+    const Normalization norm = norm_of(layer, index);
+    PACKRUN_ROLLED
+    for (int quad = team_.thread(); quad < forward.quads(); quad += team_.threads()) {
+      const auto [row, units] = forward.place_of(quad);
+      const Quad sums = forward.total(quad);
+      for (int i = 0; i < 4; ++i) {
+        norm.values.at(row, units[i]) = sums.at[i] + layer.biases[units[i]];
+      }
+    }
+    team_.sync();
+    norm.measure(team_);
   }
 
   /// Leaves the whole output in the last layer's slopes, in every block.
@@ -195,7 +265,7 @@ class Steps {
 
   PACKRUN_PORTABLE RowScore score_classes(float* logits, int classes, int step, int row) const {
     const int64_t* const labels = labels_of(job_, step);
-    if constexpr (HasRecipe) {
+    if constexpr (kHasRecipe) {
       const BatchFacts& facts = facts_in(layout_, shared_)[step];
       const kernels::RowTarget target(job_.recipe.labels, classes, labels[row],
                                       labels[rows() - 1 - row], facts.own_share);
@@ -240,6 +310,11 @@ class Steps {
   /// Passes a layer's gradients on to the one before, and updates it.
   PACKRUN_PORTABLE void backward(int index, int step) const {
     const Part layer = part(index);
+    if constexpr (kIsFull) {
+      if (has_norm(index)) {
+        norm_of(layer, index).backward(team_);
+      }
+    }
     const int depth = layer.layout.depth;
     const Part before = part(index > 0 ? index - 1 : 0);
     const auto pass_on = [&](int row, int unit, const Quad& gradients) {
@@ -280,10 +355,10 @@ class Steps {
     team_.sync();
   }
 
-  /// Returns what updates a few quads of a tensor that has those rates.
-  PACKRUN_PORTABLE auto updater(const Part& layer, int step, const Recipe::Rates& rates) const {
+  /// For a tensor that has those rates, if the job has a recipe.
+  PACKRUN_PORTABLE kernels::StepScalars scalars_of(int step, const Recipe::Rates& rates) const {
     kernels::StepScalars own = scalars()[step];
-    if constexpr (HasRecipe) {
+    if constexpr (kHasRecipe) {
       const BatchFacts& facts = facts_in(layout_, shared_)[step];
       own.step_size *= rates.learning_rate;
       if (job_.rule.method == kernels::UpdateRule::Method::adamw) {
@@ -291,8 +366,17 @@ class Steps {
       } else {
         own.coupled_decay = rates.weight_decay;
       }
-      return [&layer, own, role = facts.role](float* first, const auto& gradients) {
-        layer.update_by_recipe(own, role, first, gradients);
+    }
+    return own;
+  }
+
+  /// Returns what updates a few quads of such a tensor.
+  PACKRUN_PORTABLE auto updater(const Part& layer, int step, const Recipe::Rates& rates) const {
+    const kernels::StepScalars own = scalars_of(step, rates);
+    if constexpr (kHasRecipe) {
+      return [&layer, own, role = facts_in(layout_, shared_)[step].role, holds = clips()](
+                 float* first, const auto& gradients) {
+        layer.update_by_recipe(own, role, kIsFull && holds, first, gradients);
       };
     } else {
       return [&layer, own, moments = layout_.state_count](float* first, const auto& gradients) {
@@ -306,13 +390,17 @@ class Steps {
     const int depth = layer.layout.depth;
     // The first threads have the most tiles, so the biases go to one of the last two warps.
     const int turn = (team_.threads() - 1 - team_.thread()) ^ (layer.is_last ? kWarpThreads : 0);
-    PACKRUN_ROLLED
-    for (int unit = 4 * (turn % team_.threads()); unit < units; unit += 4 * team_.threads()) {
-      Quad gradients[1]{};
-      for (int row = 0; row < rows(); ++row) {
-        gradients[0].add(layer.slopes.quad(row, unit));
+    if constexpr (kIsFull) {
+      update_vectors(layer, index, step, turn % team_.threads());
+    } else {
+      PACKRUN_ROLLED
+      for (int unit = 4 * (turn % team_.threads()); unit < units; unit += 4 * team_.threads()) {
+        Quad gradients[1]{};
+        for (int row = 0; row < rows(); ++row) {
+          gradients[0].add(layer.slopes.quad(row, unit));
+        }
+        updater(layer, step, job_.recipe.bias_rates[index])(layer.biases + unit, gradients);
       }
-      updater(layer, step, job_.recipe.bias_rates[index])(layer.biases + unit, gradients);
     }
     const auto update_weights = updater(layer, step, job_.recipe.weight_rates[index]);
     const int tile_width = layer.layout.tile_width;
@@ -333,11 +421,94 @@ class Steps {
     }
   }
 
+  /// The biases, if the layer has any, and its norm's scales and shifts.
+  PACKRUN_PORTABLE void update_vectors(const Part& layer, int index, int step, int turn) const {
+    const int units = layer.layout.units;
+    PACKRUN_ROLLED
+    for (int at = layer.first_trained_vector() * units + 4 * turn;
+         at < layer.vector_count() * units; at += 4 * team_.threads()) {
+      const int vector = layer.layout.unit_quads.into(at / 4);
+      Quad gradients[1]{};
+      if (vector > 0) {
+        gradients[0] = quad_at(norm_of(layer, index).parameter_gradients() + at - units);
+      } else {
+        for (int row = 0; row < rows(); ++row) {
+          gradients[0].add(layer.slopes.quad(row, at));
+        }
+      }
+      updater(layer, step, layer.rates_of(vector))(layer.biases + at, gradients);
+    }
+  }
+
+  /// Of all the gradients that the blocks hold.
+  PACKRUN_PORTABLE float gradient_norm() const {
+    float* const squares = shared_ + layout_.partials;
+    const auto total = [](const float* numbers, int first, int end, int stride) {
+      float sum = 0;
+      for (int i = first; i < end; i += stride) {
+        sum += numbers[i];
+      }
+      return sum;
+    };
+    float own = 0;
+    PACKRUN_ROLLED
+    for (int index = 0; index <= last(); ++index) {
+      const Part layer = part(index);
+      layer.for_each_trained(team_, [&](float* first, Recipe::Rates /*rates*/, bool is_copy) {
+        const Quad gradients = layer.held(first);
+        for (const float gradient : gradients.at) {
+          own += is_copy ? 0 : gradient * gradient;
+        }
+      });
+    }
+    squares[team_.thread()] = own;
+    team_.sync();
+    const int adders = least(kWarpThreads, team_.threads());
+    if (team_.thread() < adders) {
+      squares[team_.thread()] = total(squares, team_.thread(), team_.threads(), adders);
+    }
+    team_.sync();
+    if (team_.thread() == 0) {
+      job_.workspace[layout_.squares + team_.block()] = total(squares, 0, adders, 1);
+    }
+    team_.meet();
+    return std::sqrt(total(job_.workspace + layout_.squares, 0, layout_.blocks, 1));
+  }
+
+  PACKRUN_PORTABLE void update_clipped(int step) const {
+    const float factor = kernels::clipping_factor(job_.rule, gradient_norm());
+    PACKRUN_ROLLED
+    for (int index = 0; index <= last(); ++index) {
+      const Part layer = part(index);
+      layer.for_each_trained(team_, [&](float* first, Recipe::Rates rates, bool /*is_copy*/) {
+        kernels::StepScalars own = scalars_of(step, rates);
+        own.gradient_scale *= factor;
+        layer.update_held(own, first);
+      });
+    }
+    team_.sync();
+  }
+
   const Training& job_;
   const Layout& layout_;
   Team team_;
   float* shared_;
 };
+
+/// Calls `visit` with the kernel as a constant.
+template <typename Visit>
+void with_kernel(Kernel kernel, const Visit& visit) {
+  switch (kernel) {
+    case Kernel::plain:
+      return visit(std::integral_constant<Kernel, Kernel::plain>{});
+    case Kernel::recipe:
+      return visit(std::integral_constant<Kernel, Kernel::recipe>{});
+    case Kernel::dropout:
+      return visit(std::integral_constant<Kernel, Kernel::dropout>{});
+    case Kernel::full:
+      return visit(std::integral_constant<Kernel, Kernel::full>{});
+  }
+}
 
 }  // namespace packrun::fused_mlp
 // NOLINTEND(modernize-avoid-c-arrays)

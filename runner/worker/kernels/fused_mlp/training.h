@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "runner/worker/kernels/fused_mlp/dropout.h"
 #include "runner/worker/kernels/fused_mlp/layout.h"
 #include "runner/worker/kernels/fused_mlp/pointwise.h"
 #include "runner/worker/kernels/gather.h"
@@ -13,8 +14,8 @@ namespace packrun::fused_mlp {
 
 /// The job's own tensors, which are read at the start of a launch and written at its end.
 struct LayerTensors {
-  float* weights = nullptr;  ///< outputs x inputs
-  float* biases = nullptr;
+  float* weights = nullptr;       ///< outputs x inputs
+  float* biases = nullptr;        ///< null if it has none
   float* weight_state = nullptr;  ///< as kernels::TensorUpdate has it
   float* bias_state = nullptr;
   Activation activation = Activation::identity;  ///< none follows the last layer
@@ -46,6 +47,29 @@ struct BatchFacts {
   float label_count;
 };
 
+/// A tensor that is trained; all null for one that a layer lacks.
+struct Parameter {
+  float* values = nullptr;
+  float* state = nullptr;
+  Recipe::Rates rates;
+};
+
+struct NormTensors {
+  Parameter parameters[2];  // NOLINT(modernize-avoid-c-arrays): scales, then shifts
+  float epsilon = 0;
+  // For batch norm, and null if it keeps no statistics. Each batch updates them in place.
+  float momentum = 0;
+  float* running_means = nullptr;
+  float* running_variances = nullptr;
+  int64_t* batch_count = nullptr;
+};
+
+/// What a hidden layer may have beside its activation.
+struct LayerOptions {
+  NormTensors norm;  ///< before it
+  Dropout dropout;   ///< after it
+};
+
 struct Training {
   static constexpr int kInputField = 0;
   static constexpr int kTargetField = 1;
@@ -60,6 +84,7 @@ struct Training {
   double* sums = nullptr;       ///< loss, then right answers
   float* workspace = nullptr;
   Recipe recipe = {};
+  LayerOptions options[kMostLayers] = {};  // NOLINT(modernize-avoid-c-arrays): device code reads it
 };
 
 }  // namespace packrun::fused_mlp

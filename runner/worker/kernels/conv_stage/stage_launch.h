@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugins/models/convnet/stage_math.h"
+#include "runner/worker/kernels/conv_stage/stage_math.h"
 
 namespace packrun::convnet {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plugins/models/convnet/stage_launch.h"
+#include "runner/worker/kernels/conv_stage/stage_launch.h"
 
 namespace packrun::convnet {
 namespace {
