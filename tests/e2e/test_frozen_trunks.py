@@ -126,11 +126,17 @@ SHUFFLED = {
 def test_kept_features_follow_the_order_the_data_and_the_weights_of_each_job(packrun_everywhere):
     packrun = packrun_everywhere
     folded = {"plugin": "synthetic", "train": 60, "shape": [6], "classes": 3, "folds": 3}
+    images = {"plugin": "synthetic", "train": 24, "val": 8, "shape": [1, 8, 8], "classes": 3}
+    convnet = {
+        "model": {"plugin": "convnet", "channels": [4], "hidden": []},
+        "trainable": ["layers.*"],
+    }
     jobs = [
         SHUFFLED | {"name": "other-weights", "seed": 1},
         SHUFFLED | {"name": "other-rate", "optimizer": {"lr": 0.01}},
         SHUFFLED | {"name": "dropped", "drop_last": True},
         SHUFFLED | {"name": "folded", "dataset": folded | {"fold": 1}},
+        SHUFFLED | {"name": "stages", "dataset": images, **convnet},
         SHUFFLED,
     ]
     packed = packrun.run(jobs)

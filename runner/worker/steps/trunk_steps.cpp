@@ -33,6 +33,7 @@ Steps::Readiness TrunkSteps::get_ready(Lane& lane, bool is_probe) {
     return Readiness::working;
   }
   frozen_ = frozen_values(state_, trunk_->is_frozen());
+  places_to_share_ = places_to_share();
   return Readiness::ready;
 }
 
@@ -46,23 +47,28 @@ void TrunkSteps::settle(Lane& lane) {
                   (trunk_->is_in_features()[*value] && digests[place] != trunk_->digests()[place]);
     }
   }
-  // Python's average changes places with every tensor, between steps.
-  const bool swaps = job().model.has_python_optimizer() && job().plan.update.average_share > 0;
-  if (device_->memory_bytes() > 0 && !swaps) {
-    lane.wait();
-    share_parameters(digests);
+  lane.wait();
+  for (const size_t place : places_to_share_) {
+    shared_.push_back(trunk_->memory().share(digests[place], state_[place]));
   }
 }
 
-void TrunkSteps::share_parameters(const std::vector<std::string>& digests) {
+std::set<size_t> TrunkSteps::places_to_share() const {
+  std::set<size_t> places;
+  int64_t bytes = 0;
   for (const sdk::NamedTensor& parameter : job().model.parameters()) {
     const at::Tensor& tensor = parameter.tensor;
     const std::optional<size_t> place = frozen_.find(tensor);
-    if (place && state_[*place].is_same(tensor) && !is_shared(tensor) && tensor.numel() > 0 &&
-        tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes()) {
-      shared_.push_back(trunk_->memory().share(digests[*place], tensor));
+    if (place && state_[*place].is_same(tensor) && tensor.numel() > 0 &&
+        tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes() &&
+        places.insert(*place).second) {
+      bytes += static_cast<int64_t>(tensor.nbytes());
     }
   }
+  // Python's average changes places with every tensor, between steps.
+  const bool swaps = job().model.has_python_optimizer() && job().plan.update.average_share > 0;
+  const bool is_gpu = device_->memory_bytes() > 0;
+  return is_gpu && !swaps && bytes >= kLeastSharedBytes ? places : std::set<size_t>();
 }
 
 StepTraits TrunkSteps::traits() const {
@@ -75,7 +81,7 @@ sdk::Tensors TrunkSteps::run(const Segment& segment, Lane& lane) {
   running_ = {segment, &lane};
   const auto forget = c10::make_scope_exit([&] { running_ = {}; });
   std::optional<OperatorScope> scope;
-  if (!shared_.empty() || trunk_->kept(Phase::training) != nullptr) {
+  if (!places_to_share_.empty() || trunk_->kept(Phase::training) != nullptr) {
     scope.emplace([this](const OperatorCall& call) {
       if (call.op().schema().is_mutable() || call.takes_statistics()) {
         call.for_each_tensor([&](const at::Tensor& tensor, bool is_written) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "runner/worker/steps/autograd_steps.h"
 #include "runner/worker/trunk/skipping_pass.h"
 #include "runner/worker/trunk/trunk.h"
@@ -33,12 +35,13 @@ class TrunkSteps final : public AutogradSteps {
   std::vector<sdk::Tensors> gather(const Segment& segment, Lane& lane) override;
   sdk::Tensors forward(sdk::Tensors& batch, int offset, const OnBranch& on_branch) override;
   void before_write(const at::Tensor& tensor);
-  void share_parameters(const std::vector<std::string>& digests);
+  std::set<size_t> places_to_share() const;
 
   const Device* device_;
   Trunk* trunk_;
   std::vector<at::Tensor> state_;
   ValuesInMemory frozen_;
+  std::set<size_t> places_to_share_;
   std::vector<std::shared_ptr<const c10::Storage>> shared_;
   Running running_;
   bool is_stale_ = false;  ///< the features are not those of its tensors any more

@@ -17,8 +17,9 @@ thread_local const OperatorScope::Handler* operator_handler = nullptr;
 /// Whether it needs none of its tensors' numbers itself.
 bool only_arranges(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
-  // NumPy and tolist() call resolve_conj() before they take a pointer.
-  if (!name.starts_with("aten::") || name == "aten::resolve_conj") {
+  // Another library's operator may take pointers. So do NumPy and tolist(), after resolve_conj().
+  if (!(name.starts_with("aten::") || name.starts_with("packrun::")) ||
+      name == "aten::resolve_conj") {
     return false;
   }
   if (op.hasTag(at::Tag::inplace_view)) {

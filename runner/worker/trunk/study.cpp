@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "runner/protocol/worker_activity.h"
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/generators.h"
 #include "runner/worker/state/checkpoint.h"
@@ -73,6 +74,11 @@ std::string arithmetic_of(const Recording& recording) {
     }
   }
   return text;
+}
+
+/// `hang_timeout` is for one pass, and a study takes many.
+void show_progress() {
+  ++own_activity().driver.changes;
 }
 
 /// False if `trial` throws. Lack of memory says nothing of the model.
@@ -156,6 +162,7 @@ class TrunkStudy {
 
   /// Each trial starts from the same state.
   void rewind(Phase phase) const {
+    show_progress();
     for (const auto& [buffer, first] : first_buffers_) {
       copy_if_writable(buffer, first);
     }
@@ -294,6 +301,7 @@ class TrunkStudy {
         // In a split of one batch, the other batch has the same samples.
         return combine(field.tensor, tried.other_batch[field.name].roll(1, 0));
       });
+      show_progress();
       return recording.compute(recording.feature_operands(), sources_for(batch));
     };
     const auto join = [&](const at::Tensor& front, const at::Tensor& back) {

@@ -6,6 +6,9 @@
 
 namespace packrun::worker {
 
+/// Less than this of frozen parameters is not worth sharing.
+inline constexpr int64_t kLeastSharedBytes = int64_t{1} << 20;
+
 /// Whether the phase's samples are the same in each pass, and come often enough to repay a study.
 bool may_keep_features(const JobPlan& plan, const DataDescription& data, Phase phase);
 

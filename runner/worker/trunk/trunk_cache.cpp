@@ -10,8 +10,6 @@
 namespace packrun::worker {
 namespace {
 
-// Less is not worth a second model's set-up.
-constexpr int64_t kLeastSharedBytes = int64_t{1} << 20;
 // A study takes two more copies of the model, which the scheduler does not count.
 constexpr int64_t kMostModelInFeatureLimits = 2;
 constexpr int64_t kMostModelBytesOnCpu = int64_t{2} << 30;
