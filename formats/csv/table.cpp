@@ -12,9 +12,11 @@
 #include <utility>
 
 #include "formats/bytes.h"
+#include "formats/csv/decimal_mark.h"
 #include "formats/csv/header.h"
 #include "formats/csv/number.h"
 #include "formats/csv/rows.h"
+#include "formats/csv/target_collector.h"
 #include "formats/mapped_file.h"
 #include "formats/text/spelling.h"
 #include "formats/text/time.h"
@@ -23,12 +25,6 @@ namespace packrun::formats::csv {
 namespace {
 
 constexpr size_t kMostCategoriesRead = 100'000;
-
-/// The decimal marks that some cells could only be read with.
-struct Evidence {
-  bool point = false;
-  bool comma = false;
-};
 
 /// Compares what rounding to 32 bits does to a column with how much its numbers differ.
 class Rounding {
@@ -54,11 +50,7 @@ class Rounding {
 
 struct Column {
   size_t position;
-  char decimal = '.';  ///< for cells that can be read both ways
-  Evidence evidence;
-  size_t ambiguous_row = 0;  ///< of the first such cell, or 0
-  std::string ambiguous_text;
-  bool has_unmarked = false;  ///< some number has neither a point nor a comma
+  DecimalMark decimal;
   Rounding rounding;
   Categories categories;
   std::unordered_map<std::string, size_t> category_positions;
@@ -88,47 +80,6 @@ bool starts_as_total(const RowReader& row) {
   return first == "Total" || first == "TOTAL" || first == "Totals" || first == "Total:" ||
          first == "Grand Total" || first == "Sum";
 }
-
-/// Fills a table's `targets`, and keeps each text once.
-class TargetCollector {
- public:
-  TargetCollector(size_t most_rows, bool keeps_texts)
-      : most_rows_(most_rows), keeps_texts_(keeps_texts) {}
-
-  /// `number_of()` reads the cell.
-  template <typename Read>
-  void add(std::string_view text, size_t row, const Read& number_of, Targets& targets) {
-    if (!targets.numbers.empty()) {
-      const std::optional<double> number = number_of();
-      targets.numbers.push_back(number.value_or(NAN));
-      if (!number && targets.distinct.size() < 2 * distinct_numbers_) {
-        targets.distinct.push_back({std::string(text), number, row, 1});
-      }
-      return;
-    }
-    const auto [entry, is_new] =
-        positions_.try_emplace(std::string(text), static_cast<uint32_t>(positions_.size()));
-    if (is_new) {
-      targets.distinct.push_back({entry->first, number_of(), row});
-      distinct_numbers_ += targets.distinct.back().number ? 1 : 0;
-    }
-    ++targets.distinct[entry->second].count;
-    targets.positions.reserve(most_rows_);
-    targets.positions.push_back(entry->second);
-    if (distinct_numbers_ == kMostNumbersKept && !keeps_texts_) {
-      targets.numbers.reserve(most_rows_);
-      for (const uint32_t position : std::exchange(targets.positions, {})) {
-        targets.numbers.push_back(targets.distinct[position].number.value_or(NAN));
-      }
-    }
-  }
-
- private:
-  size_t most_rows_;
-  bool keeps_texts_;
-  size_t distinct_numbers_ = 0;
-  std::unordered_map<std::string, uint32_t> positions_;
-};
 
 /// Refuses a table that could only end in the kernel's killing the process.
 void require_room(size_t rows, size_t columns) {
@@ -493,8 +444,9 @@ class TableReader {
   }
 
   std::optional<double> number(std::string_view text, size_t row, Column& column) const {
-    const auto [with_point, with_comma] = read_number(text);
+    const Readings readings = read_number(text);
     if (options_.decimal) {
+      const auto& [with_point, with_comma] = readings;
       const std::optional<double> value = options_.decimal == '.' ? with_point : with_comma;
       if (!value && (with_point || with_comma)) {
         fail(row, column,
@@ -503,23 +455,14 @@ class TableReader {
       }
       return value;
     }
-    if (with_point.has_value() != with_comma.has_value()) {
-      (with_point ? column.evidence.point : column.evidence.comma) = true;
-      return with_point ? with_point : with_comma;
-    }
-    column.has_unmarked = column.has_unmarked || (with_point && with_point == with_comma);
-    if (with_point != with_comma && column.ambiguous_row == 0) {
-      column.ambiguous_row = row;
-      column.ambiguous_text = text;
-    }
-    return column.decimal == '.' ? with_point : with_comma;
+    return column.decimal.pick(readings, text, row);
   }
 
   Evidence evidence_in_file() const {
     Evidence in_file;
     for (const Column& column : columns_) {
-      in_file.point = in_file.point || column.evidence.point;
-      in_file.comma = in_file.comma || column.evidence.comma;
+      in_file.point = in_file.point || column.decimal.evidence().point;
+      in_file.comma = in_file.comma || column.decimal.evidence().comma;
     }
     return in_file;
   }
@@ -529,33 +472,18 @@ class TableReader {
     const Evidence in_file = evidence_in_file();
     bool changed = false;
     for (Column& column : columns_) {
-      if (column.ambiguous_row != 0) {
-        column.decimal = decimal_of(column, in_file);
-        changed = changed || column.decimal == ',';
+      DecimalMark& mark = column.decimal;
+      const DecimalMark::Verdict verdict = mark.settle(in_file, header_.delimiter());
+      const std::string text = quoted_text(mark.ambiguous_text());
+      if (verdict == DecimalMark::Verdict::doubtful) {
+        fail(mark.ambiguous_row(), column, fmt::format("{} {}", text, kDoubtAboutDecimal));
       }
+      if (verdict == DecimalMark::Verdict::assumed) {
+        assumed_decimal_ = fmt::format("{}: {}", place(mark.ambiguous_row(), column), text);
+      }
+      changed = changed || mark.is_comma();
     }
     return changed;
-  }
-
-  char decimal_of(const Column& column, Evidence in_file) {
-    const Evidence evidence =
-        column.evidence.point || column.evidence.comma ? column.evidence : in_file;
-    if (evidence.point != evidence.comma) {
-      return evidence.point ? '.' : ',';
-    }
-    // Where a point groups thousands, commas do not separate cells. Semicolons do, or else the
-    // smaller numbers give it away by having no point.
-    const char delimiter = header_.delimiter();
-    const bool may_group = delimiter == ';' || (delimiter != ',' && column.has_unmarked);
-    if (evidence.comma || may_group || column.ambiguous_text.find(',') != std::string::npos) {
-      fail(column.ambiguous_row, column,
-           fmt::format("{} {}", quoted_text(column.ambiguous_text), kDoubtAboutDecimal));
-    }
-    if (delimiter != ',') {
-      assumed_decimal_ = fmt::format("{}: {}", place(column.ambiguous_row, column),
-                                     quoted_text(column.ambiguous_text));
-    }
-    return '.';
   }
 
   std::string place(size_t row, const Column& column) const {
