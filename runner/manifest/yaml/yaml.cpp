@@ -68,6 +68,14 @@ ManifestError explain_syntax_error(std::string_view text, Place place, const std
   if (line.starts_with("```")) {
     return {place, message + "it is the fence of a Markdown code block", "remove both ``` lines"};
   }
+  for (int number = 1; number <= place.line; ++number) {
+    const std::string_view earlier = line_of(lines, number);
+    if (const size_t slashes = earlier.find("// ");
+        slashes != std::string::npos && slashes == earlier.find_first_not_of(" \t")) {
+      return {
+          {number, static_cast<int>(slashes) + 1}, message + "'//' starts no comment", "write '#'"};
+    }
+  }
   if (const auto quote = open_quote(lines, place.line)) {
     return {*quote, message + "this quote is not closed on its line", "close it"};
   }

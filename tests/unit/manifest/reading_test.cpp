@@ -112,6 +112,7 @@ TEST_CASE_FIXTURE(Project, "what cannot be read is named as the cause") {
   refuses(kHead + "  - name: \"a\n  - name: \"b\"\n", {":3:11:", "not closed"});
   refuses(kHead + "  – name: a\n    seed: 1\n", {":3:3:", "long dash"});
   refuses(kHead + "  - name: a\n   seed: 1\n", {":4:4:", "line up"});
+  refuses("// note\n{\n  \"jobs\": []\n}\n", {"starts no comment"});
   refuses("```yaml\n" + kSample + "```\n", {":1:1:", "Markdown"});
   refuses(with_job("seed:1"), {":3:", "a space after the colon"});
   refuses(with_job("weights: ${HOME}/a"), {":3:", "quotes"});
