@@ -70,3 +70,4 @@ def test_a_tensor_that_is_neither_loaded_nor_trained_is_refused(packrun):
     ]
     assert said.count("`untrained: true`") == len(jobs)
     packrun("validate", packrun.manifest({"defaults": {"untrained": True}, "jobs": jobs}))
+    packrun("validate", packrun.manifest(named(biases=MLP | {"trainable": "layers.?.bias"})))

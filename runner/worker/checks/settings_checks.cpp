@@ -36,6 +36,17 @@ bool is_from_file(const std::vector<LearntTensor>& tensors) {
          std::ranges::count(tensors, Start::seeded, &LearntTensor::start) == 0;
 }
 
+std::string_view layer_of(const LearntTensor& tensor) {
+  const std::string_view name = tensor.names.front();
+  return name.substr(0, name.rfind('.'));
+}
+
+bool trains_layer_of(const LearntTensor& tensor, const std::vector<LearntTensor>& tensors) {
+  return std::ranges::any_of(tensors, [&](const LearntTensor& other) {
+    return other.is_trained && layer_of(other) == layer_of(tensor);
+  });
+}
+
 void check_untrained(const Settings& settings, const std::vector<LearntTensor>& tensors,
                      bool has_fixed_weights, std::vector<SettingIssue>& issues) {
   if (settings.get_or("untrained", false)) {
@@ -51,8 +62,10 @@ void check_untrained(const Settings& settings, const std::vector<LearntTensor>& 
     return;
   }
   for (const LearntTensor& tensor : not_loaded(settings, tensors)) {
-    // A random tensor that the model itself freezes is part of its design.
-    const bool is_left_out = loads || (tensor.start == Start::seeded && settings.has("trainable"));
+    // A random tensor that the model itself freezes is part of its design. It takes a whole frozen
+    // layer to suggest that weights were forgotten.
+    const bool is_left_out = loads || (tensor.start == Start::seeded && settings.has("trainable") &&
+                                       !trains_layer_of(tensor, tensors));
     if (is_left_out && !(trains && tensor.is_trained)) {
       const std::string advice = loads ? "train it, or take it out of `weights_skip`"
                                        : "give the job `weights` or `from`, or train it";
