@@ -10,6 +10,7 @@ import time
 import pytest
 from harness import SOURCE_DIR, mpirun, pretend_gpus
 from live_run import LiveRun, children_of
+from python_reference import plain_loop, with_user_code
 
 optuna = pytest.importorskip("optuna")
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -322,6 +323,30 @@ def test_it_searches_the_parameters_of_a_command(packrun):
     assert list(jobs.loss) == list(jobs["params.x"])
     assert list(jobs.n) == list(jobs["params.n"])
     assert set(jobs["tags.share"]) == {0.5}
+
+
+def test_it_searches_the_arguments_of_python_objects(build_dir, tmp_path):
+    space = {
+        "model.width": {"integer": [2, 12]},
+        "dataset.count": {"integer": [20, 40]},
+        "optimizer.alpha": {"uniform": [0.5, 0.99]},
+    }
+    searched = entry(space, samples=3, parallel=2, metric="val_loss", across=["dataset.count"]) | {
+        "model": {"python": "nets:Mlp"},
+        "dataset": {"python": "sets:splits"},
+        "optimizer": {"python": "torch.optim:RMSprop"},
+        "epochs": 1,
+        "batch_size": 8,
+        "shuffle": False,
+    }
+    jobs = with_user_code(build_dir, tmp_path, "cpu").run([searched]).jobs
+    assert_drawn_as_by_optuna(jobs, searched)
+    for _, row in jobs.iterrows():
+        drawn = {}
+        for key in space:
+            group, argument = key.split(".")
+            drawn[group] = searched[group] | {argument: row[key]}
+        assert row.val_loss == pytest.approx(plain_loop(searched | drawn)[0]["val_loss"], abs=1e-5)
 
 
 def test_the_example_refits_its_best_sample(packrun):

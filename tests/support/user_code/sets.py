@@ -23,8 +23,8 @@ def points(count=44, seed=0):
     return TensorDataset(x, x[:, :3].argmax(1))
 
 
-def splits(seed=0):
-    return {"train": points(44, seed), "val": points(20, seed + 1), "test": points(12, seed + 2)}
+def splits(seed=0, count=44):
+    return {"train": points(count, seed), "val": points(20, seed + 1), "test": points(12, seed + 2)}
 
 
 def values():
