@@ -21,8 +21,10 @@ def of_values(loss):
     return lambda model, batch: loss(model(batch[0]), batch[1])
 
 
-def of_tags(model, batch):
-    return F.cross_entropy(model(batch[0]).transpose(1, 2), batch[1])
+def of_tags(**options):
+    return lambda model, batch: F.cross_entropy(
+        model(batch[0]).transpose(1, 2), batch[1], **options
+    )
 
 
 CASES = {
@@ -67,7 +69,17 @@ CASES = {
             "dataset": {"python": "sets:tagged"},
             "batch_size": "auto",
         },
-        of_tags,
+        of_tags(),
+    ),
+    "weighted-tags": (
+        {
+            "model": {"python": "nets:Tagger"},
+            "dataset": {"python": "sets:tagged"},
+            "batch_size": "auto",
+            "label_smoothing": 0.2,
+            "class_weights": [1, 2, 3],
+        },
+        of_tags(label_smoothing=0.2, weight=torch.tensor([1.0, 2, 3])),
     ),
     "pinn": ({"model": {"python": "nets:Pinn"}, "dataset": {"python": "sets:times"}}, own_loss),
     "lbfgs": (
@@ -243,6 +255,7 @@ def test_a_sweep_is_of_fresh_models_that_others_can_start_from(packrun):
 
 def test_bad_objects_are_refused_with_the_cause(packrun):
     base = DEFAULTS | {"model": MLP, "dataset": SPLITS}
+    ragged = DEFAULTS | CASES["tags"][0]
     refusal = packrun.refusal(
         [
             base | {"name": "a", "model": {"python": "sets:points"}},
@@ -259,6 +272,8 @@ def test_bad_objects_are_refused_with_the_cause(packrun):
             base
             | {"name": "f", "dataset": {"train": {"python": "sets:weighted"}, "val_fraction": 0.2}},
             base | {"name": "g", "optimizer": {"python": "torch.optim:SGD", "lr": -1}},
+            ragged | {"name": "h", "loss": {"python": "torch.nn:NLLLoss"}, "label_smoothing": 0.1},
+            ragged | {"name": "i", "augment": {"mixup": 1}},
         ]
     )
     for words in (
@@ -270,6 +285,8 @@ def test_bad_objects_are_refused_with_the_cause(packrun):
         "decides its batches itself",
         "has a sampler",
         "Invalid learning rate",
+        "`label_smoothing` needs `loss: cross_entropy`",
+        "tensors of one shape",
     ):
         assert words in refusal
 

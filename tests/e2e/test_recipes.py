@@ -1,8 +1,11 @@
 """The keys that shape training and scoring match PyTorch, timm and scikit-learn."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
+from packrun_export import export
 from recipe_reference import TOLERANCE, Problem, scores_of
 from sklearn import metrics
 from torch import nn
@@ -104,6 +107,37 @@ def test_each_key_alone_and_all_together(packrun_everywhere, tmp_path, fuse):
     assert set(run.jobs.captured) == {packrun_everywhere.device != "cpu"}
     for problem, job in cases:
         problem.check(run, job)
+
+
+def test_a_recipe_for_exported_and_python_models_is_swept_and_continued(packrun_any_gpu, tmp_path):
+    """With an optimizer from Python, the keys are applied by other code."""
+    void = table(tmp_path, "void", lambda n: labels(n, ignored=255), target="classes")
+    export(void.model, torch.zeros(2, FEATURES), tmp_path / "mlp.pt2")
+    header = f"from torch import nn\nFEATURES, HIDDEN = {FEATURES}, {HIDDEN}\n"
+    (tmp_path / "net.py").write_text(header + inspect.getsource(Mlp))
+    in_python = {"model": {"python": "net:Mlp", "outputs": CLASSES}}
+    adamw = {key: value for key, value in ADAMW.items() if key != "name"}
+    kinds = {
+        "exported": {"model": {"plugin": "exported", "path": "mlp.pt2"}},
+        "python": in_python,
+        "optimizer": in_python | {"optimizer": adamw | {"python": "torch.optim:AdamW"}},
+    }
+    recipe = WHOLE | {"ignore_index": 255, "fuse": "never"}
+    plateau = recipe | {"schedule": {"name": "plateau", "patience": 0, "factor": 0.5}}
+    plateau |= {"seed": 1, "validate_every": 1}
+    jobs = []
+    for kind, keys in kinds.items():
+        more = {"job": f"{kind}-part", "resume": True}
+        jobs += [
+            void.job(kind, **recipe | keys, sweep={"grid": {"ema": [0.5], "accumulate": [3]}}),
+            void.job(f"{kind}-part", **plateau | keys, steps=4),
+            {"name": f"{kind}-more", "from": more, "steps": 9},
+        ]
+    run = packrun_any_gpu.run(jobs)
+    assert run.jobs.captured.all()
+    for kind in kinds:
+        void.check(run, void.job(kind, **recipe | {"ema": 0.5, "accumulate": 3}))
+        void.check(run, void.job(f"{kind}-more", **plateau, steps=9))
 
 
 def test_a_whole_recipe_for_segmentation(packrun_everywhere, tmp_path):

@@ -126,6 +126,8 @@ class Job:
 
     def _loss_of(self, output: Any, outputs: Tensors, target: Any) -> tuple[Any, Tensors]:
         prediction = next((each for each in outputs.values() if each.dim() > 0), None)
+        if self._uses_own_loss() or self.criterion is not None:
+            losses.refuse_label_keys(self.request.settings)
         if self._uses_own_loss():
             assert self.network is not None
             name = self.network.habits.loss or ""
@@ -320,10 +322,7 @@ class Job:
             if self._needs_closure(optimizer):
                 optimizer.step(again)
             else:
-                gradient = tensors["gradient"]
-                tensors["output"].backward(
-                    gradient / request.accumulate if request.accumulate > 1 else gradient
-                )
+                tensors["output"].backward(tensors["gradient"])
                 if not request.ends_step(self.batch):
                     return
                 self.clip(optimizer)

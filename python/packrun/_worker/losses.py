@@ -52,6 +52,14 @@ def are_labels(target: torch.Tensor) -> bool:
     return not target.is_floating_point() and target.dtype != torch.bool
 
 
+def refuse_label_keys(settings: Mapping[str, Any]) -> None:
+    for key in ("label_smoothing", "class_weights"):
+        if settings.get(key):
+            raise SettingError(
+                key, f"`{key}` needs `loss: cross_entropy`, and this job has another"
+            )
+
+
 def built_in_loss(
     settings: Mapping[str, Any], prediction: torch.Tensor, target: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -59,6 +67,7 @@ def built_in_loss(
     name = settings.get("loss") or ("cross_entropy" if are_labels(target) else "mse")
     prediction = prediction.float()
     if name != "cross_entropy":
+        refuse_label_keys(settings)
         if prediction.squeeze().shape != target.squeeze().shape:
             raise SettingError(
                 "model", f"it gives {list(prediction.shape)} for a target of {list(target.shape)}"

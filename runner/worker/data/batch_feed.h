@@ -54,6 +54,7 @@ class BatchFeed {
 
   /// On the device: how many batches came before those that gather() gives.
   int64_t* position() const { return position_.data_ptr<int64_t>(); }
+  const at::Tensor& position_tensor() const { return position_; }
 
  protected:
   /// `source` is what batches are gathered from, on the device: the whole split, or one batch.

@@ -18,6 +18,19 @@ auto enter_autocast(Precision precision, c10::DeviceType device) {
   return c10::make_scope_exit([device] { at::autocast::set_autocast_enabled(device, false); });
 }
 
+/// A pass's last step may have fewer batches. The device tells which, since graphs are replayed.
+at::Tensor share_of_step(const at::Tensor& gradient, const kernels::Accumulation& accumulation,
+                         const BatchFeed& feed, int offset) {
+  if (!accumulation.is_used()) {
+    return gradient;
+  }
+  const auto [per_step, per_pass] = accumulation;
+  const int64_t left = per_pass % per_step;
+  const at::Tensor in_pass = feed.position_tensor()[0].add(offset).remainder(per_pass);
+  const at::Tensor batches = in_pass.ge(per_pass - left).mul(left - per_step).add(per_step);
+  return gradient.div(batches.to(gradient.device()));
+}
+
 }  // namespace
 
 AutogradSteps::AutogradSteps(LoadedJob& job, at::Device device)
@@ -60,6 +73,7 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
       seed = loss_.add_batch(segment.phase, outputs, batch, kernels, source.own_share(offset));
     }
     if (trains && !optimizer_) {
+      seed.gradient = share_of_step(seed.gradient, job().plan.update.accumulation, source, offset);
       python()->update(seed);
     } else if (trains) {
       optimizer_.value().step(seed, source.position(), offset, streams_ > 1, kernels);

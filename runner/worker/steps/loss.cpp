@@ -197,7 +197,10 @@ Loss::Loss(const JobPlan& plan, const DataDescription& data, PluginModel& model,
 }
 
 void Loss::check_keys() const {
-  if (loss_ == LossKind::cross_entropy || loss_ == LossKind::none) {
+  // Python applies the keys to targets that differ in shape, or else refuses them.
+  const bool is_left_to_python =
+      model_->has_python_loss() && data_->has_whole_batches && !data_->target;
+  if (loss_ == LossKind::cross_entropy || loss_ == LossKind::none || is_left_to_python) {
     return;
   }
   const auto refuse = [&](const char* key, const std::string& what) {
