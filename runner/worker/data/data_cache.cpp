@@ -27,12 +27,14 @@ int64_t resident_limit(const Device& device) {
   return device.id().is_cpu() ? kResidentOnCpuBytes : static_cast<int64_t>(kResidentShare * memory);
 }
 
-/// Whether a fold's row numbers are small beside its samples, and the whole of `train` has room.
+/// Whether the whole of `train` has room. The CPU holds one fold at a time, so there a fold's row
+/// numbers must also be small beside its samples.
 bool can_share(const Dataset& fold, const Device& device) {
   constexpr int64_t kLeastSampleBytes = 4 * sizeof(int32_t);
   const int64_t samples = fold.samples().count(Split::train);
   const int64_t sample_bytes = fold.description().sample_bytes(Split::train);
-  return sample_bytes >= kLeastSampleBytes && samples <= std::numeric_limits<int32_t>::max() &&
+  return (sample_bytes >= kLeastSampleBytes || !device.id().is_cpu()) &&
+         samples <= std::numeric_limits<int32_t>::max() &&
          samples * sample_bytes <= resident_limit(device);
 }
 

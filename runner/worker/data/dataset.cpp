@@ -390,7 +390,7 @@ std::optional<Holdout> Dataset::hold_out_validation(const Settings& settings,
                       .groups = samples_->keys().groups(Split::train),
                       .times = samples_->keys().times(Split::train)};
   if (target_->has_classes()) {
-    traits.classes = samples_->summary().labels[Split::train];
+    traits.classes = &samples_->summary().labels[Split::train];
   }
   std::optional<Holdout> parts = choose_holdout(settings, traits);
   if (parts) {

@@ -72,9 +72,7 @@ at::Tensor comparable(const at::Tensor& tensor) {
 std::unordered_map<double, int64_t> count_labels(const SampleSummary& summary) {
   std::unordered_map<double, int64_t> counts;
   for (const Split split : kSplits) {
-    for (const double label : summary.labels[split]) {
-      ++counts[label];
-    }
+    summary.labels[split].visit_all([&](double label) { ++counts[label]; });
   }
   if (summary.ignored_label != 0) {  // which is still one of the model's classes
     counts.erase(summary.ignored_label);
@@ -145,11 +143,10 @@ void SampleSummary::add(Split split, int64_t first_sample, const sdk::Tensors& c
     field.all_whole =
         field.all_whole && (!values.is_floating_point() || values.equal(values.round()));
     if (split == Split::train && !field.all_whole) {
-      labels[split] = std::vector<float>();
+      labels[split] = SampleLabels();
     } else if (field.shape.empty()) {
       const at::Tensor numbers = given.to(at::kFloat).contiguous();
-      const auto* first = numbers.const_data_ptr<float>();
-      labels[split].insert(labels[split].end(), first, first + numbers.numel());
+      labels[split].add({numbers.const_data_ptr<float>(), static_cast<size_t>(numbers.numel())});
     }
   }
 }
@@ -169,12 +166,12 @@ bool look_like_labels(const SampleSummary& summary, const FieldSummary& target) 
   }
   std::vector<bool> occurs(static_cast<size_t>(target.largest.value) + 1);
   for (const Split split : kSplits) {
-    for (const float label : summary.labels[split]) {
+    summary.labels[split].visit_all([&](float label) {
       if (label >= 0 && label <= target.largest.value &&
           (label == 0 || label != summary.ignored_label)) {
         occurs[static_cast<size_t>(label)] = true;
       }
-    }
+    });
   }
   const auto distinct = static_cast<size_t>(std::count(occurs.begin(), occurs.end(), true));
   const size_t count = summary.labels[Split::train].size() + summary.labels[Split::val].size() +
@@ -206,20 +203,23 @@ std::string sign_of_quantities(const SampleSummary& summary, bool is_column) {
 }
 
 void check_fractions(const SampleSummary& summary, const FieldSummary& target) {
-  const std::vector<float>& trained = summary.labels[Split::train];
-  const auto is_fraction = [](double label) { return label != std::floor(label); };
-  if (target.all_whole || trained.empty() || std::ranges::any_of(trained, is_fraction) ||
-      std::ranges::min(trained) < 0 || std::ranges::max(trained) >= kFewClasses) {
+  const SampleLabels& trained = summary.labels[Split::train];  // none if it has fractions
+  bool may_be_labels = trained.size() > 0;
+  trained.visit_all(
+      [&](double label) { may_be_labels = may_be_labels && label >= 0 && label < kFewClasses; });
+  if (target.all_whole || !may_be_labels) {
     return;
   }
-  for (const Split split : kSplits) {
-    const std::vector<float>& labels = summary.labels[split];
-    if (const auto found = std::ranges::find_if(labels, is_fraction); found != labels.end()) {
-      const SampleValue fraction{*found, split, found - labels.begin()};
-      throw SettingError(
-          key_of(fraction.split),
-          "`y` looks like class labels in `train`, and holds " + fraction.to_string(),
-          "mend that sample, or state `target: values`");
+  for (const Split split : {Split::val, Split::test}) {
+    const SampleLabels& labels = summary.labels[split];
+    for (size_t sample = 0; sample < labels.size(); ++sample) {
+      if (labels[sample] != std::floor(labels[sample])) {
+        const SampleValue fraction{labels[sample], split, static_cast<int64_t>(sample)};
+        throw SettingError(
+            key_of(split),
+            "`y` looks like class labels in `train`, and holds " + fraction.to_string(),
+            "mend that sample, or state `target: values`");
+      }
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runner/job/setting_views.h"
+#include "runner/worker/data/sample_labels.h"
 #include "runner/worker/plan/data_description.h"
 
 namespace packrun::worker {
@@ -49,7 +50,7 @@ struct SampleSummary {
   bool has_ignored_label = false;
   std::vector<FieldSummary> fields;
   /// The target of each sample, where that is one number. None if `train` has fractions.
-  BySplit<std::vector<float>> labels;
+  BySplit<SampleLabels> labels;
 };
 
 bool look_like_labels(const SampleSummary& summary, const FieldSummary& target);

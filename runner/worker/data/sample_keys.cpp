@@ -65,6 +65,9 @@ at::Tensor SampleKeys::Key::find(Split split, const sdk::Tensors& chunk) const {
 
 size_t SampleKeys::Key::rank() {
   std::vector<int64_t> distinct;
+  // Growing would hold them twice.
+  distinct.reserve(values[Split::train].size() + values[Split::val].size() +
+                   values[Split::test].size());
   for (const Split split : kSplits) {
     std::ranges::unique_copy(values[split], std::back_inserter(distinct));
   }

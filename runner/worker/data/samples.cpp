@@ -19,6 +19,8 @@ namespace packrun::worker {
 namespace {
 
 constexpr int64_t kChunkBytes = int64_t{4} << 20;
+// Small samples take many times their size while they are prepared.
+constexpr int64_t kChunkSamples = int64_t{1} << 15;
 // A split up to this size stays in memory, so that the plugin reads it only once.
 constexpr int64_t kKeptBytes = int64_t{256} << 20;
 
@@ -91,7 +93,8 @@ void hash_inputs(const sdk::Tensors& chunk, const Legend& legend, std::span<uint
 
 void in_chunks(int64_t count, int64_t sample_bytes,
                const std::function<void(int64_t, const at::Tensor&)>& visit) {
-  const int64_t rows = std::max<int64_t>(1, kChunkBytes / std::max<int64_t>(1, sample_bytes));
+  const int64_t rows =
+      std::clamp<int64_t>(kChunkBytes / std::max<int64_t>(1, sample_bytes), 1, kChunkSamples);
   for (int64_t first = 0; first < count; first += rows) {
     visit(first, at::arange(first, std::min(count, first + rows), at::kLong));
   }
@@ -228,7 +231,7 @@ void Samples::read_every_sample(Split split, bool may_keep) {
       kept_[split].add(name, at::empty(sizes, tensor.options()));
     }
   }
-  summary_.labels[split].reserve(samples);
+  summary_.labels[split] = SampleLabels(samples);
   in_chunks(samples, sample_bytes, [&](int64_t first, const at::Tensor& indices) {
     const sdk::Tensors given = plugin_.value().read(split, indices);
     keys_.add(split, first, samples, given);

@@ -29,6 +29,12 @@ struct Request {
   }
 };
 
+/// Without classes, all are 0.
+float class_of(const SampleTraits& samples, int64_t sample) {
+  return samples.classes == nullptr || samples.classes->size() == 0 ? 0
+                                                                    : (*samples.classes)[sample];
+}
+
 template <typename Predicate>
 Holdout hold_out_where(int64_t samples, const Predicate& is_held_out) {
   return {{samples, [&](int64_t sample) { return !is_held_out(sample); }}, {samples, is_held_out}};
@@ -39,8 +45,8 @@ Holdout hold_out_where(int64_t samples, const Predicate& is_held_out) {
 Holdout hold_out_samples(const Request& request, const SampleTraits& samples) {
   const int64_t count = samples.count;
   std::map<float, int64_t> next_places;
-  for (const float label : samples.classes) {
-    ++next_places[label];
+  for (int64_t sample = 0; sample < count; ++sample) {
+    ++next_places[class_of(samples, sample)];
   }
   int64_t first = 0;
   for (auto& [label, place] : next_places) {
@@ -49,8 +55,7 @@ Holdout hold_out_samples(const Request& request, const SampleTraits& samples) {
   std::vector<bool> is_picked(count);
   for (int64_t position = 0; position < count; ++position) {
     const int64_t sample = kernels::permute(request.key, count, position);
-    const int64_t place =
-        samples.classes.empty() ? position : next_places[samples.classes[sample]]++;
+    const int64_t place = next_places[class_of(samples, sample)]++;
     is_picked[sample] = request.folds > 0
                             ? place % request.folds == request.fold
                             : place * request.wanted % count + request.wanted >= count;
@@ -58,7 +63,7 @@ Holdout hold_out_samples(const Request& request, const SampleTraits& samples) {
   return hold_out_where(count, [&](int64_t sample) -> bool { return is_picked[sample]; });
 }
 
-/// The classes of each group's samples, in order. Without classes, all are 0.
+/// The classes of each group's samples, in order.
 class GroupLabels {
  public:
   explicit GroupLabels(const SampleTraits& samples)
@@ -68,8 +73,7 @@ class GroupLabels {
     }
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     for (int64_t sample = 0; sample < samples.count; ++sample) {
-      labels_[--starts_[samples.groups[sample]]] =
-          samples.classes.empty() ? 0 : samples.classes[sample];
+      labels_[--starts_[samples.groups[sample]]] = class_of(samples, sample);
     }
     for (int64_t group = 0; group < count(); ++group) {
       std::sort(labels_.begin() + starts_[group], labels_.begin() + starts_[group + 1]);

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "runner/job/settings.h"
+#include "runner/worker/data/sample_labels.h"
 #include "runner/worker/data/sample_set.h"
 
 namespace packrun::worker {
@@ -17,10 +18,10 @@ struct Holdout {
   SampleSet held_out;
 };
 
-/// Each list has a number for each sample, or is empty.
+/// Each list has a number for each sample, or is empty or null.
 struct SampleTraits {
   int64_t count = 0;
-  std::span<const float> classes;
+  const SampleLabels* classes = nullptr;
   std::span<const int32_t> groups;  ///< from 0, with no number left out
   std::span<const int32_t> times;   ///< ranks from 0, which are equal for equal times
 };

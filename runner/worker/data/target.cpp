@@ -50,11 +50,11 @@ std::string numbering_of(const std::vector<std::string>& names) {
 std::vector<std::string> numbers_as_names(const SampleSummary& summary, int64_t classes) {
   std::vector<std::string> names(static_cast<size_t>(classes));
   for (const Split split : kSplits) {
-    for (const double label : summary.labels[split]) {
+    summary.labels[split].visit_all([&](double label) {
       if (label >= 0 && label < static_cast<double>(classes)) {  // or else it is ignored
         names[static_cast<size_t>(label)] = std::to_string(static_cast<int64_t>(label));
       }
-    }
+    });
   }
   return names;
 }

@@ -280,6 +280,11 @@ class Planner {
     if (alpha == 0) {
       return;
     }
+    if (data_.has_whole_batches) {
+      throw SettingError("augment.mixup",
+                         "`augment.mixup` needs samples that are tensors of one shape",
+                         "mix them in the data set's `collate_fn`");
+    }
     for (const FieldDescription& input : data_.inputs) {
       if (input.storage == kernels::Storage::integers) {
         throw SettingError(
@@ -336,12 +341,14 @@ void JobPlan::balance_classes(const std::vector<int64_t>& counts) {
 
 void JobPlan::widen_scoring(int64_t widest_layer) {
   constexpr int64_t kScoredNumbers = int64_t{1} << 22;
+  constexpr int64_t kScoredSamples = int64_t{1} << 16;  // more would only take memory
+  const int64_t fitting = std::min(kScoredNumbers / widest_layer, kScoredSamples);
   const int64_t planned = scoring_batches();
   for (std::optional<PhasePlan>& phase : std::span(phases).subspan(1)) {
     if (phase) {
       kernels::SampleOrder& order = phase->order;
       const int64_t passes = phase->batches / order.batches_per_pass();
-      order.batch_size = std::clamp(kScoredNumbers / widest_layer, order.batch_size, order.samples);
+      order.batch_size = std::clamp(fitting, order.batch_size, order.samples);
       phase->batches = passes * order.batches_per_pass();
       scoring_share = static_cast<double>(scoring_batches()) / static_cast<double>(planned);
     }

@@ -106,7 +106,9 @@ TEST_CASE("no group is on both sides, and validation is always later than traini
     CAPTURE(seed);
     const RandomTable table(seed);
     const int64_t count = std::ssize(table.groups);
-    const std::span<const float> classes(table.classes.data(), seed % 2 == 0 ? count : 0);
+    SampleLabels labels;
+    labels.add(table.classes);
+    const SampleLabels* classes = seed % 2 == 0 ? &labels : nullptr;
     for (const std::vector<Settings>& request : table.requests) {
       const size_t parts = std::max<size_t>(request.size(), 2);
       const size_t moments = std::set(table.times.begin(), table.times.end()).size();
@@ -127,7 +129,9 @@ TEST_CASE("folds of groups are even in size and in classes, and follow the seed"
     groups.insert(groups.end(), 5 + group % 11, group);
     classes.resize(groups.size(), group % 10 == 0 ? 1 : 0);
   }
-  const SampleTraits samples{std::ssize(groups), classes, groups};
+  SampleLabels labels;
+  labels.add(classes);
+  const SampleTraits samples{std::ssize(groups), &labels, groups};
   const auto held_out = [&](const Settings& settings) {
     return members_of(choose_holdout(settings, samples).value().held_out);
   };
@@ -137,6 +141,21 @@ TEST_CASE("folds of groups are even in size and in classes, and follow the seed"
     CHECK(std::ranges::any_of(part, [&](int64_t sample) { return classes[sample] == 1; }));
   }
   CHECK(held_out(fold_of(5, 0, 1)) != held_out(fold_of(5, 0, 2)));
+}
+
+TEST_CASE("labels keep their values when one does not fit in a byte") {
+  for (const float odd : {255.0F, 256.0F, -100.0F, 0.5F}) {
+    const std::vector<float> given{3, 0, odd, 7};
+    SampleLabels labels(given.size());
+    for (const float& label : given) {
+      labels.add({&label, 1});
+    }
+    std::vector<float> found;
+    labels.visit_all([&](float label) { found.push_back(label); });
+    CHECK(found == given);
+    CHECK(labels.size() == given.size());
+    CHECK(labels[2] == odd);
+  }
 }
 
 TEST_CASE("a set of samples finds its members in any order") {
