@@ -80,11 +80,11 @@ class Part {
     });
   }
 
-  /// The same, with the gradients of earlier batches and the average. If it `holds` the step's
-  /// gradients for clipping, update_held() does the rest.
-  template <int Rows>
+  /// The same, with the gradients of earlier batches and the average. If the job clips, it holds
+  /// the step's gradients, and update_held() does the rest.
+  template <bool MayClip, int Rows>
   PACKRUN_PORTABLE void update_by_recipe(const kernels::StepScalars& scalars,
-                                         kernels::Accumulation::Role role, bool holds, float* first,
+                                         kernels::Accumulation::Role role, float* first,
                                          const Quad (&of_batch)[Rows]) const {
     float* run =
         state_ + (first - weights.floats) + job_.recipe.moment_count * layout.parameter_count;
@@ -112,7 +112,7 @@ class Part {
     if (!role.ends_step) {
       return;
     }
-    if (holds) {
+    if (MayClip && job_.layout.clips) {
       PACKRUN_UNROLLED
       for (int row = 0; row < Rows; ++row) {
         held(first + row * weights.stride) = gradients[row];

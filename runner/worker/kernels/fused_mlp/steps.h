@@ -102,7 +102,6 @@ class Steps {
   PACKRUN_PORTABLE Normalization norm_of(const Part& layer, int index) const {
     return {job_, layer, index, team_.block(), shared_};
   }
-  PACKRUN_PORTABLE bool clips() const { return kIsFull && layout_.clips; }
 
   PACKRUN_PORTABLE void take_step(int step) const {
     PACKRUN_ROLLED
@@ -116,7 +115,7 @@ class Steps {
       backward(index, step);
     }
     if constexpr (kIsFull) {
-      if (clips() && facts_in(layout_, shared_)[step].role.ends_step) {
+      if (layout_.clips && facts_in(layout_, shared_)[step].role.ends_step) {
         update_clipped(step);
       }
     }
@@ -355,28 +354,25 @@ class Steps {
     team_.sync();
   }
 
-  /// For a tensor that has those rates, if the job has a recipe.
-  PACKRUN_PORTABLE kernels::StepScalars scalars_of(int step, const Recipe::Rates& rates) const {
+  /// A recipe's scalars are those of a rate of 1 and no decay.
+  PACKRUN_PORTABLE void apply_rates(kernels::StepScalars& own, const BatchFacts& facts,
+                                    const Recipe::Rates& rates) const {
+    own.step_size *= rates.learning_rate;
+    if (job_.rule.method == kernels::UpdateRule::Method::adamw) {
+      own.weight_scale -= facts.rate_factor * rates.learning_rate * rates.weight_decay;
+    } else {
+      own.coupled_decay = rates.weight_decay;
+    }
+  }
+
+  /// Returns what updates a few quads of a tensor that has those rates.
+  PACKRUN_PORTABLE auto updater(const Part& layer, int step, const Recipe::Rates& rates) const {
     kernels::StepScalars own = scalars()[step];
     if constexpr (kHasRecipe) {
       const BatchFacts& facts = facts_in(layout_, shared_)[step];
-      own.step_size *= rates.learning_rate;
-      if (job_.rule.method == kernels::UpdateRule::Method::adamw) {
-        own.weight_scale -= facts.rate_factor * rates.learning_rate * rates.weight_decay;
-      } else {
-        own.coupled_decay = rates.weight_decay;
-      }
-    }
-    return own;
-  }
-
-  /// Returns what updates a few quads of such a tensor.
-  PACKRUN_PORTABLE auto updater(const Part& layer, int step, const Recipe::Rates& rates) const {
-    const kernels::StepScalars own = scalars_of(step, rates);
-    if constexpr (kHasRecipe) {
-      return [&layer, own, role = facts_in(layout_, shared_)[step].role, holds = clips()](
-                 float* first, const auto& gradients) {
-        layer.update_by_recipe(own, role, kIsFull && holds, first, gradients);
+      apply_rates(own, facts, rates);
+      return [&layer, own, role = facts.role](float* first, const auto& gradients) {
+        layer.update_by_recipe<kIsFull>(own, role, first, gradients);
       };
     } else {
       return [&layer, own, moments = layout_.state_count](float* first, const auto& gradients) {
@@ -481,7 +477,8 @@ class Steps {
     for (int index = 0; index <= last(); ++index) {
       const Part layer = part(index);
       layer.for_each_trained(team_, [&](float* first, Recipe::Rates rates, bool /*is_copy*/) {
-        kernels::StepScalars own = scalars_of(step, rates);
+        kernels::StepScalars own = scalars()[step];
+        apply_rates(own, facts_in(layout_, shared_)[step], rates);
         own.gradient_scale *= factor;
         layer.update_held(own, first);
       });
