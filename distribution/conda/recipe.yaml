@@ -29,6 +29,7 @@ requirements:
     - cli11
     - fmt
     - hdf5 * nompi*
+    - libiconv
     - libjpeg-turbo
     - libpng
     - nlohmann_json
