@@ -1,4 +1,4 @@
-# One library for each layer, in the order of docs/architecture.md.
+# One library for each layer, in the order of docs/internals/architecture.md.
 
 set(common fmt::fmt nlohmann_json::nlohmann_json)
 

@@ -14,7 +14,7 @@ namespace packrun::datasets {
 
 inline constexpr std::array kSplits{"train", "val", "test"};
 
-// Fields that packrun takes for itself, as docs/plugins.md describes.
+// Fields that packrun takes for itself, as docs/reference/plugins.md describes.
 inline constexpr const char* kGroupField = "dataset.group";
 inline constexpr const char* kTimeField = "dataset.time";
 inline constexpr const char* kRowField = "dataset.row";

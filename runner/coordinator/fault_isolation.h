@@ -11,7 +11,8 @@
 namespace packrun {
 
 /// Finds out whom a fault belongs to: one job, one GPU, or nobody. It does that by telling the
-/// scheduler how the jobs that were there are to run next. docs/failures.md gives the rules.
+/// scheduler how the jobs that were there are to run next. docs/reference/failures.md gives the
+/// rules.
 class FaultIsolation {
  public:
   /// A job's worker may be killed from outside this often between two of its checkpoints.

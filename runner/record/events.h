@@ -1,4 +1,4 @@
-// What the journal records. docs/record.md gives the format.
+// What the journal records. docs/reference/formats.md gives the format.
 #pragma once
 
 #include <map>

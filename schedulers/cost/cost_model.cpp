@@ -11,7 +11,7 @@ namespace {
 constexpr int kWarpThreads = 32;
 constexpr int kRegisterGranule = 8;  // a thread's registers are allotted in these
 
-// Fitted to measurements on an H100. docs/cost-model.md gives their meanings.
+// Fitted to measurements on an H100. docs/internals/cost-model.md gives their meanings.
 constexpr double kFullHold = 0.979;
 constexpr double kWaitingShare = 0.696;
 constexpr double kTileUse = 0.4;

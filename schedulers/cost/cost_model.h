@@ -13,7 +13,7 @@ namespace packrun {
 int resident_blocks(const KernelRecord& kernel, const GpuSpec& gpu);
 
 /// What the model keeps of a profile. It is small, and cheap to predict from. Shares are of the
-/// job's time when it runs alone. docs/cost-model.md explains the terms.
+/// job's time when it runs alone. docs/internals/cost-model.md explains the terms.
 struct JobCost {
   bool fits_lane = true;
   /// The share for which it shuts other jobs out of the GPU. Below 1 for a job on a lane.

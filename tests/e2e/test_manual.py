@@ -52,6 +52,18 @@ def test_the_readme_leads_to_every_page():
     assert set(DOCS.rglob("*.md")) <= {file for file, _ in links(SOURCE_DIR / "README.md")}
 
 
+def test_pages_that_the_source_names_exist():
+    named = {
+        name.decode()
+        for folder in ("cmake", "jobs", "plugins", "python", "runner", "schedulers", "scripts")
+        for file in (SOURCE_DIR / folder).rglob("*")
+        if file.is_file() and file.suffix != ".pyc"
+        for name in re.findall(rb"docs/[\w/-]+\.md", file.read_bytes())
+    }
+    assert len(named) > 5
+    assert {name for name in named if not (SOURCE_DIR / name).exists()} == set()
+
+
 def follow(page, user):
     """Writes each file that starts with its name, and types each command. Returns their output."""
     packrun = user.packrun

@@ -32,7 +32,7 @@ struct FrozenManifest {
   Lookups lookups;
 };
 
-/// docs/slurm.md gives the format.
+/// docs/reference/formats.md gives the format.
 std::string freeze(const FrozenManifest& manifest);
 
 /// Throws manifest::ManifestError if the file cannot be read, is damaged or is of a later version.

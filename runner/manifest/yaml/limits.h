@@ -1,4 +1,4 @@
-// What a manifest may ask for. docs/manifest.md states the same figures.
+// What a manifest may ask for. docs/reference/manifest.md states the same figures.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
-// results.h5, whose layout docs/results.md describes. HDF5 may not be thread-safe: call these from
-// one thread at a time.
+// results.h5, whose layout docs/reference/formats.md describes. HDF5 may not be thread-safe: call
+// these from one thread at a time.
 #pragma once
 
 #include <filesystem>

@@ -8,7 +8,7 @@
 namespace packrun::results {
 
 /// The rows that meet every condition, such as "state=done,stopped" or "optimizer.lr<1e-2".
-/// docs/results.md gives the grammar. Throws SetupError.
+/// docs/reference/results.md gives the grammar. Throws SetupError.
 std::vector<size_t> matching_rows(const Table& table, const std::vector<std::string>& conditions);
 
 /// The parts between commas, without the spaces around them. Commas in brackets or quotes, as in

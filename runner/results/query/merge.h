@@ -15,8 +15,8 @@ struct Source {
 
 /// A job is its id and its inputs. Of several rows for one job, that which got furthest counts, and
 /// of those the last current one; its history and decisions come from the same source. If the jobs
-/// that count are all from one source, this is that source. docs/results.md says what is added
-/// otherwise.
+/// that count are all from one source, this is that source. docs/reference/results.md says what is
+/// added otherwise.
 Results merge(std::vector<Source> sources);
 
 /// For each row of the history or the decisions, the row of its job in `jobs`, or -1.

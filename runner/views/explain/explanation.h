@@ -85,7 +85,7 @@ std::string summary_text(const RunSummary& summary);
 /// Times count from the run's first launch.
 std::string explanation_text(const JobExplanation& explanation, const record::Record& record);
 
-// docs/profiling.md lists the keys of these.
+// docs/reference/formats.md lists the keys of these.
 Json summary_json(const RunSummary& summary);
 Json explanation_json(const JobExplanation& explanation);
 

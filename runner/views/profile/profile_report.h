@@ -45,7 +45,7 @@ std::vector<std::string> advice_on(const KindReport& kind, const ProfileReport& 
 
 std::string profile_text(const ProfileReport& report);
 
-/// docs/profiling.md lists the keys.
+/// docs/reference/formats.md lists the keys.
 Json profile_json(const ProfileReport& report);
 
 }  // namespace packrun::views

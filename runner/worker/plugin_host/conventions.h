@@ -1,5 +1,5 @@
-// All that the worker knows of particular plugins and their parameters. docs/plugins.md tells
-// authors what declaring each of them means.
+// All that the worker knows of particular plugins and their parameters. docs/reference/plugins.md
+// tells authors what declaring each of them means.
 #pragma once
 
 #include <string>
