@@ -27,7 +27,15 @@ void CheckpointIndex::look_for(JobIndex job) {
     scheduler_->on_state_found(job, type != "cpu" ? std::optional(type) : std::nullopt,
                                found.fraction);
     furthest_[job] = found.fraction;
+    if (!type.empty()) {
+      was_compiled_[job] = found.is_compiled;
+    }
   }
+}
+
+std::optional<bool> CheckpointIndex::was_compiled(JobIndex job) const {
+  const auto found = was_compiled_.find(job);
+  return found != was_compiled_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 bool CheckpointIndex::on_saved(JobIndex job, double fraction) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -18,6 +19,9 @@ class CheckpointIndex {
   /// Finds that of an earlier launch, for a job that the scheduler has just been given.
   void look_for(JobIndex job);
 
+  /// Whether that checkpoint, if there was one, was made by a compiled model.
+  std::optional<bool> was_compiled(JobIndex job) const;
+
   /// Of a running job. Returns whether the job had none that was as far on.
   bool on_saved(JobIndex job, double fraction);
   /// The job could not use its checkpoint, so any that it writes now is progress.
@@ -33,6 +37,7 @@ class CheckpointIndex {
   Scheduler* scheduler_;
   std::set<std::string> found_at_start_;  ///< ids
   std::map<JobIndex, double> furthest_;   ///< for each job that may have one
+  std::map<JobIndex, bool> was_compiled_;
 };
 
 }  // namespace packrun

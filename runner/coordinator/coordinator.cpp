@@ -149,8 +149,8 @@ class Coordinator {
       order.settings.set("weights", {Path{file, file}});
       order.parent_statistics = workload_.inspections->of_parent(order)->statistics;
     }
-    if (workload_.inspections != nullptr && workload_.inspections->has_classes_first(order)) {
-      order.settings.set(kClassesFirstKey, {true});
+    if (workload_.inspections != nullptr) {
+      workload_.inspections->add_findings(order, checkpoints_.was_compiled(job));
     }
     return order;
   }

@@ -17,7 +17,8 @@ CheckpointProgress read_checkpoint_progress(const std::filesystem::path& path) {
       if (name == "bookmark" && array.type == formats::ElementType::uint8) {
         const auto* bytes = reinterpret_cast<const uint8_t*>(array.data);
         const auto header = nlohmann::json::from_cbor(bytes, bytes + array.shape.at(0));
-        progress = {header.value("device_model", ""), header.value("fraction", 0.0)};
+        progress = {header.value("device_model", ""), header.value("fraction", 0.0),
+                    header.value("plan", "").find("compiled") != std::string::npos};
       }
     }
     return is_this_version ? progress : CheckpointProgress{};

@@ -12,6 +12,7 @@ inline constexpr int64_t kCheckpointVersion = 1;
 struct CheckpointProgress {
   std::string device_model;
   double fraction = 0;
+  bool is_compiled = false;
 };
 
 /// Reads no tensor. An unreadable file is of no device: the worker that tries it says what is

@@ -79,6 +79,7 @@ struct JobOutcome {
   std::string failure;    ///< for a failed job: error, crash, timeout, hang or memory
   Checksums checksums;
   bool has_own_optimizer = false;  ///< so the defaults of `optimizer` and `schedule` were not used
+  bool compiled = false;
 };
 
 }  // namespace packrun

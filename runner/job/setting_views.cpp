@@ -71,6 +71,10 @@ bool resumes_parent(const Settings& settings) {
   return settings.get_or(kResumeKey, false);
 }
 
+bool compiles_if_it_pays(const Settings& settings) {
+  return settings.get_or<std::string>("compile", "") == "auto";
+}
+
 int64_t ignored_label(const Settings& settings) {
   return settings.get_or("ignore_index", kUsualIgnoredLabel);
 }

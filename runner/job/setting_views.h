@@ -74,8 +74,13 @@ bool resumes_parent(const Settings& settings);
 inline constexpr int64_t kUsualIgnoredLabel = -100;
 int64_t ignored_label(const Settings& settings);
 
-/// Set only in a job that is sent to a worker, from Inspection::has_classes_first.
+// Set only in a job that is sent to a worker, by InspectionIndex::add_findings().
 inline constexpr const char* kClassesFirstKey = "classes_first";
+inline constexpr const char* kChannelsLastKey = "runs_channels_last";
+inline constexpr const char* kCompiledKey = "runs_compiled";
+
+/// Whether the manifest leaves kCompiledKey to packrun.
+bool compiles_if_it_pays(const Settings& settings);
 
 /// Throws std::out_of_range if the job's task has no such plugin.
 const Path& plugin_file(const Settings& settings, PluginKind kind);

@@ -38,7 +38,7 @@ PACKRUN_FIELDS(Inspect, settings, parent_statistics, ranked_by)
 PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, issues, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
-               statistics, has_classes_first)
+               statistics, has_classes_first, suits_channels_last, is_compilable, activations)
 PACKRUN_FIELDS(Inspecting, key)
 PACKRUN_FIELDS(AssignWorker, gpu, has_lanes, run_directory, progress_seconds)
 PACKRUN_FIELDS(Job, id, name, settings, parent_statistics)
@@ -61,7 +61,7 @@ PACKRUN_FIELDS(AskVerdict, index, step)
 PACKRUN_FIELDS(Verdict, index, step, stops)
 PACKRUN_FIELDS(Checksums, weights, predictions, state)
 PACKRUN_FIELDS(JobOutcome, state, error, seconds, steps_done, metrics, fused, captured, failure,
-               checksums, has_own_optimizer)
+               checksums, has_own_optimizer, compiled)
 PACKRUN_FIELDS(JobEnded, index, outcome)
 PACKRUN_FIELDS(AttemptFailed, index, cause, message)
 PACKRUN_FIELDS(JobSaved, index, fraction, steps_done, seconds)

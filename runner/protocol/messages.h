@@ -74,6 +74,10 @@ struct Inspection {
   std::string statistics;  ///< how its data is prepared, as its weights would record it
   /// Its logits have their classes after the batch's axis, which their shape does not tell.
   bool has_classes_first = false;
+  bool suits_channels_last = false;
+  bool is_compilable = false;
+  /// Numbers that a batch's forward pass writes, if `compile: auto` is to consider the job.
+  int64_t activations = 0;
 };
 
 /// Sent during Inspect, so that a crash can be blamed on the setting in hand.

@@ -85,6 +85,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("metrics", event.outcome.metrics);
     field("fused", event.outcome.fused);
     field("captured", event.outcome.captured);
+    field("compiled", event.outcome.compiled);
     field("own_optimizer", event.outcome.has_own_optimizer);
     field("failure", event.outcome.failure);
     field("weights", event.outcome.checksums.weights);

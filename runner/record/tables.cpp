@@ -65,6 +65,7 @@ void set_facts(ColumnSequence& row, const JobRecord& record) {
   row.set("attempts", int64_t{record.shown_attempts()});
   row.set("fused", result != nullptr && result->outcome.fused);
   row.set("captured", result != nullptr && result->outcome.captured);
+  row.set("compiled", result != nullptr && result->outcome.compiled);
   row.set("steps_done",
           result != nullptr ? result->outcome.steps_done : record.checkpoint.steps_done);
   row.set("max_co_runners", int64_t{result != nullptr ? result->max_co_runners : 0});

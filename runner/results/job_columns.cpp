@@ -36,6 +36,7 @@ constexpr auto kFacts = std::to_array<Fact>({
     {"current", Kind::boolean},
     {"failure", Kind::text},
     {"captured", Kind::boolean},
+    {"compiled", Kind::boolean},
     {"stored_as", Kind::text, false},
     {"run", Kind::text, false},
     {"job", Kind::text, false},

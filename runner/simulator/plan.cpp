@@ -248,7 +248,7 @@ Plan make_plan(CheckedManifest checked, ValidationClient& client, Policy policy,
     plan.note += "for `sweep.search` the plan supposes middling numbers and the first choices";
   }
   wait_for_earlier_samples(checked.manifest);
-  supply_parent_statistics(checked);
+  prepare_for_timing(checked);
   Workload workload{policy, devices_for(host, wants_gpu, devices), &cache};
   if (wants_gpu && std::ranges::none_of(checked.needs, [&](const JobNeeds& needs) {
         return may_run_on(needs, workload.devices.back().spec);

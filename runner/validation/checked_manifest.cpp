@@ -48,6 +48,9 @@ class JobChecker {
           check(index, form);
         }
       }
+      if (has_one_model(index)) {
+        checked_.index->count_work(manifest_.jobs[index]);
+      }
     }
     for (const Selection& selection : selections.all) {
       if (!selection.jobs.empty()) {
@@ -63,6 +66,15 @@ class JobChecker {
   }
 
  private:
+  /// Whether a search or a winner has no say in the job's model.
+  bool has_one_model(size_t index) const {
+    const auto deferred = manifest_.selections.deferred.find(index);
+    return deferred == manifest_.selections.deferred.end() ||
+           std::ranges::all_of(deferred->second.examples, [&](const Job& example) {
+             return spell_model(example.settings) == spell_model(manifest_.jobs[index].settings);
+           });
+  }
+
   /// `job` is the one at `index`, or an example of it.
   CheckedJob check(size_t index, const Job& job) {
     const Settings& settings = job.settings;
@@ -390,10 +402,12 @@ std::string where_stated(const Manifest& manifest, size_t job) {
   return place.line > 0 ? fmt::format("{}:{}", place.file, place.line) : place.file;
 }
 
-void supply_parent_statistics(CheckedManifest& checked) {
-  for (size_t job = 0; job < checked.manifest.jobs.size(); ++job) {
-    if (Job& child = checked.manifest.jobs[job]; child.settings.has("parent")) {
-      child.parent_statistics = checked.inspections[job]->statistics;
+void prepare_for_timing(CheckedManifest& checked) {
+  for (size_t index = 0; index < checked.manifest.jobs.size(); ++index) {
+    Job& job = checked.manifest.jobs[index];
+    checked.index->add_findings(job);
+    if (job.settings.has("parent")) {
+      job.parent_statistics = checked.inspections[index]->statistics;
     }
   }
 }

@@ -44,7 +44,8 @@ void refuse_commands(const CheckedManifest& checked, const std::string& tool);
 /// "FILE:LINE" of a job's model.
 std::string where_stated(const Manifest& manifest, size_t job);
 
-/// Lets jobs with a parent be timed before its weights exist, by giving them its statistics.
-void supply_parent_statistics(CheckedManifest& checked);
+/// Makes the jobs as a run would send them to a worker. One with a parent gets its statistics,
+/// since its weights do not exist yet.
+void prepare_for_timing(CheckedManifest& checked);
 
 }  // namespace packrun

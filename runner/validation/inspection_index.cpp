@@ -1,11 +1,27 @@
 #include "runner/validation/inspection_index.h"
 
+#include <algorithm>
+
 #include "runner/job/command_line.h"
 #include "runner/job/python_call.h"
 #include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
 
 namespace packrun {
+namespace {
+
+// Compiling takes up to 20 s, and saves an H100 about 2 ps for each activation in training.
+constexpr double kActivationsThatRepayCompiling = 20 / 2e-12;
+
+/// Activations in training. Scoring saves about a third as much.
+double compilable_work(const Inspection& inspection) {
+  const double batches = inspection.training_steps > 0
+                             ? static_cast<double>(inspection.training_steps)
+                             : static_cast<double>(inspection.scoring_batches) / 3;
+  return batches * static_cast<double>(inspection.activations);
+}
+
+}  // namespace
 
 std::string kind_key(const Settings& settings, const Inspection& inspection,
                      record::InputScanner& scanner) {
@@ -59,8 +75,8 @@ std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
   if (saves_weights(job.settings)) {
     parents_[job.id] = &found->second;
   }
-  if (inspection.has_classes_first) {
-    with_classes_first_.insert(job.id);
+  if (inspection.has_classes_first || inspection.suits_channels_last || inspection.is_compilable) {
+    with_findings_[job.id] = &found->second;
   }
   const DeviceRequest device(job.settings);
   const auto steps = static_cast<double>(inspection.training_steps);
@@ -89,6 +105,36 @@ void InspectionIndex::add(const Job& job, Inspection answer) {
       datasets_.try_emplace(dataset_key(job.settings) + answer.statistics, datasets_.size())
           .first->second;
   by_key_.emplace(key_of(job), Inspected{std::move(answer), kind, dataset});
+}
+
+/// Equal for jobs that one compilation serves. It takes each real argument for a constant.
+std::string InspectionIndex::compilation_key(const Job& job, const Inspected& inspected) {
+  return std::to_string(inspected.kind) + python_call(job.settings, "model.");
+}
+
+void InspectionIndex::count_work(const Job& job) {
+  if (const auto found = with_findings_.find(job.id);
+      found != with_findings_.end() && found->second->inspection.is_compilable) {
+    work_[compilation_key(job, *found->second)] += compilable_work(found->second->inspection);
+  }
+}
+
+void InspectionIndex::add_findings(Job& job, std::optional<bool> was_compiled) const {
+  const auto found = with_findings_.find(job.id);
+  if (found == with_findings_.end()) {
+    return;
+  }
+  const Inspection& inspection = found->second->inspection;
+  const auto pays = [&] {
+    const auto counted = work_.find(compilation_key(job, *found->second));
+    return std::max(compilable_work(inspection), counted != work_.end() ? counted->second : 0) >=
+           kActivationsThatRepayCompiling;
+  };
+  const bool compiles = inspection.is_compilable &&
+                        (!compiles_if_it_pays(job.settings) || was_compiled.value_or(pays()));
+  job.settings.set(kClassesFirstKey, {inspection.has_classes_first});
+  job.settings.set(kChannelsLastKey, {inspection.suits_channels_last});
+  job.settings.set(kCompiledKey, {compiles});
 }
 
 const Inspection* InspectionIndex::of_parent(const Job& job) const {

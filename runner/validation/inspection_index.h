@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "runner/protocol/messages.h"
@@ -44,8 +43,11 @@ class InspectionIndex {
   /// Null if the job has no parent, or that has not been checked.
   const Inspection* of_parent(const Job& job) const;
 
-  /// Of a job that has been checked.
-  bool has_classes_first(const Job& job) const { return with_classes_first_.contains(job.id); }
+  /// Counts a job of the manifest, which has been checked, towards `compile: auto`.
+  void count_work(const Job& job);
+  /// Adds to a checked job's settings how a worker is to run it. `was_compiled` is how it ran so
+  /// far.
+  void add_findings(Job& job, std::optional<bool> was_compiled = std::nullopt) const;
 
   const std::string& kind_key(KindIndex kind) const { return kind_keys_[kind]; }
   size_t kind_count() const { return kind_keys_.size(); }
@@ -61,12 +63,14 @@ class InspectionIndex {
   KindIndex kind_named(const std::string& key);
   const Inspected* parent_of(const Job& job) const;
   std::string key_of(const Job& job) const;
+  static std::string compilation_key(const Job& job, const Inspected& inspected);
 
   std::shared_ptr<record::InputScanner> scanner_;
   std::optional<CommandChecks> commands_;
   std::unordered_map<std::string, Inspected> by_key_;
   std::unordered_map<std::string, const Inspected*> parents_;  ///< those that save weights, by id
-  std::unordered_set<std::string> with_classes_first_;
+  std::unordered_map<std::string, const Inspected*> with_findings_;  ///< by id
+  std::unordered_map<std::string, double> work_;                     ///< by compilation_key()
   std::unordered_map<std::string, size_t> kinds_;
   std::unordered_map<std::string, size_t> datasets_;
   std::vector<std::string> kind_keys_;

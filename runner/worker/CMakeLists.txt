@@ -28,7 +28,7 @@ list(REMOVE_ITEM sources ${without_tensors})
 set_source_files_properties(${without_tensors} PROPERTIES UNITY_GROUP without_tensors)
 set_target_properties(packrun_worker PROPERTIES SOURCES "${sources}")
 # Without NDEBUG, RecordFunction checks a flag that a release of LibTorch never sets.
-set_source_files_properties(running/operator_trace.cpp PROPERTIES
+set_source_files_properties(checks/operator_census.cpp running/operator_trace.cpp PROPERTIES
   COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(packrun_worker PUBLIC
   packrun_worker_logic packrun::sdk Threads::Threads ${CMAKE_DL_LIBS})

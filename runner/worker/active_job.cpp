@@ -334,6 +334,7 @@ void ActiveJob::succeed(const Checksums& checksums) {
   JobOutcome result = outcome(running_->final_state());
   result.checksums = checksums;
   result.captured = running_->uses_graphs();
+  result.compiled = steps_->python() != nullptr && steps_->python()->was_compiled();
   end_with(JobEnded{order_.index, std::move(result)});
 }
 

@@ -53,6 +53,8 @@ class ActiveJob {
   bool has_first_batches();
   /// Goes back to its first stage, after release().
   void reload(Loading loading);
+  /// Turns kCompiledKey or kChannelsLastKey off in its order, for the next reload().
+  void do_without(const char* key) { order_.job.settings.set(key, {false}); }
   /// Its lane must be entered.
   void start(const ReplayTuning& tuning);
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "runner/job/setting_views.h"
 #include "runner/protocol/job_output.h"
 #include "runner/protocol/worker_activity.h"
 #include "runner/worker/device/errors.h"
@@ -29,6 +30,13 @@ Driver::Driver(Channel& channel, const AssignWorker& assignment, DataCache data)
 }
 
 void Driver::handle(StartJob order) {
+  if (!context_.checkpoints.has_capture_checks) {
+    // Neither pays on the CPU or in eager steps, and only a check could take them back.
+    order.job.settings.set(kChannelsLastKey, {false});
+    if (compiles_if_it_pays(order.job.settings)) {
+      order.job.settings.set(kCompiledKey, {false});
+    }
+  }
   const bool is_preloaded = preloading_.job.valid() && preloaded_index_ == order.index;
   auto loading = is_preloaded ? std::move(preloading_) : loader_.load(order.index, order.job);
   jobs_.emplace_back(std::move(order), std::move(loading), context_);

@@ -58,6 +58,9 @@ Inspection Inspector::inspect(const Inspect& question) {
   const ModelReport& model = report_on_model(settings, *plan, *dataset, must_be_causal);
   inspection.loss = model.loss;
   inspection.has_classes_first = model.has_classes_first;
+  inspection.suits_channels_last = model.suits_channels_last;
+  inspection.is_compilable = model.is_compilable;
+  inspection.activations = model.activations;
   inspection.has_target = dataset->description().target && !dataset->description().target_is_input;
   issues.insert(issues.end(), model.issues.begin(), model.issues.end());
   check_settings(question, *plan, dataset->description(), model, issues);

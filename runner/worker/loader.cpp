@@ -124,6 +124,9 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
     widen_scoring(job->plan, job->model);
   }
   job->trunk = trunks_.find(settings, job->plan, job->data, job->model, *device_);
+  if (job->trunk && !features_key(job->plan, job->description()).empty()) {
+    job->plan.is_channels_last = false;  // features are found and kept in the model's own layout
+  }
   job->load_seconds = watch.seconds();
   return job;
 }

@@ -1,7 +1,9 @@
 #include "runner/worker/shared_gpu_driver.h"
 
+#include <iostream>
 #include <vector>
 
+#include "runner/job/setting_views.h"
 #include "runner/worker/device/capture_lock.h"
 
 namespace packrun::worker {
@@ -11,6 +13,10 @@ namespace {
 constexpr int64_t kCachedMemoryDivisor = 40;
 // More jobs fill each other's gaps, and a second lane for each would only cost time and memory.
 constexpr size_t kMostOverlappingJobs = 4;
+
+std::pair<uint64_t, std::string_view> check_key(const ActiveJob& job) {
+  return {job.order().kind, job.steps().job().plan.method()};
+}
 
 }  // namespace
 
@@ -47,13 +53,22 @@ void SharedGpuDriver::prefill_other_streams(const ActiveJob& slow_one, bool has_
 
 bool SharedGpuDriver::start(ActiveJob& job) {
   const StartJob& order = job.order();
-  const auto known = checks_.find(order.kind);
+  const JobPlan& plan = job.steps().job().plan;
+  const auto known = checks_.find(check_key(job));
   const bool needs_trace = order.wants_profile && order.wants_trace;
   const bool needs_check = known == checks_.end() || (needs_trace && !known->second.was_traced);
   if (needs_check && !check(job)) {
     return false;
   }
-  const CaptureCheckResult& result = checks_.at(order.kind);
+  const CaptureCheckResult& result = checks_.at(check_key(job));
+  if (!result.obstacle.empty() && !plan.method().empty()) {
+    const bool blames_layout = result.is_bound_to_layout || !plan.compiles;
+    std::cerr << c10::str("it does not run ", blames_layout ? "channels-last" : "compiled",
+                          ", since ", result.obstacle, "\n");
+    job.do_without(blames_layout ? kChannelsLastKey : kCompiledKey);
+    reload(job, /*has_failed=*/needs_check);
+    return true;
+  }
   if (order.wants_profile) {
     const LoadedJob& loaded = job.steps().job();
     Profile profile = result.profile;
@@ -68,10 +83,8 @@ bool SharedGpuDriver::start(ActiveJob& job) {
   job.lane()->enter();
   if (order.probe_only) {
     job.end_with(ProbeEnded{order.index});
-  } else if (needs_check && job.steps().python() != nullptr) {
-    // What the check has done to Python's objects cannot be undone.
-    keep_lane(job.release());
-    job.reload(loader().load(order.index, order.job));
+  } else if (needs_check && (job.steps().python() != nullptr || plan.is_channels_last)) {
+    reload(job, /*has_failed=*/false);  // such a check cannot be undone
   } else {
     job.start(result.tuning);
   }
@@ -90,10 +103,17 @@ bool SharedGpuDriver::check(ActiveJob& job) {
   }
   job.lane()->enter();
   const StartJob& order = job.order();
-  checks_[order.kind] =
+  checks_[check_key(job)] =
       check_capture(order.job.settings, job.steps(), *job.lane(), device(), order.wants_trace);
   note_stall();
   return true;
+}
+
+void SharedGpuDriver::reload(ActiveJob& job, bool has_failed) {
+  if (std::unique_ptr<Lane> lane = job.release(); !has_failed) {
+    keep_lane(std::move(lane));
+  }
+  job.reload(loader().load(job.order().index, job.order().job));
 }
 
 void SharedGpuDriver::release(ActiveJob& job, bool has_failed) {
@@ -102,9 +122,9 @@ void SharedGpuDriver::release(ActiveJob& job, bool has_failed) {
     loader().recycle(job.order().job.settings, job.steps().job());
   }
   std::unique_ptr<Lane> lane = job.release();
-  const auto known = checks_.find(job.order().kind);
+  const auto known = checks_.lower_bound({job.order().kind, ""});
   const bool was_large =
-      known != checks_.end() &&
+      known != checks_.end() && known->first.first == job.order().kind &&
       known->second.profile.memory_bytes > device().memory_bytes() / kCachedMemoryDivisor;
   // After a failure the lane's generator may be stuck in a capture.
   if (was_large || has_failed) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <string_view>
+#include <utility>
 
 #include "runner/support/environment.h"
 #include "runner/worker/driver.h"
@@ -21,9 +23,11 @@ class SharedGpuDriver final : public Driver {
   void prefill_other_streams(const ActiveJob& slow_one, bool has_room);
   /// Returns false if the check must wait.
   bool check(ActiveJob& job);
+  void reload(ActiveJob& job, bool has_failed);
   void note_stall();
 
-  std::map<uint64_t, CaptureCheckResult> checks_;  ///< by kind
+  std::map<std::pair<uint64_t, std::string_view>, CaptureCheckResult>
+      checks_;  ///< by kind and method
   bool may_overlap_ = text_variable("PACKRUN_OVERLAP") != "0";
 };
 

@@ -6,7 +6,7 @@ import json
 import math
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -23,6 +23,9 @@ from packrun._worker.saving import Start
 from packrun._worker.tensors import HOST, Tensors, moved
 from packrun._worker.updating import Average, Updater, build_optimizer, build_schedule
 from packrun._worker.watching import Watch
+
+if TYPE_CHECKING:
+    from packrun._worker.compiling import Compiler
 
 PHASES = ("training", "validation", "scoring")
 
@@ -56,6 +59,7 @@ class Job:
         self._loaded: list[torch.Tensor] = []
         self._average: Average | None = None
         self._metric_states: MetricStates | None = None
+        self._compiler: Compiler | None = None
         self._terms = Tensors()
         self._start: Start | None = None
         self._watch = Watch(lambda: self._own_objects() | users_modules())
@@ -120,6 +124,8 @@ class Job:
 
     def close(self) -> None:
         """Breaks cycles, so that its memory is free at once."""
+        if self._compiler is not None:
+            self._compiler.close()
         vars(self).clear()
 
     # The loss.
@@ -205,6 +211,10 @@ class Job:
             if decay := self.request.settings.get("ema"):
                 self._average = Average(list(tensors.values()), decay)
         self.start()
+        if self.request.compiles and self.network is not None:
+            from packrun._worker.compiling import Compiler  # which takes seconds
+
+            self._compiler = Compiler(self.network.module, self.request, self.progress)
         if replays and self.network is not None:
             self._metric_states = MetricStates(self.network.module)
             self._metric_states.pin()
@@ -258,18 +268,27 @@ class Job:
         self.next_batch = batch if is_capture else batch + 1
 
     @contextlib.contextmanager
-    def taking_batch(self) -> Iterator[None]:
-        states = self._metric_states
+    def taking_batch(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
+        states, compiler, request = self._metric_states, self._compiler, self.request
         if states is not None:
             states.before_batch()
+        if compiler is not None:
+            # Each other shape or mode would be compiled anew, for a small part of the work.
+            is_full = len(next(iter(tensors.values()))) == request.batch_size
+            compiler.is_active = is_full and (self.phase == "training" or not request.trains)
         yield
+        if compiler is not None:
+            compiler.is_active = False
         if states is not None:
             states.after_batch(self.phase, self.is_capture)
 
     def forward(self, tensors: dict[str, torch.Tensor]) -> Tensors:
         assert self.network is not None
-        with self.taking_batch():
+        with self.taking_batch(tensors):
             return self.network.forward(tensors)
+
+    def was_compiled(self) -> bool:
+        return self._compiler is not None and self._compiler.was_used()
 
     def watch(self) -> None:
         self._watch.start()

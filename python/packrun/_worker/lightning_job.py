@@ -362,10 +362,10 @@ class LightningJob(Job):
         return self._network.outputs_of(self._network.call(batch))
 
     @contextlib.contextmanager
-    def _stepping(self) -> Iterator[None]:
+    def _stepping(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
         self._is_stepping, self._read_position, self.optimizer_steps = True, "", 0
         try:
-            with self.taking_batch():
+            with self.taking_batch(tensors):
                 yield
         except (TypeError, ValueError, RuntimeError) as error:
             if BatchIndex.__name__ in str(error):
@@ -383,7 +383,7 @@ class LightningJob(Job):
         index = BatchIndex(self.read_batch_index) if self.replays else self.read_batch_index()
         self._rows = len(next(iter(tensors.values()))) if self.data else rows_of(batch)
         outputs = Tensors()
-        with self._stepping():
+        with self._stepping(tensors):
             source = self.data.module if self.data else None
             if source is not None and overrides(source, "on_after_batch_transfer"):
                 source.trainer = self._attached["_trainer"]

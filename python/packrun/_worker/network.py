@@ -177,7 +177,8 @@ class Network:
                     self._ways[0][habits.way](self.module.eval(), self.example())
             if habits.is_dense and self._request.trains:
                 self._layers = dense.dense_layers(self.module)
-            self.stages = conv_stages.Stages(self.module, habits.stage_owners)
+            owners = [] if self._request.compiles else habits.stage_owners
+            self.stages = conv_stages.Stages(self.module, owners)
 
     def assemble(self, fields: Mapping[str, torch.Tensor]) -> Any:
         if self._data is None:

@@ -13,6 +13,8 @@ class Request:
     batches_per_pass: dict[str, int]
     batches: int  # of training, in all
     batch_size: int
+    compiles: bool
+    cache: str  # packrun's folder for this user; empty if there is none
     schedule_every: int  # steps, for packrun's own `schedule: step`
     fields: list[dict[str, Any]]  # the name, shape and kind of each field of a batch
 

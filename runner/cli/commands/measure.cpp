@@ -94,11 +94,12 @@ std::vector<Job> choose_kinds(const CheckedManifest& checked, Campaign& campaign
 ExitStatus measure(const MeasureOptions& options, std::ostream& table, Measurements& measurements) {
   ValidationClient validator;
   validator.wake_gpus(/*may_claim=*/true);
-  const CheckedManifest checked = check_manifest(options.manifest, options.overrides, validator);
+  CheckedManifest checked = check_manifest(options.manifest, options.overrides, validator);
   if (!print_diagnostics(checked.manifest.diagnostics)) {
     return ExitStatus::bad_input;
   }
   refuse_commands(checked, "measure");
+  prepare_for_timing(checked);
   const HostDescription host = validator.describe_host();
   if (host.gpus.empty()) {
     throw SetupError("measuring needs a GPU, but " + host.why_no_gpu +

@@ -109,7 +109,7 @@ ExitStatus execute(const ProfileOptions& options) {
     refuse_commands(checked, "profile");
   }
   const HostDescription host = validator.describe_host();
-  supply_parent_statistics(checked);
+  prepare_for_timing(checked);
   std::vector<Kind> kinds = kinds_in(checked);
   const std::set<int64_t> sizes(options.batch_sizes.begin(), options.batch_sizes.end());
   record::InputScanner scanner;

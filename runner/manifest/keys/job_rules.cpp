@@ -201,6 +201,10 @@ std::vector<SettingIssue> broken_rules(const Settings& settings, const Applicabl
     broken.add({"gpus", "model.python"}, "'gpus' is for a command or a model in Python",
                "a plugin's model runs on one GPU; `share: never` gives it that whole");
   }
+  if (settings.get_or<std::string>("compile", "") == "always" && !settings.has("model.python")) {
+    broken.add({"compile", "model.python"}, "only a model in Python can be compiled",
+               "name its class with `model: {python: \"MODULE:NAME\"}`");
+  }
   check_python(settings, applicable, broken);
   check_optimizer(settings, broken);
   check_normalization(settings, broken);

@@ -244,6 +244,7 @@ std::chrono::seconds reading_allowance(const fs::path& path) {
 /// Those that a file of packrun 0.1.0 lacks. Whether its jobs were captured is not known.
 void add_later_columns(Table& jobs) {
   jobs.column("captured", Kind::unknown);
+  jobs.column("compiled", Kind::unknown);
   jobs.column("failure", Kind::text);
   if (jobs.find("current") == nullptr) {
     Column& current = jobs.column("current");

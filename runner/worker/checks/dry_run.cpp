@@ -6,9 +6,11 @@
 #include <set>
 
 #include "runner/job/python_call.h"
+#include "runner/job/setting_views.h"
 #include "runner/worker/checks/class_axis.h"
 #include "runner/worker/checks/lightning_check.h"
 #include "runner/worker/checks/model_checks.h"
+#include "runner/worker/checks/operator_census.h"
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/torch_flags.h"
 #include "runner/worker/plan/setting_error.h"
@@ -26,7 +28,7 @@ namespace {
 
 /// Returns the names of the metrics that the job reports while it trains.
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
-                                     const Dataset& dataset) {
+                                     const Dataset& dataset, StepContents& contents) {
   const DataDescription& data = dataset.description();
   MetricSums sums(choose_loss(plan, data, model), plan, data, at::kCPU);
   Loss loss(plan, data, model, sums);
@@ -52,6 +54,10 @@ std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
       sdk::Tensors outputs;
       BackwardSeed seed;
       try {
+        std::optional<OperatorCensus> census;
+        if (phase == plan.main_phase() && rows == sizes.rbegin()) {
+          census.emplace(contents, *rows);
+        }
         outputs = model.forward(batch);
         seed = loss.add_batch(phase, outputs, batch, kernels);
       } catch (const SettingError& error) {
@@ -160,6 +166,46 @@ std::vector<LearntTensor> check_with_twin(const Settings& settings, JobPlan plan
   return tensors;
 }
 
+/// Empty if nothing speaks against it before it is tried.
+std::string obstacle_to_compiling(const PluginModel& model, const DataDescription& data,
+                                  const StepContents& contents) {
+  if (data.has_whole_batches) {
+    return "its batches differ in shape, or hold more than tensors";
+  }
+  if (!model.frozen_buffers().empty()) {
+    return "`trainable` holds some of its buffers still";
+  }
+  return contents.differentiates_twice ? "its step differentiates twice" : "";
+}
+
+/// Notes the faster ways in which the model may run.
+void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescription& data,
+                 const PluginModel& model, const StepContents& contents, ModelReport& report) {
+  // Tensor cores convolve bf16 only channels-last. A LightningModule's step has no outputs by which
+  // the layouts could be compared.
+  report.suits_channels_last =
+      contents.has_convolution && !model.fuses() && !model.is_lightning() &&
+      plan.arithmetic.precision == Precision::bf16 && !data.has_whole_batches &&
+      std::ranges::any_of(data.inputs,
+                          [](const FieldDescription& field) { return field.shape.size() == 3; });
+  if (!is_python(settings, "model") || settings.get<std::string>("compile") == "never") {
+    return;
+  }
+  const std::string obstacle = obstacle_to_compiling(model, data, contents);
+  report.is_compilable = obstacle.empty();
+  if (!obstacle.empty() && !compiles_if_it_pays(settings)) {
+    report.issues.push_back({false, "compile", "the model is not compiled, since " + obstacle});
+  }
+  // Compiling would forgo packrun's own kernels, or its one copy of frozen weights.
+  const bool has_frozen =
+      plan.has(Phase::training) && !std::ranges::all_of(report.learnt, &LearntTensor::is_trained);
+  const bool has_better_way =
+      plan.may_fuse && (has_frozen || model.fuses() || !model.dense_layers().empty());
+  report.activations = has_better_way ? 0
+                                      : contents.activations_per_sample *
+                                            plan.at(plan.main_phase()).order.batch_size;
+}
+
 /// Python has its own rules of what a model registers, and the job does as a script would.
 void try_python_model(const Settings& settings, JobPlan plan, const Dataset& dataset,
                       PluginModel& model, ModelReport& report) {
@@ -173,7 +219,9 @@ void try_python_model(const Settings& settings, JobPlan plan, const Dataset& dat
   }
   if (model.is_lightning()) {
     model.drop_idle_phases(plan);
-    report.metrics = try_lightning(settings, plan, dataset, model);
+    StepContents contents;
+    report.metrics = try_lightning(settings, plan, dataset, model, contents);
+    choose_ways(settings, plan, dataset.description(), model, contents, report);
     report.loss = name_of(LossKind::model);
   }
 }
@@ -210,7 +258,10 @@ void dry_run(const Settings& settings, const JobPlan& plan, const Dataset& datas
     }
     check_groups(plan, model.parameters());
   }
-  check_frozen(model.frozen_buffers(), [&] { report.metrics = try_forward(model, plan, dataset); });
+  StepContents contents;
+  check_frozen(model.frozen_buffers(),
+               [&] { report.metrics = try_forward(model, plan, dataset, contents); });
+  choose_ways(settings, plan, data, model, contents, report);
   report.loss = name_of(choose_loss(plan, data, model));
   report.has_classes_first = has_classes_first(plan, dataset, model);
   if (report.has_classes_first) {

@@ -33,6 +33,9 @@ struct ModelReport {
   std::vector<std::string> metrics;  ///< of `train` and `val`, if it could be tried
   std::string loss;
   std::vector<LearntTensor> learnt;
+  bool suits_channels_last = false;
+  bool is_compilable = false;
+  int64_t activations = 0;  ///< as in Inspection
 };
 
 /// Throws at the model's first fault, and leaves in `report` what it had found until then.

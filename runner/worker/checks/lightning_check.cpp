@@ -20,7 +20,7 @@ bool may_lack_samples(const SettingError& error) {
 }
 
 std::vector<std::string> try_phases(const JobPlan& plan, const Dataset& dataset, PluginModel& model,
-                                    int64_t most_rows) {
+                                    int64_t most_rows, StepContents& contents) {
   const DataDescription& data = dataset.description();
   PythonCourse course(plan, model);
   course.begin(/*replays=*/false);
@@ -36,7 +36,12 @@ std::vector<std::string> try_phases(const JobPlan& plan, const Dataset& dataset,
     for (const int64_t size : std::set{rows, std::min(rows, batches.last_batch_size())}) {
       const sdk::Tensors batch = read_batch(dataset, batches.split, size);
       course.announce(phase, 0);
+      std::optional<OperatorCensus> census;
+      if (phase == plan.main_phase() && size == rows) {
+        census.emplace(contents, rows);
+      }
       const sdk::Tensors outputs = model.take_step(batch);
+      census.reset();
       if (SplitMetrics::is_needed(plan, phase, data)) {
         const int64_t position = 0;
         SplitMetrics(plan, phase, data, LossKind::none, at::kCPU)
@@ -69,9 +74,10 @@ std::vector<std::string> try_phases(const JobPlan& plan, const Dataset& dataset,
 }  // namespace
 
 std::vector<std::string> try_lightning(const Settings& settings, const JobPlan& plan,
-                                       const Dataset& dataset, PluginModel& model) {
+                                       const Dataset& dataset, PluginModel& model,
+                                       StepContents& contents) {
   try {
-    return try_phases(plan, dataset, model, kLightningRows);
+    return try_phases(plan, dataset, model, kLightningRows, contents);
   } catch (const SettingError&) {
     if (plan.batch_sizes().back() <= kLightningRows) {
       throw;
@@ -79,7 +85,7 @@ std::vector<std::string> try_lightning(const Settings& settings, const JobPlan& 
   }
   // It may count on the size of its batches.
   PluginModel fresh(settings, plan, dataset.description());
-  return try_phases(plan, dataset, fresh, plan.batch_sizes().back());
+  return try_phases(plan, dataset, fresh, plan.batch_sizes().back(), contents);
 }
 
 }  // namespace packrun::worker

@@ -313,7 +313,9 @@ JobPlan::JobPlan(const Settings& settings, const DataDescription& data)
       label_smoothing(settings.get_or("label_smoothing", 0.0)),
       has_classes_first(settings.get_or(kClassesFirstKey, false)),
       saves_predictions(settings.get<bool>("save.predictions")),
-      may_fuse(settings.get<std::string>("fuse") != "never") {
+      may_fuse(settings.get<std::string>("fuse") != "never"),
+      compiles(settings.get_or(kCompiledKey, false)),
+      is_channels_last(settings.get_or(kChannelsLastKey, false)) {
   if (data.has_whole_batches && !is_python(settings, "model")) {
     throw SettingError("dataset",
                        "its batches differ in shape or hold more than tensors, which only a model "
@@ -353,6 +355,13 @@ void JobPlan::widen_scoring(int64_t widest_layer) {
       scoring_share = static_cast<double>(scoring_batches()) / static_cast<double>(planned);
     }
   }
+}
+
+std::string_view JobPlan::method() const {
+  if (is_channels_last) {
+    return compiles ? "compiled and channels-last" : "channels-last";
+  }
+  return compiles ? "compiled" : "";
 }
 
 std::vector<int64_t> JobPlan::batch_sizes() const {

@@ -79,6 +79,9 @@ struct JobPlan {
   /// For `class_weights: balanced`, from the labels of each class in training.
   void balance_classes(const std::vector<int64_t>& counts);
 
+  /// StepTraits::method of steps under autograd.
+  std::string_view method() const;
+
   /// Each size of batch that the model will see, ascending.
   std::vector<int64_t> batch_sizes() const;
 
@@ -104,6 +107,8 @@ struct JobPlan {
   bool saves_state = false;        ///< as training ends, for a job that is to go on from there
   bool saves_predictions = false;  ///< of the scoring phase
   bool may_fuse = false;
+  bool compiles = false;
+  bool is_channels_last = false;
   double scoring_share = 1;  ///< of the scoring batches that were planned, after widen_scoring()
 };
 

@@ -5,6 +5,7 @@
 #include "runner/job/job_keys.h"
 #include "runner/job/python_call.h"
 #include "runner/job/setting_views.h"
+#include "runner/support/environment.h"
 
 namespace packrun::worker {
 namespace {
@@ -31,6 +32,8 @@ json request_of(const Settings& settings, const JobPlan& plan, const DataDescrip
                {"stated", json::array()},
                {"batches", plan.batches(Phase::training)},
                {"batch_size", plan.at(plan.main_phase()).order.batch_size},
+               {"compiles", plan.compiles},
+               {"cache", user_cache_folder()},
                {"schedule_every", plan.update.schedule.every_steps}};
   for (const std::string group : {"model", "loss", "optimizer", "schedule"}) {
     if (is_python(settings, group)) {

@@ -11,6 +11,7 @@
 #include "runner/worker/running/replay_guard.h"
 #include "runner/worker/running/state_copy.h"
 #include "runner/worker/running/timing.h"
+#include "runner/worker/steps/channels_last.h"
 
 namespace packrun::worker {
 namespace {
@@ -287,7 +288,22 @@ class CaptureCheck {
 
 CaptureCheckResult check_capture(const Settings& settings, Steps& steps, Lane& lane, Device& device,
                                  bool trace) {
-  return CaptureCheck(steps, lane, device).run(settings, trace);
+  const JobPlan& plan = steps.job().plan;
+  CaptureCheckResult failure{.was_traced = true, .is_bound_to_layout = plan.is_channels_last};
+  try {
+    if (plan.is_channels_last && !agrees_in_channels_last(steps, lane)) {
+      failure.obstacle = "its outputs depend on the layout";
+      return failure;
+    }
+    failure.is_bound_to_layout = false;
+    return CaptureCheck(steps, lane, device).run(settings, trace);
+  } catch (const std::exception& error) {
+    if (plan.method().empty() || is_out_of_memory(error) || !device.lasting_fault().empty()) {
+      throw;
+    }
+    failure.obstacle = "its step fails that way: " + message_of(error);
+    return failure;
+  }
 }
 
 }  // namespace packrun::worker

@@ -14,6 +14,7 @@ struct CaptureCheckResult {
   ReplayTuning tuning;
   std::string obstacle;  ///< why the job does not fit a lane
   bool was_traced = false;
+  bool is_bound_to_layout = false;  ///< the obstacle is only that it runs channels-last
 };
 
 /// Times the job's step, and checks that replaying it from a graph gives what running it does.
@@ -21,7 +22,8 @@ struct CaptureCheckResult {
 ///
 /// The job is left as it was, but for the lane's generator, unless there is an obstacle: then
 /// neither the job nor the lane may be used again. A job with Python needs Python's turn, and must
-/// be built anew afterwards.
+/// be built anew afterwards, as must one that runs channels-last. For such a job, or a compiled
+/// one, an error in the step is an obstacle too.
 CaptureCheckResult check_capture(const Settings& settings, Steps& steps, Lane& lane, Device& device,
                                  bool trace);
 

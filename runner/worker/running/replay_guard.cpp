@@ -68,10 +68,18 @@ void ReplayGuard::open(Phase phase, int64_t first_batch, bool is_unsure) {
 sdk::Tensors ReplayGuard::run(const Segment& segment, Lane& lane) {
   if (shapes_[segment].failures >= kMostFailures) {
     doubt_all();
+    was_training_ = segment.phase == Phase::training;
     return steps_->run(segment, lane);
   }
   PythonCourse& python = *steps_->python();
   python.announce(segment.phase, 0);  // which brings the schedules up to date
+  // A model's own train() may do anything, so no phase is replayed until a step after it is seen.
+  const bool trains = segment.phase == Phase::training;
+  if (PluginModel& model = steps_->job().model;
+      !model.is_lightning() && std::exchange(was_training_, trains) != trains) {
+    model.set_training(trains);
+    doubt_all();
+  }
   python.watch();
   const OperatorTrace trace(device_);
   sdk::Tensors outputs = steps_->run(segment, lane);

@@ -55,6 +55,7 @@ class ReplayGuard {
   c10::Device device_;
   std::map<Segment, Shape> shapes_;  ///< of one batch each
   std::map<Segment, Family> families_;
+  std::optional<bool> was_training_;
   int generation_ = 0;
 };
 

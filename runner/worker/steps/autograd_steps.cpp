@@ -5,6 +5,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "runner/worker/device/torch_flags.h"
+#include "runner/worker/steps/channels_last.h"
 
 namespace packrun::worker {
 namespace {
@@ -36,7 +37,8 @@ at::Tensor share_of_step(const at::Tensor& gradient, const kernels::Accumulation
 AutogradSteps::AutogradSteps(LoadedJob& job, at::Device device)
     : Steps(job, device),
       loss_(job.plan, job.description(), job.model, sums()),
-      method_(job.model.fuses() && device != at::kCPU ? "with fused convolutions" : "") {
+      method_(job.model.fuses() && device != at::kCPU ? "with fused convolutions"
+                                                      : job.plan.method()) {
   if (job.plan.has(Phase::training) && !job.model.has_python_optimizer()) {
     optimizer_.emplace(job.plan, job.model);
   }
@@ -65,6 +67,9 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
       python()->announce(segment.phase, offset);
     }
     job().model.set_training(trains);
+    if (job().plan.is_channels_last) {
+      batch = in_channels_last(batch);
+    }
     BackwardSeed seed;
     {
       const auto autocast = enter_autocast(arithmetic.precision, sums().all().device().type());

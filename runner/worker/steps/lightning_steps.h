@@ -9,7 +9,7 @@ class LightningSteps final : public Steps {
  public:
   LightningSteps(LoadedJob& job, at::Device device) : Steps(job, device) {}
 
-  StepTraits traits() const override { return {}; }
+  StepTraits traits() const override { return {job().plan.method()}; }
   sdk::Tensors run(const Segment& segment, Lane& lane) override;
   void describe(Profile& /*profile*/) const override {}
 

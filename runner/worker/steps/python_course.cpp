@@ -103,6 +103,10 @@ std::string PythonCourse::changes() const {
   return job_->object.run("changes").value;
 }
 
+bool PythonCourse::was_compiled() const {
+  return plan_->compiles && job_->object.ask("was_compiled").value.get<bool>();
+}
+
 std::vector<at::Tensor> PythonCourse::tensors() const {
   std::vector<at::Tensor> found;
   for (const sdk::NamedTensor& each : job_->object.run("tensors").tensors) {

@@ -46,6 +46,9 @@ class PythonCourse {
   void watch() const;
   std::string changes() const;
 
+  /// Whether any of its steps so far ran compiled code.
+  bool was_compiled() const;
+
   /// All on the device that its steps may change.
   std::vector<at::Tensor> tensors() const;
   /// The bytes of its state at that position, but for the model's tensors.

@@ -14,7 +14,8 @@ std::unique_ptr<Steps> make_steps(LoadedJob& job, const Device& device) {
   if (job.trunk) {
     return std::make_unique<TrunkSteps>(job, device);
   }
-  if (std::unique_ptr<Steps> fused = make_fused_mlp_steps(job, device)) {
+  if (std::unique_ptr<Steps> fused =
+          job.plan.compiles ? nullptr : make_fused_mlp_steps(job, device)) {
     return fused;
   }
   return std::make_unique<AutogradSteps>(job, device.id());

@@ -17,7 +17,8 @@ constexpr size_t kMostUnusedTrunks = 16;
 
 bool may_gain(const Settings& settings, const JobPlan& plan, const DataDescription& data,
               const PluginModel& model, const Device& device) {
-  if (!plan.may_fuse || !plan.has(Phase::training) || model.is_lightning() ||
+  // What compiled code reads and writes cannot be seen.
+  if (!plan.may_fuse || plan.compiles || !plan.has(Phase::training) || model.is_lightning() ||
       settings.get_or<int64_t>("gpus", 1) > 1 ||
       std::ranges::any_of(kSplits, [&](Split split) { return data.loaders[split].streams; })) {
     return false;

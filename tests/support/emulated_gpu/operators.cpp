@@ -318,7 +318,9 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
   const bool is_composite =
       op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
       !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
-  if (is_composite || is_view(op) || !involves_device(torch::jit::last(*stack, count))) {
+  const bool is_traced = keys.has(c10::DispatchKey::Python);  // by torch.compile, with no data
+  if (is_composite || is_traced || is_view(op) ||
+      !involves_device(torch::jit::last(*stack, count))) {
     pass_on(op, keys, *stack);
     return;
   }

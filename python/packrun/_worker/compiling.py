@@ -1,0 +1,156 @@
+"""Runs the full batches of a job's main phase through torch.compile."""
+
+import contextlib
+import json
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+import torch._inductor.compile_fx
+from torch import nn
+from torch._inductor.runtime import cache_dir_utils
+
+from packrun._worker.building import is_lightning
+from packrun._worker.request import Request
+
+# As torch.compile has it, but for each job by itself.
+_MOST_GRAPHS = 8
+# Jobs share Dynamo's cache, and what one has left there must not change how another runs.
+_DYNAMO = {
+    "recompile_limit": sys.maxsize,
+    "accumulated_recompile_limit": sys.maxsize,
+    "skip_nnmodule_hook_guards": False,
+    "trace_numpy": False,  # it would replace NumPy's generator with torch's
+}
+_AUTOGRAD = {
+    "force_non_lazy_backward_lowering": True,  # so that a failure comes before anything has run
+    "backward_pass_autocast": "off",
+    "donated_buffer": False,  # a step may retain its graph
+}
+
+_failures: dict[str, str] = {}  # by kind of region, so that each job need not find out
+_last_graph = 0
+
+
+def _keep_code_in(cache: str) -> None:
+    """Unless the user has chosen a place. Inductor's own is in /tmp, which nodes do not share."""
+    if (
+        os.access(cache, os.W_OK)
+        and cache_dir_utils.cache_dir() == cache_dir_utils.default_cache_dir()
+    ):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(cache, "compiled")
+
+
+@contextlib.contextmanager
+def _allocating_by_operator() -> Iterator[None]:
+    """Or the worker's OperatorTrace would take the graph's temporaries for state."""
+    guards: Any = torch._C._dynamo.guards
+    quick = guards._empty_strided_cuda
+    guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(
+        size, stride, dtype=dtype, device="cuda"
+    )
+    try:
+        yield
+    finally:
+        guards._empty_strided_cuda = quick
+
+
+def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    number = zlib.crc32(graph.print_readable(print_output=False).encode())
+    options = {"deterministic": torch.are_deterministic_algorithms_enabled()}
+    with torch._functorch.config.patch(_AUTOGRAD), _allocating_by_operator():  # type: ignore[attr-defined]
+        compiled: Any = torch._inductor.compile_fx.compile_fx(
+            graph, examples, config_patches=options
+        )
+
+    def run(*inputs: Any) -> Any:
+        global _last_graph
+        _last_graph = number
+        # That trace cannot see Triton's kernels. This launches none, and shows it which graph runs
+        # on which tensors.
+        with torch.no_grad():
+            torch.atleast_1d([torch.empty(0, number), *filter(torch.is_tensor, inputs)])
+        return compiled(*inputs)
+
+    return run
+
+
+@torch.compile(backend=_backend, fullgraph=True, dynamic=False)
+def _call_compiled(module: nn.Module, args: Any, keywords: Any) -> Any:
+    return module(*args, **keywords)
+
+
+class _Region:
+    """Stands where nn.Module.compile() puts its function, which a copy of the module leaves out."""
+
+    def __init__(self, compiler: "Compiler", name: str, module: nn.Module, kind: str) -> None:
+        self._compiler = compiler
+        self._name = name
+        self._module = module
+        self._kind = kind + name
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        progress = self._compiler.progress
+        if self._compiler.is_active and self._name not in progress.uncompiled:
+            graphs = progress.graphs.setdefault(self._name, set())
+            reason = None if graphs else _failures.get(self._kind)
+            try:
+                if reason is None:
+                    return self._run_compiled(graphs, args, keywords)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                reason = str(error).strip().partition("\n\nSet TORCHDYNAMO_VERBOSE")[0]
+                if not graphs:
+                    _failures[self._kind] = reason
+            self._give_up(reason)
+        return self._module._call_impl(*args, **keywords)
+
+    def _run_compiled(self, graphs: set[int], args: Any, keywords: Any) -> Any:
+        global _last_graph
+        _last_graph = 0
+        with torch._dynamo.config.patch(_DYNAMO):
+            output = _call_compiled(self._module, args, keywords)
+        graphs.add(_last_graph)
+        if len(graphs) == _MOST_GRAPHS:
+            self._give_up(f"it has changed {_MOST_GRAPHS} times")
+        return output
+
+    def _give_up(self, reason: str) -> None:
+        self._compiler.progress.uncompiled.add(self._name)
+        print(f"`{self._name}` runs without torch.compile: {reason}", file=sys.stderr)
+
+
+def _parts_of(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
+    """The outermost that have layers of their own, and can be called."""
+    for own_name, part in module.named_children():
+        if isinstance(part, nn.ModuleList | nn.ModuleDict):
+            yield from _parts_of(part, f"{name}.{own_name}")
+        elif next(part.children(), None) is not None and next(part.parameters(), None) is not None:
+            yield f"{name}.{own_name}", part
+
+
+class Compiler:
+    """Keeps in `progress`, which checkpoints hold, what each region has done so far."""
+
+    def __init__(self, module: nn.Module, request: Request, progress: Any) -> None:
+        _keep_code_in(request.cache)
+        self.is_active = False
+        self.progress = progress
+        progress.graphs, progress.uncompiled = {}, set()
+        self._regions = {"model": module}
+        if is_lightning(module):  # its steps log, and may call its parts directly
+            self._regions |= _parts_of(module, "model")
+        kind = json.dumps([request.specs["model"], request.fields, request.settings["precision"]])
+        for name, part in self._regions.items():
+            part._compiled_call_impl = _Region(self, name, part, kind)
+
+    def was_used(self) -> bool:
+        return any(self.progress.graphs.values())
+
+    def close(self) -> None:
+        for part in self._regions.values():
+            part._compiled_call_impl = None

@@ -1,0 +1,69 @@
+#include "runner/worker/checks/operator_census.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/grad_mode.h>
+#include <ATen/record_function.h>
+
+#include <string_view>
+
+namespace packrun::worker {
+namespace {
+
+thread_local OperatorCensus* current_census = nullptr;
+
+bool is_aten(const at::RecordFunction& call) {
+  return current_census != nullptr && std::string_view(call.name()).starts_with("aten::");
+}
+
+int64_t numbers_written(const at::RecordFunction& call) {
+  int64_t count = 0;
+  for (const c10::IValue& value : call.outputs()) {
+    if (value.isTensor() && value.toTensor().defined()) {
+      const at::Tensor& tensor = value.toTensor();
+      // A linear layer may return a view of its own result.
+      count += tensor.has_storage() && tensor.is_view() && tensor._base().use_count() > 1
+                   ? 0
+                   : tensor.numel();
+    }
+  }
+  return count;
+}
+
+}  // namespace
+
+OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
+    : contents_(&contents),
+      samples_(samples),
+      trains_(at::GradMode::is_enabled()),
+      handle_(at::addThreadLocalCallback(
+          at::RecordFunctionCallback(
+              [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+                if (is_aten(call)) {
+                  ++current_census->depth_;
+                  current_census->contents_->has_convolution |=
+                      std::string_view(call.name()) == "aten::convolution";
+                } else if (current_census != nullptr &&
+                           call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+                  current_census->contents_->differentiates_twice |= at::GradMode::is_enabled();
+                }
+                return nullptr;
+              },
+              [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+                // A backward pass and an update run without gradients.
+                if (is_aten(call) && --current_census->depth_ == 0 &&
+                    at::GradMode::is_enabled() == current_census->trains_) {
+                  current_census->activations_ += numbers_written(call);
+                }
+              })
+              .needsOutputs(true)
+              .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION}))) {
+  current_census = this;
+}
+
+OperatorCensus::~OperatorCensus() {
+  contents_->activations_per_sample = activations_ / samples_;
+  current_census = nullptr;
+  at::removeCallback(handle_);
+}
+
+}  // namespace packrun::worker

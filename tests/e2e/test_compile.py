@@ -1,0 +1,155 @@
+"""`compile`, and the layout of images."""
+
+import signal
+
+import pytest
+import torch
+from live_run import LiveRun
+from python_reference import (
+    assert_same_weights,
+    build,
+    plain_loop,
+    row_of,
+    seeded,
+    trainer,
+    with_user_code,
+)
+
+GPUS = ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+BASE = {
+    "model": {"python": "compiled:Normed"},
+    "dataset": {"python": "sets:splits"},
+    "epochs": 3,
+    "batch_size": 8,
+    "shuffle": False,
+    "optimizer": {"lr": 0.01},
+    "compile": "always",
+    "save": {"weights": "last"},
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+def test_a_compiled_model_trains_as_written(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    # Or Inductor would first try each set of vector instructions, for a minute.
+    packrun.env |= {
+        "ATEN_CPU_CAPABILITY": "default",
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
+    }
+    packrun.env.pop("TORCHINDUCTOR_CACHE_DIR", None)
+    jobs = {
+        "first": BASE,
+        "second": BASE | {"seed": 1},
+        "never": BASE | {"compile": "never", "seed": 2},
+        "short": BASE | {"compile": "auto", "seed": 3},
+        "refused": BASE | {"model": {"python": "compiled:Branches"}},
+    }
+    if device != "cpu":  # where each compilation is quick
+        jobs["scaled"] = BASE | {"model": BASE["model"] | {"scale": 2.0}}
+        jobs["counter"] = BASE | {"model": {"python": "nets:Counter"}, "epochs": 1}
+    run = packrun.run([job | {"name": name} for name, job in jobs.items()])
+    for name, job in jobs.items():
+        row = row_of(run, name)
+        losses, model = plain_loop(job)
+        assert {key: row[key] for key in losses} == pytest.approx(losses, abs=1e-4), name
+        assert row.compiled == (name not in ("never", "short", "refused")), name
+        assert row.captured == (device != "cpu" and name != "counter"), name
+        if hasattr(model, "compiled"):
+            model.compiled += 15 * row.compiled  # five of an epoch's six batches are full
+        assert_same_weights(run, row, model, 1e-4)
+    log = packrun("logs", "out", row_of(run, "refused").id).stdout
+    assert "`model` runs without torch.compile: Data-dependent branching" in log
+    assert device == "emulated" or any((tmp_path / ".cache" / "compiled").iterdir())
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_hook_may_change_what_was_compiled(build_dir, tmp_path, device):
+    job = {
+        "model": {"python": "compiled:Cooled"},
+        "dataset": {"python": "lit:Points"},
+        "epochs": 4,
+        "compile": "always",
+        "save": {"weights": "last"},
+    }
+    run = with_user_code(build_dir, tmp_path, device).run([job])
+    model = seeded(job["model"], 0)
+    trainer(max_epochs=4).fit(model, build(job["dataset"]))
+    model.net.compiled += 20
+    assert run.job.compiled and run.job.captured
+    assert_same_weights(run, run.job, model, 1e-4)
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_auto_goes_by_the_manifest_and_a_resumed_job_keeps_its_way(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    # Long enough only together. They stop early, since they learn nothing.
+    job = BASE | {
+        "model": {"python": "compiled:Wide", "copies": 50},
+        "compile": "auto",
+        "epochs": 500_000_000,
+        "optimizer": {"lr": 0},
+        "early_stop": {"method": "patience", "patience": 300 if device == "cuda" else 30},
+        "checkpoint_every": "10ms",
+    }
+    with LiveRun(packrun, [job | {"sweep": {"grid": {"seed": [0, 1]}}}]) as live:
+        live.wait_until(lambda: len(list(tmp_path.glob("out/checkpoints/*.safetensors"))) == 2)
+        live.process.send_signal(signal.SIGKILL)
+    resumed = packrun.run([job]).jobs
+    assert resumed[resumed.current].compiled.tolist() == [True]
+    assert not packrun.run([job], output="alone").job.compiled
+
+
+def test_what_cannot_be_compiled_is_named_before_the_run(build_dir, tmp_path):
+    packrun = with_user_code(build_dir, tmp_path, "cpu")
+    jobs = [
+        BASE | {"name": "frozen", "trainable": ["layers.3.*"], "untrained": True},
+        {"name": "twice", "compile": "always"}
+        | {"model": {"python": "compiled:Penalised"}, "dataset": {"python": "lit:Points"}},
+    ]
+    said = packrun("validate", packrun.manifest(jobs)).stderr
+    assert "not compiled, since `trainable` holds some of its buffers still" in said
+    assert "not compiled, since its step differentiates twice" in said
+    built_in = {"model": "mlp", "dataset": "synthetic", "compile": "always"}
+    refusal = packrun("validate", packrun.manifest([built_in]), status=2).stderr
+    assert "only a model in Python can be compiled" in refusal
+
+
+LAYOUTS = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, flatten):
+        super().__init__()
+        self.flatten = flatten
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.BatchNorm2d(8))
+        self.head = nn.Linear(128, 3)
+        self.register_buffer("is_channels_last", torch.zeros(()))
+
+    def forward(self, x):
+        x = self.stem(x)
+        self.is_channels_last.fill_(x.stride(1) == 1)
+        if self.flatten == "strides":
+            return self.head(x.as_strided((len(x), 128), (128, 1)))
+        return self.head(getattr(x, self.flatten)(len(x), -1))
+"""
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_bf16_images_are_channels_last_unless_the_model_minds(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    (tmp_path / "layouts.py").write_text(LAYOUTS)
+    base = BASE | {"dataset": {"python": "sets:photos"}, "compile": "never", "precision": "bf16"}
+    base["optimizer"] = {"name": "sgd", "lr": 0.01}
+    jobs = [
+        base | {"name": way, "model": {"python": "layouts:Net", "flatten": way}}
+        for way in ("reshape", "view", "strides")
+    ]
+    run = packrun.run([*jobs, jobs[0] | {"name": "fp32", "precision": "fp32"}])
+    weights = {row.name: run.weights(row.id) for row in run.jobs.itertuples()}
+    assert run.jobs.captured.all()
+    assert [name for name, each in weights.items() if each.pop("is_channels_last")] == ["reshape"]
+    torch.testing.assert_close(weights["reshape"], weights["view"], atol=2e-3, rtol=2e-2)
+    torch.testing.assert_close(weights["strides"], weights["view"], atol=0, rtol=0)
+    log = packrun("logs", "out", row_of(run, "strides").id).stdout
+    assert "it does not run channels-last, since its outputs depend on the layout" in log

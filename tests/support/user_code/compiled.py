@@ -1,0 +1,61 @@
+"""Models to compile. Each call that is compiled adds 1 to the buffer `compiled`."""
+
+import os
+
+import lit
+import nets
+import torch
+import torch._inductor.compile_fx
+from torch import nn
+
+if "PACKRUN_WORKER" in os.environ:
+    # The emulated GPU can queue only operators, so it runs Dynamo's graph as it is.
+    torch._inductor.compile_fx.compile_fx = lambda graph, inputs, **_: graph.forward
+
+
+class Normed(nn.Module):
+    def __init__(self, scale=1.0, dropout=0.0):
+        super().__init__()
+        self.scale = scale
+        self.layers = nn.Sequential(
+            nn.Linear(6, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(dropout), nn.Linear(8, 3)
+        )
+        self.register_buffer("compiled", torch.zeros(()))
+
+    def forward(self, x):
+        if torch.compiler.is_compiling():
+            self.compiled += 1
+        return self.layers(x) * self.scale
+
+
+class Wide(nn.Module):
+    """Its activations are many, and mostly of no use."""
+
+    def __init__(self, copies):
+        super().__init__()
+        self.copies = copies
+        self.layer = nn.Linear(6, 3)
+
+    def forward(self, x):
+        return self.layer(x.repeat(1, self.copies)[:, :6])
+
+
+class Branches(nets.Mlp):
+    def forward(self, x):
+        return super().forward(x if torch.compiler.is_compiling() and x.sum() > 0 else x * 1)
+
+
+class Cooled(lit.Classifier):
+    def __init__(self):
+        super().__init__()
+        self.net = Normed()
+
+    def on_train_epoch_start(self):
+        self.net.scale = 1 + self.current_epoch // 2
+
+
+class Penalised(lit.Classifier):
+    def training_step(self, batch, batch_idx):
+        x = batch[0].requires_grad_()
+        (slope,) = torch.autograd.grad(self(x).sum(), x, create_graph=True)
+        return slope.square().mean()
