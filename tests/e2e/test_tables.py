@@ -122,7 +122,7 @@ def test_no_group_is_on_both_sides_and_validation_is_later(held_out):
 
 def test_every_format_holds_out_the_same_rows(held_out):
     _, rows = held_out
-    assert rows == {key: rows["csv", *key[1:]] for key in rows}
+    assert rows == {key: rows[("csv", *key[1:])] for key in rows}
 
 
 def test_folds_in_time_are_scikit_learns_and_any_plugins_field_will_do(packrun, tmp_path):

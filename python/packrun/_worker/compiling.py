@@ -63,7 +63,7 @@ def _allocating_by_operator() -> Iterator[None]:
 def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     number = zlib.crc32(graph.print_readable(print_output=False).encode())
     options = {"deterministic": torch.are_deterministic_algorithms_enabled()}
-    with torch._functorch.config.patch(_AUTOGRAD), _allocating_by_operator():  # type: ignore[attr-defined]
+    with torch._functorch.config.patch(_AUTOGRAD), _allocating_by_operator():
         compiled: Any = torch._inductor.compile_fx.compile_fx(
             graph, examples, config_patches=options
         )
