@@ -49,7 +49,7 @@ TEST_CASE("cached profiles are still found under their kind") {
         "loss=1:a;augment.crop_padding=1:a;augment.flip=1:a;optimizer.name=1:a;"
         "optimizer.momentum=1:a;optimizer.amsgrad=1:a;clip_grad_norm=1:a;threads=1:a;fuse=1:a;"
         "optimizer.eps=1:a;metrics=1:a;trainable=1:a;accumulate=1:a;augment.mixup=1:a;"
-        "class_weights=1:a;ema=1:a;gpus=1:a;label_smoothing=1:a;optimizer.groups=1:a;");
+        "class_weights=1:a;compile=1:a;ema=1:a;gpus=1:a;label_smoothing=1:a;optimizer.groups=1:a;");
   CHECK(computation_key(Settings({{"accumulate", {1}}, {"label_smoothing", {0.0}}})).empty());
 }
 

@@ -30,7 +30,7 @@ TEST_CASE_FIXTURE(Project, "every default is filled in") {
   const std::string model = "model.activation=relu model.hidden=[256] model.plugin=mlp ";
   CHECK(all_settings(job("")) ==
         "accumulate=1 augment.crop_padding=0 augment.flip=false augment.mixup=0 batch_size=32 "
-        "checkpoint_every=300 " +
+        "checkpoint_every=300 compile=auto " +
             dataset +
             "deterministic=true device=auto drop_last=false early_stop.method=none epochs=1 "
             "fuse=auto "
@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(Project, "every default is filled in") {
             "task=train threads=1 validate_every=1 epoch ");
   CHECK(
       all_settings(job("task: eval")) ==
-      "batch_size=auto checkpoint_every=300 " + dataset +
+      "batch_size=auto checkpoint_every=300 compile=auto " + dataset +
           "deterministic=true device=auto fuse=auto hang_timeout=600 ignore_index=-100 "
           "label_smoothing=0 " +
           model +
