@@ -46,7 +46,7 @@ def test_a_compiled_model_trains_as_written(build_dir, tmp_path, device):
     }
     if device != "cpu":  # where each compilation is quick
         jobs["scaled"] = BASE | {"model": BASE["model"] | {"scale": 2.0}}
-        jobs["counter"] = BASE | {"model": {"python": "nets:Counter"}, "epochs": 1}
+        jobs["counter"] = BASE | {"model": {"python": "compiled:Counter"}, "epochs": 1}
     run = packrun.run([job | {"name": name} for name, job in jobs.items()])
     for name, job in jobs.items():
         row = row_of(run, name)
@@ -82,16 +82,16 @@ def test_a_hook_may_change_what_was_compiled(build_dir, tmp_path, device):
 @pytest.mark.parametrize("device", GPUS)
 def test_auto_goes_by_the_manifest_and_a_resumed_job_keeps_its_way(build_dir, tmp_path, device):
     packrun = with_user_code(build_dir, tmp_path, device)
-    # Long enough only together. They stop early, since they learn nothing.
+    # Only the other job is long enough. Both stop early, since they learn nothing.
     job = BASE | {
-        "model": {"python": "compiled:Wide", "copies": 50},
+        "model": {"python": "compiled:Wide", "copies": 200},
         "compile": "auto",
-        "epochs": 500_000_000,
+        "epochs": 1000,
         "optimizer": {"lr": 0},
-        "early_stop": {"method": "patience", "patience": 300 if device == "cuda" else 30},
+        "early_stop": {"method": "patience", "patience": 300 if device == "cuda" else 15},
         "checkpoint_every": "10ms",
     }
-    with LiveRun(packrun, [job | {"sweep": {"grid": {"seed": [0, 1]}}}]) as live:
+    with LiveRun(packrun, [job | {"sweep": {"grid": {"epochs": [1000, 10**9]}}}]) as live:
         live.wait_until(lambda: len(list(tmp_path.glob("out/checkpoints/*.safetensors"))) == 2)
         live.process.send_signal(signal.SIGKILL)
     resumed = packrun.run([job]).jobs

@@ -40,6 +40,10 @@ class Wide(nn.Module):
         return self.layer(x.repeat(1, self.copies)[:, :6])
 
 
+class Counter(nets.Counter):
+    pass
+
+
 class Branches(nets.Mlp):
     def forward(self, x):
         return super().forward(x if torch.compiler.is_compiling() and x.sum() > 0 else x * 1)
