@@ -51,6 +51,8 @@ def _users_torch() -> str:
     interpreters = [[sys.executable], [sys.executable, "-E"]]
     caller = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")[0])
     if Path(caller).name.startswith("python"):
+        if "/" in caller:
+            caller = os.path.join(os.readlink(f"/proc/{os.getppid()}/cwd"), caller)
         interpreters.append([caller, "-E"])
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if name in os.environ:

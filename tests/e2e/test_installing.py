@@ -133,7 +133,8 @@ def test_the_wheel_needs_only_the_runtimes_of_c_and_cpp(environment):
         if binary.name != "libpackrun-mpi.so":
             needed = re.findall(r"^\s*(lib\S+)\.so\S* => (?!.*my env)", call("ldd", binary), re.M)
             others = {name for name in needed if not re.match("lib(torch|c10|cudart|cupti)", name)}
-            assert others <= {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s"}
+            glibc = {"libc", "libm", "libdl", "libpthread", "librt", "libutil"}
+            assert others <= glibc | {"libstdc++", "libgcc_s"}
     assert not list(environment.glob("lib/packrun-libraries/*curl*"))
 
 
