@@ -35,6 +35,15 @@ void visit_parts(std::string_view word, const OnText& on_text, const OnName& on_
   }
 }
 
+std::string params_json(const Settings& settings) {
+  std::string json;
+  for (const auto& [name, value] : settings.flatten("params.")) {
+    json += (json.empty() ? "" : ",") + canonical_json({name}) + ':' +
+            (value.is<std::string>() ? canonical_json(value) : word_of(value));
+  }
+  return '{' + json + '}';
+}
+
 std::optional<std::string> placeholder_text(std::string_view name, const Job& job,
                                             const StartValues& start) {
   if (const auto found = start.find(name); found != start.end()) {
@@ -42,6 +51,9 @@ std::optional<std::string> placeholder_text(std::string_view name, const Job& jo
   }
   if (name == "id" || name == "name") {
     return name == "id" ? job.id : job.name;
+  }
+  if (name == "params") {
+    return params_json(job.settings);
   }
   const Value* value = job.settings.find(name);
   return value != nullptr ? std::optional(word_of(*value)) : std::nullopt;

@@ -63,15 +63,6 @@ pid_t spawn_command(const char* program, char** words, char** variables, const c
   return child;
 }
 
-std::string params_json(const Settings& settings) {
-  std::string json;
-  for (const auto& [name, value] : settings.flatten("params.")) {
-    json += (json.empty() ? "" : ",") + canonical_json({name}) + ':' +
-            (value.is<std::string>() ? canonical_json(value) : word_of(value));
-  }
-  return '{' + json + '}';
-}
-
 }  // namespace
 
 std::string visible_devices_for(const std::vector<int>& gpus) {
@@ -150,7 +141,6 @@ pid_t Invoker::start(const StartJob& order, const FileDescriptor& output) {
   Variables own{{"PACKRUN_JOB_DIR", values["dir"]},
                 {"PACKRUN_JOB_ID", job.id},
                 {"PACKRUN_METRICS", directory_.job_metrics(job.id)},
-                {"PACKRUN_PARAMS", params_json(job.settings)},
                 {"PACKRUN_SEED", word_of(job.settings.at("seed"))},
                 {"PWD", command.folder}};
   if (!command.mps_folder.empty()) {

@@ -39,6 +39,7 @@ constexpr void for_each_field(Described& event, const auto& field) {
     field("settings", event.settings);
     field("inputs", event.inputs);
     field("sampled_inputs", event.sampled_inputs);
+    field("trained_on_test", event.trained_on_test);
   } else if constexpr (std::is_same_v<Type, InputsDefined>) {
     field("inputs", event.inputs);
     field("files", event.files);

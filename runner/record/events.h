@@ -37,6 +37,7 @@ struct JobDefined {
   Settings::Entries settings;
   std::string inputs;          ///< a result of any others is superseded; empty from packrun 0.1.0
   std::string sampled_inputs;  ///< that version's digest of the same contents
+  bool trained_on_test = false;
 };
 
 struct InputsDefined {

@@ -128,7 +128,8 @@ InputsDefined Identifier::identify(const Job& job) {
                                                : scanner_->scan(job, parent.inputs);
   const auto paths = std::views::values(now.paths);
   Identity identity{.inputs = now.inputs,
-                    .paths = &*path_sets_.emplace(paths.begin(), paths.end()).first};
+                    .paths = &*path_sets_.emplace(paths.begin(), paths.end()).first,
+                    .trained_on_test = scanner_->is_trained_on_test(job.id)};
   if (const JobRecord* known = record_->find(job.id)) {
     identity.sampled_inputs =
         known->inputs == now.inputs ? known->sampled_inputs : find_sampled(*known, now, parent);

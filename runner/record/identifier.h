@@ -19,6 +19,7 @@ struct Identity {
   std::set<std::string> changes;
   bool has_earlier_result = false;  ///< a superseded one, of these inputs
   const std::set<std::string>* paths = nullptr;
+  bool trained_on_test = false;
 };
 
 /// Changes nothing in the record or the directory.

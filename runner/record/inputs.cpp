@@ -88,6 +88,13 @@ void InputScanner::learn(const std::string& job_id, const std::vector<SettingIss
   }
 }
 
+bool InputScanner::is_trained_on_test(const std::string& job_id) const {
+  const auto found = issues_.find(job_id);
+  return found != issues_.end() &&
+         std::ranges::count(found->second, SettingIssue::Kind::trained_on_test,
+                            &SettingIssue::kind) > 0;
+}
+
 void InputScanner::learn_files(const std::string& job_id,
                                std::map<std::string, std::string> files) {
   for (const auto& [key, path] : files) {
@@ -109,7 +116,8 @@ InputsDefined InputScanner::scan(const Job& job, const std::string& parents_inpu
       const auto is_it = [&](const auto& each) { return each.second == issue.message; };
       if (issue.kind == SettingIssue::Kind::correction) {
         inputs.rules[issue.message] = issue.key;
-      } else if (std::ranges::none_of(inputs.paths, is_it)) {
+      } else if (issue.kind == SettingIssue::Kind::file_read &&
+                 std::ranges::none_of(inputs.paths, is_it)) {
         inputs.paths[fmt::format("{}+{}", issue.key, ++counts[issue.key])] = issue.message;
       }
     }

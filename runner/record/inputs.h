@@ -30,6 +30,9 @@ class InputScanner {
   /// Takes the further files and the corrections among what a worker has found of the job.
   void learn(const std::string& job_id, const std::vector<SettingIssue>& issues);
 
+  /// As learn() was told.
+  bool is_trained_on_test(const std::string& job_id) const;
+
   /// Takes a command's files, by key.
   void learn_files(const std::string& job_id, std::map<std::string, std::string> files);
 

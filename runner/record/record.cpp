@@ -248,6 +248,7 @@ void Record::on(JobDefined event) {
   }
   record.inputs = std::move(event.inputs);
   record.sampled_inputs = std::move(event.sampled_inputs);
+  record.trained_on_test = event.trained_on_test;
   record.job = {
       std::move(event.job), std::move(event.name),
       Settings(std::move(event.settings), event.base.empty() ? nullptr : bases_.at(event.base))};

@@ -65,8 +65,9 @@ struct JobRecord {
   std::optional<Result> result;
   std::vector<Superseded> superseded;  ///< the oldest first
   bool has_superseded = false;         ///< at any time
-  std::string inputs;                  ///< as JobDefined has these two
+  std::string inputs;                  ///< as JobDefined has these three
   std::string sampled_inputs;
+  bool trained_on_test = false;
   size_t first_decision = 0;  ///< those before it were made on other inputs
   SavedProgress checkpoint;
   std::optional<Attempt> paused;  ///< what has led to the checkpoint

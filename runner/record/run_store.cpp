@@ -165,13 +165,18 @@ struct RunStore::State {
         (known != nullptr && known->has_superseded && known->inputs != identity.inputs)) {
       moved.insert(job.id);
     }
-    record::Event event = record::JobDefined{job.id,          job.name,
-                                             base->second,    job.settings.own(),
-                                             identity.inputs, identity.sampled_inputs};
-    if (known == nullptr || record::encode(event) !=
-                                record::encode(record::JobDefined{
-                                    job.id, known->job.name, known->base, known->job.settings.own(),
-                                    known->inputs, known->sampled_inputs})) {
+    record::Event event = record::JobDefined{job.id,
+                                             job.name,
+                                             base->second,
+                                             job.settings.own(),
+                                             identity.inputs,
+                                             identity.sampled_inputs,
+                                             identity.trained_on_test};
+    if (known == nullptr ||
+        record::encode(event) !=
+            record::encode(record::JobDefined{job.id, known->job.name, known->base,
+                                              known->job.settings.own(), known->inputs,
+                                              known->sampled_inputs, known->trained_on_test})) {
       add(std::move(event));
     }
   }

@@ -213,6 +213,7 @@ Table job_table(const std::vector<const JobRecord*>& records) {
     }
     return entry->second;
   };
+  const bool has_marks = std::ranges::any_of(records, &JobRecord::trained_on_test);
   for (const JobRecord* record : records) {
     const size_t row = jobs.add_rows();
     std::optional<Settings> used;
@@ -236,6 +237,9 @@ Table job_table(const std::vector<const JobRecord*>& records) {
       }
     }
     set_facts(columns, *record);
+    if (has_marks) {
+      columns.set(results::kTrainedOnTest, record->trained_on_test);
+    }
     if (record->result) {
       columns.set_metrics(record->result->outcome.metrics, is_taken);
     }
@@ -253,8 +257,10 @@ Table superseded_table(const Record& record) {
   std::vector<const JobRecord*> rows;
   for (const JobRecord& each : record.all_jobs()) {
     for (const auto& [job, result, attempts] : each.superseded) {
-      rows.push_back(
-          &earlier.emplace_back(JobRecord{.job = job, .attempts = attempts, .result = result}));
+      rows.push_back(&earlier.emplace_back(JobRecord{.job = job,
+                                                     .attempts = attempts,
+                                                     .result = result,
+                                                     .trained_on_test = each.trained_on_test}));
     }
   }
   Table table = job_table(rows);

@@ -37,6 +37,7 @@ constexpr auto kFacts = std::to_array<Fact>({
     {"failure", Kind::text},
     {"captured", Kind::boolean},
     {"compiled", Kind::boolean},
+    {kTrainedOnTest, Kind::boolean, false},
     {"stored_as", Kind::text, false},
     {"run", Kind::text, false},
     {"job", Kind::text, false},

@@ -9,6 +9,9 @@
 
 namespace packrun::results {
 
+/// True where a job's `test` is its training data. Only a table with such a job has the column.
+inline constexpr const char* kTrainedOnTest = "trained_on_test";
+
 enum class Role {
   fact,     ///< what packrun says of a job, such as `state` or `host`
   setting,  ///< named by its dotted key

@@ -92,7 +92,8 @@ class JobChecker {
     // Once for each entry, since two entries can have the same fault.
     if (reported_.emplace(&inspection, job.name).second) {
       for (const SettingIssue& issue : inspection.issues) {
-        if (issue.kind == SettingIssue::Kind::remark) {
+        if (issue.kind == SettingIssue::Kind::remark ||
+            issue.kind == SettingIssue::Kind::trained_on_test) {
           report(index, issue);
         }
       }

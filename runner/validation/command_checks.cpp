@@ -25,7 +25,7 @@ bool may_come_later(const Job& job) {
 }
 
 bool is_shell_operator(std::string_view word) {
-  constexpr std::array<std::string_view, 8> kOperators{"|", "||", "&&", "&",
+  constexpr std::array<std::string_view, 9> kOperators{";", "|",  "||", "&&",  "&",
                                                        ">", ">>", "<",  "2>&1"};
   return std::ranges::count(kOperators, word) > 0;
 }
@@ -85,9 +85,11 @@ CommandChecks::Findings CommandChecks::check(const Job& job) {
   std::vector<SettingIssue> issues;
   const std::vector<std::string> words = filled_words("command", job);
   check_program(job, words, issues);
-  if (const auto word = std::ranges::find_if(words, is_shell_operator); word != words.end()) {
-    issues.push_back({false, "command",
-                      fmt::format("`{}` is passed to the program as a word", *word), kNoShell});
+  const std::vector<std::string> written = job.settings.texts("command");
+  if (const auto word = std::ranges::find_if(written, is_shell_operator); word != written.end()) {
+    issues.push_back(
+        {true, "command", fmt::format("`{}` would be passed to the program as a word", *word),
+         std::string(kNoShell) + "; if the word is meant, make it a value in `params`"});
   }
   const std::vector<std::string> outputs = filled_words("outputs", job);
   for (const std::string& word : possible_files(job)) {

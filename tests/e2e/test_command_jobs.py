@@ -78,6 +78,8 @@ def test_one_text_is_split_before_it_is_filled_in(packrun):
     [
         ("{command: [echo, '{lr}'], params: {lr: 1}}", "did you mean '{params.lr}'"),
         ("{command: [echo, '{params.lr']}", "never closed"),
+        ("{command: [echo], sweep: {grid: {params.lr: [1, 2]}}}", "'params.lr' never reaches"),
+        ("{command: 'echo a && echo b'}", "`&&` would be passed to the program"),
         ("{command: [echo, {dir}]}", "in quotes"),
         ("{command: 'echo \"a'}", "a quote that is never closed"),
         ("{command: []}", "a program and its arguments"),
@@ -247,6 +249,12 @@ def test_early_stopping_ends_at_the_deciding_line(packrun):
     assert list(run.jobs.error_rate[:2]) == [6, 6]
     assert list(run.jobs.steps_done) == [4, 4, 4, 1, 1]
     assert "ASHA stopped it" in packrun("explain", "out", run.jobs.id[4]).stdout
+
+
+def test_all_params_as_json(packrun):
+    entry = shell('echo "$ALL" >>"$PACKRUN_METRICS"', env={"ALL": "{params}"})
+    job = packrun.run([entry | {"params": {"loss": 0.5, "size": 3}}]).job
+    assert (job["loss"], job["size"]) == (0.5, 3)
 
 
 def test_the_best_command_hands_on_its_folder_and_its_params(packrun):

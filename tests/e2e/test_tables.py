@@ -169,6 +169,9 @@ def test_bad_groups_times_and_fields_are_refused(packrun, tmp_path):
             "is not a time that has one reading": with_val("us.csv") | KEYS["time"],
             "the groups of `train` also hold 60 of": with_val("more.csv") | KEYS["group"],
             "the last sample of `train` is later than": with_val("more.csv") | KEYS["time"],
+            "60 of the samples of `test`": csv
+            | {"test": with_val("more.csv")["val"]}
+            | KEYS["group"],
             "give it fields: {patient: FILE}": npy | part | KEYS["group"],
             "sample 7 of `train` (counting from 0) has no": with_field("day", "gap.npy")
             | KEYS["time"],

@@ -88,6 +88,10 @@ def test_scoring_what_was_trained_on_is_refused(packrun, tmp_path):
         "about 25% of `test` is in `train` too": alone(
             "quarter", train=(X, Y), test=(np.r_[X[:10], OTHER_X[:30]], Y[:40])
         ),
+        "all of `test` is in `train` too": alone("copy", train=(X, Y), test=(X[:50], Y[:50])),
+        "the weights were trained on all of `test`": child(
+            "whole", arrays(tmp_path, "again", test=(X, Y)), task="eval"
+        ),
         "about 50% of `val` is in `train` too": alone(
             "half", train=(X, Y), val=(np.r_[X[:20], OTHER_X[:20]], Y[:40])
         ),
@@ -101,10 +105,51 @@ def test_scoring_what_was_trained_on_is_refused(packrun, tmp_path):
         child("whole", data | {"test": data["train"], "allow_overlap": True}),
         child("bits", arrays(tmp_path, "more", train=(bits[1], Y)) | QUARTER),
         alone("few-kinds", train=(bits[0], Y), test=(bits[1], Y)),
-        alone("chosen", train=(X, Y), test=(X[:50], Y[:50])),
         alone("unlabelled", train=(X, Y), test=(X,)),
     ]
     said = packrun.refusal([*parents, *refused.values(), *sound])
     assert [message for message in refused if message not in said] == [], said
-    assert "warning: all of `test` is in `train` too" in said
     assert f"{len(refused)} errors" in said, said
+
+
+def test_a_score_on_the_training_file_is_marked_and_wins_nothing(packrun, tmp_path):
+    np.savez(tmp_path / "d.npz", x=X, y=Y, other=OTHER_X, some_x=X[:50], some_y=Y[:50])
+    seen, unseen = ({"path": "d.npz", "x": x, "y": "y"} for x in ("x", "other"))
+    some = {"path": "d.npz", "x": "some_x", "y": "some_y"}
+
+    def job(name, train, test, **keys):
+        dataset = {"plugin": "npy", "train": train, "test": test, **keys}
+        return {
+            "name": name,
+            "model": "mlp",
+            "dataset": dataset,
+            "optimizer.lr": 0.03,
+            "epochs": 20,
+        }
+
+    jobs = [
+        job("seen", seen, seen),
+        job("some", seen, some),
+        job("fair", unseen, seen),
+        {
+            "name": "child",
+            "from": "seen",
+            "task": "eval",
+            "dataset": {"plugin": "npy", "test": seen},
+        },
+    ]
+    rows = packrun.run(jobs).jobs.set_index("name")
+    assert list(rows.index[rows.trained_on_test]) == ["seen", "some", "child"]
+    assert rows.test_accuracy["seen"] > rows.test_accuracy["fair"]
+    best = packrun("results", "out", "--best=test_accuracy", "--top=1").stdout
+    assert f"is that of job {rows.id['fair']}" in best
+    assert "trained_on_test" in best.splitlines()[0]
+    status = packrun("status", "out").stdout
+    assert "The `test` of 3 jobs is training data" in status
+    assert rows.id["fair"] in status
+    assert rows.id["seen"] not in status
+
+    chosen = {"from": {"job": "seen", "best": "test_accuracy"}}
+    assert "has a `test` that it was trained on" in packrun.refusal([jobs[0], chosen])
+    meant = packrun.run([job("seen", seen, seen, allow_overlap=True), chosen], output="meant")
+    assert "trained_on_test" not in meant.jobs

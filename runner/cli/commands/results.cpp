@@ -250,9 +250,13 @@ ExitStatus execute(const ResultsOptions& options) {
   }
   const size_t matching = jobs.rows();
   const size_t old = options.compares_jobs() && !options.all ? results::keep_current(jobs) : 0;
+  const std::string remark = results::trained_on_test_remark(jobs);
   DisplayTable report = options.pivot      ? pivot_report(jobs, options)
                         : options.group_by ? group_report(jobs, options)
                                            : job_report(std::move(jobs), options);
+  if (!remark.empty()) {
+    report.notes.push_back({remark});
+  }
   if (old + superseded > 0) {
     report.notes.push_back({results::left_out_text(old, superseded) + " --all takes every row."});
   }

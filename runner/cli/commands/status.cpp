@@ -54,7 +54,7 @@ Json status_json(const RunStatus& status) {
     return job_json(failure.latest,
                     {{"jobs", failure.jobs}, {"error", failure.error}, {"time", failure.time}});
   };
-  const auto& [goal, best, failures, unlike] = status.standing;
+  const auto& [goal, best, failures, unlike, remark] = status.standing;
   return {{"name", status.launch ? status.launch->name : ""},
           {"state", name_of(status.state)},
           {"alive", status.state == RunState::running},

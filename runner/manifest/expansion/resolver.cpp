@@ -567,11 +567,13 @@ void Resolver::review_placeholders(const Draft& draft, Job& job) {
   }
   for (const auto& [key, choice] : draft.strongest) {
     const Assignment& assignment = *choice.assignment;
-    if (is_within(key, "params") && !used.contains(assignment.key()) && draft.states(key) &&
-        unused_params_.emplace(job.name, key).second) {
-      diagnostics_.warning(
-          {assignment.path.place_of(key.size()), in_quotes(key) + " is in no word of the command",
-           "write \"{" + assignment.key() + "}\" there, unless the program reads $PACKRUN_PARAMS"});
+    if (is_within(key, "params") && !used.contains("params") && !used.contains(assignment.key()) &&
+        draft.states(key) && unused_params_.emplace(job.name, key).second) {
+      diagnostics_.error({assignment.path.place_of(key.size()),
+                          in_quotes(key) + " never reaches the program",
+                          "write \"{" + assignment.key() +
+                              "}\" in `command` or `env`, or \"{params}\" for all as JSON; a mere "
+                              "label goes in `tags`"});
     }
   }
 }

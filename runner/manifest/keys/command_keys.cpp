@@ -17,7 +17,7 @@ namespace {
 constexpr const char* kOnBraces = "write {{ and }} for braces that are no placeholder";
 
 Names placeholders_of(const Settings& settings) {
-  Names names{"dir", "id", "name", "port", "seed", "threads"};
+  Names names{"dir", "id", "name", "params", "port", "seed", "threads"};
   for (const auto& [key, value] : settings.flatten()) {
     if (key == "gpus" || is_within(key, "params")) {
       names.push_back(key);

@@ -145,6 +145,7 @@ DisplayTable overview(const Table& jobs, const std::vector<std::string>& also) {
   };
   want(varying_settings(jobs));
   want(metric_columns(jobs));
+  wanted.insert(kTrainedOnTest);
   if (const Column* runs = jobs.find("run");
       runs != nullptr && variety_of(*runs, jobs.rows()) != Variety::constant) {
     wanted.insert("run");

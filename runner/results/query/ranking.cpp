@@ -67,6 +67,33 @@ bool has_result(const Cell& state) {
   return is_missing(state) || text_in(state) == "done" || text_in(state) == "stopped";
 }
 
+std::vector<size_t> barred_rows(const Table& jobs, const std::string& metric) {
+  const Column* marks = metric.starts_with("test_") ? jobs.find(kTrainedOnTest) : nullptr;
+  std::vector<size_t> marked;
+  bool has_others = false;
+  for (size_t row = 0; marks != nullptr && row < jobs.rows(); ++row) {
+    if ((*marks)[row] == Cell{true}) {
+      marked.push_back(row);
+    } else {
+      has_others = has_others || !is_missing(jobs.at(metric)[row]);
+    }
+  }
+  return has_others ? marked : std::vector<size_t>();
+}
+
+std::string trained_on_test_remark(const Table& jobs) {
+  const Column* marks = jobs.find(kTrainedOnTest);
+  size_t count = 0;
+  for (size_t row = 0; marks != nullptr && row < jobs.rows(); ++row) {
+    count += (*marks)[row] == Cell{true} ? 1 : 0;
+  }
+  return count == 0 ? ""
+                    : fmt::format(
+                          "The `test` of {} is training data ({}). Such scores enter no ranking or "
+                          "mean beside held-out ones.",
+                          counted(count, "job"), kTrainedOnTest);
+}
+
 std::vector<double> scores(const Table& jobs, const std::string& metric) {
   const Column& column = jobs.at(metric);
   if (!column.is_numeric()) {
@@ -79,6 +106,9 @@ std::vector<double> scores(const Table& jobs, const std::string& metric) {
     if (value && std::isfinite(*value) && (states == nullptr || has_result((*states)[row]))) {
       values[row] = *value;
     }
+  }
+  for (const size_t row : barred_rows(jobs, metric)) {
+    values[row] = NAN;
   }
   return values;
 }

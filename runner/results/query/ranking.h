@@ -24,7 +24,14 @@ std::string left_out_text(size_t old_jobs, size_t superseded);
 /// stopped early.
 bool has_result(const Cell& state);
 
-/// A metric by row: NaN where it is missing or infinite, or the job has no result. Throws
+/// The rows whose value of a metric of `test` is a score on training data, if that of any other
+/// row is not.
+std::vector<size_t> barred_rows(const Table& jobs, const std::string& metric);
+
+/// Sentences, or nothing if no job's `test` is training data.
+std::string trained_on_test_remark(const Table& jobs);
+
+/// A metric by row: NaN where it is missing, infinite or barred, or the job has no result. Throws
 /// SetupError unless the column holds numbers.
 std::vector<double> scores(const Table& jobs, const std::string& metric);
 

@@ -151,10 +151,16 @@ Json metric_json(const Table& jobs, const std::string& name) {
   const std::vector<bool> lacks_score = results::lacking_scores(jobs, name);
   std::vector<size_t> lacking = jobs.row_indices();
   std::erase_if(lacking, [&](size_t row) { return !lacks_score[row]; });
+  std::string remark = unlike_remark(results::unlike_settings(jobs, name), name);
+  if (const std::string more = results::trained_on_test_remark(jobs);
+      name.starts_with("test_") && !more.empty()) {
+    remark += (remark.empty() ? "" : " ") + more;
+  }
   return {{"name", name},
           {"better", better ? Json(better == Better::higher ? "higher" : "lower") : Json()},
           {"lacking", lacking},
-          {"remark", unlike_remark(results::unlike_settings(jobs, name), name)}};
+          {"barred", results::barred_rows(jobs, name)},
+          {"remark", remark}};
 }
 
 Json cause_json(const Cause& cause) {

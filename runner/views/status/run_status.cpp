@@ -4,6 +4,7 @@
 
 #include "runner/job/comparability.h"
 #include "runner/job/sharing_keys.h"
+#include "runner/results/job_columns.h"
 #include "runner/results/query/ranking.h"
 #include "runner/support/text/error_groups.h"
 #include "runner/support/text/spelling.h"
@@ -62,6 +63,7 @@ results::Table metric_table(const ShownJobs& jobs) {
       for (const auto& [name, value] : each->result->outcome.metrics) {
         table.column(name).set(row, value);
       }
+      table.column(results::kTrainedOnTest).set(row, each->trained_on_test);
     }
   }
   return table;
@@ -88,6 +90,7 @@ Standing standing_among(const ShownJobs& jobs) {
   if (standing.goal) {
     std::vector<size_t> rows = results::ranked_rows(table, *standing.goal);
     standing.unlike = unlike_among(jobs, rows, standing.goal->metric);
+    standing.remark = results::trained_on_test_remark(table);
     rows.resize(std::min(rows.size(), kMostBest));
     for (const size_t row : rows) {
       const JobRecord& job = *jobs.all[row];

@@ -36,6 +36,7 @@ struct Standing {
   std::vector<RankedJob> best;      ///< a few
   std::vector<Failure> failures;    ///< the most recent first
   std::vector<std::string> unlike;  ///< the settings that make the ranking unfair
+  std::string remark;               ///< on scores of training data
 };
 
 struct Lane {

@@ -175,6 +175,9 @@ std::string standing_text(const Standing& standing, const std::filesystem::path&
     if (!standing.unlike.empty()) {
       text += printable(unlike_remark(standing.unlike, standing.goal->metric)) + '\n';
     }
+    if (!standing.remark.empty()) {
+      text += standing.remark + '\n';
+    }
   }
   if (!standing.failures.empty()) {
     text += failures_text(standing.failures, paint);

@@ -127,6 +127,12 @@ void check_settings(const Inspect& question, const JobPlan& plan, const DataDesc
                     const ModelReport& model, std::vector<SettingIssue>& issues) {
   const Settings& settings = question.settings;
   check_watched_metric(settings, model.metrics, issues);
+  if (question.ranked_by.starts_with("test_") &&
+      std::ranges::count(issues, SettingIssue::Kind::trained_on_test, &SettingIssue::kind) > 0) {
+    issues.push_back({true, "from.best", "has a `test` that it was trained on",
+                      "rank by held-out samples; if these are meant, state `allow_overlap: true` "
+                      "on the data set"});
+  }
   check_ranked_metric(question.ranked_by, plan, data, model.metrics, issues);
   if (model.state) {
     check_untrained(settings, model.learnt, model.has_fixed_weights, issues);

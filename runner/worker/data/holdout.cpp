@@ -112,13 +112,10 @@ std::string amount_of(double share, Split split) {
 }
 
 /// Holds a split that the data set brings to what `group` and `time` promise of a hold-out.
-void check_keys(const SampleKeys& keys, Split split, std::vector<SettingIssue>& warnings) {
+void check_keys(const SampleKeys& keys, Split split) {
   const auto report = [&](const char* key, const std::string& message) {
-    const char* remedy = "if that is meant, state `allow_overlap: true` on the data set";
-    if (split == Split::val) {
-      throw SettingError(key, message, remedy);
-    }
-    warnings.push_back({false, key, message, remedy});
+    throw SettingError(key, message,
+                       "if that is meant, state `allow_overlap: true` on the data set");
   };
   const auto count_below = [](std::span<const int32_t> scored, std::span<const int32_t> trained,
                               int32_t margin) {
@@ -194,21 +191,28 @@ void check_unseen(const Settings& settings, const Samples& samples,
   }
   const bool is_held_out = parts && split == Split::val;
   const std::string key = is_held_out ? holdout_key(settings) : key_of(split);
-  const auto report = [&](double share, const std::string& message) {
-    const char* remedy =
+  const bool shares_a_file = have_a_file_in_common(settings, Split::train, split);
+  const auto report = [&](const TrainedSamples& trained, double share, const std::string& message) {
+    const std::string remedy =
         "score other samples; if these are meant to have been trained on, state "
         "`allow_overlap: true` on the data set";
-    if (split != Split::test || share < kWholeShare) {
+    const bool is_a_copy = trained.files != 0 && samples.files(split) != 0 &&
+                           trained.files != samples.files(split) && !shares_a_file;
+    if (split != Split::test || share < kWholeShare || is_a_copy) {
       throw SettingError(key, message, remedy);
     }
-    warnings.push_back({false, key, message, remedy});
+    warnings.push_back({false, key, message + ", so its row is marked `trained_on_test`", remedy,
+                        SettingIssue::Kind::trained_on_test});
   };
   TrainedSamples own = describe_split(samples, Split::train);
   if (inherited.trains && !is_held_out) {
-    check_keys(samples.keys(), split, warnings);
     own.sketch = samples.hashes(Split::train).sketch(kComparedHashes);
-    if (const double share = share_trained(own, samples, split); share > 0) {
-      report(share, amount_of(share, split) + " is in `train` too");
+    const double share = share_trained(own, samples, split);
+    if (split != Split::test || share < kWholeShare) {
+      check_keys(samples.keys(), split);
+    }
+    if (share > 0) {
+      report(own, share, amount_of(share, split) + " is in `train` too");
     }
   }
   for (const TrainedSamples& earlier : inherited.saved.trained_on) {
@@ -221,7 +225,7 @@ void check_unseen(const Settings& settings, const Samples& samples,
             ? share_in(earlier.sketch, samples.hashes(Split::train).smallest(&parts->held_out))
             : share_trained(earlier, samples, split);
     if (share > 0) {
-      report(share, "the weights were trained on " + amount_of(share, split));
+      report(earlier, share, "the weights were trained on " + amount_of(share, split));
     }
   }
 }

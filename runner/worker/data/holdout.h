@@ -21,8 +21,8 @@ void keep_ancestors_holdout(const Settings& settings, const Samples& samples,
                             std::vector<SettingIssue>& warnings);
 
 /// Throws SettingError if `split`, which the job scores, holds samples that were trained on.
-/// A `test` that is nothing else has been chosen so, and only gets a warning. `parts` is what the
-/// job holds out of `train`.
+/// A `test` that is nothing else, and is read from no other file than they were, has been chosen
+/// so, and is marked among `warnings`. `parts` is what the job holds out of `train`.
 void check_unseen(const Settings& settings, const Samples& samples,
                   const SavedPreprocessing& inherited, const std::optional<Holdout>& parts,
                   Split split, std::vector<SettingIssue>& warnings);

@@ -19,6 +19,13 @@ std::string files_of_split(const Settings& settings, Split split) {
   return names_file ? place : "";
 }
 
+bool have_a_file_in_common(const Settings& settings, Split one, Split other) {
+  const Value* left = settings.find(key_of(one) + ".path");
+  const Value* right = settings.find(key_of(other) + ".path");
+  return left != nullptr && right != nullptr && left->is<Path>() && right->is<Path>() &&
+         std::filesystem::equivalent(left->as<Path>().resolved, right->as<Path>().resolved);
+}
+
 std::string reading_options(const Settings& settings) {
   std::string text;
   for (const auto& [key, value] : settings.flatten("dataset.")) {

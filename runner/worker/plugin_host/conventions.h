@@ -29,6 +29,9 @@ inline constexpr const char* kRowField = "dataset.row";
 /// Where a split's inputs are read from, however that is spelt; empty if no setting names a file.
 std::string files_of_split(const Settings& settings, Split split);
 
+/// Whether two splits have one `path`, whichever arrays they take from it.
+bool have_a_file_in_common(const Settings& settings, Split one, Split other);
+
 /// The other settings that change the samples, such as a size or a choice of columns.
 std::string reading_options(const Settings& settings);
 

@@ -54,8 +54,10 @@ const [ids, names, states] = ["id", "name", "state"].map((name) => jobs.column(n
 const settings = data.settings.map((name) => jobs.column(name));
 const varying = data.varying.map((name) => jobs.column(name));
 const directions = new Map(data.metrics.map(({ name, better }) => [name, better]));
-/** By metric: the jobs that should have a score and have none, and why ranking is unfair, if so. */
+/** By metric: the jobs that should have a score and have none, those whose score is barred,
+ * and why ranking is unfair, if so. */
 const lacking = new Map(data.metrics.map((metric) => [metric.name, new Set(metric.lacking)]));
+const barred = new Map(data.metrics.map((metric) => [metric.name, new Set(metric.barred)]));
 const remarks = new Map(data.metrics.map(({ name, remark }) => [name, remark]));
 const metrics = data.metrics.map(({ name }) => jobs.column(name));
 
@@ -77,7 +79,7 @@ for (const row of decisions.rows) decisionsOf[decisions.column("job_row").number
 
 /** NaN unless the job has a result and the value is finite, as for `packrun results --best`. */
 function score(metric, job) {
-  const value = metric?.number(job);
+  const value = barred.get(metric?.name)?.has(job) ? NaN : metric?.number(job);
   return ["done", "stopped"].includes(states.text(job)) && Number.isFinite(value) ? value : NaN;
 }
 
