@@ -1,10 +1,19 @@
 """Models, data, losses and optimizers from Python give what a plain PyTorch loop does."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from harness import SOURCE_DIR
-from python_reference import assert_same_weights, plain_loop, row_of, usual_loss, with_user_code
+from python_reference import (
+    assert_same_weights,
+    build,
+    plain_loop,
+    row_of,
+    usual_loss,
+    with_user_code,
+)
+from sklearn.utils.class_weight import compute_class_weight
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULTS = {"epochs": 2, "batch_size": 8, "shuffle": False, "optimizer": {"lr": 0.01}}
@@ -25,6 +34,12 @@ def of_tags(**options):
     return lambda model, batch: F.cross_entropy(
         model(batch[0]).transpose(1, 2), batch[1], **options
     )
+
+
+def of_balanced_tags(model, batch):
+    tags = torch.cat([tags for _, tags in build({"python": "sets:tagged"})["train"].dataset])
+    weights = compute_class_weight("balanced", classes=tags.unique().numpy(), y=tags.numpy())
+    return of_tags(weight=torch.tensor(weights).float())(model, batch)
 
 
 CASES = {
@@ -80,6 +95,15 @@ CASES = {
             "class_weights": [1, 2, 3],
         },
         of_tags(label_smoothing=0.2, weight=torch.tensor([1.0, 2, 3])),
+    ),
+    "balanced-tags": (
+        {
+            "model": {"python": "nets:Tagger"},
+            "dataset": {"python": "sets:tagged"},
+            "batch_size": "auto",
+            "class_weights": "balanced",
+        },
+        of_balanced_tags,
     ),
     "pinn": ({"model": {"python": "nets:Pinn"}, "dataset": {"python": "sets:times"}}, own_loss),
     "lbfgs": (
@@ -253,6 +277,24 @@ def test_a_sweep_is_of_fresh_models_that_others_can_start_from(packrun):
     assert row_of(run, "native").steps_done == 8
 
 
+def test_balanced_weights_of_ragged_labels_leave_out_what_is_held_out(packrun):
+    job = {
+        "model": {"python": "nets:Tagger"},
+        "dataset": {"train": {"python": "sets:loose_tags"}, "val_fraction": 0.5},
+        "class_weights": "balanced",
+    }
+    # Of two samples one is trained on, and its labels alone give the weights.
+    balanced = packrun.run([job], output="balanced").job
+    samples = [tags for _, tags in build(job["dataset"]["train"]).dataset]
+    listed = []
+    for kept in samples:
+        tags = kept[kept >= 0].numpy()
+        weights = compute_class_weight("balanced", classes=np.unique(tags), y=tags)
+        listed.append([*weights.tolist(), 1])
+    run = packrun.run([job | {"sweep": {"grid": {"class_weights": listed}}}], output="listed")
+    assert np.isclose(run.jobs.val_loss, balanced.val_loss, rtol=1e-6).sum() == 1
+
+
 def test_bad_objects_are_refused_with_the_cause(packrun):
     base = DEFAULTS | {"model": MLP, "dataset": SPLITS}
     ragged = DEFAULTS | CASES["tags"][0]
@@ -273,6 +315,7 @@ def test_bad_objects_are_refused_with_the_cause(packrun):
             | {"name": "f", "dataset": {"train": {"python": "sets:weighted"}, "val_fraction": 0.2}},
             base | {"name": "g", "optimizer": {"python": "torch.optim:SGD", "lr": -1}},
             ragged | {"name": "h", "loss": {"python": "torch.nn:NLLLoss"}, "label_smoothing": 0.1},
+            base | {"name": "loaders", "dataset": {"python": "sets:loaders"}},
             ragged | {"name": "i", "augment": {"mixup": 1}},
         ]
     )
@@ -287,6 +330,7 @@ def test_bad_objects_are_refused_with_the_cause(packrun):
         "Invalid learning rate",
         "`label_smoothing` needs `loss: cross_entropy`",
         "tensors of one shape",
+        'return {"train": train_loader, "val": val_loader}',
     ):
         assert words in refusal
 

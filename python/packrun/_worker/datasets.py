@@ -6,6 +6,7 @@ numbers and repeats, the worker keeps them; else they stream. Other batches stay
 
 import collections
 import concurrent.futures
+import contextlib
 import re
 import threading
 import time
@@ -162,6 +163,14 @@ class Data:
         if any(hasattr(whole, f"{name}_dataloader") for name in _SPLITS):
             self.module = whole
             return _from_data_module(whole, wanted)
+        if isinstance(whole, tuple | list) and len(whole) in (2, 3):
+            # Scripts return (train, val) as often as (train, test), and only `val` may choose.
+            named = ", ".join(f'"{name}": {name}_loader' for name in _SPLITS[: len(whole)])
+            raise SettingError(
+                "dataset.python",
+                f"it returned a {type(whole).__name__} of {len(whole)}, which does not say which "
+                f"is `val` and which `test`. Name them, as in: return {{{named}}}",
+            )
         if not isinstance(whole, Mapping):
             raise SettingError(
                 "dataset.python",
@@ -312,6 +321,18 @@ class Data:
         if self.codec.has_target:
             fields |= self.codec.encode({"y": kept["y"][positions]})
         return fields
+
+    def count_labels(self, tensors: dict[str, torch.Tensor]) -> list[int]:
+        """By class, in those samples of `train`, for targets that differ in shape."""
+        counts: collections.Counter[int] = collections.Counter()
+        with contextlib.closing(self.reader("train")) as reader:
+            # A batch sampler's batches can only be read one by one.
+            for positions in tensors["positions"].split(
+                1 if self.splits["train"].is_batched else _CHUNK
+            ):
+                counts += reader.call("count_labels", positions.tolist())
+        del counts[self._ignored_label]
+        return [counts[label] for label in range(max(counts, default=-1) + 1)]
 
     def reader(self, split: str) -> Reader:
         return Reader(self, self.splits[split])

@@ -146,7 +146,7 @@ class Job:
             return outputs[name].mean(), self.network.terms()
         if self.criterion is None:
             assert prediction is not None
-            loss, accuracy = losses.built_in_loss(self.request.settings, prediction, target)
+            loss, accuracy = losses.built_in_loss(self.request, prediction, target)
             return loss, Tensors() if accuracy is None else Tensors(accuracy=accuracy)
         takes_tensor = losses.is_torchs(self.criterion) or (
             isinstance(output, Mapping) and "logits" in output

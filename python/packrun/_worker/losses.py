@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from packrun._worker import objects
 from packrun._worker.objects import SettingError
+from packrun._worker.request import Request
 
 Loss = Callable[[Any, Any], Any]
 
@@ -61,9 +62,10 @@ def refuse_label_keys(settings: Mapping[str, Any]) -> None:
 
 
 def built_in_loss(
-    settings: Mapping[str, Any], prediction: torch.Tensor, target: torch.Tensor
+    request: Request, prediction: torch.Tensor, target: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     """The job's `loss` and the accuracy, for targets that differ in shape."""
+    settings = request.settings
     name = settings.get("loss") or ("cross_entropy" if are_labels(target) else "mse")
     prediction = prediction.float()
     if name != "cross_entropy":
@@ -81,12 +83,18 @@ def built_in_loss(
         ), None
     if prediction.shape[:-1] == target.shape:
         prediction = prediction.movedim(-1, 1)
-    weights = settings.get("class_weights")
+    weights = request.class_weights
+    if settings.get("class_weights") == "balanced":
+        if not are_labels(target):
+            raise SettingError(
+                "class_weights", "`balanced` counts class labels, and the targets are none"
+            )
+        weights = weights + [1.0] * (prediction.size(1) - len(weights))
     ignored = settings["ignore_index"]
     loss = functional.cross_entropy(
         prediction,
         target.long() if are_labels(target) else target,
-        prediction.new_tensor(weights) if isinstance(weights, list) else None,
+        prediction.new_tensor(weights) if weights else None,
         ignore_index=ignored,
         label_smoothing=settings["label_smoothing"],
     )

@@ -13,6 +13,7 @@ class Request:
     batches_per_pass: dict[str, int]
     batches: int  # of training, in all
     batch_size: int
+    class_weights: list[float]  # if they are balanced, up to the last class that `train` has
     compiles: bool
     cache: str  # packrun's folder for this user; empty if there is none
     schedule_every: int  # steps, for packrun's own `schedule: step`

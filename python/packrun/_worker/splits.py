@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -290,6 +291,16 @@ class Split:
                 for name, tensor in alone[1].items()
             )
         return found
+
+    def count_labels(self, length: tuple[int, bool], positions: list[int]) -> Counter[int]:
+        """Each sample is collated alone, so that no padding is added."""
+        self.count, self.is_endless = length
+        counts: Counter[int] = Counter()
+        for sample in self._samples(positions, 0, 0, each_seeded=True):
+            target = batches.split_target(self.collate([sample]))[1]
+            labels, times = target.unique(return_counts=True)
+            counts.update(dict(zip(labels.tolist(), times.tolist(), strict=True)))
+        return counts
 
     def summarise(self, length: tuple[int, bool], positions: range, seed: int) -> Survey:
         """Of samples that cannot be taken apart: a hash of each, and its target if that can be."""

@@ -202,6 +202,13 @@ Dataset::Dataset(const Settings& settings, std::shared_ptr<const Samples> sample
 
 const std::vector<int64_t>& Dataset::class_counts() const {
   std::call_once(counts_classes_, [this] {
+    if (!description_.target) {
+      const at::Tensor positions =
+          locate(Split::train, at::arange(description_.samples[Split::train], at::kLong));
+      description_.python->object.ask("count_labels", {}, {{"positions", positions}})
+          .value.get_to(class_counts_);
+      return;
+    }
     class_counts_.assign(static_cast<size_t>(description_.classes), 0);
     scan(Split::train, kTargetName, [this](const at::Tensor& rows) {
       const at::Tensor labels = prepare(description_.target.value(), rows);

@@ -190,6 +190,8 @@ class Planner {
       for (const Value& weight : given->as<Value::List>()) {
         plan_.class_weights.push_back(weight.as<double>());
       }
+    } else if (data_.has_whole_batches && !data_.target && data_.samples[Split::train] > 0) {
+      plan_.balances_classes = true;  // of targets that differ in shape, which only Python sees
     } else if (data_.classes == 0 || !data_.has_target[Split::train]) {
       throw SettingError("class_weights",
                          "`class_weights: balanced` counts the class labels of a `train` split, "
@@ -283,7 +285,8 @@ class Planner {
     if (data_.has_whole_batches) {
       throw SettingError("augment.mixup",
                          "`augment.mixup` needs samples that are tensors of one shape",
-                         "mix them in the data set's `collate_fn`");
+                         "only the data set knows how to mix lengths, masks and padding: do it in "
+                         "its `collate_fn`");
     }
     for (const FieldDescription& input : data_.inputs) {
       if (input.storage == kernels::Storage::integers) {
@@ -334,6 +337,7 @@ void JobPlan::balance_classes(const std::vector<int64_t>& counts) {
   // As scikit-learn's compute_class_weight(). A class that training lacks keeps its 1.
   const auto labels = static_cast<double>(std::reduce(counts.begin(), counts.end()));
   const int64_t present = std::ssize(counts) - std::ranges::count(counts, 0);
+  class_weights.assign(counts.size(), 1);
   for (size_t index = 0; index < counts.size(); ++index) {
     if (counts[index] > 0) {
       class_weights[index] = labels / static_cast<double>(present * counts[index]);

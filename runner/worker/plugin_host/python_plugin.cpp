@@ -32,6 +32,7 @@ json request_of(const Settings& settings, const JobPlan& plan, const DataDescrip
                {"stated", json::array()},
                {"batches", plan.batches(Phase::training)},
                {"batch_size", plan.at(plan.main_phase()).order.batch_size},
+               {"class_weights", plan.class_weights},
                {"compiles", plan.compiles},
                {"cache", user_cache_folder()},
                {"schedule_every", plan.update.schedule.every_steps}};

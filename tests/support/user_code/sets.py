@@ -27,6 +27,10 @@ def splits(seed=0, count=44):
     return {"train": points(count, seed), "val": points(20, seed + 1), "test": points(12, seed + 2)}
 
 
+def loaders():
+    return DataLoader(points()), DataLoader(points(20, 1))
+
+
 def values():
     def part(count, seed):
         x = points(count, seed).tensors[0]
@@ -108,6 +112,11 @@ def tagged():
         "train": part(10, 0, [[0, 6], [1, 2, 7, 8], [3, 4, 5], [9]]),
         "val": part(5, 1, [[0], [1, 2, 3, 4]]),
     }
+
+
+def loose_tags():
+    rows = [torch.tensor(tags) for tags in ([0, 0, 0, 1, -100], [0, 1, 1])]
+    return DataLoader([(row.clamp_min(0), row) for row in rows], collate_fn=pad)
 
 
 class Noisy(Dataset):
