@@ -75,7 +75,8 @@ Image decode_ppm(const Bytes& file, int64_t max_pixels) {
   }
   Image image = blank_image({height, width}, max_pixels);
   uint8_t* output = image.pixels.get();
-  for (const char level : ByteReader(text, 1).take(image.size.bytes() / copies)) {
+  ByteReader levels(text, 1);
+  for (const char level : levels.take(image.size.bytes() / copies)) {
     output = std::fill_n(output, copies, static_cast<uint8_t>(level));
   }
   return image;

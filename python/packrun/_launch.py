@@ -1,16 +1,21 @@
 """`packrun run` and `packrun submit`."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from packrun import _command, _manifest
 from packrun._command import Ending, Error, StrPath
 from packrun._results import Run
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Manifest = StrPath | Mapping[str, Any]
 
@@ -21,6 +26,15 @@ class JobsFailed(Error):
     def __init__(self, message: str, run: Run | None = None) -> None:
         super().__init__(message, 1)
         self.run = run
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of these names that `packrun run` and `packrun submit` both have."""
+
+    device: str | None
+    policy: str | None
+    rerun: bool
+    retry_failed: bool
 
 
 def _launch(
@@ -89,13 +103,10 @@ def run(
     output: StrPath | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
-    device: str | None = None,
-    policy: str | None = None,
-    rerun: bool = False,
-    retry_failed: bool = False,
     launcher: Sequence[str] = (),
     check: bool = True,
     quiet: bool = False,
+    **options: Unpack[RunOptions],
 ) -> Run:
     """Runs the jobs that have not finished, as `packrun run` does, and shows their progress.
 
@@ -105,10 +116,10 @@ def run(
     Raises Error if the manifest is refused or the run is cut short, and JobsFailed if a job fails,
     unless `check` is false.
     """
-    options = {"output": output, "device": device, "policy": policy}
-    flags = {"rerun": rerun, "retry_failed": retry_failed}
     start = [*map(str, launcher), _command.program(), "run"]
-    return _run_of(_launch(start, manifest, overrides, options | flags, quiet=quiet), check=check)
+    return _run_of(
+        _launch(start, manifest, overrides, {"output": output, **options}, quiet=quiet), check=check
+    )
 
 
 def submit(
@@ -116,27 +127,22 @@ def submit(
     output: StrPath | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
-    device: str | None = None,
-    policy: str | None = None,
-    rerun: bool = False,
-    retry_failed: bool = False,
     array: int | None = None,
     sbatch: Sequence[str] = (),
     wait: bool = False,
     check: bool = True,
     quiet: bool = False,
+    **options: Unpack[RunOptions],
 ) -> Run:
     """Queues the run in Slurm, as `packrun submit` does. `sbatch` are options for sbatch.
 
     The rest is as for `run`. Without `wait`, the Run has tables only once the job has started.
     """
-    options = {"output": output, "device": device, "policy": policy, "array": array}
-    flags = {"rerun": rerun, "retry_failed": retry_failed, "wait": wait}
     ending = _launch(
         [_command.program(), "submit"],
         manifest,
         overrides,
-        options | flags,
+        {"output": output, "array": array, "wait": wait, **options},
         quiet=quiet,
         last_words=["--", *sbatch] if sbatch else [],
     )

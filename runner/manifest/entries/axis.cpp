@@ -272,7 +272,8 @@ Axis AxisReader::read_values(const KeyPath& path, const NodePtr& node,
 
 Axis AxisReader::read_distribution(const KeyPath& path, const Node& node, int64_t seed,
                                    size_t samples) const {
-  const Member& distribution = only_distribution(node, "sweep.random." + path.dotted);
+  const std::string name = "sweep.random." + path.dotted;
+  const Member& distribution = only_distribution(node, name);
   const Draws draws(seed, path.dotted);
   if (distribution.key != "choice") {
     return series(path, distribution.value->place,
@@ -286,7 +287,8 @@ Axis AxisReader::read_distribution(const KeyPath& path, const Node& node, int64_
 }
 
 Axis AxisReader::read_searched(const KeyPath& path, const Node& node, SearchSpec& search) const {
-  const Member& distribution = only_distribution(node, "sweep.search." + path.dotted);
+  const std::string name = "sweep.search." + path.dotted;
+  const Member& distribution = only_distribution(node, name);
   SearchedKey key{path.dotted, distribution.key};
   const auto drawn = [&search, place = search.space.size()] { return search.current[place]; };
   if (distribution.key == "choice") {
