@@ -14,6 +14,7 @@
 #include "runner/support/errors.h"
 #include "runner/support/file_hash.h"
 #include "runner/support/hash.h"
+#include "runner/support/python.h"
 
 namespace packrun::record {
 
@@ -42,7 +43,8 @@ std::vector<fs::path> files_in(const fs::path& folder) try {
                                                      fs::directory_options::skip_permission_denied);
   for (std::error_code ignored; entry != fs::recursive_directory_iterator(); ++entry) {
     // File managers and version control leave hidden files about.
-    if (entry->path().filename().native().starts_with('.') ||
+    if (const std::string name = entry->path().filename();
+        name.starts_with('.') || name == kBytecodeFolder ||
         (entry->is_directory(ignored) &&
          fs::exists(RunDirectory{entry->path()}.journal(), ignored) &&
          fs::exists(RunDirectory{entry->path()}.manifest(), ignored))) {

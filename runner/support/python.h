@@ -6,6 +6,9 @@
 
 namespace packrun {
 
+/// Python writes one beside the modules that it imports, so it is never an input.
+inline constexpr const char* kBytecodeFolder = "__pycache__";
+
 /// $PACKRUN_PYTHON, else the one that packrun was installed into or built with, else `python3`.
 std::string python_interpreter();
 

@@ -210,6 +210,16 @@ def test_changed_inputs_rerun_in_an_empty_folder_and_old_ones_come_back(packrun)
     assert sorted(path.read_text() for path in kept.glob("*/made")) == ["1", "1", "12"]
 
 
+@pytest.mark.parametrize("inputs", ["models", "models/*", "models/**"])
+def test_pythons_bytecode_is_no_input(packrun, inputs):
+    write(packrun, "models/net.py", "open('ran', 'a').write('.')")
+    entry = {"command": [*PYTHON, "-E", "-c", "import models.net"], "inputs": inputs}
+    for _ in range(2):
+        packrun.run([entry | {"sweep": seeds(3)}])
+    assert (packrun.folder / "models" / "__pycache__").is_dir()
+    assert (packrun.folder / "ran").read_text() == "..."
+
+
 def test_a_named_file_that_the_command_writes_must_be_declared(packrun):
     write(packrun, "model.pt", "old")
     entry = shell('echo new >>"$1"', "model.pt")

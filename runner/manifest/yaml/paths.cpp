@@ -13,6 +13,7 @@
 
 #include "runner/manifest/yaml/wording.h"
 #include "runner/support/environment.h"
+#include "runner/support/python.h"
 #include "runner/support/text/spelling.h"
 
 namespace packrun::manifest {
@@ -233,7 +234,9 @@ std::vector<std::string> names_in(const fs::path& folder) {
   Names names;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
+    if (entry->path().filename() != kBytecodeFolder) {
+      names.push_back(entry->path().filename().string());
+    }
   }
   std::ranges::sort(names);
   return names;
