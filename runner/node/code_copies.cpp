@@ -1,14 +1,16 @@
 #include "runner/node/code_copies.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
+#include <map>
 #include <set>
 #include <system_error>
 
-#include <map>
 #include "runner/job/python_call.h"
 #include "runner/support/errors.h"
 #include "runner/support/files.h"
@@ -28,6 +30,7 @@ struct TemporaryCodeFolder {
     if (::mkdtemp(path.data()) == nullptr) {
       throw_errno("cannot make a folder like " + path);
     }
+    remove_if_killed();
   }
   TemporaryCodeFolder(const TemporaryCodeFolder&) = delete;
   TemporaryCodeFolder& operator=(const TemporaryCodeFolder&) = delete;
@@ -36,7 +39,24 @@ struct TemporaryCodeFolder {
     fs::remove_all(path, ignored);
   }
 
+  /// Ctrl-C or a kill runs no destructor, so a shell waits in the background for `lifeline` to
+  /// close.
+  void remove_if_killed() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
+      throw_errno("cannot make a pipe");
+    }
+    const FileDescriptor theirs(ends[0]);
+    lifeline = FileDescriptor(ends[1]);
+    const char* script = R"(trap '' INT TERM USR1 HUP; { read -r _ <&1; rm -rf "$0"; } &)";
+    Subprocess({.command = {"/bin/sh", "-c", script, path},
+                .descriptors = {theirs.get(), theirs.get()},
+                .has_own_group = true})
+        .wait(std::chrono::minutes(1));
+  }
+
   std::string path = fs::absolute(fs::temp_directory_path()) / "packrun-code-XXXXXX";
+  FileDescriptor lifeline;
 };
 
 void copy_module(const fs::path& file, const fs::path& copy) {

@@ -184,20 +184,21 @@ def test_a_submitted_run_keeps_its_code_on_every_rank(packrun):
     assert list(again.start_time) == list(jobs.start_time)
 
 
-def test_no_child_outlives_a_killed_rank(packrun):
+def test_no_child_or_copy_outlives_a_killed_rank(packrun):
     manifest = with_net(packrun, "model: {python: 'net:Net', does: spawn}")
     env = packrun.env | {"TMPDIR": str(packrun.folder)}
     with subprocess.Popen([packrun.program, "validate", manifest], env=env) as rank:
         while not (packrun.folder / "ready").exists():
             assert rank.poll() is None
             time.sleep(0.05)
+        (copies,) = packrun.folder.glob("packrun-code-*")
         rank.send_signal(signal.SIGKILL)
     command = Path("/proc", (packrun.folder / "child").read_text(), "cmdline")
     for _ in range(600):
-        if not command.exists() or not command.read_text():
+        if not copies.exists() and (not command.exists() or not command.read_text()):
             return
         time.sleep(0.05)
-    pytest.fail("the child still runs")
+    pytest.fail("the child still runs, or the copies of the modules are left")
 
 
 @pytest.mark.parametrize(
