@@ -5,7 +5,9 @@ read that copy, as the rank does to identify a job's inputs. So an edit never re
 begun. A module keeps its own `__file__`, by which it may find its data.
 """
 
+import contextlib
 import functools
+import gc
 import glob
 import importlib.abc
 import importlib.util
@@ -14,7 +16,7 @@ import os
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -30,6 +32,17 @@ def folder() -> Path:
 
 def copies() -> Path:
     return Path(_copies)
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For imports. Those of large libraries leave little garbage, and spend long looking for it."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @functools.cache

@@ -67,7 +67,8 @@ def _advice_on_missing(module: str) -> str:
 
 def _import(module: str, key: str) -> Any:
     try:
-        return importlib.import_module(module)
+        with loading.collecting_seldom():
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if f"{module}.".startswith(f"{error.name}."):
             files = (path.stem for path in loading.folder().glob("*.py"))

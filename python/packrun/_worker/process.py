@@ -82,13 +82,14 @@ def serve(
     sys.stdout, sys.stderr = _job_stream(1), _job_stream(2)
     _end_children_with_this_process()
     libraries.load_newest_cpp_runtime(cpp_runtime)
-    _import_torch(libraries.Torch(torch_version, cuda))
-    library = libraries.load(library_path)
-    # Before the user's modules, which could hide any of the same name.
-    from packrun._worker import plugin, sources
+    with loading.collecting_seldom():
+        _import_torch(libraries.Torch(torch_version, cuda))
+        library = libraries.load(library_path)
+        # Before the user's modules, which could hide any of the same name.
+        from packrun._worker import plugin, sources
 
-    del sys.argv[1:]  # a script may parse them when it is imported
-    loading.install(folder, copies)
-    sources.install()
-    plugin.install(library)
+        del sys.argv[1:]  # a script may parse them when it is imported
+        loading.install(folder, copies)
+        sources.install()
+        plugin.install(library)
     os._exit(library.packrun_worker_main())
