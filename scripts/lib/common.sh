@@ -90,6 +90,6 @@ pip_install() {
   shift
   make_venv "$venv"
   say "installing with pip into ${venv#"$PWD"/}: $*"
-  "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@" >&2 ||
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2 ||
     die "pip could not install $*"
 }

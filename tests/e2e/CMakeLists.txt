@@ -1,7 +1,8 @@
 # Importing torch takes seconds, so pytest runs once, with a process for each core.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
-set(environment PACKRUN_TEST_CMAKE=${CMAKE_COMMAND})
+# Without its bytecode, each import of torch takes twice as long. More threads would only spin.
+set(environment PACKRUN_TEST_CMAKE=${CMAKE_COMMAND} PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1)
 if(PACKRUN_MPIRUN)
   list(APPEND environment PACKRUN_TEST_MPIRUN=${PACKRUN_MPIRUN})
 endif()
@@ -22,5 +23,5 @@ endfunction()
 packrun_pytest(e2e e2e "not gpu" --numprocesses=logical --maxprocesses=8 --dist=loadfile)
 packrun_pytest(gpu gpu "gpu and not alone" --numprocesses=logical --maxprocesses=10 --dist=worksteal)
 # The driver makes one context at a time, and one with fewer queues is made sooner.
-set_property(TEST gpu APPEND PROPERTY ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=2 OMP_NUM_THREADS=1)
+set_property(TEST gpu APPEND PROPERTY ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=2)
 packrun_pytest(gpu.alone gpu "gpu and alone")

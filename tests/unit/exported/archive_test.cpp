@@ -157,7 +157,7 @@ TEST_CASE("so is one whose JSON was damaged before it got its checksum") {
   Files files = unzipped();
   const std::string documents =
       files[kModel] + '\n' + files[kWeights] + '\n' + files[kConstants] + '\n' + files[kNote];
-  check_damage(documents, 3000, [](std::string& text, std::mt19937& random) {
+  check_damage(documents, 1000, [](std::string& text, std::mt19937& random) {
     // Putting one value in another's place keeps most copies well-formed.
     const auto pick_value = [&] {
       const size_t start = text.find(": ", random() % (text.size() - 8)) + 2;

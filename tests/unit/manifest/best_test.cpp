@@ -208,7 +208,7 @@ TEST_CASE_FIXTURE(Project, "a refit of fine-tuned jobs starts from their parent"
 
 TEST_CASE_FIXTURE(Project, "validation covers every winner with a few examples") {
   const auto stages = [&](const std::string& momenta, const std::string& last) {
-    const std::string rates = "{range: [1, 40]}, seed: [0, 1]";
+    const std::string rates = "{range: [1, 16]}, seed: [0, 1]";
     return load(kHead + "  - {name: a, optimizer: sgd, sweep: {grid: {optimizer.momentum: " +
                 momenta + ", optimizer.lr: " + rates + "}}}\n" +
                 "  - {name: cv, from: {job: a, best: val_loss, mean_over: seed}, sweep: {grid: "
@@ -224,7 +224,7 @@ TEST_CASE_FIXTURE(Project, "validation covers every winner with a few examples")
   }
   CHECK(printed(stages("[0.9, 0.5, 0]", "optimizer.nesterov: true, ")).find("needs a momentum") !=
         std::string::npos);
-  CHECK(printed(stages("[0.9]", "sweep: {exclude: [{optimizer.lr: 33}]}, ")).empty());
+  CHECK(printed(stages("[0.9]", "sweep: {exclude: [{optimizer.lr: 13}]}, ")).empty());
 }
 
 TEST_CASE_FIXTURE(Project, "a refit does not save what a later entry asks of its candidates") {

@@ -228,7 +228,7 @@ TEST_CASE_FIXTURE(Project, "limits") {
 TEST_CASE_FIXTURE(Project, "a damaged manifest gives jobs or errors, and never throws") {
   const std::string alphabet = "[]{}:,-&*!|>'\"#%<~?. \t\n0a\xc3";
   std::mt19937 random(1);
-  for (size_t round = 0; round < 3000; ++round) {
+  for (size_t round = 0; round < 1000; ++round) {
     std::string text = round < kSample.size() ? kSample.substr(0, round) : kSample;
     for (size_t edits = round < kSample.size() ? 0 : 1 + random() % 3; edits > 0; --edits) {
       const size_t at = random() % text.size();

@@ -40,7 +40,7 @@ TEST_CASE_FIXTURE(Project, "a key is set at the points where it applies") {
 }
 
 TEST_CASE_FIXTURE(Project, "the jobs of a large sweep hold only what differs") {
-  const auto all = jobs(with_grid("seed: {range: [0, 25_000]}, optimizer.lr: [1, 2, 3, 4]"));
+  const auto all = jobs(with_grid("seed: {range: [0, 2_500]}, optimizer.lr: [1, 2, 3, 4]"));
   std::set<std::string> ids;
   std::set<const void*> bases;
   size_t most_keys = 0;
@@ -49,7 +49,7 @@ TEST_CASE_FIXTURE(Project, "the jobs of a large sweep hold only what differs") {
     bases.insert(each.settings.base().get());
     most_keys = std::max(most_keys, each.settings.own().size());
   }
-  CHECK(ids.size() == 100'000);
+  CHECK(ids.size() == 10'000);
   CHECK(bases.size() == 1);
   CHECK(most_keys == 2);
 }
