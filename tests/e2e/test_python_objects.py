@@ -226,3 +226,40 @@ def test_only_python_code_needs_an_interpreter(packrun):
 
 def test_the_demo_in_python_learns(packrun):
     assert packrun.run(SOURCE_DIR / "jobs" / "demo-python.yaml").jobs.test_accuracy.min() > 0.5
+
+
+GENERATING = """
+import importlib.util, os, sys
+from pathlib import Path
+import torch
+
+def net():
+    # As Inductor writes and loads its modules.
+    file = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "ab", "cabc.py")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("tuned = []")
+    spec = importlib.util.spec_from_file_location("cabc", file)
+    spec.loader.exec_module(sys.modules.setdefault("cabc", importlib.util.module_from_spec(spec)))
+    return torch.nn.Linear(4, 2)
+
+class Moved(torch.utils.data.Dataset):
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        x = torch.full((4,), index / 16)
+        return (x.cuda() if index > 3 else x), index % 2
+"""
+
+
+def test_generated_code_is_no_input_and_a_sample_may_name_a_gpu(packrun):
+    (packrun.folder / "generating.py").write_text(GENERATING)
+    packrun.env["TORCHINDUCTOR_CACHE_DIR"] = str(packrun.folder / "scratch")
+    job = {
+        "model": {"python": "generating:net"},
+        "dataset": {"train": {"python": "generating:Moved"}},
+    }
+    run = packrun.run([job])
+    assert run.job.state == "done"
+    copied = {path.name for path in (run.directory / "python-modules").rglob("*.py")}
+    assert copied == {"generating.py"}

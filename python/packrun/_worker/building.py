@@ -2,8 +2,10 @@
 
 import argparse
 import copy
+import functools
 import inspect
 import json
+import os
 import pickle
 import zipfile
 from collections.abc import Mapping
@@ -63,9 +65,22 @@ def read_checkpoint(path: str) -> Mapping[str, Any]:
     return content
 
 
-def hyper_parameters_in(checkpoint: Mapping[str, Any], spec: Mapping[str, Any]) -> dict[str, Any]:
+@functools.lru_cache(256)
+def _saved_arguments(path: str, version: tuple[int, ...]) -> dict[str, Any]:
+    """Kept, since a checkpoint is often scored on several data sets, and is slow to read."""
+    checkpoint = read_checkpoint(path)
+    return {
+        key: checkpoint[key] for key in ("hyper_parameters", "hparams_name") & checkpoint.keys()
+    }
+
+
+def hyper_parameters_in(path: str, spec: Mapping[str, Any]) -> dict[str, Any]:
     """As the keyword arguments that load_from_checkpoint() would pass."""
-    found = checkpoint.get("hyper_parameters", {})
+    status = os.stat(path)
+    checkpoint = _saved_arguments(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    if "hyper_parameters" not in checkpoint:
+        return {}
+    found = copy.deepcopy(checkpoint["hyper_parameters"])
     given = dict(vars(found) if isinstance(found, argparse.Namespace) else found)
     given.pop("_instantiator", None)
     name = checkpoint.get("hparams_name", "kwargs")

@@ -53,15 +53,13 @@ def make_job(data: Data | None, **arguments: Any) -> Job:
         with context.entered():
             seed_all(settings["seed"])
             return Job(request, context, data, None)
-    checkpoint = building.read_checkpoint(settings["weights"]) if "weights" in settings else {}
-    defaults = (
-        building.hyper_parameters_in(checkpoint, spec) if "hyper_parameters" in checkpoint else {}
-    )
+    weights = settings.get("weights")
+    defaults = building.hyper_parameters_in(weights, spec) if weights else {}
     habits = _study(request, data, defaults)
     with context.entered():
         network = Network(building.build_model(spec, settings["seed"], defaults), data, request)
         if building.is_lightning(network.module):
-            job: Job = LightningJob(request, context, data, network, checkpoint)
+            job: Job = LightningJob(request, context, data, network)
         else:
             job = Job(request, context, data, network)
         if habits is not None:

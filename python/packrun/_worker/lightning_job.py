@@ -10,6 +10,7 @@ import torch
 
 from packrun._worker import lines
 from packrun._worker.batches import rows_of
+from packrun._worker.building import read_checkpoint
 from packrun._worker.context import Context, as_if_capturing
 from packrun._worker.datasets import Data, overrides
 from packrun._worker.errors import NotCapturableError
@@ -30,12 +31,7 @@ _NO_RESULT = object()
 
 class LightningJob(Job):
     def __init__(
-        self,
-        request: Request,
-        context: Context,
-        data: Data | None,
-        network: Network,
-        checkpoint: Mapping[str, Any],
+        self, request: Request, context: Context, data: Data | None, network: Network
     ) -> None:
         super().__init__(request, context, data, network)
         self._network = network
@@ -73,8 +69,10 @@ class LightningJob(Job):
             else "validate",
         )
         self.hook("configure_model")
-        if "state_dict" in checkpoint:
-            self.hook("on_load_checkpoint", checkpoint)
+        if "weights" in request.settings and self.overrides("on_load_checkpoint"):
+            checkpoint = read_checkpoint(request.settings["weights"])
+            if "state_dict" in checkpoint:
+                self.hook("on_load_checkpoint", checkpoint)
 
     def _attach(self) -> None:
         def optimizers(use_pl_optimizer: bool = True) -> Any:

@@ -67,6 +67,10 @@ def _is_users_folder(absolute: str) -> bool:
     temporary = os.path.join(tempfile.gettempdir(), "")
     generated = tuple(temporary + name for name in ("tmp", "torchinductor", "triton"))
     is_apart = len(path.parts) - len(beyond) <= len(Path(temporary).parts)
+    # Inductor's modules lie in folders that are named after two letters of their hashes.
+    compiled = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", os.devnull)).absolute()
+    if path.parent == compiled and len(path.name) == 2 and beyond:
+        return False
     return not (
         any(part.startswith(".") or part in ("site-packages", "dist-packages") for part in beyond)
         or any(path.is_relative_to(each) for each in _installed_folders())

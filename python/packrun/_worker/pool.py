@@ -28,11 +28,25 @@ def cores() -> int:
 
 
 def _serve(connection: Connection, targets: dict[str, Any]) -> NoReturn:
+    # The mode that keeps tensors on the host makes transforms several times slower, so it waits
+    # until something has failed without it. A call sets its own seeds, and can be repeated.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    unused_modes = [torch.overrides._pop_mode()]
+
+    def call(name: str, method: str, arguments: Any) -> Any:
+        try:
+            return getattr(targets[name], method)(*arguments)
+        except (AssertionError, RuntimeError):
+            if not unused_modes:
+                raise
+        torch.overrides._push_mode(unused_modes.pop())
+        return call(name, method, arguments)
+
     with contextlib.suppress(EOFError, OSError):
         while True:
-            name, method, arguments = pickle.loads(connection.recv_bytes())
+            question = pickle.loads(connection.recv_bytes())
             try:
-                answer = dumps((None, getattr(targets[name], method)(*arguments)))
+                answer = dumps((None, call(*question)))
             except BaseException as error:
                 message = error.message if isinstance(error, SettingError) else report(error)
                 answer = dumps((message, None))
