@@ -110,7 +110,9 @@ const ModelReport& Inspector::report_on_model(const Settings& settings, const Jo
                settings.get_or("bidirectional", false), at::IntArrayRef(data.trained_shape));
   if (uses_python(settings)) {
     // A checkpoint may give the model its arguments, and any key may bear on a LightningModule.
-    key += inspection_key(settings) +
+    // Scoring is tried on one data set of each shape, unless a data module may have hooks.
+    const bool needs_data = plan.has(Phase::training) || settings.has("dataset.python");
+    key += inspection_key(settings).substr(needs_data ? 0 : dataset_key(settings).size()) +
            (settings.has("weights") ? settings.get<Path>("weights").resolved : "");
   }
   for (const std::optional<PhasePlan>& phase : plan.phases) {

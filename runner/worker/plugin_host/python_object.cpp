@@ -1,5 +1,6 @@
 #include "runner/worker/plugin_host/python_object.h"
 
+#include <algorithm>
 #include <atomic>
 #include <iostream>
 #include <mutex>
@@ -26,11 +27,14 @@ using PythonCall = bool (*)(int64_t object, const char* method, const char* argu
                             void* to);
 
 constexpr int64_t kPythonRoot = 0;
-constexpr double kLongestCourtesySeconds = 0.005;
+constexpr std::chrono::milliseconds kLeastPatience{5};
+constexpr int kPatiencePerPause = 20;
 
 PythonCall python_entry = nullptr;
 std::mutex turn_mutex;
-std::atomic<bool> driver_awaits_turn;
+std::atomic<Clock::time_point> driver_wanted_turn_at;
+std::atomic<Clock::duration> helpers_last_turn;
+Clock::time_point helpers_turn_start;
 bool driver_has_turn = false;
 
 void take_answer(void* to, const char* text, c10::TensorImpl* tensor) {
@@ -107,16 +111,24 @@ PythonTurn::PythonTurn() {
   if (python_entry == nullptr) {
     return;
   }
-  for (const Stopwatch watch; driver_awaits_turn && watch.seconds() < kLongestCourtesySeconds;) {
-    std::this_thread::yield();
+  // A job takes several turns to reach its first replay. If a slow model were built between each
+  // two, the GPU would stand idle, so the driver may go on for as long as the last helper did.
+  const Clock::duration patience =
+      std::max<Clock::duration>(helpers_last_turn.load(), kLeastPatience);
+  const Clock::duration pause = patience / kPatiencePerPause;
+  const Clock::time_point deadline = Clock::now() + patience;
+  while (driver_wanted_turn_at.load() > Clock::now() - pause && Clock::now() < deadline) {
+    std::this_thread::sleep_for(pause / 2);
   }
   turn_mutex.lock();
+  helpers_turn_start = Clock::now();
   leave_python_job();
 }
 
 PythonTurn::~PythonTurn() {
   if (python_entry != nullptr) {
     leave_python_job();
+    helpers_last_turn = Clock::now() - helpers_turn_start;
     turn_mutex.unlock();
   }
 }
@@ -126,12 +138,13 @@ bool try_python_turn() {
     return true;
   }
   driver_has_turn = driver_has_turn || turn_mutex.try_lock();
-  driver_awaits_turn = !driver_has_turn;
+  driver_wanted_turn_at = driver_has_turn ? Clock::time_point::max() : Clock::now();
   return driver_has_turn;
 }
 
 void end_python_turn() {
   if (std::exchange(driver_has_turn, false)) {
+    driver_wanted_turn_at = Clock::now();
     turn_mutex.unlock();
   }
 }

@@ -30,8 +30,10 @@ constexpr double kMeetingSeconds = 1.2e-6;
 constexpr double kSeparateLayerSeconds = 26e-6;
 constexpr double kPackedLayerSeconds = 2.5e-6;
 constexpr double kSeparateProductsPerSecond = 150e9;  // for each multiprocessor
-// Counted in the code, not timed: the multiplications that take as long as one value's dropout or
-// norm. Separate kernels are taken to do both for nothing, so the rule errs toward them.
+// The kernel with every option takes this many times as long as its parts add up to.
+constexpr double kFullKernelFactor = 2.1;
+// Counted in the code: the multiplications that take as long as one value's dropout or norm.
+// Separate kernels are taken to do both for nothing, so the rule errs toward them.
 constexpr double kDropoutProducts = 12;
 constexpr double kNormProducts = 60;
 // The same for a core.
@@ -253,7 +255,8 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   layout.tile = shared.take_shared(int64_t{layout.padded_rows} * stride_of(tile_width));
   layout.shared_floats = static_cast<int>(shared.used);
   layout.workspace_floats = workspace.used;
-  layout.step_seconds = predict_step_seconds(layout, shape.batches_per_step);
+  layout.step_seconds = predict_step_seconds(layout, shape.batches_per_step) *
+                        (layout.kernel == Kernel::full ? kFullKernelFactor : 1);
   return layout;
 }
 
