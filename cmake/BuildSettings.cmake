@@ -5,6 +5,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Assertions guard invariants and cost nothing measurable, so releases keep them.
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
+set(PACKRUN_UNIT_TEST_OPTIONS -O0)  # halves the time to compile them
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

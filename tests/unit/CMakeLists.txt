@@ -6,7 +6,7 @@ function(packrun_unit_test name)
   packrun_sources(test_${name} ${name})
   target_link_libraries(test_${name} PRIVATE packrun_test_main ${ARGN})
   target_compile_definitions(test_${name} PRIVATE PACKRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_compile_options(test_${name} PRIVATE -O0)  # halves the time to compile them
+  target_compile_options(test_${name} PRIVATE ${PACKRUN_UNIT_TEST_OPTIONS})
   add_dependencies(unit_tests test_${name})
   add_test(NAME unit.${name} COMMAND test_${name})
   set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 1500
