@@ -27,6 +27,8 @@ conda_install() {
     --channel conda-forge "$@" >&2 ||
     die "${conda##*/} could not install them. PACKRUN_DEPS=system uses apt-get and pip instead."
   printf '%s\n' "$@" >"$record"
+  # A library may now have another version. Its files keep old times, which Ninja would trust.
+  rm -f build*/.ninja_log
 }
 
 # The package that comes nearest to the mpirun on PATH.
@@ -72,7 +74,7 @@ take_conda_route() {
     else
       specs+=('libtorch=2.10=cpu*')
     fi
-    specs+=(pytorch "${python_packages[@]}")
+    specs+=(pytorch "${python_packages[@]/playwright/playwright-python}")
     python=$conda_prefix/bin/python
   fi
 
