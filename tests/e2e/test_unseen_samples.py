@@ -149,6 +149,11 @@ def test_a_score_on_the_training_file_is_marked_and_wins_nothing(packrun, tmp_pa
     assert rows.id["fair"] in status
     assert rows.id["seen"] not in status
 
+    # Inputs of few kinds could be equal by chance, but not in one array.
+    np.savez(tmp_path / "few.npz", x=np.eye(4, dtype="f4")[Y], y=Y)
+    few = seen | {"path": "few.npz"}
+    assert packrun.run([job("few", few, few)], output="few").job.trained_on_test
+
     chosen = {"from": {"job": "seen", "best": "test_accuracy"}}
     assert "has a `test` that it was trained on" in packrun.refusal([jobs[0], chosen])
     meant = packrun.run([job("seen", seen, seen, allow_overlap=True), chosen], output="meant")

@@ -98,8 +98,11 @@ int64_t count_trained(const TrainedSamples& earlier, const Holdout& parts) {
 /// Of a whole split.
 double share_trained(const TrainedSamples& trained, const Samples& samples, Split split) {
   const TrainedSamples scored = describe_split(samples, split);
+  const bool is_named_again =
+      split == Split::test && scored.files != 0 && scored.files == trained.files;
   if (reads_files_otherwise(trained, scored) ||
-      (scored.content == trained.content && trained.sketch.hashes.size() >= kLeastKinds)) {
+      (scored.content == trained.content &&
+       (is_named_again || trained.sketch.hashes.size() >= kLeastKinds))) {
     return 1 -
            static_cast<double>(count_marks(trained.held_out)) / static_cast<double>(trained.count);
   }
