@@ -74,7 +74,8 @@ take_conda_route() {
     else
       specs+=('libtorch=2.10=cpu*')
     fi
-    specs+=(pytorch "${python_packages[@]/playwright/playwright-python}")
+    # Hydra 1.3 does not start on Python 3.14.
+    specs+=(python=3.13 pytorch "${python_packages[@]/playwright/playwright-python}")
     python=$conda_prefix/bin/python
   fi
 

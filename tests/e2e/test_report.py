@@ -31,7 +31,7 @@ def report(packrun, browser):
     page.set_default_timeout(1000 * TIME_LIMIT_SECONDS)
     url = (packrun.folder / "report.html").as_uri()
     faults = []
-    page.on("pageerror", faults.append)
+    page.on("pageerror", lambda event: faults.append(event))
     page.on("console", lambda message: message.type == "warning" or faults.append(message.text))
     page.on("request", lambda request: request.url == url or faults.append(request.url))
 
