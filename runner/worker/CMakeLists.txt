@@ -11,7 +11,7 @@ set(without_tensors
   running/step_timer.cpp
   state/checkpoint_file.cpp)
 packrun_library(worker_logic
-  FOLDERS kernels kernels/fused_mlp plan
+  FOLDERS kernels kernels/fused_mlp kernels/layers plan
   SOURCES ${without_tensors}
   PUBLIC packrun_abi packrun_formats packrun_protocol
   PRIVATE packrun_csv fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
@@ -54,7 +54,8 @@ set_target_properties(packrun-worker-library PROPERTIES
 if(PACKRUN_BACKEND STREQUAL "cuda")
   packrun_library(gpu
     SOURCES device/conv_stage_cuda.cpp device/gpu_cuda.cpp device/lane_cuda.cpp
-      kernels/conv_stage/stage_launch.cu kernels/fused_mlp/launch.cu kernels/cuda_kernels.cu
+      kernels/conv_stage/stage_launch.cu kernels/fused_mlp/launch.cu kernels/layers/launch.cu
+      kernels/cuda_kernels.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   target_compile_definitions(packrun_gpu PRIVATE "PACKRUN_CUDA_ARCHITECTURES=\"${architectures}\"")

@@ -345,7 +345,7 @@ JobOutcome ActiveJob::outcome(JobState state) const {
     result.has_own_optimizer = running_->uses_python() && job_->model.python()->has_own_optimizer;
     result.steps_done = running_->collector().steps_done();
     const std::string_view method = steps_->traits().method;
-    result.fused = method == kFusedMethod || method == kFeaturesMethod;
+    result.fused = method == kFusedMethod || method == kFeaturesMethod || method == kLayersMethod;
     result.metrics = running_->collector().metrics();
   }
   return result;

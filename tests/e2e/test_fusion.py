@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from fusable_cases import exported_case, names_in, python_case
+from packrun_export import export
 from pytorch_reference import Case, Data, check_training, save_plainly
 from safetensors.torch import save_file
 from test_models import Convnet
@@ -243,7 +244,46 @@ def test_norms_take_a_recipe_and_clipping(packrun_anywhere, tmp_path):
     check_fused_as_unfused(packrun_anywhere, jobs)
     # The kernel neither averages running statistics nor holds them still.
     others = [jobs[0] | {"ema": 0.9}, jobs[0] | {"trainable": ["*.weight", "*.bias"]}]
-    assert not packrun_anywhere.run(others).jobs.fused.any()
+    assert list(packrun_anywhere.run(others).jobs.fused) == [
+        packrun_anywhere.device == "cuda",
+        False,
+    ]
+
+
+def test_chains_that_are_too_large_take_a_kernel_for_each_layer(packrun_any_gpu, tmp_path):
+    def job(name, *layers, inputs, **settings):
+        path = save_plainly(
+            nn.Sequential(*layers), torch.randn(3, inputs), tmp_path / f"{name}.pt2"
+        )
+        model = {"plugin": "exported", "path": path, "mode": "both"}
+        data = DATA | {"train": 2 * batch + 7, "shape": [inputs]}
+        return (
+            SMALL | {"name": name, "model": model, "dataset": data, "batch_size": batch} | settings
+        )
+
+    packrun_any_gpu.env["EMULATED_LAYERS"] = "1"
+    torch.manual_seed(0)
+    # Sizes that no tile divides, and on a GPU more rows and inputs than a block takes at once.
+    batch, width = packrun_any_gpu.size(300, 20), packrun_any_gpu.size(270, 70)
+    normed = nn.Linear(width, width), nn.BatchNorm1d(width), nn.GELU()
+    first = nn.Linear(9, width, bias=False), nn.BatchNorm1d(width), nn.SiLU()
+    plain = nn.Linear(width + 2, 2 * 68), nn.Tanh(), nn.Linear(2 * 68, 3)
+    jobs = [
+        job("normed", *first, *normed, nn.Linear(width, 3), inputs=9, ema=0.9, clip_grad_norm=0.3),
+        job("plain", *plain, inputs=width + 2, accumulate=2, label_smoothing=0.1),
+    ]
+    check_fused_as_unfused(packrun_any_gpu, jobs)
+
+    layers = nn.Linear(5, 90), nn.BatchNorm1d(90), nn.ReLU(), nn.Dropout(0.3), nn.Linear(90, 3)
+    model, data = nn.Sequential(*layers), Data(tmp_path, (5,))
+    path = tmp_path / "dropping.pt2"
+    export(model, torch.randn(3, 5), path)
+    entry = {"plugin": "exported", "path": path.name, "eval_path": "dropping.eval.pt2"}
+    case = Case("dropping", with_fused_masks(model), data, entry)
+    # So slight an average changes no weight, and rules out the other kernel.
+    run = packrun_any_gpu.run([case.training_job() | {"ema": 1e-9}])
+    assert run.job.fused
+    check_training(run, case, "cpu")
 
 
 def test_what_only_looks_like_a_chain_is_not_fused(packrun, tmp_path):

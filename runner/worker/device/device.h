@@ -88,6 +88,8 @@ class Device {
   /// Nothing if separate kernels are faster here. Any thread may ask.
   virtual std::optional<fused_mlp::Layout> fused_layout(
       const fused_mlp::ChainShape& shape) const = 0;
+  /// Whether it gains from those of kernels/layers. Any thread may ask.
+  virtual bool has_layer_kernels() const { return false; }
 
   /// Runs `work` from a helper thread, apart from every lane, and waits for it.
   virtual void run_aside(const std::function<void()>& work) = 0;

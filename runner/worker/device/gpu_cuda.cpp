@@ -17,6 +17,7 @@
 #include "runner/worker/device/device.h"
 #include "runner/worker/device/lane_cuda.h"
 #include "runner/worker/kernels/architectures.h"
+#include "runner/worker/kernels/layers/layer.h"
 
 namespace packrun::worker {
 namespace {
@@ -128,6 +129,11 @@ class CudaGpu final : public Device {
   std::optional<fused_mlp::Layout> fused_layout(const fused_mlp::ChainShape& shape) const override {
     const c10::cuda::CUDAGuard guard(index_);
     return fused_mlp::choose_layout(shape, fused_mlp::gpu_limits());
+  }
+
+  bool has_layer_kernels() const override {
+    const c10::cuda::CUDAGuard guard(index_);
+    return layers::gpu_has_kernels();
   }
 
   void run_aside(const std::function<void()>& work) override {

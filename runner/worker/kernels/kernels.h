@@ -12,6 +12,10 @@ namespace packrun::fused_mlp {
 struct Training;
 }
 
+namespace packrun::layers {
+struct Pass;
+}
+
 namespace packrun::kernels {
 
 /// Softmax cross entropy with its gradient, and the running sums of loss and accuracy.
@@ -75,6 +79,7 @@ class Kernels {
   virtual void run(const Deposit& deposit) const = 0;
   virtual void run(const Update& update) const = 0;
   virtual void run(const fused_mlp::Training& training) const = 0;
+  virtual void run(const layers::Pass& pass) const = 0;
 };
 
 class CpuKernels final : public Kernels {
@@ -84,6 +89,7 @@ class CpuKernels final : public Kernels {
   void run(const Deposit& deposit) const override;
   void run(const Update& update) const override;
   void run(const fused_mlp::Training& training) const override;
+  void run(const layers::Pass& pass) const override;
 };
 
 /// Defined only in a CUDA build.
@@ -97,6 +103,7 @@ class CudaKernels final : public Kernels {
   void run(const Deposit& deposit) const override;
   void run(const Update& update) const override;
   void run(const fused_mlp::Training& training) const override;
+  void run(const layers::Pass& pass) const override;
 
  private:
   void* stream_;

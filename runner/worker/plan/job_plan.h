@@ -124,6 +124,7 @@ struct StepTraits {
 };
 
 inline constexpr std::string_view kFusedMethod = "fused";
+inline constexpr std::string_view kLayersMethod = "with fused layers";
 inline constexpr std::string_view kFeaturesMethod = "with kept features";
 
 }  // namespace packrun::worker

@@ -7,6 +7,7 @@
 #include "runner/worker/kernels/fused_mlp/training.h"
 #include "runner/worker/steps/autograd_steps.h"
 #include "runner/worker/steps/dense_chain.h"
+#include "runner/worker/steps/layer_steps.h"
 
 namespace packrun::worker {
 namespace {
@@ -172,16 +173,19 @@ std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device
   if (!allows_fusion(job.plan) || job.model.has_python_optimizer()) {
     return nullptr;
   }
-  const std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
+  std::vector<sdk::DenseLayer> layers = job.model.dense_layers();
   const std::vector<int64_t> widths = widths_of(layers, job.model, job.description());
-  if (widths.empty() || averages_statistics(job.plan, layers)) {
+  const std::optional<fused_mlp::Loss> loss =
+      widths.empty() ? std::nullopt : fused_loss(job, widths.back());
+  if (!loss) {
     return nullptr;
   }
-  const std::optional<fused_mlp::Loss> loss = fused_loss(job, widths.back());
   const std::optional<fused_mlp::Layout> layout =
       device.fused_layout(chain_shape(job, layers, widths));
-  return loss && layout ? std::make_unique<FusedMlpSteps>(job, device.id(), layers, *layout, *loss)
-                        : nullptr;
+  if (!layout || averages_statistics(job.plan, layers)) {
+    return make_layer_steps(job, device, std::move(layers));
+  }
+  return std::make_unique<FusedMlpSteps>(job, device.id(), layers, *layout, *loss);
 }
 
 }  // namespace packrun::worker

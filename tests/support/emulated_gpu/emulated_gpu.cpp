@@ -6,6 +6,7 @@
 #include "runner/worker/device/device.h"
 #include "runner/worker/device/errors.h"
 #include "runner/worker/kernels/fused_mlp/training.h"
+#include "runner/worker/kernels/layers/layer.h"
 #include "runner/worker/plan/stopwatch.h"
 #include "tests/support/emulated_gpu/operators.h"
 #include "tests/support/emulated_gpu/stream.h"
@@ -24,6 +25,7 @@ class QueuedKernels final : public kernels::Kernels {
   explicit QueuedKernels(Stream& stream) : stream_(&stream) {}
 
   void run(const kernels::Gather& gather) const override { queue(gather); }
+  void run(const layers::Pass& pass) const override { queue(pass); }
   void run(const kernels::CrossEntropy& loss) const override { queue(loss); }
   void run(const kernels::Deposit& deposit) const override { queue(deposit); }
   void run(const kernels::Update& update) const override { queue(update); }
@@ -109,6 +111,9 @@ class EmulatedGpu final : public Device {
   std::optional<fused_mlp::Layout> fused_layout(const fused_mlp::ChainShape& shape) const override {
     return fused_mlp::choose_cpu_layout(shape);
   }
+
+  /// Only on request, since most tests are about LibTorch's kernels.
+  bool has_layer_kernels() const override { return std::getenv("EMULATED_LAYERS") != nullptr; }
 
   void run_aside(const std::function<void()>& work) override {
     const std::shared_ptr<Stream> before = Stream::current();
