@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from contenders import Failure, Timing
-from workloads import PEERS, POOLS, WORKLOADS, Workload
+from workloads import ALWAYS, PEERS, POOLS, WORKLOADS, Workload
 
 FORMAT = {"format": "packrun-bench", "version": 1}
 
@@ -128,12 +128,14 @@ def findings(workload: Workload, rows: Timings) -> Iterator[str]:
             f"over the whole process, packrun is {best.seconds / rows['pack'].seconds:.2f} times as"
             f" fast as the best of {len(peers)} peers ({best.contender})"
         )
-    if "pack" in rows and (peers := [rows[key] for key in workload.everyday_peers if key in rows]):
+    if peers := [rows[key] for key in workload.everyday_peers if key in rows]:
         best = max(peers, key=lambda peer: peer.steady_rate)
-        yield (
-            f"packrun's steady rate is {rows['pack'].steady_rate / best.steady_rate:.2f} times that"
-            f" of the best of {len(peers)} peers ({best.contender})"
-        )
+        for key in filter(rows.__contains__, ("pack", ALWAYS)):
+            yield (
+                f"packrun's steady rate{' when compiled' * (key == ALWAYS)} is"
+                f" {rows[key].steady_rate / best.steady_rate:.2f} times that of the best of"
+                f" {len(peers)} peers ({best.contender})"
+            )
     for ours, theirs in workload.ratios:
         if ours in rows and theirs in rows:
             ratio = rows[ours].steady_rate / rows[theirs].steady_rate

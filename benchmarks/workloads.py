@@ -42,12 +42,12 @@ ON_STREAMS = ("streams", "compiled", "compiled-alone")
 GROUPS = {"peers": (*PEERS, *EVERYDAY_PEERS), "policies": ("exclusive", "fixed", "plan")}
 
 EXPORT = "export"
+ALWAYS = "always"
 TOKENIZED = (
     'dataset={train: {python: "everyday_data:tokenized",'
     ' x: "${BENCH_DATA}/x.npy", y: "${BENCH_DATA}/y.npy"}}'
 )
 UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
-BRIEF = Packrun(part=("steps=60",))  # all of `probe` would take it minutes
 CROPS = ("augment.crop_padding=8",)
 VALIDATION = ("dataset.val=4298", "validate_every=10 steps")
 
@@ -121,12 +121,15 @@ def everyday(name: str, *peers: str) -> Workload:
     return Workload(name, least_accuracy=0.5, inputs=name, everyday_peers=peers)
 
 
-def in_python(workload: Workload, model: str, *overrides: str) -> Workload:
+def in_python(workload: Workload, model: str, *overrides: str, compiles: bool = True) -> Workload:
     """Runs the model of everyday_models.py itself, and beside it the manifest's export of that."""
     python = Packrun(overrides=(f'model={{python: "everyday_models:{model}"}}', *overrides))
+    # As `auto` would run a longer sweep.
+    always = Packrun("packrun, `compile: always`", (*python.overrides, "compile=always"))
+    compiled = {ALWAYS: always} if compiles else {}
     return replace(
         workload,
-        own={"pack": python, EXPORT: Packrun("packrun, the export"), **workload.own},
+        own={"pack": python, **compiled, EXPORT: Packrun("packrun, the export"), **workload.own},
         ratios=(("pack", EXPORT), *workload.ratios),
     )
 
@@ -175,7 +178,7 @@ WORKLOADS = {
             pool_shares=dict.fromkeys(POOLS, 0.2),
             fixed_counts=(2, 4, 16),
         ),
-        in_python(everyday("tabular", *ON_STREAMS, "compiled-vmap"), "tabular"),
+        in_python(everyday("tabular", *ON_STREAMS, "compiled-vmap"), "tabular", compiles=False),
         in_python(everyday("gpt", *ON_STREAMS, "compiled-vmap"), "Gpt"),
         in_python(everyday("vit", *ON_STREAMS, "compiled-vmap"), "Vit"),
         # vmap fails on channels-last batch norm.
@@ -188,6 +191,7 @@ WORKLOADS = {
                 ratios=(("pack", "built-in"),),
             ),
             "lenet",
+            compiles=False,
         ),
         Workload(
             "tiny-dropout",
@@ -197,9 +201,8 @@ WORKLOADS = {
         replace(
             everyday("probe", "trunk", "compiled-trunk"),
             own={
-                "pack": BRIEF,
                 # With these, features cannot be computed once and kept.
-                "crops": replace(BRIEF, label="packrun, random crops", overrides=CROPS),
+                "crops": Packrun("packrun, random crops", CROPS, part=("steps=200",)),
             },
         ),
         replace(
