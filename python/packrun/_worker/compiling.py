@@ -6,6 +6,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -60,10 +61,28 @@ def _allocating_by_operator() -> Iterator[None]:
         guards._empty_strided_cuda = quick
 
 
+def _has_bf16(gpu: torch.device) -> bool:
+    return torch.cuda.get_device_capability(gpu) >= (8, 0)
+
+
+def _kernels_version() -> str:
+    """Cached code holds their backward passes, which its key would not cover."""
+    files = sorted(Path(__file__).with_name("kernels").glob("*.py"))
+    return str(zlib.crc32(b"".join(each.read_bytes() for each in files)))
+
+
 def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     number = zlib.crc32(graph.print_readable(print_output=False).encode())
     options = {"deterministic": torch.are_deterministic_algorithms_enabled()}
-    with torch._functorch.config.patch(_AUTOGRAD), _allocating_by_operator():
+    if any(each.is_cuda and _has_bf16(each.device) for each in filter(torch.is_tensor, examples)):
+        from packrun._worker.kernels import rewriting  # only a torch for GPUs has Triton
+
+        rewriting.rewrite(graph)
+    with (
+        torch._functorch.config.patch(_AUTOGRAD),
+        torch.compiler.config.patch(cache_key_tag=_kernels_version()),
+        _allocating_by_operator(),
+    ):
         compiled: Any = torch._inductor.compile_fx.compile_fx(
             graph, examples, config_patches=options
         )

@@ -1,0 +1,1 @@
+"""Triton kernels for the narrow layers of compiled models, which leave room for other jobs."""

@@ -1,0 +1,271 @@
+"""A linear layer as one kernel forward, with its bias and activation, and three backward.
+
+cuBLAS gives each block a whole multiprocessor, so the short products of packed jobs cannot hide
+each other's waits. These blocks share one. No sum's order depends on timing.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+ROUNDED = torch.bfloat16
+TUNE = dict(
+    rows=128, widest=128, depth=64, stages=3, piece=1024, g_widest=128, g_rows=64, g_stages=3
+)
+
+
+@triton.jit
+def _activate(x: tl.tensor, name: tl.constexpr) -> tl.tensor:
+    """Its value and its slope."""
+    if name == "relu":
+        value, slope = tl.where(x < 0, 0.0, x), tl.where(x <= 0, 0.0, 1.0)
+    elif name == "silu":
+        gate = tl.sigmoid(x)
+        value, slope = x * gate, gate * (1 + x * (1 - gate))
+    elif name == "gelu_tanh":
+        gate = tl.sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
+        value = x * gate
+        slope = gate + value * (1 - gate) * (1.5957691216 + 0.2140644489 * x * x)
+    else:
+        # Abramowitz and Stegun's 7.1.26, within 1.5e-7. The slope shares its exponential.
+        bell = tl.exp(-0.5 * x * x)
+        t = tl.fdiv(1.0, 1 + 0.2316418883 * tl.abs(x))
+        series = 0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)
+        tail = bell * t * (0.127414796 + t * (-0.142248368 + t * series))
+        below = tl.where(x > 0, 1 - tail, tail)
+        value, slope = x * below, below + 0.3989422804 * x * bell
+    return value, slope
+
+
+@triton.jit
+def _product_kernel(
+    left: tl.tensor,
+    right: tl.tensor,
+    bias: tl.tensor,
+    factors: tl.tensor,
+    values: tl.tensor,
+    slopes: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    depth: tl.tensor,
+    transposes_right: tl.constexpr,
+    activation: tl.constexpr,
+    tile_rows: tl.constexpr,
+    tile_columns: tl.constexpr,
+    tile_depth: tl.constexpr,
+) -> None:
+    across = tl.cdiv(columns, tile_columns)
+    row = (tl.program_id(0) // across * tile_rows + tl.arange(0, tile_rows))[:, None]
+    column = (tl.program_id(0) % across * tile_columns + tl.arange(0, tile_columns))[None, :]
+    total = tl.zeros((tile_rows, tile_columns), tl.float32)
+    for start in range(0, depth, tile_depth):
+        term = start + tl.arange(0, tile_depth)
+        along, down = term[None, :], term[:, None]
+        at = column * depth + down if transposes_right else down * columns + column
+        total = tl.dot(
+            tl.load(left + row * depth + along, (row < rows) & (along < depth), 0),
+            tl.load(right + at, (column < columns) & (down < depth), 0),
+            total,
+        )
+    place, exists = row * columns + column, (row < rows) & (column < columns)
+    if bias is not None:
+        total += tl.load(bias + column, column < columns)
+    if factors is not None:
+        total *= tl.load(factors + place, exists)
+    if activation != "":
+        total, slope = _activate(total, activation)
+        tl.store(slopes + place, slope, exists)
+    tl.store(values + place, total, exists)
+
+
+@triton.jit
+def _gradient_kernel(
+    gradient: tl.tensor,
+    x: tl.tensor,
+    pieces: tl.tensor,
+    rows: tl.tensor,
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    piece_rows: tl.tensor,
+    tile_outputs: tl.constexpr,
+    tile_inputs: tl.constexpr,
+    tile_rows: tl.constexpr,
+) -> None:
+    """A piece is the weight's and then the bias's gradient, over some of the rows."""
+    output = (tl.program_id(1) * tile_outputs + tl.arange(0, tile_outputs))[:, None]
+    column = (tl.program_id(0) * tile_inputs + tl.arange(0, tile_inputs))[None, :]
+    total = tl.zeros((tile_outputs, tile_inputs), tl.float32)
+    # A product with ones is the cheapest sum, since the tile never passes through registers.
+    ones = tl.full((tile_rows, 16), 1, tl.float32).to(x.dtype.element_ty)
+    sums = tl.zeros((tile_outputs, 16), tl.float32)
+    first = tl.program_id(2) * piece_rows
+    for start in range(first, tl.minimum(first + piece_rows, rows), tile_rows):
+        row = start + tl.arange(0, tile_rows)
+        along, down = row[None, :], row[:, None]
+        tile = tl.load(gradient + along * outputs + output, (along < rows) & (output < outputs), 0)
+        total = tl.dot(
+            tile, tl.load(x + down * inputs + column, (down < rows) & (column < inputs), 0), total
+        )
+        sums = tl.dot(tile, ones, sums)
+    piece = pieces + tl.program_id(2) * outputs * (inputs + 1)
+    tl.store(piece + output * inputs + column, total, (output < outputs) & (column < inputs))
+    if tl.program_id(0) == 0:
+        lane = tl.arange(0, 16)[None, :]
+        tl.store(piece + outputs * inputs + output + lane, sums, (output < outputs) & (lane == 0))
+
+
+@triton.jit
+def _adding_kernel(
+    pieces: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    count: tl.tensor,
+    cut: tl.tensor,
+    size: tl.tensor,
+    tile: tl.constexpr,
+) -> None:
+    at = tl.program_id(0) * tile + tl.arange(0, tile)
+    total = tl.zeros((tile,), tl.float32)
+    for piece in tl.range(count, loop_unroll_factor=4):
+        total += tl.load(pieces + piece * size + at, at < size)
+    tl.store(first + at, total, at < cut)
+    tl.store(second + at - cut, total, (at >= cut) & (at < size))
+
+
+def _tile(size: int, most: int) -> int:
+    """The largest of those that waste the least, but none that is narrow without need."""
+    fitting = max(16, min(most, triton.next_power_of_2(size)))
+    return int(min((fitting, min(fitting, 64)), key=lambda tile: triton.cdiv(size, tile) * tile))
+
+
+def _multiply(
+    left: Tensor,
+    right: Tensor,
+    results: tuple[Tensor, Tensor | None],
+    *,
+    transposes_right: bool,
+    bias: Tensor | None = None,
+    factors: Tensor | None = None,
+    activation: str = "",
+) -> None:
+    depth, columns = left.shape[-1], results[0].shape[-1]
+    rows, tile_columns = left.numel() // depth, _tile(columns, TUNE["widest"])
+    given = (each if each is None else each.contiguous() for each in (left, right, bias, factors))
+    _product_kernel[(triton.cdiv(rows, TUNE["rows"]) * triton.cdiv(columns, tile_columns),)](
+        *given,
+        *results,
+        *(rows, columns, depth, transposes_right, activation),
+        *(TUNE["rows"], tile_columns, _tile(depth, TUNE["depth"])),
+        num_warps=8 if TUNE["rows"] * tile_columns > 8192 else 4,
+        num_stages=TUNE["stages"],
+    )
+
+
+@torch.library.custom_op("packrun::rounded", mutates_args=())
+def rounded(weights: list[Tensor]) -> list[Tensor]:
+    """All in bfloat16, from one kernel."""
+    copies = _empty_copies(weights)
+    torch._foreach_copy_(copies, weights)
+    return copies
+
+
+def _empty_copies(weights: list[Tensor]) -> list[Tensor]:
+    return [each.new_empty(each.shape, dtype=ROUNDED) for each in weights]
+
+
+def _empty_results(
+    x: Tensor,
+    x_slopes: Tensor | None,
+    weight: Tensor,
+    rounded_weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+) -> tuple[Tensor, Tensor]:
+    shape = (*x.shape[:-1], len(weight))
+    return x.new_empty(shape), x.new_empty(shape if activation else 0)
+
+
+@torch.library.custom_op("packrun::linear", mutates_args=())
+def linear(
+    x: Tensor,
+    x_slopes: Tensor | None,
+    weight: Tensor,
+    rounded_weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+) -> tuple[Tensor, Tensor]:
+    """Returns the values, and the activation's slopes. Both must then go to another such layer.
+
+    That one applies the slopes in its backward pass, so their gradient stands for the gradient
+    before the activation, and the values have none.
+    """
+    values, slopes = _empty_results(x, x_slopes, weight, rounded_weight, bias, activation)
+    results = values, slopes if activation else None
+    _multiply(x, rounded_weight, results, transposes_right=True, bias=bias, activation=activation)
+    return values, slopes
+
+
+def _empty_input_gradient(gradient: Tensor, weight: Tensor, slopes: Tensor | None) -> Tensor:
+    return gradient.new_empty(*gradient.shape[:-1], weight.shape[1])
+
+
+@torch.library.custom_op("packrun::input_gradient", mutates_args=())
+def _input_gradient(gradient: Tensor, weight: Tensor, slopes: Tensor | None) -> Tensor:
+    result = _empty_input_gradient(gradient, weight, slopes)
+    _multiply(gradient, weight, (result, None), transposes_right=False, factors=slopes)
+    return result
+
+
+def _empty_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    weight = x.new_empty(gradient.shape[-1], x.shape[-1], dtype=torch.float32)
+    return weight, weight.new_empty(len(weight))
+
+
+@torch.library.custom_op("packrun::parameter_gradients", mutates_args=())
+def _parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    weight, bias = _empty_gradients(gradient, x)
+    outputs, inputs = weight.shape
+    rows, size = x.numel() // inputs, outputs * (inputs + 1)
+    piece_rows = TUNE["piece"] * triton.cdiv(rows, TUNE["piece"] * 64)
+    pieces = weight.new_empty(triton.cdiv(rows, piece_rows), size)
+    tiles = _tile(outputs, TUNE["g_widest"]), _tile(inputs, TUNE["g_widest"])
+    _gradient_kernel[(triton.cdiv(inputs, tiles[1]), triton.cdiv(outputs, tiles[0]), len(pieces))](
+        *(gradient.contiguous(), x.contiguous(), pieces),
+        *(rows, outputs, inputs, piece_rows, *tiles, TUNE["g_rows"]),
+        num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
+        num_stages=TUNE["g_stages"],
+    )
+    _adding_kernel[(triton.cdiv(size, 1024),)](
+        pieces, weight, bias, len(pieces), weight.numel(), size, 1024
+    )
+    return weight, bias
+
+
+def _keep(ctx: Any, inputs: Any, output: Any) -> None:
+    x, x_slopes, weight, rounded_weight, bias, activation = inputs
+    ctx.has_activation = bool(activation)
+    ctx.trains = weight.requires_grad, bias is not None and bias.requires_grad
+    ctx.passes_on = (x if x_slopes is None else x_slopes).requires_grad
+    ctx.save_for_backward(x if any(ctx.trains) else None, x_slopes, rounded_weight)
+    ctx.mark_non_differentiable(output[0 if activation else 1])
+
+
+def _backward(ctx: Any, of_values: Tensor, of_slopes: Tensor) -> tuple[Tensor | None, ...]:
+    x, x_slopes, rounded_weight = ctx.saved_tensors
+    gradient = of_slopes if ctx.has_activation else of_values
+    passed = _input_gradient(gradient, rounded_weight, x_slopes) if ctx.passes_on else None
+    found = _parameter_gradients(gradient, x) if any(ctx.trains) else (None, None)
+    weight, bias = (
+        each if trains else None for each, trains in zip(found, ctx.trains, strict=True)
+    )
+    return *((passed, None) if x_slopes is None else (None, passed)), weight, None, bias, None
+
+
+rounded.register_fake(_empty_copies)
+linear.register_fake(_empty_results)
+linear.register_autograd(_backward, setup_context=_keep)
+_input_gradient.register_fake(_empty_input_gradient)
+_parameter_gradients.register_fake(_empty_gradients)

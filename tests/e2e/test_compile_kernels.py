@@ -1,0 +1,34 @@
+"""packrun's Triton kernels in compiled models, against PyTorch in float64."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from harness import SOURCE_DIR
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
+    pytest.importorskip("triton")
+    process = subprocess.run(
+        [sys.executable, SOURCE_DIR / "tests" / "support" / "kernel_parity.py", device],
+        env={**os.environ, "PYTHONPATH": str(SOURCE_DIR / "python")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert process.returncode == 0, process.stderr
+    report = json.loads(process.stdout)
+    dropout = report.pop("dropout")
+    for name, found in report.items():
+        attends = name in ("causal", "masked", "biased")
+        assert (found["linear"], found["attend"]) == ((1, 1) if attends else (2, 0)), name
+        assert found["activations"] == (name == "reusing"), name
+        assert found["error"] < 2 * found["plain_error"], name
+        assert found["repeats"], name
+    assert dropout["error"] < (1e-5 if device == "cpu" else 1e-2)
+    assert dropout["kept"] == pytest.approx(0.75, abs=0.02)
+    assert dropout["kept_by_two_heads"] == pytest.approx(0.75**2, abs=0.03)
+    assert dropout["kept_by_two_seeds"] == pytest.approx(0.75**2, abs=0.03)

@@ -1,0 +1,138 @@
+"""Usage: kernel_parity.py cpu|cuda
+
+Compares models that have packrun's Triton kernels with their float64 selves, and prints the number
+of each operator and the relative errors as JSON. On the CPU, Triton's interpreter runs the kernels,
+and in float32, since it has no bfloat16.
+"""
+
+import collections
+import copy
+import json
+import os
+import sys
+
+DEVICE = sys.argv[1]
+os.environ["TRITON_INTERPRET"] = str(int(DEVICE == "cpu"))
+
+import torch  # noqa: E402
+from packrun._worker.kernels import attention, products, rewriting  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+from triton.runtime import interpreter  # noqa: E402
+
+
+class Attending(nn.Module):
+    def __init__(self, keys=None, mask=None, **options):
+        super().__init__()
+        self.qkv, self.keys, self.options = nn.Linear(24, 3 * 40), keys, options
+        self.register_buffer("mask", mask)
+
+    def forward(self, x):
+        q, k, v = self.qkv(x).unflatten(-1, (3, 2, 20)).permute(2, 0, 3, 1, 4)
+        k, v = k[:, :, : self.keys], v[:, :, : self.keys]
+        return functional.scaled_dot_product_attention(q, k, v, self.mask, **self.options)
+
+
+class Reusing(nn.Module):
+    """Its activation's input is needed again, and its weight is changed on the way."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(24, 24), nn.Linear(24, 24)
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.second.weight.clamp_(-0.05, 0.05)
+        hidden = self.first(x)
+        return self.second(functional.gelu(hidden)) + hidden
+
+
+def chain(activation, width=72):
+    last = nn.Linear(width, 10, bias=False)
+    return nn.Sequential(nn.Linear(24, width), activation, nn.Dropout(0), last)
+
+
+def models():
+    visible = torch.rand(3, 1, 90, 90) < 0.7
+    visible[0, 0, 5] = False
+    frozen = chain(nn.GELU(), 256)
+    frozen[0].requires_grad_(False)
+    return {
+        "gelu": chain(nn.GELU()),
+        "gelu_tanh": chain(nn.GELU("tanh")),
+        "relu": chain(nn.ReLU(inplace=True)),
+        "silu": chain(nn.SiLU()),
+        "frozen": frozen,
+        "reusing": Reusing(),
+        "causal": Attending(is_causal=True),
+        "masked": Attending(mask=visible, scale=0.5),
+        "biased": Attending(keys=33, mask=torch.randn(90, 33)),
+    }
+
+
+def results_of(model, forward, x):
+    x = x.clone().requires_grad_()
+    with torch.autocast("cuda", torch.bfloat16, enabled=x.dtype == torch.float32 and x.is_cuda):
+        output = forward(x)
+    weights = torch.linspace(-1, 2, output.numel(), device=DEVICE).view(output.shape).sin()
+    trained = [each for each in model.parameters() if each.requires_grad]
+    return output, *torch.autograd.grad((output * weights).sum(), [x, *trained])
+
+
+def error_of(found, wanted):
+    pairs = zip(found, wanted, strict=True)
+    return torch.stack([(one - other).norm() / other.norm() for one, other in pairs]).max().item()
+
+
+def compare(model):
+    operators = collections.Counter()
+
+    def backend(graph, examples):
+        rewriting.rewrite(graph)
+        operators.update(str(node.target).removesuffix(".default") for node in graph.graph.nodes)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+
+    x, exact = 3 * torch.randn(3, 90, 24, device=DEVICE), copy.deepcopy(model).double()
+    torch._dynamo.reset()
+    compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=False)
+    found, wanted = results_of(model, compiled, x), results_of(exact, exact, x.double())
+    return {
+        "linear": operators["packrun.linear"],
+        "attend": operators["packrun.attend"],
+        "activations": sum(count for name, count in operators.items() if "lu" in name[-25:]),
+        "error": error_of(found, wanted),
+        "plain_error": error_of(results_of(model, model, x), wanted),
+        "repeats": all(map(torch.equal, found, results_of(model, compiled, x))),
+    }
+
+
+def dropout():
+    """With the identity for values, the output shows the mask."""
+    q, k = (torch.randn(2, 3, 32, 32, device=DEVICE).to(products.ROUNDED) for _ in range(2))
+    v = torch.eye(32).expand_as(q).contiguous().to(q)
+    inputs, seed = [each.requires_grad_() for each in (q, k, v)], torch.tensor([7], device=DEVICE)
+    output = attention.attend(*inputs, None, seed, 0.25, 0.2, False, q.stride())
+    kept, gradient = output != 0, torch.randn_like(output)
+    exact = [each.double() for each in inputs]
+    wanted = ((0.2 * exact[0] @ exact[1].mT).softmax(-1) * kept / 0.75) @ exact[2]
+    found = output, *torch.autograd.grad(output, inputs, gradient)
+    other = attention.attend(*inputs, None, seed + 1, 0.25, 0.2, False, q.stride())
+    return {
+        "error": error_of(found, (wanted, *torch.autograd.grad(wanted, exact, gradient.double()))),
+        "kept": kept.float().mean().item(),
+        "kept_by_two_heads": (kept[0] & kept[1]).float().mean().item(),
+        "kept_by_two_seeds": (kept & (other != 0)).float().mean().item(),
+    }
+
+
+if DEVICE == "cpu":
+    rewriting.DEVICE, products.ROUNDED = "cpu", torch.float32
+    # It calls int() on a loop's bound, an array of one number, which NumPy 2.4 refuses.
+    patch_tensor = interpreter._patch_lang_tensor
+    interpreter._patch_lang_tensor = lambda tensor, scope: (
+        patch_tensor(tensor, scope),
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item()),
+    )
+torch.manual_seed(0)
+report = {name: compare(model.to(DEVICE)) for name, model in models().items()}
+print(json.dumps(report | {"dropout": dropout()}))
