@@ -256,6 +256,7 @@ class Coordinator {
   void on(const JobProgress& message) {
     scheduler_.on_progress(
         message.index, {message.fraction, message.steps_done, message.seconds, message.is_steady});
+    scheduler_.on_sharing(message.index, message.sharing);
     observer_.on_progress(message.index, message.fraction);
   }
 

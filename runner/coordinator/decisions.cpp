@@ -35,6 +35,8 @@ std::string main_reason(const Action& action) {
           busy_percent, together, gain);
     case Reason::whole_gpus:
       return fmt::format("{} GPUs of one node are free", action.gpus.size());
+    case Reason::shares_trunk:
+      return "a job there runs the same frozen trunk on the same batches";
     case Reason::one_process:
       return "the GPU's compute mode admits only one process";
     case Reason::no_busy_share:

@@ -38,7 +38,8 @@ PACKRUN_FIELDS(Inspect, settings, parent_statistics, ranked_by)
 PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, issues, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
-               statistics, has_classes_first, suits_channels_last, is_compilable, activations)
+               statistics, has_classes_first, suits_channels_last, is_compilable, activations,
+               may_share_passes)
 PACKRUN_FIELDS(Inspecting, key)
 PACKRUN_FIELDS(AssignWorker, gpu, has_lanes, run_directory, progress_seconds)
 PACKRUN_FIELDS(Job, id, name, settings, parent_statistics)
@@ -51,7 +52,9 @@ PACKRUN_FIELDS(StartJob, index, job, kind, gpu, own_process, profile, trace, pro
 PACKRUN_FIELDS(PreloadJob, index, job, gpu)
 PACKRUN_FIELDS(JobProfiled, index, profile, from_probe, obstacle)
 PACKRUN_FIELDS(ProbeEnded, index, error)
-PACKRUN_FIELDS(JobProgress, index, fraction, steps_done, seconds, is_steady)
+PACKRUN_FIELDS(SharedBytes, key, bytes)
+PACKRUN_FIELDS(Sharing, memory, has_pass)
+PACKRUN_FIELDS(JobProgress, index, fraction, steps_done, seconds, is_steady, sharing)
 PACKRUN_FIELDS(StopJob, index, keeps_state)
 PACKRUN_FIELDS(JobStopped, index, has_state, fraction)
 PACKRUN_FIELDS(StopRefused, index, reason)

@@ -78,6 +78,7 @@ struct Inspection {
   bool is_compilable = false;
   /// Numbers that a batch's forward pass writes, if `compile: auto` is to consider the job.
   int64_t activations = 0;
+  bool may_share_passes = false;  ///< of a frozen trunk, if it turns out to have one
 };
 
 /// Sent during Inspect, so that a crash can be blamed on the setting in hand.

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "schedulers/cost/sharing.h"
+
 namespace packrun {
 
 struct JobProgress {
@@ -11,6 +13,7 @@ struct JobProgress {
   double seconds = 0;  ///< on the worker's steady clock, when the last of them was seen complete
   /// False if, since its last report, it was setting up or was paused for a capture check.
   bool is_steady = false;
+  Sharing sharing = {};
 };
 
 }  // namespace packrun

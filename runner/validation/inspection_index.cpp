@@ -89,8 +89,23 @@ std::optional<CheckedJob> InspectionIndex::check(const Job& job) {
                      .may_share = device.may_share,
                      .threads = device.threads,
                      .work = steps > 0 ? Work{steps, batches} : Work{batches},
-                     .gpus = device.gpus},
+                     .gpus = device.gpus,
+                     .trunk_batches = trunk_batches_of(job, found->second)},
                     &inspection};
+}
+
+/// A guess, since only a worker sees the weights. A wrong one costs time, and changes no result.
+size_t InspectionIndex::trunk_batches_of(const Job& job, const Inspected& inspected) {
+  if (!inspected.inspection.may_share_passes) {
+    return 0;
+  }
+  std::string key = std::to_string(inspected.kind) + ';' + std::to_string(inspected.dataset) +
+                    model_key(job.settings);
+  for (const char* name :
+       {"seed", "shuffle", "weights", "parent", "augment.crop_padding", "augment.mixup"}) {
+    key += ';' + (job.settings.has(name) ? canonical_json(job.settings.at(name)) : "");
+  }
+  return trunk_batches_.try_emplace(key, trunk_batches_.size() + 1).first->second;
 }
 
 Inspect InspectionIndex::question_for(const Job& job) {

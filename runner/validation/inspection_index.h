@@ -61,6 +61,7 @@ class InspectionIndex {
 
   CheckedJob check_command(const Job& job);
   KindIndex kind_named(const std::string& key);
+  size_t trunk_batches_of(const Job& job, const Inspected& inspected);
   const Inspected* parent_of(const Job& job) const;
   std::string key_of(const Job& job) const;
   static std::string compilation_key(const Job& job, const Inspected& inspected);
@@ -73,6 +74,7 @@ class InspectionIndex {
   std::unordered_map<std::string, double> work_;                     ///< by compilation_key()
   std::unordered_map<std::string, size_t> kinds_;
   std::unordered_map<std::string, size_t> datasets_;
+  std::unordered_map<std::string, size_t> trunk_batches_;
   std::vector<std::string> kind_keys_;
 };
 

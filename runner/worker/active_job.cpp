@@ -48,7 +48,7 @@ ActiveJob::ActiveJob(StartJob order, Loading loading, Context& context)
 Activity ActiveJob::advance(TurnBudget budget) {
   if (stage_ == Stage::running) {
     if (!std::exchange(has_settled_, true)) {
-      steps_->settle(*lane_);
+      steps_->settle(*lane_, context_->idle_lanes);
     }
     return run(budget);
   }
@@ -76,11 +76,7 @@ Activity ActiveJob::advance(TurnBudget budget) {
     return Activity::none;
   }
   job_ = loading_.job.get();
-  if (context_->idle_lanes.empty()) {
-    context_->idle_lanes.push_back(context_->device->make_lane());
-  }
-  lane_ = std::move(context_->idle_lanes.back());
-  context_->idle_lanes.pop_back();
+  lane_ = context_->idle_lanes.take();
   stage_ = Stage::preparing;
   helper_ = context_->preparer.run([this] { return prepare(); });
   return Activity::quick;
@@ -345,7 +341,8 @@ JobOutcome ActiveJob::outcome(JobState state) const {
     result.has_own_optimizer = running_->uses_python() && job_->model.python()->has_own_optimizer;
     result.steps_done = running_->collector().steps_done();
     const std::string_view method = steps_->traits().method;
-    result.fused = method == kFusedMethod || method == kFeaturesMethod || method == kLayersMethod;
+    result.fused = method == kFusedMethod || method == kLayersMethod || method == kFeaturesMethod ||
+                   method.starts_with(kSharedPassMethod);
     result.metrics = running_->collector().metrics();
   }
   return result;
@@ -362,6 +359,7 @@ void ActiveJob::report_progress() {
   if (stage_ == Stage::running) {
     JobProgress progress = running_->report_progress();
     progress.index = order_.index;
+    progress.sharing = steps_->sharing();
     progress.is_steady = progress.is_steady && !stopping_;
     context_->channel->send(progress);
   }

@@ -35,7 +35,7 @@ class ActiveJob {
     Channel* channel = nullptr;
     RunDirectory directory;
     std::unique_ptr<Device> device;
-    std::vector<std::unique_ptr<Lane>> idle_lanes;  ///< that earlier jobs have left
+    IdleLanes idle_lanes{*device};
     HelperThreads preparer{1};
     HelperThreads saver{1};
     Checkpointer::Shared checkpoints{device.get(), &saver};

@@ -36,7 +36,7 @@ class Driver {
   std::list<ActiveJob>& jobs() { return jobs_; }
   Device& device() const { return *context_.device; }
   Loader& loader() { return loader_; }
-  void keep_lane(std::unique_ptr<Lane> lane) { context_.idle_lanes.push_back(std::move(lane)); }
+  void keep_lane(std::unique_ptr<Lane> lane) { context_.idle_lanes.keep(std::move(lane)); }
 
  private:
   void fail(ActiveJob& job, const std::exception& error);

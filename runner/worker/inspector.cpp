@@ -10,6 +10,7 @@
 #include "runner/worker/plan/setting_error.h"
 #include "runner/worker/plugin_host/python_turn.h"
 #include "runner/worker/state/weights.h"
+#include "runner/worker/trunk/trunk.h"
 
 namespace packrun::worker {
 
@@ -78,6 +79,7 @@ Inspection Inspector::inspect(const Inspect& question) {
   if (!std::ranges::all_of(model.learnt, &LearntTensor::is_trained)) {
     // Kept features change a step's time and memory.
     inspection.data_shape += features_key(*plan, dataset->description());
+    inspection.may_share_passes = may_share_passes(*plan, dataset->description());
   }
   inspection.weights_follow_seed = weights_follow_seed(settings, model.learnt);
   if (settings.has("weights") && model.state) {

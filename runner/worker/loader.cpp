@@ -11,6 +11,7 @@
 #include "runner/worker/plugin_host/python_plugin.h"
 #include "runner/worker/plugin_host/python_turn.h"
 #include "runner/worker/state/weights.h"
+#include "runner/worker/trunk/trunk.h"
 
 namespace packrun::worker {
 namespace {
@@ -123,9 +124,13 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
           kSplits, [&](Split split) { return job->description().loaders[split].streams; })) {
     widen_scoring(job->plan, job->model);
   }
-  job->trunk = trunks_.find(settings, job->plan, job->data, job->model, *device_);
-  if (job->trunk && !features_key(job->plan, job->description()).empty()) {
-    job->plan.is_channels_last = false;  // features are found and kept in the model's own layout
+  const bool keeps_features = may_keep_features(job->plan, job->description(), Phase::training);
+  JobPlan studied = job->plan;
+  // Features of samples are found and kept in the model's own layout.
+  studied.is_channels_last = studied.is_channels_last && !keeps_features;
+  job->trunk = trunks_.find(settings, studied, job->data, job->model, *device_);
+  if (job->trunk) {
+    job->plan = std::move(studied);
   }
   job->load_seconds = watch.seconds();
   return job;

@@ -45,6 +45,8 @@ struct JobNeeds {
   bool is_command = false;
   bool uses_mps = false;
   int gpus = 0;  ///< that it gets whole, if it asks for a number
+  /// Equal for jobs that may give one frozen trunk the same batches; otherwise 0.
+  size_t trunk_batches = 0;
 
   bool takes_any_company() const { return may_share && isolation_group == 0; }
   auto operator<=>(const JobNeeds&) const = default;

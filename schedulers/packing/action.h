@@ -19,6 +19,7 @@ enum class Reason {
   sooner_on_cpu,
   idle_in_between,
   whole_gpus,
+  shares_trunk,
   // Why it waits.
   unprofiled,
   unknown_load,

@@ -1,5 +1,6 @@
 // The scheduler's verdict on whether a job may join those on a device.
 #include <algorithm>
+#include <set>
 
 #include "schedulers/packing/scheduler.h"
 
@@ -88,6 +89,10 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
   if (const bool fits = memory_fits(together, device); !fits || !policy_.asks_cost_model) {
     return verdict(fits, Reason::fixed_count, Reason::too_little_memory);
   }
+  if (joins_a_pass(job, device, residents)) {
+    action.predicted_gain.reset();  // the profile is of a job that runs its trunk itself
+    return verdict(true, Reason::shares_trunk, Reason::shares_trunk);
+  }
   if (!action.predicted_gain) {
     return verdict(false, Reason::unknown_load, Reason::unknown_load);
   }
@@ -143,14 +148,29 @@ std::optional<Reason> Scheduler::obstacle_to_sharing(JobIndex job, const Device&
   return std::nullopt;
 }
 
+bool Scheduler::joins_a_pass(JobIndex job, const Device& device, const Jobs& residents) const {
+  const size_t batches = jobs_[job].needs.trunk_batches;
+  return batches != 0 && std::ranges::any_of(residents, [&](JobIndex resident) {
+           const auto said = device.sharing.find(resident);
+           return jobs_[resident].needs.trunk_batches == batches && said != device.sharing.end() &&
+                  said->second.has_pass;
+         });
+}
+
 bool Scheduler::memory_fits(const Jobs& jobs, const Device& device) const {
   const auto capacity = static_cast<double>(device.spec.gpu.value().memory_bytes);
   std::vector<size_t> datasets;
+  std::set<uint64_t> shared;
   int64_t bytes = 0;
   for (const JobIndex job : jobs) {
     const JobNeeds& needs = jobs_[job].needs;
     const bool own_process = needs_own_process(job, device);
     bytes += estimate_of(job, device)->profile.memory_bytes + (own_process ? kProcessBytes : 0);
+    if (const auto said = device.sharing.find(job); said != device.sharing.end()) {
+      for (const SharedBytes& part : said->second.memory) {
+        bytes -= shared.insert(part.key).second ? 0 : part.bytes;
+      }
+    }
     const bool resident = static_cast<double>(needs.dataset_bytes) <= kResidentShare * capacity;
     if (resident && (own_process || std::ranges::count(datasets, needs.dataset) == 0)) {
       datasets.push_back(needs.dataset);

@@ -36,6 +36,17 @@ void Scheduler::on_progress(JobIndex job, const ProgressReport& report) {
   }
 }
 
+void Scheduler::on_sharing(JobIndex job, const Sharing& sharing) {
+  const DeviceIndex index = jobs_[job].device.value();
+  Device& device = devices_[index];
+  if (sharing.memory.empty() || !device.spec.gpu || needs_own_process(job, device)) {
+    return;
+  }
+  if (std::exchange(device.sharing[job], sharing) != sharing) {
+    changed_.insert(index);
+  }
+}
+
 void Scheduler::on_stopped(JobIndex job, std::optional<double> saved_fraction) {
   JobEntry& entry = jobs_[job];
   if (entry.moving_to) {

@@ -211,6 +211,7 @@ void Scheduler::release(JobIndex job) {
   Device& device = devices_[index];
   [[maybe_unused]] const size_t erased = std::erase(device.jobs, job);
   assert(erased == 1);
+  device.sharing.erase(job);
   entry.speed = 0;
   if (is_wide(job)) {
     for (const DeviceIndex gpu : gpus_by_node_[device.spec.node]) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "schedulers/cost/estimates.h"
+#include "schedulers/cost/sharing.h"
 #include "schedulers/cost/speed_samples.h"
 #include "schedulers/packing/action.h"
 #include "schedulers/packing/policy.h"
@@ -43,6 +44,8 @@ class Scheduler {
   /// After on_profiled, or without it if the probe failed.
   void on_probe_ended(DeviceIndex device);
   void on_progress(JobIndex job, const ProgressReport& report);
+  /// Until a job has said this, it is taken to share nothing, as it does while it loads.
+  void on_sharing(JobIndex job, const Sharing& sharing);
   /// `is_of_gpu` says that the load is also that of the GPU, since the job started there alone.
   void on_command_measured(JobIndex job, const CommandLoad& load, bool is_of_gpu);
   /// Before on_ended, for a command that has run to its end. Now and then it returns what is worth
@@ -114,10 +117,11 @@ class Scheduler {
     Jobs jobs;
     std::optional<JobIndex> probed;
     std::optional<JobIndex> preloaded;
-    std::optional<JobIndex> lent_to;  ///< a job on several GPUs, which its first one lists
-    std::vector<size_t> datasets;     ///< the last few that its jobs used, the newest first
-    std::optional<double> finish;     ///< as listed in `by_finish_`
-    int arrivals = 0;                 ///< jobs that are stopping elsewhere, to come here
+    std::optional<JobIndex> lent_to;      ///< a job on several GPUs, which its first one lists
+    std::vector<size_t> datasets;         ///< the last few that its jobs used, the newest first
+    std::optional<double> finish;         ///< as listed in `by_finish_`
+    int arrivals = 0;                     ///< jobs that are stopping elsewhere, to come here
+    std::map<JobIndex, Sharing> sharing;  ///< of jobs on its lanes
     SpeedSamples speed_samples;
     int losing_readings = 0;
   };
@@ -177,6 +181,7 @@ class Scheduler {
   bool needs_profile(JobIndex job) const {
     return policy_.asks_cost_model || !jobs_[job].needs.is_command;
   }
+  bool joins_a_pass(JobIndex job, const Device& device, const Jobs& residents) const;
   bool memory_fits(const Jobs& jobs, const Device& device) const;
   bool yields_to(JobIndex resident, JobIndex job) const;
   bool is_held_up_by_shorter_jobs(JobIndex job, DeviceIndex index) const;

@@ -153,20 +153,23 @@ def test_kept_features_follow_the_order_the_data_and_the_weights_of_each_job(pac
     assert bits(streamed_alone, "shuffled") == bits(packed, "shuffled")
 
 
-def test_a_job_with_kept_features_resumes_to_the_bit(packrun_everywhere):
-    packrun = packrun_everywhere
-    job = SHUFFLED | {"epochs": packrun.size(400, 40), "checkpoint_every": "20ms"}
-    if packrun.device == "cuda":
-        job["epochs"] = 4000
+def assert_resumes_to_the_bit(packrun, job, method):
+    job = job | {"name": "job", "checkpoint_every": "20ms"}
     whole = packrun.run([job], output="whole")
     with LiveRun(packrun, [job]) as run:
         run.wait_until(lambda: run.checkpoints)
         run.process.send_signal(signal.SIGTERM)
         run.await_status(75)
-    assert b"with kept features" in run.checkpoints[0].read_bytes()
+    assert method in run.checkpoints[0].read_bytes()
     resumed = packrun.run([job])
     assert not resumed.table("decisions").action.isin(["restart", "requeue"]).any()
-    assert bits(resumed, "shuffled") == bits(whole, "shuffled")
+    assert bits(resumed, "job") == bits(whole, "job")
+
+
+def test_a_job_with_kept_features_resumes_to_the_bit(packrun_everywhere):
+    packrun = packrun_everywhere
+    epochs = 4000 if packrun.device == "cuda" else packrun.size(400, 40)
+    assert_resumes_to_the_bit(packrun, SHUFFLED | {"epochs": epochs}, b"with kept features")
 
 
 @pytest.mark.parametrize("device", ["cpu", *GPUS])
@@ -234,3 +237,94 @@ def test_shared_weights_change_no_bit(packrun_any_gpu):
     assert list(shared.jobs.val_loss) == list(own.jobs.val_loss)
     for job_id in shared.jobs.id:
         torch.testing.assert_close(shared.weights(job_id), own.weights(job_id), rtol=0, atol=0)
+
+
+# A trunk of over a megabyte, whose features of one batch take 16 KiB.
+CROPPED = {
+    "model": {"plugin": "mlp", "hidden": [512, 512]},
+    "dataset": {"plugin": "synthetic", "train": 43, "val": 8, "shape": [1, 4, 4], "classes": 3},
+    "trainable": ["layers.2.*"],
+    "untrained": True,
+    "augment": {"crop_padding": 1, "flip": True},
+    "batch_size": 8,
+    "steps": 45,
+    "validate_every": 1,
+    "save": {"weights": "last"},
+}
+
+
+def batches_from_others(packrun, run, name):
+    log = packrun("logs", run.directory, row_of(run, name).id).stdout
+    return int(re.findall(r"other jobs had run its trunk on (\d+) of", log)[-1])
+
+
+def test_jobs_with_the_same_batches_share_their_trunks_passes(packrun_everywhere):
+    packrun = packrun_everywhere
+    packrun.env["PACKRUN_CORES"] = "1"  # so that the CPU has one worker
+    plain = CROPPED | {"validate_every": 100}
+    variants = {
+        "first": {},
+        "other-rate": {"optimizer": {"lr": 0.01}},
+        "longer": {"steps": 50},
+        "other-crops": {"augment": {"crop_padding": 2, "flip": True}},
+        "in-order": {"shuffle": False},
+        "dropped": {"drop_last": True},
+        "mixed": {"augment": CROPPED["augment"] | {"mixup": 0.4}},
+        "other-seed": {"seed": 1},
+        "validating": {"validate_every": 1},
+    }
+    jobs = [plain | keys | {"name": name} for name, keys in variants.items()]
+    shared = packrun.run(jobs)
+    own = packrun.run([job | {"fuse": "never"} for job in jobs], output="own")
+    assert shared.jobs.fused.all()
+    for job in jobs:
+        row, wanted = row_of(shared, job["name"]), row_of(own, job["name"])
+        assert row.val_loss == pytest.approx(wanted.val_loss, rel=1e-5), job["name"]
+        torch.testing.assert_close(shared.weights(row.id), own.weights(row.id))
+    taken = {name: batches_from_others(packrun, shared, name) for name in variants}
+    assert taken["first"] + taken["other-rate"] + taken["longer"] >= 45
+    assert not any(
+        taken[name] for name in ("other-crops", "in-order", "dropped", "mixed", "other-seed")
+    )
+
+    alone = packrun.run([jobs[1]], output="alone")
+    assert batches_from_others(packrun, alone, "other-rate") == 0
+    assert bits(alone, "other-rate") == bits(shared, "other-rate")
+
+
+def test_a_ring_that_jobs_overwrite_for_each_other_changes_no_bit(packrun_any_gpu):
+    packrun = packrun_any_gpu
+    job = CROPPED | {"steps": packrun.size(3000, 100), "validate_every": 10**6}
+    jobs = [job | {"name": f"job-{at}", "optimizer": {"lr": 0.001 * at}} for at in (1, 2, 3)]
+    jobs[2] |= {"accumulate": 2, "steps": job["steps"] // 2}
+    in_turn = packrun.run(jobs, "--policy=exclusive", output="in-turn")
+    packrun.env["PACKRUN_RESIDENT_MB"] = "0"  # the data streams, and the ring has 32 batches
+    packed = packrun.run(jobs, "--policy=fixed:3")
+    assert packed.jobs.max_co_runners.max() == 2
+    for each in jobs:
+        assert bits(packed, each["name"]) == bits(in_turn, each["name"])
+
+
+def test_a_job_with_shared_passes_resumes_to_the_bit(packrun_everywhere):
+    packrun = packrun_everywhere
+    steps = 30000 if packrun.device == "cuda" else packrun.size(1500, 200)
+    job = CROPPED | {"steps": steps, "validate_every": 100}
+    assert_resumes_to_the_bit(packrun, job, b"with shared passes")
+
+
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+def test_a_python_model_shares_passes_in_bf16(build_dir, tmp_path, device):
+    packrun = python_on(build_dir, tmp_path, device)
+    job = PYTHON | {
+        "model": {"python": "trunks:Wide"},
+        "augment": {"crop_padding": 1},
+        "precision": "bf16",
+        "epochs": 11,
+        "sweep": {"grid": {"optimizer.lr": [0.001, 0.01]}},
+    }
+    shared, own = (packrun.run([job | {"fuse": fuse}], output=fuse) for fuse in ("auto", "never"))
+    assert shared.jobs.fused.all()
+    assert shared.jobs.captured.all() == (device != "cpu")
+    assert list(shared.jobs.val_loss) == pytest.approx(list(own.jobs.val_loss), rel=1e-3)
+    for job_id in shared.jobs.id:
+        torch.testing.assert_close(shared.weights(job_id), own.weights(job_id), rtol=0, atol=1e-3)

@@ -19,14 +19,6 @@ constexpr int64_t kUnusedGpuDivisor = 4;
 constexpr size_t kUnusedCount = 256;
 constexpr size_t kUnplacedFolds = 20;
 
-int64_t resident_limit(const Device& device) {
-  if (const char* megabytes = std::getenv("PACKRUN_RESIDENT_MB")) {
-    return std::strtoll(megabytes, nullptr, 10) << 20;
-  }
-  const auto memory = static_cast<double>(device.memory_bytes());
-  return device.id().is_cpu() ? kResidentOnCpuBytes : static_cast<int64_t>(kResidentShare * memory);
-}
-
 /// Whether the whole of `train` has room. The CPU holds one fold at a time, so there a fold's row
 /// numbers must also be small beside its samples.
 bool can_share(const Dataset& fold, const Device& device) {
@@ -57,6 +49,14 @@ std::string key_with(const Settings& settings, const SavedPreprocessing& inherit
 }
 
 }  // namespace
+
+int64_t resident_limit(const Device& device) {
+  if (const char* megabytes = std::getenv("PACKRUN_RESIDENT_MB")) {
+    return std::strtoll(megabytes, nullptr, 10) << 20;
+  }
+  const auto memory = static_cast<double>(device.memory_bytes());
+  return device.id().is_cpu() ? kResidentOnCpuBytes : static_cast<int64_t>(kResidentShare * memory);
+}
 
 std::string DataCache::key_of(const Settings& settings, const std::string& parent_statistics) {
   return key_with(settings, SavedPreprocessing(settings, parent_statistics));

@@ -55,4 +55,7 @@ class DataCache {
   std::map<std::string, std::weak_ptr<const Samples>> samples_;
 };
 
+/// The most bytes of one data set that stay on the device.
+int64_t resident_limit(const Device& device);
+
 }  // namespace packrun::worker

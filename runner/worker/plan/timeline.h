@@ -19,6 +19,14 @@ struct Segment {
   auto operator<=>(const Segment&) const = default;
 };
 
+/// A segment that is about to be queued on a lane.
+struct Upcoming {
+  Segment segment;
+  int64_t first_batch = 0;  ///< of its phase
+  int queued_batches = 0;   ///< before it, which the lane may not have done yet
+  bool uses_graphs = false;
+};
+
 /// A point at which metric sums are read.
 struct Milestone {
   int64_t epoch = 0;

@@ -64,7 +64,8 @@ sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
     open(segment.phase, timeline);
   }
   left_in_stretch_ -= segment.batches;
-  steps_->feed(segment.phase).stage();
+  steps_->stage({segment, timeline.batches_done(segment.phase), load_, tuning_.uses_graphs},
+                *lane_);
   const auto run = [&] { return steps_->run(segment, *lane_); };
   const bool captures = is_to_be_captured(segment, timeline);
   const bool warms_up = !is_warm(segment);

@@ -110,7 +110,13 @@ std::vector<Segment> typical_segments(const Steps& steps) {
 void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Profile& profile) {
   const int copies = job.plan.has(Phase::training) ? job.plan.update.run_count() : 0;
   const int64_t unread_bytes = job.trunk ? job.trunk->skipped_bytes() : 0;
-  profile.state_bytes = (job.model.state_bytes() - unread_bytes) * (1 + copies);
+  int64_t frozen_bytes = 0;
+  for (const sdk::NamedTensor& parameter : job.model.parameters()) {
+    frozen_bytes += job.trunk && is_plain(parameter.tensor) ? bytes_of({parameter}) : 0;
+  }
+  const int64_t bytes = job.model.state_bytes();
+  profile.state_bytes = bytes - unread_bytes +
+                        std::max<int64_t>(0, bytes - std::max(frozen_bytes, unread_bytes)) * copies;
   profile.activation_bytes = peak_bytes;
   profile.memory_bytes =
       kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;

@@ -67,9 +67,6 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
       python()->announce(segment.phase, offset);
     }
     job().model.set_training(trains);
-    if (job().plan.is_channels_last) {
-      batch = in_channels_last(batch);
-    }
     BackwardSeed seed;
     {
       const auto autocast = enter_autocast(arithmetic.precision, sums().all().device().type());
@@ -98,7 +95,8 @@ std::vector<sdk::Tensors> AutogradSteps::gather(const Segment& segment, Lane& la
 
 sdk::Tensors AutogradSteps::forward(sdk::Tensors& batch, int /*offset*/,
                                     const OnBranch& on_branch) {
-  return job().model.forward(batch, on_branch);
+  return job().model.forward(job().plan.is_channels_last ? in_channels_last(batch) : batch,
+                             on_branch);
 }
 
 sdk::Tensors AutogradSteps::try_forward(Phase phase, sdk::Tensors batch,

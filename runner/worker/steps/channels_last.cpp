@@ -1,7 +1,6 @@
 #include "runner/worker/steps/channels_last.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/empty_like.h>
 
 #include <algorithm>
 
@@ -14,9 +13,7 @@ sdk::Tensors in_channels_last(const sdk::Tensors& batch) {
   for (const auto& [name, tensor] : batch) {
     const bool is_image = name != kTargetName && tensor.dim() == 4 && tensor.is_floating_point();
     // contiguous() would leave the strides of a single channel ambiguous.
-    laid_out.add(name,
-                 is_image ? at::empty_like(tensor, {}, at::MemoryFormat::ChannelsLast).copy_(tensor)
-                          : tensor);
+    laid_out.add(name, is_image ? tensor.clone(at::MemoryFormat::ChannelsLast) : tensor);
   }
   return laid_out;
 }
@@ -37,13 +34,13 @@ bool agrees_in_channels_last(Steps& steps, Lane& lane) {
   };
   job.model.set_training(false);
   const sdk::Tensors usual = outputs_of(false);
-  return std::ranges::equal(usual, outputs_of(true),
-                            [](const sdk::NamedTensor& one, const sdk::NamedTensor& other) {
-                              const at::Tensor wanted = one.tensor.to(at::kFloat);
-                              return wanted.sizes() == other.tensor.sizes() &&
-                                     (other.tensor.to(at::kFloat) - wanted).norm().item<double>() <=
-                                         kTolerance * wanted.norm().item<double>();
-                            });
+  return std::ranges::equal(
+      usual, outputs_of(true), [](const sdk::NamedTensor& one, const sdk::NamedTensor& other) {
+        const at::Tensor wanted = one.tensor.to(at::kFloat);
+        return wanted.sizes() == other.tensor.sizes() &&
+               other.tensor.to(at::kFloat).sub(wanted).norm().item<double>() <=
+                   kTolerance * wanted.norm().item<double>();
+      });
 }
 
 }  // namespace packrun::worker

@@ -5,12 +5,14 @@
 
 #include "formats/weights/omissions.h"
 #include "runner/worker/data/batch_feed.h"
+#include "runner/worker/device/idle_lanes.h"
 #include "runner/worker/plan/timeline.h"
 #include "runner/worker/plugin_host/plugin_model.h"
 #include "runner/worker/state/checkpoint.h"
 #include "runner/worker/steps/metric_sums.h"
 #include "runner/worker/steps/python_course.h"
 #include "runner/worker/steps/split_metrics.h"
+#include "schedulers/cost/sharing.h"
 
 namespace packrun::worker {
 
@@ -42,7 +44,11 @@ class Steps {
   /// `ready`, nothing else may be called. A probe's steps are only timed.
   virtual Readiness get_ready(Lane& /*lane*/, bool /*is_probe*/) { return Readiness::ready; }
   /// Once, when the state is that of the job's next step, after any check or checkpoint.
-  virtual void settle(Lane& /*lane*/) {}
+  virtual void settle(Lane& /*lane*/, IdleLanes& /*others*/) {}
+  /// What it has had in common with other jobs since then.
+  virtual Sharing sharing() const { return {}; }
+  /// Before each segment from then on, whether it is run or replayed. It is not captured.
+  virtual void stage(const Upcoming& next, Lane& /*lane*/) { feed(next.segment.phase).stage(); }
 
   /// They never change.
   virtual StepTraits traits() const = 0;

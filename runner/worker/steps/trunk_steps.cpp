@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 
+#include <iostream>
+
 #include "runner/worker/device/capture_lock.h"
 #include "runner/worker/device/torch_flags.h"
 
@@ -13,6 +15,14 @@ TrunkSteps::TrunkSteps(LoadedJob& job, const Device& device)
       device_(&device),
       trunk_(job.trunk.get()),
       state_(job.model.whole_state()) {}
+
+TrunkSteps::~TrunkSteps() {
+  if (shared_pass_) {
+    shared_pass_->forget(*lane_);
+    std::cerr << c10::str("other jobs had run its trunk on ", supplied_batches_ - missing_batches_,
+                          " of ", supplied_batches_, " batches\n");
+  }
+}
 
 Steps::Readiness TrunkSteps::get_ready(Lane& lane, bool is_probe) {
   lane.enter();
@@ -37,7 +47,7 @@ Steps::Readiness TrunkSteps::get_ready(Lane& lane, bool is_probe) {
   return Readiness::ready;
 }
 
-void TrunkSteps::settle(Lane& lane) {
+void TrunkSteps::settle(Lane& lane, IdleLanes& others) {
   lane.enter();
   std::vector<std::string> digests = trunk_->digests();
   for (size_t place = 0; was_resumed_ && place < state_.size(); ++place) {
@@ -49,8 +59,59 @@ void TrunkSteps::settle(Lane& lane) {
   }
   lane.wait();
   for (const size_t place : places_to_share_) {
-    shared_.push_back(trunk_->memory().share(digests[place], state_[place]));
+    shared_[place] = trunk_->memory().share(digests[place], state_[place]);
   }
+  if (!trunk_->shares_passes() || is_stale_) {
+    return;
+  }
+  // The job may yet write its own tensors. On the CPU no other uses the pass, and it would stop.
+  const auto lasting = [&](size_t place) {
+    const c10::Storage& own = state_[place].storage();
+    return shared_.contains(place)  ? *shared_.at(place)
+           : device_->id().is_cpu() ? own
+                                    : copy_of(own);
+  };
+  lane_ = &lane;
+  shared_pass_ = trunk_->find_pass(job().data, job().plan, lasting, lane, others);
+}
+
+Sharing TrunkSteps::sharing() const {
+  const auto key_of = [](const void* held) {
+    return kernels::mix(reinterpret_cast<uintptr_t>(held), 0);
+  };
+  SharedBytes weights;
+  for (const auto& [place, copy] : shared_) {
+    if (is_shared(state_[place])) {
+      weights.key += key_of(copy.get());
+      weights.bytes += static_cast<int64_t>(copy->nbytes());
+    }
+  }
+  Sharing sharing{{weights, {key_of(trunk_), trunk_->held_bytes() - trunk_->ring_bytes()}}};
+  if (shared_pass_) {
+    sharing.memory.push_back({key_of(shared_pass_.get()), trunk_->ring_bytes()});
+    sharing.has_pass = !is_stale_;
+  }
+  return sharing;
+}
+
+void TrunkSteps::stage(const Upcoming& next, Lane& lane) {
+  AutogradSteps::stage(next, lane);
+  if (shared_pass_ && tables_for(next.segment) == &shared_pass_->ring()) {
+    apply(job().plan.arithmetic);
+    missing_batches_ += shared_pass_->supply(next, lane);
+    supplied_batches_ += next.segment.batches;
+  }
+}
+
+const FeatureTables* TrunkSteps::tables_for(const Segment& segment) const {
+  const Trunk::Kept* kept = trunk_->kept(segment.phase);
+  if (is_stale_ || kept == nullptr || !kept->recordings.contains(segment.rows)) {
+    return nullptr;
+  }
+  if (!kept->tables.empty()) {
+    return kept;
+  }
+  return shared_pass_ ? &shared_pass_->ring() : nullptr;
 }
 
 std::set<size_t> TrunkSteps::places_to_share() const {
@@ -73,7 +134,11 @@ std::set<size_t> TrunkSteps::places_to_share() const {
 
 StepTraits TrunkSteps::traits() const {
   StepTraits traits = AutogradSteps::traits();
-  traits.method = trunk_->kept(Phase::training) != nullptr ? kFeaturesMethod : traits.method;
+  if (trunk_->shares_passes()) {
+    traits.method = job().plan.is_channels_last ? kSharedChannelsLastMethod : kSharedPassMethod;
+  } else if (trunk_->kept(Phase::training) != nullptr) {
+    traits.method = kFeaturesMethod;
+  }
   return traits;
 }
 
@@ -120,22 +185,27 @@ void TrunkSteps::before_write(const at::Tensor& tensor) {
 }
 
 std::vector<sdk::Tensors> TrunkSteps::gather(const Segment& segment, Lane& lane) {
-  const Trunk::Kept* kept = trunk_->kept(segment.phase);
-  if (is_stale_ || kept == nullptr || !kept->recordings.contains(segment.rows)) {
+  const FeatureTables* tables = running_.tables = tables_for(segment);
+  if (tables == nullptr) {
     return AutogradSteps::gather(segment, lane);
   }
+  const Trunk::Kept* kept = trunk_->kept(segment.phase);
   const Recording& recording = *(running_.recording = &kept->recordings.at(segment.rows));
   BatchFeed::Fields left_out;
   for (size_t value = recording.first_field; !recording.values[value].call; ++value) {
     left_out[value - recording.first_field] = recording.is_skipped[value];
   }
-  running_.samples = at::empty({segment.batches, segment.rows}, kept->sample_numbers.options());
-  kernels::Gather numbers{.order = job().plan.at(segment.phase).order,
+  running_.samples = at::empty({segment.batches, segment.rows}, tables->row_numbers.options());
+  kernels::SampleOrder order = job().plan.at(segment.phase).order;
+  if (tables != kept) {
+    order = {tables->row_numbers.numel(), order.batch_size};  // round and round the ring
+  }
+  kernels::Gather numbers{.order = order,
                           .first_batch = feed(segment.phase).position(),
                           .batches = segment.batches,
                           .rows = static_cast<int>(segment.rows),
                           .field_count = 1};
-  numbers.fields[0] = {kept->sample_numbers.const_data_ptr(), running_.samples.data_ptr(),
+  numbers.fields[0] = {tables->row_numbers.const_data_ptr(), running_.samples.data_ptr(),
                        kernels::Storage::integers, 1, segment.rows};
   lane.kernels().run(numbers);
   return feed(segment.phase).gather(lane.kernels(), segment.batches, segment.rows, left_out);
@@ -156,7 +226,9 @@ sdk::Tensors TrunkSteps::forward(sdk::Tensors& batch, int offset, const OnBranch
   };
   SkippingPass pass(
       *running_.recording, frozen_, sources,
-      [&](size_t index) { return kept.tables[index].index_select(0, running_.samples[offset]); },
+      [&](size_t index) {
+        return running_.tables->tables[index].index_select(0, running_.samples[offset]);
+      },
       device_->id());
   running_.pass = &pass;
   const auto forget = c10::make_scope_exit([&] { running_.pass = nullptr; });

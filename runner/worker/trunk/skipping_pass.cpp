@@ -86,6 +86,14 @@ bool SkippingPass::skip(const OperatorCall& call) {
     return false;
   }
   const Recording::Call& recorded = recording_->calls[found->second];
+  // A true field that is only laid out anew stays true, since Python may be about to get it.
+  if (call.op().schema().name() == "aten::clone" &&
+      operands.front().value >= recording_->first_field &&
+      !recording_->values[operands.front().value].call &&
+      !refuses_pointers(call.arguments().front().toTensor().storage())) {
+    placeholders_.set(call.run().front().toTensor(), recorded.values.front());
+    return true;
+  }
   c10::Stack results;
   auto value = recorded.values.begin();
   if (recorded.is_in_place()) {

@@ -2,6 +2,7 @@
 
 #include "runner/worker/data/batch_feed.h"
 #include "runner/worker/state/shared_memory.h"
+#include "runner/worker/trunk/shared_pass.h"
 #include "runner/worker/trunk/study.h"
 
 namespace packrun::worker {
@@ -12,6 +13,13 @@ inline constexpr int64_t kLeastSharedBytes = int64_t{1} << 20;
 /// Whether the phase's samples are the same in each pass, and come often enough to repay a study.
 bool may_keep_features(const JobPlan& plan, const DataDescription& data, Phase phase);
 
+/// Whether training cannot keep them, and yet is long enough to repay a study. Its trunk is then
+/// run once for all the jobs that see the same batches.
+bool may_share_passes(const JobPlan& plan, const DataDescription& data);
+
+/// At least the batches of training. Jobs of about one length can then have one ring.
+int64_t rounded_length(const JobPlan& plan);
+
 /// The most memory that the features of one trunk may take.
 int64_t most_feature_bytes(const Device& device);
 
@@ -19,10 +27,8 @@ int64_t most_feature_bytes(const Device& device);
 /// same data. While a job holds it, only the driving thread calls it.
 class Trunk {
  public:
-  struct Kept : PhaseFindings {
-    /// For each feature, a row for each sample of the split.
-    std::vector<at::Tensor> tables;
-    at::Tensor sample_numbers;
+  /// Its tables have a row for each sample of the split. Training has none if it shares passes.
+  struct Kept : PhaseFindings, FeatureTables {
     int64_t batches_done = 0;
     std::unique_ptr<BatchFeed> feed;  ///< while the tables are being filled
   };
@@ -42,7 +48,14 @@ class Trunk {
   bool fill(const std::shared_ptr<const PlacedData>& data, const JobPlan& plan,
             const std::vector<at::Tensor>& state, Lane& lane);
 
-  /// Null if the phase keeps no features.
+  bool shares_passes() const { return ring_batches_ > 0; }
+  /// The one that the job's batches have. A new one takes its frozen tensors from `frozen`, which
+  /// may use `lane`.
+  std::shared_ptr<SharedPass> find_pass(const std::shared_ptr<const PlacedData>& data,
+                                        const JobPlan& plan, const Recording::Sources& frozen,
+                                        Lane& lane, IdleLanes& others);
+
+  /// Null if the phase runs the trunk in its steps.
   const Kept* kept(Phase phase) const;
   /// These three are by place in the model's state.
   const std::vector<std::string>& digests() const { return digests_; }
@@ -50,12 +63,15 @@ class Trunk {
   const std::vector<bool>& is_in_features() const { return is_in_features_; }
   SharedMemory& memory() const { return *memory_; }
 
-  /// Of its tables, or of the twin.
-  int64_t held_bytes() const { return held_bytes_; }
+  /// Of its tables and one ring, or of the twin.
+  int64_t held_bytes() const { return held_bytes_ + ring_bytes_; }
+  int64_t ring_bytes() const { return ring_bytes_; }
   /// Of the tensors that the features stand in for.
   int64_t skipped_bytes() const { return skipped_bytes_; }
 
  private:
+  std::shared_ptr<FeatureRing> make_ring(const std::string& order) const;
+
   std::optional<PluginModel> twin_;
   std::vector<std::string> digests_;
   std::shared_ptr<SharedMemory> memory_;
@@ -65,6 +81,11 @@ class Trunk {
   std::map<Phase, Kept> kept_;
   int64_t held_bytes_;
   int64_t skipped_bytes_ = 0;
+  bool may_share_passes_ = false;
+  int64_t ring_batches_ = 0;
+  int64_t ring_bytes_ = 0;
+  std::map<std::string, std::weak_ptr<SharedPass>> passes_;  ///< by FeatureRing::order
+  std::shared_ptr<FeatureRing> last_ring_;  ///< for jobs that start after its pass has ended
 };
 
 /// Equal only for tensors with the same numbers and layout. It waits for the device.

@@ -32,7 +32,7 @@ bool may_gain(const Settings& settings, const JobPlan& plan, const DataDescripti
          model.state_bytes() <= (is_gpu ? kMostModelInFeatureLimits * most_feature_bytes(device)
                                         : kMostModelBytesOnCpu) &&
          (may_keep_features(plan, data, Phase::training) ||
-          (is_gpu && frozen_bytes >= kLeastSharedBytes));
+          ((is_gpu || may_share_passes(plan, data)) && frozen_bytes >= kLeastSharedBytes));
 }
 
 /// All but the data and the frozen values that a study can depend on.
@@ -42,6 +42,7 @@ std::string study_key(const Settings& settings, const JobPlan& plan, const DataD
   std::string key =
       c10::str(model_key(settings), features_key(plan, data), ";", plan.loss, ";",
                static_cast<int>(arithmetic.precision), arithmetic.deterministic, arithmetic.threads,
+               plan.is_channels_last,
                model.python() != nullptr ? ";" + model.python()->hyper_parameters : "");
   for (const std::string& pattern : settings.texts("trainable")) {
     key += ";" + pattern;
@@ -78,7 +79,8 @@ std::optional<PluginModel> make_twin(const Settings& settings, JobPlan plan,
 }  // namespace
 
 std::string features_key(const JobPlan& plan, const DataDescription& data) {
-  std::string key;
+  std::string key =
+      may_share_passes(plan, data) ? c10::str(";passes of ", rounded_length(plan)) : "";
   for (const Phase phase : kPhases) {
     if (may_keep_features(plan, data, phase)) {
       key += c10::str(";features of ", plan.at(phase).order.samples);

@@ -105,6 +105,23 @@ class Probe(nn.Module):
         return logits
 
 
+class Wide(nn.Module):
+    """A head on a frozen convolution, and a frozen layer of a megabyte."""
+
+    def __init__(self):
+        super().__init__()
+        layers = nn.Conv2d(2, 16, 3), nn.BatchNorm2d(16).eval(), nn.ReLU(), nn.Flatten()
+        self.trunk = nn.Sequential(*layers, nn.Linear(256, 1024)).requires_grad_(False)
+        self.head = nn.Linear(1024, 3)
+
+    def train(self, mode=True):
+        self.head.train(mode)
+        return self
+
+    def forward(self, x):
+        return self.head(self.trunk(x).tanh())
+
+
 class Reader(nn.Module):
     """A head on the first position of a frozen encoder, to which 0 is padding."""
 

@@ -269,6 +269,34 @@ TEST_CASE("slow intervals undo nothing unless they all are, twice over") {
   CHECK(stops_after({.1, .1, .1, .1, .1, .1, .1, .1, .1, .1}) == 1);
 }
 
+TEST_CASE("memory that running jobs have in common counts once") {
+  Loaded scheduler = on_gpus("fixed:8", std::vector<JobNeeds>(4, gpu_job()));
+  REQUIRE(decide(scheduler) == "start 0 on 0");
+  scheduler.on_profiled(0, 0, profile_with(0.02, 30 * kGigabyte));
+  CHECK(decide(scheduler) == "start 1 on 0, wait 2");
+  scheduler.on_sharing(0, {{{1, 25 * kGigabyte}}});
+  scheduler.on_sharing(1, {{{2, 25 * kGigabyte}}});
+  CHECK(decide(scheduler).empty());
+  // The next one has a copy of its own while it loads, so only one starts.
+  scheduler.on_sharing(1, {{{1, 25 * kGigabyte}}});
+  CHECK(decide(scheduler) == "start 2 on 0");
+  scheduler.on_sharing(2, {{{1, 25 * kGigabyte}}});
+  CHECK(decide(scheduler) == "start 3 on 0");
+}
+
+TEST_CASE("a job joins a full GPU only to share a pass of its trunk") {
+  std::vector<JobNeeds> jobs(4, gpu_job());
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    jobs[job].trunk_batches = 1 + job % 2;
+  }
+  Loaded scheduler = on_gpus("pack", jobs);
+  REQUIRE(decide(scheduler) == "start 0 on 0");
+  scheduler.on_profiled(0, 0, profile_with(1));
+  CHECK(decide(scheduler) == "wait 1, wait 2");
+  scheduler.on_sharing(0, {{{1, 1}}, /*has_pass=*/true});
+  CHECK(decide(scheduler) == "start 2 on 0");
+}
+
 TEST_CASE("a saved state ties a job to its model of device, if there is one") {
   JobNeeds anywhere = gpu_job();
   anywhere.may_use_cpu = true;
