@@ -196,11 +196,12 @@ void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescri
   if (!obstacle.empty() && !compiles_if_it_pays(settings)) {
     report.issues.push_back({false, "compile", "the model is not compiled, since " + obstacle});
   }
-  // Compiling would forgo packrun's own kernels, or its one copy of frozen weights.
-  const bool has_frozen =
-      plan.has(Phase::training) && !std::ranges::all_of(report.learnt, &LearntTensor::is_trained);
+  // Compiling would forgo packrun's own kernels, or the features of a frozen trunk.
+  const bool has_trunk = plan.has(Phase::training) &&
+                         !std::ranges::all_of(report.learnt, &LearntTensor::is_trained) &&
+                         4 * contents.trained_per_sample <= 3 * contents.activations_per_sample;
   const bool has_better_way =
-      plan.may_fuse && (has_frozen || model.fuses() || !model.dense_layers().empty());
+      plan.may_fuse && (has_trunk || model.fuses() || !model.dense_layers().empty());
   report.activations = has_better_way ? 0
                                       : contents.activations_per_sample *
                                             plan.at(plan.main_phase()).order.batch_size;

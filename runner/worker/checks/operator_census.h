@@ -7,6 +7,7 @@ namespace packrun::worker {
 /// What a step is made of, as far as that decides how it is best run.
 struct StepContents {
   int64_t activations_per_sample = 0;  ///< numbers that the forward pass writes
+  int64_t trained_per_sample = 0;      ///< those of them that get a gradient
   bool has_convolution = false;
   bool differentiates_twice = false;
 };
@@ -23,6 +24,7 @@ class OperatorCensus {
   StepContents* contents_;
   int64_t samples_;
   int64_t activations_ = 0;
+  int64_t trained_ = 0;
   bool trains_;
   int depth_ = 0;
   uint64_t handle_;
