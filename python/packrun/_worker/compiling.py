@@ -80,7 +80,7 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
         rewriting.rewrite(graph)
     with (
         torch._functorch.config.patch(_AUTOGRAD),
-        torch.compiler.config.patch(cache_key_tag=_kernels_version()),
+        torch.compiler.config.patch(cache_key_tag=_kernels_version()),  # type: ignore[attr-defined]
         _allocating_by_operator(),
     ):
         compiled: Any = torch._inductor.compile_fx.compile_fx(

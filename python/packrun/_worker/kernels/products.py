@@ -12,9 +12,12 @@ import triton.language as tl
 from torch import Tensor
 
 ROUNDED = torch.bfloat16
-TUNE = dict(
-    rows=128, widest=128, depth=64, stages=3, piece=1024, g_widest=128, g_rows=64, g_stages=3
-)
+_TILE = 128  # at most, along each side of a result
+_TILE_DEPTH = 64
+_STAGES = 3
+# A weight's gradient has few tiles, so its sums are cut into pieces of rows for more blocks.
+_PIECE_ROWS = 1024
+_MOST_PIECES = 64
 
 
 @triton.jit
@@ -152,15 +155,15 @@ def _multiply(
     activation: str = "",
 ) -> None:
     depth, columns = left.shape[-1], results[0].shape[-1]
-    rows, tile_columns = left.numel() // depth, _tile(columns, TUNE["widest"])
+    rows, tile_columns = left.numel() // depth, _tile(columns, _TILE)
     given = (each if each is None else each.contiguous() for each in (left, right, bias, factors))
-    _product_kernel[(triton.cdiv(rows, TUNE["rows"]) * triton.cdiv(columns, tile_columns),)](
+    _product_kernel[(triton.cdiv(rows, _TILE) * triton.cdiv(columns, tile_columns),)](
         *given,
         *results,
         *(rows, columns, depth, transposes_right, activation),
-        *(TUNE["rows"], tile_columns, _tile(depth, TUNE["depth"])),
-        num_warps=8 if TUNE["rows"] * tile_columns > 8192 else 4,
-        num_stages=TUNE["stages"],
+        *(_TILE, tile_columns, _tile(depth, _TILE_DEPTH)),
+        num_warps=8 if _TILE * tile_columns > 8192 else 4,
+        num_stages=_STAGES,
     )
 
 
@@ -229,14 +232,14 @@ def _parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     weight, bias = _empty_gradients(gradient, x)
     outputs, inputs = weight.shape
     rows, size = x.numel() // inputs, outputs * (inputs + 1)
-    piece_rows = TUNE["piece"] * triton.cdiv(rows, TUNE["piece"] * 64)
+    piece_rows = _PIECE_ROWS * triton.cdiv(rows, _PIECE_ROWS * _MOST_PIECES)
     pieces = weight.new_empty(triton.cdiv(rows, piece_rows), size)
-    tiles = _tile(outputs, TUNE["g_widest"]), _tile(inputs, TUNE["g_widest"])
+    tiles = _tile(outputs, _TILE), _tile(inputs, _TILE)
     _gradient_kernel[(triton.cdiv(inputs, tiles[1]), triton.cdiv(outputs, tiles[0]), len(pieces))](
         *(gradient.contiguous(), x.contiguous(), pieces),
-        *(rows, outputs, inputs, piece_rows, *tiles, TUNE["g_rows"]),
+        *(rows, outputs, inputs, piece_rows, *tiles, _TILE_DEPTH),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
-        num_stages=TUNE["g_stages"],
+        num_stages=_STAGES,
     )
     _adding_kernel[(triton.cdiv(size, 1024),)](
         pieces, weight, bias, len(pieces), weight.numel(), size, 1024
