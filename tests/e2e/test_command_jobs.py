@@ -100,6 +100,17 @@ def test_mistakes_are_refused_with_their_place(packrun, entry, words):
     assert words in said
 
 
+def test_a_shared_parameter_must_reach_some_program(packrun):
+    entries = [{"command": ["echo", "{params.lr}"]}, {"command": ["true"]}]
+    manifest = packrun.manifest({"defaults": {"params": {"lr": 1}}, "jobs": entries})
+    packrun("validate", manifest, "params.lr=2")
+    assert (
+        "'params.rl' never reaches" in packrun("validate", manifest, "params.rl=2", status=2).stderr
+    )
+    said = packrun.refusal({"defaults": {"params": {"lr": 1}}, "jobs": entries[1:]})
+    assert "'params.lr' never reaches" in said
+
+
 ARGPARSE = """
     import argparse
     parser = argparse.ArgumentParser()

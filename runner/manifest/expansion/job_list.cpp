@@ -131,6 +131,7 @@ class Lister {
     // An error may have kept jobs from being made.
     if (!diagnostics_.has_errors()) {
       check_exclusions();
+      resolver_.report_unused_params();
       try_every_winner();
     }
 

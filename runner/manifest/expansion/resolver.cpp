@@ -566,12 +566,26 @@ void Resolver::review_placeholders(const Draft& draft, Job& job) {
     job.id = stable_hash(job.id + job.name);
   }
   for (const auto& [key, choice] : draft.strongest) {
+    if (!is_within(key, "params")) {
+      continue;
+    }
     const Assignment& assignment = *choice.assignment;
-    if (is_within(key, "params") && !used.contains("params") && !used.contains(assignment.key()) &&
-        draft.states(key) && unused_params_.emplace(job.name, key).second) {
-      diagnostics_.error({assignment.path.place_of(key.size()),
-                          in_quotes(key) + " never reaches the program",
-                          "write \"{" + assignment.key() +
+    const bool is_used = used.contains("params") || used.contains(assignment.key());
+    // One that all entries share need reach only some of their programs.
+    const bool is_shared = !draft.states(key);
+    const ParameterUse first{assignment.path.place_of(key.size()), is_used};
+    ParameterUse& use =
+        parameter_uses_.try_emplace({is_shared ? "" : job.name, assignment.key()}, first)
+            .first->second;
+    use.is_used = is_shared ? use.is_used || is_used : use.is_used && is_used;
+  }
+}
+
+void Resolver::report_unused_params() const {
+  for (const auto& [owner, use] : parameter_uses_) {
+    if (const std::string& key = owner.second; !use.is_used) {
+      diagnostics_.error({use.place, in_quotes(key) + " never reaches the program",
+                          "write \"{" + key +
                               "}\" in `command` or `env`, or \"{params}\" for all as JSON; a mere "
                               "label goes in `tags`"});
     }

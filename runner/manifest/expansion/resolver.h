@@ -36,8 +36,15 @@ class Resolver {
 
   /// Whether it has dropped a job so far.
   bool has_used(const Exclusion& exclusion) const { return used_exclusions_.contains(&exclusion); }
+  /// Once every entry has been resolved: those that no command mentions.
+  void report_unused_params() const;
 
  private:
+  struct ParameterUse {
+    Place place;
+    bool is_used = false;
+  };
+
   /// What is known of one assignment.
   struct State {
     bool accepted = false;
@@ -75,7 +82,8 @@ class Resolver {
   std::map<Choices, ApplicableKeys> schemas_;
   std::unordered_map<const Assignment*, State> states_;
   std::set<const Exclusion*> used_exclusions_;
-  std::set<std::pair<std::string, std::string>> unused_params_;  ///< by entry, as reported
+  /// By entry, which is empty for one that they share, and by key.
+  std::map<std::pair<std::string, std::string>, ParameterUse> parameter_uses_;
 };
 
 }  // namespace packrun::manifest
