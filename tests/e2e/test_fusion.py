@@ -267,7 +267,8 @@ def test_chains_that_are_too_large_take_a_kernel_for_each_layer(packrun_any_gpu,
     batch, width = packrun_any_gpu.size(300, 20), packrun_any_gpu.size(270, 70)
     normed = nn.Linear(width, width), nn.BatchNorm1d(width), nn.GELU()
     first = nn.Linear(9, width, bias=False), nn.BatchNorm1d(width), nn.SiLU()
-    plain = nn.Linear(width + 2, 2 * 68), nn.Tanh(), nn.Linear(2 * 68, 3)
+    plain = nn.Linear(width + 2, 2 * 68), nn.Tanh(), nn.Linear(2 * 68, 16)
+    plain += nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 3)
     jobs = [
         job("normed", *first, *normed, nn.Linear(width, 3), inputs=9, ema=0.9, clip_grad_norm=0.3),
         job("plain", *plain, inputs=width + 2, accumulate=2, label_smoothing=0.1),

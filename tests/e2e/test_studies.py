@@ -73,8 +73,8 @@ def test_a_custom_plugin(packrun):
 
 
 def test_the_asha_benchmark_on_stand_in_data(packrun):
-    pixels = np.random.default_rng(0).integers(256, size=(250, 2, 2), dtype=np.uint8)
-    for split in ("train", "t10k"):
+    for seed, split in enumerate(("train", "t10k")):
+        pixels = np.random.default_rng(seed).integers(256, size=(250, 2, 2), dtype=np.uint8)
         for name, array in (("images-idx3", pixels), ("labels-idx1", pixels[:, 0, 0] // 26)):
             header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
             file = packrun.folder / f"{split}-{name}-ubyte.gz"

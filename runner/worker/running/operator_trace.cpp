@@ -51,6 +51,12 @@ bool is_on(c10::Device device, const c10::IValue& value) {
   return is_found;
 }
 
+/// The fake tensors with which torch.compile traces name a device, and have no memory.
+bool has_numbers_on_host(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.storage().device().is_cpu() &&
+         tensor.storage().data() != nullptr;
+}
+
 }  // namespace
 
 OperatorTrace::OperatorTrace(c10::Device device)
@@ -161,7 +167,7 @@ void OperatorTrace::add(const c10::IValue& value) {
           add(reinterpret_cast<uint64_t>(storage.data()));
           older_.try_emplace(storage.unsafeGetStorageImpl(), storage);
         }
-      } else if (tensor.is_cpu() && tensor.is_contiguous() &&
+      } else if (has_numbers_on_host(tensor) && tensor.is_contiguous() &&
                  !left_on_host_.contains(storage.unsafeGetStorageImpl()) &&
                  tensor.nbytes() <= kLargestHostConstant) {
         add(std::hash<std::string_view>()(

@@ -16,10 +16,11 @@ namespace {
 
 using torch::autograd::variable_list;
 
-// One block takes all of a unit's products in turn. Past this many, a job alone would be slower
-// than under cuBLAS, which spreads them over the GPU.
-constexpr int64_t kMostProductsOfUnit = 1 << 18;
-constexpr int64_t kMostLayerWeights = 1 << 19;
+// One block takes all of a unit's products in turn, where cuBLAS would spread them over the GPU. So
+// these kernels gain only by being few, which outweighs only so much arithmetic.
+constexpr int64_t kMostProductsOfUnit = 1 << 17;
+constexpr int64_t kMostProductsOfPass = 1 << 26;
+constexpr int64_t kRowsOfBlock = 256;     // fewer take as long
 constexpr int64_t kMostLayerRows = 1024;  // that a mask can tell apart
 
 float* floats_or_null(const at::Tensor& tensor) {
@@ -157,13 +158,19 @@ class LayerSteps final : public AutogradSteps {
 std::unique_ptr<Steps> make_layer_steps(LoadedJob& job, const Device& device,
                                         std::vector<sdk::DenseLayer> layers) {
   const int64_t rows = job.plan.at(Phase::training).order.batch_size;
-  const auto suits = [&](const sdk::DenseLayer& layer) {
-    const bool is_first = &layer == &layers.front();  // which passes no gradient on
-    return norm_of(layer) != fused_mlp::Norm::layer && layer.weight.numel() <= kMostLayerWeights &&
-           std::max<int64_t>(rows, 256) * layer.weight.size(1) <=
-               kMostProductsOfUnit / (is_first ? 1 : 2);
-  };
-  if (rows > kMostLayerRows || !std::ranges::all_of(layers, suits) || !device.has_layer_kernels()) {
+  const int64_t paid_rows = std::max(rows, kRowsOfBlock);
+  int64_t products = 0;
+  bool saves_many_kernels = false;
+  for (const sdk::DenseLayer& layer : layers) {
+    if (norm_of(layer) == fused_mlp::Norm::layer ||
+        paid_rows * layer.weight.size(1) > kMostProductsOfUnit) {
+      return nullptr;
+    }
+    products += paid_rows * layer.weight.numel();
+    saves_many_kernels = saves_many_kernels || layer.dropout > 0 || !layer.norm.kind.empty();
+  }
+  if (!saves_many_kernels || rows > kMostLayerRows || products > kMostProductsOfPass ||
+      !device.has_layer_kernels()) {
     return nullptr;
   }
   return std::make_unique<LayerSteps>(job, device.id(), std::move(layers));

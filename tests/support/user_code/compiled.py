@@ -25,7 +25,8 @@ class Normed(nn.Module):
     def forward(self, x):
         if torch.compiler.is_compiling():
             self.compiled += 1
-        return self.layers(x) * self.scale
+        # A tensor on the host, of which only a fake exists while it is traced.
+        return self.layers(x) * torch.ones(()).mul(self.scale)
 
 
 class Wide(nn.Module):

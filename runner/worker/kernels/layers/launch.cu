@@ -1,5 +1,5 @@
 // A team is a block, with 32 units. Its products run on tensor cores, each as three of TF32: of the
-// numbers' leading parts, and of each side's remainder. That is as exact as float32.
+// numbers' leading parts, and of each side's remainder. That keeps 22 of float32's 24 bits.
 #include <cuda_pipeline.h>
 #include <mma.h>
 
