@@ -88,7 +88,7 @@ def test_auto_goes_by_the_manifest_and_a_resumed_job_keeps_its_way(build_dir, tm
         "compile": "auto",
         "epochs": 1000,
         "optimizer": {"lr": 0},
-        "early_stop": {"method": "patience", "patience": 300 if device == "cuda" else 15},
+        "early_stop": {"method": "patience", "patience": 300 if device == "cuda" else 30},
         "checkpoint_every": "10ms",
     }
     with LiveRun(packrun, [job | {"sweep": {"grid": {"epochs": [1000, 10**9]}}}]) as live:

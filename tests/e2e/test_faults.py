@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from harness import mpirun
-from live_run import LiveRun
+from live_run import LiveRun, lengthened
 
 DATA = {"plugin": "synthetic", "train": 2000, "val": 100, "test": 100, "shape": [16]}
 SAVED = {"dataset": DATA, "batch_size": 25, "save": {"weights": "last"}}
@@ -131,10 +131,8 @@ def test_each_fault_on_the_cpu_has_its_message(packrun):
 
 
 def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_everywhere):
-    epochs = {"emulated": 20, "cpu": 30, "cuda": 600}[packrun_everywhere.device]
-    fused = {"seed": 1, "fuse": "auto", "epochs": 8 * epochs}
-    jobs = [CALM | {"epochs": epochs}, CALM | fused]
-    clean = packrun_everywhere.run(jobs, output="clean")
+    jobs = [CALM | {"epochs": 30}, CALM | {"seed": 1, "fuse": "auto", "epochs": 240}]
+    jobs, clean = lengthened(packrun_everywhere, jobs, "clean")
     interrupt(packrun_everywhere, jobs, ending=signal.SIGKILL)
     interrupt(packrun_everywhere, jobs)
     run = packrun_everywhere.run(jobs, OFTEN, launcher=mpirun(2))
@@ -146,8 +144,7 @@ def test_an_interrupted_run_ends_the_same_on_other_ranks(packrun_everywhere):
 
 @pytest.mark.parametrize(("does", "starts_again"), [("draw", False), ("drift", True)])
 def test_a_model_with_state_on_the_host_never_resumes_wrongly(packrun_anywhere, does, starts_again):
-    jobs = [mischief(does, epochs=60)]
-    clean = packrun_anywhere.run(jobs, output="clean")
+    jobs, clean = lengthened(packrun_anywhere, [mischief(does, epochs=60)], "clean")
     assert interrupt(packrun_anywhere, jobs).checkpoints
     run = packrun_anywhere.run(jobs)
     check_identical(clean, run)
@@ -178,10 +175,11 @@ def test_a_checkpoint_of_other_data_is_reported_and_not_used(packrun):
         np.save(packrun.folder / "y.npy", np.arange(2000) % 2)
 
     data = {"plugin": "npy", "train": {"x": "x.npy", "y": "y.npy"}}
-    jobs = [CALM | {"dataset": data, "epochs": 25}]
+    save_data(1)
+    jobs, clean = lengthened(packrun, [CALM | {"dataset": data, "epochs": 100}], "clean")
     save_data(0)
     assert interrupt(packrun, jobs).checkpoints
     save_data(1)
     run = packrun.run(jobs)
     assert "a plugin, data or weights file has changed" in run.process.stderr
-    check_identical(packrun.run(jobs, output="clean"), run)
+    check_identical(clean, run)

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 import torch
-from live_run import LiveRun
+from live_run import LiveRun, lengthened
 from packrun_export import export
 from python_reference import assert_same_weights, plain_loop, row_of, with_user_code
 from pytorch_reference import CLASSES, Data
@@ -153,9 +153,9 @@ def test_kept_features_follow_the_order_the_data_and_the_weights_of_each_job(pac
     assert bits(streamed_alone, "shuffled") == bits(packed, "shuffled")
 
 
-def assert_resumes_to_the_bit(packrun, job, method):
+def assert_resumes_to_the_bit(packrun, job, length, method):
     job = job | {"name": "job", "checkpoint_every": "20ms"}
-    whole = packrun.run([job], output="whole")
+    (job,), whole = lengthened(packrun, [job], "whole", length)
     with LiveRun(packrun, [job]) as run:
         run.wait_until(lambda: run.checkpoints)
         run.process.send_signal(signal.SIGTERM)
@@ -167,9 +167,8 @@ def assert_resumes_to_the_bit(packrun, job, method):
 
 
 def test_a_job_with_kept_features_resumes_to_the_bit(packrun_everywhere):
-    packrun = packrun_everywhere
-    epochs = 4000 if packrun.device == "cuda" else packrun.size(400, 40)
-    assert_resumes_to_the_bit(packrun, SHUFFLED | {"epochs": epochs}, b"with kept features")
+    job = SHUFFLED | {"epochs": 400}
+    assert_resumes_to_the_bit(packrun_everywhere, job, "epochs", b"with kept features")
 
 
 @pytest.mark.parametrize("device", ["cpu", *GPUS])
@@ -306,10 +305,8 @@ def test_a_ring_that_jobs_overwrite_for_each_other_changes_no_bit(packrun_any_gp
 
 
 def test_a_job_with_shared_passes_resumes_to_the_bit(packrun_everywhere):
-    packrun = packrun_everywhere
-    steps = 30000 if packrun.device == "cuda" else packrun.size(1500, 200)
-    job = CROPPED | {"steps": steps, "validate_every": 100}
-    assert_resumes_to_the_bit(packrun, job, b"with shared passes")
+    job = CROPPED | {"steps": 1000, "validate_every": 100}
+    assert_resumes_to_the_bit(packrun_everywhere, job, "steps", b"with shared passes")
 
 
 @pytest.mark.parametrize("device", ["cpu", *GPUS])

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from live_run import LiveRun
+from live_run import LiveRun, lengthened
 from safetensors.numpy import load_file, save_file
 
 JOB = {
@@ -47,17 +47,17 @@ def reasons(run, action):
 
 
 def test_a_job_goes_on_from_another_device_and_fused(packrun):
-    plain = packrun.run([JOB], output="plain")
-    relabel(interrupt(packrun, JOB))
-    moved = packrun.run([JOB])
+    (job,), plain = lengthened(packrun, [JOB], "plain")
+    relabel(interrupt(packrun, job))
+    moved = packrun.run([job])
     assert reasons(moved, "resume") == ["its checkpoint was made on gpu, and it continues on cpu"]
     assert not reasons(moved, "restart") + reasons(moved, "requeue")
     assert moved.job.val_loss == plain.job.val_loss
     assert "made on gpu" in " ".join(packrun("explain", "out", moved.job.id).stdout.split())
 
     moved.directory.rename(packrun.folder / "moved")
-    interrupt(packrun, JOB)
-    fused = packrun.run([JOB | {"fuse": "auto"}])
+    interrupt(packrun, job)
+    fused = packrun.run([job | {"fuse": "auto"}])
     assert "continues fused on cpu" in reasons(fused, "resume")[0]
     assert fused.job.val_loss == pytest.approx(plain.job.val_loss, rel=1e-3)
 

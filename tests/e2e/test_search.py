@@ -120,7 +120,12 @@ def test_a_search_repeats_alone_packed_on_ranks_and_through_kills(pretending):
     assert len(set(spread["rank"])) > 1
     for more in (5, 17, 9):
         with LiveRun(pretending, [searched], output="killed") as live:
-            live.wait_until(lambda live=live, more=more: live.said.count("] done ") >= more)
+            # A late kill leaves fewer for the next launch.
+            live.wait_until(
+                lambda live=live, more=more: (
+                    live.said.count("] done ") >= more or live.process.poll() == 0
+                )
+            )
     killed = pretending.run([searched], output="killed")
     assert len(events(killed, "draw")) == 24
     assert len(events(killed, "end")) == 48
@@ -129,7 +134,7 @@ def test_a_search_repeats_alone_packed_on_ranks_and_through_kills(pretending):
 
 
 def test_a_sampler_that_is_killed_is_replaced(pretending):
-    searched = entry(SPACE | {"model.ms": {"integer": [20, 40]}}, samples=20, parallel=2)
+    searched = entry(SPACE | {"model.ms": {"integer": [60, 100]}}, samples=20, parallel=2)
     with LiveRun(pretending, [searched]) as live:
         live.wait_until(lambda: live.said.count("] done ") >= 11)
         for child in children_of(live.process.pid):

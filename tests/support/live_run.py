@@ -1,6 +1,8 @@
 """A run that a test acts on while it goes."""
 
+import math
 import re
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -24,6 +26,15 @@ def await_ends(pids):
     while any(map(is_running, pids)):
         assert time.monotonic() < limit, "a worker outlived its rank"
         time.sleep(0.01)
+
+
+def lengthened(packrun, jobs, output, key="epochs"):
+    """The jobs, long enough on this machine to be stopped halfway, and their undisturbed run."""
+    while (seconds := (run := packrun.run(jobs, output=output)).jobs.seconds.min()) < 0.5:
+        shutil.rmtree(run.directory)
+        factor = min(0.8 / seconds, 100)
+        jobs = [job | {key: math.ceil(factor * job[key])} for job in jobs]
+    return jobs, run
 
 
 class LiveRun(Run):
