@@ -99,7 +99,6 @@ def test_what_cannot_be_fused_runs_as_ever(packrun):
         {"model": mlp([])},
         {"model": mlp([2000])},
         {"model": {"plugin": "chain", "claims": "softsign"}},
-        {"precision": "bf16"},
         {"optimizer": {"name": "adam", "eps": 0}, "model": mlp([10])},
     ]
     rows = packrun.run([SMALL | change for change in changes]).jobs

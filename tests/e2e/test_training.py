@@ -231,9 +231,38 @@ def test_a_parameter_that_misses_steps_is_left_alone_in_them(packrun, classes, t
     torch.testing.assert_close(run.weights(), dict(linear.state_dict()))
 
 
+class RoundedProduct(torch.autograd.Function):
+    """x times the transposed weight. Each product, forward or backward, has factors in bf16."""
+
+    @staticmethod
+    def forward(context, x, weight):
+        context.factors = x, weight = x.bfloat16().float(), weight.bfloat16().float()
+        return x @ weight.T
+
+    @staticmethod
+    def backward(context, gradient):
+        (x, weight), gradient = context.factors, gradient.bfloat16().float()
+        return gradient @ weight, gradient.T @ x
+
+
+def test_a_fused_job_in_bf16_rounds_the_factors_of_its_products(packrun_anywhere, classes):
+    job = classes.job("bf16", optimizer={"name": "sgd", "lr": 1}, precision="bf16", steps=2)
+    run = packrun_anywhere.run([job])
+    assert run.job.fused
+    exact = classes.train(job)[0].state_dict()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            nn.Linear, "forward", lambda self, x: RoundedProduct.apply(x, self.weight) + self.bias
+        )
+        rounded = classes.train(job)[0].state_dict()
+    torch.testing.assert_close(run.weights(), dict(rounded), rtol=0, atol=1e-5)
+    assert all((exact[name] - rounded[name]).abs().max() > 5e-5 for name in exact)
+
+
 def test_precisions(packrun_anywhere, classes):
     sgd = {"name": "sgd", "lr": 0.1}
     jobs = [classes.job(each, optimizer=sgd, precision=each) for each in ("fp32", "tf32", "bf16")]
+    jobs[2]["fuse"] = "never"
     jobs.append(classes.job("loose", optimizer=sgd, deterministic=False))
     jobs.append(classes.job("threads", optimizer=sgd, threads=2))
     run = packrun_anywhere.run(jobs)

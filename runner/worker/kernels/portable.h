@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
+#include <cstring>
 
 /// Marks a function that the CPU and the GPU both run, so that one test of it covers both.
 #ifdef __CUDACC__
@@ -41,6 +43,22 @@ PACKRUN_PORTABLE float quick_root(float square) {
   return root;
 #else
   return std::sqrt(square);
+#endif
+}
+
+/// The nearest bfloat16, with ties to even.
+PACKRUN_PORTABLE float nearest_bf16(float number) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(number), "f"(0.0F));
+  return __uint_as_float(pair);
+#else
+  uint32_t bits = 0;
+  std::memcpy(&bits, &number, sizeof(bits));
+  bits = (bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000;
+  float rounded = 0;
+  std::memcpy(&rounded, &bits, sizeof(bits));
+  return std::isnan(number) ? number : rounded;
 #endif
 }
 

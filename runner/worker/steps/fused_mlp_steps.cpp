@@ -16,7 +16,6 @@ bool allows_fusion(const JobPlan& plan) {
   const kernels::UpdateRule& rule = plan.update;
   // Padding would be 0 / 0 without an epsilon.
   return plan.may_fuse && plan.has(Phase::training) &&
-         plan.arithmetic.precision != Precision::bf16 &&
          (rule.method == kernels::UpdateRule::Method::sgd || static_cast<float>(rule.epsilon) > 0);
 }
 
@@ -34,7 +33,9 @@ fused_mlp::ChainShape chain_shape(const LoadedJob& job, const std::vector<sdk::D
                               .state_count = rule.run_count(),
                               .has_recipe = has_recipe(job.plan, job.description()),
                               .batches_per_step = rule.accumulation.batches_per_step,
-                              .clips = rule.max_gradient_norm > 0};
+                              .clips = rule.max_gradient_norm > 0,
+                              .is_bf16 = job.plan.arithmetic.precision == Precision::bf16,
+                              .recipe_count = rule.run_count() - rule.state_count()};
   for (size_t index = 0; index < layers.size(); ++index) {
     shape.has_dropout |= layers[index].dropout > 0;
     shape.lacks_biases |= !layers[index].bias.defined();
@@ -180,10 +181,10 @@ std::unique_ptr<Steps> make_fused_mlp_steps(LoadedJob& job, const Device& device
   if (!loss) {
     return nullptr;
   }
-  const std::optional<fused_mlp::Layout> layout =
-      device.fused_layout(chain_shape(job, layers, widths));
+  const fused_mlp::ChainShape shape = chain_shape(job, layers, widths);
+  const std::optional<fused_mlp::Layout> layout = device.fused_layout(shape);
   if (!layout || averages_statistics(job.plan, layers)) {
-    return make_layer_steps(job, device, std::move(layers));
+    return shape.is_bf16 ? nullptr : make_layer_steps(job, device, std::move(layers));
   }
   return std::make_unique<FusedMlpSteps>(job, device.id(), layers, *layout, *loss);
 }

@@ -44,6 +44,7 @@ struct FusedJob {
         activation(between),
         loss(objective) {
     shape.clips = rule.max_gradient_norm > 0;
+    shape.recipe_count = rule.run_count() - rule.state_count();
     for (size_t index = 1; index < shape.widths.size(); ++index) {
       const int64_t outputs = shape.widths[index];
       const int64_t weights = outputs * shape.widths[index - 1];

@@ -2,7 +2,9 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
+#include <set>
 
 #include "runner/worker/kernels/kernels.h"
 #include "tests/unit/worker/fused_job.h"
@@ -397,12 +399,38 @@ TEST_CASE("with a recipe too, a layout changes only the rounding, and launches n
   }
   CHECK(pieces.layers == wanted.layers);
   CHECK(pieces.label_sums == wanted.label_sums);
-  for (const int bytes : {32'000, 200'000}) {
-    FusedJob job = start;
-    job.train(lay_out(start.shape, 3, bytes).value(), 11);
-    check_close(job, wanted);
-    CHECK(job.label_sums == wanted.label_sums);
+  std::set<int> shared_runs;
+  for (int bytes = 32'000; bytes < 64'000; bytes += 1000) {
+    const Layout layout = lay_out(start.shape, 3, bytes).value();
+    if (shared_runs.insert(layout.state_is_shared ? layout.near_count : 0).second) {
+      FusedJob job = start;
+      job.train(layout, 4, kSeveralThreads);  // which ends within a step
+      job.train(layout, 7);
+      check_close(job, wanted);
+      CHECK(job.label_sums == wanted.label_sums);
+    }
   }
+  CHECK(shared_runs == std::set{0, 1, 3});
+}
+
+TEST_CASE("accumulating and averaging take no more multiprocessors than Adam alone") {
+  const ChainShape plain{{256, 512, 10}, 25, 2};
+  const ChainShape whole{.widths = plain.widths,
+                         .batch_size = 25,
+                         .state_count = 4,
+                         .has_recipe = true,
+                         .batches_per_step = 2,
+                         .recipe_count = 2};
+  CHECK(choose_layout(whole, kH100).value().blocks == choose_layout(plain, kH100).value().blocks);
+}
+
+TEST_CASE("bf16 rounds to the nearest, ties to even, and keeps a NaN") {
+  using kernels::nearest_bf16;
+  CHECK(nearest_bf16(1 + 0x1p-8F) == 1);
+  CHECK(nearest_bf16(1 + 0x1.01p-8F) == 1 + 0x1p-7F);
+  CHECK(nearest_bf16(-1 - 0x3p-8F) == -1 - 0x1p-6F);
+  CHECK(std::isinf(nearest_bf16(std::numeric_limits<float>::max())));
+  CHECK(std::isnan(nearest_bf16(std::bit_cast<float>(0x7fffffff))));
 }
 
 TEST_CASE("how steps are divided among launches changes no bit") {

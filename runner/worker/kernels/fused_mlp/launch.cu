@@ -65,7 +65,7 @@ Limits prepare_kernel() {
   cudaDeviceGetAttribute(&limits.multiprocessors, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&limits.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   cudaDeviceGetAttribute(&cooperates, cudaDevAttrCooperativeLaunch, device);
-  for (const Kernel kernel : {Kernel::plain, Kernel::recipe, Kernel::dropout, Kernel::full}) {
+  for (const Kernel kernel : kKernels) {
     cudaFuncSetAttribute(function_of(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
                          limits.shared_bytes);
   }

@@ -30,12 +30,16 @@ constexpr double kMeetingSeconds = 1.2e-6;
 constexpr double kSeparateLayerSeconds = 26e-6;
 constexpr double kPackedLayerSeconds = 2.5e-6;
 constexpr double kSeparateProductsPerSecond = 150e9;  // for each multiprocessor
+// What a whole recipe took beyond its parts, on an H200.
+constexpr double kRecipeSeconds = 2.7e-6;
 // The kernel with every option takes this many times as long as its parts add up to.
 constexpr double kFullKernelFactor = 2.1;
 // Counted in the code: the multiplications that take as long as one value's dropout or norm.
 // Separate kernels are taken to do both for nothing, so the rule errs toward them.
 constexpr double kDropoutProducts = 12;
 constexpr double kNormProducts = 60;
+// A tile rounds 32 factors for its 64 multiplications, at half their rate.
+constexpr double kRoundingProducts = 1;
 // The same for a core.
 constexpr int kCoreCacheBytes = 1 << 20;
 constexpr double kCoreProductsPerSecond = 5e9;
@@ -58,6 +62,9 @@ struct Allotter {
 };
 
 Kernel kernel_for(const ChainShape& shape) {
+  if (shape.is_bf16) {
+    return Kernel::bf16;
+  }
   const bool has_norm = shape.norms != decltype(shape.norms){};
   if (has_norm || shape.clips || shape.lacks_biases || (shape.has_recipe && shape.has_dropout)) {
     return Kernel::full;
@@ -112,7 +119,9 @@ void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
     layer.slopes = shared.take_shared(rows * stride_of(layer.units));
     layer.state = layout.state_floats;
     layout.state_floats +=
-        static_cast<int>((layout.state_count + (layout.clips ? 1 : 0)) * parameters);
+        static_cast<int>((layout.near_count + (layout.clips ? 1 : 0)) * parameters);
+    layout.far_runs[index] =
+        workspace.take(layout.blocks * parameters * (layout.state_count - layout.near_count));
     if (has_norm) {
       allot_norm(layout, index, shared, workspace);
     }
@@ -164,9 +173,9 @@ double products_of(const Layout& layout) {
   return products;
 }
 
-/// As many multiplications as take the time of its dropout and norms.
+/// As many multiplications as take the time of its dropout, norms and rounding.
 double pointwise_products_of(const Layout& layout) {
-  double products = 0;
+  double products = layout.kernel == Kernel::bf16 ? kRoundingProducts * products_of(layout) : 0;
   for (int index = 0; index + 1 < layout.layer_count; ++index) {
     products += layout.padded_rows * layout.layers[index].units *
                 ((has_dropout(layout.kernel) ? kDropoutProducts : 0) +
@@ -198,13 +207,17 @@ double predict_step_seconds(const Layout& layout, int64_t batches_per_step) {
   const double ending = 1 / static_cast<double>(batches_per_step);
   const double touched = ending * layout.state_count + (1 - ending);
   const auto rows = static_cast<double>(layout.padded_rows);
-  const bool has_far_state = !layout.state_is_shared && layout.state_count > 0;
+  const bool is_split = layout.near_count < layout.state_count;
+  const double touched_afar = !layout.state_is_shared ? touched
+                              : is_split              ? touched - ending * layout.near_count
+                                                      : 0;
   double fetched = 0;
-  double seconds = predict_option_seconds(layout);
+  double seconds =
+      predict_option_seconds(layout) + (layout.kernel == Kernel::recipe ? kRecipeSeconds : 0);
   for (int index = 0; index < layout.layer_count; ++index) {
     const LayerLayout& layer = layout.layers[index];
     seconds += kLayerSeconds + (ending + touched) * layer.parameter_count / kUpdatedFloatsPerSecond;
-    fetched += has_far_state ? 2 * touched * layer.parameter_count : 0;
+    fetched += 2 * touched_afar * layer.parameter_count;
     if (index + 1 == layout.layer_count) {
       fetched += layout.blocks * rows * layer.units;
       seconds += kMeetingSeconds;
@@ -218,13 +231,17 @@ double predict_step_seconds(const Layout& layout, int64_t batches_per_step) {
   return seconds + products_of(layout) / kProductsPerSecond + fetched / kFetchedFloatsPerSecond;
 }
 
-std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_bytes,
-                              bool state_is_shared) {
+/// How much of the optimizer's state is in shared memory.
+enum class Near { all, moments, none };
+
+std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_bytes, Near near) {
+  const bool state_is_shared = near != Near::none;
   Layout layout;
   layout.blocks = blocks;
   layout.layer_count = static_cast<int>(shape.widths.size()) - 1;
   layout.padded_rows = round_up(shape.batch_size, kGranule);
   layout.state_count = shape.state_count;
+  layout.near_count = shape.state_count - (near == Near::moments ? shape.recipe_count : 0);
   layout.state_is_shared = state_is_shared;
   layout.kernel = kernel_for(shape);
   layout.clips = shape.clips;
@@ -256,7 +273,7 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   layout.shared_floats = static_cast<int>(shared.used);
   layout.workspace_floats = workspace.used;
   layout.step_seconds = predict_step_seconds(layout, shape.batches_per_step) *
-                        (layout.kernel == Kernel::full ? kFullKernelFactor : 1);
+                        (is_full(layout.kernel) ? kFullKernelFactor : 1);
   return layout;
 }
 
@@ -276,9 +293,17 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
       *std::max_element(shape.widths.begin(), shape.widths.end()) > kWidestLayer) {
     return std::nullopt;
   }
-  const std::optional<Layout> near = lay_out(shape, blocks, shared_bytes, true);
-  const std::optional<Layout> far = lay_out(shape, blocks, shared_bytes, false);
-  return near && far && near->step_seconds <= far->step_seconds ? near : far;
+  std::optional<Layout> best;
+  for (const Near near : {Near::all, Near::moments, Near::none}) {
+    if (near == Near::moments && kernel_for(shape) != Kernel::recipe) {
+      continue;  // the others have no registers to spare
+    }
+    const std::optional<Layout> layout = lay_out(shape, blocks, shared_bytes, near);
+    if (layout && (!best || layout->step_seconds < best->step_seconds)) {
+      best = layout;
+    }
+  }
+  return best;
 }
 
 std::optional<Layout> choose_layout(const ChainShape& shape, const Limits& gpu) {

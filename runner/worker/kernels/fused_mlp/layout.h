@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "runner/worker/kernels/portable.h"
+#include "runner/worker/kernels/fused_mlp/kernel_kinds.h"
 
 namespace packrun::fused_mlp {
 
@@ -41,17 +41,6 @@ struct Limits {
 /// Of the worker's one GPU. Defined only in a CUDA build.
 const Limits& gpu_limits();
 
-/// The kernel is compiled once for each of these, so that what a job does not use takes none of its
-/// registers. `full` has the recipe, dropout, norms, clipping and layers without biases.
-enum class Kernel : uint8_t { plain, recipe, dropout, full };
-
-PACKRUN_PORTABLE constexpr bool has_recipe(Kernel kernel) {
-  return kernel == Kernel::recipe || kernel == Kernel::full;
-}
-PACKRUN_PORTABLE constexpr bool has_dropout(Kernel kernel) {
-  return kernel == Kernel::dropout || kernel == Kernel::full;
-}
-
 enum class Norm { none, batch, layer };
 
 struct ChainShape {
@@ -64,6 +53,8 @@ struct ChainShape {
   bool clips = false;
   bool lacks_biases = false;  ///< in any layer
   std::array<Norm, kMostLayers> norms = {};
+  bool is_bf16 = false;
+  int recipe_count = 0;  ///< of `state_count`: the last, which `accumulate` and `ema` keep
 };
 
 /// One block's part of a layer. A hidden layer is split by its outputs and the last layer by its
@@ -128,6 +119,10 @@ struct Layout {
   int column_pieces = 1;          ///< among which a norm's threads divide a column
   int dropout_keys = 0;           ///< in shared memory
   int64_t squares = 0;            ///< in the workspace: of each block's gradients, for clipping
+  /// The runs of the optimizer's state that lie in `state`. If there are more, they lie in the
+  /// workspace, where `far_runs` has those of each layer's block 0.
+  int near_count = 0;
+  int64_t far_runs[kMostLayers] = {};  // NOLINT(modernize-avoid-c-arrays): device code reads it
 };
 
 /// For a team of so many blocks; nothing if a block's part does not fit in `shared_bytes`.

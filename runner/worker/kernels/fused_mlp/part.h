@@ -28,9 +28,9 @@ class Part {
                                          int64_t{block} * training.layout.state_floats)) {}
 
   /// Padding is zero, and stays so because its gradients are zero.
-  template <bool IsFull, typename Team>
+  template <Kernel Kind, typename Team>
   PACKRUN_PORTABLE void load(const Team& team) const {
-    for_each_quad<IsFull>(team, [](Quad& own, const float* job, int count) {
+    for_each_quad<Kind>(team, [](Quad& own, const float* job, int count) {
       Quad numbers{};
       for (int i = 0; i < 4; ++i) {
         numbers.at[i] = i < count ? job[i] : 0;
@@ -40,9 +40,9 @@ class Part {
   }
 
   /// Every block has the last layer's biases, and writes the same values for them.
-  template <bool IsFull, typename Team>
+  template <Kernel Kind, typename Team>
   PACKRUN_PORTABLE void store(const Team& team) const {
-    for_each_quad<IsFull>(team, [](Quad own, float* job, int count) {
+    for_each_quad<Kind>(team, [](Quad own, float* job, int count) {
       for (int i = 0; i < 4; ++i) {
         if (i < count) {
           job[i] = own.at[i];
@@ -82,12 +82,11 @@ class Part {
 
   /// The same, with the gradients of earlier batches and the average. If the job clips, it holds
   /// the step's gradients, and update_held() does the rest.
-  template <bool MayClip, int Rows>
+  template <Kernel Kind, int Rows>
   PACKRUN_PORTABLE void update_by_recipe(const kernels::StepScalars& scalars,
                                          kernels::Accumulation::Role role, float* first,
                                          const Quad (&of_batch)[Rows]) const {
-    float* run =
-        state_ + (first - weights.floats) + job_.recipe.moment_count * layout.parameter_count;
+    float* run = start_of<Kind>(job_.recipe.moment_count) + (first - weights.floats);
     const bool accumulates = job_.rule.accumulation.is_used();
     Quad gradients[Rows];
     PACKRUN_UNROLLED
@@ -112,7 +111,7 @@ class Part {
     if (!role.ends_step) {
       return;
     }
-    if (MayClip && job_.layout.clips) {
+    if (is_full(Kind) && job_.layout.clips) {
       PACKRUN_UNROLLED
       for (int row = 0; row < Rows; ++row) {
         held(first + row * weights.stride) = gradients[row];
@@ -181,6 +180,16 @@ class Part {
   const Matrix slopes;
 
  private:
+  template <Kernel Kind>
+  PACKRUN_PORTABLE float* start_of(int run) const {
+    const Layout& all = job_.layout;
+    if (Kind == Kernel::recipe && run >= all.near_count) {
+      const int far_run = block_ * (all.state_count - all.near_count) + run - all.near_count;
+      return job_.workspace + all.far_runs[index_] + far_run * layout.parameter_count;
+    }
+    return state_ + run * layout.parameter_count;
+  }
+
   PACKRUN_PORTABLE float* run_of(const float* parameters, int run) const {
     return state_ + (parameters - weights.floats) + run * layout.parameter_count;
   }
@@ -204,14 +213,14 @@ class Part {
   }
 
   /// Pairs each quad of parameters or of their state with the job's numbers, and their count.
-  template <bool IsFull, typename Team, typename Visit>
+  template <Kernel Kind, typename Team, typename Visit>
   PACKRUN_PORTABLE void for_each_quad(const Team& team, const Visit& visit) const {
-    if constexpr (IsFull) {
+    if constexpr (is_full(Kind)) {
       for_each_vector_quad(team, visit);
     }
     const int weight_quads = layout.units * layout.depth_quads.value;
     PACKRUN_ROLLED
-    for (int quad = team.thread(); quad < weight_quads + (IsFull ? 0 : layout.units / 4);
+    for (int quad = team.thread(); quad < weight_quads + (is_full(Kind) ? 0 : layout.units / 4);
          quad += team.threads()) {
       const bool is_bias = quad >= weight_quads;
       const int row = layout.depth_quads.into(is_bias ? weight_quads : quad);
@@ -228,7 +237,7 @@ class Part {
       const int elements = layout.outputs * (is_bias ? 1 : layout.inputs);
       PACKRUN_ROLLED
       for (int moment = 0; moment < job_.layout.state_count; ++moment) {
-        visit(quad_at(state_ + moment * layout.parameter_count + own),
+        visit(quad_at(start_of<Kind>(moment) + own),
               (is_bias ? tensors.bias_state : tensors.weight_state) + moment * elements + place,
               left);
       }

@@ -6,8 +6,6 @@
 // Nothing is kept in registers across a sync, so a test can be a block with one thread.
 #pragma once
 
-#include <type_traits>
-
 #include "runner/worker/kernels/fused_mlp/chunk.h"
 #include "runner/worker/kernels/fused_mlp/normalization.h"
 #include "runner/worker/kernels/fused_mlp/part.h"
@@ -25,7 +23,7 @@ class Steps {
   PACKRUN_PORTABLE void run() const {
     PACKRUN_ROLLED
     for (int index = 0; index <= last(); ++index) {
-      part(index).template load<kIsFull>(team_);
+      part(index).template load<Kind>(team_);
     }
     if (team_.thread() == 0) {
       sums()[0] = job_.sums[0];
@@ -54,7 +52,7 @@ class Steps {
     }
     PACKRUN_ROLLED
     for (int index = 0; index <= last(); ++index) {
-      part(index).template store<kIsFull>(team_);
+      part(index).template store<Kind>(team_);
     }
     if (team_.block() == 0 && team_.thread() == 0) {
       job_.sums[0] = sums()[0];
@@ -73,7 +71,7 @@ class Steps {
  private:
   static constexpr int kWarpThreads = 32;
   static constexpr bool kHasRecipe = has_recipe(Kind);
-  static constexpr bool kIsFull = Kind == Kernel::full;
+  static constexpr bool kIsFull = is_full(Kind);
 
   PACKRUN_PORTABLE int last() const { return layout_.layer_count - 1; }
   PACKRUN_PORTABLE int rows() const { return job_.gather.rows; }
@@ -153,8 +151,9 @@ class Steps {
     for (int first = 0; first < layer.layout.depth; first += layer.layout.tile_width) {
       const int width = least(layer.layout.tile_width, layer.layout.depth - first);
       fetch_inputs(index, step, first);
-      forward.multiply(team_, tile(index), {&layer.weights.at(0, first), layer.weights.stride},
-                       width, first == 0);
+      forward.multiply<Kind>(team_, tile(index),
+                             {&layer.weights.at(0, first), layer.weights.stride}, width,
+                             first == 0);
       team_.sync();
     }
     if constexpr (kIsFull) {
@@ -220,7 +219,7 @@ class Steps {
   PACKRUN_PORTABLE void forward_last(int step) const {
     const Part layer = part(last());
     const Forward forward = forward_of(layer);
-    forward.multiply(team_, part(last() - 1).values, layer.weights, layer.layout.depth, true);
+    forward.multiply<Kind>(team_, part(last() - 1).values, layer.weights, layer.layout.depth, true);
     team_.sync();
     // A quick block writes the next step's share while a slow one still reads this one's.
     const int size = 4 * forward.quads();
@@ -326,15 +325,15 @@ class Steps {
     const int size = layout_.padded_rows * depth;
     const Matrix shares{job_.workspace + layer.layout.shares, depth};
     if (index > 0) {
-      input_gradients(team_, layer.slopes, layer.weights, layer.layout, layout_.padded_rows / 4,
-                      [&](int row, int column, const Quad& gradients) {
-                        if (layer.is_last) {
-                          pass_on(row, column, gradients);
-                        } else {
-                          shares.quad(team_.block() * layout_.padded_rows + row, column) =
-                              gradients;
-                        }
-                      });
+      input_gradients<Kind>(
+          team_, layer.slopes, layer.weights, layer.layout, layout_.padded_rows / 4,
+          [&](int row, int column, const Quad& gradients) {
+            if (layer.is_last) {
+              pass_on(row, column, gradients);
+            } else {
+              shares.quad(team_.block() * layout_.padded_rows + row, column) = gradients;
+            }
+          });
       team_.sync();
     }
     update(layer, index, step);
@@ -372,7 +371,7 @@ class Steps {
       const BatchFacts& facts = facts_in(layout_, shared_)[step];
       apply_rates(own, facts, rates);
       return [&layer, own, role = facts.role](float* first, const auto& gradients) {
-        layer.update_by_recipe<kIsFull>(own, role, first, gradients);
+        layer.update_by_recipe<Kind>(own, role, first, gradients);
       };
     } else {
       return [&layer, own, moments = layout_.state_count](float* first, const auto& gradients) {
@@ -407,10 +406,10 @@ class Steps {
       if (!has_inputs) {
         fetch_inputs(index, step, first);
       }
-      weight_gradients(team_, layer.slopes, inputs, layer.layout, rows(), depth - first,
-                       [&](int unit, int column, const Quad(&gradients)[4]) {
-                         update_weights(&layer.weights.at(unit, first + column), gradients);
-                       });
+      weight_gradients<Kind>(team_, layer.slopes, inputs, layer.layout, rows(), depth - first,
+                             [&](int unit, int column, const Quad(&gradients)[4]) {
+                               update_weights(&layer.weights.at(unit, first + column), gradients);
+                             });
       if (!layer.is_last) {  // The last layer's update can overlap the next one.
         team_.sync();
       }
@@ -491,21 +490,6 @@ class Steps {
   Team team_;
   float* shared_;
 };
-
-/// Calls `visit` with the kernel as a constant.
-template <typename Visit>
-void with_kernel(Kernel kernel, const Visit& visit) {
-  switch (kernel) {
-    case Kernel::plain:
-      return visit(std::integral_constant<Kernel, Kernel::plain>{});
-    case Kernel::recipe:
-      return visit(std::integral_constant<Kernel, Kernel::recipe>{});
-    case Kernel::dropout:
-      return visit(std::integral_constant<Kernel, Kernel::dropout>{});
-    case Kernel::full:
-      return visit(std::integral_constant<Kernel, Kernel::full>{});
-  }
-}
 
 }  // namespace packrun::fused_mlp
 // NOLINTEND(modernize-avoid-c-arrays)

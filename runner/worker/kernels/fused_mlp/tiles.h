@@ -29,6 +29,18 @@ struct Matrix {
 
   PACKRUN_PORTABLE float& at(int row, int column) const { return floats[row * stride + column]; }
   PACKRUN_PORTABLE Quad& quad(int row, int column) const { return quad_at(&at(row, column)); }
+
+  /// As a product takes it. Under bf16 the weights and the sums stay float32, as with autocast.
+  template <Kernel Kind>
+  PACKRUN_PORTABLE Quad factors(int row, int column) const {
+    Quad numbers = quad(row, column);
+    if constexpr (Kind == Kernel::bf16) {
+      for (float& number : numbers.at) {
+        number = kernels::nearest_bf16(number);
+      }
+    }
+    return numbers;
+  }
 };
 
 /// The tile with a given number, in a grid that is `across` tiles wide and an even number high.
@@ -50,7 +62,7 @@ struct Forward {
   float* partials;
 
   /// Adds the products over `depth` columns to the partial sums, or starts them.
-  template <typename Team>
+  template <Kernel Kind, typename Team>
   PACKRUN_PORTABLE void multiply(const Team& team, Matrix inputs, Matrix weights, int depth,
                                  bool starts) const {
     const int count = layer.forward_tiles.value;
@@ -68,10 +80,10 @@ struct Forward {
       for (int column = split * part; column < end; column += 4) {
         Quad weight[4];
         for (int j = 0; j < 4; ++j) {
-          weight[j] = weights.quad(place.right + j * layer.unit_quads.value, column);
+          weight[j] = weights.factors<Kind>(place.right + j * layer.unit_quads.value, column);
         }
         for (int i = 0; i < 4; ++i) {
-          const Quad input = inputs.quad(place.down + i * row_quads, column);
+          const Quad input = inputs.factors<Kind>(place.down + i * row_quads, column);
           for (int k = 0; k < 4; ++k) {
             for (int j = 0; j < 4; ++j) {
               sums[i].at[j] += input.at[k] * weight[j].at[k];
@@ -120,7 +132,7 @@ struct Forward {
 };
 
 /// gradients x weights. Calls `take(row, column, quad)` for every four results.
-template <typename Team, typename Take>
+template <Kernel Kind, typename Team, typename Take>
 PACKRUN_PORTABLE void input_gradients(const Team& team, Matrix gradients, Matrix weights,
                                       const LayerLayout& layer, int row_quads, const Take& take) {
   PACKRUN_ROLLED
@@ -132,10 +144,10 @@ PACKRUN_PORTABLE void input_gradients(const Team& team, Matrix gradients, Matrix
     for (int unit = 0; unit < layer.units; unit += 4) {
       Quad weight[4];
       for (int j = 0; j < 4; ++j) {
-        weight[j] = weights.quad(unit + j, 4 * place.right);
+        weight[j] = weights.factors<Kind>(unit + j, 4 * place.right);
       }
       for (int i = 0; i < 4; ++i) {
-        const Quad gradient = gradients.quad(place.down + i * row_quads, unit);
+        const Quad gradient = gradients.factors<Kind>(place.down + i * row_quads, unit);
         for (int j = 0; j < 4; ++j) {
           sums[i].add(gradient.at[j], weight[j]);
         }
@@ -149,7 +161,7 @@ PACKRUN_PORTABLE void input_gradients(const Team& team, Matrix gradients, Matrix
 
 /// gradients' x inputs, over rows that need no padding. Calls `take(unit, column, quads)` for
 /// each tile, so that the gradients never reach memory.
-template <typename Team, typename Take>
+template <Kernel Kind, typename Team, typename Take>
 PACKRUN_PORTABLE void weight_gradients(const Team& team, Matrix gradients, Matrix inputs,
                                        const LayerLayout& layer, int rows, int width,
                                        const Take& take) {
@@ -162,8 +174,8 @@ PACKRUN_PORTABLE void weight_gradients(const Team& team, Matrix gradients, Matri
     }
     Quad sums[4]{};
     for (int row = 0; row < rows; ++row) {
-      const Quad gradient = gradients.quad(row, 4 * place.down);
-      const Quad input = inputs.quad(row, 4 * place.right);
+      const Quad gradient = gradients.factors<Kind>(row, 4 * place.down);
+      const Quad input = inputs.factors<Kind>(row, 4 * place.right);
       for (int i = 0; i < 4; ++i) {
         sums[i].add(gradient.at[i], input);
       }
