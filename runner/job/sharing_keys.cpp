@@ -102,10 +102,13 @@ std::string computation_key(const Settings& settings) {
          (is_python(settings, "schedule") ? display_text(settings.at("schedule.every")) : "");
 }
 
-std::string inspection_key(const Settings& settings) {
-  return dataset_key(settings) + computation_key(settings) +
-         spell<Effects::validation>(settings, Reals::exact) +
+std::string trial_key(const Settings& settings) {
+  return computation_key(settings) + spell<Effects::validation>(settings, Reals::exact) +
          spell_objects(settings, {"model", "loss", "optimizer", "schedule"});
+}
+
+std::string inspection_key(const Settings& settings) {
+  return dataset_key(settings) + trial_key(settings);
 }
 
 std::string model_key(const Settings& settings) {

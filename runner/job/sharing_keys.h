@@ -18,6 +18,9 @@ std::string dataset_key(const Settings& settings);
 /// Python is watched in each job, whatever its kind.
 std::string computation_key(const Settings& settings);
 
+/// Equal for jobs of which Inspect would say the same, if they had the same data.
+std::string trial_key(const Settings& settings);
+
 /// Equal for jobs of which Inspect would say the same.
 std::string inspection_key(const Settings& settings);
 

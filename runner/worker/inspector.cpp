@@ -114,7 +114,7 @@ const ModelReport& Inspector::report_on_model(const Settings& settings, const Jo
     // A checkpoint may give the model its arguments, and any key may bear on a LightningModule.
     // Scoring is tried on one data set of each shape, unless a data module may have hooks.
     const bool needs_data = plan.has(Phase::training) || settings.has("dataset.python");
-    key += inspection_key(settings).substr(needs_data ? 0 : dataset_key(settings).size()) +
+    key += (needs_data ? inspection_key(settings) : trial_key(settings)) +
            (settings.has("weights") ? settings.get<Path>("weights").resolved : "");
   }
   for (const std::optional<PhasePlan>& phase : plan.phases) {
