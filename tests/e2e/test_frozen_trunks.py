@@ -325,3 +325,22 @@ def test_a_python_model_shares_passes_in_bf16(build_dir, tmp_path, device):
     assert list(shared.jobs.val_loss) == pytest.approx(list(own.jobs.val_loss), rel=1e-3)
     for job_id in shared.jobs.id:
         torch.testing.assert_close(shared.weights(job_id), own.weights(job_id), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+def test_a_shared_trunk_has_its_batch_norms_folded(build_dir, tmp_path, device):
+    packrun = python_on(build_dir, tmp_path, device)
+    job = PYTHON | {
+        "model": {"python": "trunks:Residual"},
+        "augment": {"crop_padding": 1},
+        "optimizer": {"name": "sgd", "lr": 1},
+        "epochs": 11,
+    }
+    tolerances = {"fp32": 1e-6, "bf16": 2e-3}
+    jobs = [job | {"name": name, "precision": name} for name in tolerances]
+    folded, own = (packrun.run(jobs, f"fuse={fuse}", output=fuse) for fuse in ("auto", "never"))
+    for row in folded.jobs.itertuples():
+        assert "folded into convolutions: 6\n" in packrun("logs", "auto", row.id).stdout
+        torch.testing.assert_close(
+            folded.weights(row.id), own.weights(row.id), rtol=0, atol=tolerances[row.name]
+        )

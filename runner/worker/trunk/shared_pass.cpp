@@ -7,10 +7,10 @@
 
 namespace packrun::worker {
 
-SharedPass::SharedPass(const std::map<int64_t, Recording>& recordings,
-                       std::vector<c10::Storage> frozen, std::unique_ptr<BatchFeed> feed,
-                       std::shared_ptr<FeatureRing> ring, IdleLanes& lanes)
-    : recordings_(&recordings),
+SharedPass::SharedPass(const PhaseFindings& trunk, std::vector<c10::Storage> frozen,
+                       std::unique_ptr<BatchFeed> feed, std::shared_ptr<FeatureRing> ring,
+                       IdleLanes& lanes)
+    : trunk_(&trunk),
       frozen_(std::move(frozen)),
       feed_(std::move(feed)),
       ring_(std::move(ring)),
@@ -93,13 +93,15 @@ void SharedPass::compute(int64_t batch, int64_t rows, bool uses_graphs) {
 }
 
 void SharedPass::run_trunk(int64_t rows) {
+  const auto sources = [&](size_t value) {
+    return value < frozen_.size()
+               ? frozen_[value]
+               : feed_->gather_field(lane_->kernels(), value - frozen_.size(), 0, rows).storage();
+  };
+  const bool is_whole = rows == trunk_->recordings.rbegin()->first;
   const std::vector<at::Tensor> features =
-      recordings_->at(rows).compute_features([&](size_t value) {
-        return value < frozen_.size()
-                   ? frozen_[value]
-                   : feed_->gather_field(lane_->kernels(), value - frozen_.size(), 0, rows)
-                         .storage();
-      });
+      is_whole && trunk_->folded ? trunk_->folded->compute_features(sources)
+                                 : trunk_->recordings.at(rows).compute_features(sources);
   for (size_t index = 0; index < features.size(); ++index) {
     outputs_[index].narrow(0, 0, rows).copy_(features[index]);
   }

@@ -8,7 +8,7 @@
 #include "runner/worker/data/batch_feed.h"
 #include "runner/worker/device/idle_lanes.h"
 #include "runner/worker/plan/timeline.h"
-#include "runner/worker/trunk/recording.h"
+#include "runner/worker/trunk/study.h"
 
 namespace packrun::worker {
 
@@ -30,9 +30,9 @@ struct FeatureRing : FeatureTables {
 /// job's numbers depend on which others there are. Only the driving thread calls it.
 class SharedPass {
  public:
-  /// `recordings`, which are by a batch's rows, and `lanes` must outlive it. `frozen` is by place
+  /// `trunk` and `lanes` must outlive it. `frozen` is by place
   /// in the model's state, and nothing may write it. No queued work may be making any of them.
-  SharedPass(const std::map<int64_t, Recording>& recordings, std::vector<c10::Storage> frozen,
+  SharedPass(const PhaseFindings& trunk, std::vector<c10::Storage> frozen,
              std::unique_ptr<BatchFeed> feed, std::shared_ptr<FeatureRing> ring, IdleLanes& lanes);
   SharedPass(const SharedPass&) = delete;
   SharedPass& operator=(const SharedPass&) = delete;
@@ -58,7 +58,7 @@ class SharedPass {
   void run_trunk(int64_t rows);
   void start_afresh();
 
-  const std::map<int64_t, Recording>* recordings_;
+  const PhaseFindings* trunk_;
   std::vector<c10::Storage> frozen_;
   std::unique_ptr<BatchFeed> feed_;
   std::shared_ptr<FeatureRing> ring_;

@@ -286,8 +286,23 @@ class TrunkStudy {
         found.recordings[last.rows] = std::move(last.recording);
       }
     }
+    if (tried.runs_trunk_often && !passes([&] { return folds(trial, tried.batch, found); })) {
+      found.folded.reset();
+    }
     found.recordings[trial.rows] = std::move(trial.recording);
     return true;
+  }
+
+  /// Whether the folded trunk gives the same features, and repeats to the bit.
+  bool folds(const Trial& trial, const sdk::Tensors& samples, PhaseFindings& found) const {
+    show_progress();
+    const Recording::Sources sources = sources_for(first_rows(samples, trial.rows));
+    const FoldedRecording& folded = found.folded.emplace(trial.recording, sources);
+    const std::vector<at::Tensor> features = folded.compute_features(sources);
+    return std::ranges::equal(features, folded.compute_features(sources), &at::Tensor::equal) &&
+           std::ranges::equal(features, found.features, [&](const auto& own, const auto& wanted) {
+             return is_near(own, wanted, kKernelsRounding);
+           });
   }
 
   /// Finds where each sample lies in each feature, and shows that it depends neither on the other

@@ -3,20 +3,23 @@
 
 #include "runner/worker/device/device.h"
 #include "runner/worker/plugin_host/plugin_model.h"
-#include "runner/worker/trunk/recording.h"
+#include "runner/worker/trunk/folding.h"
 
 namespace packrun::worker {
 
 /// What is tried for one phase of a job.
 struct StudiedPhase {
   sdk::Tensors batch;
-  sdk::Tensors other_batch;  ///< empty unless the phase may keep features
-  int64_t last_rows = 0;     ///< of the last batch of a pass
+  sdk::Tensors other_batch;       ///< empty unless the phase may keep features
+  int64_t last_rows = 0;          ///< of the last batch of a pass
+  bool runs_trunk_often = false;  ///< for each batch, and not once for each sample
 };
 
 struct PhaseFindings {
   /// By the batch's rows. They have the same features, which a table can hold for all.
   std::map<int64_t, Recording> recordings;
+  /// Of a whole batch, if the phase runs its trunk often and this gives the same features.
+  std::optional<FoldedRecording> folded;
   /// Of one batch, as Recording::compute_features() gives them.
   std::vector<at::Tensor> features;
   bool are_fields_read_later = true;  ///< by the loss or the metrics

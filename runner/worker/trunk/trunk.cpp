@@ -41,8 +41,13 @@ sdk::Tensors next_batch(BatchFeed& feed, int64_t rows, Lane& lane) {
   return batch;
 }
 
+/// Compiled code cannot be made to skip its trunk.
+bool may_skip_trunk(const JobPlan& plan) {
+  return plan.may_fuse && !plan.compiles;
+}
+
 bool is_worth_a_study(const JobPlan& plan, const DataDescription& data) {
-  return plan.may_fuse && plan.batches(Phase::training) >= kLeastSavedBatches &&
+  return may_skip_trunk(plan) && plan.batches(Phase::training) >= kLeastSavedBatches &&
          !data.loaders[Split::train].streams;
 }
 
@@ -70,7 +75,7 @@ int64_t rounded_length(const JobPlan& plan) {
 
 bool may_keep_features(const JobPlan& plan, const DataDescription& data, Phase phase) {
   const bool augments = plan.crop_padding > 0 || plan.flip || plan.mixup_alpha > 0;
-  if (!plan.may_fuse || (augments && phase == Phase::training) || !plan.has(phase) ||
+  if (!may_skip_trunk(plan) || (augments && phase == Phase::training) || !plan.has(phase) ||
       data.loaders[plan.at(phase).split].streams) {
     return false;
   }
@@ -107,8 +112,8 @@ void Trunk::read_samples(const std::shared_ptr<const PlacedData>& data, const Jo
     const auto feed = feed_for_all_jobs(data, plan, phase, /*shuffles=*/true, device);
     const int64_t rows = plan.at(phase).order.batch_size;
     StudiedPhase studied{next_batch(*feed, rows, lane), {}, plan.at(phase).last_batch_size()};
-    if (may_keep_features(plan, data->host->description(), phase) ||
-        (phase == Phase::training && may_share_passes_)) {
+    studied.runs_trunk_often = phase == Phase::training && may_share_passes_;
+    if (may_keep_features(plan, data->host->description(), phase) || studied.runs_trunk_often) {
       studied.other_batch = next_batch(*feed, rows, lane);
     }
     lane.wait();
@@ -165,7 +170,9 @@ void Trunk::study(const TriedForward& forward, const JobPlan& plan, Lane& lane,
   kept_ = std::move(kept);
   is_frozen_ = std::move(findings.is_frozen);
   is_in_features_ = std::move(is_in_features);
-  held_bytes_ = bytes;
+  const Kept* training = this->kept(Phase::training);
+  held_bytes_ =
+      bytes + (training != nullptr && training->folded ? training->folded->held_bytes() : 0);
   ring_batches_ = ring_batches;
   ring_bytes_ = ring_bytes;
   samples_.clear();
@@ -225,7 +232,7 @@ std::shared_ptr<SharedPass> Trunk::find_pass(const std::shared_ptr<const PlacedD
   endless.phases[static_cast<size_t>(Phase::training)].value().batches =
       std::numeric_limits<int64_t>::max();
   auto pass = std::make_shared<SharedPass>(
-      kept_.at(Phase::training).recordings, std::move(storages),
+      kept_.at(Phase::training), std::move(storages),
       make_feed(data, endless, Phase::training, last_ring_->row_numbers.device()), last_ring_,
       others);
   lane.wait();

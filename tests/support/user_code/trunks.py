@@ -122,6 +122,41 @@ class Wide(nn.Module):
         return self.head(self.trunk(x).tanh())
 
 
+class Residual(nn.Module):
+    """A head on frozen convolutions. Six of the eight batch norms can be folded into them."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = self._unit(2, 8)
+        self.first, self.second = self._unit(8, 8, groups=8), self._unit(8, 8, affine=False)
+        self.main, self.shortcut = self._unit(8, 4, stride=2), self._unit(8, 4, stride=2)
+        self.halved, self.watched, self.late = (self._unit(4, 4) for _ in range(3))
+        self.wide = nn.Linear(36, 8192)
+        self.requires_grad_(False)
+        self.head = nn.Linear(8192, 3)
+
+    @staticmethod
+    def _unit(inputs, outputs, affine=True, **options):
+        norm = nn.BatchNorm2d(outputs, eps=0.1, affine=affine)
+        for tensor in (*norm.parameters(), norm.running_mean, norm.running_var):
+            nn.init.uniform_(tensor, 0.5, 1.5)
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=inputs == 8, **options)
+        return nn.Sequential(convolution, norm).eval()
+
+    def train(self, mode=True):
+        return self
+
+    def forward(self, x):
+        x = self.stem(x).relu_()
+        x = self.second(self.first(x).relu()).add_(x).relu_()
+        x = (self.main(x) + self.shortcut(x)).relu()
+        x = self.halved(x).add(x, alpha=0.5).relu()
+        sums = self.watched[0](x)
+        x = self.watched[1](sums).relu() - sums
+        x = self.late[1](self.late[0](x).tanh())
+        return self.head(self.wide(x.flatten(1)).tanh()) / 100
+
+
 class Reader(nn.Module):
     """A head on the first position of a frozen encoder, to which 0 is padding."""
 
