@@ -131,7 +131,7 @@ void add_general_keys(std::vector<JobKey>& table) {
       .first_of({"auto", "never"})
       .not_in_id()
       .rank(14);
-  all.text("compile", kernels, "whether a model in Python runs through torch.compile")
+  all.text("compile", kernels, "whether a model in Python or an export runs through torch.compile")
       .first_of({"auto", "always", "never"})
       .not_in_id();
   all.flag("save.predictions", validation, false, "keep the model's outputs in the results")

@@ -71,6 +71,12 @@ bool resumes_parent(const Settings& settings) {
   return settings.get_or(kResumeKey, false);
 }
 
+bool is_export(const Settings& settings) {
+  const Value* plugin = settings.find("model.plugin");
+  return plugin != nullptr && plugin->is<Path>() &&
+         plugin->as<Path>().resolved.ends_with("/exported.so");
+}
+
 bool compiles_if_it_pays(const Settings& settings) {
   return settings.get_or<std::string>("compile", "") == "auto";
 }

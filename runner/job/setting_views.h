@@ -79,6 +79,9 @@ inline constexpr const char* kClassesFirstKey = "classes_first";
 inline constexpr const char* kChannelsLastKey = "runs_channels_last";
 inline constexpr const char* kCompiledKey = "runs_compiled";
 
+/// Whether its model is the plugin `exported`, which can be compiled where there is Python.
+bool is_export(const Settings& settings);
+
 /// Whether the manifest leaves kCompiledKey to packrun.
 bool compiles_if_it_pays(const Settings& settings);
 

@@ -141,7 +141,9 @@ fs::path temporary_code_folder(const fs::path& frozen) {
 void keep_code(const UsersCode& code, const fs::path& destination) {
   fs::create_directories(destination);
   std::set<fs::path> folders = copy_copies(code.copies, destination);
-  folders.insert(fs::weakly_canonical(code.folder));
+  if (!code.folder.empty()) {
+    folders.insert(fs::weakly_canonical(code.folder));
+  }
   for (const fs::path& folder : folders) {
     copy_modules_in(folder, destination);
   }

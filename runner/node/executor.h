@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runner/protocol/messages.h"
+#include "runner/support/files.h"
 
 namespace packrun {
 
@@ -40,5 +41,15 @@ class Executor {
   /// Kills its processes without waiting, so that many executors can be torn down at once.
   virtual void kill() = 0;
 };
+
+/// What answers an order for which deliver() has thrown.
+inline std::vector<Message> refusal_of(const Message& order, const std::exception& error) {
+  std::vector<Message> messages{Interrupted{host_name() + ": " + error.what()}};
+  if (const auto* start = std::get_if<StartJob>(&order)) {
+    messages.push_back(start->probe_only ? Message(ProbeEnded{start->index})
+                                         : JobStopped{start->index});
+  }
+  return messages;
+}
 
 }  // namespace packrun

@@ -85,6 +85,9 @@ void TorchWorker::add_readiness(std::vector<pollfd>& descriptors) const {
 
 std::vector<Message> TorchWorker::exchange() {
   std::vector<Message> messages;
+  if (!current_.process) {
+    return messages;
+  }
   for (Message& message : current_.process->exchange()) {
     if (const auto* ended = std::get_if<JobEnded>(&message)) {
       current_.jobs.erase(ended->index);

@@ -31,6 +31,10 @@ class TorchWorker final : public Executor {
   void release_idle_gpu() override;
   void kill() override;
 
+  bool is_idle() const { return current_.is_idle(); }
+  /// Ends its process, and reports nothing of its jobs.
+  void abandon() { current_ = {}; }
+
  private:
   /// Jobs, with how many seconds each may stand still.
   using JobDeadlines = std::map<uint64_t, double>;

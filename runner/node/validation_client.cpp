@@ -48,6 +48,12 @@ void ValidationClient::use_python(const UsersCode& code) {
   }
 }
 
+void ValidationClient::leave_python() {
+  users_code().reset();
+  worker_.release();
+  has_answered_ = is_awake_ = false;
+}
+
 template <typename Answer>
 Answer ValidationClient::ask(const Message& question, std::optional<double> hang_timeout) {
   if (waking_ && !std::exchange(is_awake_, true)) {

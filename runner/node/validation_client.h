@@ -30,6 +30,8 @@ class ValidationClient {
 
   /// Makes its worker, and all that this process starts later, Python's.
   void use_python(const UsersCode& code);
+  /// Undoes that.
+  void leave_python();
 
   /// Throws SetupError if the worker cannot run at all.
   HostDescription describe_host();

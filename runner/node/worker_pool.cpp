@@ -10,7 +10,7 @@
 #include "runner/job/command_line.h"
 #include "runner/keeper/invocation.h"
 #include "runner/node/command_executor.h"
-#include "runner/node/torch_worker.h"
+#include "runner/node/lane_worker.h"
 
 namespace packrun {
 namespace {
@@ -95,11 +95,7 @@ void WorkerPool::deliver(const Message& order) {
       executor->deliver(order);
     }
   } catch (const std::exception& error) {
-    refusals_.emplace_back(Interrupted{host_name() + ": " + error.what()});
-    if (start != nullptr) {
-      refusals_.push_back(start->probe_only ? Message(ProbeEnded{start->index})
-                                            : JobStopped{start->index});
-    }
+    std::ranges::move(refusal_of(order, error), std::back_inserter(refusals_));
   }
 }
 
@@ -120,10 +116,17 @@ Executor* WorkerPool::add_executor_for(const Message& order) {
   const auto is_gpu_held = [this](int gpu) {
     return std::ranges::any_of(executors_, [&](const auto& each) { return each->holds_gpu(gpu); });
   };
-  const std::string log = fmt::format("rank{}-worker{}.log", rank_, executors_.size());
-  executors_.push_back(std::make_unique<TorchWorker>(std::move(assignment), directory_.logs() / log,
-                                                     std::move(spare_), is_gpu_held,
-                                                     std::move(whole_gpus)));
+  const auto worker = [&](std::string_view role) {
+    const std::string log = fmt::format("rank{}-{}{}.log", rank_, role, executors_.size());
+    return std::make_unique<TorchWorker>(assignment, directory_.logs() / log, std::move(spare_),
+                                         is_gpu_held, whole_gpus);
+  };
+  std::unique_ptr<TorchWorker> first = worker("worker");
+  if (assignment.has_lanes) {
+    executors_.push_back(std::make_unique<LaneWorker>(std::move(first), worker("compiler")));
+  } else {
+    executors_.push_back(std::move(first));
+  }
   return executors_.back().get();
 }
 

@@ -274,7 +274,7 @@ struct RankHello {
 
 /// Where workers find the Python modules that a manifest names.
 struct UsersCode {
-  std::string folder;  ///< the manifest's
+  std::string folder;  ///< the manifest's; empty if that names none
   std::string copies;  ///< as in node/code_copies.h
 
   bool operator==(const UsersCode&) const = default;

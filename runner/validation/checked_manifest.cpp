@@ -21,6 +21,7 @@
 #include "runner/support/environment.h"
 #include "runner/support/errors.h"
 #include "runner/validation/comparable_jobs.h"
+#include "runner/validation/compiled_exports.h"
 #include "runner/validation/installed_samplers.h"
 #include "runner/validation/light_checks.h"
 #include "runner/validation/shared_starts.h"
@@ -373,6 +374,9 @@ CheckedManifest check_manifest(const std::filesystem::path& file,
   check_selections(checked);
   check_cohorts(checked);
   check_samplers(checked.manifest);
+  if (purpose != Purpose::submission) {
+    find_python_for_exports(checked, client);
+  }
   checked.scanner->files().save_cache();
   sort_and_deduplicate(checked.manifest.diagnostics);
   return checked;

@@ -6,6 +6,7 @@
 #include "runner/job/python_call.h"
 #include "runner/job/setting_views.h"
 #include "runner/job/sharing_keys.h"
+#include "runner/node/worker_process.h"
 
 namespace packrun {
 namespace {
@@ -134,22 +135,27 @@ void InspectionIndex::count_work(const Job& job) {
   }
 }
 
+bool InspectionIndex::would_compile(const Job& job, std::optional<bool> was_compiled) const {
+  const auto found = with_findings_.find(job.id);
+  if (found == with_findings_.end() || !found->second->inspection.is_compilable) {
+    return false;
+  }
+  const auto counted = work_.find(compilation_key(job, *found->second));
+  const double work = std::max(compilable_work(found->second->inspection),
+                               counted != work_.end() ? counted->second : 0);
+  return !compiles_if_it_pays(job.settings) ||
+         was_compiled.value_or(work >= kActivationsThatRepayCompiling);
+}
+
 void InspectionIndex::add_findings(Job& job, std::optional<bool> was_compiled) const {
   const auto found = with_findings_.find(job.id);
   if (found == with_findings_.end()) {
     return;
   }
   const Inspection& inspection = found->second->inspection;
-  const auto pays = [&] {
-    const auto counted = work_.find(compilation_key(job, *found->second));
-    return std::max(compilable_work(inspection), counted != work_.end() ? counted->second : 0) >=
-           kActivationsThatRepayCompiling;
-  };
-  const bool compiles = inspection.is_compilable &&
-                        (!compiles_if_it_pays(job.settings) || was_compiled.value_or(pays()));
   job.settings.set(kClassesFirstKey, {inspection.has_classes_first});
   job.settings.set(kChannelsLastKey, {inspection.suits_channels_last});
-  job.settings.set(kCompiledKey, {compiles});
+  job.settings.set(kCompiledKey, {users_code() && would_compile(job, was_compiled)});
 }
 
 const Inspection* InspectionIndex::of_parent(const Job& job) const {

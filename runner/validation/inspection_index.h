@@ -45,8 +45,9 @@ class InspectionIndex {
 
   /// Counts a job of the manifest, which has been checked, towards `compile: auto`.
   void count_work(const Job& job);
-  /// Adds to a checked job's settings how a worker is to run it. `was_compiled` is how it ran so
-  /// far.
+  /// Given a worker in Python. `was_compiled` is how the job ran so far.
+  bool would_compile(const Job& job, std::optional<bool> was_compiled = std::nullopt) const;
+  /// Adds to a checked job's settings how a worker is to run it.
   void add_findings(Job& job, std::optional<bool> was_compiled = std::nullopt) const;
 
   const std::string& kind_key(KindIndex kind) const { return kind_keys_[kind]; }

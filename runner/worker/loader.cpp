@@ -22,7 +22,7 @@ constexpr size_t kMostIdleModels = 64;
 
 bool can_reuse_model(const Settings& settings, const JobPlan& plan) {
   return !plan.has(Phase::training) && settings.has("weights") && !settings.has("weights_skip") &&
-         !uses_python(settings);
+         !uses_python(settings) && !plan.compiles;
 }
 
 /// Has a training job score in large batches if its model is only dense layers, whose results

@@ -1,6 +1,8 @@
 """`compile`, and the layout of images."""
 
+import re
 import signal
+import time
 
 import pytest
 import torch
@@ -99,6 +101,55 @@ def test_auto_goes_by_the_manifest_and_a_resumed_job_keeps_its_way(build_dir, tm
     assert not packrun.run([job], output="alone").job.compiled
 
 
+@pytest.mark.parametrize("device", GPUS)
+def test_other_jobs_go_on_while_a_model_is_compiled(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    data = {"plugin": "synthetic", "train": 64, "shape": [4]}
+    endless = {"name": "endless", "model": "mlp", "dataset": data, "steps": 10**9}
+    endless |= {"checkpoint_every": "50ms", "validate_every": "1e9 steps"}
+    gate = endless | {"name": "gate", "steps": 1, "seed": 1}
+    slow = BASE | {"name": "slow", "model": {"python": "compiled:Slow"}, "after": "gate"}
+    with LiveRun(packrun, [endless, gate, slow], "--policy=fixed:3") as run:
+        run.wait_until(lambda: any(tmp_path.glob("compiling-*")) or "done slow" in run.said)
+        for _ in range(2):
+            since = time.time()
+            run.wait_until(
+                lambda since=since: any(file.stat().st_mtime > since for file in run.checkpoints)
+            )
+        (tmp_path / "go-on").touch()
+        run.await_words("done slow")
+        run.process.send_signal(signal.SIGTERM)
+        run.await_status(75)
+    assert len(list(tmp_path.glob("compiling-*"))) == 2
+    row = row_of(run, "slow")
+    assert row.compiled and row.captured
+    assert_same_weights(run, row, plain_loop(slow)[1], 1e-4)
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_compiled_jobs_share_the_frozen_weights_that_none_writes(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    base = BASE | {"model": {"python": "compiled:Adapted"}, "drop_last": True}
+    reader = base | {"name": "reader"}
+    writer = base | {"name": "writer", "model": base["model"] | {"writes": True}}
+    keeper = base | {"name": "keeper", "epochs": 10**6}  # so that the others find its copy
+    with LiveRun(
+        packrun, [keeper, writer, reader | {"after": "writer"}], "--policy=fixed:2"
+    ) as run:
+        run.await_words("done reader")
+        run.process.send_signal(signal.SIGTERM)
+        run.await_status(75)
+    log = "".join(file.read_text() for file in run.directory.glob("logs/*worker*.log"))
+    last_places = dict(re.findall(r"(\w+)\| base at (\d+)", log))
+    rows = run.jobs.set_index("name")
+    places = rows.id.map(last_places)
+    assert places["keeper"] == places["reader"] != places["writer"]
+    assert rows.compiled["reader"] and rows.compiled["writer"]
+    first = seeded(base["model"], 0).base.weight
+    assert run.weights(rows.id["reader"])["base.weight"].equal(first)
+    torch.testing.assert_close(run.weights(rows.id["writer"])["base.weight"], first * 0.9**15)
+
+
 def test_what_cannot_be_compiled_is_named_before_the_run(build_dir, tmp_path):
     packrun = with_user_code(build_dir, tmp_path, "cpu")
     jobs = [
@@ -111,7 +162,7 @@ def test_what_cannot_be_compiled_is_named_before_the_run(build_dir, tmp_path):
     assert "not compiled, since its step differentiates twice" in said
     built_in = {"model": "mlp", "dataset": "synthetic", "compile": "always"}
     refusal = packrun("validate", packrun.manifest([built_in]), status=2).stderr
-    assert "only a model in Python can be compiled" in refusal
+    assert "only a model in Python or an export can be compiled" in refusal
 
 
 LAYOUTS = """

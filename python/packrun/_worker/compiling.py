@@ -71,8 +71,32 @@ def _kernels_version() -> str:
     return str(zlib.crc32(b"".join(each.read_bytes() for each in files)))
 
 
+def _written_inputs(graph: torch.fx.GraphModule) -> list[int]:
+    """The places of those without gradients that the graph may change."""
+    examples = {
+        node: example
+        for node in graph.graph.nodes
+        if torch.is_tensor(example := node.meta.get("example_value"))
+        and torch._C._has_storage(example)
+    }
+    written = [example for example in examples.values() if example._version > 0]
+    for node in graph.graph.nodes:
+        # These leave the versions of their statistics as they were.
+        if any(name in str(node.target) for name in ("batch_norm", "instance_norm")):
+            written += [examples[each] for each in node.all_input_nodes if each in examples]
+    storages = {example.untyped_storage()._cdata for example in written}
+    return [
+        at
+        for at, node in enumerate(graph.graph.find_nodes(op="placeholder"))
+        if node in examples
+        and not examples[node].requires_grad
+        and examples[node].untyped_storage()._cdata in storages
+    ]
+
+
 def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     number = zlib.crc32(graph.print_readable(print_output=False).encode())
+    written = _written_inputs(graph)
     options = {"deterministic": torch.are_deterministic_algorithms_enabled()}
     if any(each.is_cuda and _has_bf16(each.device) for each in filter(torch.is_tensor, examples)):
         from packrun._worker.kernels import rewriting  # only a torch for GPUs has Triton
@@ -90,10 +114,12 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
     def run(*inputs: Any) -> Any:
         global _last_graph
         _last_graph = number
-        # That trace cannot see Triton's kernels. This launches none, and shows it which graph runs
-        # on which tensors.
+        # The worker cannot see Triton's kernels. These launch none, and show it which graph runs on
+        # which tensors, and which of those the job can no longer share with others.
         with torch.no_grad():
             torch.atleast_1d([torch.empty(0, number), *filter(torch.is_tensor, inputs)])
+            for at in written:
+                inputs[at].data.as_strided([0], [1]).zero_()
         return compiled(*inputs)
 
     return run
@@ -114,9 +140,8 @@ class _Region:
         self._kind = kind + name
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        progress = self._compiler.progress
-        if self._compiler.is_active and self._name not in progress.uncompiled:
-            graphs = progress.graphs.setdefault(self._name, set())
+        if self._compiler.would_compile(self._name):
+            graphs = self._compiler.progress.graphs.setdefault(self._name, set())
             reason = None if graphs else _failures.get(self._kind)
             try:
                 if reason is None:
@@ -125,7 +150,7 @@ class _Region:
                 reason = str(error).strip().partition("\n\nSet TORCHDYNAMO_VERBOSE")[0]
                 if not graphs:
                     _failures[self._kind] = reason
-            self._give_up(reason)
+            self._compiler.give_up(self._name, reason)
         return self._module._call_impl(*args, **keywords)
 
     def _run_compiled(self, graphs: set[int], args: Any, keywords: Any) -> Any:
@@ -135,12 +160,8 @@ class _Region:
             output = _call_compiled(self._module, args, keywords)
         graphs.add(_last_graph)
         if len(graphs) == _MOST_GRAPHS:
-            self._give_up(f"it has changed {_MOST_GRAPHS} times")
+            self._compiler.give_up(self._name, f"it has changed {_MOST_GRAPHS} times")
         return output
-
-    def _give_up(self, reason: str) -> None:
-        self._compiler.progress.uncompiled.add(self._name)
-        print(f"`{self._name}` runs without torch.compile: {reason}", file=sys.stderr)
 
 
 def _parts_of(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
@@ -163,9 +184,16 @@ class Compiler:
         self._regions = {"model": module}
         if is_lightning(module):  # its steps log, and may call its parts directly
             self._regions |= _parts_of(module, "model")
-        kind = json.dumps([request.specs["model"], request.fields, request.settings["precision"]])
+        kind = json.dumps([request.model_key, request.fields, request.settings["precision"]])
         for name, part in self._regions.items():
             part._compiled_call_impl = _Region(self, name, part, kind)
+
+    def would_compile(self, name: str) -> bool:
+        return self.is_active and name not in self.progress.uncompiled
+
+    def give_up(self, name: str, reason: str) -> None:
+        self.progress.uncompiled.add(name)
+        print(f"`{name}` runs without torch.compile: {reason}", file=sys.stderr)
 
     def was_used(self) -> bool:
         return any(self.progress.graphs.values())

@@ -1,4 +1,4 @@
-"""The Python side of one job. The worker drives it: see runner/worker/steps/python_steps.h."""
+"""The Python side of one job. The worker drives it: see runner/worker/steps/python_course.h."""
 
 import contextlib
 import inspect
@@ -26,6 +26,7 @@ from packrun._worker.watching import Watch
 
 if TYPE_CHECKING:
     from packrun._worker.compiling import Compiler
+    from packrun._worker.exports import Export
 
 PHASES = ("training", "validation", "scoring")
 
@@ -48,6 +49,7 @@ class Job:
             losses.build_loss(request.specs["loss"]) if "loss" in request.specs else None
         )
         self.updater: Updater | None = None
+        self.export: Export | None = None  # if its model is one, and is compiled
         self.replays = False
         # All of this goes into checkpoints.
         self.progress = types.SimpleNamespace(scheduled=0, plateau=[1.0], is_averaged=False)
@@ -211,10 +213,17 @@ class Job:
             if decay := self.request.settings.get("ema"):
                 self._average = Average(list(tensors.values()), decay)
         self.start()
-        if self.request.compiles and self.network is not None:
-            from packrun._worker.compiling import Compiler  # which takes seconds
+        if self.request.compiles:
+            from packrun._worker import compiling, exports  # which takes seconds
 
-            self._compiler = Compiler(self.network.module, self.request, self.progress)
+            if self.network is None:
+                state = [each for name, each in tensors.items() if name[0] == "+"]
+                self.export = exports.Export(state, self.request, self.progress)
+                self._compiler = self.export.compiler
+            else:
+                self._compiler = compiling.Compiler(
+                    self.network.module, self.request, self.progress
+                )
         if replays and self.network is not None:
             self._metric_states = MetricStates(self.network.module)
             self._metric_states.pin()
@@ -286,6 +295,11 @@ class Job:
         assert self.network is not None
         with self.taking_batch(tensors):
             return self.network.forward(tensors)
+
+    def run_export(self, tensors: dict[str, torch.Tensor], callback: list[int]) -> Tensors:
+        """Nothing if the plugin is to run this batch."""
+        with self.taking_batch(tensors):
+            return self.export.run(tensors, *callback) if self.export else Tensors()
 
     def was_compiled(self) -> bool:
         return self._compiler is not None and self._compiler.was_used()

@@ -132,8 +132,9 @@ def install(manifests_folder: str, copies_folder: str) -> None:
     global _copies, _folder
     _copies, _folder = copies_folder, Path(os.path.realpath(manifests_folder))
     _installed_folders()
-    os.chdir(_folder)
-    sys.path.insert(0, str(_folder))
+    if manifests_folder:
+        os.chdir(_folder)
+        sys.path.insert(0, str(_folder))
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _RemovedModules())
     cached_code = SourceFileLoader.get_code
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runner/job/metric_goal.h"
+#include "runner/job/setting_views.h"
 #include "runner/manifest/keys/command_keys.h"
 #include "runner/manifest/keys/python_values.h"
 #include "runner/manifest/keys/values.h"
@@ -201,8 +202,9 @@ std::vector<SettingIssue> broken_rules(const Settings& settings, const Applicabl
     broken.add({"gpus", "model.python"}, "'gpus' is for a command or a model in Python",
                "a plugin's model runs on one GPU; `share: never` gives it that whole");
   }
-  if (settings.get_or<std::string>("compile", "") == "always" && !settings.has("model.python")) {
-    broken.add({"compile", "model.python"}, "only a model in Python can be compiled",
+  if (settings.get_or<std::string>("compile", "") == "always" && !settings.has("model.python") &&
+      !is_export(settings)) {
+    broken.add({"compile", "model.python"}, "only a model in Python or an export can be compiled",
                "name its class with `model: {python: \"MODULE:NAME\"}`");
   }
   check_python(settings, applicable, broken);

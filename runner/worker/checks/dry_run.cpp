@@ -188,7 +188,8 @@ void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescri
       plan.arithmetic.precision == Precision::bf16 && !data.has_whole_batches &&
       std::ranges::any_of(data.inputs,
                           [](const FieldDescription& field) { return field.shape.size() == 3; });
-  if (!is_python(settings, "model") || settings.get<std::string>("compile") == "never") {
+  if (!(is_python(settings, "model") || is_export(settings)) ||
+      settings.get<std::string>("compile") == "never") {
     return;
   }
   const std::string obstacle = obstacle_to_compiling(model, data, contents);

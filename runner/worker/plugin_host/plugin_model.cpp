@@ -39,7 +39,7 @@ PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const Da
   if (!packrun::is_python(settings, "model")) {
     create(settings, plan, data);
   }
-  if (std::ranges::any_of(kPythonGroups, [&](std::string_view group) {
+  if (plan.compiles || std::ranges::any_of(kPythonGroups, [&](std::string_view group) {
         return group != "dataset" && packrun::is_python(settings, group);
       })) {
     python_ = std::make_shared<PythonJob>(settings, plan, data);
@@ -78,7 +78,7 @@ void PluginModel::create(const Settings& settings, const JobPlan& plan,
       .evaluates = plan.has(Phase::validation) || plan.has(Phase::scoring),
       .batch_sizes = batch_sizes.data(),
       .batch_size_count = batch_sizes.size(),
-      .may_fuse = plan.may_fuse,
+      .may_fuse = plan.may_fuse && !plan.compiles,
   };
 
   const PluginSettings values(library, settings, "model.");
@@ -185,8 +185,11 @@ Tensors PluginModel::forward(const Tensors& batch, std::function<void(int64_t)> 
   Reply reply("model");
   reply.on_branch = std::move(on_branch);
   const FrozenTensors::Scope holding_still(frozen_);
+  const auto run_plugin = [&] {
+    return reply.check(table_->forward(object_.get(), TensorsView(batch).get(), reply.get()));
+  };
   Tensors outputs =
-      reply.check(table_->forward(object_.get(), TensorsView(batch).get(), reply.get()));
+      python_ && python_->compiles_export ? python_->run_export(batch, run_plugin) : run_plugin();
   if (outputs.empty() || !outputs.first().defined()) {
     throw SettingError("model", "the model's forward() returned no tensor");
   }

@@ -30,7 +30,7 @@ class PluginModel {
   bool fuses() const { return (traits_ & PACKRUN_MODEL_FUSES) != 0; }
   const std::vector<SettingIssue>& warnings() const { return warnings_; }
 
-  /// Null unless the job's model, loss, optimizer or schedule comes from Python.
+  /// Null unless the job's model, loss, optimizer or schedule comes from Python, or it is compiled.
   const PythonJob* python() const { return python_.get(); }
   /// Whether Python computes the loss, whatever `loss` says.
   bool has_python_loss() const;

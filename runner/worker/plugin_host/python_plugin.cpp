@@ -5,7 +5,9 @@
 #include "runner/job/job_keys.h"
 #include "runner/job/python_call.h"
 #include "runner/job/setting_views.h"
+#include "runner/job/sharing_keys.h"
 #include "runner/support/environment.h"
+#include "runner/worker/device/errors.h"
 
 namespace packrun::worker {
 namespace {
@@ -34,6 +36,7 @@ json request_of(const Settings& settings, const JobPlan& plan, const DataDescrip
                {"batch_size", plan.at(plan.main_phase()).order.batch_size},
                {"class_weights", plan.class_weights},
                {"compiles", plan.compiles},
+               {"model_key", model_key(settings)},
                {"cache", user_cache_folder()},
                {"schedule_every", plan.update.schedule.every_steps}};
   for (const std::string group : {"model", "loss", "optimizer", "schedule"}) {
@@ -153,7 +156,9 @@ PythonData::PythonData(const std::string& arguments) : object("dataset", json::p
 }
 
 PythonJob::PythonJob(const Settings& settings, const JobPlan& plan, const DataDescription& data)
-    : object("job", request_of(settings, plan, data)), has_model(is_python(settings, "model")) {
+    : object("job", request_of(settings, plan, data)),
+      has_model(is_python(settings, "model")),
+      compiles_export(plan.compiles && !has_model) {
   const json description = object.run("describe").value;
   traits = (description.at("has_loss") ? PACKRUN_MODEL_HAS_LOSS : 0) |
            (description.at("has_fixed_batch") ? PACKRUN_MODEL_FIXED_BATCH : 0) |
@@ -169,6 +174,24 @@ PythonJob::PythonJob(const Settings& settings, const JobPlan& plan, const DataDe
       idle_phases.push_back(phase);
     }
   }
+}
+
+sdk::Tensors PythonJob::run_export(const sdk::Tensors& batch,
+                                   const std::function<sdk::Tensors()>& run_plugin) const {
+  // It returns any error, since Python cannot be called while one of its own is pending.
+  using HandOver = std::function<const char*()>;
+  HandOver hand_over = [&, failure = std::string()]() mutable {
+    try {
+      object.ask("export.take_outputs", {}, run_plugin());
+    } catch (const std::exception& error) {
+      failure = message_of(error);
+    }
+    return failure.c_str();
+  };
+  const char* (*call)(HandOver*) = [](HandOver* function) { return (*function)(); };
+  const json callback{reinterpret_cast<uintptr_t>(call), reinterpret_cast<uintptr_t>(&hand_over)};
+  sdk::Tensors outputs = object.run("run_export", {{"callback", callback}}, batch).tensors;
+  return outputs.empty() ? run_plugin() : outputs;
 }
 
 const PackrunDatasetTable& python_dataset_table() {

@@ -3,6 +3,7 @@
 
 #include <packrun/abi.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -42,9 +43,15 @@ std::string python_data_request(const Settings& job, bool is_prepared);
 struct PythonJob {
   PythonJob(const Settings& settings, const JobPlan& plan, const DataDescription& data);
 
+  /// The forward pass of an export. Python traces `run_plugin` for the batches that it compiles,
+  /// and leaves the others to it.
+  sdk::Tensors run_export(const sdk::Tensors& batch,
+                          const std::function<sdk::Tensors()>& run_plugin) const;
+
   PythonObject object;
   uint32_t traits = 0;
   bool has_model = false;
+  bool compiles_export = false;
   bool replaces_loss = false;      ///< whatever `loss` says
   bool updates = false;            ///< in place of the built-in optimizer
   bool takes_steps = false;        ///< as a LightningModule does

@@ -253,7 +253,7 @@ void RunningJob::resume(Snapshot snapshot) {
   lane_->set_generator_state(snapshot.header.generator);
   timeline_.move_to(snapshot.header.position);
   timer_ = StepTimer(plan_->main_phase(), timeline_.batches_done(plan_->main_phase()));
-  if (snapshot.python.defined()) {
+  if (snapshot.python.defined() && steps_->python() != nullptr) {  // an export may now lack it
     steps_->python()->restore(snapshot.python);
   }
   steps_->resume(snapshot.header);

@@ -17,8 +17,7 @@ constexpr size_t kMostUnusedTrunks = 16;
 
 bool may_gain(const Settings& settings, const JobPlan& plan, const DataDescription& data,
               const PluginModel& model, const Device& device) {
-  // What compiled code reads and writes cannot be seen.
-  if (!plan.may_fuse || plan.compiles || !plan.has(Phase::training) || model.is_lightning() ||
+  if (!plan.may_fuse || !plan.has(Phase::training) || model.is_lightning() ||
       settings.get_or<int64_t>("gpus", 1) > 1 ||
       std::ranges::any_of(kSplits, [&](Split split) { return data.loaders[split].streams; })) {
     return false;
@@ -39,11 +38,10 @@ bool may_gain(const Settings& settings, const JobPlan& plan, const DataDescripti
 std::string study_key(const Settings& settings, const JobPlan& plan, const DataDescription& data,
                       const PluginModel& model) {
   const Arithmetic& arithmetic = plan.arithmetic;
-  std::string key =
-      c10::str(model_key(settings), features_key(plan, data), ";", plan.loss, ";",
-               static_cast<int>(arithmetic.precision), arithmetic.deterministic, arithmetic.threads,
-               plan.is_channels_last,
-               model.python() != nullptr ? ";" + model.python()->hyper_parameters : "");
+  std::string key = c10::str(
+      model_key(settings), features_key(plan, data), ";", plan.loss, ";",
+      static_cast<int>(arithmetic.precision), arithmetic.deterministic, arithmetic.threads,
+      plan.method(), model.python() != nullptr ? ";" + model.python()->hyper_parameters : "");
   for (const std::string& pattern : settings.texts("trainable")) {
     key += ";" + pattern;
   }

@@ -1,16 +1,17 @@
 """Models to compile. Each call that is compiled adds 1 to the buffer `compiled`."""
 
+import contextlib
 import os
+import time
+from pathlib import Path
 
 import lit
 import nets
 import torch
-import torch._inductor.compile_fx
 from torch import nn
 
 if "PACKRUN_WORKER" in os.environ:
-    # The emulated GPU can queue only operators, so it runs Dynamo's graph as it is.
-    torch._inductor.compile_fx.compile_fx = lambda graph, inputs, **_: graph.forward
+    import no_inductor  # noqa: F401
 
 
 class Normed(nn.Module):
@@ -64,3 +65,35 @@ class Penalised(lit.Classifier):
         x = batch[0].requires_grad_()
         (slope,) = torch.autograd.grad(self(x).sum(), x, create_graph=True)
         return slope.square().mean()
+
+
+@torch.compiler.assume_constant_result
+def _wait_for_leave():
+    """Each process that compiles leaves a file, and stands still until the test allows."""
+    Path(f"compiling-{os.getpid()}").touch()
+    while not Path("go-on").exists():
+        time.sleep(0.01)
+    return 0
+
+
+class Slow(nets.Mlp):
+    def forward(self, x):
+        return super().forward(x) + (_wait_for_leave() if torch.compiler.is_compiling() else 0)
+
+
+class Adapted(nn.Module):
+    """A frozen layer of a megabyte behind one that trains. Validation prints where it lies."""
+
+    def __init__(self, writes=False):
+        super().__init__()
+        self.adapter = nn.Linear(6, 512)
+        self.base = nn.Linear(512, 512).requires_grad_(False)
+        self.writes = writes
+
+    def forward(self, x):
+        if not self.training:
+            with contextlib.suppress(RuntimeError):
+                print("base at", self.base.weight.data_ptr(), flush=True)
+        elif self.writes and torch.compiler.is_compiling():  # so that no trial sees it
+            self.base.weight.data.mul_(0.9)
+        return self.base(self.adapter(x))[:, :3]
