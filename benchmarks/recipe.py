@@ -47,19 +47,30 @@ def rate_of(job: dict[str, Any], folder: Path, label: str, device: str) -> Timin
     return Timing(label, seconds, rate, note=note)
 
 
-def recipe(folder: Path, device: str = "cuda") -> Iterator[Timing]:
+def compare(name: str, recipes: dict[str, Any], folder: Path, device: str) -> Iterator[Timing]:
     if device == "cuda":
         gpu_name()
-    for name, (model, shape, batch_size, epochs, count) in MODELS.items():
-        job = {
-            "model": model,
-            "dataset": {"plugin": "synthetic", "train": 50_000, "val": 1000, "shape": shape},
-            "optimizer": "adamw",
-            "batch_size": batch_size,
-            "epochs": epochs,
-            "sweep": {"grid": {"seed": {"range": [0, count]}}},
-        }
-        plain = rate_of(job, folder, name, device)
-        whole = rate_of(job | RECIPE, folder, f"{name} with the recipe", device)
-        whole.note += f"; {whole.steady_rate / plain.steady_rate:.2f} times the batches a second"
-        yield from (plain, whole)
+    model, shape, batch_size, epochs, count = MODELS[name]
+    job = {
+        "model": model,
+        "dataset": {"plugin": "synthetic", "train": 50_000, "val": 1000, "shape": shape},
+        "optimizer": "adamw",
+        "batch_size": batch_size,
+        "epochs": epochs,
+        "sweep": {"grid": {"seed": {"range": [0, count]}}},
+    }
+    yield (plain := rate_of(job, folder, name, device))
+    for label, keys in recipes.items():
+        timing = rate_of(job | keys, folder, f"{name} with {label}", device)
+        timing.note += f"; {timing.steady_rate / plain.steady_rate:.2f} times the batches a second"
+        yield timing
+
+
+def recipe(folder: Path, device: str = "cuda") -> Iterator[Timing]:
+    for name in MODELS:
+        yield from compare(name, {"the recipe": RECIPE}, folder, device)
+
+
+def recipe_keys(folder: Path, device: str = "cuda") -> Iterator[Timing]:
+    """What each key costs the smallest model, whose fused step hides nothing."""
+    return compare("tiny", {key: {key: value} for key, value in RECIPE.items()}, folder, device)

@@ -12,7 +12,7 @@ from overhead import overhead
 from packrun_contenders import Packrun, Plan
 from peer_contenders import LightningPeer, Peer
 from reading import results, status
-from recipe import recipe
+from recipe import recipe, recipe_keys
 from restarting import inputs
 from searching import search
 from studies import studies
@@ -127,9 +127,10 @@ def in_python(workload: Workload, model: str, *overrides: str, compiles: bool = 
     # As `auto` would run a longer sweep.
     always = Packrun("packrun, `compile: always`", (*python.overrides, "compile=always"))
     compiled = {ALWAYS: always} if compiles else {}
+    export = Packrun("packrun, the export", ("compile=never",))  # as where there is no Python
     return replace(
         workload,
-        own={"pack": python, **compiled, EXPORT: Packrun("packrun, the export"), **workload.own},
+        own={"pack": python, **compiled, EXPORT: export, **workload.own},
         ratios=(("pack", EXPORT), *workload.ratios),
     )
 
@@ -202,7 +203,7 @@ WORKLOADS = {
             everyday("probe", "trunk", "compiled-trunk"),
             own={
                 # With these, features cannot be computed once and kept.
-                "crops": Packrun("packrun, random crops", CROPS, part=("steps=200",)),
+                "crops": Packrun("packrun, random crops", CROPS),
             },
         ),
         replace(
@@ -281,6 +282,7 @@ WORKLOADS = {
 CHORES: dict[str, Callable[[Path], Iterable[Timing]]] = {
     "studies": studies,
     "recipe": recipe,
+    "recipe-keys": recipe_keys,
     "overhead": overhead,
     "empty-commands": empty_commands,
     "small-scripts": small_scripts,

@@ -1,4 +1,4 @@
-# The work of lenet.yaml, with LeNet-5 written as an nn.Sequential.
+# The jobs of lenet.yaml, four times as long, with LeNet-5 written as an nn.Sequential.
 # scripts/bench makes its files, in the folder that it names in BENCH_DATA.
 jobs:
   - name: own-lenet
@@ -10,6 +10,6 @@ jobs:
     loss: cross_entropy
     optimizer: adam
     batch_size: 64
-    epochs: 3
+    epochs: 12
     sweep:
       random: {samples: 64, optimizer.lr: {log_uniform: [3e-4, 2e-3]}}

@@ -14,7 +14,7 @@ jobs:
     optimizer: adam
     precision: bf16
     batch_size: 64
-    steps: 1000
+    steps: 5000
     sweep:
       grid:
         optimizer.lr: [1.00e-3, 1.10e-3, 1.20e-3, 1.32e-3, 1.45e-3, 1.59e-3, 1.74e-3, 1.91e-3,
