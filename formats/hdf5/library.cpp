@@ -74,6 +74,10 @@ Handle create_file(const std::string& path) {
   const auto lock = lock_library();
   const Handle access = access_without_locks();
   check(H5Pset_libver_bounds(*access, H5F_LIBVER_V18, H5F_LIBVER_V110));
+  // So that closing a dataset writes nothing. If that fails, as on a full disk, HDF5 1.14 frees it
+  // but keeps its identifier, and crashes when it next closes a file.
+  check(H5Pset_sieve_buf_size(*access, 0));
+  check(H5Pset_cache(*access, 0, /*rdcc_nslots=*/0, /*rdcc_nbytes=*/0, 0));
   return Handle(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, *access));
 }
 

@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(ScratchRun, "a full disk leaves the previous results, and the 
   const std::string before = read_file(directory.results());
   run_job(store, "a", done(1));
   store.sync();
-  for (const size_t room : {size_t{0}, size_t{100}, before.size() / 2, before.size() - 1}) {
+  for (size_t room = 0; room < before.size(); room += before.size() / 40) {
     const auto write_on_full_disk = [&] {
       const FullDisk full(room);
       store.write_results();
