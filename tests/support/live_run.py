@@ -30,10 +30,13 @@ def await_ends(pids):
 
 def lengthened(packrun, jobs, output, key="epochs"):
     """The jobs, long enough on this machine to be stopped halfway, and their undisturbed run."""
-    while (seconds := (run := packrun.run(jobs, output=output)).jobs.seconds.min()) < 0.5:
+    run = packrun.run(jobs, output=output)
+    first = run.jobs.seconds  # which include loading
+    while (run.jobs.seconds - first).min() < 0.4:
+        factor = min(max(0.6 / run.jobs.seconds.min() + 1, 2), 20)
         shutil.rmtree(run.directory)
-        factor = min(0.8 / seconds, 100)
         jobs = [job | {key: math.ceil(factor * job[key])} for job in jobs]
+        run = packrun.run(jobs, output=output)
     return jobs, run
 
 
