@@ -21,12 +21,13 @@ double standstill_limit(const Job& job) {
 
 TorchWorker::TorchWorker(AssignWorker assignment, std::filesystem::path log,
                          std::unique_ptr<WorkerProcess> spare, std::function<bool(int)> is_gpu_held,
-                         std::vector<int> whole_gpus)
+                         std::vector<int> whole_gpus, Variables variables)
     : assignment_(std::move(assignment)),
       log_(std::move(log)),
       spare_(std::move(spare)),
       is_gpu_held_(std::move(is_gpu_held)),
-      whole_gpus_(std::move(whole_gpus)) {}
+      whole_gpus_(std::move(whole_gpus)),
+      variables_(std::move(variables)) {}
 
 bool TorchWorker::accepts(const Message& order) const {
   if (const auto* start = std::get_if<StartJob>(&order)) {
@@ -48,7 +49,7 @@ void TorchWorker::deliver(const Message& order) {
   }
   if (!current_.process) {
     AssignWorker assignment = assignment_;
-    Variables variables;
+    Variables variables = variables_;
     if (!whole_gpus_.empty()) {
       assignment.gpu = 0;
       variables["CUDA_VISIBLE_DEVICES"] = keeper::visible_devices_for(whole_gpus_);

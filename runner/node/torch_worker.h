@@ -17,10 +17,10 @@ class TorchWorker final : public Executor {
  public:
   /// `spare`, which may be null, is to be its first process. `is_gpu_held` says whether any
   /// executor of the rank holds that GPU. With `whole_gpus` it runs only jobs that have exactly
-  /// those, and its process sees no others.
+  /// those, and its process sees no others. `variables` are set there.
   TorchWorker(AssignWorker assignment, std::filesystem::path log,
               std::unique_ptr<WorkerProcess> spare, std::function<bool(int gpu)> is_gpu_held,
-              std::vector<int> whole_gpus);
+              std::vector<int> whole_gpus, Variables variables = {});
 
   bool accepts(const Message& order) const override;
   void deliver(const Message& order) override;
@@ -61,6 +61,7 @@ class TorchWorker final : public Executor {
   std::unique_ptr<WorkerProcess> spare_;
   std::function<bool(int)> is_gpu_held_;
   std::vector<int> whole_gpus_;
+  Variables variables_;
   Instance current_;
 };
 

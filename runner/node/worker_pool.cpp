@@ -116,17 +116,16 @@ Executor* WorkerPool::add_executor_for(const Message& order) {
   const auto is_gpu_held = [this](int gpu) {
     return std::ranges::any_of(executors_, [&](const auto& each) { return each->holds_gpu(gpu); });
   };
-  const auto worker = [&](std::string_view role) {
-    const std::string log = fmt::format("rank{}-{}{}.log", rank_, role, executors_.size());
-    return std::make_unique<TorchWorker>(assignment, directory_.logs() / log, std::move(spare_),
-                                         is_gpu_held, whole_gpus);
-  };
-  std::unique_ptr<TorchWorker> first = worker("worker");
-  if (assignment.has_lanes) {
-    executors_.push_back(std::make_unique<LaneWorker>(std::move(first), worker("compiler")));
-  } else {
-    executors_.push_back(std::move(first));
+  const std::string log = fmt::format("rank{}-worker{}.log", rank_, executors_.size());
+  auto worker = std::make_unique<TorchWorker>(assignment, directory_.logs() / log,
+                                              std::move(spare_), is_gpu_held, whole_gpus);
+  if (!assignment.has_lanes) {
+    return executors_.emplace_back(std::move(worker)).get();
   }
+  // It has no log, since the job prints all that again. Nor is there room for a copy of the data.
+  auto compiler = std::make_unique<TorchWorker>(assignment, "", nullptr, is_gpu_held, whole_gpus,
+                                                Variables{{"PACKRUN_RESIDENT_MB", "0"}});
+  executors_.push_back(std::make_unique<LaneWorker>(std::move(worker), std::move(compiler)));
   return executors_.back().get();
 }
 

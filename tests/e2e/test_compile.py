@@ -139,11 +139,12 @@ def test_compiled_jobs_share_the_frozen_weights_that_none_writes(build_dir, tmp_
         run.await_words("done reader")
         run.process.send_signal(signal.SIGTERM)
         run.await_status(75)
-    log = "".join(file.read_text() for file in run.directory.glob("logs/*worker*.log"))
-    last_places = dict(re.findall(r"(\w+)\| base at (\d+)", log))
+    log = "".join(file.read_text() for file in run.directory.glob("logs/*.log"))
+    last_places = dict(re.findall(r"(\w+)\| base at (\d+ \d+)", log))
     rows = run.jobs.set_index("name")
     places = rows.id.map(last_places)
     assert places["keeper"] == places["reader"] != places["writer"]
+    assert places["keeper"].split()[1] == places["writer"].split()[1]
     assert rows.compiled["reader"] and rows.compiled["writer"]
     first = seeded(base["model"], 0).base.weight
     assert run.weights(rows.id["reader"])["base.weight"].equal(first)

@@ -32,7 +32,7 @@ class Modes(nn.Module):
         return self.head(x * scale * self.decayed)
 
 
-class Deciding(nn.Linear):
+class Deciding(nn.Sequential):
     def forward(self, x):
         return super().forward(x) * x[x > 0].shape[0] / 20
 
@@ -72,12 +72,15 @@ def set_up_inductor(packrun):
 def test_a_compiled_export_trains_as_the_plugin_would(packrun_everywhere):
     packrun = packrun_everywhere
     set_up_inductor(packrun)
+    packrun.env["TORCH_LOGS"] = "dynamo"
     torch.manual_seed(0)
-    modes = job_of(packrun, Modes())
+    modes = job_of(packrun, Modes(), same_start=True)
+    # Python cannot put the emulated GPU's generator back after a trace.
+    dropout = nn.Dropout(0 if packrun.device == "emulated" else 0.5)
     jobs = [
         modes,
-        modes | {"name": "second", "optimizer": {"name": "sgd", "lr": 0.2}},
-        job_of(packrun, Deciding(6, CLASSES)),
+        modes | {"name": "second", "seed": 1},
+        job_of(packrun, Deciding(dropout, nn.Linear(6, CLASSES))),
     ]
     compiled, plain = (
         packrun.run(jobs, f"compile={way}", output=way) for way in ("always", "auto")
@@ -92,7 +95,10 @@ def test_a_compiled_export_trains_as_the_plugin_would(packrun_everywhere):
             compiled.weights(row.id), plain.weights(wanted.id), rtol=1e-4, atol=1e-5
         )
     log = packrun("logs", "always", row_of(compiled, "Deciding").id).stdout
-    assert "`model` runs without torch.compile" in log
+    assert "runs without torch.compile: its course depends on values" in log
+    if packrun.device != "cpu":  # where each job may have a worker of its own
+        log = (compiled.directory / "logs" / "rank0-worker0.log").read_text()
+        assert log.count("torchdynamo start tracing _call_compiled") == 1
 
 
 def test_auto_compiles_a_long_sweep_which_can_end_without_python(packrun_any_gpu):

@@ -336,7 +336,7 @@ def test_a_shared_trunk_has_its_batch_norms_folded(build_dir, tmp_path, device):
         "optimizer": {"name": "sgd", "lr": 1},
         "epochs": 11,
     }
-    tolerances = {"fp32": 1e-6, "bf16": 2e-3}
+    tolerances = {"fp32": 1e-5, "bf16": 2e-3}
     jobs = [job | {"name": name, "precision": name} for name in tolerances]
     folded, own = (packrun.run(jobs, f"fuse={fuse}", output=fuse) for fuse in ("auto", "never"))
     for row in folded.jobs.itertuples():

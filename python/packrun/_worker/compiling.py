@@ -15,6 +15,7 @@ import torch._functorch.config
 import torch._inductor.compile_fx
 from torch import nn
 from torch._inductor.runtime import cache_dir_utils
+from torch.nn import functional
 
 from packrun._worker.building import is_lightning
 from packrun._worker.request import Request
@@ -33,6 +34,9 @@ _AUTOGRAD = {
     "backward_pass_autocast": "off",
     "donated_buffer": False,  # a step may retain its graph
 }
+
+# The key of the worker's OperatorScope, for which operators such as torch.cond have no kernel.
+_SCOPE = torch._C._parse_dispatch_key("TESTING_ONLY_GenericWrapper")
 
 _failures: dict[str, str] = {}  # by kind of region, so that each job need not find out
 _last_graph = 0
@@ -61,6 +65,10 @@ def _allocating_by_operator() -> Iterator[None]:
         guards._empty_strided_cuda = quick
 
 
+def _hidden_from_scope(is_hidden: bool) -> Any:
+    return torch._C._SetExcludeDispatchKeyGuard(_SCOPE, is_hidden)  # type: ignore[attr-defined]
+
+
 def _has_bf16(gpu: torch.device) -> bool:
     return torch.cuda.get_device_capability(gpu) >= (8, 0)
 
@@ -83,7 +91,10 @@ def _written_inputs(graph: torch.fx.GraphModule) -> list[int]:
     for node in graph.graph.nodes:
         # These leave the versions of their statistics as they were.
         if any(name in str(node.target) for name in ("batch_norm", "instance_norm")):
-            written += [examples[each] for each in node.all_input_nodes if each in examples]
+            first = 1 if node.target in (functional.batch_norm, functional.instance_norm) else 3
+            named = map(node.kwargs.get, ("running_mean", "running_var"))
+            statistics = *node.args[first : first + 2], *named
+            written += [examples[each] for each in examples if each in statistics]
     storages = {example.untyped_storage()._cdata for example in written}
     return [
         at
@@ -116,7 +127,7 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
         _last_graph = number
         # The worker cannot see Triton's kernels. These launch none, and show it which graph runs on
         # which tensors, and which of those the job can no longer share with others.
-        with torch.no_grad():
+        with torch.no_grad(), _hidden_from_scope(False):
             torch.atleast_1d([torch.empty(0, number), *filter(torch.is_tensor, inputs)])
             for at in written:
                 inputs[at].data.as_strided([0], [1]).zero_()
@@ -156,7 +167,7 @@ class _Region:
     def _run_compiled(self, graphs: set[int], args: Any, keywords: Any) -> Any:
         global _last_graph
         _last_graph = 0
-        with torch._dynamo.config.patch(_DYNAMO):
+        with torch._dynamo.config.patch(_DYNAMO), _hidden_from_scope(True):
             output = _call_compiled(self._module, args, keywords)
         graphs.add(_last_graph)
         if len(graphs) == _MOST_GRAPHS:
@@ -184,7 +195,7 @@ class Compiler:
         self._regions = {"model": module}
         if is_lightning(module):  # its steps log, and may call its parts directly
             self._regions |= _parts_of(module, "model")
-        kind = json.dumps([request.model_key, request.fields, request.settings["precision"]])
+        kind = json.dumps([request.kind, request.fields])
         for name, part in self._regions.items():
             part._compiled_call_impl = _Region(self, name, part, kind)
 

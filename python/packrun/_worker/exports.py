@@ -94,7 +94,8 @@ def _trace(
             module = proxy_tensor.make_fx(noting_modes, pre_dispatch=True)()
     finally:
         for tensor, values in zip(state, before, strict=True):
-            tensor.data.copy_(values)
+            if not tensor.equal(values):  # a write would end its sharing with other jobs
+                tensor.data.copy_(values)
 
     graph = module.graph
     with graph.inserting_before(next(iter(graph.nodes))):
@@ -148,7 +149,7 @@ class Export:
         inputs = [*self._state, *batch.values()]
         layouts = [(each.shape, each.stride(), each.dtype, each.requires_grad) for each in inputs]
         modes = _modes_now(inputs[-1].device.type)
-        key = repr((self._request.model_key, list(batch), layouts, modes))
+        key = repr((self._request.kind, list(batch), layouts, modes))
         if key not in _traces:
             _traces[key] = self._make_trace(
                 [*batch.values()], lambda: _Callback(function)(argument)

@@ -15,7 +15,7 @@ class Request:
     batch_size: int
     class_weights: list[float]  # if they are balanced, up to the last class that `train` has
     compiles: bool
-    model_key: str  # equal for jobs whose models are built alike
+    kind: str  # equal for jobs that one compilation serves, if their batches have the same shapes
     cache: str  # packrun's folder for this user; empty if there is none
     schedule_every: int  # steps, for packrun's own `schedule: step`
     fields: list[dict[str, Any]]  # the name, shape and kind of each field of a batch

@@ -39,9 +39,7 @@ PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const Da
   if (!packrun::is_python(settings, "model")) {
     create(settings, plan, data);
   }
-  if (plan.compiles || std::ranges::any_of(kPythonGroups, [&](std::string_view group) {
-        return group != "dataset" && packrun::is_python(settings, group);
-      })) {
+  if (plan.compiles || has_python_objects(settings)) {
     python_ = std::make_shared<PythonJob>(settings, plan, data);
     traits_ |= python_->traits | (python_->replaces_loss ? PACKRUN_MODEL_HAS_LOSS : 0);
     warnings_.insert(warnings_.end(), python_->files.begin(), python_->files.end());

@@ -36,7 +36,7 @@ json request_of(const Settings& settings, const JobPlan& plan, const DataDescrip
                {"batch_size", plan.at(plan.main_phase()).order.batch_size},
                {"class_weights", plan.class_weights},
                {"compiles", plan.compiles},
-               {"model_key", model_key(settings)},
+               {"kind", computation_key(settings) + python_call(settings, "model.")},
                {"cache", user_cache_folder()},
                {"schedule_every", plan.update.schedule.every_steps}};
   for (const std::string group : {"model", "loss", "optimizer", "schedule"}) {
@@ -155,8 +155,15 @@ PythonData::PythonData(const std::string& arguments) : object("dataset", json::p
   }
 }
 
+bool has_python_objects(const Settings& job) {
+  return std::ranges::any_of(kPythonGroups, [&](std::string_view group) {
+    return group != "dataset" && is_python(job, group);
+  });
+}
+
 PythonJob::PythonJob(const Settings& settings, const JobPlan& plan, const DataDescription& data)
     : object("job", request_of(settings, plan, data)),
+      has_objects(has_python_objects(settings)),
       has_model(is_python(settings, "model")),
       compiles_export(plan.compiles && !has_model) {
   const json description = object.run("describe").value;

@@ -38,6 +38,9 @@ struct PythonData {
 /// `is_prepared`, the job scales or mixes its samples.
 std::string python_data_request(const Settings& job, bool is_prepared);
 
+/// Whether its model, loss, optimizer or schedule comes from Python.
+bool has_python_objects(const Settings& job);
+
 /// What a job has of Python: any of its model, loss, optimizer and schedule. It is the object of
 /// python_model_table().
 struct PythonJob {
@@ -50,6 +53,7 @@ struct PythonJob {
 
   PythonObject object;
   uint32_t traits = 0;
+  bool has_objects = false;  ///< or else Python only compiles its export
   bool has_model = false;
   bool compiles_export = false;
   bool replaces_loss = false;      ///< whatever `loss` says

@@ -1,4 +1,5 @@
 #include "runner/worker/running/running_job.h"
+#include "runner/worker/plugin_host/python_plugin.h"
 #include "runner/worker/plugin_host/python_turn.h"
 
 #include <algorithm>
@@ -32,7 +33,8 @@ RunningJob::RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopp
   if (PythonCourse* python = steps.python()) {
     lane.seed(plan_->seed);  // as torch.manual_seed() does; the CPU's goes on from the model's
     python->begin(tuning.uses_graphs);
-  } else {
+  }
+  if (const PythonJob* python = steps.job().model.python(); !python || !python->has_objects) {
     lane.seed(kernels::mix(plan_->seed, 2));  // apart from the numbers that made the weights
   }
 }

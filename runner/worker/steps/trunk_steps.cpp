@@ -21,8 +21,9 @@ TrunkSteps::~TrunkSteps() {
     shared_pass_->forget(*lane_);
     std::cerr << c10::str("other jobs had run its trunk on ", supplied_batches_ - missing_batches_,
                           " of ", supplied_batches_, " batches\n");
-    if (const auto& folded = trunk_->kept(Phase::training)->folded;
-        folded && folded->folded_norms() > 0) {
+    if (const auto& folded = trunk_->kept(Phase::training)->folded; !folded) {
+      std::cerr << "its trunk was not folded, since a trial failed or gave other features\n";
+    } else if (folded->folded_norms() > 0) {
       std::cerr << c10::str("batch norms folded into convolutions: ", folded->folded_norms(), "\n");
     }
   }

@@ -22,7 +22,9 @@ at::Tensor rectified_convolution(const at::Tensor& x, const at::Tensor& weight,
                                  const at::Tensor& bias, const at::Tensor& residual, int64_t share,
                                  at::IntArrayRef stride, at::IntArrayRef padding,
                                  at::IntArrayRef dilation, int64_t groups) {
-  if (groups == 1 && x.is_cuda() && at::globalContext().userEnabledCuDNN()) {
+  constexpr int64_t kChannelMultiple = 8;  // that its fused kernels need
+  if (groups == 1 && x.size(1) % kChannelMultiple == 0 && weight.size(0) % kChannelMultiple == 0 &&
+      x.is_cuda() && at::globalContext().userEnabledCuDNN()) {
     return at::cudnn_convolution_add_relu(x, weight, residual, share, bias, stride, padding,
                                           dilation, groups);
   }

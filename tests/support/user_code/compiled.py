@@ -81,6 +81,18 @@ class Slow(nets.Mlp):
         return super().forward(x) + (_wait_for_leave() if torch.compiler.is_compiling() else 0)
 
 
+class _Halved(torch.autograd.Function):
+    """Dynamo makes an operator of it that the worker cannot watch."""
+
+    @staticmethod
+    def forward(_, x):
+        return x / 2
+
+    @staticmethod
+    def backward(_, gradient):
+        return gradient / 2
+
+
 class Adapted(nn.Module):
     """A frozen layer of a megabyte behind one that trains. Validation prints where it lies."""
 
@@ -88,12 +100,18 @@ class Adapted(nn.Module):
         super().__init__()
         self.adapter = nn.Linear(6, 512)
         self.base = nn.Linear(512, 512).requires_grad_(False)
+        self.norm = nn.BatchNorm1d(512).requires_grad_(False)
         self.writes = writes
+
+    def train(self, mode=True):
+        super().train(mode).norm.eval()
+        return self
 
     def forward(self, x):
         if not self.training:
             with contextlib.suppress(RuntimeError):
-                print("base at", self.base.weight.data_ptr(), flush=True)
+                places = self.base.weight.data_ptr(), self.norm.weight.data_ptr()
+                print("base at", *places, flush=True)
         elif self.writes and torch.compiler.is_compiling():  # so that no trial sees it
             self.base.weight.data.mul_(0.9)
-        return self.base(self.adapter(x))[:, :3]
+        return self.norm(self.base(_Halved.apply(self.adapter(x))))[:, :3]
