@@ -59,7 +59,8 @@ def _users_torch() -> str:
             interpreters.append([f"{os.environ[name]}/bin/python", "-E"])
     for interpreter in interpreters:
         if folder := _output_of(*interpreter, "-c", _PRINT_TORCH):
-            return folder
+            # Conda's package links to libraries in the environment, where its headers are too.
+            return str(Path(folder, "lib/libtorch_cpu.so").resolve().parents[1])
     _stop(
         "packrun is built against your own PyTorch, and this environment has none. Run "
         "`pip install torch` first. If it comes from PYTHONPATH, which pip hides, set "

@@ -13,6 +13,7 @@ It answers a line that has no `values` with `search` and `values`.
 """
 
 import collections
+import importlib.metadata
 import importlib.util
 import json
 import math
@@ -85,6 +86,18 @@ def distribution(name: str, low: Any, high: Any) -> Any:
     return distributions.FloatDistribution(low, high, log=name.startswith("log_"))
 
 
+def missing_packages(sampler: str) -> list[str]:
+    """As words for pip."""
+    missing = [each for each in PACKAGES[sampler] if not importlib.util.find_spec(each)]
+    if sampler == "cmaes" and not missing:
+        from packaging.version import Version  # which comes with Optuna
+
+        # conda-forge's is older, and Optuna would fail on it at the second sample.
+        if Version(importlib.metadata.version("cmaes")) < Version("0.10"):
+            missing.append("'cmaes>=0.10'")
+    return missing
+
+
 def serve(channel: socket.socket) -> None:
     searches: dict[int, Search] = {}
     for line in channel.makefile("rb"):
@@ -102,9 +115,7 @@ def serve(channel: socket.socket) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(
-            *(each for each in PACKAGES[sys.argv[1]] if not importlib.util.find_spec(each)), end=""
-        )
+        print(*missing_packages(sys.argv[1]), end="")
     else:
         # A copy, so that the socket closes only as the process ends, with its last words printed.
         serve(socket.fromfd(3, socket.AF_UNIX, socket.SOCK_STREAM))

@@ -1,5 +1,6 @@
 """`sweep.search`, against Optuna's own loop."""
 
+import importlib.metadata
 import json
 import math
 import os
@@ -10,6 +11,7 @@ import time
 import pytest
 from harness import SOURCE_DIR, mpirun, pretend_gpus
 from live_run import LiveRun, children_of
+from packaging.version import Version
 from python_reference import plain_loop, with_user_code
 
 optuna = pytest.importorskip("optuna")
@@ -100,6 +102,8 @@ def test_the_samples_are_those_of_optunas_own_loop(packrun):
         real(name="gp", parallel=1, sampler="gp", samples=12),
         real(grid=SEEDS, name="means", metric="max:val_accuracy"),
     ]
+    if Version(importlib.metadata.version("cmaes")) < Version("0.10"):  # as on conda-forge
+        assert "pip install 'cmaes>=0.10'" in packrun.refusal([entries.pop(1)])
     run = packrun.run(entries)
     assert set(run.jobs.state) == {"done"}
     for each in entries:
