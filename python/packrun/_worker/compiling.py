@@ -36,7 +36,7 @@ _AUTOGRAD = {
 }
 
 # The key of the worker's OperatorScope, for which operators such as torch.cond have no kernel.
-_SCOPE = torch._C._parse_dispatch_key("TESTING_ONLY_GenericWrapper")
+_SCOPE: Any = torch._C._parse_dispatch_key("TESTING_ONLY_GenericWrapper")
 
 _failures: dict[str, str] = {}  # by kind of region, so that each job need not find out
 _last_graph = 0
@@ -66,7 +66,7 @@ def _allocating_by_operator() -> Iterator[None]:
 
 
 def _hidden_from_scope(is_hidden: bool) -> Any:
-    return torch._C._SetExcludeDispatchKeyGuard(_SCOPE, is_hidden)  # type: ignore[attr-defined]
+    return torch._C._SetExcludeDispatchKeyGuard(_SCOPE, is_hidden)
 
 
 def _has_bf16(gpu: torch.device) -> bool:
