@@ -6,7 +6,7 @@ import signal
 import time
 
 from commands import PYTHON, log_line, processes_of, seeds, shell
-from live_run import LiveRun, await_ends, children_of
+from live_run import LiveRun, await_ends, children_of, signal_each
 
 # A child, an orphan in a session of its own, and one that ignores SIGTERM.
 SPAWN = "sleep 600 & (setsid sleep 600 &); (trap '' TERM; sleep 600) &"
@@ -74,8 +74,7 @@ def test_a_stopped_command_saves_behind_its_wrapper_and_runs_again(packrun):
     with LiveRun(packrun, entries) as run:
         run.wait_until((packrun.folder / "ready").exists)
         # As srun passes on Slurm's warning.
-        for process in processes_of(packrun):
-            os.kill(process, signal.SIGUSR1)
+        signal_each(processes_of(packrun), signal.SIGUSR1)
         run.await_status(75)
     assert processes_of(packrun) == []
     assert run.job.state == "pending"
@@ -90,8 +89,7 @@ def test_a_command_that_leaves_quietly_on_slurms_own_signal_is_not_done(packrun)
         run.wait_until((packrun.folder / "ready").exists)
         (keeper,) = children_of(run.process.pid)
         (command,) = children_of(keeper)
-        for process in [keeper, command, *children_of(command)]:
-            os.kill(process, signal.SIGTERM)
+        signal_each([keeper, command, *children_of(command)], signal.SIGTERM)
         run.process.terminate()
         run.await_status(75)
     assert run.job.state == "pending"

@@ -1,6 +1,8 @@
 """A run that a test acts on while it goes."""
 
+import contextlib
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -19,6 +21,13 @@ def is_running(pid):
         return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def signal_each(pids, number):
+    """The first may end the others before their turn."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def await_ends(pids):
