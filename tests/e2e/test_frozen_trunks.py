@@ -250,6 +250,7 @@ CROPPED = {
     "validate_every": 1,
     "save": {"weights": "last"},
 }
+CROPPED_IN_PYTHON = PYTHON | {"augment": {"crop_padding": 1}, "epochs": 11}
 
 
 def batches_from_others(packrun, run, name):
@@ -299,24 +300,22 @@ def test_a_ring_that_jobs_overwrite_for_each_other_changes_no_bit(packrun_any_gp
     in_turn = packrun.run(jobs, "--policy=exclusive", output="in-turn")
     packrun.env["PACKRUN_RESIDENT_MB"] = "0"  # the data streams, and the ring has 32 batches
     packed = packrun.run(jobs, "--policy=fixed:3")
-    assert packed.jobs.max_co_runners.max() > 0
+    assert packed.jobs.max_co_runners.max() == 2
     for each in jobs:
         assert bits(packed, each["name"]) == bits(in_turn, each["name"])
 
 
 def test_a_job_with_shared_passes_resumes_to_the_bit(packrun_everywhere):
     job = CROPPED | {"steps": 1000, "validate_every": 100}
-    assert_resumes_to_the_bit(packrun_everywhere, job, "steps", b"with shared passes")
+    assert_resumes_to_the_bit(packrun_everywhere, job, "steps", b"with shared passes, folded")
 
 
 @pytest.mark.parametrize("device", ["cpu", *GPUS])
 def test_a_python_model_shares_passes_in_bf16(build_dir, tmp_path, device):
     packrun = python_on(build_dir, tmp_path, device)
-    job = PYTHON | {
+    job = CROPPED_IN_PYTHON | {
         "model": {"python": "trunks:Wide"},
-        "augment": {"crop_padding": 1},
         "precision": "bf16",
-        "epochs": 11,
         "sweep": {"grid": {"optimizer.lr": [0.001, 0.01]}},
     }
     shared, own = (packrun.run([job | {"fuse": fuse}], output=fuse) for fuse in ("auto", "never"))
@@ -330,13 +329,11 @@ def test_a_python_model_shares_passes_in_bf16(build_dir, tmp_path, device):
 @pytest.mark.parametrize("device", ["cpu", *GPUS])
 def test_a_shared_trunk_has_its_batch_norms_folded(build_dir, tmp_path, device):
     packrun = python_on(build_dir, tmp_path, device)
-    job = PYTHON | {
+    job = CROPPED_IN_PYTHON | {
         "model": {"python": "trunks:Residual"},
-        "augment": {"crop_padding": 1},
         "optimizer": {"name": "sgd", "lr": 1},
-        "epochs": 11,
     }
-    tolerances = {"fp32": 1e-5, "bf16": 2e-3}
+    tolerances = {"fp32": 1e-6, "bf16": 2e-3}
     jobs = [job | {"name": name, "precision": name} for name in tolerances]
     folded, own = (packrun.run(jobs, f"fuse={fuse}", output=fuse) for fuse in ("auto", "never"))
     for row in folded.jobs.itertuples():

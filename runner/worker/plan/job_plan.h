@@ -127,6 +127,5 @@ inline constexpr std::string_view kFusedMethod = "fused";
 inline constexpr std::string_view kLayersMethod = "with fused layers";
 inline constexpr std::string_view kFeaturesMethod = "with kept features";
 inline constexpr std::string_view kSharedPassMethod = "with shared passes";
-inline constexpr std::string_view kSharedChannelsLastMethod = "with shared passes, channels-last";
 
 }  // namespace packrun::worker

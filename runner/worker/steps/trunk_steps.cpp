@@ -49,6 +49,11 @@ Steps::Readiness TrunkSteps::get_ready(Lane& lane, bool is_probe) {
   }
   frozen_ = frozen_values(state_, trunk_->is_frozen());
   places_to_share_ = places_to_share();
+  if (trunk_->shares_passes()) {
+    shared_method_ =
+        c10::str(kSharedPassMethod, job().plan.is_channels_last ? ", channels-last" : "",
+                 trunk_->kept(Phase::training)->folded ? ", folded" : "");
+  }
   return Readiness::ready;
 }
 
@@ -140,7 +145,7 @@ std::set<size_t> TrunkSteps::places_to_share() const {
 StepTraits TrunkSteps::traits() const {
   StepTraits traits = AutogradSteps::traits();
   if (trunk_->shares_passes()) {
-    traits.method = job().plan.is_channels_last ? kSharedChannelsLastMethod : kSharedPassMethod;
+    traits.method = shared_method_;
   } else if (trunk_->kept(Phase::training) != nullptr) {
     traits.method = kFeaturesMethod;
   }

@@ -50,6 +50,7 @@ class TrunkSteps final : public AutogradSteps {
   ValuesInMemory frozen_;
   std::set<size_t> places_to_share_;
   std::map<size_t, std::shared_ptr<const c10::Storage>> shared_;  ///< by place
+  std::string shared_method_;  ///< with all that decides how the pass rounds
   std::shared_ptr<SharedPass> shared_pass_;
   Lane* lane_ = nullptr;  ///< that it supplies
   int64_t supplied_batches_ = 0;
