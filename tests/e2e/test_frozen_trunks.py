@@ -316,6 +316,7 @@ def test_a_python_model_shares_passes_in_bf16(build_dir, tmp_path, device):
     job = CROPPED_IN_PYTHON | {
         "model": {"python": "trunks:Wide"},
         "precision": "bf16",
+        "optimizer": "sgd",  # Adam would make a whole step of a gradient that is only rounding
         "sweep": {"grid": {"optimizer.lr": [0.001, 0.01]}},
     }
     shared, own = (packrun.run([job | {"fuse": fuse}], output=fuse) for fuse in ("auto", "never"))
@@ -341,3 +342,10 @@ def test_a_shared_trunk_has_its_batch_norms_folded(build_dir, tmp_path, device):
         torch.testing.assert_close(
             folded.weights(row.id), own.weights(row.id), rtol=0, atol=tolerances[row.name]
         )
+
+
+def test_a_trunk_with_one_stride_for_both_axes_is_folded(packrun_anywhere):
+    job = CROPPED | {"model": "resnet", "trainable": ["fc.*"], "validate_every": 100}
+    run = packrun_anywhere.run([job], "dataset.shape=[3, 8, 8]")
+    log = packrun_anywhere("logs", run.directory, run.jobs.id[0]).stdout
+    assert "folded into convolutions: 20\n" in log

@@ -9,6 +9,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 namespace packrun::worker {
@@ -25,8 +26,10 @@ at::Tensor rectified_convolution(const at::Tensor& x, const at::Tensor& weight,
   constexpr int64_t kChannelMultiple = 8;  // that its fused kernels need
   if (groups == 1 && x.size(1) % kChannelMultiple == 0 && weight.size(0) % kChannelMultiple == 0 &&
       x.is_cuda() && at::globalContext().userEnabledCuDNN()) {
-    return at::cudnn_convolution_add_relu(x, weight, residual, share, bias, stride, padding,
-                                          dilation, groups);
+    // Unlike at::convolution, it would read past a list that gives one number for both axes.
+    const auto pair = [](at::IntArrayRef given) { return std::array{given.front(), given.back()}; };
+    return at::cudnn_convolution_add_relu(x, weight, residual, share, bias, pair(stride),
+                                          pair(padding), pair(dilation), groups);
   }
   const at::Tensor sums =
       at::convolution(x, weight, bias, stride, padding, dilation, false, {0, 0}, groups);
@@ -173,8 +176,9 @@ void FoldedRecording::fold(Call& convolution, const Recording::Sources& frozen) 
                                .rsqrt()
                                .mul(numbers(*norm, "weight", 1));
   const TensorLayout output = recording_.values[convolution.values.front()].layout;
-  const auto format =
-      output.strides[1] == 1 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+  const auto format = c10::is_channels_last_strides_2d<int64_t>(output.sizes, output.strides)
+                          ? at::MemoryFormat::ChannelsLast
+                          : at::MemoryFormat::Contiguous;
   const Operand weight = add_constant(numbers(convolution, "weight")
                                           .mul(scale.view({-1, 1, 1, 1}))
                                           .to(output.type, false, /*copy=*/true, format));
