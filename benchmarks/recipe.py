@@ -26,8 +26,8 @@ MLP = {"plugin": "mlp", "hidden": [512], "activation": "tanh"}
 # The model, the shape of a sample, the batch size, the epochs and the jobs.
 MODELS: dict[str, tuple[dict[str, Any], list[int], int, int, int]] = {
     "lenet": ({"plugin": "convnet"}, [1, 28, 28], 64, 4, 32),
-    "tiny-dropout": (MLP | {"dropout": 0.1}, [256], 25, 4, 32),
-    "tiny": (MLP, [256], 25, 10, 64),
+    "tiny-dropout": (MLP | {"dropout": 0.1}, [256], 25, 16, 40),
+    "tiny": (MLP, [256], 25, 16, 40),
 }
 LEAST_ACCURACY = 0.9
 

@@ -33,18 +33,19 @@ struct Accumulation {
   /// What a batch is to its step.
   struct Role {
     float share;  ///< of the step's gradient
+    bool begins_step;
     bool ends_step;
   };
 
   PACKRUN_PORTABLE Role role_of(int64_t batch) const {
     if (!is_used()) {
-      return {1, true};
+      return {1, true, true};
     }
     const int64_t in_pass = batch % batches_per_pass;
     const int64_t in_step = in_pass % batches_per_step;
     const int64_t left = batches_per_pass - (in_pass - in_step);
     const int64_t count = left < batches_per_step ? left : batches_per_step;
-    return {1 / static_cast<float>(count), in_step + 1 == count};
+    return {1 / static_cast<float>(count), in_step == 0, in_step + 1 == count};
   }
 };
 

@@ -49,7 +49,8 @@ TEST_CASE("each step has whole batches of one pass, whose shares add up to one")
       int64_t in_step = 0;
       double shares = 0;
       for (int64_t batch = 0; batch < 3 * per_pass; ++batch) {
-        const auto [share, ends_step] = accumulation.role_of(batch);
+        const auto [share, begins_step, ends_step] = accumulation.role_of(batch);
+        CHECK(begins_step == (batch == 0 || accumulation.role_of(batch - 1).ends_step));
         REQUIRE(accumulation.steps_in(batch) == steps);
         REQUIRE(ends_step == (++in_step == per_step || (batch + 1) % per_pass == 0));
         shares += share;

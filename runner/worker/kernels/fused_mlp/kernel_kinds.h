@@ -9,8 +9,8 @@
 namespace packrun::fused_mlp {
 
 /// The kernel is compiled once for each of these, so that what a job does not use takes none of its
-/// registers. `full` has the recipe, dropout, norms, clipping and layers without biases. `bf16` has
-/// all that too, and rounds the factors of its products.
+/// registers. `recipe` has dropout too, and `full` adds norms, clipping and layers without biases.
+/// `bf16` has all that, and rounds the factors of its products.
 enum class Kernel : uint8_t { plain, recipe, dropout, full, bf16 };
 
 inline constexpr std::array kKernels{Kernel::plain, Kernel::recipe, Kernel::dropout, Kernel::full,
@@ -22,8 +22,8 @@ PACKRUN_PORTABLE constexpr bool is_full(Kernel kernel) {
 PACKRUN_PORTABLE constexpr bool has_recipe(Kernel kernel) {
   return kernel == Kernel::recipe || is_full(kernel);
 }
-PACKRUN_PORTABLE constexpr bool has_dropout(Kernel kernel) {
-  return kernel == Kernel::dropout || is_full(kernel);
+PACKRUN_PORTABLE constexpr bool may_drop(Kernel kernel) {
+  return kernel != Kernel::plain;
 }
 
 /// Calls `visit` with the kernel as a constant.

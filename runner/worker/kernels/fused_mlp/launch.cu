@@ -25,6 +25,11 @@ struct GridTeam {
   __device__ void sync() const { __syncthreads(); }
   __device__ void meet() const { gridDim.x == 1 ? sync() : cooperative_groups::this_grid().sync(); }
 
+  template <typename Number>
+  __device__ static Number of_neighbour(Number own, int distance) {
+    return __shfl_xor_sync(0xffffU << (threadIdx.x & kRowThreads), own, distance);
+  }
+
   __device__ void fetch(Quad& shared, const Quad& global) const {
     __pipeline_memcpy_async(&shared, &global, sizeof(Quad));
   }

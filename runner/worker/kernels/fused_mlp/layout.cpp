@@ -30,7 +30,7 @@ constexpr double kMeetingSeconds = 1.2e-6;
 constexpr double kSeparateLayerSeconds = 26e-6;
 constexpr double kPackedLayerSeconds = 2.5e-6;
 constexpr double kSeparateProductsPerSecond = 150e9;  // for each multiprocessor
-// What a whole recipe took beyond its parts, on an H200.
+// What a whole recipe takes beyond its parts.
 constexpr double kRecipeSeconds = 2.7e-6;
 // The kernel with every option takes this many times as long as its parts add up to.
 constexpr double kFullKernelFactor = 2.1;
@@ -66,7 +66,7 @@ Kernel kernel_for(const ChainShape& shape) {
     return Kernel::bf16;
   }
   const bool has_norm = shape.norms != decltype(shape.norms){};
-  if (has_norm || shape.clips || shape.lacks_biases || (shape.has_recipe && shape.has_dropout)) {
+  if (has_norm || shape.clips || shape.lacks_biases) {
     return Kernel::full;
   }
   return shape.has_recipe ? Kernel::recipe : shape.has_dropout ? Kernel::dropout : Kernel::plain;
@@ -141,7 +141,7 @@ void allot(Layout& layout, Allotter& shared, Allotter& workspace) {
       has_recipe(layout.kernel) ? kMostChunkSteps * sizeof(BatchFacts) / sizeof(float) : 0);
   layout.sums = shared.take_shared(2 * sizeof(double) / sizeof(float));
   layout.dropout_keys = shared.take_shared(
-      has_dropout(layout.kernel) ? kMostChunkSteps * sizeof(uint64_t) / sizeof(float) : 0);
+      layout.has_dropout ? kMostChunkSteps * sizeof(uint64_t) / sizeof(float) : 0);
   layout.squares = workspace.take(layout.clips ? layout.blocks : 0);
 }
 
@@ -178,7 +178,7 @@ double pointwise_products_of(const Layout& layout) {
   double products = layout.kernel == Kernel::bf16 ? kRoundingProducts * products_of(layout) : 0;
   for (int index = 0; index + 1 < layout.layer_count; ++index) {
     products += layout.padded_rows * layout.layers[index].units *
-                ((has_dropout(layout.kernel) ? kDropoutProducts : 0) +
+                ((layout.has_dropout ? kDropoutProducts : 0) +
                  (layout.norms[index].kind != Norm::none ? kNormProducts : 0));
   }
   return products;
@@ -244,6 +244,7 @@ std::optional<Layout> lay_out(const ChainShape& shape, int blocks, int shared_by
   layout.near_count = shape.state_count - (near == Near::moments ? shape.recipe_count : 0);
   layout.state_is_shared = state_is_shared;
   layout.kernel = kernel_for(shape);
+  layout.has_dropout = shape.has_dropout;
   layout.clips = shape.clips;
   layout.column_pieces = std::min(layout.padded_rows / 4, kMostColumnPieces);
   layout.chunk_steps = static_cast<int>(std::clamp<int64_t>(

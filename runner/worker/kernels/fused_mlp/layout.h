@@ -103,6 +103,7 @@ struct Layout {
   int state_floats = 0;  ///< of one block, with what waits to be clipped and the norms' values
   bool state_is_shared = false;
   Kernel kernel = Kernel::plain;
+  bool has_dropout = false;
   bool clips = false;
   // In shared memory:
   int tile = 0;

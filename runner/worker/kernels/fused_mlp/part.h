@@ -92,7 +92,7 @@ class Part {
     PACKRUN_UNROLLED
     for (int row = 0; row < Rows; ++row) {
       gradients[row] = Quad{};
-      if (accumulates) {
+      if (!role.begins_step) {  // or else they are zero, and far away
         gradients[row] = quad_at(run + row * weights.stride);
       }
       gradients[row].add(role.share, of_batch[row]);

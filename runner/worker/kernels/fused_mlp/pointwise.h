@@ -75,58 +75,79 @@ struct RowScore {
   float right;
 };
 
-struct Prediction {
-  float logit;
-  int label;
+/// A sample's label, and with mixup its partner's, in a batch whose loss is divided by `divisor`.
+struct RowLabels {
+  int64_t own;
+  int64_t partner;
+  float own_share;
+  float divisor;
 };
 
-PACKRUN_PORTABLE Prediction prediction_of(const float* logits, int classes) {
-  Prediction best{logits[0], 0};
-  for (int i = 1; i < classes; ++i) {
-    if (logits[i] > best.logit) {
-      best = {logits[i], i};
+/// Calls `combine(fetch)` until the threads of a row have all heard from each other. `fetch` gives
+/// another's value of a variable.
+template <typename Team, typename Combine>
+PACKRUN_PORTABLE void across_row([[maybe_unused]] const Combine& combine) {
+  if constexpr (Team::kRowThreads > 1) {
+    PACKRUN_UNROLLED
+    for (int distance = Team::kRowThreads / 2; distance > 0; distance /= 2) {
+      combine([distance](auto own) { return Team::of_neighbour(own, distance); });
     }
   }
-  return best;
 }
 
-/// Replaces a sample's logits with the gradient of the mean loss over `rows` samples.
-PACKRUN_PORTABLE RowScore score_label(float* logits, int classes, int64_t label, int rows) {
-  const auto [largest, predicted] = prediction_of(logits, classes);
-  const float margin = logits[label] - largest;
+/// Replaces a sample's logits with the gradient of the batch's loss. The threads of a row share its
+/// classes, and each gets the score. No load waits for another, since every block waits for this.
+template <typename Team>
+PACKRUN_PORTABLE RowScore score_classes(const Team& team, float* logits, int classes,
+                                        const kernels::LabelRule& rule, RowLabels labels) {
+  const int first = team.thread() % Team::kRowThreads;
+  float largest = -INFINITY;
+  int predicted = first;
+  for (int i = first; i < classes; i += Team::kRowThreads) {
+    predicted = logits[i] > largest ? i : predicted;
+    largest = logits[i] > largest ? logits[i] : largest;
+  }
+  across_row<Team>([&](auto fetch) {
+    const float other = fetch(largest);
+    const int other_class = fetch(predicted);
+    if (other > largest || (other == largest && other_class < predicted)) {
+      largest = other;
+      predicted = other_class;
+    }
+  });
+  const float own = labels.own == rule.ignored ? 0 : labels.own_share;
+  const float partner = labels.partner == rule.ignored ? 0 : 1 - labels.own_share;
+  const auto share_of = [&](int i) {
+    return (i == labels.own ? own : 0) + (i == labels.partner ? partner : 0);
+  };
+  const float spread =
+      kernels::quick_quotient((own + partner) * rule.smoothing, static_cast<float>(classes));
+  const auto mass_of = [&](int i) {
+    return rule.class_weight(i) * ((1 - rule.smoothing) * share_of(i) + spread);
+  };
   float total = 0;
-  for (int i = 0; i < classes; ++i) {
+  float mass = 0;
+  float margin = 0;
+  for (int i = first; i < classes; i += Team::kRowThreads) {
+    mass += mass_of(i);
+    margin += mass_of(i) > 0 ? mass_of(i) * (logits[i] - largest) : 0;  // a logit may be -inf
     logits[i] = std::exp(logits[i] - largest);
     total += logits[i];
   }
-  const float share = kernels::quick_quotient(1, static_cast<float>(rows));
-  const float scale = kernels::quick_quotient(share, total);
-  for (int i = 0; i < classes; ++i) {
-    logits[i] = logits[i] * scale - (i == label ? share : 0);
+  across_row<Team>([&](auto fetch) {
+    total += fetch(total);
+    mass += fetch(mass);
+    margin += fetch(margin);
+  });
+  const float share = kernels::quick_quotient(1, labels.divisor);
+  const float scale = kernels::quick_quotient(share * mass, total);
+  for (int i = first; i < classes; i += Team::kRowThreads) {
+    logits[i] = logits[i] * scale - share * mass_of(i);
   }
-  return {std::log(total) - margin, predicted == label ? 1.0F : 0.0F};
+  return {mass * std::log(total) - margin, share_of(predicted)};
 }
 
-/// The same for any target, in a batch whose loss is divided by `divisor`.
-PACKRUN_PORTABLE RowScore score_target(float* logits, int classes, const kernels::RowTarget& target,
-                                       float divisor) {
-  const Prediction best = prediction_of(logits, classes);
-  float total = 0;
-  for (int i = 0; i < classes; ++i) {
-    total += std::exp(logits[i] - best.logit);
-  }
-  const float log_total = std::log(total);
-  float loss = target.loss_at_labels(logits, best.logit, log_total);
-  const float share = kernels::quick_quotient(1, divisor);
-  for (int i = 0; i < classes; ++i) {
-    const float surprise = log_total - (logits[i] - best.logit);
-    loss += target.is_smoothed() ? target.spread_at(i) * surprise : 0;
-    logits[i] = target.gradient(i, std::exp(-surprise)) * share;
-  }
-  return {loss, target.credit(best.label)};
-}
-
-/// The same for the losses that compare each output with a number.
+/// The same, by one thread, for the losses that compare each output with a number.
 template <typename Target>
 PACKRUN_PORTABLE RowScore score_values(Loss loss, float* outputs, int count, const Target* targets,
                                        int rows) {

@@ -2,7 +2,8 @@
 // to the last, and blocks exchange only activations, through the workspace.
 //
 // A Team has block(), thread() and threads(); sync() for its block and meet() for all blocks;
-// fetch(), which copies a quad by the next fetched(); and kRowThreads, which gather one row.
+// fetch(), which copies a quad by the next fetched(); and kRowThreads, which gather or score one
+// row, and if they are several exchange values by of_neighbour().
 // Nothing is kept in registers across a sync, so a test can be a block with one thread.
 #pragma once
 
@@ -35,7 +36,7 @@ class Steps {
       const int count = least(layout_.chunk_steps, steps - first);
       team_.meet();  // Nobody needs the last chunk any more.
       prepare_chunk<kHasRecipe>(job_, team_, shared_, first, count);
-      if constexpr (has_dropout(Kind)) {
+      if (may_drop(Kind) && layout_.has_dropout) {
         for (int step = team_.thread(); step < count; step += team_.threads()) {
           dropout_keys()[step] =
               Dropout::key_of(job_.gather.order.seed, *job_.position + first + step);
@@ -181,7 +182,7 @@ class Steps {
         }
       }
       Quad slopes = activate(layer.tensors.activation, values);
-      if constexpr (has_dropout(Kind)) {
+      if (may_drop(Kind) && layout_.has_dropout) {
         const uint64_t key = dropout_keys()[step];
         for (int i = 0; i < 4; ++i) {
           const float factor =
@@ -261,15 +262,16 @@ class Steps {
     return sum;
   }
 
-  PACKRUN_PORTABLE RowScore score_classes(float* logits, int classes, int step, int row) const {
+  PACKRUN_PORTABLE RowScore score_labels(float* logits, int classes, int step, int row) const {
     const int64_t* const labels = labels_of(job_, step);
     if constexpr (kHasRecipe) {
       const BatchFacts& facts = facts_in(layout_, shared_)[step];
-      const kernels::RowTarget target(job_.recipe.labels, classes, labels[row],
-                                      labels[rows() - 1 - row], facts.own_share);
-      return score_target(logits, classes, target, facts.label_weight > 0 ? facts.label_weight : 1);
+      return score_classes(team_, logits, classes, job_.recipe.labels,
+                           {labels[row], labels[rows() - 1 - row], facts.own_share,
+                            facts.label_weight > 0 ? facts.label_weight : 1});
     } else {
-      return score_label(logits, classes, labels[row], rows());
+      return score_classes(team_, logits, classes, {},
+                           {labels[row], -1, 1, static_cast<float>(rows())});
     }
   }
 
@@ -278,19 +280,27 @@ class Steps {
     const Part layer = part(last());
     const kernels::FieldGather& field = job_.gather.fields[Training::kTargetField];
     const int count = layer.layout.outputs;
-    PACKRUN_ROLLED
-    for (int row = team_.thread(); row < rows(); row += team_.threads()) {
-      float* const outputs = &layer.slopes.at(row, 0);
-      const int64_t offset = step * field.batch_stride + int64_t{row} * field.elements;
-      if (field.storage != kernels::Storage::integers) {
-        const float* targets = static_cast<const float*>(field.destination) + offset;
-        row_scores()[row] = score_values(job_.loss, outputs, count, targets, rows());
-        continue;
+    if (job_.loss == Loss::cross_entropy) {
+      constexpr int kWidth = Team::kRowThreads;
+      PACKRUN_ROLLED
+      for (int row = team_.thread() / kWidth; row < rows(); row += team_.threads() / kWidth) {
+        const RowScore own = score_labels(&layer.slopes.at(row, 0), count, step, row);
+        if (team_.thread() % kWidth == 0) {
+          row_scores()[row] = own;
+        }
       }
-      const int64_t* labels = static_cast<const int64_t*>(field.destination) + offset;
-      row_scores()[row] = job_.loss == Loss::cross_entropy
-                              ? score_classes(outputs, count, step, row)
-                              : score_values(job_.loss, outputs, count, labels, rows());
+    } else {
+      PACKRUN_ROLLED
+      for (int row = team_.thread(); row < rows(); row += team_.threads()) {
+        const auto against = [&](const auto* targets) {
+          return score_values(job_.loss, &layer.slopes.at(row, 0), count,
+                              targets + step * field.batch_stride + int64_t{row} * field.elements,
+                              rows());
+        };
+        row_scores()[row] = field.storage == kernels::Storage::integers
+                                ? against(static_cast<const int64_t*>(field.destination))
+                                : against(static_cast<const float*>(field.destination));
+      }
     }
     team_.sync();
     if (team_.block() == 0 && team_.thread() == team_.threads() - 1) {
