@@ -95,8 +95,11 @@ std::vector<sdk::Tensors> AutogradSteps::gather(const Segment& segment, Lane& la
 
 sdk::Tensors AutogradSteps::forward(sdk::Tensors& batch, int /*offset*/,
                                     const OnBranch& on_branch) {
-  return job().model.forward(job().plan.is_channels_last ? in_channels_last(batch) : batch,
-                             on_branch);
+  if (!job().plan.is_channels_last) {
+    return job().model.forward(batch, on_branch);
+  }
+  const ChannelsLastScope convolutions;
+  return job().model.forward(in_channels_last(batch), on_branch);
 }
 
 sdk::Tensors AutogradSteps::try_forward(Phase phase, sdk::Tensors batch,

@@ -9,6 +9,16 @@ namespace packrun::worker {
 /// The batch with its images channels-last. The target stays.
 sdk::Tensors in_channels_last(const sdk::Tensors& batch);
 
+/// While it lives, this thread's bf16 convolutions of channels-last images get their weights in
+/// that layout too, and at least as many channels as tensor cores take.
+class ChannelsLastScope {
+ public:
+  ChannelsLastScope();
+  ChannelsLastScope(const ChannelsLastScope&) = delete;
+  ChannelsLastScope& operator=(const ChannelsLastScope&) = delete;
+  ~ChannelsLastScope();
+};
+
 /// Whether the model gives the same outputs in both layouts, for the next batch of its main phase.
 /// It may fail in one, as by view(), or read memory directly. The job is of no use afterwards.
 bool agrees_in_channels_last(Steps& steps, Lane& lane);
