@@ -151,6 +151,22 @@ def test_compiled_jobs_share_the_frozen_weights_that_none_writes(build_dir, tmp_
     torch.testing.assert_close(run.weights(rows.id["writer"])["base.weight"], first * 0.9**15)
 
 
+@pytest.mark.gpu
+def test_shared_frozen_weights_are_rounded_once_to_the_same_bits(build_dir, tmp_path):
+    packrun = with_user_code(build_dir, tmp_path, "cuda")
+    job = BASE | {
+        "model": {"python": "compiled:Adapted"},
+        "dataset": {"plugin": "synthetic", "train": 2560, "shape": [6], "classes": 3},
+        "precision": "bf16",
+        "batch_size": 256,
+        "sweep": {"grid": {"optimizer.lr": [0.001, 0.01]}},
+    }
+    shared, own = (packrun.run([job], f"fuse={fuse}", output=fuse) for fuse in ("auto", "never"))
+    assert shared.jobs.compiled.all() and shared.jobs.captured.all()
+    for job_id in shared.jobs.id:
+        torch.testing.assert_close(shared.weights(job_id), own.weights(job_id), rtol=0, atol=0)
+
+
 def test_what_cannot_be_compiled_is_named_before_the_run(build_dir, tmp_path):
     packrun = with_user_code(build_dir, tmp_path, "cpu")
     jobs = [

@@ -21,10 +21,11 @@ def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
     )
     assert process.returncode == 0, process.stderr
     report = json.loads(process.stdout)
-    dropout = report.pop("dropout")
+    dropout, in_a_graph = report.pop("dropout"), report.pop("in_a_graph")
     for name, found in report.items():
         attends = name in ("causal", "masked", "biased")
-        assert (found["linear"], found["attend"]) == ((1, 1) if attends else (2, 0)), name
+        counts = (1, 1, 0) if attends else (1, 0, 2) if name.startswith("norms") else (2, 0, 0)
+        assert (found["linear"], found["attend"], found["across_norm"]) == counts, name
         assert found["activations"] == (name == "reusing"), name
         assert found["error"] < 2 * found["plain_error"], name
         assert found["repeats"], name
@@ -32,3 +33,6 @@ def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
     assert dropout["kept"] == pytest.approx(0.75, abs=0.02)
     assert dropout["kept_by_two_heads"] == pytest.approx(0.75**2, abs=0.03)
     assert dropout["kept_by_two_seeds"] == pytest.approx(0.75**2, abs=0.03)
+    assert in_a_graph["draws"] == 1 and in_a_graph["has_same_mask_backward"]
+    assert in_a_graph["values"] == pytest.approx([0, 1 / 0.75])
+    assert in_a_graph["kept"] == pytest.approx([0.75] + [0.75**2] * 5, abs=0.005)

@@ -47,6 +47,26 @@ class Reusing(nn.Module):
         return self.second(functional.gelu(hidden)) + hidden
 
 
+class PreNorm(nn.Module):
+    """Two branches on one stream, and a head that leaves the last sum unused."""
+
+    def __init__(self, width=24, **norm):
+        super().__init__()
+        self.widen = nn.Linear(24, width)
+        self.first, self.head = nn.Linear(width, width, bias=False), nn.Linear(width, 10)
+        self.second = nn.Sequential(nn.Linear(width, 72), nn.GELU(), nn.Linear(72, width))
+        self.norms = nn.ModuleList(nn.LayerNorm(width, **norm) for _ in range(2))
+        self.register_buffer("offsets", 5 + torch.randn(90, width))
+        for each in self.norms.parameters():
+            nn.init.normal_(each)
+
+    def forward(self, x):
+        x = self.widen(x) + self.offsets
+        x = x + self.first(x)
+        x = self.second(self.norms[0](x)) + x
+        return self.head(self.norms[1](x))
+
+
 def chain(activation, width=72):
     last = nn.Linear(width, 10, bias=False)
     return nn.Sequential(nn.Linear(24, width), activation, nn.Dropout(0), last)
@@ -57,7 +77,12 @@ def models():
     visible[0, 0, 5] = False
     frozen = chain(nn.GELU(), 256)
     frozen[0].requires_grad_(False)
+    partly = PreNorm(100, bias=False)
+    partly.second.requires_grad_(False)
     return {
+        "norms": PreNorm(),
+        "norms_partly_frozen": partly,
+        "norms_without_parameters": PreNorm(128, elementwise_affine=False, eps=0.5),
         "gelu": chain(nn.GELU()),
         "gelu_tanh": chain(nn.GELU("tanh")),
         "relu": chain(nn.ReLU(inplace=True)),
@@ -84,20 +109,25 @@ def error_of(found, wanted):
     return torch.stack([(one - other).norm() / other.norm() for one, other in pairs]).max().item()
 
 
-def compare(model):
-    operators = collections.Counter()
-
+def backend_counting(operators):
     def backend(graph, examples):
         rewriting.rewrite(graph)
         operators.update(str(node.target).removesuffix(".default") for node in graph.graph.nodes)
         return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
 
+    return backend
+
+
+def compare(model):
+    operators = collections.Counter()
+    backend = backend_counting(operators)
     x, exact = 3 * torch.randn(3, 90, 24, device=DEVICE), copy.deepcopy(model).double()
     torch._dynamo.reset()
     compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=False)
     found, wanted = results_of(model, compiled, x), results_of(exact, exact, x.double())
     return {
         "linear": operators["packrun.linear"],
+        "across_norm": operators["packrun.across_norm"],
         "attend": operators["packrun.attend"],
         "activations": sum(count for name, count in operators.items() if "lu" in name[-25:]),
         "error": error_of(found, wanted),
@@ -106,11 +136,33 @@ def compare(model):
     }
 
 
+def dropout_in_a_graph():
+    """Shares of the values that each of two dropouts keeps, alone and together."""
+    operators = collections.Counter()
+
+    @torch.compile(backend=backend_counting(operators), fullgraph=True)
+    def drop_twice(x):
+        return functional.dropout(x, 0.25), functional.dropout(x, 0.25)
+
+    x = torch.ones(512, 512, device=DEVICE, requires_grad=True)
+    (first, second), (later, _) = drop_twice(x), drop_twice(x)
+    others = first, second, later, first.roll(1, 0), first.roll(1, 1), first.T
+    return {
+        "draws": operators["packrun.dropout_keys"],
+        "values": first.unique().tolist(),
+        "has_same_mask_backward": torch.autograd.grad(first.sum(), x)[0].equal(first),
+        "kept": [(first * other != 0).float().mean().item() for other in others],
+    }
+
+
 def dropout():
     """With the identity for values, the output shows the mask."""
     q, k = (torch.randn(2, 3, 32, 32, device=DEVICE).to(products.ROUNDED) for _ in range(2))
     v = torch.eye(32).expand_as(q).contiguous().to(q)
-    inputs, seed = [each.requires_grad_() for each in (q, k, v)], torch.tensor([7], device=DEVICE)
+    inputs, seed = (
+        [each.requires_grad_() for each in (q, k, v)],
+        torch.tensor([7, 9], device=DEVICE).int(),
+    )
     output = attention.attend(*inputs, None, seed, 0.25, 0.2, False, q.stride())
     kept, gradient = output != 0, torch.randn_like(output)
     exact = [each.double() for each in inputs]
@@ -133,6 +185,8 @@ if DEVICE == "cpu":
         patch_tensor(tensor, scope),
         scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item()),
     )
+torch.library.define("packrun::rounded_frozen", "(Tensor tensor) -> Tensor")  # as the worker does
+torch.library.impl("packrun::rounded_frozen", "cuda", lambda tensor: tensor.bfloat16())
 torch.manual_seed(0)
 report = {name: compare(model.to(DEVICE)) for name, model in models().items()}
-print(json.dumps(report | {"dropout": dropout()}))
+print(json.dumps(report | {"dropout": dropout(), "in_a_graph": dropout_in_a_graph()}))

@@ -15,6 +15,8 @@ c10::DataPtr pointer_to(const c10::Storage& storage);
 /// A new storage with the same bytes.
 c10::Storage copy_of(const c10::Storage& storage);
 
+struct SharedCopy;
+
 /// For the driving thread.
 class SharedMemory {
  public:
@@ -23,7 +25,7 @@ class SharedMemory {
   std::shared_ptr<const c10::Storage> share(const std::string& content, const at::Tensor& tensor);
 
  private:
-  std::map<std::string, std::weak_ptr<const c10::Storage>> copies_;
+  std::map<std::string, std::weak_ptr<SharedCopy>> copies_;
 };
 
 bool is_shared(const at::Tensor& tensor);

@@ -10,8 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from packrun._worker.kernels.dropout import draw, threshold_for
+
 MOST_POSITIONS = 128
 WIDEST_HEAD = 64
+
+_draw = triton.jit(draw)
 
 
 @triton.jit
@@ -57,6 +61,7 @@ def _kernel(
     mask_strides: tl.tensor,
     seed: tl.tensor,
     dropout: tl.tensor,
+    threshold: tl.tensor,
     scale: tl.tensor,
     queries: tl.tensor,
     keys: tl.tensor,
@@ -90,12 +95,9 @@ def _kernel(
     kept = weights
     if seed is not None:
         head = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
-        quarter = tl.arange(0, tile_keys // 4)[None, :]
-        first, second, third, fourth = tl.rand4x(
-            tl.load(seed), (head * tile_queries + query[:, None]) * (tile_keys // 4) + quarter
-        )
-        drawn = tl.interleave(tl.interleave(first, second), tl.interleave(third, fourth))
-        kept = tl.where(drawn >= dropout, weights * (1 / (1 - dropout)), 0)
+        place = (head * tile_queries + query[:, None]) * tile_keys + key[None, :]
+        drawn = _draw(place, tl.load(seed), tl.load(seed + 1))
+        kept = tl.where(drawn >= threshold, weights * (1 / (1 - dropout)), 0)
     if is_backward:
         gradient = _load(inputs[3], input_strides[3], query, part, queries, width)
         of_v = tl.dot(tl.trans(kept.to(q.dtype)), gradient)
@@ -126,7 +128,16 @@ def _launch(
         *(tuple(inputs), tuple(each.stride() for each in inputs)),
         *(tuple(results), tuple(each.stride() for each in results)),
         *(mask, None if mask is None else mask.expand(batch, heads, *sizes[:2]).stride()),
-        *(seed, dropout, scale, *sizes, is_causal, len(results) > 1, *tiles),
+        *(
+            seed,
+            dropout,
+            threshold_for(dropout),
+            scale,
+            *sizes,
+            is_causal,
+            len(results) > 1,
+            *tiles,
+        ),
         num_warps=8 if tiles[0] > 64 else 4,
     )
 
@@ -147,7 +158,7 @@ def attend(
     is_causal: bool,
     strides: list[int],
 ) -> Tensor:
-    """As scaled_dot_product_attention(). `strides` are the output's, and dropout needs a seed."""
+    """As scaled_dot_product_attention(). `strides` are the output's. `seed` has dropout's keys."""
     output = _empty_output(q, strides)
     _launch([q, k, v], [output], mask, seed, dropout, scale, is_causal)
     return output

@@ -13,11 +13,22 @@ from torch import Tensor
 
 ROUNDED = torch.bfloat16
 _TILE = 128  # at most, along each side of a result
-_TILE_DEPTH = 64
-_STAGES = 3
+TILE_DEPTH = 64
+STAGES = 3
 # A weight's gradient has few tiles, so its sums are cut into pieces of rows for more blocks.
 _PIECE_ROWS = 1024
 _MOST_PIECES = 64
+
+
+@triton.jit
+def _reciprocal(x: tl.tensor) -> tl.tensor:
+    """Of a number of at least 1. Division and tl.exp spend most of their time on other ranges."""
+    return tl.rsqrt(x * x)
+
+
+@triton.jit
+def _sigmoid(x: tl.tensor) -> tl.tensor:
+    return _reciprocal(1 + tl.exp2(-1.4426950409 * x))
 
 
 @triton.jit
@@ -26,21 +37,47 @@ def _activate(x: tl.tensor, name: tl.constexpr) -> tl.tensor:
     if name == "relu":
         value, slope = tl.where(x < 0, 0.0, x), tl.where(x <= 0, 0.0, 1.0)
     elif name == "silu":
-        gate = tl.sigmoid(x)
+        gate = _sigmoid(x)
         value, slope = x * gate, gate * (1 + x * (1 - gate))
     elif name == "gelu_tanh":
-        gate = tl.sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
+        gate = _sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
         value = x * gate
         slope = gate + value * (1 - gate) * (1.5957691216 + 0.2140644489 * x * x)
     else:
         # Abramowitz and Stegun's 7.1.26, within 1.5e-7. The slope shares its exponential.
-        bell = tl.exp(-0.5 * x * x)
-        t = tl.fdiv(1.0, 1 + 0.2316418883 * tl.abs(x))
+        bell = tl.exp2(-0.7213475204 * x * x)
+        t = _reciprocal(1 + 0.2316418883 * tl.abs(x))
         series = 0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)
         tail = bell * t * (0.127414796 + t * (-0.142248368 + t * series))
         below = tl.where(x > 0, 1 - tail, tail)
         value, slope = x * below, below + 0.3989422804 * x * bell
     return value, slope
+
+
+@triton.jit
+def multiply_tile(
+    left: tl.tensor,
+    right: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    depth: tl.tensor,
+    transposes_right: tl.constexpr,
+    tile_depth: tl.constexpr,
+) -> tl.tensor:
+    """It is zero beyond the result."""
+    total = tl.zeros((row.shape[0], column.shape[1]), tl.float32)
+    for start in range(0, depth, tile_depth):
+        term = start + tl.arange(0, tile_depth)
+        along, down = term[None, :], term[:, None]
+        at = column * depth + down if transposes_right else down * columns + column
+        total = tl.dot(
+            tl.load(left + row * depth + along, (row < rows) & (along < depth), 0),
+            tl.load(right + at, (column < columns) & (down < depth), 0),
+            total,
+        )
+    return total
 
 
 @triton.jit
@@ -63,16 +100,9 @@ def _product_kernel(
     across = tl.cdiv(columns, tile_columns)
     row = (tl.program_id(0) // across * tile_rows + tl.arange(0, tile_rows))[:, None]
     column = (tl.program_id(0) % across * tile_columns + tl.arange(0, tile_columns))[None, :]
-    total = tl.zeros((tile_rows, tile_columns), tl.float32)
-    for start in range(0, depth, tile_depth):
-        term = start + tl.arange(0, tile_depth)
-        along, down = term[None, :], term[:, None]
-        at = column * depth + down if transposes_right else down * columns + column
-        total = tl.dot(
-            tl.load(left + row * depth + along, (row < rows) & (along < depth), 0),
-            tl.load(right + at, (column < columns) & (down < depth), 0),
-            total,
-        )
+    total = multiply_tile(
+        left, right, row, column, rows, columns, depth, transposes_right, tile_depth
+    )
     place, exists = row * columns + column, (row < rows) & (column < columns)
     if bias is not None:
         total += tl.load(bias + column, column < columns)
@@ -138,10 +168,15 @@ def _adding_kernel(
     tl.store(second + at - cut, total, (at >= cut) & (at < size))
 
 
-def _tile(size: int, most: int) -> int:
+def tile_for(size: int, most: int) -> int:
     """The largest of those that waste the least, but none that is narrow without need."""
     fitting = max(16, min(most, triton.next_power_of_2(size)))
     return int(min((fitting, min(fitting, 64)), key=lambda tile: triton.cdiv(size, tile) * tile))
+
+
+def as_rounded(weight: Tensor) -> Tensor:
+    """A frozen one comes as it is, since the worker may hold one rounded copy for all its jobs."""
+    return weight if weight.dtype == ROUNDED else torch.ops.packrun.rounded_frozen(weight)
 
 
 def _multiply(
@@ -155,15 +190,18 @@ def _multiply(
     activation: str = "",
 ) -> None:
     depth, columns = left.shape[-1], results[0].shape[-1]
-    rows, tile_columns = left.numel() // depth, _tile(columns, _TILE)
-    given = (each if each is None else each.contiguous() for each in (left, right, bias, factors))
+    rows = left.numel() // depth
+    # With its slopes, a wide tile would take the registers of two blocks.
+    tile_columns = tile_for(columns, _TILE // 2 if activation else _TILE)
+    operands = left, as_rounded(right), bias, factors
+    given = (each if each is None else each.contiguous() for each in operands)
     _product_kernel[(triton.cdiv(rows, _TILE) * triton.cdiv(columns, tile_columns),)](
         *given,
         *results,
         *(rows, columns, depth, transposes_right, activation),
-        *(_TILE, tile_columns, _tile(depth, _TILE_DEPTH)),
-        num_warps=8 if _TILE * tile_columns > 8192 else 4,
-        num_stages=_STAGES,
+        *(_TILE, tile_columns, tile_for(depth, TILE_DEPTH)),
+        num_warps=8 if activation or tile_columns > 64 else 4,
+        num_stages=STAGES,
     )
 
 
@@ -179,16 +217,16 @@ def _empty_copies(weights: list[Tensor]) -> list[Tensor]:
     return [each.new_empty(each.shape, dtype=ROUNDED) for each in weights]
 
 
-def _empty_results(
-    x: Tensor,
-    x_slopes: Tensor | None,
-    weight: Tensor,
-    rounded_weight: Tensor,
-    bias: Tensor | None,
-    activation: str,
-) -> tuple[Tensor, Tensor]:
-    shape = (*x.shape[:-1], len(weight))
+def empty_results(x: Tensor, width: int, activation: str) -> tuple[Tensor, Tensor]:
+    shape = (*x.shape[:-1], width)
     return x.new_empty(shape), x.new_empty(shape if activation else 0)
+
+
+def forward(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str, values: Tensor, slopes: Tensor
+) -> None:
+    results = values, slopes if activation else None
+    _multiply(x, weight, results, transposes_right=True, bias=bias, activation=activation)
 
 
 @torch.library.custom_op("packrun::linear", mutates_args=())
@@ -205,10 +243,9 @@ def linear(
     That one applies the slopes in its backward pass, so their gradient stands for the gradient
     before the activation, and the values have none.
     """
-    values, slopes = _empty_results(x, x_slopes, weight, rounded_weight, bias, activation)
-    results = values, slopes if activation else None
-    _multiply(x, rounded_weight, results, transposes_right=True, bias=bias, activation=activation)
-    return values, slopes
+    results = empty_results(x, len(weight), activation)
+    forward(x, rounded_weight, bias, activation, *results)
+    return results
 
 
 def _empty_input_gradient(gradient: Tensor, weight: Tensor, slopes: Tensor | None) -> Tensor:
@@ -228,18 +265,18 @@ def _empty_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @torch.library.custom_op("packrun::parameter_gradients", mutates_args=())
-def _parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     weight, bias = _empty_gradients(gradient, x)
     outputs, inputs = weight.shape
     rows, size = x.numel() // inputs, outputs * (inputs + 1)
     piece_rows = _PIECE_ROWS * triton.cdiv(rows, _PIECE_ROWS * _MOST_PIECES)
     pieces = weight.new_empty(triton.cdiv(rows, piece_rows), size)
-    tiles = _tile(outputs, _TILE), _tile(inputs, _TILE)
+    tiles = tile_for(outputs, _TILE), tile_for(inputs, _TILE)
     _gradient_kernel[(triton.cdiv(inputs, tiles[1]), triton.cdiv(outputs, tiles[0]), len(pieces))](
         *(gradient.contiguous(), x.contiguous(), pieces),
-        *(rows, outputs, inputs, piece_rows, *tiles, _TILE_DEPTH),
+        *(rows, outputs, inputs, piece_rows, *tiles, TILE_DEPTH),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
-        num_stages=_STAGES,
+        num_stages=STAGES,
     )
     _adding_kernel[(triton.cdiv(size, 1024),)](
         pieces, weight, bias, len(pieces), weight.numel(), size, 1024
@@ -247,28 +284,35 @@ def _parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return weight, bias
 
 
+def gradients(
+    gradient: Tensor, x: Tensor, x_slopes: Tensor | None, rounded_weight: Tensor
+) -> tuple[Tensor | None, ...]:
+    """Of the tensors that `linear` takes."""
+    passed = _input_gradient(gradient, rounded_weight, x_slopes)
+    weight, bias = parameter_gradients(gradient, x)
+    return *((passed, None) if x_slopes is None else (None, passed)), weight, None, bias
+
+
+def only_needed(ctx: Any, found: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    """The compiler then drops the kernels of the others, and what was saved for them."""
+    pairs = zip(found, ctx.needs_input_grad, strict=True)
+    return tuple(each if is_needed else None for each, is_needed in pairs)
+
+
 def _keep(ctx: Any, inputs: Any, output: Any) -> None:
-    x, x_slopes, weight, rounded_weight, bias, activation = inputs
+    x, x_slopes, _, rounded_weight, _, activation = inputs
     ctx.has_activation = bool(activation)
-    ctx.trains = weight.requires_grad, bias is not None and bias.requires_grad
-    ctx.passes_on = (x if x_slopes is None else x_slopes).requires_grad
-    ctx.save_for_backward(x if any(ctx.trains) else None, x_slopes, rounded_weight)
+    ctx.save_for_backward(x, x_slopes, rounded_weight)
     ctx.mark_non_differentiable(output[0 if activation else 1])
 
 
 def _backward(ctx: Any, of_values: Tensor, of_slopes: Tensor) -> tuple[Tensor | None, ...]:
-    x, x_slopes, rounded_weight = ctx.saved_tensors
     gradient = of_slopes if ctx.has_activation else of_values
-    passed = _input_gradient(gradient, rounded_weight, x_slopes) if ctx.passes_on else None
-    found = _parameter_gradients(gradient, x) if any(ctx.trains) else (None, None)
-    weight, bias = (
-        each if trains else None for each, trains in zip(found, ctx.trains, strict=True)
-    )
-    return *((passed, None) if x_slopes is None else (None, passed)), weight, None, bias, None
+    return only_needed(ctx, (*gradients(gradient, *ctx.saved_tensors), None))
 
 
 rounded.register_fake(_empty_copies)
-linear.register_fake(_empty_results)
+linear.register_fake(lambda x, _, weight, *rest: empty_results(x, len(weight), rest[-1]))
 linear.register_autograd(_backward, setup_context=_keep)
 _input_gradient.register_fake(_empty_input_gradient)
-_parameter_gradients.register_fake(_empty_gradients)
+parameter_gradients.register_fake(_empty_gradients)

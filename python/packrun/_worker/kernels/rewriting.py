@@ -1,13 +1,15 @@
 """Puts these kernels into the graph that Dynamo has traced, where its shapes suit them."""
 
+import functools
 import operator
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, Proxy
+from torch.fx.proxy import GraphAppendingTracer
 from torch.nn import functional
 
-from packrun._worker.kernels import attention, products
+from packrun._worker.kernels import attention, dropout, products, residuals
 
 # Beyond these, cuBLAS fills the GPU by itself and is faster. Below, there is nothing to save.
 _MOST_PRODUCTS = 1 << 32
@@ -91,16 +93,26 @@ def _drop_idle_dropout(graph: Graph) -> None:
             _replace(node, given["input"])
 
 
+def _is_frozen(weight: Node) -> bool:
+    return weight.op == "placeholder" and not _example(weight).requires_grad
+
+
+def _at_the_start(graph: Graph) -> Any:
+    return graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder"))
+
+
 def _round_together(graph: Graph, layers: dict[Node, dict[str, Any]]) -> dict[Node, Node]:
     """The weights that nothing else can change meanwhile."""
     weights = [
         weight
         for weight in dict.fromkeys(given["weight"] for given in layers.values())
-        if weight.op == "placeholder" and weight.users.keys() <= layers.keys()
+        if weight.op == "placeholder"
+        and weight.users.keys() <= layers.keys()
+        and not _is_frozen(weight)
     ]
     if not weights:
         return {}
-    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+    with _at_the_start(graph):
         detached = [graph.call_method("detach", (weight,)) for weight in weights]
         copies = graph.call_function(_OPERATORS.rounded.default, (detached,))
         return {
@@ -109,48 +121,146 @@ def _round_together(graph: Graph, layers: dict[Node, dict[str, Any]]) -> dict[No
         }
 
 
+def _norm_arguments(node: Node) -> dict[str, Any]:
+    names = "input normalized_shape weight bias eps"
+    return _arguments(node, names, weight=None, bias=None, eps=1e-5)
+
+
+def _layer_across_norm(node: Node, layers: dict[Node, dict[str, Any]]) -> Node | None:
+    """The one that the next two calls take this layer to, if they add a residual and normalize."""
+    total, norm, after = node.next, node.next.next, node.next.next.next
+    if not (
+        _sole_user(node) is total
+        and total.target is operator.add
+        and norm.target is functional.layer_norm
+        and _sole_user(norm) is after
+        and after in layers
+    ):
+        return None
+    given = _norm_arguments(norm)
+    residual = total.args[total.args[0] is node]
+    others = *filter(None, [given["weight"], given["bias"]]), layers[after]["weight"]
+    if not all(map(_is_plain, [total, residual, *others])):
+        return None
+    sums, added = _example(total), _example(residual)
+    suits = (
+        residual is not node
+        and given["input"] is total
+        and tuple(given["normalized_shape"]) == sums.shape[-1:]
+        and not isinstance(given["eps"], Node)
+        and sums.shape == added.shape == _example(node).shape
+        and sums.dtype == added.dtype
+        and sums.is_contiguous()
+        and sums.shape[-1] <= residuals.WIDEST
+        and not {total, norm} & {*others, layers[after]["bias"]}
+    )
+    return after if suits else None
+
+
+def _operands(node: Node, rounded: dict[Node, Node]) -> tuple[Node, Node, Node | None]:
+    """A layer's weight, its rounded copy, and its bias."""
+    given, graph = _arguments(node, "input weight bias", bias=None), node.graph
+    weight = given["weight"]
+    copy = weight if _is_frozen(weight) else rounded.get(weight)
+    if copy is None:
+        detached = graph.call_method("detach", (weight,))
+        copy = graph.call_function(torch.ops.aten.to.dtype, (detached, products.ROUNDED))
+    return weight, copy, given["bias"]
+
+
 def _rewrite_layers(graph: Graph) -> None:
     layers = {node: given for node in graph.nodes if (given := _narrow_linear(node))}
     activations = {node: _activation_between(node, layers) for node in layers}
+    partners = {node: _layer_across_norm(node, layers) for node in layers}
     rounded = _round_together(graph, layers)
     slopes: dict[Node, Node] = {}
-    for node, between in activations.items():
-        given = _arguments(node, "input weight bias", bias=None)  # an earlier layer may be gone
-        x, weight = given["input"], given["weight"]
+    while activations:
+        node = next(iter(activations))
+        last = partners[node] or node
+        between = activations.pop(last)
+        x = _arguments(node, "input")["input"]  # an earlier layer may be gone
+        total, norm = node.next, node.next.next
         with graph.inserting_before(node):
-            copy = rounded.get(weight) or graph.call_method(
-                "to", (graph.call_method("detach", (weight,)), products.ROUNDED)
-            )
             inputs = graph.call_method("to", (x, products.ROUNDED)), slopes.get(x)
+            operands = *inputs, *_operands(node, rounded)
             name = _activation_name(between) if between else ""
-            results = graph.call_function(
-                _OPERATORS.linear.default, (*inputs, weight, copy, given["bias"], name)
-            )
+            if last is node:
+                results = graph.call_function(_OPERATORS.linear.default, (*operands, name))
+            else:
+                given = _norm_arguments(norm)
+                residual = total.args[total.args[0] is node]
+                middle = residual, given["weight"], given["bias"], float(given["eps"])
+                results = graph.call_function(
+                    _OPERATORS.across_norm.default,
+                    (*operands, *middle, *_operands(last, rounded), name),
+                )
+                sums = graph.call_function(operator.getitem, (results, 2))
             values = graph.call_function(operator.getitem, (results, 0))
             if between:
                 slopes[values] = graph.call_function(operator.getitem, (results, 1))
                 _replace(between, values)
-        _replace(node, values)
+        _replace(last, values)
+        if last is not node:
+            graph.erase_node(norm)
+            _replace(total, sums)
+            graph.erase_node(node)
+            del activations[node]
 
 
-def _rewrite_attention(graph: Graph, node: Node) -> None:
+class _Keys:
+    """Draws those of all a graph's dropouts in one kernel."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._drawn: dict[torch.device, Node] = {}
+
+    def take(self, device: torch.device) -> Node:
+        if device not in self._drawn:
+            with _at_the_start(self._graph):
+                drawn = self._graph.call_function(_OPERATORS.dropout_keys.default, (0, device))
+            self._drawn[device] = drawn
+        drawn = self._drawn[device]
+        row = len(drawn.users)
+        drawn.update_arg(0, row + 1)
+        return self._graph.call_function(operator.getitem, (drawn, row))
+
+
+def _rewrite_dropout(graph: Graph, node: Node, keys: _Keys) -> None:
+    given = _arguments(node, "input p training inplace", p=0.5, training=True, inplace=False)
+    share, x = given["p"], _example(node)
+    is_usual = given["training"] is True and given["inplace"] is False and type(share) is float
+    if not (is_usual and share < 1 and _is_plain(node) and x.is_floating_point()):
+        return
+    with graph.inserting_before(node):
+        options = {"dtype": torch.int32, "device": x.device}
+        places = graph.call_function(torch.arange, (x.numel(),), options)
+        places = graph.call_function(torch.reshape, (places, tuple(x.shape)))
+        row = keys.take(x.device)
+        pair = [graph.call_function(operator.getitem, (row, at)) for at in range(2)]
+        traced: Any = functools.partial(Proxy, tracer=GraphAppendingTracer(graph))
+        values, drawn = traced(given["input"]), dropout.draw(*map(traced, (places, *pair)))
+        dropped = values * (drawn >= dropout.threshold_for(share)) * (1 / (1 - share))
+    _replace(node, dropped.node)
+
+
+def _rewrite_attention(graph: Graph, node: Node, keys: _Keys) -> None:
     given = _arguments(
         node, "query key value attn_mask dropout_p is_causal", dropout_p=0.0, is_causal=False
     )
     inputs, mask = [given[name] for name in ("query", "key", "value")], given.get("attn_mask")
-    dropout, is_causal, scale = given["dropout_p"], given["is_causal"], given.get("scale")
+    share, is_causal, scale = given["dropout_p"], given["is_causal"], given.get("scale")
     if not all(map(_is_plain, [node, *inputs, *filter(None, [mask])])):
         return
     output, q, k, v = map(_example, (node, *inputs))
     if (
         output.dtype != products.ROUNDED
-        or any(isinstance(each, Node) for each in (dropout, is_causal, scale))
+        or any(isinstance(each, Node) for each in (share, is_causal, scale))
         or q.dim() != 4
         or not k.shape == v.shape == (*q.shape[:2], k.shape[-2], q.shape[3])
         or max(q.shape[2], k.shape[2]) > attention.MOST_POSITIONS
         or q.shape[3] > attention.WIDEST_HEAD
         or q.shape[0] * q.shape[1] >= 1 << 16
-        or dropout >= 1
+        or share >= 1
         or (mask and _example(mask).requires_grad)
     ):
         return
@@ -158,11 +268,9 @@ def _rewrite_attention(graph: Graph, node: Node) -> None:
         inputs = [graph.call_method("to", (each, products.ROUNDED)) for each in inputs]
         if mask and _example(mask).is_floating_point():
             mask = graph.call_method("to", (mask, products.ROUNDED))
-        seed = None
-        if dropout > 0:
-            seed = graph.call_function(torch.randint, (1 << 62, (1,)), {"device": q.device})
+        seed = keys.take(q.device) if share > 0 else None
         scale = q.shape[3] ** -0.5 if scale is None else scale
-        numbers = float(dropout), float(scale), is_causal, list(output.stride())
+        numbers = float(share), float(scale), is_causal, list(output.stride())
         attended = graph.call_function(_OPERATORS.attend.default, (*inputs, mask, seed, *numbers))
     _replace(node, attended)
 
@@ -171,7 +279,10 @@ def rewrite(module: GraphModule) -> None:
     graph = module.graph
     _drop_idle_dropout(graph)
     _rewrite_layers(graph)
+    keys = _Keys(graph)
     for node in list(graph.nodes):
         if node.target is functional.scaled_dot_product_attention:
-            _rewrite_attention(graph, node)
+            _rewrite_attention(graph, node, keys)
+        elif node.target is functional.dropout:
+            _rewrite_dropout(graph, node, keys)
     module.recompile()
