@@ -11,8 +11,8 @@
 namespace packrun {
 namespace {
 
-// Compiling takes up to 20 s, and saves an H100 about 2 ps for each activation in training.
-constexpr double kActivationsThatRepayCompiling = 20 / 2e-12;
+// Compiling takes about 10 s, and saves an H100 about 7 ps for each activation in training.
+constexpr double kActivationsThatRepayCompiling = 10 / 7e-12;
 
 /// Activations in training. Scoring saves about a third as much.
 double compilable_work(const Inspection& inspection) {

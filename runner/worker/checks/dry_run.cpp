@@ -203,9 +203,9 @@ void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescri
                          4 * contents.trained_per_sample <= 3 * contents.activations_per_sample;
   const bool has_better_way =
       plan.may_fuse && (has_trunk || model.fuses() || !model.dense_layers().empty());
-  report.activations = has_better_way ? 0
-                                      : contents.activations_per_sample *
-                                            plan.at(plan.main_phase()).order.batch_size;
+  // cuDNN keeps most of a convolutional step, so compiling saves an eighth as much there.
+  const int64_t counted = contents.activations_per_sample - contents.images_per_sample * 7 / 8;
+  report.activations = has_better_way ? 0 : counted * plan.at(plan.main_phase()).order.batch_size;
 }
 
 /// Python has its own rules of what a model registers, and the job does as a script would.

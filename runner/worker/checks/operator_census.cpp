@@ -15,11 +15,11 @@ bool is_aten(const at::RecordFunction& call) {
   return current_census != nullptr && std::string_view(call.name()).starts_with("aten::");
 }
 
-int64_t numbers_written(const at::RecordFunction& call, bool only_trained) {
+template <typename Counts>
+int64_t numbers_written(const at::RecordFunction& call, const Counts& counts) {
   int64_t count = 0;
   for (const c10::IValue& value : call.outputs()) {
-    if (value.isTensor() && value.toTensor().defined() &&
-        (!only_trained || value.toTensor().requires_grad())) {
+    if (value.isTensor() && value.toTensor().defined() && counts(value.toTensor())) {
       const at::Tensor& tensor = value.toTensor();
       // A linear layer may return a view of its own result.
       count += tensor.has_storage() && tensor.is_view() && tensor._base().use_count() > 1
@@ -53,8 +53,12 @@ OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
                 // A backward pass and an update run without gradients.
                 if (is_aten(call) && --current_census->depth_ == 0 &&
                     at::GradMode::is_enabled() == current_census->trains_) {
-                  current_census->activations_ += numbers_written(call, false);
-                  current_census->trained_ += numbers_written(call, true);
+                  current_census->activations_ +=
+                      numbers_written(call, [](const at::Tensor& /*any*/) { return true; });
+                  current_census->trained_ += numbers_written(
+                      call, [](const at::Tensor& each) { return each.requires_grad(); });
+                  current_census->images_ +=
+                      numbers_written(call, [](const at::Tensor& each) { return each.dim() >= 4; });
                 }
               })
               .needsOutputs(true)
@@ -65,6 +69,7 @@ OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
 OperatorCensus::~OperatorCensus() {
   contents_->activations_per_sample = activations_ / samples_;
   contents_->trained_per_sample = trained_ / samples_;
+  contents_->images_per_sample = images_ / samples_;
   current_census = nullptr;
   at::removeCallback(handle_);
 }

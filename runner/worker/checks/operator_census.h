@@ -8,6 +8,7 @@ namespace packrun::worker {
 struct StepContents {
   int64_t activations_per_sample = 0;  ///< numbers that the forward pass writes
   int64_t trained_per_sample = 0;      ///< those of them that get a gradient
+  int64_t images_per_sample = 0;       ///< those of them in tensors of four axes or more
   bool has_convolution = false;
   bool differentiates_twice = false;
 };
@@ -25,6 +26,7 @@ class OperatorCensus {
   int64_t samples_;
   int64_t activations_ = 0;
   int64_t trained_ = 0;
+  int64_t images_ = 0;
   bool trains_;
   int depth_ = 0;
   uint64_t handle_;
