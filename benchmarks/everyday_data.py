@@ -21,6 +21,15 @@ def images(count: int, side: int) -> Samples:
     return patterns[labels] + random.standard_normal((count, 3, side, side), np.float32), labels
 
 
+def signals(count: int, channels: int = 8, length: int = 512) -> Samples:
+    """Noise over a wave in each channel, whose pitch is the class's."""
+    random = np.random.default_rng(0)
+    labels = random.permutation(count) % CLASSES
+    pitches = random.uniform(0.05, 1, (CLASSES, channels, 1))[labels]
+    waves = np.sin(pitches * np.arange(length) + random.uniform(0, 7, pitches.shape))
+    return (waves + random.standard_normal(waves.shape)).astype(np.float32), labels
+
+
 def text(count: int, context: int = 128, vocabulary: int = 256) -> Samples:
     """Four times in five, a token has its usual follower."""
     random = np.random.default_rng(0)
@@ -55,6 +64,9 @@ DATA: dict[str, Callable[[], Samples]] = {
     "gpt": partial(text, 3200),
     "vit": partial(images, 6400, side=32),
     "resnet": partial(images, 6400, side=32),
+    "mobilenet": partial(images, 3200, side=64),
+    "tcn": partial(signals, 3200),
+    "mixer": partial(images, 6400, side=32),
     "probe": partial(images, 640, side=224),
     "lora": partial(sentences, 1600),
     "bert": partial(sentences, 1600),

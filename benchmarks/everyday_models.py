@@ -80,6 +80,63 @@ def resnet() -> nn.Module:
     return network
 
 
+def mobilenet() -> nn.Module:
+    from torchvision.models import mobilenet_v2
+
+    network: nn.Module = mobilenet_v2(num_classes=CLASSES)
+    return network
+
+
+class Tcn(nn.Module):
+    def __init__(self, width: int = 64) -> None:
+        super().__init__()
+        self.stem = nn.Conv1d(8, width, 1)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv1d(width, width, 3, padding=dilation, dilation=dilation),
+                *(nn.GroupNorm(8, width), nn.GELU(), nn.Dropout(0.1), nn.Conv1d(width, width, 1)),
+            )
+            for dilation in (1, 2, 4, 8, 16, 32)
+        )
+        self.head = nn.Linear(width, CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x)
+        for block in self.blocks:
+            x = x + block(x)
+        logits: Tensor = self.head(x.mean(-1))
+        return logits
+
+
+class MixerBlock(nn.Module):
+    def __init__(self, tokens: int, width: int) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.across, self.within = (
+            nn.Sequential(nn.Linear(size, hidden), nn.GELU(), nn.Linear(hidden, size))
+            for size, hidden in ((tokens, width // 2), (width, 4 * width))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.across(self.norm1(x).transpose(1, 2)).transpose(1, 2)
+        output: Tensor = x + self.within(self.norm2(x))
+        return output
+
+
+class Mixer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(3, 256, 4, stride=4)
+        self.blocks = nn.Sequential(*(MixerBlock(64, 256) for _ in range(6)))
+        self.norm = nn.LayerNorm(256)
+        self.head = nn.Linear(256, CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.blocks(self.patches(x).flatten(2).transpose(1, 2))
+        logits: Tensor = self.head(self.norm(x).mean(1))
+        return logits
+
+
 def lenet() -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
@@ -140,6 +197,9 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "gpt": Gpt,
     "vit": Vit,
     "resnet": resnet,
+    "mobilenet": mobilenet,
+    "tcn": Tcn,
+    "mixer": Mixer,
     "own-lenet": lenet,
     "probe": probe,
     "lora": lambda: TokensToLogits(lora()),

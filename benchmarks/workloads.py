@@ -42,7 +42,7 @@ ON_STREAMS = ("streams", "compiled", "compiled-alone")
 GROUPS = {"peers": (*PEERS, *EVERYDAY_PEERS), "policies": ("exclusive", "fixed", "plan")}
 
 EXPORT = "export"
-ALWAYS = "always"
+ALWAYS, NEVER = "always", "never"
 TOKENIZED = (
     'dataset={train: {python: "everyday_data:tokenized",'
     ' x: "${BENCH_DATA}/x.npy", y: "${BENCH_DATA}/y.npy"}}'
@@ -121,17 +121,26 @@ def everyday(name: str, *peers: str) -> Workload:
     return Workload(name, least_accuracy=0.5, inputs=name, everyday_peers=peers)
 
 
-def in_python(workload: Workload, model: str, *overrides: str, compiles: bool = True) -> Workload:
-    """Runs the model of everyday_models.py itself, and beside it the manifest's export of that."""
+def in_python(workload: Workload, model: str, *overrides: str, part: str = "") -> Workload:
+    """Runs the model of everyday_models.py itself, and beside it the manifest's export of that.
+
+    A model that can be compiled also runs both ways, for the `part` of its steps.
+    """
     python = Packrun(overrides=(f'model={{python: "everyday_models:{model}"}}', *overrides))
-    # As `auto` would run a longer sweep.
-    always = Packrun("packrun, `compile: always`", (*python.overrides, "compile=always"))
-    compiled = {ALWAYS: always} if compiles else {}
-    export = Packrun("packrun, the export", ("compile=never",))  # as where there is no Python
+    shorter = (part,) if part else ()
+    ways = {
+        way: Packrun(
+            f"packrun, `compile: {way}`", (*python.overrides, f"compile={way}"), part=shorter
+        )
+        for way in (ALWAYS, NEVER)
+        if part
+    }
+    # As where there is no Python.
+    export = Packrun("packrun, the export", ("compile=never",), part=shorter)
     return replace(
         workload,
-        own={"pack": python, **compiled, EXPORT: export, **workload.own},
-        ratios=(("pack", EXPORT), *workload.ratios),
+        own={"pack": python, **ways, EXPORT: export, **workload.own},
+        ratios=((NEVER if part else "pack", EXPORT), *workload.ratios),
     )
 
 
@@ -179,11 +188,14 @@ WORKLOADS = {
             pool_shares=dict.fromkeys(POOLS, 0.2),
             fixed_counts=(2, 4, 16),
         ),
-        in_python(everyday("tabular", *ON_STREAMS, "compiled-vmap"), "tabular", compiles=False),
-        in_python(everyday("gpt", *ON_STREAMS, "compiled-vmap"), "Gpt"),
-        in_python(everyday("vit", *ON_STREAMS, "compiled-vmap"), "Vit"),
+        in_python(everyday("tabular", *ON_STREAMS, "compiled-vmap"), "tabular"),
+        in_python(everyday("gpt", *ON_STREAMS, "compiled-vmap"), "Gpt", part="steps=800"),
+        in_python(everyday("vit", *ON_STREAMS, "compiled-vmap"), "Vit", part="steps=600"),
         # vmap fails on channels-last batch norm.
-        in_python(everyday("resnet", *ON_STREAMS), "resnet"),
+        in_python(everyday("resnet", *ON_STREAMS), "resnet", part="steps=600"),
+        in_python(everyday("mobilenet", *ON_STREAMS), "mobilenet", part="steps=800"),
+        in_python(everyday("tcn", *ON_STREAMS, "compiled-vmap"), "Tcn", part="steps=800"),
+        in_python(everyday("mixer", *ON_STREAMS, "compiled-vmap"), "Mixer", part="steps=800"),
         in_python(
             Workload(
                 "own-lenet",
@@ -192,7 +204,6 @@ WORKLOADS = {
                 ratios=(("pack", "built-in"),),
             ),
             "lenet",
-            compiles=False,
         ),
         Workload(
             "tiny-dropout",
@@ -207,7 +218,9 @@ WORKLOADS = {
             },
         ),
         replace(
-            in_python(everyday("lora", *ON_STREAMS, "compiled-vmap"), "lora", TOKENIZED),
+            in_python(
+                everyday("lora", *ON_STREAMS, "compiled-vmap"), "lora", TOKENIZED, part="steps=1000"
+            ),
             packages=("transformers", "peft"),
         ),
         Workload(

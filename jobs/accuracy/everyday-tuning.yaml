@@ -1,0 +1,53 @@
+# Models in Python, plain and compiled, to which the cost model was fitted.
+# `compile` is not in a job's id, so a seed tells the two apart.
+defaults: {optimizer: adamw, precision: bf16, compile: never}
+datasets:
+  table: {plugin: synthetic, train: 51_200, shape: [100]}
+  short: {plugin: synthetic, train: 12_800, shape: [64, 48]}
+  long: {plugin: synthetic, train: 6400, shape: [128, 32]}
+  images: {plugin: synthetic, train: 12_800, shape: [3, 32, 32]}
+x-small: &small
+  model: {python: "families:transformer", inputs: 48, width: 64, heads: 2, depth: 3}
+  dataset: short
+  batch_size: 16
+x-narrow: &narrow
+  model: {python: "families:transformer", inputs: 32, width: 128, heads: 4, depth: 4}
+  dataset: long
+  batch_size: 32
+x-wide: &wide
+  model: {python: "families:transformer", inputs: 48, width: 384, heads: 6, depth: 4}
+  dataset: short
+  batch_size: 64
+x-resnet: &resnet
+  model: {python: "families:convolutional", block: residual, widths: [64, 128, 256, 512]}
+  dataset: images
+  batch_size: 128
+x-vgg: &vgg
+  model: {python: "families:convolutional", block: plain, widths: [32, 64, 128]}
+  dataset: images
+  batch_size: 64
+x-separable: &separable
+  model: {python: "families:convolutional", block: inverted, widths: [16, 32, 64]}
+  dataset: images
+  batch_size: 128
+jobs:
+  - {<<: *small, name: small-transformer}
+  - {<<: *small, name: small-transformer-compiled, compile: always, seed: 1}
+  - {<<: *narrow, name: narrow-transformer}
+  - {<<: *narrow, name: narrow-transformer-compiled, compile: always, seed: 1}
+  - {<<: *wide, name: wide-transformer-compiled, compile: always, seed: 1}
+  - {<<: *resnet, name: resnet}
+  - {<<: *resnet, name: resnet-compiled, compile: always, seed: 1}
+  - {<<: *vgg, name: vgg}
+  - {<<: *vgg, name: vgg-compiled, compile: always, seed: 1}
+  - {<<: *separable, name: separable-compiled, compile: always, seed: 1}
+  - name: lstm
+    model: {python: "families:Recurrent", cell: LSTM, inputs: 48, width: 128, depth: 1}
+    dataset: short
+    precision: fp32
+    batch_size: 64
+  - name: tabular
+    model: {python: "families:dense", widths: [100, 256, 256, 256]}
+    dataset: table
+    precision: fp32
+    batch_size: 256

@@ -1,0 +1,21 @@
+# 8 MLP-Mixers of 6 blocks and width 256, on 3x32x32 images.
+# scripts/bench makes its files, in the folder that it names in BENCH_DATA.
+jobs:
+  - name: mixer
+    model:
+      plugin: exported
+      path: ${BENCH_DATA}/mixer.pt2
+      eval_path: ${BENCH_DATA}/mixer.eval.pt2
+    dataset:
+      plugin: npy
+      train: {x: "${BENCH_DATA}/x.npy", y: "${BENCH_DATA}/y.npy"}
+      target: classes
+      classes: 10
+    loss: cross_entropy
+    optimizer: adamw
+    precision: bf16
+    batch_size: 64
+    steps: 2400
+    sweep:
+      grid:
+        optimizer.lr: [2.00e-4, 2.52e-4, 3.17e-4, 3.99e-4, 5.02e-4, 6.31e-4, 7.95e-4, 1.00e-3]
