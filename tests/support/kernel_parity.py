@@ -111,7 +111,13 @@ def error_of(found, wanted):
 
 def backend_counting(operators):
     def backend(graph, examples):
-        rewriting.rewrite(graph)
+        inputs = zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True)
+        frozen = {
+            node
+            for node, each in inputs
+            if isinstance(each, nn.Parameter) and not each.requires_grad
+        }
+        rewriting.rewrite(graph, frozen)
         operators.update(str(node.target).removesuffix(".default") for node in graph.graph.nodes)
         return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
 

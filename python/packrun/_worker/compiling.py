@@ -40,6 +40,7 @@ _SCOPE: Any = torch._C._parse_dispatch_key("TESTING_ONLY_GenericWrapper")
 
 _failures: dict[str, str] = {}  # by kind of region, so that each job need not find out
 _last_graph = 0
+_shared_types: tuple[type[torch.Tensor], ...] = ()  # of the running region
 
 
 def _keep_code_in(cache: str) -> None:
@@ -112,7 +113,13 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
     if any(each.is_cuda and _has_bf16(each.device) for each in filter(torch.is_tensor, examples)):
         from packrun._worker.kernels import rewriting  # only a torch for GPUs has Triton
 
-        rewriting.rewrite(graph)
+        inputs = enumerate(zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True))
+        frozen = {
+            node
+            for at, (node, each) in inputs
+            if isinstance(each, _shared_types) and not each.requires_grad and at not in written
+        }
+        rewriting.rewrite(graph, frozen)
     with (
         torch._functorch.config.patch(_AUTOGRAD),
         torch.compiler.config.patch(cache_key_tag=_kernels_version()),  # type: ignore[attr-defined]
@@ -165,8 +172,8 @@ class _Region:
         return self._module._call_impl(*args, **keywords)
 
     def _run_compiled(self, graphs: set[int], args: Any, keywords: Any) -> Any:
-        global _last_graph
-        _last_graph = 0
+        global _last_graph, _shared_types
+        _last_graph, _shared_types = 0, self._compiler.shared_types
         with torch._dynamo.config.patch(_DYNAMO), _hidden_from_scope(True):
             output = _call_compiled(self._module, args, keywords)
         graphs.add(_last_graph)
@@ -191,6 +198,11 @@ class Compiler:
         _keep_code_in(request.cache)
         self.is_active = False
         self.progress = progress
+        # Frozen tensors of these types may be shared by jobs, and only the graph writes them
+        # between the two passes. An export's are all plain tensors.
+        self.shared_types: tuple[type[torch.Tensor], ...] = ()
+        if request.settings["fuse"] != "never" and not is_lightning(module):
+            self.shared_types = (nn.Parameter if list(module.parameters()) else torch.Tensor,)
         progress.graphs, progress.uncompiled = {}, set()
         self._regions = {"model": module}
         if is_lightning(module):  # its steps log, and may call its parts directly

@@ -120,6 +120,7 @@ void add_memory(const LoadedJob& job, int64_t peak_bytes, bool uses_graphs, Prof
   profile.activation_bytes = peak_bytes;
   profile.memory_bytes =
       kLaneBytes * profile.streams + profile.state_bytes + peak_bytes * (uses_graphs ? 5 : 3) / 2;
+  profile.memory_bytes += job.plan.compiles ? frozen_bytes / 2 : 0;  // their copy in bf16
   profile.memory_bytes += job.trunk ? unread_bytes + job.trunk->held_bytes() : 0;
 }
 

@@ -1,5 +1,6 @@
 // Takes over autocast's aten::conv2d within a ChannelsLastScope, for eager and compiled steps
 // alike.
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/conv2d.h>
@@ -47,8 +48,9 @@ at::Tensor autocast_conv2d(const at::Tensor& input, const at::Tensor& weight,
                        x.suggest_memory_format() == at::MemoryFormat::ChannelsLast &&
                        weight.dim() == 4 && weight.scalar_type() == at::kFloat;
   at::Tensor filters = is_ours ? RoundedFilters::apply(weight) : cast(weight);
+  // Activation checkpointing would compute it again outside the scope, in other shapes.
   if (is_ours && groups == 1 && x.sym_size(1) < kLeastChannels &&
-      weight.sym_size(3) <= kWidestPaddedWindow) {
+      weight.sym_size(3) <= kWidestPaddedWindow && !at::SavedTensorDefaultHooks::get_hooks()) {
     const std::vector<c10::SymInt> zeros{0, 0, 0, 0, 0, kLeastChannels - x.sym_size(1)};
     x = at::constant_pad_nd_symint(x, zeros);
     filters = at::constant_pad_nd_symint(filters, zeros);

@@ -96,6 +96,7 @@ Sharing TrunkSteps::sharing() const {
       weights.bytes += static_cast<int64_t>(copy->nbytes());
     }
   }
+  weights.bytes += job().plan.compiles ? weights.bytes / 2 : 0;  // as in add_memory()
   Sharing sharing{{weights, {key_of(trunk_), trunk_->held_bytes() - trunk_->ring_bytes()}}};
   if (shared_pass_) {
     sharing.memory.push_back({key_of(shared_pass_.get()), trunk_->ring_bytes()});

@@ -93,6 +93,21 @@ class _Halved(torch.autograd.Function):
         return gradient / 2
 
 
+class Banked(nn.Module):
+    """It multiplies by a frozen bank, and then overwrites that."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(6, 16)
+        self.bank = nn.Parameter(torch.randn(3, 16) / 4, requires_grad=False)
+
+    def forward(self, x):
+        scores = nn.functional.linear(self.first(x), self.bank)
+        if self.training:
+            self.bank.data.copy_(self.bank.roll(1, 0))
+        return scores
+
+
 class Adapted(nn.Module):
     """A frozen layer of a megabyte behind one that trains. Validation prints where it lies."""
 

@@ -210,7 +210,7 @@ def _backward(
     of_weight, of_bias = products.parameter_gradients(gradient, normed)
     found = (
         *products.gradients(of_branch, x, x_slopes, weight),
-        *(of_residual, *pieces.sum(0), None),
+        *(of_residual, pieces[:, 0].sum(0), pieces[:, 1].sum(0), None),
         *(of_weight, None, of_bias, None),
     )
     return products.only_needed(ctx, found)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Set
 from typing import Any
 
 import torch
@@ -93,22 +94,20 @@ def _drop_idle_dropout(graph: Graph) -> None:
             _replace(node, given["input"])
 
 
-def _is_frozen(weight: Node) -> bool:
-    return weight.op == "placeholder" and not _example(weight).requires_grad
-
-
 def _at_the_start(graph: Graph) -> Any:
     return graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder"))
 
 
-def _round_together(graph: Graph, layers: dict[Node, dict[str, Any]]) -> dict[Node, Node]:
+def _round_together(
+    graph: Graph, layers: dict[Node, dict[str, Any]], frozen: Set[Node]
+) -> dict[Node, Node]:
     """The weights that nothing else can change meanwhile."""
     weights = [
         weight
         for weight in dict.fromkeys(given["weight"] for given in layers.values())
         if weight.op == "placeholder"
         and weight.users.keys() <= layers.keys()
-        and not _is_frozen(weight)
+        and weight not in frozen
     ]
     if not weights:
         return {}
@@ -150,6 +149,7 @@ def _layer_across_norm(node: Node, layers: dict[Node, dict[str, Any]]) -> Node |
         and not isinstance(given["eps"], Node)
         and sums.shape == added.shape == _example(node).shape
         and sums.dtype == added.dtype
+        and sums.requires_grad == _example(after).requires_grad
         and sums.is_contiguous()
         and sums.shape[-1] <= residuals.WIDEST
         and not {total, norm} & {*others, layers[after]["bias"]}
@@ -161,18 +161,18 @@ def _operands(node: Node, rounded: dict[Node, Node]) -> tuple[Node, Node, Node |
     """A layer's weight, its rounded copy, and its bias."""
     given, graph = _arguments(node, "input weight bias", bias=None), node.graph
     weight = given["weight"]
-    copy = weight if _is_frozen(weight) else rounded.get(weight)
+    copy = rounded.get(weight)
     if copy is None:
         detached = graph.call_method("detach", (weight,))
         copy = graph.call_function(torch.ops.aten.to.dtype, (detached, products.ROUNDED))
     return weight, copy, given["bias"]
 
 
-def _rewrite_layers(graph: Graph) -> None:
+def _rewrite_layers(graph: Graph, frozen: Set[Node]) -> None:
     layers = {node: given for node in graph.nodes if (given := _narrow_linear(node))}
     activations = {node: _activation_between(node, layers) for node in layers}
     partners = {node: _layer_across_norm(node, layers) for node in layers}
-    rounded = _round_together(graph, layers)
+    rounded = _round_together(graph, layers, frozen) | {each: each for each in frozen}
     slopes: dict[Node, Node] = {}
     while activations:
         node = next(iter(activations))
@@ -275,10 +275,11 @@ def _rewrite_attention(graph: Graph, node: Node, keys: _Keys) -> None:
     _replace(node, attended)
 
 
-def rewrite(module: GraphModule) -> None:
+def rewrite(module: GraphModule, frozen: Set[Node]) -> None:
+    """The `frozen` inputs are rounded where they are used, so must not change meanwhile."""
     graph = module.graph
     _drop_idle_dropout(graph)
-    _rewrite_layers(graph)
+    _rewrite_layers(graph, frozen)
     keys = _Keys(graph)
     for node in list(graph.nodes):
         if node.target is functional.scaled_dot_product_attention:
