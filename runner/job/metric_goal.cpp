@@ -44,4 +44,14 @@ MetricGoal parse_metric_goal(std::string_view text) {
   return {std::string(text), better_of(text)};
 }
 
+bool names_its_split(std::string_view metric) {
+  return metric.starts_with("val_") || metric.starts_with("test_") || metric.starts_with("train_");
+}
+
+std::string likely_column(std::string logged) {
+  std::ranges::replace_if(
+      logged, [](unsigned char each) { return std::isalnum(each) == 0; }, '_');
+  return names_its_split(logged) ? logged : "val_" + logged;
+}
+
 }  // namespace packrun

@@ -24,4 +24,10 @@ struct MetricGoal {
 /// Reads "METRIC", or "max:METRIC" or "min:METRIC", with which a user states the direction.
 MetricGoal parse_metric_goal(std::string_view text);
 
+/// A model's metrics start with their split.
+bool names_its_split(std::string_view metric);
+
+/// The column of what a model logs under that name: `val_f1` for `val/f1`, and for `f1`.
+std::string likely_column(std::string logged);
+
 }  // namespace packrun

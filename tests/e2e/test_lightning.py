@@ -159,3 +159,17 @@ def test_what_packrun_would_not_run_is_refused_by_name(build_dir, tmp_path):
         "val_f1",
     ):
         assert words in refusal
+
+
+@pytest.mark.parametrize("where", ["best", "search", "early_stop"])
+def test_a_name_as_it_was_logged_is_answered_with_its_column(build_dir, tmp_path, where):
+    packrun = with_user_code(build_dir, tmp_path, "cpu")
+    job = {"name": "fit", "model": {"python": "lit:Classifier"}, "dataset": POINTS}
+    goal = "min:val/worst"
+    search = {"samples": 2, "metric": goal, "seed": {"choice": [0, 1]}}
+    jobs = {
+        "best": [job, {"name": "refit", "from": {"job": "fit", "best": goal}}],
+        "search": [job | {"sweep": {"search": search}}],
+        "early_stop": [job | {"early_stop": {"method": "patience", "metric": goal}}],
+    }
+    assert "val_worst" in packrun("validate", packrun.manifest(jobs[where]), status=2).stderr

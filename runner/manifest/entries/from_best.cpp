@@ -43,10 +43,10 @@ void check_direction(const Node& metric_node) {
 void check_ranked_metric(const Best& best, bool is_of_commands) {
   const Node node{Kind::scalar, best.place, best.text};
   const std::string metric = parse_metric_goal(best.text).metric;
-  if (!is_of_commands && !metric.starts_with("val_") && !metric.starts_with("test_") &&
-      !metric.starts_with("train_")) {
-    throw wrong_value(node, "from.best", "a metric of val, test or train",
-                      suggest(metric, {"val_loss", "val_accuracy"}, did_you_mean("val_" + metric)));
+  if (!is_of_commands && !names_its_split(metric)) {
+    throw wrong_value(
+        node, "from.best", "a metric of val, test or train",
+        suggest(metric, {"val_loss", "val_accuracy"}, did_you_mean(likely_column(metric))));
   }
   check_direction(node);
 }

@@ -176,7 +176,8 @@ void check_early_stop(const Settings& settings, Rules& broken) {
   const auto [metric, better] = parse_metric_goal(settings.get<std::string>(kMetric));
   if (!settings.has("command") && !metric.starts_with("val_") && !metric.starts_with("train_")) {
     broken.add({kMetric}, in_quotes(metric) + " is not measured while a job trains",
-               "name a metric of val or train, such as val_loss or val_accuracy");
+               "name a metric of val or train, such as " +
+                   (names_its_split(metric) ? "val_loss or val_accuracy" : likely_column(metric)));
   } else if (!better) {
     broken.add({kMetric}, "it is not clear whether " + in_quotes(metric) + " should rise or fall",
                fmt::format("write \"max:{0}\" or \"min:{0}\"", metric));

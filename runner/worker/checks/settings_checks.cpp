@@ -94,6 +94,11 @@ void check_ranked_metric(const std::string& metric, const JobPlan& plan,
   if (metric.empty() || metrics.empty() || std::ranges::count(metrics, metric) > 0) {
     return;
   }
+  if (!names_its_split(metric)) {
+    issues.push_back({true, "from.best", c10::str("does not measure `", metric, "`"),
+                      c10::str("did you mean `", likely_column(metric), "`?")});
+    return;
+  }
   const std::string split = metric.substr(0, metric.find('_'));
   const bool is_scored = std::ranges::any_of(plan.phases, [&](const auto& phase) {
     return phase && name_of(phase->split) == split &&
