@@ -13,6 +13,7 @@ namespace {
 
 // Compiling takes about 10 s, and saves an H100 about 7 ps for each activation in training.
 constexpr double kActivationsThatRepayCompiling = 10 / 7e-12;
+constexpr std::string_view kCompiledKind = ";compiled";
 
 /// Activations in training. Scoring saves about a third as much.
 double compilable_work(const Inspection& inspection) {
@@ -37,7 +38,8 @@ std::string kind_key(const Settings& settings, const Inspection& inspection,
       key += scanner.files().present_hash(issue.message);
     }
   }
-  return key;
+  const bool was_chosen = settings.get_or(kCompiledKey, false) && compiles_if_it_pays(settings);
+  return was_chosen ? key.append(kCompiledKind) : key;
 }
 
 CheckedJob InspectionIndex::check_command(const Job& job) {
@@ -132,6 +134,11 @@ void InspectionIndex::count_work(const Job& job) {
   if (const auto found = with_findings_.find(job.id);
       found != with_findings_.end() && found->second->inspection.is_compilable) {
     work_[compilation_key(job, *found->second)] += compilable_work(found->second->inspection);
+    // A trial run of a shorter manifest may have left the profile of its uncompiled step.
+    std::string& key = kind_keys_[found->second->kind];
+    if (!key.ends_with(kCompiledKind) && compiles_if_it_pays(job.settings) && would_compile(job)) {
+      key += kCompiledKind;
+    }
   }
 }
 

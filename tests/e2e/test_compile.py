@@ -99,6 +99,7 @@ def test_auto_goes_by_the_manifest_and_a_resumed_job_keeps_its_way(build_dir, tm
     resumed = packrun.run([job]).jobs
     assert resumed[resumed.current].compiled.tolist() == [True]
     assert not packrun.run([job], output="alone").job.compiled
+    assert len(list(tmp_path.glob(".cache/**/*.profile"))) == 2  # one for each way
 
 
 @pytest.mark.parametrize("device", GPUS)
