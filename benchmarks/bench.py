@@ -44,10 +44,20 @@ def keys_to_run(workload: Workload, only: list[str] | None, quick: bool) -> Iter
         yield from dict.fromkeys(keys)
 
 
+def with_steps(manifest: Path, steps: int | None, folder: Path) -> Path:
+    if steps is None:
+        return manifest
+    text, count = re.subn(r"(?m)^( +steps:) .*", rf"\1 {steps}", manifest.read_text())
+    if not count:
+        sys.exit(f"--steps does not apply to {manifest.name}, which states none")
+    (folder / manifest.name).write_text(text)
+    return folder / manifest.name
+
+
 def entry_for(name: str, root: Path, options: argparse.Namespace) -> Entry:
     workload = WORKLOADS[name]
     trial = Trial(
-        workload.manifest,
+        with_steps(workload.manifest, options.steps, root / name),
         root / name,
         workload.device,
         workload.cores,
@@ -96,6 +106,7 @@ def parse_options() -> argparse.Namespace:
     add("--quick", action="store_true", help="one size of each pool, and fewer peers")
     add("--seconds", type=positive, default=2, help="that a peer runs each kind of job for")
     add("--whole", dest="seconds", action="store_const", const=math.inf, help="scale nothing")
+    add("--steps", type=int, metavar="N", help="of each job, for a shorter or longer sweep")
     add("--timeout", type=positive, metavar="SECONDS", help="for a contender")
     add("--json", type=Path, metavar="FILE", help="add the timings to this file")
     add("--from", dest="sources", type=Path, action="append", default=[], metavar="FILE")

@@ -1,4 +1,4 @@
-# Models in Python, plain and compiled, that had no part in fitting the cost model.
+# Models in Python, plain and compiled, for scoring the cost model. None may have a part in its fit.
 defaults: {optimizer: adamw, precision: bf16, compile: never}
 datasets:
   table: {plugin: synthetic, train: 51_200, shape: [60]}

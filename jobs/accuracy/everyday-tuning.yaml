@@ -1,4 +1,4 @@
-# Models in Python, plain and compiled, to which the cost model was fitted.
+# Models in Python, plain and compiled, for fitting the cost model.
 # `compile` is not in a job's id, so a seed tells the two apart.
 defaults: {optimizer: adamw, precision: bf16, compile: never}
 datasets:

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 sys.path.append(str(SOURCE_DIR / "benchmarks"))
 
+import bench
 import contest
 import everyday_data
 import everyday_peer
@@ -107,6 +108,13 @@ def test_the_peers_read_every_job(name, copies, batch_size, optimizer, precision
     assert len({job.lr for job in jobs}) == len(jobs) == copies
     assert (kind.model.module, kind.batch_size) == (name, batch_size)
     assert (kind.optimizer, kind.precision) == (optimizer, precision)
+
+
+def test_a_sweep_can_be_given_another_length(tmp_path):
+    jobs = read_jobs(bench.with_steps(WORKLOADS["gpt"].manifest, 7, tmp_path))
+    assert [job.kind.steps for job in jobs] == [7] * 16
+    with pytest.raises(SystemExit, match="states none"):
+        bench.with_steps(WORKLOADS["lenet"].manifest, 7, tmp_path)
 
 
 @pytest.mark.parametrize(
