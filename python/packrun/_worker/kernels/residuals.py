@@ -110,24 +110,10 @@ def _launch(kernel: Any, x: Tensor, weight: Tensor, width: int, *others: Any) ->
 Results = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
-def _empty_results(
-    x: Tensor,
-    x_slopes: Tensor | None,
-    weight: Tensor,
-    rounded_weight: Tensor,
-    bias: Tensor | None,
-    residual: Tensor,
-    scales: Tensor | None,
-    shifts: Tensor | None,
-    epsilon: float,
-    next_weight: Tensor,
-    next_rounded_weight: Tensor,
-    next_bias: Tensor | None,
-    activation: str,
-) -> Results:
-    shape, rows = residual.shape, residual.numel() // len(weight)
+def _empty_results(x: Tensor, residual: Tensor, next_weight: Tensor, activation: str) -> Results:
+    shape = residual.shape
     results = products.empty_results(x, len(next_weight), activation)
-    statistics = x.new_empty(2, rows, dtype=torch.float32)
+    statistics = x.new_empty(2, residual.numel() // shape[-1], dtype=torch.float32)
     return *results, residual.new_empty(shape), x.new_empty(shape), statistics
 
 
@@ -149,9 +135,7 @@ def across_norm(
 ) -> Results:
     """Returns what products.linear does for the second layer, then the sums, and then what only its
     backward pass needs."""
-    norm = residual, scales, shifts, epsilon
-    second = next_weight, next_rounded_weight, next_bias, activation
-    results = _empty_results(x, x_slopes, weight, rounded_weight, bias, *norm, *second)
+    results = _empty_results(x, residual, next_weight, activation)
     values, slopes, sums, normed, statistics = results
     _launch(
         *(_summing_kernel, x, rounded_weight, len(weight), bias, residual, scales, shifts),
@@ -216,6 +200,6 @@ def _backward(
     return products.only_needed(ctx, found)
 
 
-across_norm.register_fake(_empty_results)
+across_norm.register_fake(lambda *given: _empty_results(given[0], given[5], given[9], given[12]))
 across_norm.register_autograd(_backward, setup_context=_keep)
 _sum_gradient.register_fake(_empty_gradients)
