@@ -413,6 +413,22 @@ TEST_CASE("with a recipe too, a layout changes only the rounding, and launches n
   CHECK(shared_runs == std::set{0, 1, 3});
 }
 
+TEST_CASE("the recipe's kernel drops out as the full one does") {
+  FusedJob job({5, 30, 20}, 9, 45, kMomentum, Activation::tanh, Loss::cross_entropy);
+  job.shape.has_recipe = true;
+  job.recipe = {.weight_rates = {{0.1F, 0}, {0.1F, 0}}};
+  FusedJob whole = job;
+  FusedJob wanted = job.with_dropout(0.4);
+  Layout layout = lay_out(job.shape, 1, 1 << 20).value();
+  REQUIRE(layout.kernel == Kernel::recipe);
+  job.train(layout, 4);
+  layout.kernel = Kernel::full;
+  wanted.train(layout, 4);
+  check_close(job, wanted);
+  whole.train(lay_out(whole.shape, 1, 1 << 20).value(), 4);
+  CHECK(whole.layers != job.layers);
+}
+
 TEST_CASE("accumulating and averaging take no more multiprocessors than Adam alone") {
   const ChainShape plain{{256, 512, 10}, 25, 2};
   const ChainShape whole{.widths = plain.widths,
