@@ -3,9 +3,11 @@
 import re
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
+from harness import SOURCE_DIR
 from live_run import LiveRun
 from python_reference import (
     assert_same_weights,
@@ -166,6 +168,27 @@ def test_shared_frozen_weights_are_rounded_once_to_the_same_bits(build_dir, tmp_
     assert shared.jobs.compiled.all() and shared.jobs.captured.all()
     for job_id in shared.jobs.id:
         torch.testing.assert_close(shared.weights(job_id), own.weights(job_id), rtol=0, atol=0)
+
+
+def test_a_job_with_a_python_loss_keeps_its_own_rounded_weights(monkeypatch):
+    """That loss could overwrite a frozen weight before the backward pass rounds it again."""
+    monkeypatch.syspath_prepend(SOURCE_DIR / "python")
+    from packrun._worker import compiling
+
+    ways = []
+
+    def note_the_way(graph, *_, **__):
+        ways.append(compiling._shared_types)
+        return graph
+
+    monkeypatch.setattr(torch._inductor.compile_fx, "compile_fx", note_the_way)
+    model = torch.nn.Linear(3, 3).requires_grad_(False)
+    for specs in ({}, {"loss": {}}, {}):
+        request = SimpleNamespace(cache="", kind="", fields=[], settings={"fuse": "auto"})
+        request.specs = specs
+        compiling.Compiler(model, request, SimpleNamespace()).is_active = True
+        model(torch.ones(3))
+    assert ways == [(torch.nn.Parameter,), ()]
 
 
 @pytest.mark.gpu

@@ -144,7 +144,8 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
 
 
 @torch.compile(backend=_backend, fullgraph=True, dynamic=False)
-def _call_compiled(module: nn.Module, args: Any, keywords: Any) -> Any:
+def _call_compiled(module: nn.Module, args: Any, keywords: Any, shares: bool) -> Any:
+    assert shares in (False, True)  # so that Dynamo keeps the code of each way apart
     return module(*args, **keywords)
 
 
@@ -175,7 +176,7 @@ class _Region:
         global _last_graph, _shared_types
         _last_graph, _shared_types = 0, self._compiler.shared_types
         with torch._dynamo.config.patch(_DYNAMO), _hidden_from_scope(True):
-            output = _call_compiled(self._module, args, keywords)
+            output = _call_compiled(self._module, args, keywords, bool(_shared_types))
         graphs.add(_last_graph)
         if len(graphs) == _MOST_GRAPHS:
             self._compiler.give_up(self._name, f"it has changed {_MOST_GRAPHS} times")
@@ -201,7 +202,8 @@ class Compiler:
         # Frozen tensors of these types may be shared by jobs, and only the graph writes them
         # between the two passes. An export's are all plain tensors.
         self.shared_types: tuple[type[torch.Tensor], ...] = ()
-        if request.settings["fuse"] != "never" and not is_lightning(module):
+        has_code_between_passes = is_lightning(module) or "loss" in request.specs
+        if request.settings["fuse"] != "never" and not has_code_between_passes:
             self.shared_types = (nn.Parameter if list(module.parameters()) else torch.Tensor,)
         progress.graphs, progress.uncompiled = {}, set()
         self._regions = {"model": module}
