@@ -87,6 +87,13 @@ bool can_see(const RunDirectory& directory) {
   return false;
 }
 
+/// Once a rank exits with a failure, srun -K1 sends the rest SIGTERM and reports the highest
+/// status. That of an interruption would have a run that can never start tried again.
+int keep_status(int status) {
+  catch_stop_signals();
+  return status;
+}
+
 }  // namespace
 
 void set_up_hosts(MpiWorld& world, ValidationClient& validator, const SetUpHost& setup) {
@@ -187,7 +194,7 @@ void dismiss_ranks(MpiWorld& world, int status) {
   for (int rank = 1; rank < world.size(); ++rank) {
     world.send(rank, EndRun{status});
   }
-  world.wait_for_all(status);
+  world.wait_for_all(keep_status(status));
 }
 
 int follow(MpiWorld& world, ValidationClient& validator) {
@@ -196,7 +203,7 @@ int follow(MpiWorld& world, ValidationClient& validator) {
   while (true) {
     for (const Envelope& envelope : world.exchange()) {
       if (const auto* end = std::get_if<EndRun>(&envelope.message)) {
-        return end->status;
+        return keep_status(end->status);
       }
       if (const auto* setup = std::get_if<SetUpHost>(&envelope.message)) {
         world.send(0, run_setup(*setup));

@@ -37,6 +37,13 @@ def test_every_rank_shares_the_exit_status(packrun):
     assert refused.process.stderr.count("1 error") == 1
 
 
+def test_a_launcher_that_ends_the_last_ranks_does_not_change_the_exit_status(packrun, slurm):
+    library = packrun.build_dir / "tests/support/sigterm_at_exit/libsigterm_at_exit.so"
+    srun = [*slurm, "srun", "--mpi=pmix", "-K1", "-N2", "env", f"LD_PRELOAD={library}"]
+    refused = packrun.run([SWEEP | {"epoch": 1}], status=2, launcher=srun)
+    assert refused.process.stderr.count("1 error") == 1
+
+
 def test_srun_on_two_nodes(packrun, slurm):
     alone = packrun.run([SWEEP], output="alone")
     srun = [*slurm, "srun", "--mpi=pmix", "-K1", "-N2", "-n2", "-c1"]

@@ -1,0 +1,1 @@
+add_library(sigterm_at_exit MODULE sigterm_at_exit.cpp)
