@@ -28,7 +28,8 @@ class SupervisorLink {
   // For rank 0.
   void start_heartbeat();
   void report_directory(const std::filesystem::path& directory) const;
-  /// Only once every rank has answered to the end.
+
+  /// From rank 0 once every rank has answered to the end, or from one that cannot join the others.
   void report_status(int status) const;
 
  private:

@@ -202,6 +202,16 @@ def test_the_status_is_the_runs_whatever_srun_says(user):
     user.submit([QUICK], "--wait")
 
 
+def test_ranks_that_cannot_join_are_not_taken_for_lost(user):
+    # srun kills the late rank when the other one has refused, and reports that signal.
+    late = script(user, "late", '[[ $SLURM_PROCID == 0 ]] && exec sleep 60\nexec "$@"')
+    user.packrun.env["PACKRUN_LAUNCHER"] = f"srun --mpi=none -K1 {late}"
+    job = submitted(user, {"slurm": {"nodes": 2, "ntasks-per-node": 1}, "jobs": [QUICK]})
+    job.await_end("FAILED")
+    assert job.said.count("MPI cannot join them") == 1
+    assert "lost" not in job.said
+
+
 def test_a_cancelled_step_keeps_its_time_to_save(user):
     slow = script(
         user, "slow", "trap 'sleep 2; echo saved; exit' TERM\necho ready\nsleep 60 & wait"

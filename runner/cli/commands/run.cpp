@@ -292,16 +292,24 @@ ExitStatus run_on_rank_zero(const Request& options, MpiWorld& world, ValidationC
   return status;
 }
 
+MpiWorld join_ranks(ValidationClient& client, const slurm::SupervisorLink& supervisor) try {
+  spare_login_node();
+  if (launched_ranks() > 1) {
+    client.start_worker();  // first, so that LibTorch loads while MPI starts
+  }
+  return {};
+} catch (const std::exception&) {
+  // The launcher will kill the other ranks, which must not pass for a loss that a requeue mends.
+  supervisor.report_status(static_cast<int>(ExitStatus::bad_input));
+  throw;
+}
+
 ExitStatus execute(const Request& options) {
   leave_on_stop_signals();
   undo_default_binding();
   slurm::SupervisorLink supervisor;
-  spare_login_node();
   ValidationClient client;
-  if (launched_ranks() > 1) {
-    client.start_worker();  // first, so that LibTorch loads while MPI starts
-  }
-  MpiWorld world;
+  MpiWorld world = join_ranks(client, supervisor);
   if (world.rank() != 0) {
     return static_cast<ExitStatus>(follow(world, client));
   }
