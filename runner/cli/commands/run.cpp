@@ -292,16 +292,13 @@ ExitStatus run_on_rank_zero(const Request& options, MpiWorld& world, ValidationC
   return status;
 }
 
-MpiWorld join_ranks(ValidationClient& client, const slurm::SupervisorLink& supervisor) try {
-  spare_login_node();
-  if (launched_ranks() > 1) {
-    client.start_worker();  // first, so that LibTorch loads while MPI starts
-  }
-  return {};
-} catch (const std::exception&) {
-  // The launcher will kill the other ranks, which must not pass for a loss that a requeue mends.
-  supervisor.report_status(static_cast<int>(ExitStatus::bad_input));
-  throw;
+/// Once this rank exits, srun -K1 kills the others, and drops what it has not yet passed on.
+ExitStatus leave_unjoined(const std::exception& error, const slurm::SupervisorLink& supervisor) {
+  catch_stop_signals();
+  print_error(error);
+  supervisor.report_status(static_cast<int>(ExitStatus::bad_input));  // or it would requeue the job
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  return ExitStatus::bad_input;
 }
 
 ExitStatus execute(const Request& options) {
@@ -309,7 +306,17 @@ ExitStatus execute(const Request& options) {
   undo_default_binding();
   slurm::SupervisorLink supervisor;
   ValidationClient client;
-  MpiWorld world = join_ranks(client, supervisor);
+  std::optional<MpiWorld> joined;
+  try {
+    spare_login_node();
+    if (launched_ranks() > 1) {
+      client.start_worker();  // first, so that LibTorch loads while MPI starts
+    }
+    joined.emplace();
+  } catch (const std::exception& error) {
+    return leave_unjoined(error, supervisor);
+  }
+  MpiWorld& world = *joined;
   if (world.rank() != 0) {
     return static_cast<ExitStatus>(follow(world, client));
   }
