@@ -22,6 +22,8 @@ constexpr int kUpdateElementsPerBlock = 2048;
 constexpr int64_t kOneBlockRows = 256;
 constexpr int64_t kOneBlockLogits = 32768;
 constexpr int kLossWarpsPerBlock = 8;
+// Rows so short take a thread each. On a full GPU, a block of 32 warps waits long for room.
+constexpr int kMostClassesOfThread = 16;
 // Every block weighs this many labels for itself, sooner than another kernel would start.
 constexpr int64_t kWeighedLabelsPerBlock = 2048;
 
@@ -115,20 +117,37 @@ __device__ Number warp_sum(Number value) {
   return value;
 }
 
-/// One warp does one row. Every thread gets its loss, and how right its prediction is.
+/// Of `term` over the classes, in the order of a whole warp however many threads share them.
+template <int Threads, int Distance = Threads, typename Term>
+__device__ float sum_classes(int lane, int classes, const Term& term) {
+  float total = 0;
+  if constexpr (Distance < kWarp) {
+    total = sum_classes<1, 2 * Distance>(lane, classes, term) +
+            sum_classes<1, 2 * Distance>(lane + Distance, classes, term);
+  } else {
+#pragma unroll 1
+    for (int i = lane; i < classes; i += kWarp) {
+      total += term(i);
+    }
+  }
+  return Threads > 1 ? warp_sum(total) : total;
+}
+
+/// One warp does one row, or one thread does. Each gets its loss, and how right its prediction is.
+template <int Threads>
 __device__ double2 cross_entropy_row(const CrossEntropy& loss, int64_t row, float divisor) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = threadIdx.x % Threads;
   const float* logits = loss.logits + row * loss.classes;
   const RowTarget target = loss.target_of(row);
   float largest = -INFINITY;
   int predicted = 0;
-  for (int i = lane; i < loss.classes; i += kWarp) {
+  for (int i = lane; i < loss.classes; i += Threads) {
     if (logits[i] > largest) {
       largest = logits[i];
       predicted = i;
     }
   }
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+  for (int distance = Threads / 2; distance > 0; distance /= 2) {
     const float other = __shfl_xor_sync(kWholeWarp, largest, distance);
     const int other_class = __shfl_xor_sync(kWholeWarp, predicted, distance);
     if (other > largest || (other == largest && other_class < predicted)) {
@@ -136,22 +155,18 @@ __device__ double2 cross_entropy_row(const CrossEntropy& loss, int64_t row, floa
       predicted = other_class;
     }
   }
-  float total = 0;
-  for (int i = lane; i < loss.classes; i += kWarp) {
-    total += expf(logits[i] - largest);
-  }
-  total = warp_sum(total);
-  for (int i = lane; loss.gradient != nullptr && i < loss.classes; i += kWarp) {
+  const float total =
+      sum_classes<Threads>(lane, loss.classes, [&](int i) { return expf(logits[i] - largest); });
+  for (int i = lane; loss.gradient != nullptr && i < loss.classes; i += Threads) {
     loss.gradient[row * loss.classes + i] =
         target.gradient(i, expf(logits[i] - largest) / total) / divisor;
   }
   const float log_total = logf(total);
   float spread = 0;
   if (target.is_smoothed()) {
-    for (int i = lane; i < loss.classes; i += kWarp) {
-      spread += target.spread_at(i) * (log_total - (logits[i] - largest));
-    }
-    spread = warp_sum(spread);
+    spread = sum_classes<Threads>(lane, loss.classes, [&](int i) {
+      return target.spread_at(i) * (log_total - (logits[i] - largest));
+    });
   }
   return {target.loss_at_labels(logits, largest, log_total) + spread, target.credit(predicted)};
 }
@@ -201,6 +216,7 @@ __global__ void weigh_labels_kernel(const __grid_constant__ CrossEntropy loss) {
 }
 
 /// `weighing_blocks` are those of a weigh_labels_kernel() that came before it, if one did.
+template <int RowThreads>
 __global__ void __launch_bounds__(kWarp* kWarp)
     cross_entropy_kernel(const __grid_constant__ CrossEntropy loss, int weighing_blocks) {
   auto divisor = static_cast<float>(loss.rows);
@@ -216,10 +232,14 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   const int warps = blockDim.x / kWarp;
   const int warp = threadIdx.x / kWarp;
   double2 total{0, 0};
-  for (int64_t row = blockIdx.x * warps + warp; row < loss.rows; row += gridDim.x * warps) {
-    const double2 result = cross_entropy_row(loss, row, divisor);
+  for (int64_t row = (blockIdx.x * blockDim.x + threadIdx.x) / RowThreads; row < loss.rows;
+       row += gridDim.x * blockDim.x / RowThreads) {
+    const double2 result = cross_entropy_row<RowThreads>(loss, row, divisor);
     total.x += result.x;
     total.y += result.y;
+  }
+  if (RowThreads == 1) {
+    total = {warp_sum(total.x), warp_sum(total.y)};
   }
   __shared__ double2 by_warp[kWarp];
   if (threadIdx.x % kWarp == 0) {
@@ -288,6 +308,11 @@ void CudaKernels::run(const Update& update) const {
 
 void CudaKernels::run(const CrossEntropy& loss) const {
   const auto stream = static_cast<cudaStream_t>(stream_);
+  if (loss.rows > kWarp && loss.rows <= kOneBlockRows && loss.classes <= kMostClassesOfThread) {
+    cross_entropy_kernel<1><<<1, blocks_for(loss.rows, kWarp) * kWarp, 0, stream>>>(loss, 0);
+    check_launch();
+    return;
+  }
   const bool is_small = loss.rows <= kOneBlockRows && loss.rows * loss.classes <= kOneBlockLogits;
   const int warps = is_small ? std::min<int64_t>(loss.rows, kWarp) : kLossWarpsPerBlock;
   const int blocks =
@@ -299,7 +324,7 @@ void CudaKernels::run(const CrossEntropy& loss) const {
         std::min<int64_t>(blocks_for(loss.rows, kWeighedLabelsPerBlock), kMostWeighingBlocks);
     weigh_labels_kernel<<<weighing_blocks, kWarp * kWarp / 2, 0, stream>>>(loss);
   }
-  cross_entropy_kernel<<<blocks, warps * kWarp, 0, stream>>>(loss, weighing_blocks);
+  cross_entropy_kernel<kWarp><<<blocks, warps * kWarp, 0, stream>>>(loss, weighing_blocks);
   if (blocks > 1) {
     sum_blocks_kernel<<<1, kWarp, 0, stream>>>(loss, blocks);
   }

@@ -4,6 +4,7 @@ cuBLAS gives each block a whole multiprocessor, so the short products of packed 
 each other's waits. These blocks share one. No sum's order depends on timing.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ STAGES = 3
 # A weight's gradient has few tiles, so its sums are cut into pieces of rows for more blocks.
 _PIECE_ROWS = 1024
 _MOST_PIECES = 64
+_VECTOR = 8  # numbers in one load
 
 
 @triton.jit
@@ -52,6 +54,12 @@ def _activate(x: tl.tensor, name: tl.constexpr) -> tl.tensor:
         below = tl.where(x > 0, 1 - tail, tail)
         value, slope = x * below, below + 0.3989422804 * x * bell
     return value, slope
+
+
+@triton.jit
+def _in_vectors(size: tl.tensor, vector: tl.constexpr) -> tl.tensor:
+    """The same. Triton knows only of multiples of 16, and loads other rows one number at a time."""
+    return size // vector * vector
 
 
 @triton.jit
@@ -96,7 +104,9 @@ def _product_kernel(
     tile_rows: tl.constexpr,
     tile_columns: tl.constexpr,
     tile_depth: tl.constexpr,
+    vector: tl.constexpr,
 ) -> None:
+    columns, depth = _in_vectors(columns, vector), _in_vectors(depth, vector)
     across = tl.cdiv(columns, tile_columns)
     row = (tl.program_id(0) // across * tile_rows + tl.arange(0, tile_rows))[:, None]
     column = (tl.program_id(0) % across * tile_columns + tl.arange(0, tile_columns))[None, :]
@@ -126,8 +136,10 @@ def _gradient_kernel(
     tile_outputs: tl.constexpr,
     tile_inputs: tl.constexpr,
     tile_rows: tl.constexpr,
+    vector: tl.constexpr,
 ) -> None:
     """A piece is the weight's and then the bias's gradient, over some of the rows."""
+    outputs, inputs = _in_vectors(outputs, vector), _in_vectors(inputs, vector)
     output = (tl.program_id(1) * tile_outputs + tl.arange(0, tile_outputs))[:, None]
     column = (tl.program_id(0) * tile_inputs + tl.arange(0, tile_inputs))[None, :]
     total = tl.zeros((tile_outputs, tile_inputs), tl.float32)
@@ -199,7 +211,7 @@ def _multiply(
         *given,
         *results,
         *(rows, columns, depth, transposes_right, activation),
-        *(_TILE, tile_columns, tile_for(depth, TILE_DEPTH)),
+        *(_TILE, tile_columns, tile_for(depth, TILE_DEPTH), math.gcd(columns, depth, _VECTOR)),
         num_warps=8 if activation or tile_columns > 64 else 4,
         num_stages=STAGES,
     )
@@ -274,7 +286,7 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     tiles = tile_for(outputs, _TILE), tile_for(inputs, _TILE)
     _gradient_kernel[(triton.cdiv(inputs, tiles[1]), triton.cdiv(outputs, tiles[0]), len(pieces))](
         *(gradient.contiguous(), x.contiguous(), pieces),
-        *(rows, outputs, inputs, piece_rows, *tiles, TILE_DEPTH),
+        *(rows, outputs, inputs, piece_rows, *tiles, TILE_DEPTH, math.gcd(outputs, inputs, _VECTOR)),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
         num_stages=STAGES,
     )

@@ -1,235 +1,194 @@
-// A team is a block, with 32 units. Its products run on tensor cores, each as three of TF32: of the
-// numbers' leading parts, and of each side's remainder. That keeps 22 of float32's 24 bits.
-#include <cuda_pipeline.h>
-#include <mma.h>
-
-#include <type_traits>
-
+// A team is a block, with 32 units. Each of its warps takes 32 lines of a product's left side,
+// straight from memory, and they share the right side.
 #include "runner/worker/kernels/check_cuda.cuh"
 #include "runner/worker/kernels/kernels.h"
 #include "runner/worker/kernels/layers/layer.h"
+#include "runner/worker/kernels/layers/warp_product.cuh"
 
 namespace packrun::layers {
 namespace {
 
-constexpr int kUnits = 32;
+constexpr int kUnits = kWarpLines;
 constexpr int kWarps = 8;
 constexpr int kThreads = kUnits * kWarps;
 constexpr int kLeastArchitecture = 80;
 
 #if __CUDA_ARCH__ >= 800
 
-namespace wmma = nvcuda::wmma;
+constexpr int kLines = kWarpLines * kWarps;  // of the left side, and terms of the right, at a time
+constexpr int kTileStride = kUnits + 4;      // so that few banks collide
+constexpr int kTileFloats = kLines * kTileStride;
 
-constexpr int kLines = 32 * kWarps;  // of the left side, at a time
-constexpr int kTerms = 16;           // of each sum, at a time
-constexpr int kLeftFloats = kLines * (kTerms + 4);
-constexpr int kStageFloats = kLeftFloats + kUnits * (kTerms + 4);
+/// Has zeros beyond its edges.
+struct Matrix {
+  float* values;
+  int height;
+  int width;
+  bool is_aligned = width % 4 == 0 && reinterpret_cast<size_t>(values) % sizeof(float4) == 0;
 
-/// A side's part of a stage: `Lines` by kTerms, laid out as it is in memory, and padded with zeros.
-template <bool AlongDepth, int Lines>
-struct Tile {
-  static constexpr int kHeight = AlongDepth ? Lines : kTerms;
-  static constexpr int kWidth = AlongDepth ? kTerms : Lines;
-  static constexpr int kStride = kWidth + (AlongDepth ? 4 : 8);  // so that no two banks collide
-
-  static __device__ int place(int line, int term) {
-    return AlongDepth ? line * kStride + term : term * kStride + line;
+  template <bool AlongDepth>
+  __device__ static Matrix of(Operand<AlongDepth> side, int lines, int depth) {
+    return {const_cast<float*>(side.values), AlongDepth ? lines : depth, AlongDepth ? depth : lines};
   }
 
-  static __device__ void fetch(float* tile, Operand<AlongDepth> from, int first_line, int lines,
-                               int first_term, int terms) {
-    const int top = AlongDepth ? first_line : first_term;
-    const int left = AlongDepth ? first_term : first_line;
-    const int height = (AlongDepth ? lines : terms) - top;
-    const int width = (AlongDepth ? terms : lines) - left;
-    const bool is_aligned = from.stride % 4 == 0 && reinterpret_cast<size_t>(from.values) % 16 == 0;
-#pragma unroll
-    for (int first = 0; first < kHeight * kWidth / 4; first += kThreads) {
-      const int quad = first + threadIdx.x;
-      const int down = quad / (kWidth / 4);
-      const int across = quad % (kWidth / 4) * 4;
-      if (down >= kHeight) {
-        break;
-      }
-      const float* source = from.values + (top + down) * from.stride + left + across;
-      auto* const target = reinterpret_cast<float4*>(tile + down * kStride + across);
-      const int count = down < height ? width - across : 0;
-      if (is_aligned && count >= 4) {
-        __pipeline_memcpy_async(target, source, sizeof(float4));
-      } else {
-        *target = {count > 0 ? source[0] : 0, count > 1 ? source[1] : 0, count > 2 ? source[2] : 0,
-                   count > 3 ? source[3] : 0};
-      }
+  __device__ float4 operator()(int down, int across) const {
+    const float* const at = values + (down * width + across);
+    const int count = down < height ? width - across : 0;
+    if (is_aligned) {
+      return count > 0 ? *reinterpret_cast<const float4*>(at) : float4{};
     }
+    return {count > 0 ? at[0] : 0, count > 1 ? at[1] : 0, count > 2 ? at[2] : 0,
+            count > 3 ? at[3] : 0};
   }
-};
 
-template <typename Use, typename Order>
-struct Halves {
-  wmma::fragment<Use, 16, 16, 8, wmma::precision::tf32, Order> leading, rest;
-
-  __device__ void load(const float* start, int stride) {
-    wmma::load_matrix_sync(rest, start, stride);
+  __device__ void store(int down, int across, const float (&quad)[4]) const {
+    float* const at = values + (down * width + across);
+    const int count = down < height ? width - across : 0;
+    if (is_aligned && count > 0) {
+      *reinterpret_cast<float4*>(at) = {quad[0], quad[1], quad[2], quad[3]};
+      return;
+    }
 #pragma unroll
-    for (int at = 0; at < rest.num_elements; ++at) {
-      leading.x[at] = __uint_as_float((__float_as_uint(rest.x[at]) + 0x1000U) & 0xffffe000U);
-      rest.x[at] -= leading.x[at];
+    for (int index = 0; index < 4; ++index) {
+      if (index < count) {
+        at[index] = quad[index];
+      }
     }
   }
 };
 
 class BlockTeam {
  public:
-  __device__ BlockTeam(float* shared, int units) : shared_(shared), units_(units) {}
+  /// With more rows than the tile has, the team's numbers wait where their gradients will be.
+  __device__ BlockTeam(float* tile, const Layer& layer)
+      : tile_(tile),
+        rows_(layer.rows),
+        units_(layer.units),
+        own_(rows_ <= kLines ? tile : layer.gradient + first_unit()),
+        own_stride_(rows_ <= kLines ? kTileStride : units_) {}
 
-  __device__ int unit() const { return blockIdx.x * kUnits + lane(); }
+  __device__ static int unit() { return first_unit() + lane(); }
   __device__ static bool leads() { return warp() == 0; }
 
-  /// Over the members that have this unit. The team has then seen all that it wrote.
-  __device__ float sum(float part) const {
+  __device__ static float sum(float part) {
+    __shared__ float parts[kThreads];
     __syncthreads();
-    shared_[threadIdx.x] = part;
+    parts[threadIdx.x] = part;
     __syncthreads();
     float total = 0;
     for (int other = 0; other < kWarps; ++other) {
-      total += shared_[other * kUnits + lane()];
+      total += parts[other * kUnits + lane()];
     }
     return total;
   }
 
-  /// With both arrays' numbers for each of this member's rows. It reads ahead of `visit`'s writes.
-  template <typename Visit>
-  __device__ void for_rows(const float* one, const float* other, int rows,
-                           const Visit& visit) const {
-    constexpr int kAhead = 8;
-    for (int first = warp(); first < rows && unit() < units_; first += kAhead * kWarps) {
-      float2 read[kAhead];
+  template <typename Visit, typename... Array>
+  __device__ void for_rows(const Visit& visit, const Array*... arrays) const {
+    constexpr int kCount = sizeof...(arrays);
+    constexpr int kAhead = kCount > 0 ? 16 : 4;  // of `visit`'s writes, which reads cannot pass
+    for (int first = warp(); first < rows_ && unit() < units_; first += kAhead * kWarps) {
+      float read[kAhead][kCount + 1];
 #pragma unroll
       for (int at = 0; at < kAhead; ++at) {
-        const int place = (first + at * kWarps < rows ? first + at * kWarps : first) * units_;
-        read[at] = {one[place + unit()], other[place + unit()]};
+        const int row = first + at * kWarps < rows_ ? first + at * kWarps : first;
+        int index = 0;
+        ((read[at][index++] = arrays[row * units_ + unit()]), ...);
+        read[at][kCount] = own_[row * own_stride_ + lane()];
       }
 #pragma unroll
       for (int at = 0; at < kAhead; ++at) {
-        if (first + at * kWarps < rows) {
-          visit(first + at * kWarps, read[at].x, read[at].y);
+        if (const int row = first + at * kWarps; row < rows_) {
+          float own = read[at][kCount];
+          visit(Cell{row, row * units_ + unit(), own, read[at]});
+          if (__float_as_uint(own) != __float_as_uint(read[at][kCount])) {
+            own_[row * own_stride_ + lane()] = own;
+          }
         }
       }
     }
   }
 
-  /// `take` gets each line's product with each of the team's units. If the left side is along the
-  /// depth, a member gets those of its own rows and unit.
-  template <bool LeftAlong, bool RightAlong, typename Take>
-  __device__ void multiply(Operand<LeftAlong> left, Operand<RightAlong> right, int height,
-                           int depth, const Take& take) const {
-    constexpr int kStride = (LeftAlong ? kUnits : kLines) + 4;
-    for (int top = 0; top < height; top += kLines) {
-      Sums sums[2][2];
-      add_up(sums, left, right, top, height, depth);
+  template <bool RightAlong>
+  __device__ void multiply(const float* left, Operand<RightAlong> right, int depth) const {
+    for (int top = 0; top < rows_; top += kLines) {
+      const WarpProduct product = add_up(Operand<true>{left}, right, top, rows_, depth);
+      product.for_quads<true, RightAlong>([&](int line, int column, const float(&quad)[4]) {
 #pragma unroll
-      for (int at = 0; at < 4; ++at) {
-        const int line = 32 * warp() + 16 * (at / 2);
-        const int column = 16 * (at % 2);
-        wmma::store_matrix_sync(
-            shared_ + (LeftAlong ? line * kStride + column : column * kStride + line),
-            sums[at / 2][at % 2], kStride, LeftAlong ? wmma::mem_row_major : wmma::mem_col_major);
-      }
-      __syncthreads();
-#pragma unroll 4
-      for (int at = 0; at < 32; ++at) {
-        const int line = LeftAlong ? warp() + at * kWarps : threadIdx.x;
-        const int column = LeftAlong ? lane() : at;
-        const int of_unit = blockIdx.x * kUnits + column;
-        if (top + line < height && of_unit < units_) {
-          take(top + line, of_unit,
-               shared_[LeftAlong ? line * kStride + column : column * kStride + line]);
+        for (int index = 0; index < 4; ++index) {
+          const int row = top + kWarpLines * warp() + line + 8 * index;
+          if (row < rows_ && first_unit() + column < units_) {
+            own_[row * own_stride_ + column] = quad[index];
+          }
         }
-      }
+      });
+    }
+    __syncthreads();
+  }
+
+  __device__ void find_weight_gradient(const Layer& layer) const {
+    const Matrix result{layer.gradients.weight, units_, layer.inputs};
+    for (int top = 0; top < layer.inputs; top += kLines) {
+      const WarpProduct product =
+          add_up(Operand<false>{layer.x}, Operand<false>{layer.gradient}, top, layer.inputs, rows_);
+      product.for_quads<false, false>([&](int line, int column, const float(&quad)[4]) {
+        result.store(first_unit() + column, top + kWarpLines * warp() + line, quad);
+      });
     }
   }
 
  private:
-  using Sums = wmma::fragment<wmma::accumulator, 16, 16, 8, float>;
+  __device__ static int first_unit() { return blockIdx.x * kUnits; }
+  __device__ static int warp() { return threadIdx.x / kUnits; }
+  __device__ static int lane() { return threadIdx.x % kUnits; }
 
-  __device__ static int warp() {
-    return threadIdx.x / kUnits;
-  }
-  __device__ static int lane() {
-    return threadIdx.x % kUnits;
-  }
-
-  /// Each warp has 32 lines.
+  /// The tile is free again afterwards.
   template <bool LeftAlong, bool RightAlong>
-  __device__ void add_up(Sums (&sums)[2][2], Operand<LeftAlong> left, Operand<RightAlong> right,
-                         int top, int height, int depth) const {
-    using Left = Tile<LeftAlong, kLines>;
-    using Right = Tile<RightAlong, kUnits>;
-    const auto stage_of = [&](int term) { return shared_ + term / kTerms % 2 * kStageFloats; };
-    const auto fetch = [&](int term) {
-      Left::fetch(stage_of(term), left, top, height, term, depth);
-      Right::fetch(stage_of(term) + kLeftFloats, right, blockIdx.x * kUnits, units_, term, depth);
-      __pipeline_commit();
+  __device__ WarpProduct add_up(Operand<LeftAlong> left_side, Operand<RightAlong> right_side,
+                                int top, int height, int depth) const {
+    constexpr int kQuadsAcross = (RightAlong ? kLines : kUnits) / 4;
+    constexpr int kStride = RightAlong ? kLines + 16 : kTileStride;
+    constexpr int kQuadsOfThread = kLines * kUnits / 4 / kThreads;
+    const Matrix left = Matrix::of(left_side, height, depth);
+    const Matrix right = Matrix::of(right_side, units_, depth);
+    const auto tile = [&](int down, int across) -> float4& {
+      return *reinterpret_cast<float4*>(tile_ + down * kStride + across);
     };
-#pragma unroll
-    for (int at = 0; at < 4; ++at) {
-      wmma::fill_fragment(sums[at / 2][at % 2], 0);
-    }
+    const int line = top + kWarpLines * warp();
+    Fragment next = Fragment::load<LeftAlong>(left, line, 0);
+    WarpProduct product{};
     __syncthreads();
-    fetch(0);
-    for (int term = 0; term < depth; term += kTerms) {
-      __pipeline_wait_prior(0);
+    for (int first = 0; first < depth; first += kLines) {
+      const int down = threadIdx.x / kQuadsAcross;
+      const int across = threadIdx.x % kQuadsAcross * 4;
+      constexpr int kStep = kThreads / kQuadsAcross;
+      float4 quads[kQuadsOfThread];
+#pragma unroll
+      for (int at = 0; at < kQuadsOfThread; ++at) {
+        quads[at] = right((RightAlong ? first_unit() : first) + down + at * kStep,
+                          (RightAlong ? first : first_unit()) + across);
+      }
+#pragma unroll
+      for (int at = 0; at < kQuadsOfThread; ++at) {
+        tile(down + at * kStep, across) = quads[at];
+      }
       __syncthreads();
-      if (term + kTerms < depth) {
-        fetch(term + kTerms);
+      const int end = line < height ? min(depth, first + kLines) : 0;
+#pragma unroll 1
+      for (int term = first; term < end; term += kWarpTerms) {
+        const Fragment current = next;
+        next = Fragment::load<LeftAlong>(left, line, term + kWarpTerms);
+        product.add(current, Fragment::load<RightAlong>(tile, 0, term - first));
       }
-      if (top + 32 * warp() >= height) {
-        continue;
-      }
-      const float* const stage = stage_of(term);
-      Halves<wmma::matrix_b, std::conditional_t<RightAlong, wmma::col_major, wmma::row_major>>
-          rights[2][2];
-#pragma unroll
-      for (int at = 0; at < 4; ++at) {
-        rights[at / 2][at % 2].load(stage + kLeftFloats + Right::place(at / 2 * 16, at % 2 * 8),
-                                    Right::kStride);
-      }
-#pragma unroll
-      for (int down = 0; down < 2; ++down) {
-        Halves<wmma::matrix_a, std::conditional_t<LeftAlong, wmma::row_major, wmma::col_major>>
-            lefts[2];
-        lefts[0].load(stage + Left::place(32 * warp() + 16 * down, 0), Left::kStride);
-        lefts[1].load(stage + Left::place(32 * warp() + 16 * down, 8), Left::kStride);
-#pragma unroll
-        for (int across = 0; across < 2; ++across) {
-          add_products(sums[down][across], lefts, rights[across]);
-        }
-      }
+      __syncthreads();
     }
-    __syncthreads();
+    return product;
   }
 
-  /// Tensor cores round toward zero, so they get only short sums, and the small parts first.
-  template <typename Left, typename Right>
-  __device__ static void add_products(Sums& sums, const Left (&left)[2], const Right (&right)[2]) {
-    Sums part;
-    wmma::fill_fragment(part, 0);
-#pragma unroll
-    for (int at = 0; at < 2; ++at) {
-      wmma::mma_sync(part, left[at].rest, right[at].leading, part);
-      wmma::mma_sync(part, left[at].leading, right[at].rest, part);
-    }
-    wmma::mma_sync(part, left[0].leading, right[0].leading, part);
-    wmma::mma_sync(part, left[1].leading, right[1].leading, part);
-#pragma unroll
-    for (int at = 0; at < part.num_elements; ++at) {
-      sums.x[at] += part.x[at];
-    }
-  }
-
-  float* shared_;
+  float* tile_;
+  int rows_;
   int units_;
+  float* own_;
+  int own_stride_;
 };
 
 #endif
@@ -237,8 +196,8 @@ class BlockTeam {
 template <bool IsBackward>
 __global__ void __launch_bounds__(kThreads, 2) layer_kernel(const Layer layer) {
 #if __CUDA_ARCH__ >= 800
-  __shared__ __align__(32) float shared[2 * kStageFloats];
-  BlockTeam team(shared, layer.units);
+  __shared__ __align__(sizeof(float4)) float tile[kTileFloats];
+  BlockTeam team(tile, layer);
   if constexpr (IsBackward) {
     backward(layer, team);
   } else {

@@ -64,7 +64,14 @@ struct Pass {
 template <bool AlongDepth>
 struct Operand {
   const float* values;
-  int stride;
+};
+
+/// What a team's for_rows() gives a member, for each of its rows.
+struct Cell {
+  int row;
+  int place;          ///< in an array with a number for every row and unit
+  float& own;         ///< which multiply() sets
+  const float* read;  ///< from each array that for_rows() was given
 };
 
 template <typename Team>
@@ -74,81 +81,69 @@ PACKRUN_PORTABLE void forward(const Layer& layer, Team& team) {
   const bool exists = unit < layer.units;
   const bool has_norm = own.norm_weight != nullptr;
   const float bias = exists && own.bias != nullptr ? own.bias[unit] : 0;
+  const float scale = exists && has_norm ? own.norm_weight[unit] : 1;
+  const float shift = exists && has_norm ? own.norm_bias[unit] : 0;
   const uint64_t key = fused_mlp::Dropout::key_of(layer.seed, *layer.position + layer.offset);
-  const auto finish = [&](int row, float value) {
-    const fused_mlp::Sloped result = fused_mlp::activate(layer.activation, value);
-    const float kept = layer.dropout.factor(key, layer.index, row, unit);
-    layer.values[row * layer.units + unit] = result.value * kept;
-    layer.slopes[row * layer.units + unit] = result.slope * kept;
-  };
 
-  float sum = 0;
-  team.multiply(Operand<true>{layer.x, layer.inputs}, Operand<true>{own.weight, layer.inputs},
-                layer.rows, layer.inputs, [&](int row, int /*unit*/, float product) {
-                  if (has_norm) {
-                    sum += layer.normalized[row * layer.units + unit] = product + bias;
-                  } else {
-                    finish(row, product + bias);
-                  }
-                });
-  if (!has_norm) {
-    return;
-  }
-  const auto count = static_cast<float>(layer.rows);
-  const float mean = team.sum(sum) / count;
-  float squares = 0;
-  team.for_rows(layer.normalized, layer.normalized, layer.rows,
-                [&](int /*row*/, float value, float /*same*/) {
-                  squares += (value - mean) * (value - mean);
-                });
-  squares = team.sum(squares);
-  if (!exists) {
-    return;
-  }
-  const float inverse = 1 / std::sqrt(squares / count + layer.epsilon);
-  const float scale = own.norm_weight[unit];
-  const float shift = own.norm_bias[unit];
-  team.for_rows(layer.normalized, layer.normalized, layer.rows,
-                [&](int row, float value, float /*same*/) {
-                  const float normalized = (value - mean) * inverse;
-                  layer.normalized[row * layer.units + unit] = normalized;
-                  finish(row, normalized * scale + shift);
-                });
-  if (team.leads()) {
-    layer.inverse_deviations[unit] = inverse;
-    layer.running_mean[unit] += layer.momentum * (mean - layer.running_mean[unit]);
-    layer.running_variance[unit] +=
-        layer.momentum * (squares / (count - 1) - layer.running_variance[unit]);
-    if (unit == 0 && layer.batches_tracked != nullptr) {
-      ++*layer.batches_tracked;
+  team.multiply(layer.x, Operand<true>{own.weight}, layer.inputs);
+  float mean = 0;
+  float inverse = 1;
+  if (has_norm) {
+    const auto count = static_cast<float>(layer.rows);
+    team.for_rows([&](const Cell& cell) { mean += cell.own + bias; });
+    mean = team.sum(mean) / count;
+    float squares = 0;
+    team.for_rows(
+        [&](const Cell& cell) { squares += (cell.own + bias - mean) * (cell.own + bias - mean); });
+    squares = team.sum(squares);
+    inverse = 1 / std::sqrt(squares / count + layer.epsilon);
+    if (exists && team.leads()) {
+      layer.inverse_deviations[unit] = inverse;
+      layer.running_mean[unit] += layer.momentum * (mean - layer.running_mean[unit]);
+      layer.running_variance[unit] +=
+          layer.momentum * (squares / (count - 1) - layer.running_variance[unit]);
+      if (unit == 0 && layer.batches_tracked != nullptr) {
+        ++*layer.batches_tracked;
+      }
     }
   }
+  team.for_rows([&](const Cell& cell) {
+    const float normalized = (cell.own + bias - mean) * inverse;
+    if (has_norm) {
+      layer.normalized[cell.place] = normalized;
+    }
+    const auto result = fused_mlp::activate(layer.activation, normalized * scale + shift);
+    const float kept = layer.dropout.factor(key, layer.index, cell.row, unit);
+    layer.values[cell.place] = result.value * kept;
+    layer.slopes[cell.place] = result.slope * kept;
+  });
 }
 
 template <typename Team>
 PACKRUN_PORTABLE void backward(const Layer& layer, Team& team) {
   const int unit = team.unit();
   const bool exists = unit < layer.units;
-  const float* of_values = layer.next_gradient;
+  const bool has_norm = layer.parameters.norm_weight != nullptr;
   if (layer.next_weight != nullptr) {
-    team.multiply(Operand<true>{layer.next_gradient, layer.next_units},
-                  Operand<false>{layer.next_weight, layer.units}, layer.rows, layer.next_units,
-                  [&](int row, int /*unit*/, float product) {
-                    layer.gradient[row * layer.units + unit] = product;
-                  });
-    of_values = layer.gradient;
+    team.multiply(layer.next_gradient, Operand<false>{layer.next_weight}, layer.next_units);
+  } else {
+    team.for_rows([&](const Cell& cell) { cell.own = cell.read[0]; }, layer.next_gradient);
   }
   float sum = 0;
-  team.for_rows(of_values, layer.slopes, layer.rows, [&](int row, float value, float slope) {
-    // Not a product, which would let a NaN through where PyTorch's ReLU stops it.
-    sum += layer.gradient[row * layer.units + unit] = slope == 0 ? 0 : value * slope;
-  });
+  float along = 0;
+  team.for_rows(
+      [&](const Cell& cell) {
+        // Not a product, which would let a NaN through where PyTorch's ReLU stops it.
+        sum += cell.own = cell.read[0] == 0 ? 0 : cell.own * cell.read[0];
+        along += cell.own * cell.read[1];
+        if (!has_norm) {
+          layer.gradient[cell.place] = cell.own;
+        }
+      },
+      layer.slopes, has_norm ? layer.normalized : layer.slopes);
   sum = team.sum(sum);
 
-  if (layer.parameters.norm_weight != nullptr) {
-    float along = 0;
-    team.for_rows(layer.gradient, layer.normalized, layer.rows,
-                  [&](int /*row*/, float value, float normalized) { along += value * normalized; });
+  if (has_norm) {
     along = team.sum(along);
     if (exists && team.leads()) {
       layer.gradients.norm_weight[unit] = along;
@@ -159,20 +154,17 @@ PACKRUN_PORTABLE void backward(const Layer& layer, Team& team) {
     const float mean = sum / static_cast<float>(layer.rows);
     const float mean_along = along / static_cast<float>(layer.rows);
     sum = 0;
-    team.for_rows(layer.gradient, layer.normalized, layer.rows,
-                  [&](int row, float value, float normalized) {
-                    sum += layer.gradient[row * layer.units + unit] =
-                        scale * (value - mean - normalized * mean_along);
-                  });
+    team.for_rows(
+        [&](const Cell& cell) {
+          sum += layer.gradient[cell.place] = scale * (cell.own - mean - cell.read[0] * mean_along);
+        },
+        layer.normalized);
     sum = team.sum(sum);
   }
   if (exists && team.leads() && layer.gradients.bias != nullptr) {
     layer.gradients.bias[unit] = sum;
   }
-  team.multiply(Operand<false>{layer.x, layer.inputs}, Operand<false>{layer.gradient, layer.units},
-                layer.inputs, layer.rows, [&](int input, int of_unit, float product) {
-                  layer.gradients.weight[of_unit * layer.inputs + input] = product;
-                });
+  team.find_weight_gradient(layer);
 }
 
 /// Whether the current GPU has the kernels. Only a CUDA build defines it.
