@@ -15,8 +15,11 @@ DEVICE = sys.argv[1]
 os.environ["TRITON_INTERPRET"] = str(int(DEVICE == "cpu"))
 
 import torch  # noqa: E402
-from packrun._worker.kernels import attention, products, rewriting  # noqa: E402
+from functorch.compile import make_boxed_func  # noqa: E402
+from packrun._worker.kernels import attention, products, rewriting, sums  # noqa: E402
 from torch import nn  # noqa: E402
+from torch._dynamo.backends.common import aot_autograd  # noqa: E402
+from torch._inductor.decomposition import select_decomp_table  # noqa: E402
 from torch.nn import functional  # noqa: E402
 from triton.runtime import interpreter  # noqa: E402
 
@@ -67,6 +70,23 @@ class PreNorm(nn.Module):
         return self.head(self.norms[1](x))
 
 
+class Adapted(nn.Module):
+    """Low-rank adapters on two frozen layers, all of one input, and a sum of those sums."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen = nn.ModuleList(nn.Linear(24, 40) for _ in range(4)).requires_grad_(False)
+        self.down = nn.ModuleList(nn.Linear(24, rank, bias=False) for rank in (8, 3))
+        self.up = nn.ModuleList(nn.Linear(rank, 40, bias=False) for rank in (8, 3))
+        self.after = nn.ModuleList(nn.Linear(40, 40, bias=has_one) for has_one in (False, True))
+
+    def forward(self, x):
+        q = self.frozen[0](x) + self.up[0](self.down[0](x)) * 2.5
+        v = -3 * self.up[1](self.down[1](x)) + self.frozen[1](x) + self.frozen[2](x)
+        reused = self.frozen[3](x)
+        return (self.after[0](q) + self.after[1](v + reused)) * reused
+
+
 def chain(activation, width=72):
     last = nn.Linear(width, 10, bias=False)
     return nn.Sequential(nn.Linear(24, width), activation, nn.Dropout(0), last)
@@ -89,6 +109,7 @@ def models():
         "silu": chain(nn.SiLU()),
         "frozen": frozen,
         "reusing": Reusing(),
+        "adapted": Adapted(),
         "causal": Attending(is_causal=True),
         "masked": Attending(mask=visible, scale=0.5),
         "biased": Attending(keys=33, mask=torch.randn(90, 33)),
@@ -110,6 +131,14 @@ def error_of(found, wanted):
 
 
 def backend_counting(operators):
+    def merge(graph, _):
+        sums.merge(graph.graph)
+        graph.recompile()
+        for node in graph.graph.nodes:
+            if node.target is torch.ops.packrun.sum_of_products.default:
+                operators["merged"] += len(node.args[0])
+        return make_boxed_func(graph.forward)
+
     def backend(graph, examples):
         inputs = zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True)
         frozen = {
@@ -119,7 +148,9 @@ def backend_counting(operators):
         }
         rewriting.rewrite(graph, frozen)
         operators.update(str(node.target).removesuffix(".default") for node in graph.graph.nodes)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+        return aot_autograd(fw_compiler=merge, decompositions=select_decomp_table())(
+            graph, examples
+        )
 
     return backend
 
@@ -135,6 +166,7 @@ def compare(model):
         "linear": operators["packrun.linear"],
         "across_norm": operators["packrun.across_norm"],
         "attend": operators["packrun.attend"],
+        "merged": operators["merged"],
         "activations": sum(count for name, count in operators.items() if "lu" in name[-25:]),
         "error": error_of(found, wanted),
         "plain_error": error_of(results_of(model, model, x), wanted),

@@ -109,9 +109,9 @@ def _written_inputs(graph: torch.fx.GraphModule) -> list[int]:
 def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     number = zlib.crc32(graph.print_readable(print_output=False).encode())
     written = _written_inputs(graph)
-    options = {"deterministic": torch.are_deterministic_algorithms_enabled()}
+    options: dict[str, Any] = {"deterministic": torch.are_deterministic_algorithms_enabled()}
     if any(each.is_cuda and _has_bf16(each.device) for each in filter(torch.is_tensor, examples)):
-        from packrun._worker.kernels import rewriting  # only a torch for GPUs has Triton
+        from packrun._worker.kernels import rewriting, sums  # only a torch for GPUs has Triton
 
         inputs = enumerate(zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True))
         frozen = {
@@ -120,6 +120,7 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
             if isinstance(each, _shared_types) and not each.requires_grad and at not in written
         }
         rewriting.rewrite(graph, frozen)
+        options["post_grad_custom_pre_pass"] = sums.Merging()
     with (
         torch._functorch.config.patch(_AUTOGRAD),
         torch.compiler.config.patch(cache_key_tag=_kernels_version()),  # type: ignore[attr-defined]

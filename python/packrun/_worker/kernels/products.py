@@ -64,6 +64,7 @@ def _in_vectors(size: tl.tensor, vector: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def multiply_tile(
+    total: tl.tensor,
     left: tl.tensor,
     right: tl.tensor,
     row: tl.tensor,
@@ -74,8 +75,7 @@ def multiply_tile(
     transposes_right: tl.constexpr,
     tile_depth: tl.constexpr,
 ) -> tl.tensor:
-    """It is zero beyond the result."""
-    total = tl.zeros((row.shape[0], column.shape[1]), tl.float32)
+    """Returns `total` plus the product, which is zero beyond its edges."""
     for start in range(0, depth, tile_depth):
         term = start + tl.arange(0, tile_depth)
         along, down = term[None, :], term[:, None]
@@ -90,15 +90,15 @@ def multiply_tile(
 
 @triton.jit
 def _product_kernel(
-    left: tl.tensor,
-    right: tl.tensor,
+    lefts: tl.tensor,
+    rights: tl.tensor,
     bias: tl.tensor,
     factors: tl.tensor,
     values: tl.tensor,
     slopes: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
-    depth: tl.tensor,
+    depths: tl.tensor,
     transposes_right: tl.constexpr,
     activation: tl.constexpr,
     tile_rows: tl.constexpr,
@@ -106,13 +106,16 @@ def _product_kernel(
     tile_depth: tl.constexpr,
     vector: tl.constexpr,
 ) -> None:
-    columns, depth = _in_vectors(columns, vector), _in_vectors(depth, vector)
+    columns = _in_vectors(columns, vector)
     across = tl.cdiv(columns, tile_columns)
     row = (tl.program_id(0) // across * tile_rows + tl.arange(0, tile_rows))[:, None]
     column = (tl.program_id(0) % across * tile_columns + tl.arange(0, tile_columns))[None, :]
-    total = multiply_tile(
-        left, right, row, column, rows, columns, depth, transposes_right, tile_depth
-    )
+    total = tl.zeros((tile_rows, tile_columns), tl.float32)
+    for at in tl.static_range(len(lefts)):
+        left, right, depth = lefts[at], rights[at], _in_vectors(depths[at], vector)
+        total = multiply_tile(
+            total, left, right, row, column, rows, columns, depth, transposes_right, tile_depth
+        )
     place, exists = row * columns + column, (row < rows) & (column < columns)
     if bias is not None:
         total += tl.load(bias + column, column < columns)
@@ -191,9 +194,9 @@ def as_rounded(weight: Tensor) -> Tensor:
     return weight if weight.dtype == ROUNDED else torch.ops.packrun.rounded_frozen(weight)
 
 
-def _multiply(
-    left: Tensor,
-    right: Tensor,
+def multiply(
+    lefts: list[Tensor],
+    rights: list[Tensor],
     results: tuple[Tensor, Tensor | None],
     *,
     transposes_right: bool,
@@ -201,17 +204,18 @@ def _multiply(
     factors: Tensor | None = None,
     activation: str = "",
 ) -> None:
-    depth, columns = left.shape[-1], results[0].shape[-1]
-    rows = left.numel() // depth
+    """The sum of each left side's product with its right side."""
+    depths, columns = tuple(each.shape[-1] for each in lefts), results[0].shape[-1]
+    rows = results[0].numel() // columns
     # With its slopes, a wide tile would take the registers of two blocks.
     tile_columns = tile_for(columns, _TILE // 2 if activation else _TILE)
-    operands = left, as_rounded(right), bias, factors
-    given = (each if each is None else each.contiguous() for each in operands)
     _product_kernel[(triton.cdiv(rows, _TILE) * triton.cdiv(columns, tile_columns),)](
-        *given,
+        tuple(each.contiguous() for each in lefts),
+        tuple(as_rounded(each).contiguous() for each in rights),
+        *(each if each is None else each.contiguous() for each in (bias, factors)),
         *results,
-        *(rows, columns, depth, transposes_right, activation),
-        *(_TILE, tile_columns, tile_for(depth, TILE_DEPTH), math.gcd(columns, depth, _VECTOR)),
+        *(rows, columns, depths, transposes_right, activation, _TILE, tile_columns),
+        *(tile_for(max(depths), TILE_DEPTH), math.gcd(columns, *depths, _VECTOR)),
         num_warps=8 if activation or tile_columns > 64 else 4,
         num_stages=STAGES,
     )
@@ -238,7 +242,7 @@ def forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, activation: str, values: Tensor, slopes: Tensor
 ) -> None:
     results = values, slopes if activation else None
-    _multiply(x, weight, results, transposes_right=True, bias=bias, activation=activation)
+    multiply([x], [weight], results, transposes_right=True, bias=bias, activation=activation)
 
 
 @torch.library.custom_op("packrun::linear", mutates_args=())
@@ -267,7 +271,7 @@ def _empty_input_gradient(gradient: Tensor, weight: Tensor, slopes: Tensor | Non
 @torch.library.custom_op("packrun::input_gradient", mutates_args=())
 def _input_gradient(gradient: Tensor, weight: Tensor, slopes: Tensor | None) -> Tensor:
     result = _empty_input_gradient(gradient, weight, slopes)
-    _multiply(gradient, weight, (result, None), transposes_right=False, factors=slopes)
+    multiply([gradient], [weight], (result, None), transposes_right=False, factors=slopes)
     return result
 
 
@@ -286,7 +290,15 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     tiles = tile_for(outputs, _TILE), tile_for(inputs, _TILE)
     _gradient_kernel[(triton.cdiv(inputs, tiles[1]), triton.cdiv(outputs, tiles[0]), len(pieces))](
         *(gradient.contiguous(), x.contiguous(), pieces),
-        *(rows, outputs, inputs, piece_rows, *tiles, TILE_DEPTH, math.gcd(outputs, inputs, _VECTOR)),
+        *(
+            rows,
+            outputs,
+            inputs,
+            piece_rows,
+            *tiles,
+            TILE_DEPTH,
+            math.gcd(outputs, inputs, _VECTOR),
+        ),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
         num_stages=STAGES,
     )

@@ -39,7 +39,8 @@ def _summing_kernel(
     row = (tl.program_id(0) * tile_rows + tl.arange(0, tile_rows))[:, None]
     column = tl.arange(0, tile_columns)[None, :]
     place, exists = row * width + column, (row < rows) & (column < width)
-    total = multiply_tile(x, weight, row, column, rows, width, depth, True, tile_depth)
+    total = tl.zeros((tile_rows, tile_columns), tl.float32)
+    total = multiply_tile(total, x, weight, row, column, rows, width, depth, True, tile_depth)
     if bias is not None:
         total += tl.load(bias + column, column < width, 0)
     total = (total + tl.load(residual + place, exists, 0)).to(sums.dtype.element_ty)
@@ -79,7 +80,10 @@ def _sum_gradient_kernel(
     row = (tl.program_id(0) * tile_rows + tl.arange(0, tile_rows))[:, None]
     column = tl.arange(0, tile_columns)[None, :]
     place, exists = row * width + column, (row < rows) & (column < width)
-    total = multiply_tile(gradient, weight, row, column, rows, width, depth, False, tile_depth)
+    total = tl.zeros((tile_rows, tile_columns), tl.float32)
+    total = multiply_tile(
+        total, gradient, weight, row, column, rows, width, depth, False, tile_depth
+    )
     scale = tl.load(statistics + rows + row, row < rows, 0)
     unit = (tl.load(sums + place, exists, 0) - tl.load(statistics + row, row < rows, 0)) * scale
     piece = pieces + tl.program_id(0) * 2 * width + column

@@ -168,6 +168,25 @@ def _operands(node: Node, rounded: dict[Node, Node]) -> tuple[Node, Node, Node |
     return weight, copy, given["bias"]
 
 
+def _scale_inputs(graph: Graph) -> None:
+    """Where a layer that widens is multiplied by a number, as a low-rank adapter is."""
+    for node in graph.find_nodes(op="call_function", target=operator.mul):
+        layer, factor = node.args[::-1] if isinstance(node.args[1], Node) else node.args
+        if not (isinstance(layer, Node) and type(factor) in (int, float) and _sole_user(layer)):
+            continue
+        given = _narrow_linear(layer) if layer.args and layer.next is node else None
+        if (
+            given
+            and not given["bias"]
+            and _example(given["input"]).numel() < _example(node).numel()
+        ):
+            with graph.inserting_before(layer):
+                scaled = graph.call_function(operator.mul, (given["input"], factor))
+            scaled.meta["example_value"] = _example(given["input"])
+            layer.update_arg(0, scaled)
+            _replace(node, layer)
+
+
 def _rewrite_layers(graph: Graph, frozen: Set[Node]) -> None:
     layers = {node: given for node in graph.nodes if (given := _narrow_linear(node))}
     activations = {node: _activation_between(node, layers) for node in layers}
@@ -279,6 +298,7 @@ def rewrite(module: GraphModule, frozen: Set[Node]) -> None:
     """The `frozen` inputs are rounded where they are used, so must not change meanwhile."""
     graph = module.graph
     _drop_idle_dropout(graph)
+    _scale_inputs(graph)
     _rewrite_layers(graph, frozen)
     keys = _Keys(graph)
     for node in list(graph.nodes):

@@ -28,7 +28,8 @@ struct Matrix {
 
   template <bool AlongDepth>
   __device__ static Matrix of(Operand<AlongDepth> side, int lines, int depth) {
-    return {const_cast<float*>(side.values), AlongDepth ? lines : depth, AlongDepth ? depth : lines};
+    return {const_cast<float*>(side.values), AlongDepth ? lines : depth,
+            AlongDepth ? depth : lines};
   }
 
   __device__ float4 operator()(int down, int across) const {
@@ -137,9 +138,15 @@ class BlockTeam {
   }
 
  private:
-  __device__ static int first_unit() { return blockIdx.x * kUnits; }
-  __device__ static int warp() { return threadIdx.x / kUnits; }
-  __device__ static int lane() { return threadIdx.x % kUnits; }
+  __device__ static int first_unit() {
+    return blockIdx.x * kUnits;
+  }
+  __device__ static int warp() {
+    return threadIdx.x / kUnits;
+  }
+  __device__ static int lane() {
+    return threadIdx.x % kUnits;
+  }
 
   /// The tile is free again afterwards.
   template <bool LeftAlong, bool RightAlong>

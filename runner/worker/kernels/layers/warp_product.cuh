@@ -32,8 +32,9 @@ struct Fragment {
     const int term = first_term + 4 * member();
 #pragma unroll
     for (int down = 0; down < 4; ++down) {
-      const float4 quad = AlongDepth ? quad_at(first_line + line_of<true>(group(), down), term)
-                                     : quad_at(term + down, first_line + line_of<false>(group(), 0));
+      const float4 quad = AlongDepth
+                              ? quad_at(first_line + line_of<true>(group(), down), term)
+                              : quad_at(term + down, first_line + line_of<false>(group(), 0));
       const float numbers[] = {quad.x, quad.y, quad.z, quad.w};
 #pragma unroll
       for (int across = 0; across < 4; ++across) {
