@@ -259,11 +259,18 @@ const Trunk::Kept* Trunk::kept(Phase phase) const {
 }
 
 std::string digest_of(const at::Tensor& tensor) {
-  const at::Tensor numbers = tensor.detach().to(at::Device(at::kCPU)).contiguous();
-  const std::string_view bytes(static_cast<const char*>(numbers.const_data_ptr()),
-                               numbers.nbytes());
-  return c10::str(std::hash<std::string_view>()(bytes), tensor.scalar_type(), tensor.sizes(),
-                  tensor.strides(), tensor.storage_offset());
+  // In pieces, since fresh memory for all of a large tensor takes longer than the hash.
+  constexpr int64_t kPieceElements = int64_t{1} << 19;
+  const at::Tensor room =
+      at::empty({std::min(tensor.numel(), kPieceElements)}, at::dtype(tensor.scalar_type()));
+  uint64_t hash = 0;
+  for (const at::Tensor& piece : tensor.detach().flatten().split(kPieceElements)) {
+    room.narrow(0, 0, piece.numel()).copy_(piece);
+    const std::string_view bytes(static_cast<const char*>(room.const_data_ptr()), piece.nbytes());
+    hash = kernels::mix(hash, std::hash<std::string_view>()(bytes));
+  }
+  return c10::str(hash, tensor.scalar_type(), tensor.sizes(), tensor.strides(),
+                  tensor.storage_offset());
 }
 
 }  // namespace packrun::worker
