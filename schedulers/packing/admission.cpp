@@ -97,14 +97,23 @@ Action Scheduler::consider_beside(JobIndex job, DeviceIndex index, const Jobs& r
     return verdict(false, Reason::unknown_load, Reason::unknown_load);
   }
   const double without = estimates_.predict(device.type, mix_of(residents)).value().gain;
+  const double least = is_last_round(residents, device) ? 0 : kLeastContribution;
   const bool contributes =
-      action.neighbours == 1 ||
-      *action.predicted_gain >= without * (1 + kLeastContribution / action.neighbours);
+      action.neighbours == 1 || *action.predicted_gain >= without * (1 + least / action.neighbours);
   if (*action.predicted_gain < kLeastGain) {
     action.predicted_gain = gain_with_set_ups(together, device, *action.predicted_gain);
   }
   return verdict(contributes && *action.predicted_gain >= kLeastGain, Reason::under_occupied,
                  Reason::too_little_gain);
+}
+
+/// Whether the jobs that wait are too few to fill the GPU after these, and would gain less there.
+bool Scheduler::is_last_round(const Jobs& residents, const Device& device) const {
+  double seconds = 0;
+  for (const JobIndex job : residents) {
+    seconds += seconds_left(job, device);
+  }
+  return queue_.seconds_in_turn() < seconds * static_cast<double>(restrictions_.gpus_in_use());
 }
 
 /// In turn, the GPU idles while each job is set up. Together, it has the others' work to do.

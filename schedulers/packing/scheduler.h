@@ -176,6 +176,7 @@ class Scheduler {
   Action consider_beside(JobIndex job, DeviceIndex index, const Jobs& residents) const;
   std::optional<Reason> obstacle_to_sharing(JobIndex job, const Device& device,
                                             const Jobs& residents) const;
+  bool is_last_round(const Jobs& residents, const Device& device) const;
   double gain_with_set_ups(const Jobs& jobs, const Device& device, double gain) const;
   /// A fixed number of commands is a pool that the user has sized.
   bool needs_profile(JobIndex job) const {

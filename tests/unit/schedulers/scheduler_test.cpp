@@ -143,6 +143,17 @@ TEST_CASE("packing stops when another job adds next to nothing") {
   CHECK(actions.back().reason == Reason::too_little_gain);
 }
 
+TEST_CASE("the last few jobs join a full GPU, which they would not fill afterwards") {
+  const auto joining = [](int jobs) {
+    Loaded scheduler = on_gpus("pack", std::vector(jobs, JobNeeds{.on_gpu = true, .work = {1000}}));
+    return static_cast<int>(std::ranges::count(after_profile(scheduler, profile_with(0.7)),
+                                               Action::Type::start, &Action::type));
+  };
+  const int usual = joining(32);
+  CHECK(usual < 15);
+  CHECK(joining(usual + 3) == usual + 2);
+}
+
 TEST_CASE("fixed and exclusive ignore the cost model") {
   Loaded fixed = on_gpus("fixed:3", std::vector(5, gpu_job()));
   CHECK(after_profile(fixed, profile_with(1)).size() == 2);
