@@ -102,7 +102,8 @@ class Extent:
     def add(self, tensor: torch.Tensor, ignored_label: int) -> None:
         if tensor.is_floating_point():
             self.are_labels = False
-            self.is_finite &= bool(tensor.float().isfinite().all())
+            extremes = tensor.float().aminmax() if tensor.numel() else ()  # a NaN reaches both
+            self.is_finite &= all(each.isfinite() for each in extremes)
             self.fits_float32 &= tensor.dtype != torch.float64 or torch.equal(
                 tensor.float().double(), tensor
             )

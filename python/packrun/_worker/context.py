@@ -5,6 +5,8 @@ Only one thread at a time may be here: see PythonTurn in the worker.
 """
 
 import contextlib
+import gc
+import itertools
 import random
 import sys
 import threading
@@ -16,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from packrun._worker import objects
+from packrun._worker import loading, objects
 from packrun._worker.host_state import (
     HostState,
     generator_state,
@@ -40,6 +42,7 @@ _module_count = 0
 _globals = HostState({})  # as they are between contexts
 _import_dtypes: dict[str, torch.dtype] = {}
 _switches = threading.local()
+_numbers = itertools.count()  # of contexts
 
 
 def seed_all(seed: int) -> None:
@@ -126,6 +129,12 @@ class Context:
         self.dtype: torch.dtype = parent.dtype if parent else torch.float32
         self.changes: dict[Any, Any] = dict(parent.changes) if parent else {}
         self.generators: list[bytes] = []
+        with loading.collecting_seldom():
+            self._import(specs)
+            if next(_numbers) == 0:  # later, there are jobs and data whose memory must be freed
+                gc.freeze()  # or collections would go through all the libraries, while jobs wait
+
+    def _import(self, specs: Mapping[str, Any]) -> None:
         for key, spec in specs.items():
             seed_all(0)  # for a module that draws as it is imported
             try:

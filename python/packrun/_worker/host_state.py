@@ -6,6 +6,7 @@ A graph freezes all of it, and a checkpoint must hold it.
 import collections
 import enum
 import functools
+import operator
 import pickle
 import random
 import sys
@@ -160,7 +161,7 @@ def version_of(tensor: torch.Tensor) -> int:
 class Holder:
     """One mutable object, and a shallow copy of what it held: its items by key."""
 
-    __slots__ = ("is_attributes", "is_long", "items", "path", "target")
+    __slots__ = ("_members", "is_attributes", "is_long", "items", "path", "target")
 
     def __init__(
         self, path: str, target: Any, is_attributes: bool = False, is_thorough: bool = False
@@ -172,13 +173,24 @@ class Holder:
             or (isinstance(target, np.ndarray) and target.nbytes > _MOST_ARRAY_BYTES)
         )
         self.items = self.read()
+        has_members = (
+            getattr(target, "__dict__", None) is not None if is_attributes else is_container
+        )
+        is_plain = not self.is_long and _Position not in map(type, self.items.values())
+        self._members = self._members_now() if has_members and is_plain else None
+
+    def _members_now(self) -> tuple[Any, ...]:
+        found = self.target.__dict__ if self.is_attributes else self.target
+        has_keys = self.is_attributes or isinstance(found, dict)
+        return (*found, *found.values()) if has_keys else tuple(found)
 
     def read(self) -> dict[Any, Any]:
         target = self.target
         if self.is_attributes:
             found = getattr(target, "__dict__", None)
             if found is None:
-                slots = [name for kind in type(target).__mro__ for name in _slots_of(kind)]
+                kind: type = type(target)
+                slots = _slots_of(kind)
                 found = {name: getattr(target, name) for name in slots if hasattr(target, name)}
             if isinstance(target, types.ModuleType | type):
                 found = {name: each for name, each in found.items() if _is_own(name, each)}
@@ -203,6 +215,12 @@ class Holder:
 
     def changes(self, ignored: frozenset[str] = frozenset()) -> tuple[dict[Any, Any], list[Any]]:
         """The items that are new or other, and the keys that are gone."""
+        if self._members is not None:  # nearly all are as they were, which this shows quickly
+            members = self._members_now()
+            if len(members) == len(self._members) and all(
+                map(operator.is_, members, self._members)
+            ):
+                return {}, []
         now, old = self.read(), self.items
         changed = {
             key: value
@@ -264,9 +282,11 @@ class Holder:
         return f"{self.path}[{key!r}]" if type(key) in _ATOMS else f"{self.path}[...]"
 
 
+@functools.cache
 def _slots_of(kind: type) -> list[str]:
-    slots = vars(kind).get("__slots__", ())
-    return [name for name in ([slots] if isinstance(slots, str) else slots) if name[:2] != "__"]
+    stated = (vars(each).get("__slots__", ()) for each in kind.__mro__)
+    names = (name for each in stated for name in ([each] if isinstance(each, str) else each))
+    return [name for name in names if name[:2] != "__"]
 
 
 def _is_own(name: str, value: Any) -> bool:
@@ -338,7 +358,20 @@ class HostState:
             if is_users_module(value.__module__) and not isinstance(value, enum.EnumMeta):
                 hold(is_attributes=True)
         elif is_root or not (isinstance(value, types.ModuleType) or _is_opaque(kind)):
-            hold(is_attributes=True)
+            has_attributes = hasattr(value, "__dict__") or _slots_of(kind)
+            if has_attributes:
+                hold(is_attributes=True)
+
+    def renew(self) -> bool:
+        """Takes in new numbers and texts. False if other objects may now be reached."""
+        for at, holder in enumerate(self.holders):
+            changed, gone = holder.changes()
+            if changed or gone:
+                values = *changed.values(), *map(holder.items.get, changed)
+                if gone or not _ATOMS.issuperset(map(type, values)):
+                    return False
+                self.holders[at] = Holder(holder.path, holder.target, holder.is_attributes)
+        return True
 
     def tensors(self) -> list[torch.Tensor]:
         return [each.target for each in self.holders if isinstance(each.target, torch.Tensor)]

@@ -73,7 +73,7 @@ class Job:
         }
         if self.updater is not None:
             found["optimizers"] = self.updater.optimizers
-            found["schedulers"] = [each.scheduler for each in self.updater.schedules]
+            found["schedulers"] = tuple(each.scheduler for each in self.updater.schedules)
         return found
 
     @property

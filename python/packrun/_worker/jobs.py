@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from packrun._worker import building
+from packrun._worker import building, loading
 from packrun._worker.context import Context, seed_all, users_modules
 from packrun._worker.datasets import Data
 from packrun._worker.job import Job
@@ -35,7 +35,9 @@ def _study(request: Request, data: Data | None, defaults: dict[str, Any]) -> Hab
         default=repr,
     )
     if key not in _habits:
-        with Context(request.specs, data.context if data else None).entered():
+        context = Context(request.specs, data.context if data else None)
+        # Its constructor may import a library.
+        with loading.collecting_seldom(), context.entered():
             model = building.build_model(spec, settings["seed"], defaults)
             if building.is_lightning(model) and not wants_outputs and not is_lazy(model):
                 _habits[key] = None

@@ -7,7 +7,7 @@ import torch
 
 from packrun._worker import lines
 from packrun._worker.context import GLOBAL_GENERATORS
-from packrun._worker.host_state import GENERATORS, Holder, HostState, readable
+from packrun._worker.host_state import GENERATORS, Holder, HostState, readable, same
 
 # torchmetrics keeps these for itself. Replays are made up for by MetricStates.
 _BOOKKEEPING = frozenset({"_update_count", "_computed", "_forward_cache"})
@@ -18,13 +18,18 @@ class Watch:
 
     def __init__(self, roots: Callable[[], Mapping[str, Any]]) -> None:
         self._roots = roots
+        self._walked: tuple[Any, ...] = ()  # the roots of `_state`
+        self._state = HostState({})
         self._holders: list[Holder] = []
         self._suspect: str | None = None
         self._finder: lines.LineFinder | None = None
 
     def start(self) -> None:
         generators = [Holder(name, each) for name, each in GLOBAL_GENERATORS.items()]
-        self._holders = generators + HostState(self._roots()).holders
+        roots = self._roots()
+        if not (same(self._walked, tuple(roots.items())) and self._state.renew()):
+            self._walked, self._state = tuple(roots.items()), HostState(roots)
+        self._holders = generators + self._state.holders
         suspect = next((each for each in self._holders if each.path == self._suspect), None)
         self._finder = (
             lines.LineFinder(lambda: any(suspect.changes(_BOOKKEEPING))) if suspect else None
@@ -39,6 +44,7 @@ class Watch:
             if changed or gone:
                 where = lines.at(place if holder.path == self._suspect else "")
                 self._suspect = holder.path
+                self._walked, self._state = (), HostState({})  # lets go of what the step replaced
                 return _describe(holder, next(iter(changed or gone))) + where
         self._suspect = None
         return ""
