@@ -3,7 +3,9 @@
 import signal
 
 import pytest
+import torch
 from live_run import LiveRun
+from packrun._worker.watching import Watch
 from python_reference import assert_same_weights, plain_loop, row_of, usual_loss, with_user_code
 
 GPUS = ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -53,6 +55,33 @@ def test_each_step_gives_the_eager_result(build_dir, tmp_path, device):
         assert row.captured == (obstacle is None), name
         assert not obstacle or obstacle in packrun("logs", "out", row.id).stdout
     assert row_of(run, "again").val_loss == row_of(run, "GlobalCounter").val_loss
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, *_):
+        self.calls += 1
+
+
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda model, part: model.register_forward_hook(part),
+        lambda model, part: setattr(model, "mode", part),
+        lambda model, part: model.parts.append(part),
+        lambda model, part: model.table.__setitem__(slice(None), [part]),
+    ],
+)
+def test_state_that_appears_between_two_watched_steps_is_seen(attach):
+    model, part = torch.nn.Linear(1, 1), Counting()
+    model.mode, model.parts, model.table = "plain", [], [0] * 30_000
+    watch = Watch(lambda: {"self": model})
+    assert not watch.is_changed_by(part)
+    model.eval()
+    assert not watch.is_changed_by(part)
+    attach(model, part)
+    assert watch.is_changed_by(part)
 
 
 @pytest.mark.gpu

@@ -304,6 +304,7 @@ class HostState:
         """
         self.holders: list[Holder] = []
         self.objects: dict[str, Any] = {}  # by a path that is the same in every process
+        self._unused_hooks: list[Any] = []  # which are too many to hold
         seen: set[int] = set()
         self._is_thorough = then is not None
         self._walk(roots, seen)
@@ -329,9 +330,11 @@ class HostState:
         def hold(is_attributes: bool = False) -> None:
             self.holders.append(holder := Holder(path, value, is_attributes, self._is_thorough))
             for key, item in holder.items.items():
-                if type(item) in _ATOMS or (is_attributes and key in _MODULE_HOOKS and not item):
+                if type(item) in _ATOMS:
                     continue
-                if not isinstance(item, _Position):
+                if is_attributes and key in _MODULE_HOOKS and not item:
+                    self._unused_hooks.append(item)
+                elif not isinstance(item, _Position):
                     pending.append((holder.path_of(key), item))
 
         kind: type = type(value)
@@ -368,10 +371,10 @@ class HostState:
             changed, gone = holder.changes()
             if changed or gone:
                 values = *changed.values(), *map(holder.items.get, changed)
-                if gone or not _ATOMS.issuperset(map(type, values)):
+                if gone or holder.is_long or not _ATOMS.issuperset(map(type, values)):
                     return False
                 self.holders[at] = Holder(holder.path, holder.target, holder.is_attributes)
-        return True
+        return not any(self._unused_hooks)
 
     def tensors(self) -> list[torch.Tensor]:
         return [each.target for each in self.holders if isinstance(each.target, torch.Tensor)]
