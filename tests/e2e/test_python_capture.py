@@ -57,6 +57,12 @@ def test_each_step_gives_the_eager_result(build_dir, tmp_path, device):
     assert row_of(run, "again").val_loss == row_of(run, "GlobalCounter").val_loss
 
 
+class Options(dict):
+    def __init__(self, **keys):
+        super().__init__(keys)
+        self.__dict__ = self
+
+
 class Counting:
     calls = 0
 
@@ -70,12 +76,15 @@ class Counting:
         lambda model, part: model.register_forward_hook(part),
         lambda model, part: setattr(model, "mode", part),
         lambda model, part: model.parts.append(part),
+        lambda model, part: model.options.update(values=part),
+        lambda model, part: setattr(model.helper, "__defaults__", (part,)),
         lambda model, part: model.table.__setitem__(slice(None), [part]),
     ],
 )
 def test_state_that_appears_between_two_watched_steps_is_seen(attach):
     model, part = torch.nn.Linear(1, 1), Counting()
     model.mode, model.parts, model.table = "plain", [], [0] * 30_000
+    model.options, model.helper = Options(values=[16, 64]), lambda part=None: part
     watch = Watch(lambda: {"self": model})
     assert not watch.is_changed_by(part)
     model.eval()

@@ -69,6 +69,7 @@ _OPAQUE_PACKAGES = frozenset(
 )
 _OPAQUE_MODULES = ("torch._dynamo.co", "torch._ops", "torch.utils.data", "torch.utils.tensorboard")
 _MODULE_HOOKS = frozenset(name for name in vars(torch.nn.Module()) if "hooks" in name)
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType)
 _MISSING = object()
 
 
@@ -173,16 +174,15 @@ class Holder:
             or (isinstance(target, np.ndarray) and target.nbytes > _MOST_ARRAY_BYTES)
         )
         self.items = self.read()
-        has_members = (
-            getattr(target, "__dict__", None) is not None if is_attributes else is_container
-        )
         is_plain = not self.is_long and _Position not in map(type, self.items.values())
-        self._members = self._members_now() if has_members and is_plain else None
+        self._members = self._members_now() if is_plain else None
 
-    def _members_now(self) -> tuple[Any, ...]:
-        found = self.target.__dict__ if self.is_attributes else self.target
-        has_keys = self.is_attributes or isinstance(found, dict)
-        return (*found, *found.values()) if has_keys else tuple(found)
+    def _members_now(self) -> tuple[Any, ...] | None:
+        """Not of a subclass, which may hide its methods."""
+        found: Any = getattr(self.target, "__dict__", None) if self.is_attributes else self.target
+        if type(found) in _MAPPINGS:
+            return *found, *found.values()
+        return tuple(found) if type(found) in (list, set, collections.deque) else None
 
     def read(self) -> dict[Any, Any]:
         target = self.target
@@ -215,12 +215,14 @@ class Holder:
 
     def changes(self, ignored: frozenset[str] = frozenset()) -> tuple[dict[Any, Any], list[Any]]:
         """The items that are new or other, and the keys that are gone."""
-        if self._members is not None:  # nearly all are as they were, which this shows quickly
-            members = self._members_now()
-            if len(members) == len(self._members) and all(
-                map(operator.is_, members, self._members)
-            ):
-                return {}, []
+        # Nearly all are as they were, which this shows quickly.
+        if (
+            self._members is not None
+            and (members := self._members_now()) is not None
+            and len(members) == len(self._members)
+            and all(map(operator.is_, members, self._members))
+        ):
+            return {}, []
         now, old = self.read(), self.items
         changed = {
             key: value
@@ -305,6 +307,7 @@ class HostState:
         self.holders: list[Holder] = []
         self.objects: dict[str, Any] = {}  # by a path that is the same in every process
         self._unused_hooks: list[Any] = []  # which are too many to hold
+        self._defaults: dict[types.FunctionType, Any] = {}
         seen: set[int] = set()
         self._is_thorough = then is not None
         self._walk(roots, seen)
@@ -357,6 +360,7 @@ class HostState:
                 cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
                 pending.extend((f"{path}.{name}", cell) for name, cell in cells)
                 pending.append((f"{path}.__defaults__", value.__defaults__))
+                self._defaults[value] = value.__defaults__
         elif isinstance(value, type):
             if is_users_module(value.__module__) and not isinstance(value, enum.EnumMeta):
                 hold(is_attributes=True)
@@ -374,7 +378,9 @@ class HostState:
                 if gone or holder.is_long or not _ATOMS.issuperset(map(type, values)):
                     return False
                 self.holders[at] = Holder(holder.path, holder.target, holder.is_attributes)
-        return not any(self._unused_hooks)
+        return not any(self._unused_hooks) and all(
+            function.__defaults__ is old for function, old in self._defaults.items()
+        )
 
     def tensors(self) -> list[torch.Tensor]:
         return [each.target for each in self.holders if isinstance(each.target, torch.Tensor)]
