@@ -77,6 +77,9 @@ def test_one_text_is_split_before_it_is_filled_in(packrun):
     ("entry", "words"),
     [
         ("{command: [echo, '{lr}'], params: {lr: 1}}", "did you mean '{params.lr}'"),
+        ("{command: [echo], sweep: {grid: {lr: [1, 2]}}}", "as in 'params.lr'"),
+        ("{command: [echo], colour: red}", "as in 'params.colour'"),
+        ("{command: [echo], retires: 2}", "did you mean 'retries'"),
         ("{command: [echo, '{params.lr']}", "never closed"),
         ("{command: [echo], sweep: {grid: {params.lr: [1, 2]}}}", "'params.lr' never reaches"),
         ("{command: 'echo a && echo b'}", "`&&` would be passed to the program"),

@@ -146,6 +146,13 @@ std::string advice_on_form(const std::string& key, const Assignment& assignment)
   return "";
 }
 
+// Whether it is a key, or a group of them, that only other sorts of job have.
+bool is_foreign(const std::string& name, const ApplicableKeys& schema) {
+  const auto is_named = [&](std::string_view key) { return key == name || is_within(key, name); };
+  return std::ranges::any_of(all_keys(schema), is_named) &&
+         std::ranges::none_of(schema.keys, [&](const auto& key) { return is_named(key.first); });
+}
+
 Rejection unknown(const std::string& key, const Assignment& assignment,
                   const ApplicableKeys& schema) {
   const Names keys = all_keys(schema);
@@ -160,6 +167,11 @@ Rejection unknown(const std::string& key, const Assignment& assignment,
   }
   if (rejection.error.suggestion.empty()) {
     const auto meant = probably_meant(key, keys);
+    if (schema.choices.is_command() && prefix.empty() && (!meant || is_foreign(*meant, schema))) {
+      rejection.error.suggestion =
+          "a command's own settings go under 'params', as in " + in_quotes("params." + key);
+      return rejection;
+    }
     rejection.meant = meant.value_or(key);
     rejection.error.suggestion =
         meant ? did_you_mean(*meant)
