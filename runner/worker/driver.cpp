@@ -22,7 +22,8 @@ constexpr int kDeviceFaultStatus = 70;
 
 Driver::Driver(Channel& channel, const AssignWorker& assignment, DataCache data)
     : context_{.channel = &channel,
-               .directory = {assignment.run_directory},
+               // With bare braces, GCC 12 would destroy it twice if opening the device threw.
+               .directory = RunDirectory{assignment.run_directory},
                .device = assignment.gpu == kCpu ? open_cpu() : open_gpu(assignment.gpu)},
       loader_(std::move(data), device()),
       progress_seconds_(assignment.progress_seconds) {

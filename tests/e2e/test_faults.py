@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import mpirun
+from harness import Packrun, mpirun
 from live_run import LiveRun, lengthened
 
 DATA = {"plugin": "synthetic", "train": 2000, "val": 100, "test": 100, "shape": [16]}
@@ -110,6 +110,16 @@ def test_a_hang_while_steps_are_prepared_fails_only_its_job(packrun_everywhere):
     check_identical(clean, run)
     assert (run.jobs.state[0], run.jobs.attempts[0]) == ("failed", 1)
     assert "its steps were not prepared within 2 s" in run.jobs.error[0]
+
+
+def test_a_gpu_that_cannot_be_opened_stops_the_run_with_the_cause(build_dir, tmp_path):
+    packrun = Packrun(build_dir, tmp_path, "emulated")
+    packrun.env["EMULATED_REFUSAL"] = "1"
+    job = {"model": "mlp", "dataset": {"plugin": "synthetic", "train": 64, "shape": [4]}}
+    said = packrun.run([job], status=75).process.stderr
+    assert "cannot be used: the device is busy or unavailable" in said
+    del packrun.env["EMULATED_REFUSAL"]
+    assert packrun.run([job]).job.state == "done"
 
 
 def test_each_fault_on_the_cpu_has_its_message(packrun):

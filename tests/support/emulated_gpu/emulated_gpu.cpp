@@ -147,6 +147,7 @@ class EmulatedGpu final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> open_gpu(int /*index*/) {
+  TORCH_CHECK(std::getenv("EMULATED_REFUSAL") == nullptr, "the device is busy or unavailable");
   return std::make_unique<EmulatedGpu>();
 }
 
