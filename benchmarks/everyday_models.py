@@ -16,6 +16,27 @@ def tabular() -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(256, CLASSES))
 
 
+class ResidualMlp(nn.Module):
+    def __init__(self, width: int = 64) -> None:
+        super().__init__()
+        self.stem = nn.Linear(100, width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                *(nn.BatchNorm1d(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Dropout(0.1)),
+                nn.Linear(2 * width, width),
+            )
+            for _ in range(3)
+        )
+        self.head = nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(), nn.Linear(width, CLASSES))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x)
+        for block in self.blocks:
+            x = x + block(x)
+        logits: Tensor = self.head(x)
+        return logits
+
+
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, causal: bool) -> None:
         super().__init__()
@@ -194,6 +215,7 @@ class TokensToLogits(nn.Module):
 
 MODELS: dict[str, Callable[[], nn.Module]] = {
     "tabular": tabular,
+    "residual-mlp": ResidualMlp,
     "gpt": Gpt,
     "vit": Vit,
     "resnet": resnet,

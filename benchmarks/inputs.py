@@ -24,7 +24,7 @@ STEPS_BETWEEN_CHECKPOINTS = 5
 MODELS = {"lenet": Model("convnet", padding="none"), "resnet": Model("resnet")}
 NOISE_BY_FILE = (50, 70, 90, 120, 160)
 # Of the everyday models whose data is `synthetic`.
-SAMPLE_SHAPES = {"tabular": (100,), "own-lenet": (1, 28, 28)}
+SAMPLE_SHAPES = {"tabular": (100,), "residual-mlp": (100,), "own-lenet": (1, 28, 28)}
 
 
 def export_tiny(folder: Path) -> None:

@@ -48,6 +48,9 @@ TOKENIZED = (
     ' x: "${BENCH_DATA}/x.npy", y: "${BENCH_DATA}/y.npy"}}'
 )
 UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
+UNSTACKED = replace(
+    UNFUSED, overrides=('model={python: "everyday_models:ResidualMlp"}', *UNFUSED.overrides)
+)
 CROPS = ("augment.crop_padding=8",)
 VALIDATION = ("dataset.val=4298", "validate_every=10 steps")
 
@@ -189,6 +192,13 @@ WORKLOADS = {
             fixed_counts=(2, 4, 16),
         ),
         in_python(everyday("tabular", *ON_STREAMS, "compiled-vmap"), "tabular"),
+        in_python(
+            replace(
+                everyday("residual-mlp", *ON_STREAMS, "compiled-vmap"), own={"unstacked": UNSTACKED}
+            ),
+            "ResidualMlp",
+            part="steps=20000",
+        ),
         in_python(everyday("gpt", *ON_STREAMS, "compiled-vmap"), "Gpt", part="steps=800"),
         in_python(everyday("vit", *ON_STREAMS, "compiled-vmap"), "Vit", part="steps=600"),
         # vmap fails on channels-last batch norm.

@@ -54,8 +54,8 @@ set_target_properties(packrun-worker-library PROPERTIES
 if(PACKRUN_BACKEND STREQUAL "cuda")
   packrun_library(gpu
     SOURCES device/conv_stage_cuda.cpp device/gpu_cuda.cpp device/lane_cuda.cpp
-      kernels/conv_stage/stage_launch.cu kernels/fused_mlp/launch.cu kernels/layers/launch.cu
-      kernels/cuda_kernels.cu
+      device/stacked_graph_cuda.cpp kernels/conv_stage/stage_launch.cu kernels/fused_mlp/launch.cu
+      kernels/layers/launch.cu kernels/cuda_kernels.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   target_compile_definitions(packrun_gpu PRIVATE "PACKRUN_CUDA_ARCHITECTURES=\"${architectures}\"")

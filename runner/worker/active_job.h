@@ -36,6 +36,7 @@ class ActiveJob {
     RunDirectory directory;
     std::unique_ptr<Device> device;
     IdleLanes idle_lanes{*device};
+    Stacks stacks = {};
     HelperThreads preparer{1};
     HelperThreads saver{1};
     Checkpointer::Shared checkpoints{device.get(), &saver};

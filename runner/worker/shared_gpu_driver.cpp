@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kCachedMemoryDivisor = 40;
 // More jobs fill each other's gaps, and a second lane for each would only cost time and memory.
 constexpr size_t kMostOverlappingJobs = 4;
+constexpr int kMostPrefillRounds = 50;  // a lane may drain as fast as it is filled
 
 std::pair<uint64_t, std::string_view> check_key(const ActiveJob& job) {
   return {job.order().kind, job.steps().job().plan.method()};
@@ -44,9 +45,16 @@ bool SharedGpuDriver::advance_jobs() {
 
 void SharedGpuDriver::prefill_other_streams(const ActiveJob& slow_one, bool has_room) {
   const double seconds = slow_one.running() != nullptr ? slow_one.running()->slow_seconds() : 0;
-  for (ActiveJob& other : jobs()) {
-    if (seconds > 0 && &other != &slow_one && other.running() != nullptr) {
-      advance_job(other, {.absence_seconds = seconds, .has_room = has_room});
+  // The jobs of a stack queue one segment in each round.
+  bool needs_round = seconds > 0;
+  for (int round = 0; round < kMostPrefillRounds && std::exchange(needs_round, false); ++round) {
+    for (ActiveJob& other : jobs()) {
+      if (&other != &slow_one && other.running() != nullptr) {
+        const Activity activity =
+            advance_job(other, {.absence_seconds = seconds, .has_room = has_room});
+        needs_round = needs_round || (activity == Activity::quick && other.running() != nullptr &&
+                                      other.running()->is_held());
+      }
     }
   }
 }

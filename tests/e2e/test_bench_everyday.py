@@ -91,6 +91,7 @@ def test_jobs_in_turn_all_run_if_there_is_no_deadline():
     ("name", "copies", "batch_size", "optimizer", "precision"),
     [
         ("tabular", 32, 256, "adamw", "fp32"),
+        ("residual-mlp", 32, 128, "adamw", "fp32"),
         ("gpt", 16, 32, "adamw", "bf16"),
         ("vit", 8, 128, "adamw", "bf16"),
         ("resnet", 8, 128, "adamw", "bf16"),

@@ -29,7 +29,8 @@ def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
         assert found["merged"] == (2 + 2 + 2 + 6 if name == "adapted" else 0), name
         assert (found["linear"], found["attend"], found["across_norm"]) == counts, name
         assert found["activations"] == (name == "reusing"), name
-        assert found["error"] < 2 * found["plain_error"], name
+        # Three products on tensor cores keep two bits fewer than float32 does.
+        assert found["error"] < (8 if "float32" in name else 2) * found["plain_error"], name
         assert found["repeats"], name
     assert dropout["error"] < (1e-5 if device == "cpu" else 1e-2)
     assert dropout["kept"] == pytest.approx(0.75, abs=0.02)

@@ -2,7 +2,7 @@
 
 Compares models that have packrun's Triton kernels with their float64 selves, and prints the number
 of each operator and the relative errors as JSON. On the CPU, Triton's interpreter runs the kernels,
-and in float32, since it has no bfloat16.
+and in float32, since it has no bfloat16. Either way, each kernel runs in a stack of two jobs.
 """
 
 import collections
@@ -21,7 +21,8 @@ from torch import nn  # noqa: E402
 from torch._dynamo.backends.common import aot_autograd  # noqa: E402
 from torch._inductor.decomposition import select_decomp_table  # noqa: E402
 from torch.nn import functional  # noqa: E402
-from triton.runtime import interpreter  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
+from triton.runtime import KernelInterface, interpreter  # noqa: E402
 
 
 class Attending(nn.Module):
@@ -116,9 +117,27 @@ def models():
     }
 
 
-def results_of(model, forward, x):
+def launch_in_a_stack(kernel, grid):
+    """The tensors are the second job's. The first has the same shapes, all zeros."""
+    kept = []
+
+    def row_for(tensor):
+        row = torch.zeros(4, dtype=torch.int64, device=DEVICE)
+        start, size = tensor.data_ptr() % 16, tensor.untyped_storage().nbytes()
+        kept.append(torch.zeros(size + 16, dtype=torch.uint8, device=DEVICE))
+        places = kept[-1].data_ptr(), tensor.data_ptr() - start
+        row[:2] = torch.tensor([(place - row.data_ptr()) // 16 for place in places])
+        return row.view(torch.uint8)[start:].view(tensor.dtype)
+
+    return lambda *arguments, **options: kernel.run(
+        *tree_map_only(torch.Tensor, row_for, arguments),
+        **options | {"grid": (*grid, 1)[:2] + (2,), "warmup": False},
+    )
+
+
+def results_of(model, forward, x, rounds=False):
     x = x.clone().requires_grad_()
-    with torch.autocast("cuda", torch.bfloat16, enabled=x.dtype == torch.float32 and x.is_cuda):
+    with torch.autocast("cuda", torch.bfloat16, enabled=rounds and x.is_cuda):
         output = forward(x)
     weights = torch.linspace(-1, 2, output.numel(), device=DEVICE).view(output.shape).sin()
     trained = [each for each in model.parameters() if each.requires_grad]
@@ -155,13 +174,15 @@ def backend_counting(operators):
     return backend
 
 
-def compare(model):
+def compare(model, rounds=True, samples=3):
+    if DEVICE == "cpu":
+        products.ROUNDED = torch.float32 if rounds else torch.bfloat16
     operators = collections.Counter()
     backend = backend_counting(operators)
-    x, exact = 3 * torch.randn(3, 90, 24, device=DEVICE), copy.deepcopy(model).double()
+    x, exact = 3 * torch.randn(samples, 90, 24, device=DEVICE), copy.deepcopy(model).double()
     torch._dynamo.reset()
     compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=False)
-    found, wanted = results_of(model, compiled, x), results_of(exact, exact, x.double())
+    found, wanted = results_of(model, compiled, x, rounds), results_of(exact, exact, x.double())
     return {
         "linear": operators["packrun.linear"],
         "across_norm": operators["packrun.across_norm"],
@@ -169,8 +190,8 @@ def compare(model):
         "merged": operators["merged"],
         "activations": sum(count for name, count in operators.items() if "lu" in name[-25:]),
         "error": error_of(found, wanted),
-        "plain_error": error_of(results_of(model, model, x), wanted),
-        "repeats": all(map(torch.equal, found, results_of(model, compiled, x))),
+        "plain_error": error_of(results_of(model, model, x, rounds), wanted),
+        "repeats": all(map(torch.equal, found, results_of(model, compiled, x, rounds))),
     }
 
 
@@ -216,7 +237,7 @@ def dropout():
 
 
 if DEVICE == "cpu":
-    rewriting.DEVICE, products.ROUNDED = "cpu", torch.float32
+    rewriting.DEVICE = "cpu"
     # It calls int() on a loop's bound, an array of one number, which NumPy 2.4 refuses.
     patch_tensor = interpreter._patch_lang_tensor
     interpreter._patch_lang_tensor = lambda tensor, scope: (
@@ -226,5 +247,12 @@ if DEVICE == "cpu":
 torch.library.define("packrun::rounded_frozen", "(Tensor tensor) -> Tensor")  # as the worker does
 torch.library.impl("packrun::rounded_frozen", "cuda", lambda tensor: tensor.bfloat16())
 torch.manual_seed(0)
-report = {name: compare(model.to(DEVICE)) for name, model in models().items()}
+KernelInterface.__getitem__ = launch_in_a_stack
+report = {
+    "float32": compare(chain(nn.GELU()).to(DEVICE), rounds=False, samples=1),
+    "float32_in_pieces": compare(chain(nn.SiLU(), 100).to(DEVICE), rounds=False, samples=7),
+    "few_rows": compare(chain(nn.SiLU()).to(DEVICE), samples=1),
+    "in_pieces": compare(chain(nn.SiLU()).to(DEVICE), samples=13),
+}
+report |= {name: compare(model.to(DEVICE)) for name, model in models().items()}
 print(json.dumps(report | {"dropout": dropout(), "in_a_graph": dropout_in_a_graph()}))

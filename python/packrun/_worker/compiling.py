@@ -110,8 +110,10 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
     number = zlib.crc32(graph.print_readable(print_output=False).encode())
     written = _written_inputs(graph)
     options: dict[str, Any] = {"deterministic": torch.are_deterministic_algorithms_enabled()}
+    stackable: Any = contextlib.nullcontext()
     if any(each.is_cuda and _has_bf16(each.device) for each in filter(torch.is_tensor, examples)):
-        from packrun._worker.kernels import rewriting, sums  # only a torch for GPUs has Triton
+        # Only a torch for GPUs has Triton.
+        from packrun._worker.kernels import rewriting, stacking, sums
 
         inputs = enumerate(zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True))
         frozen = {
@@ -121,10 +123,12 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
         }
         rewriting.rewrite(graph, frozen)
         options["post_grad_custom_pre_pass"] = sums.Merging()
+        stackable = stacking.in_inductors_kernels()
     with (
         torch._functorch.config.patch(_AUTOGRAD),
         torch.compiler.config.patch(cache_key_tag=_kernels_version()),  # type: ignore[attr-defined]
         _allocating_by_operator(),
+        stackable,
     ):
         compiled: Any = torch._inductor.compile_fx.compile_fx(
             graph, examples, config_patches=options

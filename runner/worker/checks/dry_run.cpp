@@ -26,6 +26,9 @@
 namespace packrun::worker {
 namespace {
 
+// However little an operator writes, compiling and stacking save as much on its launches.
+constexpr int64_t kActivationsOfALaunch = 75'000;
+
 /// Returns the names of the metrics that the job reports while it trains.
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
                                      const Dataset& dataset, StepContents& contents) {
@@ -205,7 +208,9 @@ void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescri
       plan.may_fuse && (has_trunk || model.fuses() || !model.dense_layers().empty());
   // cuDNN keeps most of a convolutional step, so compiling saves an eighth as much there.
   const int64_t counted = contents.activations_per_sample - contents.images_per_sample * 7 / 8;
-  report.activations = has_better_way ? 0 : counted * plan.at(plan.main_phase()).order.batch_size;
+  const int64_t of_batch = std::max(counted * plan.at(plan.main_phase()).order.batch_size,
+                                    contents.operators * kActivationsOfALaunch);
+  report.activations = has_better_way ? 0 : of_batch;
 }
 
 /// Python has its own rules of what a model registers, and the job does as a script would.

@@ -53,8 +53,10 @@ OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
                 // A backward pass and an update run without gradients.
                 if (is_aten(call) && --current_census->depth_ == 0 &&
                     at::GradMode::is_enabled() == current_census->trains_) {
-                  current_census->activations_ +=
+                  const int64_t written =
                       numbers_written(call, [](const at::Tensor& /*any*/) { return true; });
+                  current_census->activations_ += written;
+                  current_census->contents_->operators += written > 0 ? 1 : 0;
                   current_census->trained_ += numbers_written(
                       call, [](const at::Tensor& each) { return each.requires_grad(); });
                   current_census->images_ +=

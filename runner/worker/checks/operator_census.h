@@ -9,6 +9,7 @@ struct StepContents {
   int64_t activations_per_sample = 0;  ///< numbers that the forward pass writes
   int64_t trained_per_sample = 0;      ///< those of them that get a gradient
   int64_t images_per_sample = 0;       ///< those of them in tensors of four axes or more
+  int64_t operators = 0;               ///< that write them
   bool has_convolution = false;
   bool differentiates_twice = false;
 };

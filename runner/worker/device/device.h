@@ -31,6 +31,12 @@ class CaptureError : public std::runtime_error {
 /// Destroying a graph frees the lane's cuBLAS workspace, so none of its others may be used again.
 using Graph = std::function<void()>;
 
+struct StackableGraph {
+  Graph replay;
+  uint64_t kind = 0;  ///< equal for graphs that gain from being stacked together; else 0
+  std::shared_ptr<void> recording = {};  ///< for Lane::stack()
+};
+
 /// An ordered queue of work with a random generator of its own: a stream on a GPU. On the CPU
 /// work is done at once. Jobs use a lane one after another.
 class Lane {
@@ -70,6 +76,11 @@ class Lane {
 
   /// Records `work` without running it. A lane's graphs share their scratch memory.
   virtual Graph capture(const std::function<void()>& work) = 0;
+  virtual StackableGraph capture_to_stack(const std::function<void()>& work) {
+    return {capture(work)};
+  }
+  /// Does on this lane what graphs of one kind would each do on their own. It must be entered.
+  virtual Graph stack(const std::vector<StackableGraph>& /*graphs*/) { return {}; }
 };
 
 class Device {

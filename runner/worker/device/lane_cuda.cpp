@@ -5,12 +5,14 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 
+#include <algorithm>
 #include <deque>
 #include <list>
 #include <utility>
 
 #include "runner/worker/device/errors.h"
 #include "runner/worker/device/generators.h"
+#include "runner/worker/device/stacked_graph_cuda.h"
 
 namespace packrun::worker {
 namespace {
@@ -127,7 +129,26 @@ class CudaLane final : public Lane {
   }
 
   Graph capture(const std::function<void()>& work) override {
-    const auto graph = std::make_shared<CUDAGraph>();
+    return record(std::make_shared<CUDAGraph>(), work);
+  }
+
+  StackableGraph capture_to_stack(const std::function<void()>& work) override {
+    const auto graph = std::make_shared<KeptGraph>();
+    Graph replay = record(graph, work);
+    graph->instantiate();
+    return {std::move(replay), stack_kind(*graph), graph};
+  }
+
+  Graph stack(const std::vector<StackableGraph>& graphs) override {
+    std::vector<std::shared_ptr<KeptGraph>> kept(graphs.size());
+    std::ranges::transform(graphs, kept.begin(), [](const StackableGraph& graph) {
+      return std::static_pointer_cast<KeptGraph>(graph.recording);
+    });
+    return stack_graphs(std::move(kept));
+  }
+
+ private:
+  Graph record(const std::shared_ptr<CUDAGraph>& graph, const std::function<void()>& work) {
     // Thread-local, so that helper threads can go on loading the next jobs.
     graph->capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
     try {
@@ -143,7 +164,6 @@ class CudaLane final : public Lane {
     return [graph] { graph->replay(); };
   }
 
- private:
   void order(const CUDAStream& earlier, const CUDAStream& later) {
     C10_CUDA_CHECK(cudaEventRecord(link_.get(), earlier.stream()));
     C10_CUDA_CHECK(cudaStreamWaitEvent(later.stream(), link_.get()));

@@ -1,6 +1,8 @@
 #include "runner/worker/running/graph_queue.h"
 
 #include <algorithm>
+#include <iostream>
+#include <utility>
 
 namespace packrun::worker {
 namespace {
@@ -13,12 +15,13 @@ constexpr int kMostLaunchLoad = 60;
 
 }  // namespace
 
-GraphQueue::GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning)
+GraphQueue::GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning, Stacks* stacks)
     : plan_(&steps.job().plan),
       steps_(&steps),
       traits_(steps.traits()),
       lane_(&lane),
-      tuning_(tuning) {
+      tuning_(tuning),
+      stacks_(stacks) {
   if (steps.python() != nullptr && tuning.uses_graphs) {
     guard_.emplace(steps, steps.sums().all().device());
   }
@@ -74,7 +77,7 @@ sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
     python->expect(timeline.batches_done(segment.phase), captures);
   }
   if (captures) {
-    graphs_.emplace(segment, lane_->capture(run));
+    capture(segment, run);
   }
   sdk::Tensors outputs;
   if (warms_up && guard_) {
@@ -82,6 +85,7 @@ sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
     outputs = guard_->run(segment, *lane_);
     if (guard_->generation() != generation) {
       graphs_.clear();
+      stacked_.reset();
     }
   } else if (const auto graph = graphs_.find(segment); graph != graphs_.end()) {
     graph->second();
@@ -94,6 +98,9 @@ sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
 }
 
 std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
+  if (is_held() && queued_.size() == 1) {
+    stop_holding();  // since the lane is idle
+  }
   if (queued_.empty() || !lane_->has_reached(queued_.front().mark)) {
     return std::nullopt;
   }
@@ -102,6 +109,23 @@ std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
   load_ -= finished.load;
   moved_at_ = Clock::now();
   return finished;
+}
+
+bool GraphQueue::is_held() {
+  if (stacked_ && !stacked_->is_held() && std::exchange(lacks_mark_, false)) {
+    queued_.back().mark = lane_->mark();
+    if (stacked_->was_stacked() && !std::exchange(has_logged_stack_, true)) {
+      std::cerr << "its steps are stacked with those of other jobs\n";
+    }
+  }
+  return lacks_mark_;
+}
+
+void GraphQueue::stop_holding() {
+  if (stacked_ && stacked_->is_held()) {
+    stacked_->stop_waiting();
+  }
+  is_held();
 }
 
 bool GraphQueue::must_open() const {
@@ -133,12 +157,35 @@ bool GraphQueue::is_to_be_captured(const Segment& segment, const Timeline& timel
          timeline.remaining_uses(segment) >= kLeastReplays;
 }
 
+bool GraphQueue::may_stack(const Segment& segment) const {
+  const Phase main = plan_->main_phase();
+  // Only compiled steps have stackable kernels. Batches from the host, or from a shared pass, are
+  // replaced on the belief that the step which reads them is queued.
+  return stacks_ != nullptr && !stacked_ && plan_->compiles && plan_->may_fuse &&
+         !steps_->feed(main).streams() && !traits_.method.starts_with(kSharedPassMethod) &&
+         segment.phase == main && segment.rows == plan_->at(main).order.batch_size &&
+         segment.batches == group_size(tuning_, *plan_, traits_, main, /*streams=*/false);
+}
+
+void GraphQueue::capture(const Segment& segment, const std::function<void()>& work) {
+  if (!may_stack(segment)) {
+    graphs_.emplace(segment, lane_->capture(work));
+  } else if (StackableGraph graph = lane_->capture_to_stack(work); graph.kind == 0) {
+    graphs_.emplace(segment, std::move(graph.replay));
+  } else {
+    graphs_.emplace(segment, [member = &stacked_.emplace(*stacks_, *lane_, std::move(graph))] {
+      member->replay();
+    });
+  }
+}
+
 void GraphQueue::push(const Segment& segment, bool is_set_up) {
   moved_at_ = queued_.empty() ? Clock::now() : moved_at_;
   const int load = traits_.needs_graph(segment.phase)
                        ? segment.batches
                        : std::clamp(segment.batches, kLeastLaunchLoad, kMostLaunchLoad);
-  queued_.push_back({lane_->mark(), segment, is_set_up, load});
+  lacks_mark_ = stacked_ && stacked_->is_held();
+  queued_.push_back({lacks_mark_ ? 0 : lane_->mark(), segment, is_set_up, load});
   load_ += load;
 }
 

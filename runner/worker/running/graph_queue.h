@@ -8,6 +8,7 @@
 #include "runner/worker/plan/stopwatch.h"
 #include "runner/worker/running/replay_guard.h"
 #include "runner/worker/running/replay_tuning.h"
+#include "runner/worker/running/stacks.h"
 #include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
@@ -19,8 +20,8 @@ enum class Activity { none, quick, blocked, slow };
 /// A job's segments on one lane: the graphs that it has captured there, and what is in the queue.
 class GraphQueue {
  public:
-  /// `steps` and `lane` must outlive it.
-  GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning);
+  /// `steps`, `lane` and any `stacks` must outlive it.
+  GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning, Stacks* stacks = nullptr);
 
   struct Queued {
     Lane::Mark mark = 0;
@@ -41,6 +42,14 @@ class GraphQueue {
   /// Keeps the queue from being empty until the lane has done its other work too.
   void await_lane() { push({.batches = 0}, true); }
   std::optional<Queued> take_finished();
+  /// Whether it may take another segment. It goes beyond queue_depth() for a stack that waits.
+  bool has_room(int depth) {
+    return !is_held() && load_ < (stacked_ && stacked_->is_awaited() ? 2 * depth : depth);
+  }
+  /// Whether its last segment waits for a stack. Nothing else may then be queued on the lane.
+  bool is_held();
+  /// Queues a held segment by itself. It may leave any lane entered.
+  void stop_holding();
 
   bool is_empty() const { return queued_.empty(); }
   bool has_just_set_up() const { return queued_.back().is_set_up; }
@@ -58,6 +67,8 @@ class GraphQueue {
   void open(Phase phase, const Timeline& timeline);
   bool is_warm(const Segment& segment) const;
   bool is_to_be_captured(const Segment& segment, const Timeline& timeline) const;
+  bool may_stack(const Segment& segment) const;
+  void capture(const Segment& segment, const std::function<void()>& work);
   void push(const Segment& segment, bool is_set_up);
 
   const JobPlan* plan_;
@@ -70,6 +81,10 @@ class GraphQueue {
   Clock::time_point moved_at_;
   std::set<Segment> warmed_up_;
   std::map<Segment, Graph> graphs_;
+  Stacks* stacks_;
+  std::optional<Stacks::Member> stacked_;  ///< the graph of a group of its main steps
+  bool lacks_mark_ = false;                ///< its last segment, since it was held
+  bool has_logged_stack_ = false;
   std::optional<ReplayGuard> guard_;  ///< if steps that run Python may be replayed
   int64_t left_in_stretch_ = 0;       ///< of the batches that Python has last heard of
 };

@@ -16,7 +16,7 @@ bool is_about_to_score(const Timeline& timeline) {
 
 }  // namespace
 
-RunningJob::RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopper stopper)
+RunningJob::RunningJob(Steps& steps, Lane& lane, Stacks& stacks, ReplayTuning tuning, EarlyStopper stopper)
     : plan_(&steps.job().plan),
       steps_(&steps),
       lane_(&lane),
@@ -25,7 +25,7 @@ RunningJob::RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopp
       collector_(steps, lane, stopper.goal()),
       timer_(plan_->main_phase()),
       stopper_(std::move(stopper)),
-      queue_(steps, lane, tuning),
+      queue_(steps, lane, tuning, &stacks),
       must_save_(plan_->saves_state) {
   if (plan_->update.schedule.shape == kernels::Schedule::Shape::plateau) {
     plateau_.emplace(*plan_, stopper_.goal());
@@ -52,7 +52,7 @@ Activity RunningJob::advance(TurnBudget budget) {
 Activity RunningJob::fill_lane(TurnBudget budget, int depth) {
   Activity activity = Activity::none;
   while (activity != Activity::slow && !timeline_.finished() && !collector_.diverged() &&
-         queue_.load() < depth) {
+         queue_.has_room(depth)) {
     const EarlyStopper::Decision decision = decide_on_training();
     awaits_saving_ = must_save_ &&
                      (decision == EarlyStopper::Decision::stop || timeline_.has_just_trained_all());
@@ -215,6 +215,7 @@ void RunningJob::collect_finished() {
     return;
   }
   collector_.drop_readings();
+  queue_.stop_holding();
   lane_->enter();
   overlapped_.value().go_back(timeline_);
   timeline_.end_training();

@@ -21,8 +21,8 @@ struct TurnBudget {
 /// Keeps a job's lane supplied with work, without ever waiting for it.
 class RunningJob {
  public:
-  /// The two references must outlive it. It starts from the beginning of the job.
-  RunningJob(Steps& steps, Lane& lane, ReplayTuning tuning, EarlyStopper stopper);
+  /// The references must outlive it. It starts from the beginning of the job.
+  RunningJob(Steps& steps, Lane& lane, Stacks& stacks, ReplayTuning tuning, EarlyStopper stopper);
 
   /// Queues what the lane has room for.
   Activity advance(TurnBudget budget);
@@ -32,6 +32,8 @@ class RunningJob {
   /// About how long a blocked job will be slow for.
   double slow_seconds() const;
 
+  /// Whether it can queue no more until the other jobs of its stack have had a turn.
+  bool is_held() { return queue_.is_held(); }
   /// Whether all that was queued is done and collected.
   bool is_idle() const { return queue_.is_empty() && !collector_.is_waiting() && !is_undecided_; }
   /// Whether nothing is left to queue or to wait for.

@@ -83,6 +83,10 @@ class EmulatedLane final : public Lane {
   int join_branches() override { return 1; }
 
   Graph capture(const std::function<void()>& work) override {
+    return capture_to_stack(work).replay;
+  }
+
+  StackableGraph capture_to_stack(const std::function<void()>& work) override {
     stream_->recording = std::make_shared<emulated::Recording>();
     try {
       work();
@@ -90,12 +94,27 @@ class EmulatedLane final : public Lane {
       stream_->recording.reset();
       throw CaptureError(message_of(error));
     }
-    return [stream = stream_, graph = std::exchange(stream_->recording, nullptr)] {
-      stream->launch(graph);
+    const auto graph =
+        std::make_shared<Recorded>(Recorded{stream_, std::exchange(stream_->recording, nullptr)});
+    return {[graph] { graph->stream->launch(graph->recording, graph->stream->random); },
+            graph->recording->work.size(), graph};
+  }
+
+  Graph stack(const std::vector<StackableGraph>& graphs) override {
+    return [stream = stream_, graphs] {
+      for (const StackableGraph& graph : graphs) {
+        const auto& own = *static_cast<const Recorded*>(graph.recording.get());
+        stream->launch(own.recording, own.stream->random);
+      }
     };
   }
 
  private:
+  struct Recorded {
+    std::shared_ptr<Stream> stream;
+    std::shared_ptr<emulated::Recording> recording;
+  };
+
   std::shared_ptr<Stream> stream_ = std::make_shared<Stream>();
   QueuedKernels kernels_{*stream_};
   std::unique_ptr<Lane> companion_;

@@ -39,14 +39,14 @@ void Stream::submit(Work work, bool draws) {
   random.offset += draws ? 1 : 0;
 }
 
-void Stream::launch(const std::shared_ptr<const Recording>& graph) {
+void Stream::launch(const std::shared_ptr<const Recording>& graph, RandomState& generator) {
   TORCH_CHECK(current().get() == this, "a graph was replayed outside its lane");
-  push([graph, state = random]() mutable {
+  push([graph, state = generator]() mutable {
     for (const Work& work : graph->work) {
       work(state);
     }
   });
-  random.offset += graph->draws;
+  generator.offset += graph->draws;
 }
 
 void Stream::release(std::shared_ptr<void> memory) {

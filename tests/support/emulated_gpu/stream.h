@@ -42,7 +42,7 @@ class Stream {
   std::shared_ptr<Recording> recording;
 
   void submit(Work work, bool draws = false);
-  void launch(const std::shared_ptr<const Recording>& graph);
+  void launch(const std::shared_ptr<const Recording>& graph, RandomState& generator);
   /// Frees memory after the work that is queued so far, as LibTorch's allocator in effect does.
   void release(std::shared_ptr<void> memory);
   void follow(const std::shared_ptr<Stream>& other);

@@ -30,6 +30,21 @@ class Normed(nn.Module):
         return self.layers(x) * torch.ones(()).mul(self.scale)
 
 
+class Skipping(nn.Module):
+    """Small, and not a chain of layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(6, 32), nn.Linear(32, 3)
+        self.branch = nn.Sequential(
+            nn.BatchNorm1d(32), nn.Linear(32, 48), nn.ReLU(), nn.Linear(48, 32), nn.Dropout(0.2)
+        )
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.last(x + self.branch(x).tanh())
+
+
 class Wide(nn.Module):
     """Its activations are many, and mostly of no use."""
 

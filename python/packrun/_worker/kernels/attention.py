@@ -11,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from packrun._worker.kernels.dropout import draw, threshold_for
+from packrun._worker.kernels.stacking import for_this_job
 
 MOST_POSITIONS = 128
 WIDEST_HEAD = 64
@@ -21,7 +22,7 @@ _draw = triton.jit(draw)
 @triton.jit
 def _head_of(tensor: tl.tensor, strides: tl.tensor, down: tl.tensor, along: tl.tensor) -> tl.tensor:
     start = tl.program_id(0).to(tl.int64) * strides[0] + tl.program_id(1).to(tl.int64) * strides[1]
-    return tensor + start + (down[:, None] * strides[2] + along[None, :] * strides[3])
+    return for_this_job(tensor) + start + (down[:, None] * strides[2] + along[None, :] * strides[3])
 
 
 @triton.jit
@@ -52,7 +53,7 @@ def _store(
 
 
 @triton.jit
-def _kernel(
+def stackable_attention(
     inputs: tl.tensor,
     input_strides: tl.tensor,
     results: tl.tensor,
@@ -96,7 +97,8 @@ def _kernel(
     if seed is not None:
         head = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
         place = (head * tile_queries + query[:, None]) * tile_keys + key[None, :]
-        drawn = _draw(place, tl.load(seed), tl.load(seed + 1))
+        own_seed = for_this_job(seed)
+        drawn = _draw(place, tl.load(own_seed), tl.load(own_seed + 1))
         kept = tl.where(drawn >= threshold, weights * (1 / (1 - dropout)), 0)
     if is_backward:
         gradient = _load(inputs[3], input_strides[3], query, part, queries, width)
@@ -124,7 +126,7 @@ def _launch(
     batch, heads, queries, width = inputs[0].shape
     sizes = queries, inputs[1].shape[2], width
     tiles = [max(16, triton.next_power_of_2(size)) for size in sizes]
-    _kernel[(batch, heads)](
+    stackable_attention[(batch, heads)](
         *(tuple(inputs), tuple(each.stride() for each in inputs)),
         *(tuple(results), tuple(each.stride() for each in results)),
         *(mask, None if mask is None else mask.expand(batch, heads, *sizes[:2]).stride()),

@@ -1,7 +1,8 @@
 """A linear layer as one kernel forward, with its bias and activation, and three backward.
 
 cuBLAS gives each block a whole multiprocessor, so the short products of packed jobs cannot hide
-each other's waits. These blocks share one. No sum's order depends on timing.
+each other's waits. These blocks share one. No sum's order depends on timing. A product in float32
+is three on tensor cores, of the numbers' leading parts and their remainders.
 """
 
 import math
@@ -12,12 +13,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from packrun._worker.kernels.stacking import for_this_job
+
 ROUNDED = torch.bfloat16
 _TILE = 128  # at most, along each side of a result
 TILE_DEPTH = 64
 STAGES = 3
 # A weight's gradient has few tiles, so its sums are cut into pieces of rows for more blocks.
-_PIECE_ROWS = 1024
+_TILES_IN_PIECE = 16
 _MOST_PIECES = 64
 _VECTOR = 8  # numbers in one load
 
@@ -76,6 +79,7 @@ def multiply_tile(
     tile_depth: tl.constexpr,
 ) -> tl.tensor:
     """Returns `total` plus the product, which is zero beyond its edges."""
+    left, right = for_this_job(left), for_this_job(right)
     for start in range(0, depth, tile_depth):
         term = start + tl.arange(0, tile_depth)
         along, down = term[None, :], term[:, None]
@@ -84,12 +88,13 @@ def multiply_tile(
             tl.load(left + row * depth + along, (row < rows) & (along < depth), 0),
             tl.load(right + at, (column < columns) & (down < depth), 0),
             total,
+            "tf32x3",
         )
     return total
 
 
 @triton.jit
-def _product_kernel(
+def stackable_product(
     lefts: tl.tensor,
     rights: tl.tensor,
     bias: tl.tensor,
@@ -118,20 +123,21 @@ def _product_kernel(
         )
     place, exists = row * columns + column, (row < rows) & (column < columns)
     if bias is not None:
-        total += tl.load(bias + column, column < columns)
+        total += tl.load(for_this_job(bias) + column, column < columns)
     if factors is not None:
-        total *= tl.load(factors + place, exists)
+        total *= tl.load(for_this_job(factors) + place, exists)
     if activation != "":
         total, slope = _activate(total, activation)
-        tl.store(slopes + place, slope, exists)
-    tl.store(values + place, total, exists)
+        tl.store(for_this_job(slopes) + place, slope, exists)
+    tl.store(for_this_job(values) + place, total, exists)
 
 
 @triton.jit
-def _gradient_kernel(
+def stackable_weight_gradient(
     gradient: tl.tensor,
     x: tl.tensor,
-    pieces: tl.tensor,
+    of_weight: tl.tensor,
+    of_bias: tl.tensor,
     rows: tl.tensor,
     outputs: tl.tensor,
     inputs: tl.tensor,
@@ -143,30 +149,33 @@ def _gradient_kernel(
 ) -> None:
     """A piece is the weight's and then the bias's gradient, over some of the rows."""
     outputs, inputs = _in_vectors(outputs, vector), _in_vectors(inputs, vector)
-    output = (tl.program_id(1) * tile_outputs + tl.arange(0, tile_outputs))[:, None]
-    column = (tl.program_id(0) * tile_inputs + tl.arange(0, tile_inputs))[None, :]
+    gradient, x = for_this_job(gradient), for_this_job(x)
+    across = tl.cdiv(inputs, tile_inputs)
+    output = (tl.program_id(0) // across * tile_outputs + tl.arange(0, tile_outputs))[:, None]
+    column = (tl.program_id(0) % across * tile_inputs + tl.arange(0, tile_inputs))[None, :]
     total = tl.zeros((tile_outputs, tile_inputs), tl.float32)
     # A product with ones is the cheapest sum, since the tile never passes through registers.
     ones = tl.full((tile_rows, 16), 1, tl.float32).to(x.dtype.element_ty)
     sums = tl.zeros((tile_outputs, 16), tl.float32)
-    first = tl.program_id(2) * piece_rows
+    first = tl.program_id(1) * piece_rows
     for start in range(first, tl.minimum(first + piece_rows, rows), tile_rows):
         row = start + tl.arange(0, tile_rows)
         along, down = row[None, :], row[:, None]
         tile = tl.load(gradient + along * outputs + output, (along < rows) & (output < outputs), 0)
-        total = tl.dot(
-            tile, tl.load(x + down * inputs + column, (down < rows) & (column < inputs), 0), total
-        )
-        sums = tl.dot(tile, ones, sums)
-    piece = pieces + tl.program_id(2) * outputs * (inputs + 1)
-    tl.store(piece + output * inputs + column, total, (output < outputs) & (column < inputs))
-    if tl.program_id(0) == 0:
+        other = tl.load(x + down * inputs + column, (down < rows) & (column < inputs), 0)
+        total = tl.dot(tile, other, total, "tf32x3")
+        sums = tl.dot(tile, ones, sums, "tf32x3")
+    piece = tl.program_id(1) * outputs * (inputs + 1)
+    place, exists = piece + output * inputs + column, (output < outputs) & (column < inputs)
+    tl.store(for_this_job(of_weight) + place, total, exists)
+    if tl.program_id(0) % across == 0:
         lane = tl.arange(0, 16)[None, :]
-        tl.store(piece + outputs * inputs + output + lane, sums, (output < outputs) & (lane == 0))
+        is_first = (output < outputs) & (lane == 0)
+        tl.store(for_this_job(of_bias) + piece + output + lane, sums, is_first)
 
 
 @triton.jit
-def _adding_kernel(
+def stackable_sum_of_pieces(
     pieces: tl.tensor,
     first: tl.tensor,
     second: tl.tensor,
@@ -176,6 +185,7 @@ def _adding_kernel(
     tile: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * tile + tl.arange(0, tile)
+    pieces, first, second = for_this_job(pieces), for_this_job(first), for_this_job(second)
     total = tl.zeros((tile,), tl.float32)
     for piece in tl.range(count, loop_unroll_factor=4):
         total += tl.load(pieces + piece * size + at, at < size)
@@ -189,9 +199,14 @@ def tile_for(size: int, most: int) -> int:
     return int(min((fitting, min(fitting, 64)), key=lambda tile: triton.cdiv(size, tile) * tile))
 
 
-def as_rounded(weight: Tensor) -> Tensor:
+def _largest_tile(x: Tensor) -> tuple[int, int]:
+    """Its side and its depth. Numbers of float32 take twice the room, and are split in two."""
+    return (_TILE, TILE_DEPTH) if x.dtype == ROUNDED else (_TILE // 2, TILE_DEPTH // 2)
+
+
+def as_rounded(weight: Tensor, x: Tensor) -> Tensor:
     """A frozen one comes as it is, since the worker may hold one rounded copy for all its jobs."""
-    return weight if weight.dtype == ROUNDED else torch.ops.packrun.rounded_frozen(weight)
+    return weight if weight.dtype == x.dtype else torch.ops.packrun.rounded_frozen(weight)
 
 
 def multiply(
@@ -207,16 +222,18 @@ def multiply(
     """The sum of each left side's product with its right side."""
     depths, columns = tuple(each.shape[-1] for each in lefts), results[0].shape[-1]
     rows = results[0].numel() // columns
+    side, depth = _largest_tile(lefts[0])
     # With its slopes, a wide tile would take the registers of two blocks.
-    tile_columns = tile_for(columns, _TILE // 2 if activation else _TILE)
-    _product_kernel[(triton.cdiv(rows, _TILE) * triton.cdiv(columns, tile_columns),)](
+    tile_columns = tile_for(columns, _TILE // 2 if activation else side)
+    tile_rows = side if rows > _TILE else tile_for(rows, _TILE // 2)
+    stackable_product[(triton.cdiv(rows, tile_rows) * triton.cdiv(columns, tile_columns),)](
         tuple(each.contiguous() for each in lefts),
-        tuple(as_rounded(each).contiguous() for each in rights),
+        tuple(as_rounded(each, lefts[0]).contiguous() for each in rights),
         *(each if each is None else each.contiguous() for each in (bias, factors)),
         *results,
-        *(rows, columns, depths, transposes_right, activation, _TILE, tile_columns),
-        *(tile_for(max(depths), TILE_DEPTH), math.gcd(columns, *depths, _VECTOR)),
-        num_warps=8 if activation or tile_columns > 64 else 4,
+        *(rows, columns, depths, transposes_right, activation, tile_rows, tile_columns),
+        *(tile_for(max(depths), depth), math.gcd(columns, *depths, _VECTOR)),
+        num_warps=8 if tile_rows == _TILE and (activation or tile_columns > 64) else 4,
         num_stages=STAGES,
     )
 
@@ -285,26 +302,21 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     weight, bias = _empty_gradients(gradient, x)
     outputs, inputs = weight.shape
     rows, size = x.numel() // inputs, outputs * (inputs + 1)
-    piece_rows = _PIECE_ROWS * triton.cdiv(rows, _PIECE_ROWS * _MOST_PIECES)
-    pieces = weight.new_empty(triton.cdiv(rows, piece_rows), size)
-    tiles = tile_for(outputs, _TILE), tile_for(inputs, _TILE)
-    _gradient_kernel[(triton.cdiv(inputs, tiles[1]), triton.cdiv(outputs, tiles[0]), len(pieces))](
-        *(gradient.contiguous(), x.contiguous(), pieces),
-        *(
-            rows,
-            outputs,
-            inputs,
-            piece_rows,
-            *tiles,
-            TILE_DEPTH,
-            math.gcd(outputs, inputs, _VECTOR),
-        ),
+    side, depth = _largest_tile(x)
+    piece_rows = _TILES_IN_PIECE * depth * triton.cdiv(rows, _TILES_IN_PIECE * depth * _MOST_PIECES)
+    count = triton.cdiv(rows, piece_rows)
+    pieces = weight.new_empty(count * size).tensor_split([weight.numel()]) if count > 1 else None
+    tiles = tile_for(outputs, side), tile_for(inputs, side)
+    stackable_weight_gradient[(triton.cdiv(inputs, tiles[1]) * triton.cdiv(outputs, tiles[0]), count)](
+        *(gradient.contiguous(), x.contiguous(), *(pieces or (weight, bias))),
+        *(rows, outputs, inputs, piece_rows, *tiles, depth, math.gcd(outputs, inputs, _VECTOR)),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
         num_stages=STAGES,
     )
-    _adding_kernel[(triton.cdiv(size, 1024),)](
-        pieces, weight, bias, len(pieces), weight.numel(), size, 1024
-    )
+    if pieces:
+        stackable_sum_of_pieces[(triton.cdiv(size, 1024),)](
+            pieces[0], weight, bias, count, weight.numel(), size, 1024
+        )
     return weight, bias
 
 

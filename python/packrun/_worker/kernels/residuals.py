@@ -12,13 +12,14 @@ from torch import Tensor
 
 from packrun._worker.kernels import products
 from packrun._worker.kernels.products import multiply_tile
+from packrun._worker.kernels.stacking import for_this_job
 
 WIDEST = 128  # a block of wider rows has a multiprocessor to itself, and is slower than two kernels
 _ROWS = 64
 
 
 @triton.jit
-def _summing_kernel(
+def stackable_sum_and_norm(
     x: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
@@ -41,10 +42,11 @@ def _summing_kernel(
     place, exists = row * width + column, (row < rows) & (column < width)
     total = tl.zeros((tile_rows, tile_columns), tl.float32)
     total = multiply_tile(total, x, weight, row, column, rows, width, depth, True, tile_depth)
+    statistics = for_this_job(statistics)
     if bias is not None:
-        total += tl.load(bias + column, column < width, 0)
-    total = (total + tl.load(residual + place, exists, 0)).to(sums.dtype.element_ty)
-    tl.store(sums + place, total, exists)
+        total += tl.load(for_this_job(bias) + column, column < width, 0)
+    total = (total + tl.load(for_this_job(residual) + place, exists, 0)).to(sums.dtype.element_ty)
+    tl.store(for_this_job(sums) + place, total, exists)
     mean = tl.sum(total.to(tl.float32), 1, keep_dims=True) / width
     total = tl.where(column < width, total - mean, 0)
     scale = tl.rsqrt(tl.sum(total * total, 1, keep_dims=True) / width + epsilon)
@@ -52,14 +54,14 @@ def _summing_kernel(
     tl.store(statistics + rows + row, scale, row < rows)
     total *= scale
     if scales is not None:
-        total *= tl.load(scales + column, column < width)
+        total *= tl.load(for_this_job(scales) + column, column < width)
     if shifts is not None:
-        total += tl.load(shifts + column, column < width)
-    tl.store(normed + place, total, exists)
+        total += tl.load(for_this_job(shifts) + column, column < width)
+    tl.store(for_this_job(normed) + place, total, exists)
 
 
 @triton.jit
-def _sum_gradient_kernel(
+def stackable_sum_gradient(
     gradient: tl.tensor,
     weight: tl.tensor,
     of_sums: tl.tensor,
@@ -84,24 +86,25 @@ def _sum_gradient_kernel(
     total = multiply_tile(
         total, gradient, weight, row, column, rows, width, depth, False, tile_depth
     )
+    statistics, sums = for_this_job(statistics), for_this_job(sums)
     scale = tl.load(statistics + rows + row, row < rows, 0)
     unit = (tl.load(sums + place, exists, 0) - tl.load(statistics + row, row < rows, 0)) * scale
-    piece = pieces + tl.program_id(0) * 2 * width + column
+    piece = for_this_job(pieces) + tl.program_id(0) * 2 * width + column
     tl.store(piece, tl.sum(total * unit, 0, keep_dims=True), column < width)
     tl.store(piece + width, tl.sum(total, 0, keep_dims=True), column < width)
     if scales is not None:
-        total *= tl.load(scales + column, column < width, 0)
+        total *= tl.load(for_this_job(scales) + column, column < width, 0)
     along = tl.sum(total * unit, 1, keep_dims=True)
     total -= (tl.sum(total, 1, keep_dims=True) + unit * along) / width
-    total = total * scale + tl.load(of_sums + place, exists)
-    tl.store(of_residual + place, total, exists)
-    tl.store(of_branch + place, total, exists)
+    total = total * scale + tl.load(for_this_job(of_sums) + place, exists)
+    tl.store(for_this_job(of_residual) + place, total, exists)
+    tl.store(for_this_job(of_branch) + place, total, exists)
 
 
 def _launch(kernel: Any, x: Tensor, weight: Tensor, width: int, *others: Any) -> None:
     depth = x.shape[-1]
     rows = x.numel() // depth
-    given = x, products.as_rounded(weight), *others
+    given = x, products.as_rounded(weight, x), *others
     kernel[(triton.cdiv(rows, _ROWS),)](
         *(each.contiguous() if torch.is_tensor(each) else each for each in given),
         *(rows, width, depth, _ROWS, max(16, triton.next_power_of_2(width))),
@@ -142,7 +145,7 @@ def across_norm(
     results = _empty_results(x, residual, next_weight, activation)
     values, slopes, sums, normed, statistics = results
     _launch(
-        *(_summing_kernel, x, rounded_weight, len(weight), bias, residual, scales, shifts),
+        *(stackable_sum_and_norm, x, rounded_weight, len(weight), bias, residual, scales, shifts),
         *(sums, normed, statistics, epsilon),
     )
     products.forward(normed, next_rounded_weight, next_bias, activation, values, slopes)
@@ -173,7 +176,7 @@ def _sum_gradient(
     """Returns it in the sums' type and in the layers', and the pieces of the norm's own."""
     given = of_sums, sums, statistics, scales
     results = _empty_gradients(gradient, weight, *given)
-    _launch(_sum_gradient_kernel, gradient, weight, sums.shape[-1], *given, *results)
+    _launch(stackable_sum_gradient, gradient, weight, sums.shape[-1], *given, *results)
     return results
 
 

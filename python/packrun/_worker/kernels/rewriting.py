@@ -12,10 +12,13 @@ from torch.nn import functional
 
 from packrun._worker.kernels import attention, dropout, products, residuals
 
-# Beyond these, cuBLAS fills the GPU by itself and is faster. Below, there is nothing to save.
+# Beyond these, cuBLAS fills the GPU by itself and is faster.
 _MOST_PRODUCTS = 1 << 32
 _MOST_OF_THE_SHORTER_SIDE = 512
 _LEAST_ROWS = 256
+# A layer this small is mostly launches, which these kernels can share in a stack.
+_MOST_SMALL_PRODUCTS = 1 << 26
+_LONGEST_SMALL_SIDE = 1024
 _MOST_NUMBERS = 1 << 30  # that 32 bits can index, with room to spare
 _OPERATORS = torch.ops.packrun
 DEVICE = "cuda"
@@ -47,15 +50,18 @@ def _narrow_linear(node: Node) -> dict[str, Any] | None:
         return None
     given = _arguments(node, "input weight bias", bias=None)
     tensors = [node, *filter(None, given.values())]
-    if not all(map(_is_plain, tensors)) or _example(node).dtype != products.ROUNDED:
+    if not all(map(_is_plain, tensors)):
         return None
     weight, bias = _example(given["weight"]), _example(given["bias"])
     rows = _example(given["input"]).numel() // weight.shape[-1]
+    work, dtype = rows * weight.numel(), _example(node).dtype
+    is_small = max(weight.shape) <= _LONGEST_SMALL_SIDE and work <= _MOST_SMALL_PRODUCTS
+    is_narrow = min(weight.shape) <= _MOST_OF_THE_SHORTER_SIDE and work <= _MOST_PRODUCTS
     suits = (
         weight.dim() == 2
         and (bias is None or bias.shape == weight.shape[:1])
-        and min(weight.shape) <= _MOST_OF_THE_SHORTER_SIDE
-        and _LEAST_ROWS <= rows <= _MOST_PRODUCTS // weight.numel()
+        and dtype in (products.ROUNDED, torch.float32)
+        and (is_small or (is_narrow and rows >= _LEAST_ROWS and dtype == products.ROUNDED))
     )
     return given if suits else None
 
@@ -164,7 +170,7 @@ def _operands(node: Node, rounded: dict[Node, Node]) -> tuple[Node, Node, Node |
     copy = rounded.get(weight)
     if copy is None:
         detached = graph.call_method("detach", (weight,))
-        copy = graph.call_function(torch.ops.aten.to.dtype, (detached, products.ROUNDED))
+        copy = graph.call_function(torch.ops.aten.to.dtype, (detached, _example(node).dtype))
     return weight, copy, given["bias"]
 
 
@@ -187,11 +193,17 @@ def _scale_inputs(graph: Graph) -> None:
             _replace(node, layer)
 
 
-def _rewrite_layers(graph: Graph, frozen: Set[Node]) -> None:
-    layers = {node: given for node in graph.nodes if (given := _narrow_linear(node))}
+def _rewrite_layers(graph: Graph, frozen: Set[Node], dtype: torch.dtype) -> None:
+    layers = {
+        node: given
+        for node in graph.nodes
+        if (given := _narrow_linear(node)) and _example(node).dtype == dtype
+    }
+    rounds = dtype == products.ROUNDED
     activations = {node: _activation_between(node, layers) for node in layers}
-    partners = {node: _layer_across_norm(node, layers) for node in layers}
-    rounded = _round_together(graph, layers, frozen) | {each: each for each in frozen}
+    partners = {node: _layer_across_norm(node, layers) if rounds else None for node in layers}
+    rounded = _round_together(graph, layers if rounds else {}, frozen)
+    rounded |= {each: each for each in frozen}
     slopes: dict[Node, Node] = {}
     while activations:
         node = next(iter(activations))
@@ -200,7 +212,7 @@ def _rewrite_layers(graph: Graph, frozen: Set[Node]) -> None:
         x = _arguments(node, "input")["input"]  # an earlier layer may be gone
         total, norm = node.next, node.next.next
         with graph.inserting_before(node):
-            inputs = graph.call_method("to", (x, products.ROUNDED)), slopes.get(x)
+            inputs = graph.call_method("to", (x, dtype)), slopes.get(x)
             operands = *inputs, *_operands(node, rounded)
             name = _activation_name(between) if between else ""
             if last is node:
@@ -299,7 +311,8 @@ def rewrite(module: GraphModule, frozen: Set[Node]) -> None:
     graph = module.graph
     _drop_idle_dropout(graph)
     _scale_inputs(graph)
-    _rewrite_layers(graph, frozen)
+    for dtype in (products.ROUNDED, torch.float32):
+        _rewrite_layers(graph, frozen, dtype)
     keys = _Keys(graph)
     for node in list(graph.nodes):
         if node.target is functional.scaled_dot_product_attention:

@@ -84,8 +84,9 @@ def merge(graph: Graph) -> None:
     """In a graph of ATen's operators, which changes no tensor, so that a product may come later."""
     groups = collections.defaultdict(list)
     for product in filter(None, map(_as_product, graph.nodes)):
-        groups[_way_up(product.node)[-1], product.node.target].append(product.node)
-    for (_, target), nodes in groups.items():
+        node = product.node
+        groups[_way_up(node)[-1], node.meta["val"].dtype, node.target].append(node)
+    for (*_, target), nodes in groups.items():
         group = list(filter(None, map(_as_product, nodes)))  # anew, since an input may be merged
         biased = [each for each in group if each.bias]
         merged = [each for each in group if each not in biased[1:]][:_MOST_PRODUCTS]
