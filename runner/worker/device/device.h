@@ -33,7 +33,8 @@ using Graph = std::function<void()>;
 
 struct StackableGraph {
   Graph replay;
-  uint64_t kind = 0;  ///< equal for graphs that gain from being stacked together; else 0
+  uint64_t kind = 0;       ///< equal for graphs that can be stacked together
+  double share_alone = 1;  ///< of its kernels, which a stack would launch for each job in turn
   std::shared_ptr<void> recording = {};  ///< for Lane::stack()
 };
 

@@ -134,9 +134,10 @@ class CudaLane final : public Lane {
 
   StackableGraph capture_to_stack(const std::function<void()>& work) override {
     const auto graph = std::make_shared<KeptGraph>();
-    Graph replay = record(graph, work);
+    StackableGraph captured{.replay = record(graph, work), .recording = graph};
     graph->instantiate();
-    return {std::move(replay), stack_kind(*graph), graph};
+    describe(*graph, captured);
+    return captured;
   }
 
   Graph stack(const std::vector<StackableGraph>& graphs) override {

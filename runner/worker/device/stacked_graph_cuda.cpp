@@ -93,18 +93,35 @@ Kernel kernel_of(cudaGraphNode_t node) {
   return kernel;
 }
 
+std::string_view name_of(const Kernel& kernel) {
+  const char* name = "";
+  check(driver().name(&name, kernel.func));
+  return name;
+}
+
 /// Equal for launches of one small, stackable kernel in one shape. 0 for any other node.
 uint64_t launch_kind(cudaGraphNode_t node) {
   const Kernel kernel = type_of(node) == cudaGraphNodeTypeKernel ? kernel_of(node) : Kernel{};
-  const char* name = "";
   if (kernel.func == nullptr || kernel.kernelParams == nullptr || kernel.gridDimZ != 1 ||
-      int64_t{kernel.gridDimX} * kernel.gridDimY * kernel.blockDimX > kMostThreads ||
-      driver().name(&name, kernel.func) != CUDA_SUCCESS ||
-      !std::string_view(name).starts_with("stackable_")) {
+      int64_t{kernel.gridDimX} * kernel.gridDimY * kernel.blockDimX > kMostThreads) {
+    return 0;
+  }
+  const std::string_view name = name_of(kernel);
+  const bool is_own = name.starts_with("_ZN7packrun7kernels");
+  if (is_own ? name.find("stackable_") == name.npos : !name.starts_with("stackable_")) {
     return 0;
   }
   const uint64_t grid = uint64_t{kernel.gridDimX} << 32 | kernel.gridDimY;
-  return kernels::mix(reinterpret_cast<uintptr_t>(kernel.func), grid);
+  return kernels::mix(kernels::mix(reinterpret_cast<uintptr_t>(kernel.func), grid), kernel.blockDimX);
+}
+
+std::vector<size_t> argument_sizes(const Kernel& kernel) {
+  std::vector<size_t> sizes;
+  size_t offset = 0;
+  for (size_t size = 0; driver().parameter(kernel.func, sizes.size(), &offset, &size) == CUDA_SUCCESS;) {
+    sizes.push_back(size);
+  }
+  return sizes;
 }
 
 int64_t pointer_at(const void* argument) {
@@ -115,63 +132,83 @@ int64_t pointer_at(const void* argument) {
 
 bool is_pointer(const void* argument, size_t size) {
   cudaPointerAttributes attributes{};
-  return size == sizeof(void*) &&
-         cudaPointerGetAttributes(&attributes, *static_cast<void* const*>(argument)) ==
-             cudaSuccess &&
-         attributes.type != cudaMemoryTypeUnregistered;
+  if (size == sizeof(void*) &&
+      cudaPointerGetAttributes(&attributes, *static_cast<void* const*>(argument)) != cudaSuccess) {
+    cudaGetLastError();
+  }
+  return attributes.type != cudaMemoryTypeUnregistered;
 }
 
-/// The places of their pointers, if the launches differ in nothing else.
-std::optional<std::vector<size_t>> pointers_of(const std::vector<Kernel>& kernels,
-                                               size_t& argument_count) {
-  std::vector<size_t> pointers;
-  size_t offset = 0;
-  size_t size = 0;
-  for (size_t& at = argument_count;
-       driver().parameter(kernels.front().func, at, &offset, &size) == CUDA_SUCCESS; ++at) {
-    const void* first = kernels.front().kernelParams[at];
-    const bool points = is_pointer(first, size);
-    for (const Kernel& kernel : kernels) {
+/// One launch for all the jobs, or else a copy of one job's node.
+struct Launch {
+  cudaGraphNode_t node = nullptr;
+  std::vector<Kernel> kernels = {};
+  std::vector<size_t> sizes = {};     ///< of the arguments
+  std::vector<size_t> pointers = {};  ///< the places of those that lead into the table
+  bool takes_struct = false;
+
+  /// For each of `pointers`.
+  int64_t row_bytes() const {
+    const int64_t bytes = std::ssize(kernels) * static_cast<int64_t>(takes_struct ? sizes[0] : 8);
+    return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  }
+};
+
+/// Nothing if the jobs differ in an argument that the kernel takes only once.
+std::optional<Launch> merged(const std::vector<std::vector<cudaGraphNode_t>>& jobs, size_t node) {
+  Launch launch{jobs.front()[node]};
+  for (const auto& nodes : jobs) {
+    launch.kernels.push_back(kernel_of(nodes.at(node)));
+  }
+  launch.sizes = argument_sizes(launch.kernels.front());
+  launch.takes_struct = name_of(launch.kernels.front()).starts_with("_Z");
+  if (launch.takes_struct) {
+    launch.pointers = {1};
+    return launch;
+  }
+  for (size_t at = 0; at < launch.sizes.size(); ++at) {
+    const void* first = launch.kernels.front().kernelParams[at];
+    const bool points = is_pointer(first, launch.sizes[at]);
+    for (const Kernel& kernel : launch.kernels) {
       const void* own = kernel.kernelParams[at];
       if (points ? (pointer_at(own) - pointer_at(first)) % kAlignment != 0
-                 : std::memcmp(own, first, size) != 0) {
+                 : std::memcmp(own, first, launch.sizes[at]) != 0) {
         return std::nullopt;
       }
     }
     if (points) {
-      pointers.push_back(at);
+      launch.pointers.push_back(at);
     }
   }
-  cudaGetLastError();  // of a number that was tried as a pointer
-  return pointers;
+  return launch;
 }
 
-/// One launch for all the jobs, or else a copy of one job's node.
-struct Step {
-  cudaGraphNode_t node = nullptr;
-  std::vector<Kernel> kernels = {};
-  std::vector<size_t> pointers = {};
-  size_t argument_count = 0;
-};
-
-std::vector<Step> steps_of(const std::vector<std::vector<cudaGraphNode_t>>& jobs) {
-  std::vector<Step> steps;
+std::vector<Launch> launches_of(const std::vector<std::vector<cudaGraphNode_t>>& jobs) {
+  std::vector<Launch> launches;
   for (size_t at = 0; at < jobs.front().size(); ++at) {
-    if (Step step{jobs.front()[at]}; launch_kind(step.node) != 0) {
-      for (const auto& nodes : jobs) {
-        step.kernels.push_back(kernel_of(nodes.at(at)));
-      }
-      if (auto pointers = pointers_of(step.kernels, step.argument_count)) {
-        step.pointers = std::move(*pointers);
-        steps.push_back(std::move(step));
-        continue;
-      }
+    if (auto launch = launch_kind(jobs.front()[at]) != 0 ? merged(jobs, at) : std::nullopt) {
+      launches.push_back(std::move(*launch));
+      continue;
     }
     for (const auto& nodes : jobs) {
-      steps.push_back({nodes.at(at)});
+      launches.push_back({nodes.at(at)});
     }
   }
-  return steps;
+  return launches;
+}
+
+/// Returns what the kernel gets for that argument, if the row will lie at `address`.
+int64_t fill_row(const Launch& launch, size_t argument, char* row, int64_t address) {
+  if (!launch.takes_struct) {
+    address += pointer_at(launch.kernels.front().kernelParams[argument]) % kAlignment;
+  }
+  for (const Kernel& own : launch.kernels) {
+    const int64_t distance = (pointer_at(own.kernelParams[argument]) - address) / kAlignment;
+    const size_t size = launch.takes_struct ? launch.sizes[0] : sizeof(distance);
+    std::memcpy(row, launch.takes_struct ? own.kernelParams[0] : &distance, size);
+    row += size;
+  }
+  return address;
 }
 
 /// Builds a graph of nodes that each follow the last.
@@ -224,10 +261,10 @@ void KeptGraph::replay_as(cudaGraphExec_t other) {
   replay();
 }
 
-uint64_t stack_kind(KeptGraph& graph) {
+void describe(KeptGraph& graph, StackableGraph& captured) {
   const std::vector<cudaGraphNode_t> nodes = nodes_of(graph.raw_cuda_graph());
   if (driver().parameter == nullptr || !are_in_order(nodes, graph.raw_cuda_graph())) {
-    return 0;
+    return;
   }
   uint64_t kind = 0;
   size_t stackable = 0;
@@ -235,55 +272,49 @@ uint64_t stack_kind(KeptGraph& graph) {
     const cudaGraphNodeType type = type_of(node);
     if (type != cudaGraphNodeTypeKernel && type != cudaGraphNodeTypeMemset &&
         type != cudaGraphNodeTypeMemcpy) {
-      return 0;
+      return;
     }
     const uint64_t launch = launch_kind(node);
     stackable += launch != 0 ? 1 : 0;
     kind = kernels::mix(kind, launch);
   }
   if (std::getenv("LAB_W")) fprintf(stderr, "LAB %zu of %zu nodes\n", stackable, nodes.size());
-  return (std::getenv("LAB_ANY") ? 10 : 2) * stackable > nodes.size() ? kind : 0;
+  captured.kind = kind;
+  captured.share_alone = 1 - static_cast<double>(stackable) / static_cast<double>(nodes.size());
 }
 
 Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> graphs) {
   std::vector<std::vector<cudaGraphNode_t>> jobs(graphs.size());
   std::ranges::transform(graphs, jobs.begin(),
                          [](const auto& graph) { return nodes_of(graph->raw_cuda_graph()); });
-  std::vector<Step> steps = steps_of(jobs);
-  if (std::getenv("LAB_W")) fprintf(stderr, "LAB stack of %zu nodes\n", steps.size());
-
-  // A row for each pointer of each launch, with each job's distance from that row.
-  int64_t rows = 0;
-  for (const Step& step : steps) {
-    rows += std::ssize(step.pointers);
+  const std::vector<Launch> launches = launches_of(jobs);
+  if (std::getenv("LAB_W")) fprintf(stderr, "LAB stack of %zu: %zu nodes\n", jobs.size(), launches.size());
+  int64_t bytes = 0;
+  for (const Launch& launch : launches) {
+    bytes += std::ssize(launch.pointers) * launch.row_bytes();
   }
-  const int64_t width = (std::ssize(jobs) + 1) / 2 * 2;  // so that each row is aligned
-  const auto longs = at::TensorOptions(at::kLong);
-  const at::Tensor filled = at::empty({rows, width}, longs.pinned_memory(true));
-  const at::Tensor table = at::empty({rows, width}, longs.device(at::kCUDA));
+  const at::Tensor filled = at::empty({bytes}, at::TensorOptions(at::kByte).pinned_memory(true));
+  const at::Tensor table = at::empty({bytes}, at::TensorOptions(at::kByte).device(at::kCUDA));
 
   Chain chain;
-  int64_t entry = 0;
-  for (const Step& step : steps) {
-    if (step.kernels.empty()) {
-      chain.add_copy(step.node);
+  int64_t row = 0;
+  for (const Launch& launch : launches) {
+    if (launch.kernels.empty()) {
+      chain.add_copy(launch.node);
       continue;
     }
-    Kernel kernel = step.kernels.front();
-    std::vector<void*> arguments(kernel.kernelParams, kernel.kernelParams + step.argument_count);
-    std::vector<int64_t> addresses(step.argument_count);
-    for (const size_t at : step.pointers) {
-      addresses[at] = reinterpret_cast<int64_t>(table.data_ptr<int64_t>() + entry) +
-                      pointer_at(arguments[at]) % kAlignment;
+    Kernel kernel = launch.kernels.front();
+    std::vector<void*> arguments(kernel.kernelParams, kernel.kernelParams + launch.sizes.size());
+    std::vector<int64_t> addresses(arguments.size());
+    for (const size_t at : launch.pointers) {
+      addresses[at] = fill_row(launch, at, static_cast<char*>(filled.data_ptr()) + row,
+                               reinterpret_cast<int64_t>(table.data_ptr()) + row);
       arguments[at] = &addresses[at];
-      std::ranges::transform(step.kernels, filled.data_ptr<int64_t>() + entry, [&](Kernel own) {
-        return (pointer_at(own.kernelParams[at]) - addresses[at]) / kAlignment;
-      });
-      entry += width;
+      row += launch.row_bytes();
     }
     kernel.kernelParams = arguments.data();
     kernel.gridDimZ = static_cast<unsigned>(jobs.size());
-    chain.add_kernel(kernel, step.node);
+    chain.add_kernel(kernel, launch.node);
   }
   table.copy_(filled, /*non_blocking=*/true);
 

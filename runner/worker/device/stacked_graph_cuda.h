@@ -1,7 +1,8 @@
 // Merges the CUDA graphs of several jobs into one.
 //
-// A kernel whose name starts with `stackable_` serves as many jobs as its grid is deep, each with
-// its own pointers. python/packrun/_worker/kernels/stacking.py has the kernel's side of that.
+// A kernel whose name starts with `stackable_` serves as many jobs as its grid is deep. One in C++
+// takes a struct, and then null or the structs of all the jobs. For one in Triton, each pointer leads
+// to the jobs' own, as python/packrun/_worker/kernels/stacking.py describes.
 #pragma once
 
 #include <ATen/cuda/CUDAGraph.h>
@@ -23,8 +24,8 @@ class KeptGraph : public at::cuda::CUDAGraph {
   void replay_as(cudaGraphExec_t other);
 };
 
-/// For StackableGraph::kind: 0 unless most of its nodes are small, stackable kernels.
-uint64_t stack_kind(KeptGraph& graph);
+/// Fills in `kind` and `share_alone`, if it can be stacked.
+void describe(KeptGraph& graph, StackableGraph& captured);
 
 /// The graphs are of one kind. The result is for the current stream.
 Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> graphs);

@@ -17,6 +17,7 @@ constexpr int kGatherElementsPerBlock = 2048;
 
 constexpr int kUpdateThreads = 256;
 constexpr int kUpdateElementsPerBlock = 2048;
+constexpr int kMostStackedUpdateBlocks = 128;
 
 // A batch this small gets one block, which can add to the sums without a second kernel.
 constexpr int64_t kOneBlockRows = 256;
@@ -88,10 +89,15 @@ struct BlockEnds {
   int ends[Update::kMostTensors];
 };
 
-static_assert(sizeof(Update) + sizeof(BlockEnds) <= 4096);
+struct UpdateLaunch {
+  Update update;
+  BlockEnds blocks;
+};
 
-__global__ void update_kernel(const __grid_constant__ Update update,
-                              const __grid_constant__ BlockEnds blocks) {
+static_assert(sizeof(UpdateLaunch) + sizeof(void*) <= 4096);
+
+__device__ __forceinline__ void update_block(const UpdateLaunch& launch) {
+  const auto& [update, blocks] = launch;
   const int block = blockIdx.x;
   int index = 0;
   while (block >= blocks.ends[index]) {
@@ -107,6 +113,15 @@ __global__ void update_kernel(const __grid_constant__ Update update,
       int64_t{block - (index == 0 ? 0 : blocks.ends[index - 1])} * kUpdateElementsPerBlock;
   const int64_t end = min(first + kUpdateElementsPerBlock, tensor.elements);
   update_range(update, scalars, tensor, {first + threadIdx.x, end, kUpdateThreads});
+}
+
+__global__ void update_kernel(const __grid_constant__ UpdateLaunch launch) {
+  update_block(launch);
+}
+
+/// In a stack, `all` has each job's arguments. See device/stacked_graph_cuda.h.
+__global__ void stackable_update(const __grid_constant__ UpdateLaunch own, const UpdateLaunch* all) {
+  update_block(all != nullptr ? all[blockIdx.z] : own);
 }
 
 template <typename Number>
@@ -217,8 +232,7 @@ __global__ void weigh_labels_kernel(const __grid_constant__ CrossEntropy loss) {
 
 /// `weighing_blocks` are those of a weigh_labels_kernel() that came before it, if one did.
 template <int RowThreads>
-__global__ void __launch_bounds__(kWarp* kWarp)
-    cross_entropy_kernel(const __grid_constant__ CrossEntropy loss, int weighing_blocks) {
+__device__ __forceinline__ void cross_entropy_block(const CrossEntropy& loss, int weighing_blocks) {
   auto divisor = static_cast<float>(loss.rows);
   if (loss.label_sums != nullptr) {
     const double2 labels = weighing_blocks > 0 ? sum_pairs(weights_by_block(loss), weighing_blocks)
@@ -254,6 +268,27 @@ __global__ void __launch_bounds__(kWarp* kWarp)
     add_to_sums(loss, total);
   } else if (threadIdx.x == 0) {
     reinterpret_cast<double2*>(loss.scratch)[blockIdx.x] = total;
+  }
+}
+
+template <int RowThreads>
+__global__ void __launch_bounds__(kWarp* kWarp)
+    cross_entropy_kernel(const __grid_constant__ CrossEntropy loss, int weighing_blocks) {
+  cross_entropy_block<RowThreads>(loss, weighing_blocks);
+}
+
+template <int RowThreads>
+__global__ void __launch_bounds__(kWarp* kWarp)
+    stackable_cross_entropy(const __grid_constant__ CrossEntropy own, const CrossEntropy* all) {
+  cross_entropy_block<RowThreads>(all != nullptr ? all[blockIdx.z] : own, 0);
+}
+
+template <int RowThreads>
+void launch(const CrossEntropy& loss, int weighing_blocks, dim3 grid, dim3 block, cudaStream_t on) {
+  if (loss.may_stack && weighing_blocks == 0) {
+    stackable_cross_entropy<RowThreads><<<grid, block, 0, on>>>(loss, nullptr);
+  } else {
+    cross_entropy_kernel<RowThreads><<<grid, block, 0, on>>>(loss, weighing_blocks);
   }
 }
 
@@ -300,16 +335,19 @@ void CudaKernels::run(const Update& update) const {
     total += blocks_for(update.tensors[index].elements, kUpdateElementsPerBlock);
     blocks.ends[index] = total;
   }
-  if (total > 0) {
-    update_kernel<<<total, kUpdateThreads, 0, static_cast<cudaStream_t>(stream_)>>>(update, blocks);
-    check_launch();
+  const auto stream = static_cast<cudaStream_t>(stream_);
+  if (total > 0 && update.may_stack && total <= kMostStackedUpdateBlocks) {
+    stackable_update<<<total, kUpdateThreads, 0, stream>>>({update, blocks}, nullptr);
+  } else if (total > 0) {
+    update_kernel<<<total, kUpdateThreads, 0, stream>>>({update, blocks});
   }
+  check_launch();
 }
 
 void CudaKernels::run(const CrossEntropy& loss) const {
   const auto stream = static_cast<cudaStream_t>(stream_);
   if (loss.rows > kWarp && loss.rows <= kOneBlockRows && loss.classes <= kMostClassesOfThread) {
-    cross_entropy_kernel<1><<<1, blocks_for(loss.rows, kWarp) * kWarp, 0, stream>>>(loss, 0);
+    launch<1>(loss, 0, 1, blocks_for(loss.rows, kWarp) * kWarp, stream);
     check_launch();
     return;
   }
@@ -324,7 +362,7 @@ void CudaKernels::run(const CrossEntropy& loss) const {
         std::min<int64_t>(blocks_for(loss.rows, kWeighedLabelsPerBlock), kMostWeighingBlocks);
     weigh_labels_kernel<<<weighing_blocks, kWarp * kWarp / 2, 0, stream>>>(loss);
   }
-  cross_entropy_kernel<kWarp><<<blocks, warps * kWarp, 0, stream>>>(loss, weighing_blocks);
+  launch<kWarp>(loss, weighing_blocks, blocks, warps * kWarp, stream);
   if (blocks > 1) {
     sum_blocks_kernel<<<1, kWarp, 0, stream>>>(loss, blocks);
   }

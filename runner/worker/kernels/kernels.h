@@ -36,6 +36,7 @@ struct CrossEntropy {
   double* label_sums = nullptr;
   const float* own_share = nullptr;  ///< on the device; null without mixup
   int64_t sample_rows = 1;
+  bool may_stack = false;  ///< its kernel is then one that can serve several jobs
 
   PACKRUN_PORTABLE RowTarget target_of(int64_t row) const {
     if (own_share == nullptr) {

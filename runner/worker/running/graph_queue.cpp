@@ -12,6 +12,8 @@ constexpr int64_t kLeastReplays = 3;
 // A launch is one entry in CUDA's queue, however many steps it holds.
 constexpr int kLeastLaunchLoad = 10;
 constexpr int kMostLaunchLoad = 60;
+// A stack is built anew when a job joins it and when it leaves.
+constexpr int64_t kLeastStackedBatches = 2000;
 
 }  // namespace
 
@@ -62,9 +64,10 @@ double GraphQueue::slow_seconds(const Timeline& timeline) const {
          (is_to_be_captured(segment, timeline) ? tuning_.capture_seconds : tuning_.eager_seconds);
 }
 
-sdk::Tensors GraphQueue::submit(const Segment& segment, Timeline& timeline) {
+sdk::Tensors GraphQueue::submit(Segment segment, Timeline& timeline) {
   if (left_in_stretch_ == 0) {
     open(segment.phase, timeline);
+    segment = next_segment(timeline);  // a whole group, unless Python has made its steps doubtful
   }
   left_in_stretch_ -= segment.batches;
   steps_->stage({segment, timeline.batches_done(segment.phase), load_, tuning_.uses_graphs},
@@ -161,7 +164,7 @@ bool GraphQueue::may_stack(const Segment& segment) const {
   const Phase main = plan_->main_phase();
   // Only compiled steps have stackable kernels. Batches from the host, or from a shared pass, are
   // replaced on the belief that the step which reads them is queued.
-  return stacks_ != nullptr && !stacked_ && plan_->compiles && plan_->may_fuse &&
+  return stacks_ != nullptr && !stacked_ && plan_->compiles && plan_->may_fuse && plan_->at(main).batches >= kLeastStackedBatches &&
          !steps_->feed(main).streams() && !traits_.method.starts_with(kSharedPassMethod) &&
          segment.phase == main && segment.rows == plan_->at(main).order.batch_size &&
          segment.batches == group_size(tuning_, *plan_, traits_, main, /*streams=*/false);
@@ -170,12 +173,15 @@ bool GraphQueue::may_stack(const Segment& segment) const {
 void GraphQueue::capture(const Segment& segment, const std::function<void()>& work) {
   if (!may_stack(segment)) {
     graphs_.emplace(segment, lane_->capture(work));
-  } else if (StackableGraph graph = lane_->capture_to_stack(work); graph.kind == 0) {
+    return;
+  }
+  StackableGraph graph = lane_->capture_to_stack(work);
+  graph.share_alone += share_outside_groups(*plan_, segment.batches);
+  if (Stacks::width_for(graph) < 2) {
     graphs_.emplace(segment, std::move(graph.replay));
   } else {
-    graphs_.emplace(segment, [member = &stacked_.emplace(*stacks_, *lane_, std::move(graph))] {
-      member->replay();
-    });
+    Stacks::Member& member = stacked_.emplace(*stacks_, *lane_, std::move(graph));
+    graphs_.emplace(segment, [&member] { member.replay(); });
   }
 }
 

@@ -38,7 +38,7 @@ class GraphQueue {
 
   /// Queues it on the lane, which must be entered, and passes it. Returns its outputs if it was not
   /// replayed.
-  sdk::Tensors submit(const Segment& segment, Timeline& timeline);
+  sdk::Tensors submit(Segment segment, Timeline& timeline);
   /// Keeps the queue from being empty until the lane has done its other work too.
   void await_lane() { push({.batches = 0}, true); }
   std::optional<Queued> take_finished();

@@ -8,6 +8,9 @@ namespace {
 
 // A graph holds about this much work, so that launching it costs little beside running it.
 constexpr double kGraphSeconds = 0.001;
+// Steps so short may be stacked, and the lanes of a stack meet before and after each launch.
+constexpr double kLongestStackedStepSeconds = 0.0005;
+const double kStackedGraphSeconds = std::getenv("LAB_G") ? 0.001 : 0.004;
 constexpr int kLargestGroup = 20;
 constexpr int64_t kLeastGroupReplays = 16;
 // What a lane holds, in its time alone, to ride out the host's quick work on other lanes.
@@ -35,6 +38,15 @@ int even_group(int wanted, int64_t stretch) {
   return static_cast<int>(std::min<int64_t>(wanted, stretch));
 }
 
+/// The full batches that follow each other without a break.
+int64_t stretch_of(const JobPlan& plan, Phase phase) {
+  const int64_t pass = plan.at(phase).order.samples / plan.at(phase).order.batch_size;
+  if (phase != Phase::training || !plan.has(Phase::validation)) {
+    return pass;
+  }
+  return std::min(pass, plan.update.accumulation.batches_in(std::min(pass, plan.validate_every_steps)));
+}
+
 }  // namespace
 
 bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
@@ -48,19 +60,26 @@ int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits
     return 1;
   }
   const PhasePlan& batches = plan.at(phase);
-  int64_t stretch = batches.order.samples / batches.order.batch_size;
-  if (phase == Phase::training && plan.has(Phase::validation)) {
-    stretch = std::min(
-        stretch, plan.update.accumulation.batches_in(std::min(stretch, plan.validate_every_steps)));
-  }
+  const int64_t stretch = stretch_of(plan, phase);
   if (!traits.needs_graph(phase)) {
     const int64_t launches = (stretch + traits.steps_per_launch - 1) / traits.steps_per_launch;
     return static_cast<int>((stretch + launches - 1) / launches);
   }
-  const int most = steps_in(kGraphSeconds, tuning.step_seconds, 1, kLargestGroup);
+  const bool may_stack = plan.compiles && phase == plan.main_phase() && tuning.step_seconds < kLongestStackedStepSeconds;
+  const int most = steps_in(may_stack ? kStackedGraphSeconds : kGraphSeconds, tuning.step_seconds, 1, kLargestGroup);
   return even_group(
       static_cast<int>(std::clamp<int64_t>(batches.batches / kLeastGroupReplays, 1, most)),
       stretch);
+}
+
+double share_outside_groups(const JobPlan& plan, int group) {
+  const int64_t stretch = std::max<int64_t>(stretch_of(plan, plan.main_phase()), 1);
+  double share = static_cast<double>(stretch % group) / static_cast<double>(stretch);
+  if (plan.has(Phase::training) && plan.has(Phase::validation)) {
+    share += kForwardShare * static_cast<double>(plan.at(Phase::validation).order.batches_per_pass()) /
+             static_cast<double>(plan.update.accumulation.batches_in(plan.validate_every_steps));
+  }
+  return share;
 }
 
 int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_seconds) {

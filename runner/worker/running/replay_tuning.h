@@ -26,6 +26,9 @@ bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& 
 int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
                Phase phase, bool streams);
 
+/// The time of a job's validation and left-over batches, over that of its main phase.
+double share_outside_groups(const JobPlan& plan, int group);
+
 /// How many batches a lane should hold, if each now takes `step_seconds` (0: not yet known) and
 /// the driving thread is about to leave it for `absence_seconds`.
 int queue_depth(const ReplayTuning& tuning, double step_seconds, double absence_seconds);

@@ -14,23 +14,29 @@ size_t lab(const char* name, size_t usual) {
   const char* text = std::getenv(name);
   return text ? std::stoul(text) : usual;
 }
-// A stack runs its other kernels in turn, so a wider one would leave the GPU too little at a time.
-const size_t kStackWidth = lab("LAB_W", 4);
+const size_t kWidestStack = lab("LAB_W", 16);
+// What its jobs each do alone they do in turn, and that may add this much to the time of a step.
+const double kMostInTurn = lab("LAB_S", 50) / 100.0;
 // Fewer jobs wait for their own kernels, and not for each other's launches.
 const size_t kLeastStackedJobs = lab("LAB_L", 8);
 
 }  // namespace
+
+size_t Stacks::width_for(const StackableGraph& graph) {
+  return static_cast<size_t>(kMostInTurn / std::max(graph.share_alone, kMostInTurn / kWidestStack) + 1e-9);
+}
 
 Stacks::Member::Member(Stacks& stacks, Lane& lane, StackableGraph graph)
     : stacks_(&stacks),
       lane_(&lane),
       graph_(std::move(graph)),
       stack_(std::ranges::find_if(stacks.stacks_, [this](const Stack& stack) {
-        return stack.kind == graph_.kind && stack.members.size() < kStackWidth;
+        return stack.kind == graph_.kind && stack.members.size() < width_for(graph_);
       })) {
   if (stack_ == stacks.stacks_.end()) {
     stack_ = stacks.stacks_.insert(stack_, Stack{graph_.kind});
   }
+  stack_->replay = nullptr;
   stack_->members.push_back(this);
 }
 
@@ -99,7 +105,7 @@ bool Stacks::pays(const Stack& stack) const {
   for (const Stack& other : stacks_) {
     jobs += other.kind == stack.kind ? other.members.size() : 0;
   }
-  return !stack.has_failed && stack.members.size() == kStackWidth && jobs >= kLeastStackedJobs;
+  return !stack.has_failed && stack.members.size() > 1 && jobs >= kLeastStackedJobs;
 }
 
 }  // namespace packrun::worker

@@ -15,6 +15,9 @@ class Stacks {
   struct Stack;
 
  public:
+  /// How many such graphs may share a stack.
+  static size_t width_for(const StackableGraph& graph);
+
   /// A graph's place in a stack. The lane and the Stacks must outlive it.
   class Member {
    public:

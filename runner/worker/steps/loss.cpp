@@ -318,7 +318,8 @@ BackwardSeed Loss::add_labelled(Phase phase, const at::Tensor& prediction, const
       .rule = label_rule_,
       .label_sums = label_sums,
       .own_share = own_share.defined() ? own_share.const_data_ptr<float>() : nullptr,
-      .sample_rows = positions});
+      .sample_rows = positions,
+      .may_stack = plan_->compiles});
   sums_->expect_accuracy();
   return {logits, gradient};
 }

@@ -53,6 +53,7 @@ class Optimizer {
   size_t index_of(const at::Tensor& parameter) const;
 
   kernels::UpdateRule rule_;
+  bool may_stack_;
   std::vector<at::Tensor> parameters_;
   at::Tensor state_;             ///< of every parameter
   std::vector<int64_t> starts_;  ///< of each parameter's part of it

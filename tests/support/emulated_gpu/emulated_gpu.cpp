@@ -97,7 +97,7 @@ class EmulatedLane final : public Lane {
     const auto graph =
         std::make_shared<Recorded>(Recorded{stream_, std::exchange(stream_->recording, nullptr)});
     return {[graph] { graph->stream->launch(graph->recording, graph->stream->random); },
-            graph->recording->work.size(), graph};
+            graph->recording->work.size(), 0, graph};
   }
 
   Graph stack(const std::vector<StackableGraph>& graphs) override {

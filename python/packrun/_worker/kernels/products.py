@@ -6,6 +6,7 @@ is three on tensor cores, of the numbers' leading parts and their remainders.
 """
 
 import math
+import os
 from typing import Any
 
 import torch
@@ -17,6 +18,10 @@ from packrun._worker.kernels.stacking import for_this_job
 
 ROUNDED = torch.bfloat16
 _TILE = 128  # at most, along each side of a result
+# A product on so few rows ends sooner in more tiles.
+_FEW_ROWS = 512
+_LEAST_BLOCKS = 16
+_LEAST_TILE = 32
 TILE_DEPTH = 64
 STAGES = 3
 # A weight's gradient has few tiles, so its sums are cut into pieces of rows for more blocks.
@@ -199,9 +204,13 @@ def tile_for(size: int, most: int) -> int:
     return int(min((fitting, min(fitting, 64)), key=lambda tile: triton.cdiv(size, tile) * tile))
 
 
-def _largest_tile(x: Tensor) -> tuple[int, int]:
+def _largest_tile(x: Tensor, result: Tensor) -> tuple[int, int]:
     """Its side and its depth. Numbers of float32 take twice the room, and are split in two."""
-    return (_TILE, TILE_DEPTH) if x.dtype == ROUNDED else (_TILE // 2, TILE_DEPTH // 2)
+    side = _TILE if x.dtype == ROUNDED else _TILE // 2
+    if x.numel() // x.shape[-1] <= _FEW_ROWS and not os.environ.get("LAB_BIG"):
+        while side > _LEAST_TILE and result.numel() < _LEAST_BLOCKS * side**2:
+            side //= 2
+    return side, TILE_DEPTH if x.dtype == ROUNDED or side == _LEAST_TILE else TILE_DEPTH // 2
 
 
 def as_rounded(weight: Tensor, x: Tensor) -> Tensor:
@@ -222,10 +231,10 @@ def multiply(
     """The sum of each left side's product with its right side."""
     depths, columns = tuple(each.shape[-1] for each in lefts), results[0].shape[-1]
     rows = results[0].numel() // columns
-    side, depth = _largest_tile(lefts[0])
+    side, depth = _largest_tile(lefts[0], results[0])
     # With its slopes, a wide tile would take the registers of two blocks.
-    tile_columns = tile_for(columns, _TILE // 2 if activation else side)
-    tile_rows = side if rows > _TILE else tile_for(rows, _TILE // 2)
+    tile_columns = tile_for(columns, min(side, _TILE // 2) if activation else side)
+    tile_rows = side if rows > _FEW_ROWS else tile_for(rows, side)
     stackable_product[(triton.cdiv(rows, tile_rows) * triton.cdiv(columns, tile_columns),)](
         tuple(each.contiguous() for each in lefts),
         tuple(as_rounded(each, lefts[0]).contiguous() for each in rights),
@@ -302,7 +311,7 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     weight, bias = _empty_gradients(gradient, x)
     outputs, inputs = weight.shape
     rows, size = x.numel() // inputs, outputs * (inputs + 1)
-    side, depth = _largest_tile(x)
+    side, depth = _largest_tile(x, weight)
     piece_rows = _TILES_IN_PIECE * depth * triton.cdiv(rows, _TILES_IN_PIECE * depth * _MOST_PIECES)
     count = triton.cdiv(rows, piece_rows)
     pieces = weight.new_empty(count * size).tensor_split([weight.numel()]) if count > 1 else None
