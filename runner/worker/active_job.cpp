@@ -117,7 +117,8 @@ void ActiveJob::start(const ReplayTuning& tuning) {
   const Job& job = order_.job;
   const RunLimits limits(job.settings);
   const std::string obstacle = obstacle_to_checkpoints(order_, job_->model);
-  running_ = std::make_unique<RunningJob>(*steps_, *lane_, context_->stacks, tuning, EarlyStopper(job.settings));
+  running_ = std::make_unique<RunningJob>(*steps_, *lane_, context_->stacks, tuning,
+                                          EarlyStopper(job.settings));
   checkpointer_ = std::make_unique<Checkpointer>(
       Checkpointer::Order{context_->directory.checkpoint(job.id), job.id, order_.inputs,
                           limits.checkpoint_seconds, job_->plan.arithmetic.deterministic, obstacle},

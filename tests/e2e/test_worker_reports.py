@@ -60,6 +60,13 @@ def test_a_probe_profiles_a_job(packrun, packrun_gpu, mode, streams):
     assert scored["scoring_seconds"] > 0
 
 
+def test_a_short_trial_gives_the_launch_time_of_a_long_job(packrun_any_gpu):
+    """Its profile is cached, and would otherwise keep few of the long ones on a GPU."""
+    job = {key: value for key, value in UNSCORED.items() if key != "epochs"}
+    with Worker(packrun_any_gpu, [job | {"steps": 8}, job | {"steps": 10**6}]) as worker:
+        assert probe(worker, 0)["host_seconds"] == probe(worker, 1)["host_seconds"]
+
+
 def test_a_job_on_the_cpu_is_profiled_as_it_runs(packrun):
     plain = packrun.run([TRAINED])
     with Worker(packrun, [TRAINED]) as worker:

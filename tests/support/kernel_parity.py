@@ -131,7 +131,7 @@ def launch_in_a_stack(kernel, grid):
 
     return lambda *arguments, **options: kernel.run(
         *tree_map_only(torch.Tensor, row_for, arguments),
-        **options | {"grid": (*grid, 1)[:2] + (2,), "warmup": False},
+        **options | {"grid": (grid[0], (*grid, 1)[1], 2), "warmup": False},
     )
 
 

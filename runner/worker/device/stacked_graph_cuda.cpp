@@ -15,10 +15,22 @@
 #include "runner/worker/kernels/sample_order.h"
 
 namespace packrun::worker {
+
+#if CUDART_VERSION < 12050
+
+// Such a toolkit cannot tell a kernel's arguments, so no graph counts as stackable.
+void describe(KeptGraph& /*graph*/, StackableGraph& /*captured*/) {}
+
+Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> /*graphs*/) {
+  return {};
+}
+
+#else
+
 namespace {
 
 // Larger kernels take longer to run than to launch.
-const int64_t kMostThreads = std::getenv("LAB_T") ? std::stol(std::getenv("LAB_T")) : 1 << 15;
+constexpr int64_t kMostThreads = 1 << 15;
 constexpr int64_t kAlignment = 16;  // that Triton may assume of a pointer, so a distance keeps it
 
 using Kernel = CUDA_KERNEL_NODE_PARAMS_v2;
@@ -112,13 +124,15 @@ uint64_t launch_kind(cudaGraphNode_t node) {
     return 0;
   }
   const uint64_t grid = uint64_t{kernel.gridDimX} << 32 | kernel.gridDimY;
-  return kernels::mix(kernels::mix(reinterpret_cast<uintptr_t>(kernel.func), grid), kernel.blockDimX);
+  return kernels::mix(kernels::mix(reinterpret_cast<uintptr_t>(kernel.func), grid),
+                      kernel.blockDimX);
 }
 
 std::vector<size_t> argument_sizes(const Kernel& kernel) {
   std::vector<size_t> sizes;
   size_t offset = 0;
-  for (size_t size = 0; driver().parameter(kernel.func, sizes.size(), &offset, &size) == CUDA_SUCCESS;) {
+  for (size_t size = 0;
+       driver().parameter(kernel.func, sizes.size(), &offset, &size) == CUDA_SUCCESS;) {
     sizes.push_back(size);
   }
   return sizes;
@@ -278,7 +292,6 @@ void describe(KeptGraph& graph, StackableGraph& captured) {
     stackable += launch != 0 ? 1 : 0;
     kind = kernels::mix(kind, launch);
   }
-  if (std::getenv("LAB_W")) fprintf(stderr, "LAB %zu of %zu nodes\n", stackable, nodes.size());
   captured.kind = kind;
   captured.share_alone = 1 - static_cast<double>(stackable) / static_cast<double>(nodes.size());
 }
@@ -288,7 +301,6 @@ Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> graphs) {
   std::ranges::transform(graphs, jobs.begin(),
                          [](const auto& graph) { return nodes_of(graph->raw_cuda_graph()); });
   const std::vector<Launch> launches = launches_of(jobs);
-  if (std::getenv("LAB_W")) fprintf(stderr, "LAB stack of %zu: %zu nodes\n", jobs.size(), launches.size());
   int64_t bytes = 0;
   for (const Launch& launch : launches) {
     bytes += std::ssize(launch.pointers) * launch.row_bytes();
@@ -325,5 +337,7 @@ Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> graphs) {
     }
   };
 }
+
+#endif
 
 }  // namespace packrun::worker

@@ -1,8 +1,8 @@
 // Merges the CUDA graphs of several jobs into one.
 //
 // A kernel whose name starts with `stackable_` serves as many jobs as its grid is deep. One in C++
-// takes a struct, and then null or the structs of all the jobs. For one in Triton, each pointer leads
-// to the jobs' own, as python/packrun/_worker/kernels/stacking.py describes.
+// takes a struct, and then null or the structs of all the jobs. For one in Triton, each pointer
+// leads to the jobs' own, as python/packrun/_worker/kernels/stacking.py describes.
 #pragma once
 
 #include <ATen/cuda/CUDAGraph.h>

@@ -120,7 +120,8 @@ __global__ void update_kernel(const __grid_constant__ UpdateLaunch launch) {
 }
 
 /// In a stack, `all` has each job's arguments. See device/stacked_graph_cuda.h.
-__global__ void stackable_update(const __grid_constant__ UpdateLaunch own, const UpdateLaunch* all) {
+__global__ void stackable_update(const __grid_constant__ UpdateLaunch own,
+                                 const UpdateLaunch* all) {
   update_block(all != nullptr ? all[blockIdx.z] : own);
 }
 

@@ -100,7 +100,7 @@ struct Update {
   Part part = Part::whole;
   const float* gradient_norm = nullptr;  ///< on the device; null for no clipping
   int tensor_count = 0;
-  bool may_stack = false;  ///< its kernel is then one that can serve several jobs
+  bool may_stack = false;              ///< its kernel is then one that can serve several jobs
   TensorUpdate tensors[kMostTensors];  // NOLINT(modernize-avoid-c-arrays): device code reads it
 };
 

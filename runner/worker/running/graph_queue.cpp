@@ -12,8 +12,6 @@ constexpr int64_t kLeastReplays = 3;
 // A launch is one entry in CUDA's queue, however many steps it holds.
 constexpr int kLeastLaunchLoad = 10;
 constexpr int kMostLaunchLoad = 60;
-// A stack is built anew when a job joins it and when it leaves.
-constexpr int64_t kLeastStackedBatches = 2000;
 
 }  // namespace
 
@@ -160,18 +158,18 @@ bool GraphQueue::is_to_be_captured(const Segment& segment, const Timeline& timel
          timeline.remaining_uses(segment) >= kLeastReplays;
 }
 
-bool GraphQueue::may_stack(const Segment& segment) const {
+bool GraphQueue::is_for_stack(const Segment& segment) const {
   const Phase main = plan_->main_phase();
-  // Only compiled steps have stackable kernels. Batches from the host, or from a shared pass, are
-  // replaced on the belief that the step which reads them is queued.
-  return stacks_ != nullptr && !stacked_ && plan_->compiles && plan_->may_fuse && plan_->at(main).batches >= kLeastStackedBatches &&
-         !steps_->feed(main).streams() && !traits_.method.starts_with(kSharedPassMethod) &&
-         segment.phase == main && segment.rows == plan_->at(main).order.batch_size &&
+  // Batches from the host, or from a shared pass, are replaced on the belief that the step which
+  // reads them is queued.
+  return stacks_ != nullptr && !stacked_ && may_stack(*plan_) && !steps_->feed(main).streams() &&
+         !traits_.method.starts_with(kSharedPassMethod) && segment.phase == main &&
+         segment.rows == plan_->at(main).order.batch_size &&
          segment.batches == group_size(tuning_, *plan_, traits_, main, /*streams=*/false);
 }
 
 void GraphQueue::capture(const Segment& segment, const std::function<void()>& work) {
-  if (!may_stack(segment)) {
+  if (!is_for_stack(segment)) {
     graphs_.emplace(segment, lane_->capture(work));
     return;
   }

@@ -67,7 +67,7 @@ class GraphQueue {
   void open(Phase phase, const Timeline& timeline);
   bool is_warm(const Segment& segment) const;
   bool is_to_be_captured(const Segment& segment, const Timeline& timeline) const;
-  bool may_stack(const Segment& segment) const;
+  bool is_for_stack(const Segment& segment) const;
   void capture(const Segment& segment, const std::function<void()>& work);
   void push(const Segment& segment, bool is_set_up);
 

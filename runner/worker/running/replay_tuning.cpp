@@ -10,7 +10,9 @@ namespace {
 constexpr double kGraphSeconds = 0.001;
 // Steps so short may be stacked, and the lanes of a stack meet before and after each launch.
 constexpr double kLongestStackedStepSeconds = 0.0005;
-const double kStackedGraphSeconds = std::getenv("LAB_G") ? 0.001 : 0.004;
+constexpr double kStackedGraphSeconds = 0.004;
+// A stack is built anew when a job joins it and when it leaves.
+constexpr int64_t kLeastStackedBatches = 2000;
 constexpr int kLargestGroup = 20;
 constexpr int64_t kLeastGroupReplays = 16;
 // What a lane holds, in its time alone, to ride out the host's quick work on other lanes.
@@ -44,7 +46,26 @@ int64_t stretch_of(const JobPlan& plan, Phase phase) {
   if (phase != Phase::training || !plan.has(Phase::validation)) {
     return pass;
   }
-  return std::min(pass, plan.update.accumulation.batches_in(std::min(pass, plan.validate_every_steps)));
+  return std::min(pass,
+                  plan.update.accumulation.batches_in(std::min(pass, plan.validate_every_steps)));
+}
+
+int group_among(int64_t batches, const ReplayTuning& tuning, const JobPlan& plan,
+                const StepTraits& traits, Phase phase, bool streams) {
+  if (streams || (traits.needs_graph(phase) && !replays(tuning, plan, traits, phase))) {
+    return 1;
+  }
+  const int64_t stretch = stretch_of(plan, phase);
+  if (!traits.needs_graph(phase)) {
+    const int64_t launches = (stretch + traits.steps_per_launch - 1) / traits.steps_per_launch;
+    return static_cast<int>((stretch + launches - 1) / launches);
+  }
+  const bool is_for_stack = may_stack(plan) && phase == plan.main_phase() &&
+                            tuning.step_seconds < kLongestStackedStepSeconds;
+  const int most = steps_in(is_for_stack ? kStackedGraphSeconds : kGraphSeconds,
+                            tuning.step_seconds, 1, kLargestGroup);
+  return even_group(static_cast<int>(std::clamp<int64_t>(batches / kLeastGroupReplays, 1, most)),
+                    stretch);
 }
 
 }  // namespace
@@ -56,27 +77,19 @@ bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& 
 
 int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
                Phase phase, bool streams) {
-  if (streams || (traits.needs_graph(phase) && !replays(tuning, plan, traits, phase))) {
-    return 1;
-  }
-  const PhasePlan& batches = plan.at(phase);
-  const int64_t stretch = stretch_of(plan, phase);
-  if (!traits.needs_graph(phase)) {
-    const int64_t launches = (stretch + traits.steps_per_launch - 1) / traits.steps_per_launch;
-    return static_cast<int>((stretch + launches - 1) / launches);
-  }
-  const bool may_stack = plan.compiles && phase == plan.main_phase() && tuning.step_seconds < kLongestStackedStepSeconds;
-  const int most = steps_in(may_stack ? kStackedGraphSeconds : kGraphSeconds, tuning.step_seconds, 1, kLargestGroup);
-  return even_group(
-      static_cast<int>(std::clamp<int64_t>(batches.batches / kLeastGroupReplays, 1, most)),
-      stretch);
+  return group_among(plan.batches(phase), tuning, plan, traits, phase, streams);
+}
+
+bool may_stack(const JobPlan& plan) {
+  return plan.compiles && plan.may_fuse && plan.batches(plan.main_phase()) >= kLeastStackedBatches;
 }
 
 double share_outside_groups(const JobPlan& plan, int group) {
   const int64_t stretch = std::max<int64_t>(stretch_of(plan, plan.main_phase()), 1);
   double share = static_cast<double>(stretch % group) / static_cast<double>(stretch);
   if (plan.has(Phase::training) && plan.has(Phase::validation)) {
-    share += kForwardShare * static_cast<double>(plan.at(Phase::validation).order.batches_per_pass()) /
+    share += kForwardShare *
+             static_cast<double>(plan.at(Phase::validation).order.batches_per_pass()) /
              static_cast<double>(plan.update.accumulation.batches_in(plan.validate_every_steps));
   }
   return share;
@@ -103,9 +116,11 @@ bool gains_from_overlap(const ReplayTuning& tuning, const JobPlan& plan) {
 void add_driving_costs(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
                        bool streams, Profile& profile) {
   const Phase main = plan.main_phase();
+  // The profile of a short trial also stands for the long jobs of its kind.
+  const int64_t many = kLargestGroup * kLeastGroupReplays;
   profile.host_seconds =
       replays(tuning, plan, traits, main) || !traits.needs_graph(main)
-          ? tuning.launch_seconds / group_size(tuning, plan, traits, main, streams)
+          ? tuning.launch_seconds / group_among(many, tuning, plan, traits, main, streams)
           : tuning.eager_seconds;
   profile.scoring_seconds *= plan.scoring_share;
   profile.setup_seconds = 0;

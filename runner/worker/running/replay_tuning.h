@@ -26,6 +26,9 @@ bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& 
 int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
                Phase phase, bool streams);
 
+/// Only compiled steps have kernels that can be stacked.
+bool may_stack(const JobPlan& plan);
+
 /// The time of a job's validation and left-over batches, over that of its main phase.
 double share_outside_groups(const JobPlan& plan, int group);
 

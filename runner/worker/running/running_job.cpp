@@ -16,7 +16,8 @@ bool is_about_to_score(const Timeline& timeline) {
 
 }  // namespace
 
-RunningJob::RunningJob(Steps& steps, Lane& lane, Stacks& stacks, ReplayTuning tuning, EarlyStopper stopper)
+RunningJob::RunningJob(Steps& steps, Lane& lane, Stacks& stacks, ReplayTuning tuning,
+                       EarlyStopper stopper)
     : plan_(&steps.job().plan),
       steps_(&steps),
       lane_(&lane),

@@ -10,20 +10,17 @@
 namespace packrun::worker {
 namespace {
 
-size_t lab(const char* name, size_t usual) {
-  const char* text = std::getenv(name);
-  return text ? std::stoul(text) : usual;
-}
-const size_t kWidestStack = lab("LAB_W", 16);
+// Twice as many were no faster.
+constexpr double kWidestStack = 8;
 // What its jobs each do alone they do in turn, and that may add this much to the time of a step.
-const double kMostInTurn = lab("LAB_S", 50) / 100.0;
+constexpr double kMostInTurn = 0.5;
 // Fewer jobs wait for their own kernels, and not for each other's launches.
-const size_t kLeastStackedJobs = lab("LAB_L", 8);
+constexpr size_t kLeastStackedJobs = 8;
 
 }  // namespace
 
 size_t Stacks::width_for(const StackableGraph& graph) {
-  return static_cast<size_t>(kMostInTurn / std::max(graph.share_alone, kMostInTurn / kWidestStack) + 1e-9);
+  return static_cast<size_t>(kMostInTurn / std::max(graph.share_alone, kMostInTurn / kWidestStack));
 }
 
 Stacks::Member::Member(Stacks& stacks, Lane& lane, StackableGraph graph)

@@ -87,7 +87,8 @@ void run_update(kernels::Update launch, const std::vector<kernels::TensorUpdate>
   }
 }
 
-Optimizer::Optimizer(const JobPlan& plan, const PluginModel& model) : rule_(plan.update), may_stack_(plan.compiles) {
+Optimizer::Optimizer(const JobPlan& plan, const PluginModel& model)
+    : rule_(plan.update), may_stack_(plan.compiles) {
   const sdk::Tensors trained = model.trained_parameters();
   check_trainable(trained);
   const sdk::Tensors all = model.parameters();
@@ -162,7 +163,8 @@ void Optimizer::step(const BackwardSeed& seed, const int64_t* first_batch, int o
                          parameter.numel()});
     }
   }
-  kernels::Update launch{.rule = rule_, .first_batch = first_batch, .batch_offset = offset, .may_stack = may_stack_};
+  kernels::Update launch{
+      .rule = rule_, .first_batch = first_batch, .batch_offset = offset, .may_stack = may_stack_};
   at::Tensor norm;
   if (rule_.max_gradient_norm > 0 && !gradients.empty()) {
     if (accumulates) {

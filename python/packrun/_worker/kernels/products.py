@@ -6,7 +6,6 @@ is three on tensor cores, of the numbers' leading parts and their remainders.
 """
 
 import math
-import os
 from typing import Any
 
 import torch
@@ -207,7 +206,7 @@ def tile_for(size: int, most: int) -> int:
 def _largest_tile(x: Tensor, result: Tensor) -> tuple[int, int]:
     """Its side and its depth. Numbers of float32 take twice the room, and are split in two."""
     side = _TILE if x.dtype == ROUNDED else _TILE // 2
-    if x.numel() // x.shape[-1] <= _FEW_ROWS and not os.environ.get("LAB_BIG"):
+    if x.numel() // x.shape[-1] <= _FEW_ROWS:
         while side > _LEAST_TILE and result.numel() < _LEAST_BLOCKS * side**2:
             side //= 2
     return side, TILE_DEPTH if x.dtype == ROUNDED or side == _LEAST_TILE else TILE_DEPTH // 2
@@ -316,7 +315,8 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     count = triton.cdiv(rows, piece_rows)
     pieces = weight.new_empty(count * size).tensor_split([weight.numel()]) if count > 1 else None
     tiles = tile_for(outputs, side), tile_for(inputs, side)
-    stackable_weight_gradient[(triton.cdiv(inputs, tiles[1]) * triton.cdiv(outputs, tiles[0]), count)](
+    blocks = triton.cdiv(outputs, tiles[0]) * triton.cdiv(inputs, tiles[1])
+    stackable_weight_gradient[(blocks, count)](
         *(gradient.contiguous(), x.contiguous(), *(pieces or (weight, bias))),
         *(rows, outputs, inputs, piece_rows, *tiles, depth, math.gcd(outputs, inputs, _VECTOR)),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
