@@ -59,3 +59,11 @@ def test_a_stack_changes_no_bit_of_a_job_even_when_it_is_killed(build_dir, tmp_p
     resumed = packrun.run(jobs, "--policy=fixed:12")
     assert len(stacked_jobs(resumed)) >= 8
     assert_same_bits(resumed, apart)
+
+
+def test_a_small_model_is_compiled_for_its_launches_if_it_takes_many_steps(build_dir, tmp_path):
+    stopping = sweep_for("emulated")[1] | {"compile": "auto", "validate_every": "10 steps"}
+    jobs = [stopping | {"steps": steps} for steps in (4_000_000, 40_000)]
+    packrun = with_user_code(build_dir, tmp_path, "emulated")
+    runs = (packrun.run([job], output=str(job["steps"])) for job in jobs)
+    assert [run.job.compiled for run in runs] == [True, False]
