@@ -25,7 +25,7 @@ def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
     for name, found in report.items():
         attends = name in ("causal", "masked", "biased")
         counts = (1, 1, 0) if attends else (1, 0, 2) if name.startswith("norms") else (2, 0, 0)
-        counts = (10, 0, 0) if name == "adapted" else counts
+        counts = {"adapted": (10, 0, 0), "float32_tangent": (0, 0, 0)}.get(name, counts)
         assert found["merged"] == (2 + 2 + 2 + 6 if name == "adapted" else 0), name
         assert (found["linear"], found["attend"], found["across_norm"]) == counts, name
         assert found["activations"] == (name == "reusing"), name

@@ -20,6 +20,7 @@ from packrun._worker.kernels import attention, products, rewriting, sums  # noqa
 from torch import nn  # noqa: E402
 from torch._dynamo.backends.common import aot_autograd  # noqa: E402
 from torch._inductor.decomposition import select_decomp_table  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
 from torch.nn import functional  # noqa: E402
 from torch.utils._pytree import tree_map_only  # noqa: E402
 from triton.runtime import KernelInterface, interpreter  # noqa: E402
@@ -49,6 +50,28 @@ class Reusing(nn.Module):
             self.second.weight.clamp_(-0.05, 0.05)
         hidden = self.first(x)
         return self.second(functional.gelu(hidden)) + hidden
+
+
+class Overwriting(nn.Module):
+    """It changes the input of a frozen weight, and a weight whose input has no gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(24, 24), nn.Linear(24, 24)
+        self.second.weight.requires_grad_(False)
+
+    def forward(self, x):
+        hidden = self.first(x.detach()) + x
+        with torch.no_grad():
+            self.first.weight.clamp_(-1, 1)
+        hidden += self.second(hidden)
+        return hidden
+
+
+class Tangent(nn.Linear):
+    def forward(self, x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(super().forward(forward_ad.make_dual(x, x.cos()))).tangent
 
 
 class PreNorm(nn.Module):
@@ -251,6 +274,8 @@ KernelInterface.__getitem__ = launch_in_a_stack
 report = {
     "float32": compare(chain(nn.GELU()).to(DEVICE), rounds=False, samples=1),
     "float32_in_pieces": compare(chain(nn.SiLU(), 100).to(DEVICE), rounds=False, samples=7),
+    "float32_overwriting": compare(Overwriting().to(DEVICE), rounds=False, samples=1),
+    "float32_tangent": compare(Tangent(24, 8, bias=False).to(DEVICE), rounds=False, samples=1),
     "few_rows": compare(chain(nn.SiLU()).to(DEVICE), samples=1),
     "in_pieces": compare(chain(nn.SiLU()).to(DEVICE), samples=13),
 }

@@ -102,6 +102,9 @@ std::optional<GraphQueue::Queued> GraphQueue::take_finished() {
   if (is_held() && queued_.size() == 1) {
     stop_holding();  // since the lane is idle
   }
+  if (stacked_) {
+    stacked_->check();
+  }
   if (queued_.empty() || !lane_->has_reached(queued_.front().mark)) {
     return std::nullopt;
   }
@@ -125,6 +128,7 @@ bool GraphQueue::is_held() {
 void GraphQueue::stop_holding() {
   if (stacked_ && stacked_->is_held()) {
     stacked_->stop_waiting();
+    stacked_->check();
   }
   is_held();
 }

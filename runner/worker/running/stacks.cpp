@@ -28,10 +28,11 @@ Stacks::Member::Member(Stacks& stacks, Lane& lane, StackableGraph graph)
       lane_(&lane),
       graph_(std::move(graph)),
       stack_(std::ranges::find_if(stacks.stacks_, [this](const Stack& stack) {
-        return stack.kind == graph_.kind && stack.members.size() < width_for(graph_);
+        return stack.kind == graph_.kind && stack.width == width_for(graph_) &&
+               stack.members.size() < stack.width;
       })) {
   if (stack_ == stacks.stacks_.end()) {
-    stack_ = stacks.stacks_.insert(stack_, Stack{graph_.kind});
+    stack_ = stacks.stacks_.insert(stack_, Stack{graph_.kind, width_for(graph_)});
   }
   stack_->replay = nullptr;
   stack_->members.push_back(this);
@@ -53,15 +54,26 @@ void Stacks::Member::replay() {
   } else if (std::ranges::all_of(stack_->members, &Member::is_held_)) {
     replay_together();
     lane_->enter();
+    check();
+  }
+}
+
+void Stacks::Member::check() const {
+  if (failure_) {
+    std::rethrow_exception(failure_);
   }
 }
 
 void Stacks::Member::stop_waiting() {
   for (Member* member : stack_->members) {
     member->is_late_ = !std::exchange(member->is_held_, false);
-    if (!member->is_late_) {
-      member->lane_->enter();
-      member->graph_.replay();
+    try {
+      if (!member->is_late_) {
+        member->lane_->enter();
+        member->graph_.replay();
+      }
+    } catch (const std::exception&) {
+      member->failure_ = std::current_exception();
     }
   }
 }
@@ -84,14 +96,20 @@ void Stacks::Member::replay_together() {
       return;
     }
   }
-  for (const Member* other : others) {
-    first.follow(*other->lane_);
-  }
-  stack_->replay();
-  for (const Member* other : others) {
-    other->lane_->follow(first);
+  std::exception_ptr failure;
+  try {
+    for (const Member* other : others) {
+      first.follow(*other->lane_);
+    }
+    stack_->replay();
+    for (const Member* other : others) {
+      other->lane_->follow(first);
+    }
+  } catch (const std::exception&) {
+    failure = std::current_exception();  // of each, since their generators may have moved on
   }
   for (Member* member : stack_->members) {
+    member->failure_ = failure;
     member->is_held_ = false;
     member->was_stacked_ = true;
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
 #include <list>
 #include <vector>
 
@@ -33,6 +34,8 @@ class Stacks {
     bool is_awaited() const { return std::ranges::any_of(stack_->members, &Member::is_held_); }
     /// Has each held graph of its stack replayed alone. It may leave any lane entered.
     void stop_waiting();
+    /// Throws what went wrong in a replay that another job's turn has made for it.
+    void check() const;
     bool was_stacked() const { return was_stacked_; }
 
    private:
@@ -42,6 +45,7 @@ class Stacks {
     Lane* lane_;
     StackableGraph graph_;
     std::list<Stack>::iterator stack_;
+    std::exception_ptr failure_;
     bool is_held_ = false;
     bool is_late_ = false;  ///< the others have waited for it in vain since its last replay
     bool was_stacked_ = false;
@@ -50,6 +54,7 @@ class Stacks {
  private:
   struct Stack {
     uint64_t kind = 0;
+    size_t width = 0;
     std::vector<Member*> members = {};
     Graph replay = {};        ///< on the first one's lane; made when they are first all due
     bool has_failed = false;  ///< to be made

@@ -329,12 +329,22 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return weight, bias
 
 
+def to_keep(ctx: Any, inputs: Any) -> tuple[Tensor | None, ...]:
+    """For gradients(). As in PyTorch, a tensor that none of them needs may then be overwritten."""
+    x, x_slopes, _, rounded_weight = inputs[:4]
+    of_x, of_slopes, of_weight = ctx.needs_input_grad[:3]
+    return x if of_weight else None, x_slopes, rounded_weight if of_x or of_slopes else None
+
+
 def gradients(
-    gradient: Tensor, x: Tensor, x_slopes: Tensor | None, rounded_weight: Tensor
+    gradient: Tensor, x: Tensor | None, x_slopes: Tensor | None, rounded_weight: Tensor | None
 ) -> tuple[Tensor | None, ...]:
     """Of the tensors that `linear` takes."""
-    passed = _input_gradient(gradient, rounded_weight, x_slopes)
-    weight, bias = parameter_gradients(gradient, x)
+    passed = None if rounded_weight is None else _input_gradient(gradient, rounded_weight, x_slopes)
+    if x is None:
+        weight, bias = None, gradient.reshape(-1, gradient.shape[-1]).sum(0, dtype=torch.float32)
+    else:
+        weight, bias = parameter_gradients(gradient, x)
     return *((passed, None) if x_slopes is None else (None, passed)), weight, None, bias
 
 
@@ -345,9 +355,9 @@ def only_needed(ctx: Any, found: tuple[Tensor | None, ...]) -> tuple[Tensor | No
 
 
 def _keep(ctx: Any, inputs: Any, output: Any) -> None:
-    x, x_slopes, _, rounded_weight, _, activation = inputs
+    activation = inputs[-1]
     ctx.has_activation = bool(activation)
-    ctx.save_for_backward(x, x_slopes, rounded_weight)
+    ctx.save_for_backward(*to_keep(ctx, inputs))
     ctx.mark_non_differentiable(output[0 if activation else 1])
 
 

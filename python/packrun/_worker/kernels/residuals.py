@@ -181,11 +181,11 @@ def _sum_gradient(
 
 
 def _keep(ctx: Any, inputs: Any, output: Any) -> None:
-    x, x_slopes, _, rounded_weight, _, _, scales, *_, next_rounded_weight, _, activation = inputs
+    scales, *_, next_rounded_weight, _, activation = inputs[6:]
     values, slopes, sums, normed, statistics = output
     ctx.has_activation = bool(activation)
     ctx.save_for_backward(
-        x, x_slopes, rounded_weight, scales, next_rounded_weight, sums, normed, statistics
+        *products.to_keep(ctx, inputs), scales, next_rounded_weight, sums, normed, statistics
     )
     ctx.mark_non_differentiable(values if activation else slopes, normed, statistics)
 

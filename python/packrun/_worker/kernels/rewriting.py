@@ -202,8 +202,8 @@ def _rewrite_layers(graph: Graph, frozen: Set[Node], dtype: torch.dtype) -> None
     rounds = dtype == products.ROUNDED
     activations = {node: _activation_between(node, layers) for node in layers}
     partners = {node: _layer_across_norm(node, layers) if rounds else None for node in layers}
-    rounded = _round_together(graph, layers if rounds else {}, frozen)
-    rounded |= {each: each for each in frozen}
+    rounded = {each: each for each in frozen if rounds}
+    rounded |= _round_together(graph, layers if rounds else {}, frozen)
     slopes: dict[Node, Node] = {}
     while activations:
         node = next(iter(activations))
@@ -309,6 +309,8 @@ def _rewrite_attention(graph: Graph, node: Node, keys: _Keys) -> None:
 def rewrite(module: GraphModule, frozen: Set[Node]) -> None:
     """The `frozen` inputs are rounded where they are used, so must not change meanwhile."""
     graph = module.graph
+    if graph.find_nodes(op="call_function", target=torch._C._enter_dual_level):
+        return  # these operators have no forward derivatives
     _drop_idle_dropout(graph)
     _scale_inputs(graph)
     for dtype in (products.ROUNDED, torch.float32):
