@@ -16,7 +16,8 @@ PACKRUN_VECTORISED void take_steps(const fused_mlp::Training& training, float* s
 }  // namespace
 
 void CpuKernels::run(const fused_mlp::Training& training) const {
-  std::vector<fused_mlp::Quad> shared(training.layout.shared_floats / 4);
+  // Twice the room, since GCC 12.2's vectorised loops load a row beyond a matrix's last, unused.
+  std::vector<fused_mlp::Quad> shared(training.layout.shared_floats / 2);
   fused_mlp::with_kernel(training.layout.kernel, [&](auto kind) {
     take_steps<decltype(kind)::value>(training, shared.front().at);
   });
