@@ -31,6 +31,9 @@ CASES = {
     "lazy": ({"python": "lit:Lazy"}, {"epochs": 2}, None),
     "thawed": ({"python": "lit:Thawed"}, {}, None),
     "gan": ({"python": "lit:Gan", "draws_noise": False}, {}, None),
+    "left": ({"python": "lit:LeavesGradients"}, {}, None),
+    "slopes": ({"python": "lit:Slopes"}, {}, None),
+    "centred": ({"python": "lit:Centred"}, {"dataset": POINTS | {"count": 8 * 16}}, None),
     "late": (
         {"python": "lit:LateMixup"},
         {},
@@ -87,6 +90,20 @@ def test_modules_train_as_under_the_trainer(build_dir, tmp_path, fitted, device)
     assert "optimizer.lr" not in run.jobs
     tested = trainer().test(fitted["plain"][1], datamodule=build(POINTS), verbose=False)[0]
     assert row_of(run, "plain").test_loss == pytest.approx(tested["test_loss"], abs=tolerance)
+
+
+def test_hooks_come_in_the_trainers_order_and_find_what_it_shows_them(build_dir, tmp_path, capsys):
+    packrun = with_user_code(build_dir, tmp_path, "cpu")
+    base = {"model": {"python": "lit:Narrated"}, "dataset": POINTS, "epochs": 2}
+    run = packrun.run([base | {"name": f"by{each}", "accumulate": each} for each in (1, 4)])
+    for each in (1, 4):
+        model = seeded(base["model"], 0)
+        fitting = trainer(max_epochs=2, accumulate_grad_batches=each)
+        fitting.fit(model, build(POINTS))
+        fitting.test(model, build(POINTS), verbose=False)
+        expected = capsys.readouterr().out.splitlines()
+        assert expected[0].startswith("on_fit_start")
+        assert packrun("logs", "out", row_of(run, f"by{each}").id).stdout.splitlines() == expected
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

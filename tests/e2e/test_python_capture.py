@@ -22,6 +22,7 @@ CYCLE = {"python": "torch.optim.lr_scheduler:OneCycleLR", "max_lr": 0.01, "total
 # Each has the words that say why it is not captured.
 MODELS = {
     "Mlp": None,
+    "Gaussian": None,
     "Mixup": "draws random numbers from NumPy (nets.py:",
     "LayerDrop": "draws random numbers from random (nets.py:",
     "Counter": "changes `self.calls` (nets.py:",
@@ -55,6 +56,32 @@ def test_each_step_gives_the_eager_result(build_dir, tmp_path, device):
         assert row.captured == (obstacle is None), name
         assert not obstacle or obstacle in packrun("logs", "out", row.id).stdout
     assert row_of(run, "again").val_loss == row_of(run, "GlobalCounter").val_loss
+
+
+LONG = BASE | {"dataset": {"python": "sets:splits", "count": 8 * 20 + 3}, "epochs": 3}
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_step_may_keep_tensors_that_it_does_not_read_again(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    jobs = {
+        name: LONG | {"name": name, "model": {"python": f"nets:{name}"}}
+        for name in ("Keeps", "Carries", "Rotates")
+    }
+    # Here validation follows a full batch.
+    jobs["even"] = jobs["Keeps"] | {"name": "even", "dataset": LONG["dataset"] | {"count": 8 * 40}}
+    run = packrun.run(list(jobs.values()))
+    logs = {}
+    for name, job in jobs.items():
+        row, (losses, model) = row_of(run, name), plain_loop(job)
+        assert {key: row[key] for key in losses} == pytest.approx(losses, abs=1e-4), name
+        assert_same_weights(run, row, model, 1e-4)
+        assert row.captured == (name in ("Keeps", "even")), name
+        logs[name] = packrun("logs", "out", row.id).stdout
+    assert logs["even"].count("Python ran") < row_of(run, "even").steps_done * 3 / 4
+    assert "training step" not in logs["Keeps"]
+    assert "changes `self.mean` (nets.py:" in logs["Carries"]
+    assert "changes `self.before` (nets.py:" in logs["Rotates"]
 
 
 class Options(dict):
@@ -113,6 +140,9 @@ def repeated_jobs(epochs):
     base = BASE | {"dataset": noisy, "shuffle": True, "epochs": epochs, "checkpoint_every": "20ms"}
     return [
         base | {"name": "noisy", "model": {"python": "nets:Mlp", "dropout": 0.2}},
+        base
+        | {"name": "keeps", "model": {"python": "nets:Keeps"}, "dataset": LONG["dataset"]}
+        | {"epochs": epochs // 2},
         base
         | {
             "name": "eager",

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -126,6 +127,7 @@ class Context:
     def __init__(self, specs: Mapping[str, Any], parent: "Context | None" = None) -> None:
         leave()
         self.is_on_host = True  # until its job is moved to a device
+        self.replays = False
         self.dtype: torch.dtype = parent.dtype if parent else torch.float32
         self.changes: dict[Any, Any] = dict(parent.changes) if parent else {}
         self.generators: list[bytes] = []
@@ -167,6 +169,9 @@ class Context:
                 holder.apply(*changes)
         _switches.is_on_host = self.is_on_host
         torch.set_default_dtype(self.dtype)
+        # As torch.compile does, since the checks wait for the device. `validate` has tried them.
+        if skips_checks := self.replays and Distribution._validate_args:
+            Distribution.set_default_validate_args(False)
         try:
             with _OnHost() if self.is_on_host else contextlib.nullcontext():
                 yield
@@ -174,6 +179,8 @@ class Context:
             self.dtype = torch.get_default_dtype()
             torch.set_default_dtype(torch.float32)  # the worker's own tensors rely on it
             _switches.is_on_host = True
+            if skips_checks:
+                Distribution.set_default_validate_args(True)
 
 
 @contextlib.contextmanager

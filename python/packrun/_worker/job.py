@@ -200,7 +200,7 @@ class Job:
         tensors: Mapping[str, torch.Tensor] = types.MappingProxyType({}),
     ) -> None:
         """`tensors` are the model's parameters by name, and then all its tensors as `+N`."""
-        self.replays = replays
+        self.replays = self.context.replays = replays
         if self.device != HOST:
             # They were made on the loader's stream, which would reuse one that the job drops while
             # the job's own stream has yet to read it.
@@ -304,12 +304,12 @@ class Job:
     def was_compiled(self) -> bool:
         return self._compiler is not None and self._compiler.was_used()
 
-    def watch(self) -> None:
-        self._watch.start()
+    def watch(self, finds_line: bool) -> None:
+        self._watch.start(finds_line)
 
-    def changes(self) -> str:
+    def changes(self) -> dict[str, Any]:
         """What the step since watch() did that a graph would freeze."""
-        return self._watch.stop()
+        return vars(self._watch.stop())
 
     def clip(self, optimizer: torch.optim.Optimizer) -> None:
         if most := self.request.settings.get("clip_grad_norm"):
@@ -411,13 +411,17 @@ class Job:
         for name, gradient in more["gradients"].items():
             self._parameters[name].grad = gradient
 
+    def idle_tensors(self) -> list[torch.Tensor]:
+        """Those that steps use, though nothing of the job's may hold them now."""
+        return []
+
     def tensors(self) -> Tensors:
         """All on the device that a step may change."""
         found = HostState(
             self._own_objects()
             | {"more": self.more_state(), "average": self._average and self._average.other}
         ).tensors()
-        found += self.updater.tensors() if self.updater else []
+        found += self.idle_tensors() + (self.updater.tensors() if self.updater else [])
         return Tensors(
             (str(number), each)
             for number, each in enumerate(found)

@@ -25,6 +25,7 @@ from packrun._worker.request import Request
 from packrun._worker.tensors import HOST, Tensors
 from packrun._worker.trainer import BatchIndex, Trainer
 from packrun._worker.updating import Updater
+from packrun._worker.watching import Change
 
 _NO_RESULT = object()
 
@@ -54,6 +55,7 @@ class LightningJob(Job):
             is_in_epoch=False,
             stage=None,
             modes=[],
+            evaluates_with_gradients=False,
             has_ended=False,
             callback_metrics={},
         )
@@ -116,7 +118,10 @@ class LightningJob(Job):
 
     @property
     def stage(self) -> str:
-        return self._stage_of(self.phase) if self.phase else ""
+        """Lightning is training again once a validation has ended."""
+        if self.request.trains and self.phase != "scoring":
+            return self.progress.stage or "train"
+        return self._stage_of("scoring")
 
     def _has_step(self, phase: str) -> bool:
         is_scored_twice = (
@@ -175,9 +180,14 @@ class LightningJob(Job):
     def read_callback_metrics(self) -> dict[str, torch.Tensor]:
         self._note_position("`callback_metrics`")
         found: dict[str, torch.Tensor] = self.progress.callback_metrics
-        if self._log_phase and not self._is_stepping:
+        if self._is_stepping:
+            self._logs[self.phase].flush(self.device, self.is_capture)
+        elif self._log_phase:
             self._publish(self._log_phase)
-        return found | self._logs["training"].latest()
+        if self.phase == "scoring":
+            return found
+        is_within_epoch = self._is_stepping or self.progress.stage is not None
+        return found | self._logs["training"].latest(is_within_epoch)
 
     def read_data(self) -> Data | None:
         """The hook that asks must leave it as it is."""
@@ -209,11 +219,12 @@ class LightningJob(Job):
         if not self._log_phase:
             raise ValueError(f"self.log({name!r}) was called outside any epoch")
         log = self._logs[self._log_phase]
-        is_of_steps = self._is_stepping and (
-            on_epoch is False or (on_epoch is None and self.phase == "training")
-        )
-        if is_of_steps:
-            log.of_steps.add(name)
+        if self._is_stepping:
+            trains = self.phase == "training"
+            on_step = trains if on_step is None else on_step
+            on_epoch = not trains if on_epoch is None else on_epoch
+            if on_step:
+                (log.of_both if on_epoch else log.of_steps).add(name)
         log.add(
             name,
             value,
@@ -246,10 +257,11 @@ class LightningJob(Job):
         return result
 
     def _publish(self, phase: str) -> dict[str, torch.Tensor]:
-        values = self._logs[phase].values()
+        log = self._logs[phase]
+        values = log.values()
         self.progress.callback_metrics.update(values)
         self.progress.callback_metrics.update(
-            (f"{name}_epoch", each) for name, each in values.items() if phase == "training"
+            (f"{name}_epoch", each) for name, each in values.items() if name in log.of_both
         )
         self.progress.callback_metrics.pop(RETURNED_LOSS, None)
         return values
@@ -294,12 +306,22 @@ class LightningJob(Job):
                 self.progress.epoch = self.batch // self.request.batches_per_pass["training"]
                 self.hook("on_train_epoch_start")
         elif self.progress.stage is None:
-            if self.phase == "scoring" and self.request.trains and self._has_step("scoring"):
-                self.hook("setup", stage="test")
-            self._set_mode(self.stage)
-            with torch.no_grad():
-                for hook in ("start", "epoch_start") if self._has_step(self.phase) else ():
-                    self.hook(f"on_{self.stage}_{hook}")
+            self._start_evaluation()
+
+    def _start_evaluation(self) -> None:
+        stage, has_step = self._stage_of(self.phase), self._has_step(self.phase)
+        self.progress.stage = stage
+        if has_step and self.phase == "validation":
+            self.optimization.before_validation()
+        elif has_step and self.request.trains:
+            self.hook("setup", stage="test")
+            self.progress.callback_metrics.clear()
+        with torch.no_grad():
+            self._set_mode(stage)
+            for hook in ("start", "epoch_start") if has_step else ():
+                self.hook(f"on_{stage}_{hook}")
+            # A module that differentiates by its input may turn them on in any of those hooks.
+            self.progress.evaluates_with_gradients = torch.is_grad_enabled()
 
     def plan_rates(self, first: int, end: int) -> None:
         self._is_stepping, self._read_position = True, ""
@@ -315,7 +337,7 @@ class LightningJob(Job):
         super().at(phase, batch, is_capture)
         self._log_phase = phase
         if is_other:
-            self._set_mode(None if phase == "training" else self.stage)
+            self._set_mode(None if phase == "training" else self._stage_of(phase))
 
     def count_replays(self, batches: int) -> None:
         super().count_replays(batches)
@@ -326,9 +348,9 @@ class LightningJob(Job):
         else:
             self.progress.global_step += self._steps_in_batch * batches
 
-    def changes(self) -> str:
+    def changes(self) -> dict[str, Any]:
         found = super().changes()
-        return self._read_position or found
+        return vars(Change(self._read_position)) if self._read_position else found
 
     # Steps.
 
@@ -350,9 +372,10 @@ class LightningJob(Job):
     def _evaluate(self, batch: Any, index: Any) -> Tensors:
         stage = self.stage
         if self._has_step(self.phase):
-            self.hook(f"on_{stage}_batch_start", batch, index)
-            output = self.call_step(f"{stage}_step", batch, index)
-            self.hook(f"on_{stage}_batch_end", output, batch, index)
+            with torch.set_grad_enabled(self.progress.evaluates_with_gradients):
+                self.hook(f"on_{stage}_batch_start", batch, index)
+                output = self.call_step(f"{stage}_step", batch, index)
+                self.hook(f"on_{stage}_batch_end", output, batch, index)
         if not self._wants_outputs(self.phase):
             return Tensors()
         if self.overrides("predict_step"):
@@ -401,15 +424,15 @@ class LightningJob(Job):
     def _close_evaluation(self, phase: str) -> Tensors:
         stage = self._stage_of(phase)
         self._log_phase = phase
-        with torch.no_grad():
+        with torch.set_grad_enabled(self.progress.evaluates_with_gradients):
             if self._has_step(phase):
                 self.hook(f"on_{stage}_epoch_end")
             values = self._publish(phase)
             self._log_phase = ""
             if self._has_step(phase):
                 self.hook(f"on_{stage}_end")
+            self._set_mode(None)
         self._logs[phase].reset()
-        self._set_mode(None)
         return as_columns(values, self.request.splits[phase])
 
     def _step_plateaus(self) -> None:
@@ -464,6 +487,9 @@ class LightningJob(Job):
                 for log in self._logs.values()
             ]
         }
+
+    def idle_tensors(self) -> list[torch.Tensor]:
+        return self.optimization.kept_gradients()
 
     def restore_more(self, more: dict[str, Any]) -> None:
         super().restore_more(more)

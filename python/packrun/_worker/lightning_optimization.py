@@ -84,6 +84,24 @@ class Optimization:
                 self._job.clip(optimizer)
         self._updater.before_step(optimizer)
 
+    def before_validation(self) -> None:
+        """Lightning drops the gradients, also those that a manual step has left for the next."""
+        if self._job.overrides("on_validation_model_zero_grad"):
+            self._job.hook("on_validation_model_zero_grad")
+        elif not self._zeroes_last and any(
+            each.grad is not None for each in self._module.parameters()
+        ):
+            self._module.zero_grad()
+            self._job.unsure.add("training")
+
+    @property
+    def _zeroes_last(self) -> bool:
+        """Graphs need the gradients that they add to where they were."""
+        return self._job.replays and self._request.accumulate > 1
+
+    def kept_gradients(self) -> list[torch.Tensor]:
+        return list(self._gradients.values())
+
     def _keep_gradients_in_place(self) -> None:
         """A graph's own would be lost to the next graph, and to the hooks."""
         kept = [
@@ -105,8 +123,6 @@ class Optimization:
         optimizer, request = self._updater.optimizers[0], self._request
         result: list[Any] = [None]
         is_first = self._job.batch == 0 or request.ends_step(self._job.batch - 1)
-        # Graphs need the gradients that they add to where they were.
-        zeroes_last = self._job.replays and request.accumulate > 1
 
         def zero(set_to_none: bool) -> None:
             self._job.hook("on_before_zero_grad", optimizer)
@@ -120,7 +136,7 @@ class Optimization:
             loss = output.get("loss") if isinstance(output, Mapping) else output
             if loss is None and isinstance(output, Mapping):
                 raise SettingError("model", "training_step() returned a mapping without `loss`")
-            if is_first and not zeroes_last:
+            if is_first and not self._zeroes_last:
                 zero(set_to_none=True)
             if loss is not None:
                 self._job.log_loss(loss)
@@ -143,7 +159,7 @@ class Optimization:
             optimizer.step(closure=closure)
         self._job.optimizer_steps += 1
         self._job.after_update()
-        if zeroes_last:
+        if self._zeroes_last:
             zero(set_to_none=False)
         return result[0]
 

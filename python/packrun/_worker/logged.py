@@ -35,6 +35,8 @@ class Log:
         self.tallies: dict[tuple[str, tuple[str, ...]], _Tally] = {}
         self.metrics: dict[str, Any] = {}  # of torchmetrics
         self.of_steps: set[str] = set()  # for which Lightning keeps the latest value
+        self.of_both: set[str] = set()  # for which it has NAME_step and NAME_epoch
+        self._latest: dict[str, tuple[_Tally, int]] = {}  # steps may log a name in other company
         self._pending: dict[tuple[str, int], dict[str, torch.Tensor]] = {}
 
     def add(self, name: str, value: Any, weight: int, reduction: Any, device: torch.device) -> None:
@@ -74,6 +76,7 @@ class Log:
                 )
                 self.tallies[key] = _Tally(torch.ones_like(total, dtype=torch.float32), total)
             tally = self.tallies[key]
+            self._latest.update((name, (tally, at)) for at, name in enumerate(values))
             torch.stack(list(values.values()), out=tally.latest[:-1])
             if how in ("mean", "sum"):
                 tally.total.add_(tally.latest, alpha=weight)
@@ -105,13 +108,14 @@ class Log:
             for name, total in found.items()
         }
 
-    def latest(self) -> dict[str, torch.Tensor]:
-        return {
-            name: tally.latest[at].clone()
-            for (_, names), tally in self.tallies.items()
-            for at, name in enumerate(names)
-            if name in self.of_steps
-        }
+    def latest(self, is_within_epoch: bool) -> dict[str, torch.Tensor]:
+        found = {}
+        for name, (tally, at) in self._latest.items():
+            if name in self.of_both:
+                found[f"{name}_step"] = tally.latest[at].clone()
+            if name in self.of_steps or (name in self.of_both and is_within_epoch):
+                found[name] = tally.latest[at].clone()
+        return found
 
     def reset(self) -> None:
         for (how, _), tally in self.tallies.items():

@@ -87,6 +87,7 @@ class Trainer:
         job = self._job
         request = job.request
         per_pass = request.batches_per_pass
+        stage = job.stage
         facts: dict[str, Callable[[], Any]] = {
             "current_epoch": job.read_epoch,
             "global_step": job.read_global_step,
@@ -102,10 +103,10 @@ class Trainer:
             "accumulate_grad_batches": lambda: request.accumulate,
             "gradient_clip_val": lambda: request.settings.get("clip_grad_norm"),
             "precision": lambda: "bf16-mixed" if job.uses_bf16 else "32-true",
-            "training": lambda: job.phase == "training",
-            "validating": lambda: job.stage == "validation",
-            "testing": lambda: job.stage == "test",
-            "evaluating": lambda: job.stage in ("validation", "test"),
+            "training": lambda: stage == "train",
+            "validating": lambda: stage == "validation",
+            "testing": lambda: stage == "test",
+            "evaluating": lambda: stage in ("validation", "test"),
             "should_stop": lambda: False,
             "optimizers": lambda: job.updater.optimizers if job.updater else [],
             "lr_scheduler_configs": lambda: job.updater.schedules if job.updater else [],

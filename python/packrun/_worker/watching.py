@@ -1,5 +1,6 @@
 """Finds what in an eager step a graph would freeze."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,14 +9,21 @@ import torch
 from packrun._worker import lines
 from packrun._worker.context import GLOBAL_GENERATORS
 from packrun._worker.host_state import GENERATORS, Holder, HostState, readable, same
+from packrun._worker.tensors import HOST
 
 # torchmetrics keeps these for itself. Replays are made up for by MetricStates.
 _BOOKKEEPING = frozenset({"_update_count", "_computed", "_forward_cache"})
 
 
-class Watch:
-    """After a step that did something, it follows the next line by line, to say where."""
+@dataclasses.dataclass
+class Change:
+    """As StepChange in the worker."""
 
+    text: str = ""  # "draws ..." or "changes ...", or empty if the step did nothing
+    only_replaces_tensors: bool = False
+
+
+class Watch:
     def __init__(self, roots: Callable[[], Mapping[str, Any]]) -> None:
         self._roots = roots
         self._walked: tuple[Any, ...] = ()  # the roots of `_state`
@@ -24,35 +32,71 @@ class Watch:
         self._suspect: str | None = None
         self._finder: lines.LineFinder | None = None
 
-    def start(self) -> None:
+    def start(self, finds_line: bool = False) -> None:
+        """It can follow a step line by line, to say where it changes what the last one did."""
         generators = [Holder(name, each) for name, each in GLOBAL_GENERATORS.items()]
         roots = self._roots()
         if not (same(self._walked, tuple(roots.items())) and self._state.renew()):
             self._walked, self._state = tuple(roots.items()), HostState(roots)
         self._holders = generators + self._state.holders
-        suspect = next((each for each in self._holders if each.path == self._suspect), None)
-        self._finder = (
-            lines.LineFinder(lambda: any(suspect.changes(_BOOKKEEPING))) if suspect else None
-        )
+        suspects = (each for each in self._holders if each.path == self._suspect)
+        if suspect := next(suspects, None) if finds_line else None:
+            self._finder = lines.LineFinder(lambda: any(suspect.changes(_BOOKKEEPING)))
 
-    def stop(self) -> str:
-        """What the step did, as "draws ..." or "changes ...". Empty if it did nothing."""
+    def stop(self) -> Change:
         place = self._finder.stop() if self._finder else ""
         holders, self._holders, self._finder = self._holders, [], None
-        for holder in holders:
-            changed, gone = holder.changes(_BOOKKEEPING)
-            if changed or gone:
-                where = lines.at(place if holder.path == self._suspect else "")
-                self._suspect = holder.path
-                self._walked, self._state = (), HostState({})  # lets go of what the step replaced
-                return _describe(holder, next(iter(changed or gone))) + where
-        self._suspect = None
-        return ""
+        found = [
+            (holder, key, changed.get(key))
+            for holder in holders
+            for changed, gone in [holder.changes(_BOOKKEEPING)]
+            for key in (*changed, *gone)
+        ]
+        if not found:
+            self._suspect = None
+            return Change()
+        older = {_storage_of(each) for each in self._state.tensors()} | {None}
+        others = (each for each in found if not _replaces_tensors(*each, older))
+        other = next(others, None)
+        holder, key, _ = other or found[0]
+        where = lines.at(place if holder.path == self._suspect else "")
+        self._suspect = holder.path
+        self._walked, self._state = (), HostState({})  # lets go of what the step replaced
+        return Change(_describe(holder, key) + where, only_replaces_tensors=other is None)
 
     def is_changed_by(self, work: Callable[[], Any]) -> bool:
         self.start()
         work()
-        return bool(self.stop())
+        return bool(self.stop().text)
+
+
+def _storage_of(tensor: torch.Tensor) -> int | None:
+    if torch.nn.parameter.is_lazy(tensor) or not torch._C._has_storage(tensor):
+        return None
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _replaces_tensors(holder: Holder, key: Any, value: Any, older: set[int | None]) -> bool:
+    """By new ones of the same shapes on the device, as `self.attention = ...` does."""
+
+    def is_like(old: Any, new: Any) -> bool:
+        if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
+            return (
+                _storage_of(new) not in older
+                and new.device != HOST
+                and (new.device, new.dtype, new.shape) == (old.device, old.dtype, old.shape)
+            )
+        if type(old) is not type(new):
+            return False
+        if type(old) is dict:
+            return is_like(tuple(old.items()), tuple(new.items()))
+        if type(old) in (list, tuple):
+            return len(old) == len(new) and all(map(is_like, old, new))
+        return same(old, new)
+
+    # The worker holds a model's registered tensors too.
+    is_registered = holder.path.endswith(("._parameters", "._buffers"))
+    return value is not None and not is_registered and is_like(holder.items.get(key), value)
 
 
 def _describe(holder: Holder, key: Any) -> str:

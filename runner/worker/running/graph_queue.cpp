@@ -31,11 +31,8 @@ Segment GraphQueue::next_segment(const Timeline& timeline) const {
   Segment single = timeline.next_segment(1, traits_);
   if (const PythonCourse* python = steps_->python()) {
     single.defers_update = python->defers_update(single.phase, timeline.batches_done(single.phase));
-    const bool has_unlike_steps = single.phase == Phase::training &&
-                                  plan_->update.accumulation.is_used() &&
-                                  steps_->job().model.has_python_optimizer();
     // A graph of several steps would not repay being captured again and again.
-    if (has_unlike_steps ||
+    if (python->has_unlike_steps(single.phase) ||
         (is_guarded(single.phase) && (left_in_stretch_ == 0 || guard_->generation() > 0))) {
       return single;
     }
@@ -44,8 +41,9 @@ Segment GraphQueue::next_segment(const Timeline& timeline) const {
     return single;
   }
   const bool streams = steps_->feed(single.phase).streams();
-  return timeline.next_segment(group_size(tuning_, *plan_, traits_, single.phase, streams),
-                               traits_);
+  const Segment group =
+      timeline.next_segment(group_size(tuning_, *plan_, traits_, single.phase, streams), traits_);
+  return is_warm(group) ? group : single;
 }
 
 bool GraphQueue::is_slow(const Segment& segment) const {
@@ -67,12 +65,12 @@ sdk::Tensors GraphQueue::submit(Segment segment, Timeline& timeline) {
     open(segment.phase, timeline);
     segment = next_segment(timeline);  // a whole group, unless Python has made its steps doubtful
   }
-  left_in_stretch_ -= segment.batches;
   steps_->stage({segment, timeline.batches_done(segment.phase), load_, tuning_.uses_graphs},
                 *lane_);
   const auto run = [&] { return steps_->run(segment, *lane_); };
   const bool captures = is_to_be_captured(segment, timeline);
   const bool warms_up = !is_warm(segment);
+  left_in_stretch_ -= segment.batches;
   warmed_up_.insert({segment.phase, 1, segment.rows});
   if (PythonCourse* python = steps_->python()) {
     python->expect(timeline.batches_done(segment.phase), captures);
@@ -142,6 +140,8 @@ void GraphQueue::open(Phase phase, const Timeline& timeline) {
   const int64_t first = timeline.batches_done(phase);
   const bool is_unsure = must_open() && steps_->python()->open(phase, first, timeline.stage_end());
   left_in_stretch_ = timeline.stage_end() - first;
+  const kernels::SampleOrder& order = plan_->at(phase).order;
+  ends_short_ = order.rows_in(timeline.stage_end() - 1) < order.batch_size;
   if (guard_) {
     guard_->open(phase, first, is_unsure);
   }
@@ -149,7 +149,8 @@ void GraphQueue::open(Phase phase, const Timeline& timeline) {
 
 bool GraphQueue::is_warm(const Segment& segment) const {
   if (is_guarded(segment.phase)) {
-    return guard_->allows(segment);
+    const bool has_last_full_batch = segment.batches >= left_in_stretch_ - (ends_short_ ? 1 : 0);
+    return guard_->allows(segment) && !(has_last_full_batch && guard_->replaces_tensors(segment));
   }
   // Libraries set themselves up in the first step of each shape, which cannot be captured.
   return !traits_.needs_graph(segment.phase) ||

@@ -87,6 +87,7 @@ class GraphQueue {
   bool has_logged_stack_ = false;
   std::optional<ReplayGuard> guard_;  ///< if steps that run Python may be replayed
   int64_t left_in_stretch_ = 0;       ///< of the batches that Python has last heard of
+  bool ends_short_ = false;           ///< whether the last of those is not full
 };
 
 }  // namespace packrun::worker

@@ -4,12 +4,15 @@
 #include <utility>
 
 #include "runner/worker/plugin_host/python_plugin.h"
+#include "runner/worker/running/replay_tuning.h"
 
 namespace packrun::worker {
 namespace {
 
 // A first step may fill caches, the second shows what changes, and the third on which line.
 constexpr int kMostFailures = 3;
+// Up to four steps of a stretch that replaces tensors are watched, which is slower than eager.
+constexpr int64_t kLeastReplacingStretch = 16;
 
 Segment shape_of(Segment segment) {
   segment.batches = 1;
@@ -35,6 +38,18 @@ bool ReplayGuard::allows(const Segment& segment) const {
   const Family& family = families_.at(family_of(segment));
   return shape != shapes_.end() && shape->second.is_confirmed && !family.is_unsure &&
          !family.is_audited;
+}
+
+bool ReplayGuard::replaces_tensors(const Segment& segment) const {
+  const auto shape = shapes_.find(shape_of(segment));
+  return shape != shapes_.end() && shape->second.replaces_tensors;
+}
+
+bool ReplayGuard::may_replace_tensors(const Segment& segment) const {
+  const JobPlan& plan = steps_->job().plan;
+  return segment.rows == plan.at(segment.phase).order.batch_size &&
+         stretch_of(plan, segment.phase) >= kLeastReplacingStretch &&
+         !steps_->python()->has_unlike_steps(segment.phase);
 }
 
 std::string ReplayGuard::obstacle(Phase phase) const {
@@ -80,21 +95,27 @@ sdk::Tensors ReplayGuard::run(const Segment& segment, Lane& lane) {
     model.set_training(trains);
     doubt_all();
   }
-  python.watch();
+  python.watch(/*finds_line=*/shapes_[segment].failures == kMostFailures - 1);
   const OperatorTrace trace(device_);
   sdk::Tensors outputs = steps_->run(segment, lane);
-  const std::string changes = python.changes();
-  judge(segment, trace, changes.empty() ? trace.obstacle() : changes);
+  judge(segment, trace, python.changes());
   return outputs;
 }
 
-void ReplayGuard::judge(const Segment& segment, const OperatorTrace& trace, std::string obstacle) {
+void ReplayGuard::judge(const Segment& segment, const OperatorTrace& trace,
+                        const StepChange& change) {
   Shape& shape = shapes_[segment];
   Family& family = families_.at(family_of(segment));
+  const bool replaces = change.only_replaces_tensors && may_replace_tensors(segment);
+  std::string obstacle = change.text.empty() || replaces ? trace.obstacle() : change.text;
   const bool is_same = obstacle.empty() && shape.signature == trace.signature();
   if (!is_same && shape.is_confirmed && !family.is_unsure) {
     throw CaptureError("its step has changed by itself, through state that packrun cannot see" +
                        (obstacle.empty() ? "" : ", and now " + obstacle));
+  }
+  if (replaces) {
+    doubt_all();  // the other steps' graphs may read the old ones
+    shape.replaces_tensors = true;
   }
   if (is_same) {
     shape.is_confirmed = true;
@@ -112,13 +133,16 @@ void ReplayGuard::judge(const Segment& segment, const OperatorTrace& trace, std:
     if (!differs) {
       return;
     }
-    obstacle = "differs from one batch to the next, in its operators or their numbers";
+    obstacle = replaces ? change.text
+                        : "differs from one batch to the next, in its operators or their numbers";
   } else {
     doubt_all();
     shape.signature = shape.is_confirmed ? shape.signature : std::nullopt;
   }
   shape.obstacle = c10::str("its ", name_of(segment.phase), " step ", obstacle);
-  if (++shape.failures == kMostFailures && !std::exchange(family.has_said_why, true)) {
+  const JobPlan& plan = steps_->job().plan;
+  const bool is_usual = segment.rows == plan.at(segment.phase).order.rows_in(0);
+  if (++shape.failures == kMostFailures && is_usual && !std::exchange(family.has_said_why, true)) {
     std::cerr << shape.obstacle + ", so it is not captured\n";
   }
 }
@@ -132,7 +156,9 @@ void ReplayGuard::doubt_all() {
 void ReplayGuard::drop_graphs() {
   ++generation_;
   for (auto& [segment, shape] : shapes_) {
-    shape = {.failures = shape.failures, .obstacle = shape.obstacle};
+    shape = {.replaces_tensors = shape.replaces_tensors,
+             .failures = shape.failures,
+             .obstacle = shape.obstacle};
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runner/worker/running/operator_trace.h"
+#include "runner/worker/steps/python_course.h"
 #include "runner/worker/steps/steps.h"
 
 namespace packrun::worker {
@@ -13,12 +14,18 @@ namespace packrun::worker {
 /// decided. That is after two eager steps that used the same operators, drew no random numbers on
 /// the host and changed nothing there; and only until other Python runs. Those are steps of the job
 /// like any other, so nothing has to be undone.
+///
+/// A step may leave new tensors in Python's objects, as with `self.attention = ...`. If it read the
+/// old ones, their addresses would show in its trace. So only other code can, and finds the right
+/// ones if the last of the like steps before it was eager.
 class ReplayGuard {
  public:
   /// `steps` must outlive it, and have Python.
   ReplayGuard(Steps& steps, c10::Device device);
 
   bool allows(const Segment& segment) const;
+  /// Whether the last full batch of a stretch must be eager all the same.
+  bool replaces_tensors(const Segment& segment) const;
   /// Why a phase has no replays, if it has none until its next stretch of batches.
   std::string obstacle(Phase phase) const;
 
@@ -36,6 +43,7 @@ class ReplayGuard {
     std::optional<uint64_t> signature;
     OperatorTrace::Storages older;
     bool is_confirmed = false;
+    bool replaces_tensors = false;
     int failures = 0;  ///< in a row
     std::string obstacle;
   };
@@ -47,7 +55,8 @@ class ReplayGuard {
     bool has_said_why = false;
   };
 
-  void judge(const Segment& segment, const OperatorTrace& trace, std::string obstacle);
+  bool may_replace_tensors(const Segment& segment) const;
+  void judge(const Segment& segment, const OperatorTrace& trace, const StepChange& change);
   void doubt_all();
   void drop_graphs();
 

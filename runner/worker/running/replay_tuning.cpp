@@ -40,16 +40,6 @@ int even_group(int wanted, int64_t stretch) {
   return static_cast<int>(std::min<int64_t>(wanted, stretch));
 }
 
-/// The full batches that follow each other without a break.
-int64_t stretch_of(const JobPlan& plan, Phase phase) {
-  const int64_t pass = plan.at(phase).order.samples / plan.at(phase).order.batch_size;
-  if (phase != Phase::training || !plan.has(Phase::validation)) {
-    return pass;
-  }
-  return std::min(pass,
-                  plan.update.accumulation.batches_in(std::min(pass, plan.validate_every_steps)));
-}
-
 int group_among(int64_t batches, const ReplayTuning& tuning, const JobPlan& plan,
                 const StepTraits& traits, Phase phase, bool streams) {
   if (streams || (traits.needs_graph(phase) && !replays(tuning, plan, traits, phase))) {
@@ -69,6 +59,15 @@ int group_among(int64_t batches, const ReplayTuning& tuning, const JobPlan& plan
 }
 
 }  // namespace
+
+int64_t stretch_of(const JobPlan& plan, Phase phase) {
+  const int64_t pass = plan.at(phase).order.samples / plan.at(phase).order.batch_size;
+  if (phase != Phase::training || !plan.has(Phase::validation)) {
+    return pass;
+  }
+  return std::min(pass,
+                  plan.update.accumulation.batches_in(std::min(pass, plan.validate_every_steps)));
+}
 
 bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
              Phase phase) {

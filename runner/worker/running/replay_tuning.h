@@ -22,6 +22,9 @@ struct ReplayTuning {
 bool replays(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
              Phase phase);
 
+/// The full batches that follow each other without a break.
+int64_t stretch_of(const JobPlan& plan, Phase phase);
+
 /// How many consecutive batches go into one graph or one launch.
 int group_size(const ReplayTuning& tuning, const JobPlan& plan, const StepTraits& traits,
                Phase phase, bool streams);

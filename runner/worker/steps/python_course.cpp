@@ -21,6 +21,10 @@ bool PythonCourse::defers_update(Phase phase, int64_t batch) const {
          !plan_->update.accumulation.role_of(batch).ends_step;
 }
 
+bool PythonCourse::has_unlike_steps(Phase phase) const {
+  return job_->updates && phase == Phase::training && plan_->update.accumulation.is_used();
+}
+
 void PythonCourse::begin(bool replays) {
   if (std::exchange(has_begun_, true)) {
     return;
@@ -95,12 +99,13 @@ void PythonCourse::end_training() const {
   job_->object.run("end_training");
 }
 
-void PythonCourse::watch() const {
-  job_->object.run("watch");
+void PythonCourse::watch(bool finds_line) const {
+  job_->object.run("watch", {{"finds_line", finds_line}});
 }
 
-std::string PythonCourse::changes() const {
-  return job_->object.run("changes").value;
+StepChange PythonCourse::changes() const {
+  const nlohmann::json found = job_->object.run("changes").value;
+  return {found.at("text"), found.at("only_replaces_tensors")};
 }
 
 bool PythonCourse::was_compiled() const {

@@ -11,6 +11,12 @@
 
 namespace packrun::worker {
 
+/// What an eager step did in Python that a graph would freeze.
+struct StepChange {
+  std::string text;                    ///< empty if it did nothing
+  bool only_replaces_tensors = false;  ///< by new ones of the same shapes
+};
+
 /// Tells a job's Python where the job is, which replays do not. Every call needs Python's turn and
 /// the job's lane.
 class PythonCourse {
@@ -22,6 +28,8 @@ class PythonCourse {
   bool acts_between_steps() const { return acts_between_steps_; }
   /// Whether a batch only adds to the gradient, which makes its step another than the rest.
   bool defers_update(Phase phase, int64_t batch) const;
+  /// Whether any does.
+  bool has_unlike_steps(Phase phase) const;
 
   /// Once, before anything else. Without this call, no step will be replayed.
   void begin(bool replays);
@@ -42,9 +50,9 @@ class PythonCourse {
   Metrics report(const Milestone& milestone, const Metrics& measured) const;
   void end_training() const;
 
-  /// Around an eager step. The second says what it did that a graph would freeze, if anything.
-  void watch() const;
-  std::string changes() const;
+  /// Around an eager step. It is slow with `finds_line`.
+  void watch(bool finds_line) const;
+  StepChange changes() const;
 
   /// Whether any of its steps so far ran compiled code.
   bool was_compiled() const;

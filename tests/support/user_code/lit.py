@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader
 
 
 class Points(L.LightningDataModule):
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, count=44):
         super().__init__()
-        self.seed = seed
+        self.seed, self.count = seed, count
 
     def setup(self, stage):
-        self.parts = sets.splits(self.seed)
+        self.parts = sets.splits(self.seed, self.count)
 
     def loader(self, name):
         # With a generator of its own, a loader takes no number from the one that dropout uses.
@@ -189,6 +189,88 @@ class Gan(L.LightningModule):
     def configure_optimizers(self):
         parts = self.generator, self.critic
         return [torch.optim.Adam(part.parameters(), 0.01, betas=(0.5, 0.999)) for part in parts]
+
+
+class LeavesGradients(Classifier):
+    """Each backward pass adds to the other optimizer's, until a validation drops them."""
+
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+    def training_step(self, batch):
+        for optimizer in self.optimizers():
+            self.manual_backward(self.loss_of(batch, None)[1])
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def configure_optimizers(self):
+        return [torch.optim.Adam(self.net[at].parameters(), 0.02) for at in (0, -1)]
+
+
+class Centred(Classifier):
+    """Validation reads what the last step of training has left."""
+
+    def forward(self, x):
+        if self.training:
+            self.centre = x.mean(0)
+        return super().forward(x - self.centre)
+
+
+class Slopes(Classifier):
+    def on_validation_model_eval(self):
+        super().on_validation_model_eval()
+        torch.set_grad_enabled(True)
+
+    def validation_step(self, batch, batch_idx):
+        x = batch[0].clone().requires_grad_()
+        self.log("val_slope", torch.autograd.grad(self(x).sum(), x)[0].norm())
+        super().validation_step(batch, batch_idx)
+
+
+class Narrated(L.LightningModule):
+    """Prints what each hook finds."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Linear(6, 3)
+
+    def training_step(self, batch, batch_idx):
+        loss = F.cross_entropy(self.net(batch[0]), batch[1])
+        self.log("latest", loss)
+        self.log("both", loss, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch, batch_idx):
+        self.log("score", F.cross_entropy(self.net(batch[0]), batch[1]), on_step=True)
+
+    test_step = validation_step
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.1)
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+
+
+def _narrating(name):
+    def hook(self, *args, **keywords):
+        trainer, gradient = self.trainer, self.net.weight.grad
+        facts = [self.current_epoch, self.global_step, self.training, torch.is_grad_enabled()]
+        facts += [trainer.training, trainer.validating, trainer.testing]
+        facts += [0 if gradient is None else round(gradient.norm().item(), 3)]
+        facts += [each.param_groups[0]["lr"] for each in trainer.optimizers]
+        if name.endswith(("train_batch_end", "epoch_end")):
+            facts += sorted(
+                (key, round(each.item(), 3)) for key, each in trainer.callback_metrics.items()
+            )
+        print(name, *facts)
+        return getattr(L.LightningModule, name)(self, *args, **keywords)
+
+    return hook
+
+
+for _name in vars(L.pytorch.core.hooks.ModelHooks):
+    if _name.startswith("on_"):
+        setattr(Narrated, _name, _narrating(_name))
 
 
 class OldHook(Classifier):

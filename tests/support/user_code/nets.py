@@ -144,6 +144,46 @@ class OwnGenerator(Mlp):
         return super().forward(-x if self.training and self.rng.random() > 0.9 else x)
 
 
+class Keeps(Mlp):
+    """Leaves tensors in its attributes, which only its other steps read."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.utils.spectral_norm(self.head)
+        self.kept = {}
+
+    def forward(self, x):
+        print("Python ran")
+        if self.training and len(x) == 8:
+            self.kept["means"] = [x.mean(0)]
+        elif self.kept:
+            x = x - self.kept["means"][0]
+        return super().forward(x)
+
+
+class Carries(Mlp):
+    mean = 0
+
+    def forward(self, x):
+        self.mean = 0.9 * self.mean + 0.1 * x.mean()
+        return super().forward(x - self.mean)
+
+
+class Rotates(Mlp):
+    last = before = 0
+
+    def forward(self, x):
+        if self.training:
+            self.before, self.last = self.last, x.mean()
+        return super().forward(x if self.training else x - self.before)
+
+
+class Gaussian(Mlp):
+    def forward(self, x):
+        normal = torch.distributions.Normal(super().forward(x), x[:, :3].exp())
+        return normal.log_prob(x[:, 3:]).sigmoid()
+
+
 class NamesItsGpu(Mlp):
     def __init__(self):
         super().__init__()
