@@ -34,6 +34,7 @@ CASES = {
     "left": ({"python": "lit:LeavesGradients"}, {}, None),
     "slopes": ({"python": "lit:Slopes"}, {}, None),
     "centred": ({"python": "lit:Centred"}, {"dataset": POINTS | {"count": 8 * 16}}, None),
+    "sends": ({"python": "lit:SendsItsEpoch"}, {}, None),
     "late": (
         {"python": "lit:LateMixup"},
         {},

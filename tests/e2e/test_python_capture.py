@@ -23,6 +23,9 @@ CYCLE = {"python": "torch.optim.lr_scheduler:OneCycleLR", "max_lr": 0.01, "total
 MODELS = {
     "Mlp": None,
     "Gaussian": None,
+    "Sends": None,
+    "Decoder": None,
+    "SendsARamp": "differs from one batch to the next",
     "Mixup": "draws random numbers from NumPy (nets.py:",
     "LayerDrop": "draws random numbers from random (nets.py:",
     "Counter": "changes `self.calls` (nets.py:",
@@ -35,6 +38,8 @@ MODELS = {
 def test_each_step_gives_the_eager_result(build_dir, tmp_path, device):
     packrun = with_user_code(build_dir, tmp_path, device)
     jobs = {name: BASE | {"model": {"python": f"nets:{name}"}} for name in MODELS}
+    # Adam would magnify the rounding in a gradient that is zero, as that of the keys' bias is.
+    jobs["Decoder"] |= {"optimizer": {"python": "torch.optim:SGD", "lr": 0.1}}
     jobs["sgd"] = jobs["Mlp"] | {
         "optimizer": {"python": "torch.optim:SGD", "momentum": 0.9},
         "schedule": CYCLE,
@@ -133,6 +138,15 @@ def test_a_model_may_place_itself(build_dir, tmp_path):
 def test_masked_attention_with_dropout_is_captured(build_dir, tmp_path, device):
     job = BASE | {"model": {"python": "nets:Attends"}, "epochs": 2}
     assert with_user_code(build_dir, tmp_path, device).run([job]).job.captured
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_language_model_with_its_cache_is_captured(build_dir, tmp_path, device):
+    job = BASE | {"model": {"python": "pretrained:llama"}, "dataset": {"python": "sets:texts"}}
+    row = with_user_code(build_dir, tmp_path, device).run([job | {"batch_size": 2}]).job
+    losses, _ = plain_loop(job | {"batch_size": 2}, lambda model, batch: model(**batch).loss)
+    assert row.captured
+    assert {key: row[key] for key in losses} == pytest.approx(losses, rel=1e-3)
 
 
 def repeated_jobs(epochs):

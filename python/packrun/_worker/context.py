@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.distributions import Distribution
+from torch.nn.modules import transformer
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -194,7 +195,21 @@ def as_if_capturing(is_pretended: bool) -> Iterator[None]:
         _switches.is_capturing = before
 
 
+_detect_causal_mask = transformer._detect_is_causal_mask
+
+
+def _detect_causal_mask_on_host(
+    mask: torch.Tensor | None, is_causal: bool | None = None, size: int | None = None
+) -> bool:
+    """nn.Transformer would wait for the device, only to choose between kernels that agree."""
+    if mask is not None and mask.device != torch.device("cpu"):
+        return is_causal is True
+    return _detect_causal_mask(mask, is_causal, size)
+
+
 def install() -> None:
+    transformer._detect_is_causal_mask = _detect_causal_mask_on_host
+
     def only_on_device(seeding: Callable[[int], None]) -> Callable[[int], None]:
         # Elsewhere the GPU's generator is another job's.
         return lambda seed: None if getattr(_switches, "is_on_host", True) else seeding(seed)

@@ -133,7 +133,7 @@ class CaptureCheck {
       return "its batches differ in shape, or hold more than tensors";
     }
     PythonCourse& python = *steps_.python();
-    ReplayGuard guard(steps_, device_.id());
+    ReplayGuard& guard = guard_.emplace(steps_, device_.id());
     python.begin(/*replays=*/true);
     for (const Segment& segment : segments_) {
       while (steps_.traits().needs_graph(segment.phase) && !guard.allows(segment) &&
@@ -230,7 +230,8 @@ class CaptureCheck {
         const Graph step = [this, segment] { run_eagerly(segment); };
         const Phase phase = segments_[segment].phase;
         const bool captures = steps_.traits().needs_graph(phase) && !eager_phases_.contains(phase);
-        graphs.push_back(captures ? lane_.capture(step) : step);
+        const Graph work = guard_ ? guard_->for_capture(segments_[segment], lane_) : step;
+        graphs.push_back(captures ? lane_.capture(work) : step);
         if (segment == graphed_segment()) {
           result.tuning.capture_seconds = graphed_share() * watch.seconds();
         }
@@ -280,6 +281,7 @@ class CaptureCheck {
   std::vector<at::Tensor> state_;
   int64_t state_bytes_;
   std::vector<at::Tensor> first_state_;
+  std::optional<ReplayGuard> guard_;
   std::set<Phase> eager_phases_;
   bool capture_failed_ = false;
 };

@@ -76,7 +76,7 @@ sdk::Tensors GraphQueue::submit(Segment segment, Timeline& timeline) {
     python->expect(timeline.batches_done(segment.phase), captures);
   }
   if (captures) {
-    capture(segment, run);
+    capture(segment, guard_ ? guard_->for_capture(segment, *lane_) : run);
   }
   sdk::Tensors outputs;
   if (warms_up && guard_) {

@@ -9,6 +9,7 @@
 
 #include "runner/worker/kernels/sample_order.h"
 #include "runner/worker/plugin_host/python_object.h"
+#include "runner/worker/running/host_constants.h"
 
 namespace packrun::worker {
 namespace {
@@ -128,8 +129,9 @@ void OperatorTrace::note_obstacle(std::string_view name,
     const bool is_from_device = is_on_device(converts ? 0 : 1);
     const bool is_to_device = is_on_device(converts ? kDeviceArgument : 0);
     waits = is_from_device && !is_to_device;
-    if (is_to_device && !is_from_device) {
-      obstacle_ = "copies a tensor from the host" + current_python_line();
+    if (is_to_device && !is_from_device &&
+        !HostConstants::takes(arguments[converts ? 0 : 1].toTensor())) {
+      obstacle_ = "copies a large tensor from the host" + current_python_line();
     }
   }
   if (waits) {
@@ -156,7 +158,7 @@ void OperatorTrace::add(const c10::IValue& value) {
     }
   } else {
     for_each_tensor(value, [&](const at::Tensor& tensor) {
-      for (const int64_t size : tensor.sizes()) {
+      for (const int64_t size : tensor.is_nested() ? at::IntArrayRef() : tensor.sizes()) {
         add(static_cast<uint64_t>(size));
       }
       add(static_cast<uint64_t>(tensor.scalar_type()));

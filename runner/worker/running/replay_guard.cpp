@@ -97,18 +97,29 @@ sdk::Tensors ReplayGuard::run(const Segment& segment, Lane& lane) {
   }
   python.watch(/*finds_line=*/shapes_[segment].failures == kMostFailures - 1);
   const OperatorTrace trace(device_);
+  HostConstants constants;
+  const HostConstants::Scope scope(constants, device_, /*is_capture=*/false);
   sdk::Tensors outputs = steps_->run(segment, lane);
-  judge(segment, trace, python.changes());
+  judge(segment, trace, constants, python.changes());
   return outputs;
 }
 
+std::function<void()> ReplayGuard::for_capture(const Segment& segment, Lane& lane) {
+  return [this, segment, &lane] {
+    const HostConstants::Scope scope(shapes_.at(shape_of(segment)).constants, device_,
+                                     /*is_capture=*/true);
+    steps_->run(segment, lane);
+  };
+}
+
 void ReplayGuard::judge(const Segment& segment, const OperatorTrace& trace,
-                        const StepChange& change) {
+                        const HostConstants& constants, const StepChange& change) {
   Shape& shape = shapes_[segment];
   Family& family = families_.at(family_of(segment));
   const bool replaces = change.only_replaces_tensors && may_replace_tensors(segment);
   std::string obstacle = change.text.empty() || replaces ? trace.obstacle() : change.text;
-  const bool is_same = obstacle.empty() && shape.signature == trace.signature();
+  const uint64_t signature = trace.signature() ^ constants.signature();
+  const bool is_same = obstacle.empty() && shape.signature == signature;
   if (!is_same && shape.is_confirmed && !family.is_unsure) {
     throw CaptureError("its step has changed by itself, through state that packrun cannot see" +
                        (obstacle.empty() ? "" : ", and now " + obstacle));
@@ -128,8 +139,9 @@ void ReplayGuard::judge(const Segment& segment, const OperatorTrace& trace,
     if (shape.is_confirmed) {
       drop_graphs();
     }
-    shape.signature = trace.signature();
+    shape.signature = signature;
     shape.older = trace.older();
+    shape.constants = constants;
     if (!differs) {
       return;
     }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "runner/worker/running/host_constants.h"
 #include "runner/worker/running/operator_trace.h"
 #include "runner/worker/steps/python_course.h"
 #include "runner/worker/steps/steps.h"
@@ -35,6 +37,9 @@ class ReplayGuard {
   /// earlier replays were wrong.
   sdk::Tensors run(const Segment& segment, Lane& lane);
 
+  /// The work to capture, for a segment that it allows. The graph needs the guard to live on.
+  std::function<void()> for_capture(const Segment& segment, Lane& lane);
+
   /// How often the job's graphs have become wrong. They must then be dropped.
   int generation() const { return generation_; }
 
@@ -42,6 +47,7 @@ class ReplayGuard {
   struct Shape {
     std::optional<uint64_t> signature;
     OperatorTrace::Storages older;
+    HostConstants constants;
     bool is_confirmed = false;
     bool replaces_tensors = false;
     int failures = 0;  ///< in a row
@@ -56,7 +62,8 @@ class ReplayGuard {
   };
 
   bool may_replace_tensors(const Segment& segment) const;
-  void judge(const Segment& segment, const OperatorTrace& trace, const StepChange& change);
+  void judge(const Segment& segment, const OperatorTrace& trace, const HostConstants& constants,
+             const StepChange& change);
   void doubt_all();
   void drop_graphs();
 

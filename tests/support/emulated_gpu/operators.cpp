@@ -6,6 +6,8 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/item_native.h>
+#include <ATen/ops/to_native.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <torch/library.h>
 
@@ -310,6 +312,41 @@ bool involves_device(c10::ArrayRef<c10::IValue> arguments) {
          });
 }
 
+/// As with CUDA, each copy to the device comes down to copy_(), which the worker may take over.
+/// Returns whether the call was such a copy.
+bool run_upload(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) {
+  const c10::ArrayRef<c10::IValue> arguments =
+      torch::jit::last(stack, op.schema().arguments().size());
+  const std::string& name = op.schema().name();
+  if (name == "aten::_to_copy" && !is_on_device(arguments[0].toTensor())) {
+    pass_on(op, keys, stack);
+    return true;
+  }
+  if (name != "aten::copy_" || is_on_device(arguments[1].toTensor()) || arguments[2].toBool()) {
+    return false;
+  }
+  Stream& stream = *Stream::current();
+  if (!stream.recording) {
+    stream.synchronize();
+  }
+  const size_t recorded = stream.recording ? stream.recording->work.size() : 0;
+  pass_on(op, keys, stack);
+  if (stream.recording && stream.recording->work.size() == recorded) {
+    stream.synchronize();  // which refuses
+  }
+  return true;
+}
+
+/// CUDA's kernels for these first copy any indices that are on the host.
+void upload_indices(const c10::OperatorHandle& op, Stack& stack) {
+  const std::optional<int> place = op.schema().argumentIndexWithName("indices");
+  if (!place || op.schema().name().find("index") == std::string::npos) {
+    return;
+  }
+  c10::IValue& indices = torch::jit::peek(stack, *place, op.schema().arguments().size());
+  indices = with_tensors(indices, [](const at::Tensor& each) { return each.to(kDevice); }).front();
+}
+
 void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const size_t count = op.schema().arguments().size();
   if (drawing != nullptr) {
@@ -325,8 +362,12 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
     return;
   }
   TORCH_CHECK(Stream::current(), op.schema().name(), " uses the device outside any lane");
-  const c10::impl::ExcludeDispatchKeyGuard uncaught(kKey);
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  if (run_upload(op, keys, *stack)) {
+    return;
+  }
+  upload_indices(op, *stack);
+  const c10::impl::ExcludeDispatchKeyGuard uncaught(kKey);
   for (c10::IValue& result : Call(op, torch::jit::pop(*stack, count)).run()) {
     stack->push_back(std::move(result));
   }
@@ -334,6 +375,32 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
 
 TORCH_LIBRARY_IMPL(_, Fake, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&on_operator>());
+}
+
+/// torch.tensor() turns the key off, while it reads any tensors in its list and moves its result.
+template <typename Work>
+auto caught(const Work& work) {
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const c10::impl::ForceDispatchKeyGuard again(keys.included_, keys.excluded_.remove(kKey));
+  return work();
+}
+
+at::Tensor to_device(const at::Tensor& tensor, c10::Device device, c10::ScalarType type,
+                     bool non_blocking, bool copy, std::optional<c10::MemoryFormat> format) {
+  const auto move = [&] {
+    return at::native::to(tensor, device, type, non_blocking, copy, format);
+  };
+  return device == kDevice ? caught(move) : move();
+}
+
+c10::Scalar item(const at::Tensor& tensor) {
+  const auto read = [&] { return at::native::item(tensor); };
+  return is_on_device(tensor) ? caught(read) : read();
+}
+
+TORCH_LIBRARY_IMPL(aten, BackendSelect, library) {
+  library.impl("to.device", to_device);
+  library.impl("item", item);
 }
 
 }  // namespace

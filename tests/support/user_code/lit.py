@@ -217,6 +217,11 @@ class Centred(Classifier):
         return super().forward(x - self.centre)
 
 
+class SendsItsEpoch(Classifier):
+    def forward(self, x):
+        return super().forward(x + torch.full((1000,), self.current_epoch / 5).to(x.device)[:6])
+
+
 class Slopes(Classifier):
     def on_validation_model_eval(self):
         super().on_validation_model_eval()

@@ -1,6 +1,7 @@
 """Models as users write them."""
 
 import itertools
+import queue
 import random
 
 import numpy as np
@@ -182,6 +183,45 @@ class Gaussian(Mlp):
     def forward(self, x):
         normal = torch.distributions.Normal(super().forward(x), x[:, :3].exp())
         return normal.log_prob(x[:, 3:]).sigmoid()
+
+
+class Sends(Mlp):
+    """Makes tensors on the host in each step, as tutorials do."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.GRUCell(6, 6)
+        self.weights = torch.linspace(1, 2, 6, dtype=torch.float64)
+
+    def forward(self, x):
+        x = self.cell(x, torch.ones(len(x), 6).to(x.device)) * self.weights.to(x)
+        x = torch.cat([x[:, [5, 0, 1]], x[:, 2:5], torch.tensor([], device=x.device)], 1)
+        return super().forward(x * torch.tensor(2.0, device=x.device))
+
+
+class SendsARamp(Mlp):
+    """Its state is in an object that packrun does not look into."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = queue.Queue()
+
+    def forward(self, x):
+        if self.training:
+            self.calls.put(None)
+        ramp = torch.full((len(x), 1000), self.calls.qsize() / 30).to(x.device)
+        return super().forward(x * ramp[:, :6])
+
+
+class Decoder(Mlp):
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(6, 1, 4, dropout=0.0, activation=F.silu, batch_first=True)
+        self.blocks = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
+
+    def forward(self, x):
+        mask = nn.Transformer.generate_square_subsequent_mask(3).to(x.device)
+        return super().forward(self.blocks(torch.stack([x, -x, x.flip(1)], 1), mask).mean(1))
 
 
 class NamesItsGpu(Mlp):

@@ -73,6 +73,13 @@ def sentences():
     return {"train": part(16, 0), "val": part(8, 1)}
 
 
+def texts():
+    return {
+        name: [{"input_ids": each["input_ids"], "labels": each["input_ids"]} for each in part]
+        for name, part in sentences().items()
+    }
+
+
 def join_graphs(graphs):
     starts = np.cumsum([0] + [len(nodes) for nodes, _, _ in graphs])
     return (
