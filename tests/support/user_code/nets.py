@@ -216,7 +216,9 @@ class SendsARamp(Mlp):
 class Decoder(Mlp):
     def __init__(self):
         super().__init__()
-        layer = nn.TransformerEncoderLayer(6, 1, 4, dropout=0.0, activation=F.silu, batch_first=True)
+        layer = nn.TransformerEncoderLayer(
+            6, 1, 4, dropout=0.0, activation=F.silu, batch_first=True
+        )
         self.blocks = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
 
     def forward(self, x):
