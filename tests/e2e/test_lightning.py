@@ -35,6 +35,11 @@ CASES = {
     "slopes": ({"python": "lit:Slopes"}, {}, None),
     "centred": ({"python": "lit:Centred"}, {"dataset": POINTS | {"count": 8 * 16}}, None),
     "sends": ({"python": "lit:SendsItsEpoch"}, {}, None),
+    "perturbs": ({"python": "lit:Perturbs"}, {}, "gradients of the step before (lit.py:"),
+    "manually": ({"python": "lit:PerturbsManually"}, {}, None),
+    "halves": ({"python": "lit:HalvesGradients"}, {}, None),
+    "freezes": ({"python": "lit:Freezes"}, {"accumulate": 2}, None),
+    "clamps": ({"python": "lit:Clamps"}, {"accumulate": 2}, "a hook where they are zeroed"),
     "late": (
         {"python": "lit:LateMixup"},
         {},
@@ -85,8 +90,10 @@ def test_modules_train_as_under_the_trainer(build_dir, tmp_path, fitted, device)
         assert_same_weights(run, row, model, tolerance)
         if device != "cpu":
             log = packrun("logs", "out", row.id).stdout
-            assert obstacle in log if obstacle else "not captured" not in log, name
-            assert row.captured == (name not in ("step", "index")), name
+            assert (
+                obstacle in log + run.process.stderr if obstacle else "not captured" not in log
+            ), name
+            assert row.captured == (name not in ("step", "index", "perturbs", "clamps")), name
     assert row_of(run, "rest").val_loss == row_of(run, "thawed").val_loss
     assert "optimizer.lr" not in run.jobs
     tested = trainer().test(fitted["plain"][1], datamodule=build(POINTS), verbose=False)[0]

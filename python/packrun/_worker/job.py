@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from packrun._worker import losses, sources
+from packrun._worker import gradients, losses, sources
 from packrun._worker.batches import split_target
 from packrun._worker.context import Context, users_modules
 from packrun._worker.datasets import Data
@@ -57,6 +57,7 @@ class Job:
         self.phase, self.next_batch, self.end = "", 0, 0
         self.batch, self.is_capture = 0, False
         self.unsure: set[str] = set()  # the phases whose step may not be what it was
+        self.zeroed = gradients.Zeroed()
         self._parameters: dict[str, torch.Tensor] = {}
         self._loaded: list[torch.Tensor] = []
         self._average: Average | None = None
@@ -80,6 +81,10 @@ class Job:
     def _has_ragged_target(self) -> bool:
         data = self.data
         return data is not None and data.has_any_target and not self.request.has_target
+
+    @property
+    def zeroes_in_place(self) -> bool:
+        return self.replays and self.request.accumulate > 1
 
     def _uses_own_loss(self) -> bool:
         has_one = self.network is not None and self.network.habits.loss is not None
@@ -264,6 +269,8 @@ class Job:
             self._metric_states.pin()
         if self.replays and phase == "training":
             self.plan_rates(first, end)
+            if self.updater and self.zeroes_in_place and self.request.ends_step(first - 1):
+                self.zeroed.note(self.updater.optimizers[0])
         is_unsure = phase in self.unsure
         self.unsure.discard(phase)
         return is_unsure
@@ -358,11 +365,14 @@ class Job:
                 tensors["output"].backward(tensors["gradient"])
                 if not request.ends_step(self.batch):
                     return
+                self.zeroed.drop_unused()
                 self.clip(optimizer)
                 self.updater.before_step(optimizer)
                 optimizer.step()
-            # Graphs need the gradients that they add to where they were.
-            optimizer.zero_grad(set_to_none=not (self.replays and request.accumulate > 1))
+            if self.zeroes_in_place:
+                self.zeroed.zero(optimizer)
+            else:
+                optimizer.zero_grad()
             self.after_update()
 
     def use_average(self, is_wanted: bool) -> None:

@@ -241,19 +241,21 @@ class LightningJob(Job):
     def hook(self, name: str, *args: Any, **keywords: Any) -> Any:
         if not self.overrides(name):
             return _NO_RESULT
-        result = getattr(self.module, name)(*args, **keywords)
-        if not self._is_stepping:
-            self.unsure.update(PHASES)
-            if self._log_phase:
-                self._logs[self._log_phase].flush(self.device, is_capture=False)
-            state, self._data_state = self._data_state, None
-            if state is not None and any(any(each.changes()) for each in state.holders):
-                state.undo()  # other jobs have the same objects
-                raise SettingError(
-                    "model",
-                    f"`{name}` changes the data module or a data set, which packrun has read "
-                    "already and shares between jobs",
-                )
+        if self._is_stepping:
+            return getattr(self.module, name)(*args, **keywords)
+        with self.optimization.between_steps():
+            result = getattr(self.module, name)(*args, **keywords)
+        self.unsure.update(PHASES)
+        if self._log_phase:
+            self._logs[self._log_phase].flush(self.device, is_capture=False)
+        state, self._data_state = self._data_state, None
+        if state is not None and any(any(each.changes()) for each in state.holders):
+            state.undo()  # other jobs have the same objects
+            raise SettingError(
+                "model",
+                f"`{name}` changes the data module or a data set, which packrun has read "
+                "already and shares between jobs",
+            )
         return result
 
     def _publish(self, phase: str) -> dict[str, torch.Tensor]:
@@ -343,6 +345,7 @@ class LightningJob(Job):
         super().count_replays(batches)
         if self.phase != "training":
             return
+        self.optimization.note_steps()
         if self.module.automatic_optimization:
             self.progress.global_step = self.request.steps_in(self.next_batch + batches)
         else:
@@ -396,6 +399,9 @@ class LightningJob(Job):
             self._is_stepping = False
             steps, self.optimizer_steps = self.optimizer_steps, 0
         if self.phase == "training":
+            if self.optimization.lacks_gradients and not self._read_position:
+                self._read_position = "is the first since a validation dropped the gradients"
+            self.optimization.lacks_gradients = False
             self._steps_in_batch = steps
             self.progress.global_step += 0 if self.is_capture else steps
 
@@ -489,10 +495,11 @@ class LightningJob(Job):
         }
 
     def idle_tensors(self) -> list[torch.Tensor]:
-        return self.optimization.kept_gradients()
+        return list(self.optimization.kept.tensors.values())
 
     def restore_more(self, more: dict[str, Any]) -> None:
         super().restore_more(more)
+        self.optimization.note_steps()
         for log, (saved, _) in zip(self._logs.values(), more["logs"], strict=True):
             vars(log).update(saved)
 

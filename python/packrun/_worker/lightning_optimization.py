@@ -1,12 +1,15 @@
 """One batch of a LightningModule's training, with automatic or manual optimization."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from packrun._worker import gradients
 from packrun._worker.context import as_if_capturing
+from packrun._worker.errors import NotCapturableError
 from packrun._worker.objects import SettingError
 from packrun._worker.updating import Updater
 
@@ -56,16 +59,33 @@ class ManualOptimizer:
 
 
 class Optimization:
+    """Lightning clears the gradients after the next forward pass. Where a job is replayed, they are
+    either cleared as the step ends, which no code must notice, or copied to a fixed place."""
+
     def __init__(self, job: "LightningJob") -> None:
         self._job = job
         self._module = job.module
         self._request = job.request
-        self._gradients: dict[int, torch.Tensor] = {}
+        self.kept = gradients.Kept()
+        self.lacks_gradients = False  # which the last step would have left for the next
+        self._has_cleared_early = False
 
     @property
     def _updater(self) -> Updater:
         assert self._job.updater is not None
         return self._job.updater
+
+    @functools.cached_property
+    def _clears_its_own(self) -> bool:
+        hooks = "optimizer_zero_grad", "on_validation_model_zero_grad"
+        return not self._module.automatic_optimization or any(map(self._job.overrides, hooks))
+
+    def between_steps(self) -> contextlib.AbstractContextManager[None]:
+        return gradients.refusing_reads() if self._has_cleared_early else contextlib.nullcontext()
+
+    def note_steps(self) -> None:
+        """After any of training, also if they were replays."""
+        self._has_cleared_early = self._job.replays and not self._clears_its_own
 
     def backward(self, loss: torch.Tensor, *args: Any, **keywords: Any) -> None:
         self._job.hook("on_before_backward", loss)
@@ -73,6 +93,7 @@ class Optimization:
         self._job.hook("on_after_backward")
 
     def before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._job.zeroed.drop_unused()
         self._job.hook("on_before_optimizer_step", optimizer)
         if self._module.automatic_optimization:
             most = self._request.settings.get("clip_grad_norm")
@@ -86,58 +107,37 @@ class Optimization:
 
     def before_validation(self) -> None:
         """Lightning drops the gradients, also those that a manual step has left for the next."""
+        if self._job.zeroes_in_place:
+            return
+        self._has_cleared_early = False
+        present = [each for each in self._module.parameters() if each.grad is not None]
         if self._job.overrides("on_validation_model_zero_grad"):
             self._job.hook("on_validation_model_zero_grad")
-        elif not self._zeroes_last and any(
-            each.grad is not None for each in self._module.parameters()
-        ):
+        elif present:
             self._module.zero_grad()
+        if any(each.grad is None for each in present):
+            self.lacks_gradients = True
             self._job.unsure.add("training")
 
-    @property
-    def _zeroes_last(self) -> bool:
-        """Graphs need the gradients that they add to where they were."""
-        return self._job.replays and self._request.accumulate > 1
-
-    def kept_gradients(self) -> list[torch.Tensor]:
-        return list(self._gradients.values())
-
-    def _keep_gradients_in_place(self) -> None:
-        """A graph's own would be lost to the next graph, and to the hooks."""
-        kept = [
-            each
-            for each in self._module.parameters()
-            if each.grad is not None and each.grad is not self._gradients.get(id(each))
-        ]
-        for each in kept:
-            if id(each) not in self._gradients:
-                self._gradients[id(each)] = each.grad.clone()
-        if kept:
-            torch._foreach_copy_(
-                [self._gradients[id(each)] for each in kept], [each.grad for each in kept]
-            )
-        for each in kept:
-            each.grad = self._gradients[id(each)]
-
-    def _train_automatically(self, batch: Any, index: Any) -> Any:
+    def _train_automatically(self, batch: Any, index: Any, early: contextlib.ExitStack) -> Any:
         optimizer, request = self._updater.optimizers[0], self._request
         result: list[Any] = [None]
-        is_first = self._job.batch == 0 or request.ends_step(self._job.batch - 1)
 
-        def zero(set_to_none: bool) -> None:
+        def zero() -> None:
             self._job.hook("on_before_zero_grad", optimizer)
-            if not self._job.overrides("optimizer_zero_grad") or not set_to_none:
-                optimizer.zero_grad(set_to_none=set_to_none)
-            else:
+            early.close()
+            if self._job.overrides("optimizer_zero_grad"):
                 self._job.hook("optimizer_zero_grad", self._job.read_epoch(), index, optimizer)
+            elif not self._job.zeroes_in_place:
+                optimizer.zero_grad()
 
         def closure() -> Any:
             output = self._job.call_step("training_step", batch, index)
             loss = output.get("loss") if isinstance(output, Mapping) else output
             if loss is None and isinstance(output, Mapping):
                 raise SettingError("model", "training_step() returned a mapping without `loss`")
-            if is_first and not self._zeroes_last:
-                zero(set_to_none=True)
+            if request.ends_step(self._job.batch - 1):
+                zero()
             if loss is not None:
                 self._job.log_loss(loss)
                 loss = loss / request.accumulate if request.accumulate > 1 else loss
@@ -159,36 +159,39 @@ class Optimization:
             optimizer.step(closure=closure)
         self._job.optimizer_steps += 1
         self._job.after_update()
-        if self._zeroes_last:
-            zero(set_to_none=False)
         return result[0]
 
     def train(self, batch: Any, index: Any) -> None:
-        is_automatic = self._module.automatic_optimization
-        with self._updater.rates_on_device():
-            if self._job.hook("on_train_batch_start", batch, index) == -1:
+        job, is_automatic = self._job, self._module.automatic_optimization
+        # The first batch of a step is replayed from the graph of the next ones.
+        if job.zeroes_in_place and (self._clears_its_own or job.overrides("on_before_zero_grad")):
+            raise NotCapturableError(
+                "it accumulates gradients, and has a hook where they are zeroed"
+            )
+        self.note_steps()
+        with self._updater.rates_on_device(), contextlib.ExitStack() as early:
+            if self._request.ends_step(job.batch - 1):
+                early.enter_context(self.between_steps())
+            if job.hook("on_train_batch_start", batch, index) == -1:
                 raise SettingError(
                     "model",
                     "packrun cannot skip the rest of an epoch, as on_train_batch_start() asks",
                 )
             output = (
-                self._train_automatically(batch, index)
+                self._train_automatically(batch, index, early)
                 if is_automatic
-                else self._job.call_step("training_step", batch, index)
+                else job.call_step("training_step", batch, index)
             )
-            if not self._job.replays:
-                self._job.catch_up(self._job.batch + 1)
-            self._job.hook("on_train_batch_end", output, batch, index)
+            if not job.replays:
+                job.catch_up(job.batch + 1)
+            job.hook("on_train_batch_end", output, batch, index)
         if not is_automatic and isinstance(
             loss := output.get("loss") if isinstance(output, Mapping) else output, torch.Tensor
         ):
-            self._job.log_loss(loss)
-        if (
-            self._job.replays
-            and is_automatic
-            and self._request.accumulate == 1
-            and not self._job.overrides("on_train_epoch_end")
-        ):
-            self._module.zero_grad()
-        elif self._job.replays and self._request.accumulate == 1:
-            self._keep_gradients_in_place()
+            job.log_loss(loss)
+        if job.replays and self._clears_its_own:
+            self.kept.take(self._module.parameters())
+        elif job.zeroes_in_place and self._request.ends_step(job.batch):
+            job.zeroed.zero(self._updater.optimizers[0])
+        elif job.replays and not job.zeroes_in_place:
+            self._updater.optimizers[0].zero_grad()

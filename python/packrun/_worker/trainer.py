@@ -108,7 +108,7 @@ class Trainer:
             "testing": lambda: stage == "test",
             "evaluating": lambda: stage in ("validation", "test"),
             "should_stop": lambda: False,
-            "optimizers": lambda: job.updater.optimizers if job.updater else [],
+            "optimizers": lambda: list(job.updater.optimizers if job.updater else ()),
             "lr_scheduler_configs": lambda: job.updater.schedules if job.updater else [],
             "lightning_module": lambda: job.module,
             "model": lambda: job.module,

@@ -208,6 +208,48 @@ class LeavesGradients(Classifier):
         return [torch.optim.Adam(self.net[at].parameters(), 0.02) for at in (0, -1)]
 
 
+class Perturbs(Classifier):
+    """From its third epoch on, it uses the gradient of the step before."""
+
+    def loss_of(self, batch, batch_idx):
+        gradient = self.net[0].weight.grad if self.current_epoch >= 2 else None
+        x = batch[0] if gradient is None else batch[0] + gradient[0].tanh()
+        return super().loss_of((x, batch[1]), batch_idx)
+
+
+class PerturbsManually(Perturbs):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+    def training_step(self, batch):
+        loss, optimizer = self.loss_of(batch, None)[1], self.optimizers()
+        optimizer.zero_grad()
+        self.manual_backward(loss)
+        optimizer.step()
+
+
+class HalvesGradients(Classifier):
+    def optimizer_zero_grad(self, epoch, batch_idx, optimizer):
+        for each in self.parameters():
+            if each.grad is not None:
+                each.grad /= 2
+
+
+class Freezes(Classifier):
+    def on_train_epoch_start(self):
+        self.net[0].requires_grad_(self.current_epoch != 2)
+
+    def training_step(self, batch, batch_idx):
+        self.net.to(self.device)  # a habit, which looks at the gradients and means nothing by it
+        return super().training_step(batch, batch_idx)
+
+
+class Clamps(Classifier):
+    def on_before_zero_grad(self, optimizer):
+        self.net[-1].weight.data.clamp_(-0.2, 0.2)
+
+
 class Centred(Classifier):
     """Validation reads what the last step of training has left."""
 
