@@ -41,6 +41,7 @@ size_t element_size(ElementType type) {
     case ElementType::uint64:
     case ElementType::int64:
     case ElementType::float64:
+    case ElementType::complex64:
       return 8;
   }
   return 0;

@@ -28,6 +28,7 @@ enum class ElementType {
   bfloat16,
   float32,
   float64,
+  complex64,  ///< only in weights
 };
 
 size_t element_size(ElementType type);

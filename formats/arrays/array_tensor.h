@@ -11,7 +11,7 @@
 
 namespace packrun::formats {
 
-inline constexpr std::array<std::pair<ElementType, at::ScalarType>, 13> kScalarTypes{{
+inline constexpr std::array<std::pair<ElementType, at::ScalarType>, 14> kScalarTypes{{
     {ElementType::boolean, at::kBool},
     {ElementType::uint8, at::kByte},
     {ElementType::uint16, at::kUInt16},
@@ -25,6 +25,7 @@ inline constexpr std::array<std::pair<ElementType, at::ScalarType>, 13> kScalarT
     {ElementType::bfloat16, at::kBFloat16},
     {ElementType::float32, at::kFloat},
     {ElementType::float64, at::kDouble},
+    {ElementType::complex64, at::kComplexFloat},
 }};
 
 /// Shares the array's memory, which may be a read-only mapping: never write to the tensor.
@@ -41,7 +42,8 @@ inline at::Tensor to_tensor(const Array& array) {
 
 /// A contiguous array, which shares the memory of a contiguous CPU tensor.
 inline Array to_array(const at::Tensor& tensor) {
-  const auto owner = std::make_shared<at::Tensor>(tensor.detach().cpu().contiguous());
+  const auto owner =
+      std::make_shared<at::Tensor>(tensor.detach().cpu().resolve_conj().contiguous());
   for (const auto& [element_type, scalar_type] : kScalarTypes) {
     if (scalar_type == tensor.scalar_type()) {
       return {element_type, owner->sizes().vec(), contiguous_strides(owner->sizes().vec()),

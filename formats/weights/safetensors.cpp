@@ -23,7 +23,7 @@ constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kChecksumEntry = "packrun.crc32";
 
-constexpr TypeNames<13> kTypeNames{{
+constexpr TypeNames<14> kTypeNames{{
     {"BOOL", ElementType::boolean},
     {"U8", ElementType::uint8},
     {"U16", ElementType::uint16},
@@ -37,6 +37,7 @@ constexpr TypeNames<13> kTypeNames{{
     {"BF16", ElementType::bfloat16},
     {"F32", ElementType::float32},
     {"F64", ElementType::float64},
+    {"C64", ElementType::complex64},
 }};
 
 struct Entry {

@@ -164,7 +164,7 @@ std::vector<std::string> missing_names(const Reading& reading, const Wanted& wan
 std::string last_layer_hint(const Reading& reading, const std::vector<WantedTensor>& wanted) {
   std::set<std::tuple<std::string, int64_t, int64_t>> changes;
   for (const auto& [index, saved] : reading.matched) {
-    const auto& [name, shape, tie] = wanted[index];
+    const auto& [name, shape, tie, is_complex] = wanted[index];
     if (saved->shape == shape) {
       continue;
     }
@@ -239,10 +239,15 @@ void require_fit(const Reading& reading, const Wanted& wanted) {
   }
 }
 
-std::vector<std::optional<Array>> load(const Reading& reading, size_t count) {
-  std::vector<std::optional<Array>> arrays(count);
+std::vector<std::optional<Array>> load(const Reading& reading,
+                                       const std::vector<WantedTensor>& wanted) {
+  std::vector<std::optional<Array>> arrays(wanted.size());
   for (const auto& [index, tensor] : reading.matched) {
-    arrays[index] = at_place("tensor " + quoted_text(tensor->name), tensor->load);
+    const std::string place = "tensor " + quoted_text(tensor->name);
+    const Array& array = arrays[index].emplace(at_place(place, tensor->load));
+    if (array.type == ElementType::complex64 && !wanted[index].is_complex) {
+      throw FormatError(place + ": it is complex, and the model's is real");
+    }
   }
   return arrays;
 }
@@ -377,7 +382,7 @@ std::vector<std::optional<Array>> fit_all(const std::vector<StateDict>& dicts,
   if (!best.is_chosen) {
     require_no_other_weights(offered, readings, wanted);
   }
-  return load(best, wanted.tensors.size());
+  return load(best, wanted.tensors);
 }
 
 }  // namespace

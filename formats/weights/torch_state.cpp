@@ -16,7 +16,7 @@ constexpr std::string_view kRebuild = "_rebuild_";
 constexpr int kMaxWrappers = 4;
 
 // Types that PyTorch gained later have no storage class: an untyped one comes with a dtype.
-constexpr TypeNames<14> kTorchTypeNames{{
+constexpr TypeNames<15> kTorchTypeNames{{
     {"BoolStorage", ElementType::boolean},
     {"ByteStorage", ElementType::uint8},
     {"CharStorage", ElementType::int8},
@@ -27,6 +27,7 @@ constexpr TypeNames<14> kTorchTypeNames{{
     {"BFloat16Storage", ElementType::bfloat16},
     {"FloatStorage", ElementType::float32},
     {"DoubleStorage", ElementType::float64},
+    {"ComplexFloatStorage", ElementType::complex64},
     {"UntypedStorage", ElementType::uint8},
     {"uint16", ElementType::uint16},
     {"uint32", ElementType::uint32},
@@ -66,9 +67,10 @@ TorchTensor describe_plain_tensor(std::string_view function, const Object* argum
       has_dtype ? tensor_type(kTorchTypeNames, item<Object*>(arguments, 6)->name) : storage.type;
   // A last dictionary holds flags that change what the stored numbers mean.
   const Object* flags = pickle::object_in(arguments->items.back());
-  if (flags != nullptr && !flags->entries.empty() &&
-      flags->entries[0] == Value(std::string_view("neg"))) {
-    throw FormatError("it is a negated view: save tensor.resolve_neg()");
+  for (const std::string_view flag : {"neg", "conj"}) {
+    if (flags != nullptr && !flags->entries.empty() && flags->entries[0] == Value(flag)) {
+      throw FormatError(fmt::format("it is a lazy view: save tensor.resolve_{}()", flag));
+    }
   }
   return {storage, type, item<int64_t>(arguments, 1), sizes(item<Object*>(arguments, 2)),
           sizes(item<Object*>(arguments, 3))};

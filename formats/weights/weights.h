@@ -16,6 +16,7 @@ struct WantedTensor {
   std::string name;
   std::vector<int64_t> shape;
   size_t tie = 0;  ///< equal for the names of one tied tensor, and for no others
+  bool is_complex = false;
 };
 
 /// What is to be loaded from a file.

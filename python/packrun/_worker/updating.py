@@ -308,7 +308,7 @@ class Average:
         self._live = [
             each
             for each in {id(each): each for each in tensors}.values()
-            if each.is_floating_point()
+            if each.is_floating_point() or each.is_complex()
         ]
         self.other = [each.detach().clone() for each in self._live]
         self._share = 1 - decay

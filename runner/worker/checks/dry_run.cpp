@@ -126,7 +126,7 @@ void check_frozen(const sdk::Tensors& buffers, const std::function<void()>& trai
 LearntTensor::Start start_of(const at::Tensor& tensor, const PluginModel& model,
                              const at::Tensor* twin) {
   const at::Tensor flat = tensor.detach().flatten();
-  if (flat.numel() < 2 || flat.min().equal(flat.max())) {
+  if (flat.numel() < 2 || flat.eq(flat[0]).all().item<bool>()) {
     return twin != nullptr && !tensor.equal(*twin) ? LearntTensor::Start::seeded
                                                    : LearntTensor::Start::constant;
   }

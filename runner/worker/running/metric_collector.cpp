@@ -3,6 +3,7 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/view_as_real.h>
 #include <ATen/ops/where.h>
 
 #include <algorithm>
@@ -198,7 +199,9 @@ void MetricCollector::queue_predictions(const sdk::Tensors& outputs) {
   for (const auto& [name, tensor] : outputs) {
     // A number for the whole batch, such as a loss, is no prediction.
     if (tensor.defined() && tensor.dim() > 0) {
-      copied.add(name, copy_to_host(tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor));
+      const at::Tensor real =
+          tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor;
+      copied.add(name, copy_to_host(real.is_floating_point() ? real.to(at::kFloat) : real));
     }
   }
   copies_.push_back({lane_->mark(), std::nullopt, std::move(copied)});

@@ -96,8 +96,8 @@ void load_source(const formats::WeightsSource& source, const sdk::Tensors& state
 std::vector<formats::WantedTensor> wanted_tensors(const sdk::Tensors& state) {
   std::vector<formats::WantedTensor> wanted;
   for (const auto& [name, tensor] : state) {
-    wanted.push_back(
-        {name, tensor.sizes().vec(), reinterpret_cast<size_t>(tensor.unsafeGetTensorImpl())});
+    wanted.push_back({name, tensor.sizes().vec(),
+                      reinterpret_cast<size_t>(tensor.unsafeGetTensorImpl()), tensor.is_complex()});
   }
   return wanted;
 }

@@ -244,6 +244,10 @@ BackwardSeed Loss::add_batch(Phase phase, const sdk::Tensors& outputs, const sdk
     refuse_unused_loss(outputs);
   }
   const at::Tensor& prediction = prediction_among(outputs, *data_);
+  if (loss_ != LossKind::model && prediction.is_complex()) {
+    throw SettingError("model", "its output is complex, and the job's loss takes real numbers",
+                       "name a `loss` in Python");
+  }
   const int64_t rows = batch.first().size(0);
   BackwardSeed seed;
   if (loss_ == LossKind::cross_entropy && data_->classes > 0) {
@@ -269,7 +273,7 @@ BackwardSeed Loss::add_batch(Phase phase, const sdk::Tensors& outputs, const sdk
     seed = {loss.reshape({}).to(at::kFloat), one_};
   }
   const at::NoGradGuard no_gradients;
-  if (loss_ == LossKind::model && target != nullptr) {
+  if (loss_ == LossKind::model && target != nullptr && !prediction.is_complex()) {
     if (const at::Tensor logits = with_classes_last(prediction, *target, *plan_);
         fits_classes(logits, *target)) {
       sums_->add_guesses(phase, logits.argmax(-1), *target);

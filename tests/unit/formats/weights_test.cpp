@@ -85,12 +85,13 @@ TEST_CASE("the old names of a weight norm load into its successor") {
 }
 
 TEST_CASE("a tensor of a type that cannot be read matters only if it is wanted") {
-  const std::string header = R"({"odd.w":{"dtype":"C64","shape":[1],"data_offsets":[0,8]},)"
+  const std::string header = R"({"odd.w":{"dtype":"F8_E5M2","shape":[8],"data_offsets":[0,8]},)"
                              R"("net.w":{"dtype":"U8","shape":[2],"data_offsets":[8,10]}})";
   const Bytes file = copy_bytes(bytes_of<uint64_t>({header.size()}) + header + "12345678ab");
   CHECK(parse_weights(file, {model({"w"}), {}, "net"}).at(0).value().data[1] == std::byte{'b'});
   CHECK(parse_weights(file, {model({"net.w"}), {"odd.*"}}).at(0).has_value());
-  CHECK_REFUSED(parse_weights(file, {model({"net.w", "odd.w"})}), "'odd.w': its type 'C64' is not");
+  CHECK_REFUSED(parse_weights(file, {model({"net.w", "odd.w"})}),
+                "'odd.w': its type 'F8_E5M2' is not");
 }
 
 TEST_CASE("a part of a larger model does not pass for the model") {
