@@ -26,6 +26,10 @@ MODELS = {
     "Sends": None,
     "Decoder": None,
     "SendsARamp": "differs from one batch to the next",
+    "Replaces": None,
+    "KeepsWhatItReplaces": "changes `self.before` (nets.py:",
+    "FreezesItself": "changes `self.calls` (nets.py:",
+    "ClipsInAHook": None,
     "Mixup": "draws random numbers from NumPy (nets.py:",
     "LayerDrop": "draws random numbers from random (nets.py:",
     "Counter": "changes `self.calls` (nets.py:",
@@ -40,6 +44,7 @@ def test_each_step_gives_the_eager_result(build_dir, tmp_path, device):
     jobs = {name: BASE | {"model": {"python": f"nets:{name}"}} for name in MODELS}
     # Adam would magnify the rounding in a gradient that is zero, as that of the keys' bias is.
     jobs["Decoder"] |= {"optimizer": {"python": "torch.optim:SGD", "lr": 0.1}}
+    jobs["Replaces"] |= {"fuse": "auto"}  # so that its teacher is shared until it is written
     jobs["sgd"] = jobs["Mlp"] | {
         "optimizer": {"python": "torch.optim:SGD", "momentum": 0.9},
         "schedule": CYCLE,
@@ -157,6 +162,7 @@ def repeated_jobs(epochs):
         base
         | {"name": "keeps", "model": {"python": "nets:Keeps"}, "dataset": LONG["dataset"]}
         | {"epochs": epochs // 2},
+        base | {"name": "replaces", "model": {"python": "nets:Replaces"}},
         base
         | {
             "name": "eager",

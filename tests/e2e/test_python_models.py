@@ -230,6 +230,50 @@ def test_models_of_libraries_agree_with_a_plain_loop(build_dir, tmp_path):
         assert_agrees(run, name, *case)
 
 
+@pytest.mark.parametrize("device", ["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_complex_weights_are_trained_saved_and_loaded(build_dir, tmp_path, device):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    job = DEFAULTS | {"model": {"python": "nets:Spectral"}, "dataset": SPLITS}
+    losses, model = plain_loop(job)
+    state = model.state_dict()
+    torch.save(state, tmp_path / "own.pt")
+    scoring = {"task": "eval", "model": job["model"], "dataset": SPLITS, "weights": "own.pt"}
+    complex_output = job | {"model": {"python": "nets:ComplexOutput"}}
+    run = packrun.run(
+        [
+            job | {"name": "fit", "save": {"weights": "last"}},
+            {"name": "child", "task": "eval", "from": "fit"},
+            scoring | {"name": "own"},
+            complex_output
+            | {"name": "output", "loss": {"python": "nets:loss_of_magnitudes"}}
+            | {"save": {"predictions": True}},
+        ]
+    )
+    row = row_of(run, "fit")
+    assert row.val_loss == pytest.approx(losses["val_loss"], abs=1e-4)
+    assert_same_weights(run, row, model, 1e-4)
+    for name in ("child", "own"):
+        assert row_of(run, name).test_loss == pytest.approx(row.test_loss, abs=1e-4)
+    assert run.predictions(row_of(run, "output").id).shape == (12, 3, 2)
+
+    torch.save(state | {"head.bias": state["filter"][:3]}, tmp_path / "mixed.pt")
+    torch.save(state | {"filter": state["filter"].conj()}, tmp_path / "lazy.pt")
+    refusal = packrun.refusal(
+        [
+            *(scoring | {"name": name, "weights": f"{name}.pt"} for name in ("mixed", "lazy")),
+            complex_output | {"name": "loss"},
+        ]
+    )
+    for words in ("'head.bias': it is complex", "resolve_conj()", "its output is complex"):
+        assert words in refusal
+
+
+def test_state_that_weights_would_lose_is_refused(packrun):
+    job = DEFAULTS | {"model": {"python": "nets:ExtraState"}, "dataset": SPLITS}
+    assert "has get_extra_state()" in packrun.refusal([job | {"save": {"weights": "last"}}])
+    assert packrun.run([job]).job.state == "done"
+
+
 def test_a_sweep_is_of_fresh_models_that_others_can_start_from(packrun):
     base = DEFAULTS | {"dataset": SPLITS, "fuse": "never"}
     sweep = {"grid": {"model.width": [4, 8], "seed": [0, 1]}}

@@ -143,4 +143,4 @@ def assert_same_weights(run, row, model, tolerance):
     assert saved.keys() == model.state_dict().keys()
     for name, tensor in model.state_dict().items():
         assert saved[name].shape == tensor.shape, name
-        assert torch.allclose(saved[name].double(), tensor.double(), 0, tolerance), name
+        assert torch.allclose(saved[name].cdouble(), tensor.cdouble(), 0, tolerance), name

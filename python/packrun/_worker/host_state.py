@@ -159,6 +159,13 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def storage_of(tensor: torch.Tensor | None) -> int | None:
+    """Equal for tensors that share memory. None for one that has none of its own."""
+    if tensor is None or torch.nn.parameter.is_lazy(tensor) or not torch._C._has_storage(tensor):
+        return None
+    return int(tensor.untyped_storage()._cdata)
+
+
 class Holder:
     """One mutable object, and a shallow copy of what it held: its items by key."""
 

@@ -18,6 +18,7 @@ from packrun._worker.host_state import HostState
 from packrun._worker.metric_states import MetricStates
 from packrun._worker.network import Network
 from packrun._worker.objects import SettingError
+from packrun._worker.places import Places
 from packrun._worker.request import Request
 from packrun._worker.saving import Start
 from packrun._worker.tensors import HOST, Tensors, moved
@@ -65,7 +66,8 @@ class Job:
         self._compiler: Compiler | None = None
         self._terms = Tensors()
         self._start: Start | None = None
-        self._watch = Watch(lambda: self._own_objects() | users_modules())
+        self._places: Places | None = None
+        self._watch = Watch(self._all_objects)
 
     def _own_objects(self) -> dict[str, Any]:
         found: dict[str, Any] = {
@@ -76,6 +78,9 @@ class Job:
             found["optimizers"] = self.updater.optimizers
             found["schedulers"] = tuple(each.scheduler for each in self.updater.schedules)
         return found
+
+    def _all_objects(self) -> dict[str, Any]:
+        return self._own_objects() | users_modules()
 
     @property
     def _has_ragged_target(self) -> bool:
@@ -99,9 +104,9 @@ class Job:
         trained = (
             [each for each in network.module.parameters() if each.requires_grad] if network else []
         )
-        # The worker's own optimizer takes float32 on one device.
+        # The worker's own optimizer takes float32 on one device, and never sets `grad`.
         is_unusual = request.settings.get("gpus", 1) > 1 or any(
-            each.dtype != torch.float32 for each in trained
+            each.dtype != torch.float32 or each._post_accumulate_grad_hooks for each in trained
         )
         return {
             "has_loss": self._uses_own_loss(),
@@ -232,6 +237,7 @@ class Job:
         if replays and self.network is not None:
             self._metric_states = MetricStates(self.network.module)
             self._metric_states.pin()
+            self._places = Places(self.network.module, self._all_objects)
         own = self._own_objects() | {
             "progress": self.progress,
             "average": self._average and self._average.other,
@@ -302,6 +308,10 @@ class Job:
         assert self.network is not None
         with self.taking_batch(tensors):
             return self.network.forward(tensors)
+
+    def end_batch(self) -> None:
+        if self._places is not None:
+            self._places.put_back()
 
     def run_export(self, tensors: dict[str, torch.Tensor], callback: list[int]) -> Tensors:
         """Nothing if the plugin is to run this batch."""

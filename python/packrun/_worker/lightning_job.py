@@ -423,6 +423,7 @@ class LightningJob(Job):
             else:
                 outputs = self._evaluate(batch, index)
             self._logs[self.phase].flush(self.device, self.is_capture)
+            self.end_batch()
         return outputs
 
     # Milestones.

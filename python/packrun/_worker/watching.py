@@ -8,7 +8,7 @@ import torch
 
 from packrun._worker import lines
 from packrun._worker.context import GLOBAL_GENERATORS
-from packrun._worker.host_state import GENERATORS, Holder, HostState, readable, same
+from packrun._worker.host_state import GENERATORS, Holder, HostState, readable, same, storage_of
 from packrun._worker.tensors import HOST
 
 # torchmetrics keeps these for itself. Replays are made up for by MetricStates.
@@ -55,7 +55,7 @@ class Watch:
         if not found:
             self._suspect = None
             return Change()
-        older = {_storage_of(each) for each in self._state.tensors()} | {None}
+        older = {storage_of(each) for each in self._state.tensors()} | {None}
         others = (each for each in found if not _replaces_tensors(*each, older))
         other = next(others, None)
         holder, key, _ = other or found[0]
@@ -70,19 +70,13 @@ class Watch:
         return bool(self.stop().text)
 
 
-def _storage_of(tensor: torch.Tensor) -> int | None:
-    if torch.nn.parameter.is_lazy(tensor) or not torch._C._has_storage(tensor):
-        return None
-    return int(tensor.untyped_storage()._cdata)
-
-
 def _replaces_tensors(holder: Holder, key: Any, value: Any, older: set[int | None]) -> bool:
     """By new ones of the same shapes on the device, as `self.attention = ...` does."""
 
     def is_like(old: Any, new: Any) -> bool:
         if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
             return (
-                _storage_of(new) not in older
+                storage_of(new) not in older
                 and new.device != HOST
                 and (new.device, new.dtype, new.shape) == (old.device, old.dtype, old.shape)
             )

@@ -82,6 +82,9 @@ sdk::Tensors AutogradSteps::run(const Segment& segment, Lane& lane) {
     } else if (const SplitMetrics* metrics = split_metrics(segment.phase)) {
       metrics->add_batch(outputs, batch, source.position(), offset, kernels);
     }
+    if (python() != nullptr) {
+      python()->end_batch();
+    }
     batch = {};
     ++offset;
   }

@@ -129,9 +129,11 @@ void Optimizer::step(const BackwardSeed& seed, const int64_t* first_batch, int o
   if (!seed.output.requires_grad()) {
     throw SettingError("model", "the loss does not depend on any of the model's parameters");
   }
+  std::vector<at::Tensor> live;  // a model may have frozen some since it was built
+  std::ranges::copy_if(parameters_, std::back_inserter(live), &at::Tensor::requires_grad);
   // A saved tensor that was freed on the way could be reused while another stream still reads it.
   const std::vector<at::Tensor> found =
-      torch::autograd::grad({seed.output}, parameters_, {seed.gradient}, /*retain_graph=*/is_forked,
+      torch::autograd::grad({seed.output}, live, {seed.gradient}, /*retain_graph=*/is_forked,
                             /*create_graph=*/false, /*allow_unused=*/true);
   const at::NoGradGuard no_gradients;
   const bool accumulates = rule_.accumulation.is_used();
@@ -143,13 +145,15 @@ void Optimizer::step(const BackwardSeed& seed, const int64_t* first_batch, int o
   std::vector<at::Tensor> gradients;
   std::vector<at::Tensor> of_step;
   std::vector<kernels::TensorUpdate> updates;
-  for (size_t index = 0; index < found.size(); ++index) {
+  auto next = found.begin();
+  for (size_t index = 0; index < parameters_.size(); ++index) {
     const at::Tensor& parameter = parameters_[index];
+    const at::Tensor gradient = parameter.requires_grad() ? *next++ : at::Tensor();
     bool& has_gradient = has_gradient_.data_ptr<bool>()[index];
-    if (found[index].defined() || has_gradient) {
+    if (gradient.defined() || has_gradient) {
       has_gradient = !ends_step;
-      gradients.push_back(found[index].defined() ? laid_out_like(parameter, found[index])
-                                                 : at::zeros_like(parameter));
+      gradients.push_back(gradient.defined() ? laid_out_like(parameter, gradient)
+                                             : at::zeros_like(parameter));
       of_step.push_back(accumulates ? run_of(index, rule_.state_count()) : gradients.back());
       updates.push_back({parameter.data_ptr<float>(), gradients.back().const_data_ptr<float>(),
                          state_.data_ptr<float>() + starts_[index], parameter.numel(),

@@ -29,6 +29,7 @@ void PythonCourse::begin(bool replays) {
   if (std::exchange(has_begun_, true)) {
     return;
   }
+  replays_ = replays;
   sdk::Tensors tensors = model_->parameters();
   int number = 0;
   for (const at::Tensor& tensor : model_->whole_state()) {
@@ -59,6 +60,12 @@ void PythonCourse::announce(Phase phase, int offset) {
   }
   job_->object.run(
       "at", {{"phase", name_of(phase)}, {"batch", batch_ + offset}, {"is_capture", is_capture_}});
+}
+
+void PythonCourse::end_batch() const {
+  if (replays_) {
+    job_->object.run("end_batch");
+  }
 }
 
 void PythonCourse::update(const BackwardSeed& seed) const {

@@ -40,6 +40,8 @@ class PythonCourse {
   bool has_captured() const { return has_captured_; }
   /// Before each of that call's batches.
   void announce(Phase phase, int offset);
+  /// After each. It may write to tensors that the step has replaced.
+  void end_batch() const;
 
   /// The backward pass and the optimizer's step.
   void update(const BackwardSeed& seed) const;
@@ -69,6 +71,7 @@ class PythonCourse {
   const PythonJob* job_;
   bool acts_between_steps_;
   bool has_begun_ = false;
+  bool replays_ = false;
   std::array<bool, kPhases.size()> was_opened_{};
   int64_t batch_ = 0;
   bool is_capture_ = false;

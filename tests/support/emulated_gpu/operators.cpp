@@ -75,7 +75,10 @@ bool is_on_device(const at::Tensor& tensor) {
 
 /// The same memory as a tensor of the host. It does not keep that memory alive.
 at::Tensor address_of(const at::Tensor& tensor) {
-  return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.scalar_type());
+  at::Tensor alias =
+      at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.scalar_type());
+  alias._set_conj(tensor.is_conj());
+  return alias;
 }
 
 at::Tensor filled_like(const at::Tensor& tensor, int byte) {

@@ -185,6 +185,72 @@ class Gaussian(Mlp):
         return normal.log_prob(x[:, 3:]).sigmoid()
 
 
+class Replaces(Mlp):
+    """Gives new memory to a buffer, a weight and a frozen teacher, where it could write to them."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(6))
+        self.teacher = nn.Linear(6, 50_000).requires_grad_(False)
+
+    def forward(self, x):
+        self.head.weight.data = self.head.weight.data.renorm(2, 0, 0.5)
+        if self.training:
+            self.centre = self.centre.lerp(x.mean(0), 0.1)
+            self.teacher.weight.data = self.teacher.weight.data.lerp(
+                self.hidden[0].weight[0], 0.1
+            ).detach()
+        return super().forward(x - self.centre) + self.teacher(x)[:, :3]
+
+
+class KeepsWhatItReplaces(Mlp):
+    before = 0
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(6))
+
+    def forward(self, x):
+        if self.training:
+            self.before, self.centre = self.centre, x.mean(0)
+        return super().forward(x - self.before)
+
+
+class FreezesItself(Counter):
+    def forward(self, x):
+        self.hidden.requires_grad_(not 5 < self.calls < 15)
+        return super().forward(x)
+
+
+class ClipsInAHook(Mlp):
+    def __init__(self):
+        super().__init__()
+        self.head.weight.register_post_accumulate_grad_hook(self.clip)
+
+    def clip(self, weight):
+        weight.grad.clamp_(min=0)
+
+
+class Spectral(Mlp):
+    def __init__(self):
+        super().__init__()
+        self.filter = nn.Parameter(torch.randn(4, dtype=torch.complex64))
+        self.register_buffer("turn", torch.polar(torch.ones(4), torch.arange(4.0)))
+
+    def forward(self, x):
+        return super().forward(torch.fft.irfft(torch.fft.rfft(x) * self.filter * self.turn))
+
+
+class ComplexOutput(Mlp):
+    def forward(self, x):
+        return torch.fft.fft(super().forward(x))
+
+
+class ExtraState(Mlp):
+    def get_extra_state(self):
+        return {"threshold": 0.5}
+
+
 class Sends(Mlp):
     """Makes tensors on the host in each step, as tutorials do."""
 
@@ -241,6 +307,10 @@ SHARED = nn.Linear(6, 3)
 
 def shared():
     return SHARED
+
+
+def loss_of_magnitudes(prediction, target):
+    return F.cross_entropy(prediction.abs(), target)
 
 
 def squared_error(prediction, target, power=2):
