@@ -14,24 +14,22 @@ def _form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 class _Place:
-    def __init__(self, table: dict[str, Any], name: str) -> None:
+    def __init__(self, table: Any, name: str) -> None:
         self._table, self._name = table, name
         self._adopt()
 
     def _adopt(self) -> None:
-        self._tensor = tensor = self._table.get(self._name)
-        self._memory = None if tensor is None or storage_of(tensor) is None else tensor.data
+        self._tensor = self._table.get(self._name)
+        self._memory = None if storage_of(self._tensor) is None else self._tensor.data
 
     def has_moved(self) -> bool:
-        now: Any = self._table.get(self._name)
+        now = self._table.get(self._name)
         return now is not self._tensor or (
             self._memory is not None and now.data_ptr() != self._memory.data_ptr()
         )
 
     def put_back(self, owners: Mapping[int | None, int]) -> None:
-        new: Any = self._table.get(self._name)
-        old: Any = self._tensor
-        memory = self._memory
+        new, old, memory = self._table.get(self._name), self._tensor, self._memory
         if (
             memory is None
             or storage_of(new) is None
