@@ -40,6 +40,14 @@ CASES = {
     "halves": ({"python": "lit:HalvesGradients"}, {}, None),
     "freezes": ({"python": "lit:Freezes"}, {"accumulate": 2}, None),
     "clamps": ({"python": "lit:Clamps"}, {"accumulate": 2}, "a hook where they are zeroed"),
+    "adversarial": ({"python": "lit:Adversarial"}, {"accumulate": 2}, "calls backward()"),
+    "extrapolates": ({"python": "lit:Extrapolates"}, {}, "changes `"),
+    "counts": ({"python": "lit:CountsOnTheHost"}, {}, "changes `self.count`"),
+    "whole": (
+        {"python": "lit:LeavesGradients"},
+        {"dataset": POINTS | {"count": 8}, "epochs": 12},
+        None,
+    ),
     "late": (
         {"python": "lit:LateMixup"},
         {},
@@ -49,6 +57,7 @@ CASES = {
     "step": ({"python": "lit:WarmedUp"}, {}, "reads `global_step` (lit.py:"),
     "index": ({"python": "lit:ByIndex"}, {}, "reads the batch's index (lit.py:"),
 }
+EAGER = {"step", "index", "perturbs", "clamps", "adversarial", "extrapolates", "counts"}
 # A GPU draws other numbers.
 ON_THE_CPU = {
     "dropout": ({"python": "lit:Classifier", "dropout": 0.2}, {"seed": 3}, None),
@@ -93,7 +102,7 @@ def test_modules_train_as_under_the_trainer(build_dir, tmp_path, fitted, device)
             assert (
                 obstacle in log + run.process.stderr if obstacle else "not captured" not in log
             ), name
-            assert row.captured == (name not in ("step", "index", "perturbs", "clamps")), name
+            assert row.captured == (name not in EAGER), name
     assert row_of(run, "rest").val_loss == row_of(run, "thawed").val_loss
     assert "optimizer.lr" not in run.jobs
     tested = trainer().test(fitted["plain"][1], datamodule=build(POINTS), verbose=False)[0]

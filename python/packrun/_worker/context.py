@@ -201,8 +201,11 @@ _detect_causal_mask = transformer._detect_is_causal_mask
 def _detect_causal_mask_on_host(
     mask: torch.Tensor | None, is_causal: bool | None = None, size: int | None = None
 ) -> bool:
-    """nn.Transformer would wait for the device, only to choose between kernels that agree."""
-    if mask is not None and mask.device != torch.device("cpu"):
+    """nn.Transformer would wait for the device, only to choose between kernels that agree.
+
+    On long sequences, the causal one saves more than replays would.
+    """
+    if mask is not None and mask.device != torch.device("cpu") and mask.size(-1) <= 256:
         return is_causal is True
     return _detect_causal_mask(mask, is_causal, size)
 

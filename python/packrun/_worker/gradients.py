@@ -59,26 +59,27 @@ class Kept:
 
 
 class Zeroed:
-    """Gradients that are zeroed in place after a step, for the graphs that accumulate into them."""
+    """What stands for no gradient in a step's first batch, since graphs accumulate in place."""
 
-    def __init__(self) -> None:
-        self._versions: list[tuple[Any, torch.Tensor, int]] = []
-
-    def zero(self, optimizer: torch.optim.Optimizer) -> None:
-        optimizer.zero_grad(set_to_none=False)
-        self.note(optimizer)
-
-    def note(self, optimizer: torch.optim.Optimizer) -> None:
-        """Between two steps."""
-        self._versions = [
-            (each, each.grad, each.grad._version)
-            for group in optimizer.param_groups
+    def __init__(self, optimizer: torch.optim.Optimizer | None = None) -> None:
+        groups = optimizer.param_groups if optimizer else []
+        self._zeros = [
+            (each, each.grad, None if each.grad is None else each.grad._version)
+            for group in groups
             for each in group["params"]
-            if each.grad is not None
         ]
 
+    def _unwritten(self) -> list[Any]:
+        return [
+            parameter
+            for parameter, zero, version in self._zeros
+            if parameter.grad is None or (parameter.grad is zero and zero._version == version)
+        ]
+
+    def is_written(self) -> bool:
+        return len(self._unwritten()) < len(self._zeros)
+
     def drop_unused(self) -> None:
-        """Before a step. Given zeros, an optimizer would still decay a frozen weight."""
-        for parameter, gradient, version in self._versions:
-            if parameter.grad is gradient and gradient._version == version:
-                parameter.grad = None
+        """After the backward pass. Given zeros, an optimizer would still decay a frozen weight."""
+        for parameter in self._unwritten():
+            parameter.grad = None

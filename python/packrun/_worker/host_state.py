@@ -313,7 +313,7 @@ class HostState:
         """
         self.holders: list[Holder] = []
         self.objects: dict[str, Any] = {}  # by a path that is the same in every process
-        self._unused_hooks: list[Any] = []  # which are too many to hold
+        self._empty: list[Any] = []  # hooks and tensors' attributes, too many to hold
         self._defaults: dict[types.FunctionType, Any] = {}
         seen: set[int] = set()
         self._is_thorough = then is not None
@@ -343,7 +343,7 @@ class HostState:
                 if type(item) in _ATOMS:
                     continue
                 if is_attributes and key in _MODULE_HOOKS and not item:
-                    self._unused_hooks.append(item)
+                    self._empty.append(item)
                 elif not isinstance(item, _Position):
                     pending.append((holder.path_of(key), item))
 
@@ -351,6 +351,10 @@ class HostState:
         if isinstance(value, (torch.Tensor, np.ndarray, set, *GENERATORS)):
             if not isinstance(value, random.SystemRandom):
                 self.holders.append(Holder(path, value, is_thorough=self._is_thorough))
+            if isinstance(value, torch.Tensor) and (vars(value) or self._is_thorough):
+                pending.append((f"{path}.__dict__", vars(value)))
+            elif isinstance(value, torch.Tensor):
+                self._empty.append(vars(value))
         elif isinstance(value, tuple):
             pending.extend((f"{path}[{at}]", each) for at, each in enumerate(value[:_MOST_ITEMS]))
         elif isinstance(value, dict | list | collections.deque | types.CellType):
@@ -385,9 +389,13 @@ class HostState:
                 if gone or holder.is_long or not _ATOMS.issuperset(map(type, values)):
                     return False
                 self.holders[at] = Holder(holder.path, holder.target, holder.is_attributes)
-        return not any(self._unused_hooks) and all(
+        return not self.has_grown() and all(
             function.__defaults__ is old for function, old in self._defaults.items()
         )
+
+    def has_grown(self) -> bool:
+        """In a place that no holder looks at."""
+        return any(self._empty)
 
     def tensors(self) -> list[torch.Tensor]:
         return [each.target for each in self.holders if isinstance(each.target, torch.Tensor)]

@@ -275,8 +275,6 @@ class Job:
             self._metric_states.pin()
         if self.replays and phase == "training":
             self.plan_rates(first, end)
-            if self.updater and self.zeroes_in_place and self.request.ends_step(first - 1):
-                self.zeroed.note(self.updater.optimizers[0])
         is_unsure = phase in self.unsure
         self.unsure.discard(phase)
         return is_unsure
@@ -292,6 +290,9 @@ class Job:
     @contextlib.contextmanager
     def taking_batch(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
         states, compiler, request = self._metric_states, self._compiler, self.request
+        if self.updater and self.zeroes_in_place:
+            is_first = self.phase == "training" and request.ends_step(self.batch - 1)
+            self.zeroed = gradients.Zeroed(self.updater.optimizers[0] if is_first else None)
         if states is not None:
             states.before_batch()
         if compiler is not None:
@@ -373,16 +374,13 @@ class Job:
                 optimizer.step(again)
             else:
                 tensors["output"].backward(tensors["gradient"])
+                self.zeroed.drop_unused()
                 if not request.ends_step(self.batch):
                     return
-                self.zeroed.drop_unused()
                 self.clip(optimizer)
                 self.updater.before_step(optimizer)
                 optimizer.step()
-            if self.zeroes_in_place:
-                self.zeroed.zero(optimizer)
-            else:
-                optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none=not self.zeroes_in_place)
             self.after_update()
 
     def use_average(self, is_wanted: bool) -> None:

@@ -43,7 +43,7 @@ class LightningJob(Job):
         self._log_phase = ""
         self._rows = 1
         self._is_stepping = False
-        self._read_position = ""  # what the last step read, and where
+        self._obstacle = ""  # to replaying the last step, such as what it read, and where
         self._reads_epoch: set[str] = set()
         self._steps_in_batch = 0
         self._data_state: HostState | None = None
@@ -158,8 +158,8 @@ class LightningJob(Job):
     # What the module may ask.
 
     def _note_position(self, what: str) -> None:
-        if self._is_stepping and not self._read_position:
-            self._read_position = f"reads {what}{lines.at(lines.current())}"
+        if self._is_stepping and not self._obstacle:
+            self._obstacle = f"reads {what}{lines.at(lines.current())}"
 
     def read_epoch(self) -> int:
         if self._is_stepping:
@@ -326,13 +326,13 @@ class LightningJob(Job):
             self.progress.evaluates_with_gradients = torch.is_grad_enabled()
 
     def plan_rates(self, first: int, end: int) -> None:
-        self._is_stepping, self._read_position = True, ""
+        self._is_stepping, self._obstacle = True, ""
         try:
             super().plan_rates(first, end)
         finally:
             self._is_stepping = False
-        if self._read_position:
-            raise NotCapturableError(f"its schedule {self._read_position}")
+        if self._obstacle:
+            raise NotCapturableError(f"its schedule {self._obstacle}")
 
     def at(self, phase: str, batch: int, is_capture: bool) -> None:
         is_other = phase != self.phase
@@ -353,7 +353,7 @@ class LightningJob(Job):
 
     def changes(self) -> dict[str, Any]:
         found = super().changes()
-        return vars(Change(self._read_position)) if self._read_position else found
+        return vars(Change(self._obstacle)) if self._obstacle else found
 
     # Steps.
 
@@ -387,7 +387,7 @@ class LightningJob(Job):
 
     @contextlib.contextmanager
     def _stepping(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
-        self._is_stepping, self._read_position, self.optimizer_steps = True, "", 0
+        self._is_stepping, self._obstacle, self.optimizer_steps = True, "", 0
         try:
             with self.taking_batch(tensors):
                 yield
@@ -399,8 +399,8 @@ class LightningJob(Job):
             self._is_stepping = False
             steps, self.optimizer_steps = self.optimizer_steps, 0
         if self.phase == "training":
-            if self.optimization.lacks_gradients and not self._read_position:
-                self._read_position = "is the first since a validation dropped the gradients"
+            if self.optimization.lacks_gradients and not self._obstacle:
+                self._obstacle = "is the first since a validation dropped the gradients"
             self.optimization.lacks_gradients = False
             self._steps_in_batch = steps
             self.progress.global_step += 0 if self.is_capture else steps

@@ -93,7 +93,6 @@ class Optimization:
         self._job.hook("on_after_backward")
 
     def before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self._job.zeroed.drop_unused()
         self._job.hook("on_before_optimizer_step", optimizer)
         if self._module.automatic_optimization:
             most = self._request.settings.get("clip_grad_norm")
@@ -115,7 +114,11 @@ class Optimization:
             self._job.hook("on_validation_model_zero_grad")
         elif present:
             self._module.zero_grad()
-        if any(each.grad is None for each in present):
+        # If every batch is validated, all find the same.
+        validations = self._job.batch // self._request.batches_per_pass["validation"] + 1
+        if self._job.progress.scheduled != validations and any(
+            each.grad is None for each in present
+        ):
             self.lacks_gradients = True
             self._job.unsure.add("training")
 
@@ -130,6 +133,8 @@ class Optimization:
                 self._job.hook("optimizer_zero_grad", self._job.read_epoch(), index, optimizer)
             elif not self._job.zeroes_in_place:
                 optimizer.zero_grad()
+            elif self._job.zeroed.is_written():
+                raise NotCapturableError("it accumulates gradients, and its step calls backward()")
 
         def closure() -> Any:
             output = self._job.call_step("training_step", batch, index)
@@ -146,6 +151,7 @@ class Optimization:
                     **(output if isinstance(output, Mapping) else {}),
                     "loss": loss.detach(),
                 }
+            self._job.zeroed.drop_unused()
             if request.ends_step(self._job.batch):
                 self.before_optimizer_step(optimizer)
             return loss
@@ -189,9 +195,7 @@ class Optimization:
             loss := output.get("loss") if isinstance(output, Mapping) else output, torch.Tensor
         ):
             job.log_loss(loss)
-        if job.replays and self._clears_its_own:
+        if job.replays and not self._clears_its_own and self._request.ends_step(job.batch):
+            self._updater.optimizers[0].zero_grad(set_to_none=not job.zeroes_in_place)
+        if job.replays and not job.zeroes_in_place:
             self.kept.take(self._module.parameters())
-        elif job.zeroes_in_place and self._request.ends_step(job.batch):
-            job.zeroed.zero(self._updater.optimizers[0])
-        elif job.replays and not job.zeroes_in_place:
-            self._updater.optimizers[0].zero_grad()

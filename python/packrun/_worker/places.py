@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from packrun._worker.host_state import HostState, storage_of
+from packrun._worker.tensors import HOST
 
 
 def _form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -32,6 +33,7 @@ class _Place:
         new, old, memory = self._table.get(self._name), self._tensor, self._memory
         if (
             memory is None
+            or memory.device == HOST  # where no graph writes
             or storage_of(new) is None
             or (new is not old and (new.requires_grad or isinstance(new, torch.nn.Parameter)))
             or (owners[storage_of(memory)], owners[storage_of(new)]) != (0, 1)

@@ -52,6 +52,8 @@ class Watch:
             for changed, gone in [holder.changes(_BOOKKEEPING)]
             for key in (*changed, *gone)
         ]
+        if self._state.has_grown():
+            return Change("adds a hook, or an attribute to a tensor")
         if not found:
             self._suspect = None
             return Change()

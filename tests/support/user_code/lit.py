@@ -245,6 +245,33 @@ class Freezes(Classifier):
         return super().training_step(batch, batch_idx)
 
 
+class Adversarial(Classifier):
+    def training_step(self, batch, batch_idx):
+        x = batch[0].clone().requires_grad_()
+        self.loss_of((x, batch[1]), batch_idx)[1].backward()
+        return super().training_step((batch[0] + 0.1 * x.grad.tanh(), batch[1]), batch_idx)
+
+
+class Extrapolates(Classifier):
+    def on_train_batch_end(self, output, batch, batch_idx):
+        weight = self.net[0].weight
+        before, weight.before = getattr(weight, "before", weight.data), weight.data
+        weight.data = weight.data + 0.3 * (weight.data - before)
+
+
+class CountsOnTheHost(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.tensor(0))
+
+    def on_train_epoch_start(self):
+        self.count = torch.tensor(0)
+
+    def training_step(self, batch, batch_idx):
+        self.count = self.count + 1
+        return super().training_step(batch, batch_idx) * (-1 if self.count > 4 else 1)
+
+
 class Clamps(Classifier):
     def on_before_zero_grad(self, optimizer):
         self.net[-1].weight.data.clamp_(-0.2, 0.2)
