@@ -48,6 +48,11 @@ CASES = {
         {"dataset": POINTS | {"count": 8}, "epochs": 12},
         None,
     ),
+    "hidden": (
+        {"python": "lit:HidesAKernel"},
+        {"dataset": POINTS | {"count": 8 * 16}},
+        "changes `self.mean`",
+    ),
     "late": (
         {"python": "lit:LateMixup"},
         {},

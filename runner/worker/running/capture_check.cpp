@@ -133,7 +133,8 @@ class CaptureCheck {
       return "its batches differ in shape, or hold more than tensors";
     }
     PythonCourse& python = *steps_.python();
-    ReplayGuard& guard = guard_.emplace(steps_, device_.id());
+    ReplayGuard& guard =
+        guard_.emplace(steps_, device_.id(), std::set(kPhases.begin(), kPhases.end()));
     python.begin(/*replays=*/true);
     for (const Segment& segment : segments_) {
       while (steps_.traits().needs_graph(segment.phase) && !guard.allows(segment) &&
@@ -251,6 +252,11 @@ class CaptureCheck {
       return;
     }
     result.tuning.uses_graphs = true;
+    for (const Segment& segment : segments_) {
+      if (guard_ && guard_->replaces_tensors(segment) && !eager_phases_.contains(segment.phase)) {
+        result.tuning.replacing_phases.insert(segment.phase);
+      }
+    }
     // The first replays include the graph's upload, which matters only to a short step.
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       Timing& timing = replayed.timings[segment];

@@ -23,7 +23,7 @@ GraphQueue::GraphQueue(Steps& steps, Lane& lane, const ReplayTuning& tuning, Sta
       tuning_(tuning),
       stacks_(stacks) {
   if (steps.python() != nullptr && tuning.uses_graphs) {
-    guard_.emplace(steps, steps.sums().all().device());
+    guard_.emplace(steps, steps.sums().all().device(), tuning.replacing_phases);
   }
 }
 

@@ -26,7 +26,8 @@ Segment family_of(const Segment& segment) {
 
 }  // namespace
 
-ReplayGuard::ReplayGuard(Steps& steps, c10::Device device) : steps_(&steps), device_(device) {
+ReplayGuard::ReplayGuard(Steps& steps, c10::Device device, std::set<Phase> replacing_phases)
+    : steps_(&steps), device_(device), replacing_phases_(std::move(replacing_phases)) {
   for (const Phase phase : kPhases) {
     families_[{.phase = phase}] = {};
   }
@@ -47,7 +48,8 @@ bool ReplayGuard::replaces_tensors(const Segment& segment) const {
 
 bool ReplayGuard::may_replace_tensors(const Segment& segment) const {
   const JobPlan& plan = steps_->job().plan;
-  return segment.rows == plan.at(segment.phase).order.batch_size &&
+  return replacing_phases_.contains(segment.phase) &&
+         segment.rows == plan.at(segment.phase).order.batch_size &&
          stretch_of(plan, segment.phase) >= kLeastReplacingStretch &&
          !steps_->python()->has_unlike_steps(segment.phase);
 }

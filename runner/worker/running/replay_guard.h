@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "runner/worker/running/host_constants.h"
@@ -22,8 +23,9 @@ namespace packrun::worker {
 /// ones if the last of the like steps before it was eager.
 class ReplayGuard {
  public:
-  /// `steps` must outlive it, and have Python.
-  ReplayGuard(Steps& steps, c10::Device device);
+  /// `steps` must outlive it, and have Python. Only the steps of `replacing_phases` may leave
+  /// tensors, since no trace shows a hand-written kernel that reads the old ones.
+  ReplayGuard(Steps& steps, c10::Device device, std::set<Phase> replacing_phases);
 
   bool allows(const Segment& segment) const;
   /// Whether the last full batch of a stretch must be eager all the same.
@@ -69,6 +71,7 @@ class ReplayGuard {
 
   Steps* steps_;
   c10::Device device_;
+  std::set<Phase> replacing_phases_;
   std::map<Segment, Shape> shapes_;  ///< of one batch each
   std::map<Segment, Family> families_;
   std::optional<bool> was_training_;

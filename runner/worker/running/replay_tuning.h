@@ -2,6 +2,8 @@
 // the speed and never the result.
 #pragma once
 
+#include <set>
+
 #include "runner/worker/plan/job_plan.h"
 #include "schedulers/cost/profile.h"
 
@@ -16,6 +18,8 @@ struct ReplayTuning {
   double capture_seconds = 0;
   double launch_seconds = 0;  ///< launch a graph and mark its end
   bool may_overlap = false;   ///< evaluation changes nothing, and works on a copy of the weights
+  /// Those whose steps left tensors in Python's objects, and were seen to be replayed rightly.
+  std::set<Phase> replacing_phases;
 };
 
 /// False if no graph is needed, and where each batch runs eagerly so that its outputs can be saved.

@@ -291,6 +291,23 @@ class SendsItsEpoch(Classifier):
         return super().forward(x + torch.full((1000,), self.current_epoch / 5).to(x.device)[:6])
 
 
+class HidesAKernel(Classifier):
+    """From its second epoch on, it reads what it kept, as a kernel that is no operator would."""
+
+    def on_fit_start(self):
+        self.mean = torch.zeros(6, device=self.device)
+
+    def forward(self, x):
+        if self.training and self.current_epoch > 0:
+            latest, mean = x.mean(0), torch.empty_like(x[0])
+            torch.autograd._enable_record_function(False)
+            torch.lerp(self.mean, latest, 0.1, out=mean)
+            torch.autograd._enable_record_function(True)
+            self.mean = mean
+            x = x - 5 * mean
+        return super().forward(x)
+
+
 class Slopes(Classifier):
     def on_validation_model_eval(self):
         super().on_validation_model_eval()
