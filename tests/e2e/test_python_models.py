@@ -53,6 +53,8 @@ CASES = {
         usual_loss,
     ),
     "fused": ({"model": MLP | {"width": 12}, "dataset": SPLITS}, usual_loss),
+    "listed": ({"model": {"python": "nets:ListsItsHead"}, "dataset": SPLITS}, usual_loss),
+    "buffers": ({"model": {"python": "nets:OddBuffers"}, "dataset": SPLITS}, usual_loss),
     "autoencoder": (
         {
             "model": MLP | {"outputs": 6, "dropout": 0.1},
@@ -270,8 +272,28 @@ def test_complex_weights_are_trained_saved_and_loaded(build_dir, tmp_path, devic
 
 def test_state_that_weights_would_lose_is_refused(packrun):
     job = DEFAULTS | {"model": {"python": "nets:ExtraState"}, "dataset": SPLITS}
-    assert "has get_extra_state()" in packrun.refusal([job | {"save": {"weights": "last"}}])
-    assert packrun.run([job]).job.state == "done"
+    sparse = job | {"name": "sparse", "model": {"python": "nets:OddBuffers", "persistent": True}}
+    refusal = packrun.refusal([each | {"save": {"weights": "last"}} for each in (job, sparse)])
+    assert "has get_extra_state()" in refusal
+    assert "`links` is sparse" in refusal
+    assert set(packrun.run([job, sparse], output="unsaved").jobs.state) == {"done"}
+
+
+def test_a_weight_is_trained_and_saved_though_state_dict_leaves_it_out(packrun):
+    job = DEFAULTS | {"model": {"python": "nets:SavesItsHead"}, "dataset": SPLITS}
+    run = packrun.run([job | {"name": "fit", "save": {"weights": "last"}}], output="filtered")
+    row, model = assert_agrees(run, "fit", job, usual_loss)
+    saved = run.weights(row.id)
+    assert all(saved[name].allclose(each, atol=1e-5) for name, each in model.named_parameters())
+
+
+@pytest.mark.gpu
+def test_a_step_with_a_sparse_tensor_is_eager(build_dir, tmp_path):
+    job = {"name": "sparse", "model": {"python": "nets:OddBuffers"}, "dataset": SPLITS}
+    run = with_user_code(build_dir, tmp_path, "cuda").run(
+        [DEFAULTS | job | {"deterministic": False}]
+    )
+    assert not assert_agrees(run, "sparse", job, usual_loss)[0].captured
 
 
 def test_a_sweep_is_of_fresh_models_that_others_can_start_from(packrun):

@@ -98,6 +98,11 @@ def build_model(spec: Mapping[str, Any], seed: int, defaults: Mapping[str, Any])
             "model.python",
             f"`{spec['python']}` returned a {type(model).__name__}, and must return an nn.Module",
         )
+    if not is_lightning(model):  # a script's optimizer gets only what its own parameters() lists
+        listed = set(map(id, model.parameters()))
+        for each in torch.nn.Module.parameters(model):
+            if id(each) not in listed:
+                each.requires_grad = False
     # A part that lives in a global or a cache would be trained by every job that got it.
     tensors = [*model.parameters(), *model.buffers()]
     is_shared = any(tensor in _claimed for tensor in tensors)

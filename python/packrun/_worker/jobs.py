@@ -1,10 +1,7 @@
 """Makes the Python side of a job, with its model."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
-
-import torch
 
 from packrun._worker import building, loading
 from packrun._worker.context import Context, seed_all, users_modules
@@ -12,7 +9,6 @@ from packrun._worker.datasets import Data
 from packrun._worker.job import Job
 from packrun._worker.lightning_job import LightningJob
 from packrun._worker.network import Habits, Network, is_lazy
-from packrun._worker.objects import SettingError
 from packrun._worker.request import Request
 from packrun._worker.watching import Watch
 
@@ -51,18 +47,6 @@ def _study(request: Request, data: Data | None, defaults: dict[str, Any]) -> Hab
     return _habits[key]
 
 
-def _refuse_extra_state(model: Any, settings: Mapping[str, Any]) -> None:
-    """Weights are saved and loaded as tensors, in place."""
-    if "weights" in settings or settings.get("save.weights", "none") != "none":
-        for part in model.modules():
-            if type(part).get_extra_state is not torch.nn.Module.get_extra_state:
-                raise SettingError(
-                    "model",
-                    f"{type(part).__name__} has get_extra_state(), which packrun neither saves "
-                    "nor loads with the weights: keep that state in a buffer",
-                )
-
-
 def make_job(data: Data | None, **arguments: Any) -> Job:
     request = Request(**arguments)
     spec, settings = request.specs.get("model"), request.settings
@@ -76,12 +60,12 @@ def make_job(data: Data | None, **arguments: Any) -> Job:
     habits = _study(request, data, defaults)
     with context.entered():
         network = Network(building.build_model(spec, settings["seed"], defaults), data, request)
-        _refuse_extra_state(network.module, settings)
         if building.is_lightning(network.module):
             job: Job = LightningJob(request, context, data, network)
         else:
             job = Job(request, context, data, network)
         if habits is not None:
             network.adopt(habits)
+        network.tensors.refuse_what_would_be_lost(settings)
         job.hyper_parameters = defaults
     return job

@@ -14,11 +14,11 @@ from packrun._worker.building import is_lightning
 from packrun._worker.context import as_if_capturing, wanted_gpus
 from packrun._worker.datasets import Data
 from packrun._worker.host_state import HostState
+from packrun._worker.module_state import ModuleState
 from packrun._worker.objects import SettingError
 from packrun._worker.request import Request
 from packrun._worker.tensors import HOST, Tensors, moved
 
-_PARAMETERS, _BUFFERS, _TRANSIENT = range(3)
 _TRIED_ROWS = 2
 
 
@@ -85,6 +85,7 @@ def _avoid_cudnn_dropout(layer: torch.nn.RNNBase) -> None:
 class Network:
     def __init__(self, module: torch.nn.Module, data: Data | None, request: Request) -> None:
         self.module = module
+        self.tensors = ModuleState(module)
         self.device = HOST
         self.habits = Habits()
         self.batch: Any = None  # and its output, from forward() until its loss is known
@@ -165,7 +166,7 @@ class Network:
             if self._request.settings["fuse"] != "never" and not is_lightning(self.module):
                 found.stage_owners = conv_stages.find_owners(self.module, has_changed)
         for tensor, values in buffers:
-            tensor.copy_(values)
+            tensor.data = values  # it may be expanded, or have been resized
         return found
 
     def adopt(self, habits: Habits) -> None:
@@ -225,18 +226,7 @@ class Network:
         self.module.train(training)
 
     def state(self, which: int) -> Tensors:
-        saved = {
-            name: each
-            for name, each in self.module.state_dict(keep_vars=True).items()
-            if isinstance(each, torch.Tensor)
-        }
-        if which == _TRANSIENT:
-            return Tensors(each for each in self.module.named_buffers() if each[0] not in saved)
-        return Tensors(
-            (name, each)
-            for name, each in saved.items()
-            if isinstance(each, torch.nn.Parameter) == (which == _PARAMETERS)
-        )
+        return self.tensors.part(which)
 
     def dense_layers(self) -> list[dict[str, Any]]:
         return [each.options() for each in self._layers]

@@ -134,6 +134,13 @@ void OperatorTrace::note_obstacle(std::string_view name,
       obstacle_ = "copies a large tensor from the host" + current_python_line();
     }
   }
+  // The signature would not show that a hook has replaced one.
+  if (std::ranges::any_of(arguments, [&](const c10::IValue& value) {
+        return value.isTensor() && value.toTensor().defined() &&
+               value.toTensor().layout() != at::kStrided && value.toTensor().device() == device_;
+      })) {
+    obstacle_ = "uses a sparse tensor" + current_python_line();
+  }
   if (waits) {
     obstacle_ = "waits for a value from the GPU" + current_python_line();
   }

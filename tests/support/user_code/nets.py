@@ -246,6 +246,26 @@ class ComplexOutput(Mlp):
         return torch.fft.fft(super().forward(x))
 
 
+class SavesItsHead(Mlp):
+    def state_dict(self):
+        return {name: each.clone() for name, each in super().state_dict().items() if "head" in name}
+
+
+class ListsItsHead(Mlp):
+    def parameters(self, recurse=True):
+        return self.head.parameters()
+
+
+class OddBuffers(Mlp):
+    def __init__(self, persistent=False):
+        super().__init__()
+        self.register_buffer("scale", torch.full((1,), 2.0).expand(6))
+        self.register_buffer("links", torch.eye(6).roll(1, 0).to_sparse(), persistent)
+
+    def forward(self, x):
+        return super().forward(torch.sparse.mm(self.links, x.T).T * self.scale)
+
+
 class ExtraState(Mlp):
     def get_extra_state(self):
         return {"threshold": 0.5}
