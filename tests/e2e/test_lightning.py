@@ -53,6 +53,19 @@ CASES = {
         {"dataset": POINTS | {"count": 8 * 16}},
         "changes `self.mean`",
     ),
+    **{
+        f"flipped{width}": (
+            {"python": "lit:Classifier", "width": width},
+            {"dataset": {"python": "lit:FlippedPoints"}},
+            "draws random numbers from `datamodule.rng`",
+        )
+        for width in (4, 5)
+    },
+    "asks": (
+        {"python": "lit:AsksItsScheduler", "schedule": "cycle"},
+        {},
+        "count of steps (lit.py:",
+    ),
     "late": (
         {"python": "lit:LateMixup"},
         {},
@@ -63,6 +76,7 @@ CASES = {
     "index": ({"python": "lit:ByIndex"}, {}, "reads the batch's index (lit.py:"),
 }
 EAGER = {"step", "index", "perturbs", "clamps", "adversarial", "extrapolates", "counts"}
+EAGER |= {"flipped4", "flipped5", "asks"}
 # A GPU draws other numbers.
 ON_THE_CPU = {
     "dropout": ({"python": "lit:Classifier", "dropout": 0.2}, {"seed": 3}, None),

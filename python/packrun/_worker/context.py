@@ -22,6 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from packrun._worker import loading, objects
 from packrun._worker.host_state import (
+    Holder,
     HostState,
     generator_state,
     is_users_module,
@@ -78,11 +79,9 @@ def leave() -> None:
     if left is None:
         return
     left.generators = left.generators_now()
-    if _adopt_new_modules():
-        left.changes = {}
-    else:
-        undone = ((holder, holder.undo()) for holder in _globals.holders)
-        left.changes = {holder: changes for holder, changes in undone if changes}
+    holders = left.borrowed if _adopt_new_modules() else _globals.holders + left.borrowed
+    undone = ((holder, holder.undo()) for holder in holders)
+    left.changes = {holder: changes for holder, changes in undone if changes}
 
 
 def _gpu_in(value: Any) -> torch.device | None:
@@ -131,6 +130,7 @@ class Context:
         self.replays = False
         self.dtype: torch.dtype = parent.dtype if parent else torch.float32
         self.changes: dict[Any, Any] = dict(parent.changes) if parent else {}
+        self.borrowed: list[Holder] = []  # more objects that others have too, as they do globals
         self.generators: list[bytes] = []
         with loading.collecting_seldom():
             self._import(specs)

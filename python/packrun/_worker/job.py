@@ -79,8 +79,12 @@ class Job:
             found["schedulers"] = tuple(each.scheduler for each in self.updater.schedules)
         return found
 
+    def shared_objects(self) -> dict[str, Any]:
+        """Those that it finds as it left them, whatever other jobs do to them."""
+        return users_modules()
+
     def _all_objects(self) -> dict[str, Any]:
-        return self._own_objects() | users_modules()
+        return self._own_objects() | self.shared_objects()
 
     @property
     def _has_ragged_target(self) -> bool:
@@ -242,7 +246,7 @@ class Job:
             "progress": self.progress,
             "average": self._average and self._average.other,
         }
-        self._start = Start(own, users_modules(), list(tensors.values()))
+        self._start = Start(own, self.shared_objects(), list(tensors.values()))
 
     def count_replays(self, batches: int) -> None:
         if self._metric_states is not None:

@@ -59,6 +59,10 @@ class LightningJob(Job):
             has_ended=False,
             callback_metrics={},
         )
+        self._data_module: Any = None  # if it takes part in the steps
+        if data is not None and overrides(data.module, "on_after_batch_transfer"):
+            self._data_module = data.module
+            context.borrowed = HostState({"datamodule": data.module}).holders
         refuse_unsupported(self.module, request)
         self._attach()
         self.hook("prepare_data")
@@ -95,6 +99,9 @@ class LightningJob(Job):
             "all_gather": lambda data, group=None, sync_grads=False: data,
         }
         vars(self.module).update(self._attached)
+
+    def shared_objects(self) -> dict[str, Any]:
+        return super().shared_objects() | {"datamodule": self._data_module}
 
     def close(self) -> None:
         for name in self._attached:
@@ -157,7 +164,7 @@ class LightningJob(Job):
 
     # What the module may ask.
 
-    def _note_position(self, what: str) -> None:
+    def note_position(self, what: str) -> None:
         if self._is_stepping and not self._obstacle:
             self._obstacle = f"reads {what}{lines.at(lines.current())}"
 
@@ -168,17 +175,17 @@ class LightningJob(Job):
 
     def read_global_step(self) -> int:
         if self.phase == "training":
-            self._note_position("`global_step`")
+            self.note_position("`global_step`")
         else:
             self.read_epoch()
         return int(self.progress.global_step) + self.optimizer_steps
 
     def read_batch_index(self) -> int:
-        self._note_position("the batch's index")
+        self.note_position("the batch's index")
         return self.batch % self.request.batches_per_pass[self.phase]
 
     def read_callback_metrics(self) -> dict[str, torch.Tensor]:
-        self._note_position("`callback_metrics`")
+        self.note_position("`callback_metrics`")
         found: dict[str, torch.Tensor] = self.progress.callback_metrics
         if self._is_stepping:
             self._logs[self.phase].flush(self.device, self.is_capture)
@@ -389,7 +396,7 @@ class LightningJob(Job):
     def _stepping(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
         self._is_stepping, self._obstacle, self.optimizer_steps = True, "", 0
         try:
-            with self.taking_batch(tensors):
+            with self.taking_batch(tensors), self.optimization.noting_schedule_reads():
                 yield
         except (TypeError, ValueError, RuntimeError) as error:
             if BatchIndex.__name__ in str(error):
@@ -411,8 +418,7 @@ class LightningJob(Job):
         self._rows = len(next(iter(tensors.values()))) if self.data else rows_of(batch)
         outputs = Tensors()
         with self._stepping(tensors):
-            source = self.data.module if self.data else None
-            if source is not None and overrides(source, "on_after_batch_transfer"):
+            if (source := self._data_module) is not None:
                 source.trainer = self._attached["_trainer"]
                 batch = source.on_after_batch_transfer(batch, 0)
                 source.trainer = None
@@ -442,22 +448,6 @@ class LightningJob(Job):
         self._logs[phase].reset()
         return as_columns(values, self.request.splits[phase])
 
-    def _step_plateaus(self) -> None:
-        assert self.updater is not None
-        for each in self.updater.schedules if self.module.automatic_optimization else ():
-            if each.monitor is None or (self.progress.epoch + 1) % each.frequency:
-                continue
-            known = self.read_callback_metrics()
-            if each.monitor in known:
-                self.updater.step_scheduler(each.scheduler, known[each.monitor])
-                self.unsure.add("training")
-            elif each.is_strict:
-                raise SettingError(
-                    "model",
-                    f"its scheduler follows `{each.monitor}`, "
-                    f"and it has logged only {sorted(known)}",
-                )
-
     def report(self, milestone: dict[str, Any], measured: dict[str, float | None]) -> Tensors:
         self.catch_up(self.end)
         if milestone["scored"]:
@@ -474,7 +464,7 @@ class LightningJob(Job):
         columns |= as_columns(self._publish("training"), "train")
         self._log_phase = ""
         if is_over:
-            self._step_plateaus()
+            self.optimization.step_plateaus()
             self._logs["training"].reset()
             self.progress.is_in_epoch = False
         return columns

@@ -1,4 +1,4 @@
-"""One batch of a LightningModule's training, with automatic or manual optimization."""
+"""A LightningModule's automatic or manual optimization."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ from packrun._worker import gradients
 from packrun._worker.context import as_if_capturing
 from packrun._worker.errors import NotCapturableError
 from packrun._worker.objects import SettingError
+from packrun._worker.trainer import BatchIndex
 from packrun._worker.updating import Updater
 
 if TYPE_CHECKING:
@@ -121,6 +122,48 @@ class Optimization:
         ):
             self.lacks_gradients = True
             self._job.unsure.add("training")
+
+    @contextlib.contextmanager
+    def noting_schedule_reads(self) -> Iterator[None]:
+        """Around any step. A scheduler's count of steps tells as much as `global_step`."""
+        job = self._job
+
+        def read(count: int) -> int:
+            job.note_position("its scheduler's count of steps")
+            return count
+
+        is_automatic = job.replays and self._module.automatic_optimization
+        counts = [
+            (attributes, name, attributes[name])
+            for each in (job.updater.schedules if job.updater and is_automatic else ())
+            for attributes in [vars(each.scheduler)]
+            for name in ("last_epoch", "_step_count")
+            if each.is_per_step and name in attributes
+        ]
+        for attributes, name, count in counts:
+            attributes[name] = BatchIndex(functools.partial(read, count))
+        try:
+            yield
+        finally:
+            for attributes, name, count in counts:
+                if type(attributes[name]) is BatchIndex:
+                    attributes[name] = count
+
+    def step_plateaus(self) -> None:
+        job = self._job
+        for each in self._updater.schedules if self._module.automatic_optimization else ():
+            if each.monitor is None or (job.progress.epoch + 1) % each.frequency:
+                continue
+            known = job.read_callback_metrics()
+            if each.monitor in known:
+                self._updater.step_scheduler(each.scheduler, known[each.monitor])
+                job.unsure.add("training")
+            elif each.is_strict:
+                raise SettingError(
+                    "model",
+                    f"its scheduler follows `{each.monitor}`, "
+                    f"and it has logged only {sorted(known)}",
+                )
 
     def _train_automatically(self, batch: Any, index: Any, early: contextlib.ExitStack) -> Any:
         optimizer, request = self._updater.optimizers[0], self._request

@@ -16,7 +16,7 @@ bool is_about_to_score(const Timeline& timeline) {
 
 }  // namespace
 
-RunningJob::RunningJob(Steps& steps, Lane& lane, Stacks& stacks, ReplayTuning tuning,
+RunningJob::RunningJob(Steps& steps, Lane& lane, Stacks& stacks, const ReplayTuning& tuning,
                        EarlyStopper stopper)
     : plan_(&steps.job().plan),
       steps_(&steps),

@@ -22,7 +22,8 @@ struct TurnBudget {
 class RunningJob {
  public:
   /// The references must outlive it. It starts from the beginning of the job.
-  RunningJob(Steps& steps, Lane& lane, Stacks& stacks, ReplayTuning tuning, EarlyStopper stopper);
+  RunningJob(Steps& steps, Lane& lane, Stacks& stacks, const ReplayTuning& tuning,
+             EarlyStopper stopper);
 
   /// Queues what the lane has room for.
   Activity advance(TurnBudget budget);

@@ -32,6 +32,15 @@ class Points(L.LightningDataModule):
         return self.loader("test")
 
 
+class FlippedPoints(Points):
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng(1)
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return -batch[0] if self.rng.random() > 0.8 else batch[0], batch[1]
+
+
 class Classifier(L.LightningModule):
     def __init__(self, width=8, activation="ReLU", lr=0.02, schedule="none", dropout=0.0):
         super().__init__()
@@ -306,6 +315,12 @@ class HidesAKernel(Classifier):
             self.mean = mean
             x = x - 5 * mean
         return super().forward(x)
+
+
+class AsksItsScheduler(Classifier):
+    def training_step(self, batch, batch_idx):
+        weight = 1 if self.lr_schedulers().last_epoch < 26 else -1
+        return weight * super().training_step(batch, batch_idx)
 
 
 class Slopes(Classifier):
