@@ -279,6 +279,14 @@ def test_state_that_weights_would_lose_is_refused(packrun):
     assert set(packrun.run([job, sparse], output="unsaved").jobs.state) == {"done"}
 
 
+def test_a_layer_that_is_unfrozen_later_is_not_silently_left_untrained(packrun):
+    job = DEFAULTS | {"model": {"python": "nets:ThawsItself"}, "dataset": SPLITS}
+    meant = job | {"name": "meant", "trainable": ["head.*"], "untrained": True}
+    run = packrun.run([job | {"name": "unsaid"}, meant], output="thawed", status=1)
+    assert "unfrozen `hidden.0.weight`" in run.jobs.set_index("name").error["unsaid"]
+    assert_agrees(run, "meant", job, usual_loss)
+
+
 def test_a_weight_is_trained_and_saved_though_state_dict_leaves_it_out(packrun):
     job = DEFAULTS | {"model": {"python": "nets:SavesItsHead"}, "dataset": SPLITS}
     run = packrun.run([job | {"name": "fit", "save": {"weights": "last"}}], output="filtered")

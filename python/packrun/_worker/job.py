@@ -60,6 +60,7 @@ class Job:
         self.unsure: set[str] = set()  # the phases whose step may not be what it was
         self.zeroed = gradients.Zeroed()
         self._parameters: dict[str, torch.Tensor] = {}
+        self._frozen: list[tuple[str, torch.Tensor]] = []  # which its optimizer does not have
         self._loaded: list[torch.Tensor] = []
         self._average: Average | None = None
         self._metric_states: MetricStates | None = None
@@ -220,6 +221,10 @@ class Job:
             # the job's own stream has yet to read it.
             self._loaded = [each.detach() for each in HostState(self._own_objects()).tensors()]
         self._parameters = {name: each for name, each in tensors.items() if name[0] != "+"}
+        if self.network is not None and self.request.trains:
+            self._frozen = [
+                each for each in self.network.module.named_parameters() if not each[1].requires_grad
+            ]
         if updates:
             self.updater = self.build_updater()
             if self.device != HOST:
@@ -312,7 +317,16 @@ class Job:
     def forward(self, tensors: dict[str, torch.Tensor]) -> Tensors:
         assert self.network is not None
         with self.taking_batch(tensors):
-            return self.network.forward(tensors)
+            outputs = self.network.forward(tensors)
+        thawed = next((name for name, each in self._frozen if each.requires_grad), None)
+        # A script's optimizer may or may not have it.
+        if thawed and self.phase == "training" and "trainable" not in self.request.stated:
+            raise SettingError(
+                "model",
+                f"it has unfrozen `{thawed}`, which the optimizer was not given. To train it, "
+                "build it unfrozen and freeze it in forward(); or else state `trainable`",
+            )
+        return outputs
 
     def end_batch(self) -> None:
         if self._places is not None:

@@ -222,6 +222,16 @@ class FreezesItself(Counter):
         return super().forward(x)
 
 
+class ThawsItself(Counter):
+    def __init__(self):
+        super().__init__()
+        self.hidden.requires_grad_(False)
+
+    def forward(self, x):
+        self.hidden.requires_grad_(self.calls > 8)
+        return super().forward(x)
+
+
 class ClipsInAHook(Mlp):
     def __init__(self):
         super().__init__()
