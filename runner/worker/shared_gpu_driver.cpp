@@ -11,8 +11,8 @@ namespace {
 
 // Memory is cached for each lane apart, so that of a larger job is given back when it ends.
 constexpr int64_t kCachedMemoryDivisor = 40;
-// More jobs fill each other's gaps, and a second lane for each would only cost time and memory.
-constexpr size_t kMostOverlappingJobs = 4;
+// More jobs fill each other's gaps, so each keeps to one stream, for validation and for branches.
+constexpr int kMostForkingJobs = 4;
 constexpr int kMostPrefillRounds = 50;  // a lane may drain as fast as it is filled
 
 std::pair<uint64_t, std::string_view> check_key(const ActiveJob& job) {
@@ -23,10 +23,14 @@ std::pair<uint64_t, std::string_view> check_key(const ActiveJob& job) {
 
 bool SharedGpuDriver::advance_jobs() {
   // Every lane is filled first. Then one job may be slow, so that starts are staggered.
-  const bool has_room = jobs().size() <= kMostOverlappingJobs && may_overlap_;
+  const bool is_crowded = std::ssize(jobs()) > kMostForkingJobs;
+  const bool has_room = !is_crowded && may_overlap_;
   bool is_active = false;
   std::vector<std::list<ActiveJob>::iterator> blocked;
   for (auto job = jobs().begin(); job != jobs().end(); ++job) {
+    if (job->lane() != nullptr) {
+      job->lane()->set_crowded(is_crowded);
+    }
     const Activity activity = advance_job(*job, {.has_room = has_room});
     is_active = is_active || activity == Activity::quick;
     if (activity == Activity::blocked) {
@@ -110,6 +114,7 @@ bool SharedGpuDriver::check(ActiveJob& job) {
     }
   }
   job.lane()->enter();
+  job.lane()->set_crowded(false);
   const StartJob& order = job.order();
   checks_[check_key(job)] =
       check_capture(order.job.settings, job.steps(), *job.lane(), device(), order.wants_trace);

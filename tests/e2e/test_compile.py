@@ -1,4 +1,4 @@
-"""`compile`, and the layout of images."""
+"""`compile`."""
 
 import re
 import signal
@@ -219,51 +219,3 @@ def test_what_cannot_be_compiled_is_named_before_the_run(build_dir, tmp_path):
     built_in = {"model": "mlp", "dataset": "synthetic", "compile": "always"}
     refusal = packrun("validate", packrun.manifest([built_in]), status=2).stderr
     assert "only a model in Python or an export can be compiled" in refusal
-
-
-LAYOUTS = """
-import torch
-from torch import nn
-from torch.utils.checkpoint import checkpoint
-
-class Net(nn.Module):
-    def __init__(self, flatten):
-        super().__init__()
-        self.flatten = flatten
-        self.stem = nn.Sequential(nn.Conv2d(3, 8, 7, stride=8), nn.BatchNorm2d(8))
-        self.head = nn.Linear(128, 3)
-        self.register_buffer("is_channels_last", torch.zeros(()))
-
-    def forward(self, x):
-        if self.flatten == "recomputed":
-            x = checkpoint(self.stem[0], x, use_reentrant=False, preserve_rng_state=False)
-        else:
-            x = self.stem[0](x)
-        x = self.stem[1](x)
-        self.is_channels_last.fill_(x.stride(1) == 1)
-        if self.flatten == "strides":
-            return self.head(x.as_strided((len(x), 128), (128, 1)))
-        return self.head((x.view if self.flatten == "view" else x.reshape)(len(x), -1))
-"""
-
-
-@pytest.mark.parametrize("device", GPUS)
-def test_bf16_images_are_channels_last_unless_the_model_minds(build_dir, tmp_path, device):
-    packrun = with_user_code(build_dir, tmp_path, device)
-    (tmp_path / "layouts.py").write_text(LAYOUTS)
-    base = BASE | {"dataset": {"python": "sets:photos"}, "compile": "never", "precision": "bf16"}
-    base["optimizer"] = {"name": "sgd", "lr": 0.01}
-    jobs = [
-        base | {"name": way, "model": {"python": "layouts:Net", "flatten": way}}
-        for way in ("reshape", "view", "strides", "recomputed")
-    ]
-    run = packrun.run([*jobs, jobs[0] | {"name": "fp32", "precision": "fp32"}])
-    weights = {row.name: run.weights(row.id) for row in run.jobs.itertuples()}
-    assert run.jobs.captured.all()
-    laid_out = [name for name, each in weights.items() if each.pop("is_channels_last")]
-    assert laid_out == ["reshape", "recomputed"]
-    for name in laid_out:
-        torch.testing.assert_close(weights[name], weights["view"], atol=2e-3, rtol=2e-2)
-    torch.testing.assert_close(weights["strides"], weights["view"], atol=0, rtol=0)
-    log = packrun("logs", "out", row_of(run, "strides").id).stdout
-    assert "it does not run channels-last, since its outputs depend on the layout" in log

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 import torch
+from python_reference import with_user_code
 
 DATA = {"plugin": "synthetic", "train": 2010, "val": 1010, "test": 100, "shape": [1, 16, 16]}
 JOB = {
@@ -80,3 +81,18 @@ def test_forked_branches(packrun_gpu):
     for _, pair in run.jobs.groupby("seed"):
         forked, in_turn = (run.weights(each) for each in pair.id)
         torch.testing.assert_close(forked, in_turn, rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+def test_branches_in_turn_among_many_jobs_change_no_bit(build_dir, tmp_path):
+    """cuDNN gives the layers of an LSTM streams of their own."""
+    base = {"dataset": {"python": "sets:splits"}, "batch_size": 8, "epochs": 300}
+    base |= {"save": {"weights": "last"}, "sweep": {"grid": {"seed": [0, 1, 2, 3]}}}
+    towers = JOB | {"model": "branches", "epochs": 40, "sweep": base["sweep"]}
+    jobs = [base | {"model": {"python": "nets:Lstm"}}, towers]
+    packrun = with_user_code(build_dir, tmp_path, "cuda")
+    crowd = packrun.run(jobs, "--policy=fixed:8")
+    few = packrun.run(jobs, "--policy=fixed:2", output="few")
+    assert crowd.jobs.captured.all() and crowd.jobs.max_co_runners.max() > 4
+    for job in crowd.jobs.id:
+        torch.testing.assert_close(crowd.weights(job), few.weights(job), rtol=0, atol=0)

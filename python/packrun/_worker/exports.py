@@ -22,6 +22,8 @@ _ATEN = torch.ops.aten
 # As a model in Python has them, and packrun's kernels look for them.
 _FUNCTIONS = {
     _ATEN.linear.default: functional.linear,
+    _ATEN.conv2d.default: functional.conv2d,
+    _ATEN.conv2d.padding: functional.conv2d,
     _ATEN.dropout.default: functional.dropout,
     _ATEN.relu.default: torch.relu,
     _ATEN.gelu.default: functional.gelu,

@@ -74,6 +74,8 @@ class Lane {
   virtual void enter_branch(int64_t index) = 0;
   /// Back to the lane, behind the branches. Returns on how many streams they ran.
   virtual int join_branches() = 0;
+  /// Among many jobs, its graphs take their branches in turn, those of cuDNN too.
+  virtual void set_crowded(bool /*is_crowded*/) {}
 
   /// Records `work` without running it. A lane's graphs share their scratch memory.
   virtual Graph capture(const std::function<void()>& work) = 0;

@@ -128,14 +128,15 @@ class CudaLane final : public Lane {
     return static_cast<int>(count) + 1;
   }
 
+  void set_crowded(bool is_crowded) override { is_crowded_ = is_crowded; }
+
   Graph capture(const std::function<void()>& work) override {
-    return record(std::make_shared<CUDAGraph>(), work);
+    return with_branches_in_turn(record(work), is_crowded_);
   }
 
   StackableGraph capture_to_stack(const std::function<void()>& work) override {
-    const auto graph = std::make_shared<KeptGraph>();
-    StackableGraph captured{.replay = record(graph, work), .recording = graph};
-    graph->instantiate();
+    const std::shared_ptr<KeptGraph> graph = record(work);
+    StackableGraph captured{.replay = [graph] { graph->replay(); }, .recording = graph};
     describe(*graph, captured);
     return captured;
   }
@@ -149,12 +150,14 @@ class CudaLane final : public Lane {
   }
 
  private:
-  Graph record(const std::shared_ptr<CUDAGraph>& graph, const std::function<void()>& work) {
+  std::shared_ptr<KeptGraph> record(const std::function<void()>& work) {
+    const auto graph = std::make_shared<KeptGraph>();
     // Thread-local, so that helper threads can go on loading the next jobs.
     graph->capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
     try {
       work();
       graph->capture_end();
+      graph->instantiate();
     } catch (const std::exception& error) {
       abandon(graph);
       throw CaptureError(message_of(error));
@@ -162,7 +165,7 @@ class CudaLane final : public Lane {
     if (!pool_keeper_) {
       pool_keeper_ = graph;
     }
-    return [graph] { graph->replay(); };
+    return graph;
   }
 
   void order(const CUDAStream& earlier, const CUDAStream& later) {
@@ -196,6 +199,7 @@ class CudaLane final : public Lane {
   /// The lane's own, since a graph keeps using the cuBLAS workspace of each stream that it saw.
   std::vector<std::shared_ptr<CUDAStream>> branch_streams_;
   size_t open_branches_ = 0;
+  bool is_crowded_ = false;
   std::unique_ptr<Lane> companion_;
   Event fork_ = make_event();
   Event link_ = make_event();

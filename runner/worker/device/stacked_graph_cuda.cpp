@@ -16,6 +16,11 @@
 
 namespace packrun::worker {
 
+void KeptGraph::drop_nodes() {
+  C10_CUDA_CHECK(cudaGraphDestroy(graph_));
+  has_graph_ = false;
+}
+
 #if CUDART_VERSION < 12050
 
 // Such a toolkit cannot tell a kernel's arguments, so no graph counts as stackable.
@@ -23,6 +28,11 @@ void describe(KeptGraph& /*graph*/, StackableGraph& /*captured*/) {}
 
 Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> /*graphs*/) {
   return {};
+}
+
+Graph with_branches_in_turn(std::shared_ptr<KeptGraph> graph, const bool& /*is_crowded*/) {
+  graph->drop_nodes();
+  return [graph] { graph->replay(); };
 }
 
 #else
@@ -63,7 +73,7 @@ const DriverFunctions& driver() {
 }
 
 void check(CUresult result) {
-  TORCH_CHECK(result == CUDA_SUCCESS, "CUDA's driver gave error ", result, " for a stack");
+  TORCH_CHECK(result == CUDA_SUCCESS, "CUDA's driver gave error ", result, " for a graph");
 }
 
 std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph) {
@@ -74,8 +84,14 @@ std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph) {
   return nodes;
 }
 
-/// Whether each comes after those that it depends on. CUDA lists them so, but does not promise it.
-bool are_in_order(const std::vector<cudaGraphNode_t>& nodes, cudaGraph_t graph) {
+cudaGraphNodeType type_of(cudaGraphNode_t node) {
+  cudaGraphNodeType type{};
+  C10_CUDA_CHECK(cudaGraphNodeGetType(node, &type));
+  return type;
+}
+
+/// For each edge, by how many places its end follows its start among `nodes`.
+std::vector<int64_t> edge_lengths(const std::vector<cudaGraphNode_t>& nodes, cudaGraph_t graph) {
   size_t count = 0;
   check(driver().edges(graph, nullptr, nullptr, nullptr, &count));
   std::vector<cudaGraphNode_t> from(count);
@@ -84,19 +100,28 @@ bool are_in_order(const std::vector<cudaGraphNode_t>& nodes, cudaGraph_t graph) 
   if (count > 0) {
     check(driver().edges(graph, from.data(), to.data(), data.data(), &count));
   }
-  std::unordered_map<cudaGraphNode_t, size_t> places;
+  std::unordered_map<cudaGraphNode_t, int64_t> places;
   for (cudaGraphNode_t node : nodes) {
     places.emplace(node, places.size());
   }
-  return std::ranges::equal(from, to, [&](cudaGraphNode_t earlier, cudaGraphNode_t later) {
-    return places.at(earlier) < places.at(later);
-  });
+  std::vector<int64_t> lengths(count);
+  std::ranges::transform(from, to, lengths.begin(),
+                         [&](cudaGraphNode_t start, cudaGraphNode_t end) {
+                           return places.at(end) - places.at(start);
+                         });
+  return lengths;
 }
 
-cudaGraphNodeType type_of(cudaGraphNode_t node) {
-  cudaGraphNodeType type{};
-  C10_CUDA_CHECK(cudaGraphNodeGetType(node, &type));
-  return type;
+/// Whether a Chain can copy them, and each comes after those that it depends on. CUDA lists them
+/// so, but does not promise it.
+bool can_chain(const std::vector<cudaGraphNode_t>& nodes, cudaGraph_t graph) {
+  const auto can_copy = [](cudaGraphNode_t node) {
+    const cudaGraphNodeType type = type_of(node);
+    return type == cudaGraphNodeTypeKernel || type == cudaGraphNodeTypeMemset ||
+           type == cudaGraphNodeTypeMemcpy;
+  };
+  return std::ranges::all_of(nodes, can_copy) &&
+         std::ranges::all_of(edge_lengths(nodes, graph), [](int64_t length) { return length > 0; });
 }
 
 Kernel kernel_of(cudaGraphNode_t node) {
@@ -275,19 +300,33 @@ void KeptGraph::replay_as(cudaGraphExec_t other) {
   replay();
 }
 
+Graph with_branches_in_turn(std::shared_ptr<KeptGraph> graph, const bool& is_crowded) {
+  cudaGraph_t recorded = graph->raw_cuda_graph();
+  const std::vector<cudaGraphNode_t> nodes = nodes_of(recorded);
+  if (driver().parameter == nullptr ||
+      std::ranges::count(edge_lengths(nodes, recorded), 1) + 1 >= std::ssize(nodes) ||
+      !can_chain(nodes, recorded)) {
+    graph->drop_nodes();
+    return [graph] { graph->replay(); };
+  }
+  return [graph, nodes, &is_crowded, in_turn = std::shared_ptr<CUgraphExec_st>()]() mutable {
+    if (is_crowded && !in_turn) {
+      Chain chain;
+      std::ranges::for_each(nodes, [&](cudaGraphNode_t node) { chain.add_copy(node); });
+      in_turn = chain.instantiate();
+    }
+    is_crowded ? graph->replay_as(in_turn.get()) : graph->replay();
+  };
+}
+
 void describe(KeptGraph& graph, StackableGraph& captured) {
   const std::vector<cudaGraphNode_t> nodes = nodes_of(graph.raw_cuda_graph());
-  if (driver().parameter == nullptr || !are_in_order(nodes, graph.raw_cuda_graph())) {
+  if (driver().parameter == nullptr || !can_chain(nodes, graph.raw_cuda_graph())) {
     return;
   }
   uint64_t kind = 0;
   size_t stackable = 0;
   for (cudaGraphNode_t node : nodes) {
-    const cudaGraphNodeType type = type_of(node);
-    if (type != cudaGraphNodeTypeKernel && type != cudaGraphNodeTypeMemset &&
-        type != cudaGraphNodeTypeMemcpy) {
-      return;
-    }
     const uint64_t launch = launch_kind(node);
     stackable += launch != 0 ? 1 : 0;
     kind = kernels::mix(kind, launch);

@@ -1,4 +1,4 @@
-// Merges the CUDA graphs of several jobs into one.
+// Rebuilds CUDA graphs as one chain of kernels: those of several jobs, or one that forks.
 //
 // A kernel whose name starts with `stackable_` serves as many jobs as its grid is deep. One in C++
 // takes a struct, and then null or the structs of all the jobs. For one in Triton, each pointer
@@ -22,7 +22,13 @@ class KeptGraph : public at::cuda::CUDAGraph {
 
   /// Moves its random generators on as replay() does, but launches `other`.
   void replay_as(cudaGraphExec_t other);
+  /// Frees them, once it is instantiated.
+  void drop_nodes();
 };
+
+/// Replays it, and while the GPU `is_crowded` takes its branches in turn. Each branch takes one of
+/// the GPU's 32 queues, and jobs that share a queue wait for each other.
+Graph with_branches_in_turn(std::shared_ptr<KeptGraph> graph, const bool& is_crowded);
 
 /// Fills in `kind` and `share_alone`, if it can be stacked.
 void describe(KeptGraph& graph, StackableGraph& captured);

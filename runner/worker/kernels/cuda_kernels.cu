@@ -96,6 +96,10 @@ struct UpdateLaunch {
 
 static_assert(sizeof(UpdateLaunch) + sizeof(void*) <= 4096);
 
+__device__ __forceinline__ void prefetch(const float* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 __device__ __forceinline__ void update_block(const UpdateLaunch& launch) {
   const auto& [update, blocks] = launch;
   const int block = blockIdx.x;
@@ -104,14 +108,23 @@ __device__ __forceinline__ void update_block(const UpdateLaunch& launch) {
     ++index;
   }
   const TensorUpdate& tensor = update.tensors[index];
+  const int64_t first =
+      int64_t{block - (index == 0 ? 0 : blocks.ends[index - 1])} * kUpdateElementsPerBlock;
+  const int64_t end = min(first + kUpdateElementsPerBlock, tensor.elements);
+  // The scalars' powers take microseconds, in which the block's numbers can arrive.
+  if (const int64_t own = first + threadIdx.x * (kUpdateElementsPerBlock / kUpdateThreads);
+      own < end && tensor.gradients != nullptr && !update.rule.accumulation.is_used()) {
+    prefetch(tensor.weights + own);
+    prefetch(tensor.gradients + own);
+    for (int run = 0; run < update.rule.state_count(); ++run) {
+      prefetch(tensor.state + run * tensor.elements + own);
+    }
+  }
   __shared__ BatchScalars scalars;
   if (threadIdx.x == 0) {
     scalars = batch_scalars(update, tensor);
   }
   __syncthreads();
-  const int64_t first =
-      int64_t{block - (index == 0 ? 0 : blocks.ends[index - 1])} * kUpdateElementsPerBlock;
-  const int64_t end = min(first + kUpdateElementsPerBlock, tensor.elements);
   update_range(update, scalars, tensor, {first + threadIdx.x, end, kUpdateThreads});
 }
 

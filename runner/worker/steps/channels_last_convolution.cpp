@@ -1,13 +1,14 @@
 // Takes over autocast's aten::conv2d within a ChannelsLastScope, for eager and compiled steps
 // alike.
 #include <ATen/SavedTensorHooks.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/conv2d.h>
-#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 #include "runner/worker/steps/channels_last.h"
+#include "runner/worker/steps/filter_cast.h"
 
 namespace packrun::worker {
 namespace {
@@ -18,19 +19,13 @@ constexpr int64_t kWidestPaddedWindow = 7;
 
 thread_local bool is_in_channels_last_scope = false;
 
-/// Changes type and layout in one kernel each way. Autocast, cuDNN and the optimizer would take
-/// five.
-struct RoundedFilters : torch::autograd::Function<RoundedFilters> {
-  static at::Tensor forward(torch::autograd::AutogradContext* /*context*/,
-                            const at::Tensor& filters) {
-    return filters.to(at::kBFloat16, false, true, at::MemoryFormat::ChannelsLast);
-  }
-
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
-                                                 const torch::autograd::variable_list& gradients) {
-    return {gradients.front().to(at::kFloat, false, true, at::MemoryFormat::Contiguous)};
-  }
-};
+at::Tensor rounded_filters(const at::Tensor& weight, const at::Tensor& x) {
+  // A trunk and torch.func know only ATen's operators.
+  const bool is_trained_plainly = weight.requires_grad() && !at::isTensorSubclassLike(weight) &&
+                                  !at::isTensorSubclassLike(x) && !weight._fw_grad(0).defined();
+  return is_trained_plainly ? cast_filters(weight, /*rounds=*/true).front()
+                            : cast_filter(weight, /*rounds=*/true);
+}
 
 template <c10::DeviceType Device>
 at::Tensor autocast_conv2d(const at::Tensor& input, const at::Tensor& weight,
@@ -47,7 +42,7 @@ at::Tensor autocast_conv2d(const at::Tensor& input, const at::Tensor& weight,
   const bool is_ours = is_in_channels_last_scope && x.scalar_type() == at::kBFloat16 &&
                        x.suggest_memory_format() == at::MemoryFormat::ChannelsLast &&
                        weight.dim() == 4 && weight.scalar_type() == at::kFloat;
-  at::Tensor filters = is_ours ? RoundedFilters::apply(weight) : cast(weight);
+  at::Tensor filters = is_ours ? rounded_filters(weight, x) : cast(weight);
   // Activation checkpointing would compute it again outside the scope, in other shapes.
   if (is_ours && groups == 1 && x.sym_size(1) < kLeastChannels &&
       weight.sym_size(3) <= kWidestPaddedWindow && !at::SavedTensorDefaultHooks::get_hooks()) {

@@ -20,6 +20,8 @@ _LEAST_ROWS = 256
 _MOST_SMALL_PRODUCTS = 1 << 26
 _LONGEST_SMALL_SIDE = 1024
 _MOST_NUMBERS = 1 << 30  # that 32 bits can index, with room to spare
+_LEAST_UNPADDED_CHANNELS = 8  # as in runner/worker/steps/channels_last_convolution.cpp
+_LEAST_COUNTERS = 8  # a stack shares the kernels of fewer, and would not share their one
 _OPERATORS = torch.ops.packrun
 DEVICE = "cuda"
 
@@ -124,6 +126,60 @@ def _round_together(
             weight: graph.call_function(operator.getitem, (copies, at))
             for at, weight in enumerate(weights)
         }
+
+
+def _takes_as_filters(node: Node, weight: Node) -> bool:
+    """In a convolution that the worker would give channels-last bfloat16, and not pad."""
+    if node.target is not functional.conv2d:
+        return False
+    given = _arguments(node, "input weight bias stride padding dilation groups", groups=1)
+    x = _example(given["input"])
+    return (
+        given["weight"] is weight
+        and given["input"] is not weight
+        and all(map(_is_plain, [node, given["input"]]))
+        and _example(node).dtype == products.ROUNDED
+        and torch._prims_common.suggest_memory_format(x) == torch.channels_last
+        and (x.shape[1] >= _LEAST_UNPADDED_CHANNELS or given["groups"] != 1)
+    )
+
+
+def _round_filters_together(graph: Graph) -> None:
+    weights = [
+        weight
+        for weight in graph.find_nodes(op="placeholder")
+        if weight.users
+        and all(_takes_as_filters(user, weight) for user in weight.users)
+        and _is_plain(weight)
+        and _example(weight).requires_grad
+        and _example(weight).dtype == torch.float32
+    ]
+    if not weights:
+        return
+    with _at_the_start(graph):
+        copies = graph.call_function(_OPERATORS.cast_filters.default, (weights, True))
+        for at, weight in enumerate(weights):
+            copy = graph.call_function(operator.getitem, (copies, at))
+            weight.replace_all_uses_with(copy, lambda user: user is not copies)
+
+
+def _count_together(graph: Graph) -> None:
+    """Each batch norm counts its batches, which would take a kernel."""
+    additions = [
+        node
+        for counter in graph.find_nodes(op="placeholder")
+        if (node := _sole_user(counter))
+        and node.target in ("add_", torch.ops.aten.add_.Tensor)
+        and node.args == (counter, 1)
+        and not (node.kwargs or node.users)
+        and _is_plain(counter)
+        and (_example(counter).dtype, _example(counter).dim()) == (torch.int64, 0)
+    ]
+    if len(additions) >= _LEAST_COUNTERS:
+        with _at_the_start(graph):
+            graph.call_function(torch._foreach_add_, ([node.args[0] for node in additions], 1))
+        for node in additions:
+            graph.erase_node(node)
 
 
 def _norm_arguments(node: Node) -> dict[str, Any]:
@@ -313,6 +369,8 @@ def rewrite(module: GraphModule, frozen: Set[Node]) -> None:
         return  # these operators have no forward derivatives
     _drop_idle_dropout(graph)
     _scale_inputs(graph)
+    _round_filters_together(graph)
+    _count_together(graph)
     for dtype in (products.ROUNDED, torch.float32):
         _rewrite_layers(graph, frozen, dtype)
     keys = _Keys(graph)
