@@ -6,6 +6,10 @@ datasets:
   short: {plugin: synthetic, train: 12_800, shape: [64, 48]}
   long: {plugin: synthetic, train: 6400, shape: [128, 32]}
   images: {plugin: synthetic, train: 12_800, shape: [3, 32, 32]}
+  narrow-table: {plugin: synthetic, train: 51_200, shape: [60]}
+  patches: {plugin: synthetic, train: 9600, shape: [48, 24]}
+  signals: {plugin: synthetic, train: 9600, shape: [12, 256]}
+  larger-images: {plugin: synthetic, train: 4800, shape: [3, 48, 48]}
 x-small: &small
   model: {python: "families:transformer", inputs: 48, width: 64, heads: 2, depth: 3}
   dataset: short
@@ -51,3 +55,45 @@ jobs:
     dataset: table
     precision: fp32
     batch_size: 256
+  - name: mixer-compiled
+    model: {python: "families:mixer", inputs: 24, tokens: 48, width: 160, depth: 4}
+    dataset: patches
+    compile: always
+    batch_size: 96
+  - name: encoder
+    model: {python: "families:encoder", inputs: 24, width: 96, heads: 4, depth: 2}
+    dataset: patches
+    batch_size: 48
+  - name: vit-compiled
+    model: {python: "families:transformer", inputs: 24, width: 256, heads: 4, depth: 3}
+    dataset: patches
+    compile: always
+    batch_size: 48
+  - name: gru
+    model: {python: "families:Recurrent", cell: GRU, inputs: 24, width: 192, depth: 2}
+    dataset: patches
+    precision: fp32
+    batch_size: 48
+  - name: temporal
+    model: {python: "families:temporal", inputs: 12, width: 96, depth: 5}
+    dataset: signals
+    batch_size: 48
+  - name: mobile
+    model: {python: "families:convolutional", block: inverted, widths: [24, 40, 80, 112]}
+    dataset: larger-images
+    batch_size: 48
+  - name: slim-resnet-compiled
+    model: {python: "families:convolutional", block: residual, widths: [32, 48, 96]}
+    dataset: larger-images
+    compile: always
+    batch_size: 96
+  - name: tabular-resnet
+    model: {python: "families:dense", widths: [60, 384, 384, 384], skips: true}
+    dataset: narrow-table
+    precision: fp32
+    batch_size: 512
+  - name: small-tabular
+    model: {python: "families:dense", widths: [60, 320, 160]}
+    dataset: narrow-table
+    precision: fp32
+    batch_size: 192

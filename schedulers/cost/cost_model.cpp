@@ -12,21 +12,26 @@ constexpr int kWarpThreads = 32;
 constexpr int kRegisterGranule = 8;  // a thread's registers are allotted in these
 
 // Fitted to measurements on an H100. docs/internals/cost-model.md gives their meanings.
-constexpr double kFullHold = 0.979;
-constexpr double kWaitingShare = 0.696;
-constexpr double kTileUse = 0.4;
-constexpr double kStartSeconds = 0.062e-6;
-constexpr double kIdleKernelSeconds = 1.71e-6;
-constexpr double kDelaySeconds = 3.7e-6;
-constexpr double kUsefulCacheShare = 0.392;
-constexpr double kMissCost = 6.38;
-constexpr double kMissHold = 0.442;
-constexpr double kKneeSharpness = 6;
+constexpr double kFullHold = 0.975;
+constexpr double kWaitingShare = 0.64;
+constexpr double kTileUse = 0.295;
+constexpr double kUntiledUse = 0.0913;
+constexpr double kTileHold = 0.541;
+constexpr double kUsableShare = 0.946;
+constexpr double kStartSeconds = 0.152e-6;
+constexpr double kIdleKernelSeconds = 1.06e-6;
+constexpr double kDelaySeconds = 3.36e-6;
+constexpr double kUsefulCacheShare = 0.403;
+constexpr double kMissCost = 6.66;
+constexpr double kMissHold = 0.305;
+constexpr double kKneeSharpness = 5;
 constexpr double kLaunchGapSeconds = 1e-6;  // after each kernel of a process that has its turn
 constexpr double kSwitchingCost = 1.11;     // of turns between processes
 
 constexpr int kLeastTileBytes = 4096;        // of shared memory; reductions take less
 constexpr double kLongestGapSeconds = 3e-6;  // between two kernels of a graph
+constexpr double kLongestStretch = 1.1;      // of a kernel by tracing
+constexpr double kJobsThatKeepBranches = 2;  // with more, side by side gains less and less
 constexpr double kReachableBandwidth = 0.9;  // of the peak
 // Two copies cannot show a smaller hold, and the smallest jobs have about this for their starts.
 constexpr double kLeastTimedHold = 0.05;
@@ -39,29 +44,28 @@ struct TraceSums {
   double kernels = 0;
   double wide_kernels = 0;  ///< each counts by the share of the multiprocessors that it reaches
   double busy_seconds = 0;
-  // Each kernel counts by its use of the GPU.
-  double used_seconds = 0;
+  double used_seconds = 0;  ///< each kernel counts by its use of the GPU
   double held_seconds = 0;  ///< without the time in which it only starts and drains
 };
 
-/// A kernel uses the room that its blocks take. One that works on tiles in shared memory, as
-/// matrix products and convolutions do, also keeps a multiprocessor busy with very few blocks.
-double use_of(const KernelRecord& kernel, const GpuSpec& gpu) {
-  const double spread = static_cast<double>(kernel.blocks) / gpu.multiprocessors;
-  const double fill = std::min(1.0, spread / resident_blocks(kernel, gpu));
-  const bool is_tiled = kernel.shared_bytes >= kLeastTileBytes;
-  return fill + (is_tiled ? (1 - fill) * kTileUse * std::min(1.0, spread) : 0);
-}
-
+/// A kernel uses the room that its blocks take, and part of the rest of each multiprocessor that it
+/// reaches: more if it works on tiles in shared memory, as matrix products do. The fewer it
+/// reaches, the sooner others find one that is free.
 TraceSums sum_trace(const Profile& profile, const GpuSpec& gpu) {
   TraceSums sums;
   for (const KernelRecord& kernel : profile.kernels) {
-    const double use = use_of(kernel, gpu);
+    const double spread = static_cast<double>(kernel.blocks) / gpu.multiprocessors;
+    const double reach = std::min(1.0, spread);
+    const double fill = std::min(1.0, spread / resident_blocks(kernel, gpu));
+    const bool is_tiled = kernel.shared_bytes >= kLeastTileBytes;
+    const double rest = (1 - fill) * reach;
+    const double use = fill + rest * (is_tiled ? kTileUse : kUntiledUse);
+    const double hold = (fill + rest * (is_tiled ? kTileHold : 0)) * reach;
     sums.kernels += 1;
-    sums.wide_kernels += std::min(1.0, static_cast<double>(kernel.blocks) / gpu.multiprocessors);
+    sums.wide_kernels += reach;
     sums.busy_seconds += kernel.seconds;
     sums.used_seconds += use * kernel.seconds;
-    sums.held_seconds += use * std::max(0.0, kernel.seconds - kIdleKernelSeconds);
+    sums.held_seconds += hold * std::max(0.0, kernel.seconds - kIdleKernelSeconds);
   }
   return sums;
 }
@@ -100,19 +104,21 @@ JobCost fused_cost(const Profile& profile, const GpuSpec& gpu) {
 JobCost lane_cost(const Profile& profile, const TraceSums& trace, const GpuSpec& gpu) {
   double step_seconds = profile.step_seconds;
   if (trace.busy_seconds > 0) {
-    // Tracing stretches kernels a little, so they can add up to more than the step. A step that
-    // is much longer than both its kernels and its launch was held up by another process, and is
-    // no sign of room.
+    // Kernels can add up to more than the step, by tracing or side by side. A step that is much
+    // longer than both its kernels and its launch was held up by another process, and is no sign of
+    // room.
     const double longest_seconds = trace.busy_seconds + kLongestGapSeconds * trace.kernels;
-    step_seconds = std::clamp(step_seconds, trace.busy_seconds / profile.streams,
+    step_seconds = std::clamp(step_seconds, trace.busy_seconds,
                               std::max(longest_seconds, profile.host_seconds));
   }
   const double seconds = step_seconds + profile.data_seconds;
   JobCost cost{.host = std::min(1.0, profile.host_seconds / seconds)};
   if (trace.busy_seconds > 0) {
     cost.hold = (kFullHold * trace.held_seconds + kStartSeconds * trace.kernels) / seconds;
-    cost.load = std::min(1.0, trace.used_seconds / seconds);
+    cost.load = std::min(1.0, trace.used_seconds / (kUsableShare * seconds));
     cost.busy = trace.busy_seconds / seconds;
+    cost.speed_in_turn =
+        std::min(1.0, (kLongestStretch * profile.step_seconds + profile.data_seconds) / seconds);
     cost.delay = kDelaySeconds * trace.wide_kernels / seconds;
   } else {
     cost.busy = step_seconds / seconds;
@@ -191,6 +197,15 @@ class Slowdowns {
 
   void share_driving_thread() {
     ration([](const JobCost& cost) { return cost.host; });
+  }
+
+  /// The shares so far are of a step that takes its branches in turn.
+  void lose_branches() {
+    const double jobs = sum_over_lanes([](const JobCost&, double) { return 1.0; });
+    const double kept = std::min(1.0, kJobsThatKeepBranches / jobs);
+    for_lanes([&](const JobCost& cost, double& slowdown) {
+      slowdown /= std::lerp(cost.speed_in_turn, 1.0, kept);
+    });
   }
 
   /// All the lanes are one process, which always has work.
@@ -303,6 +318,7 @@ std::vector<double> predicted_speeds(std::span<const Members> members, const Gpu
   slowdowns.share_multiprocessors();
   slowdowns.share_memory(cache_bytes);
   slowdowns.share_driving_thread();
+  slowdowns.lose_branches();
   slowdowns.take_turns();
   return std::move(slowdowns).to_speeds();
 }

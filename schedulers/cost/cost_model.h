@@ -24,7 +24,8 @@ struct JobCost {
   double host = 0;    ///< the share of the driving thread that it takes
   double memory = 0;  ///< the share of the memory's bandwidth that it takes, if nothing is cached
   double working_bytes = 0;
-  bool is_fused = false;  ///< it keeps its multiprocessors, and so waits for no other job's hold
+  double speed_in_turn = 1;  ///< with its branches on one stream, as in a crowd
+  bool is_fused = false;     ///< it keeps its multiprocessors, and so waits for no other job's hold
 };
 
 /// Unknown for a profile with neither a trace nor a timed trial.

@@ -102,7 +102,15 @@ def test_damaged_measurements_are_refused(measure, packrun, change, complaint):
     assert complaint in packrun("measure", "--from", "stored.json", status=2).stderr
 
 
-@pytest.mark.parametrize(("models", "largest_error"), [("tuning", 0.055), ("held-out", 0.07)])
+@pytest.mark.parametrize(
+    ("models", "largest_error"),
+    [
+        ("tuning", 0.055),
+        ("held-out", 0.06),
+        ("everyday-tuning", 0.055),
+        ("everyday-held-out", 0.11),
+    ],
+)
 def test_the_error_on_stored_measurements_is_small_and_documented(packrun, models, largest_error):
     stored = SOURCE_DIR / "benchmarks" / f"h100-{models}.json"
     report = json.loads(packrun("measure", "--from", stored, "--json").stdout)
