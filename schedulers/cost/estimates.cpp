@@ -12,10 +12,21 @@ constexpr size_t kMostRememberedMixes = 20000;
 // A smaller predicted gain is lost in noise, and could not be scaled to a measured one.
 constexpr double kLeastScaledGain = 1.05;
 constexpr double kStepTolerance = 0.05;
+constexpr double kLeastDemand = 0.25;
+constexpr int kDemandHalvings = 8;
 
 std::vector<KindIndex> kinds_in(const Mix& mix) {
   const auto kinds = std::views::keys(mix.entries());
   return {kinds.begin(), kinds.end()};
+}
+
+JobCost with_demand(JobCost cost, double demand) {
+  if (cost.fits_lane) {
+    for (double* need : {&cost.hold, &cost.load, &cost.delay, &cost.memory}) {
+      *need *= demand;
+    }
+  }
+  return cost;
 }
 
 }  // namespace
@@ -126,18 +137,27 @@ const std::vector<double>* Estimates::modelled_speeds(const DeviceType& type, co
   if (const auto found = type.remembered_speeds.find(mix); found != type.remembered_speeds.end()) {
     return &found->second;
   }
-  std::vector<Members> members;
-  for (const auto& [kind, count] : mix.entries()) {
-    const std::optional<Estimate>& estimate = type.kinds[kind].estimate;
-    if (!estimate || !estimate->cost) {
+  for (const KindIndex kind : std::views::keys(mix.entries())) {
+    if (const std::optional<Estimate>& estimate = type.kinds[kind].estimate;
+        !estimate || !estimate->cost) {
       return nullptr;
     }
-    members.push_back({&*estimate->cost, count});
   }
   if (type.remembered_speeds.size() >= kMostRememberedMixes) {
     type.remembered_speeds.clear();
   }
-  return &(type.remembered_speeds[mix] = predicted_speeds(members, type.gpu));
+  return &(type.remembered_speeds[mix] = speeds_at(1, type, mix));
+}
+
+std::vector<double> Estimates::speeds_at(double demand, const DeviceType& type, const Mix& mix) {
+  std::vector<JobCost> costs;
+  costs.reserve(mix.entries().size());
+  std::vector<Members> members;
+  for (const auto& [kind, count] : mix.entries()) {
+    costs.push_back(with_demand(type.kinds[kind].estimate.value().cost.value(), demand));
+    members.push_back({&costs.back(), count});
+  }
+  return predicted_speeds(members, type.gpu);
 }
 
 std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix) const {
@@ -151,8 +171,11 @@ std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix)
     return std::nullopt;
   }
   const auto measured =
-      type.measurements.empty() ? type.measurements.end() : type.measurements.find(kinds_in(mix));
-  Prediction prediction{.speeds = *modelled, .is_corrected = measured != type.measurements.end()};
+      type.corrections.empty() ? type.corrections.end() : type.corrections.find(kinds_in(mix));
+  Prediction prediction{.speeds = *modelled, .is_corrected = measured != type.corrections.end()};
+  if (prediction.is_corrected && measured->second.demand < 1) {
+    prediction.speeds = speeds_at(measured->second.demand, type, mix);
+  }
   int jobs = 0;
   for (size_t place = 0; place < entries.size(); ++place) {
     const auto& [kind, count] = entries[place];
@@ -168,7 +191,7 @@ std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix)
   double gain_expected = 0;
   double weights = 0;
   for (size_t place = 0; place < entries.size(); ++place) {
-    const Measurement& seen = measured->second[place];
+    const Measurement& seen = measured->second.measurements[place];
     const double speed =
         whole_step_seconds(find(entries[place].first, index)->profile) / seen.step_seconds;
     gain_seen += speed;
@@ -189,15 +212,29 @@ std::optional<Prediction> Estimates::predict(GpuTypeIndex index, const Mix& mix)
 
 void Estimates::correct(GpuTypeIndex index, const Mix& mix, std::span<const double> step_seconds) {
   DeviceType& type = types_[index];
-  const std::vector<double>* modelled = modelled_speeds(type, mix);
-  if (modelled == nullptr) {
+  if (modelled_speeds(type, mix) == nullptr) {
     return;
   }
-  std::vector<Measurement>& measurements = type.measurements[kinds_in(mix)];
-  measurements.clear();
-  for (size_t place = 0; place < step_seconds.size(); ++place) {
-    const int count = mix.entries()[place].second;
-    measurements.push_back({step_seconds[place] / count, (*modelled)[place] * count});
+  const auto& entries = mix.entries();
+  const auto is_faster_than_at = [&](double demand) {
+    const std::vector<double> speeds = speeds_at(demand, type, mix);
+    double lead = 0;
+    for (size_t place = 0; place < entries.size(); ++place) {
+      const double alone = whole_step_seconds(find(entries[place].first, index)->profile);
+      lead += entries[place].second * (alone / step_seconds[place] - speeds[place]);
+    }
+    return lead > 0;
+  };
+  Correction& correction = type.corrections[kinds_in(mix)] = {};
+  double too_little = kLeastDemand;
+  for (int halving = 0; halving < kDemandHalvings; ++halving) {
+    const double demand = (too_little + correction.demand) / 2;
+    (is_faster_than_at(demand) ? correction.demand : too_little) = demand;
+  }
+  const std::vector<double> speeds = speeds_at(correction.demand, type, mix);
+  for (size_t place = 0; place < entries.size(); ++place) {
+    const int count = entries[place].second;
+    correction.measurements.push_back({step_seconds[place] / count, speeds[place] * count});
   }
 }
 

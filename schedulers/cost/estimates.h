@@ -106,14 +106,23 @@ class Estimates {
     double predicted_speed = 0;
   };
 
+  struct Correction {
+    /// The share of their modelled needs that the jobs turned out to have. With less, the GPU is
+    /// full only at more of them.
+    double demand = 1;
+    std::vector<Measurement> measurements;
+  };
+
   struct DeviceType {
     GpuSpec gpu;
     std::vector<Kind> kinds;
-    std::map<std::vector<KindIndex>, std::vector<Measurement>> measurements;
+    std::map<std::vector<KindIndex>, Correction> corrections;
     mutable std::map<Mix, std::vector<double>> remembered_speeds;
   };
 
   static const std::vector<double>* modelled_speeds(const DeviceType& type, const Mix& mix);
+  /// Each member must have a cost.
+  static std::vector<double> speeds_at(double demand, const DeviceType& type, const Mix& mix);
 
   std::vector<DeviceType> types_ = std::vector<DeviceType>(1);
   int max_jobs_;

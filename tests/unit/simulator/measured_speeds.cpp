@@ -82,6 +82,9 @@ MeasuredSpeeds::MeasuredSpeeds(std::vector<Kind> kinds, const std::vector<OwnedD
       costs.memory_bytes = kind.memory_bytes;
       costs.fits_lane = kind.fits_lane && gpu;
       profiles_[device].push_back(slowed(costs, kind.profile_factor));
+      for (KernelRecord& kernel : profiles_[device].back().kernels) {
+        kernel.blocks *= kind.blocks_factor;
+      }
       costs_[device].push_back(std::move(costs));
     }
   }

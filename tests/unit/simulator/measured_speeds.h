@@ -18,6 +18,7 @@ struct Kind {
   double profile_factor = 1;   ///< on the step's time that its capture check reports
   bool fits_lane = true;
   bool can_keep_state = true;
+  int blocks_factor = 1;  ///< on those of the kernels in its trace, as if most only waited
 };
 
 /// Speeds that were measured on an H100, never the cost model's. Copies and pairs go exactly as

@@ -196,6 +196,12 @@ TEST_CASE("a profile that makes a good packing look bad costs little") {
   CHECK(scenario.run().seconds < 1.05 * rightly);
 }
 
+TEST_CASE("jobs that slow each other less than predicted get more company") {
+  Scenario scenario{{{.workload = "lenet_b64", .blocks_factor = 4}}, h100s(1)};
+  scenario.add(0, 128, 10);
+  CHECK(scenario.run().seconds < 1.05 * scenario.best_fixed_seconds());
+}
+
 TEST_CASE("device: any takes a core only if the run ends sooner") {
   Scenario scenario{{{"wide_b4096"}}, h100s(1)};
   scenario.devices.push_back({std::nullopt, 5});
