@@ -108,6 +108,26 @@ def mobilenet() -> nn.Module:
     return network
 
 
+def convnext() -> nn.Module:
+    from torchvision.models.convnext import CNBlockConfig, ConvNeXt
+
+    stages = [CNBlockConfig(48, 96, 2), CNBlockConfig(96, 192, 2), CNBlockConfig(192, None, 4)]
+    network: nn.Module = ConvNeXt(stages, num_classes=CLASSES)
+    return network
+
+
+class Lstm(nn.Module):
+    def __init__(self, width: int = 256) -> None:
+        super().__init__()
+        self.cells = nn.LSTM(64, width, num_layers=2, batch_first=True)
+        self.head = nn.Linear(width, CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        frames = x.unflatten(2, (-1, 8)).transpose(1, 2).flatten(2)
+        logits: Tensor = self.head(self.cells(frames)[0].mean(1))
+        return logits
+
+
 class Tcn(nn.Module):
     def __init__(self, width: int = 64) -> None:
         super().__init__()
@@ -220,6 +240,8 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "vit": Vit,
     "resnet": resnet,
     "mobilenet": mobilenet,
+    "convnext": convnext,
+    "lstm": Lstm,
     "tcn": Tcn,
     "mixer": Mixer,
     "own-lenet": lenet,

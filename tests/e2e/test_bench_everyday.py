@@ -96,6 +96,7 @@ def test_jobs_in_turn_all_run_if_there_is_no_deadline():
         ("vit", 8, 128, "adamw", "bf16"),
         ("resnet", 8, 128, "adamw", "bf16"),
         ("mobilenet", 8, 64, "adamw", "bf16"),
+        ("convnext", 8, 64, "adamw", "bf16"),
         ("tcn", 8, 64, "adamw", "bf16"),
         ("mixer", 8, 64, "adamw", "bf16"),
         ("probe", 16, 64, "adam", "bf16"),
