@@ -154,7 +154,7 @@ def _round_filters_together(graph: Graph) -> None:
         and _example(weight).requires_grad
         and _example(weight).dtype == torch.float32
     ]
-    if not weights:
+    if not (weights and torch.is_grad_enabled()):  # the graph may turn gradients on later
         return
     with _at_the_start(graph):
         copies = graph.call_function(_OPERATORS.cast_filters.default, (weights, True))
