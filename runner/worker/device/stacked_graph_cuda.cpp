@@ -30,7 +30,7 @@ Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> /*graphs*/) {
   return {};
 }
 
-Graph with_branches_in_turn(std::shared_ptr<KeptGraph> graph, const bool& /*is_crowded*/) {
+Graph with_branches_in_turn(const std::shared_ptr<KeptGraph>& graph, const bool& /*is_crowded*/) {
   graph->drop_nodes();
   return [graph] { graph->replay(); };
 }
@@ -300,7 +300,7 @@ void KeptGraph::replay_as(cudaGraphExec_t other) {
   replay();
 }
 
-Graph with_branches_in_turn(std::shared_ptr<KeptGraph> graph, const bool& is_crowded) {
+Graph with_branches_in_turn(const std::shared_ptr<KeptGraph>& graph, const bool& is_crowded) {
   cudaGraph_t recorded = graph->raw_cuda_graph();
   const std::vector<cudaGraphNode_t> nodes = nodes_of(recorded);
   if (driver().parameter == nullptr ||

@@ -28,7 +28,7 @@ class KeptGraph : public at::cuda::CUDAGraph {
 
 /// Replays it, and while the GPU `is_crowded` takes its branches in turn. Each branch takes one of
 /// the GPU's 32 queues, and jobs that share a queue wait for each other.
-Graph with_branches_in_turn(std::shared_ptr<KeptGraph> graph, const bool& is_crowded);
+Graph with_branches_in_turn(const std::shared_ptr<KeptGraph>& graph, const bool& is_crowded);
 
 /// Fills in `kind` and `share_alone`, if it can be stacked.
 void describe(KeptGraph& graph, StackableGraph& captured);
