@@ -6,8 +6,8 @@
 
 #include <limits>
 
+#include "runner/worker/device/filter_cast.h"
 #include "runner/worker/kernels/filter_cast.h"
-#include "runner/worker/steps/filter_cast.h"
 
 namespace packrun::worker {
 namespace {

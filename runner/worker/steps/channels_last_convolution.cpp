@@ -7,8 +7,8 @@
 #include <ATen/ops/conv2d.h>
 #include <torch/library.h>
 
+#include "runner/worker/device/filter_cast.h"
 #include "runner/worker/steps/channels_last.h"
-#include "runner/worker/steps/filter_cast.h"
 
 namespace packrun::worker {
 namespace {

@@ -1,4 +1,4 @@
-#include "runner/worker/steps/filter_cast.h"
+#include "runner/worker/device/filter_cast.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
