@@ -56,11 +56,13 @@ if(PACKRUN_BACKEND STREQUAL "cuda")
     SOURCES device/conv_stage_cuda.cpp device/gpu_cuda.cpp device/lane_cuda.cpp
       device/stacked_graph_cuda.cpp kernels/conv_stage/stage_launch.cu kernels/fused_mlp/launch.cu
       kernels/layers/launch.cu kernels/cuda_kernels.cu kernels/filter_cast.cu
+      kernels/operators/attention.cu kernels/operators/rows.cu kernels/memory_nodes.cu
     PRIVATE packrun::cupti packrun::cudart LibTorch::cuda)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   target_compile_definitions(packrun_gpu PRIVATE "PACKRUN_CUDA_ARCHITECTURES=\"${architectures}\"")
   # Nothing refers to these, so a library would leave them out.
-  target_sources(packrun-worker-library PRIVATE device/filter_cast_cuda.cpp device/linear_cuda.cpp)
+  target_sources(packrun-worker-library PRIVATE device/attention_cuda.cpp
+    device/filter_cast_cuda.cpp device/linear_cuda.cpp device/rows_cuda.cpp)
   target_link_libraries(packrun-worker-library PRIVATE packrun::cudart LibTorch::cuda)
   if(PACKRUN_TESTS)
     # Compiled but not linked, so that one build checks both back ends.

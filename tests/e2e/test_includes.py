@@ -22,7 +22,8 @@ LAYERS = """
     runner/views/profile runner/views/explain runner/views/status runner/views/html
     runner/cli/doctor runner/cli runner/cli/commands
     runner/worker/kernels runner/worker/kernels/conv_stage runner/worker/kernels/fused_mlp
-    runner/worker/kernels/layers runner/worker/plan runner/worker/device
+    runner/worker/kernels/layers runner/worker/kernels/operators
+    runner/worker/plan runner/worker/device
     runner/worker/plugin_host runner/worker/data runner/worker/state runner/worker/trunk
     runner/worker/steps runner/worker/checks runner/worker/running runner/worker
 """

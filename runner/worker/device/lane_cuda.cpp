@@ -157,6 +157,7 @@ class CudaLane final : public Lane {
     try {
       work();
       graph->capture_end();
+      graph->move_memory_by_kernels();
       graph->instantiate();
     } catch (const std::exception& error) {
       abandon(graph);

@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "runner/worker/kernels/memory_nodes.h"
 #include "runner/worker/kernels/sample_order.h"
 
 namespace packrun::worker {
@@ -25,6 +26,8 @@ void KeptGraph::drop_nodes() {
 
 // Such a toolkit cannot tell a kernel's arguments, so no graph counts as stackable.
 void describe(KeptGraph& /*graph*/, StackableGraph& /*captured*/) {}
+
+void KeptGraph::move_memory_by_kernels() {}
 
 Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> /*graphs*/) {
   return {};
@@ -58,6 +61,7 @@ Function from_driver(const char* name) {
 /// The runtime's own functions do not know the kernels that Triton and cuBLAS have loaded.
 struct DriverFunctions {
   PFN_cuGraphGetEdges_v12030 edges = from_driver<decltype(edges)>("cuGraphGetEdges");
+  PFN_cuGraphAddDependencies_v12030 join = from_driver<decltype(join)>("cuGraphAddDependencies");
   PFN_cuGraphKernelNodeGetParams_v12000 kernel =
       from_driver<decltype(kernel)>("cuGraphKernelNodeGetParams");
   PFN_cuGraphAddKernelNode_v12000 add = from_driver<decltype(add)>("cuGraphAddKernelNode");
@@ -90,22 +94,32 @@ cudaGraphNodeType type_of(cudaGraphNode_t node) {
   return type;
 }
 
+struct Edges {
+  explicit Edges(cudaGraph_t graph) {
+    size_t count = 0;
+    check(driver().edges(graph, nullptr, nullptr, nullptr, &count));
+    from.resize(count);
+    to.resize(count);
+    data.resize(count);
+    if (count > 0) {
+      check(driver().edges(graph, from.data(), to.data(), data.data(), &count));
+    }
+  }
+
+  std::vector<cudaGraphNode_t> from;
+  std::vector<cudaGraphNode_t> to;
+  std::vector<CUgraphEdgeData> data;
+};
+
 /// For each edge, by how many places its end follows its start among `nodes`.
 std::vector<int64_t> edge_lengths(const std::vector<cudaGraphNode_t>& nodes, cudaGraph_t graph) {
-  size_t count = 0;
-  check(driver().edges(graph, nullptr, nullptr, nullptr, &count));
-  std::vector<cudaGraphNode_t> from(count);
-  std::vector<cudaGraphNode_t> to(count);
-  std::vector<CUgraphEdgeData> data(count);
-  if (count > 0) {
-    check(driver().edges(graph, from.data(), to.data(), data.data(), &count));
-  }
+  const Edges edges(graph);
   std::unordered_map<cudaGraphNode_t, int64_t> places;
   for (cudaGraphNode_t node : nodes) {
     places.emplace(node, places.size());
   }
-  std::vector<int64_t> lengths(count);
-  std::ranges::transform(from, to, lengths.begin(),
+  std::vector<int64_t> lengths(edges.from.size());
+  std::ranges::transform(edges.from, edges.to, lengths.begin(),
                          [&](cudaGraphNode_t start, cudaGraphNode_t end) {
                            return places.at(end) - places.at(start);
                          });
@@ -294,6 +308,34 @@ class Chain {
 
 }  // namespace
 
+void KeptGraph::move_memory_by_kernels() {
+  nodes_ = nodes_of(graph_);
+  // A graph with other kinds of node, such as allocations, may not be edited.
+  if (driver().parameter == nullptr || !can_chain(nodes_, graph_)) {
+    return;
+  }
+  std::unordered_map<cudaGraphNode_t, cudaGraphNode_t> replacements;
+  for (cudaGraphNode_t& node : nodes_) {
+    if (cudaGraphNode_t kernel = kernels::add_as_kernel(graph_, node)) {
+      replacements.emplace(std::exchange(node, kernel), kernel);
+    }
+  }
+  const auto now = [&](cudaGraphNode_t node) {
+    return replacements.contains(node) ? replacements.at(node) : node;
+  };
+  const Edges edges(graph_);
+  for (size_t edge = 0; edge < edges.from.size(); ++edge) {
+    cudaGraphNode_t start = now(edges.from[edge]);
+    cudaGraphNode_t end = now(edges.to[edge]);
+    if (start != edges.from[edge] || end != edges.to[edge]) {
+      check(driver().join(graph_, &start, &end, nullptr, 1));
+    }
+  }
+  for (const auto& [node, kernel] : replacements) {
+    C10_CUDA_CHECK(cudaGraphDestroyNode(node));
+  }
+}
+
 void KeptGraph::replay_as(cudaGraphExec_t other) {
   const auto restore =
       c10::make_scope_exit([this, own = std::exchange(graph_exec_, other)] { graph_exec_ = own; });
@@ -302,7 +344,7 @@ void KeptGraph::replay_as(cudaGraphExec_t other) {
 
 Graph with_branches_in_turn(const std::shared_ptr<KeptGraph>& graph, const bool& is_crowded) {
   cudaGraph_t recorded = graph->raw_cuda_graph();
-  const std::vector<cudaGraphNode_t> nodes = nodes_of(recorded);
+  const std::vector<cudaGraphNode_t> nodes = graph->nodes();
   if (driver().parameter == nullptr ||
       std::ranges::count(edge_lengths(nodes, recorded), 1) + 1 >= std::ssize(nodes) ||
       !can_chain(nodes, recorded)) {
@@ -320,7 +362,7 @@ Graph with_branches_in_turn(const std::shared_ptr<KeptGraph>& graph, const bool&
 }
 
 void describe(KeptGraph& graph, StackableGraph& captured) {
-  const std::vector<cudaGraphNode_t> nodes = nodes_of(graph.raw_cuda_graph());
+  const std::vector<cudaGraphNode_t> nodes = graph.nodes();
   if (driver().parameter == nullptr || !can_chain(nodes, graph.raw_cuda_graph())) {
     return;
   }
@@ -337,8 +379,7 @@ void describe(KeptGraph& graph, StackableGraph& captured) {
 
 Graph stack_graphs(std::vector<std::shared_ptr<KeptGraph>> graphs) {
   std::vector<std::vector<cudaGraphNode_t>> jobs(graphs.size());
-  std::ranges::transform(graphs, jobs.begin(),
-                         [](const auto& graph) { return nodes_of(graph->raw_cuda_graph()); });
+  std::ranges::transform(graphs, jobs.begin(), [](const auto& graph) { return graph->nodes(); });
   const std::vector<Launch> launches = launches_of(jobs);
   int64_t bytes = 0;
   for (const Launch& launch : launches) {

@@ -20,10 +20,17 @@ class KeptGraph : public at::cuda::CUDAGraph {
  public:
   KeptGraph() : CUDAGraph(/*keep_graph=*/true) {}
 
+  /// Puts kernels in the place of its fills and copies. Call it once, before it is instantiated.
+  void move_memory_by_kernels();
+  /// In the order of their capture.
+  const std::vector<cudaGraphNode_t>& nodes() const { return nodes_; }
   /// Moves its random generators on as replay() does, but launches `other`.
   void replay_as(cudaGraphExec_t other);
   /// Frees them, once it is instantiated.
   void drop_nodes();
+
+ private:
+  std::vector<cudaGraphNode_t> nodes_;
 };
 
 /// Replays it, and while the GPU `is_crowded` takes its branches in turn. Each branch takes one of

@@ -1,0 +1,31 @@
+"""The operators that the worker takes over on a GPU, against PyTorch in float64."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from harness import SOURCE_DIR
+
+
+@pytest.mark.gpu
+def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(build_dir):
+    script = SOURCE_DIR / "tests" / "support" / "operator_parity.py"
+    process = subprocess.run(
+        [sys.executable, script, build_dir / "lib" / "libpackrun-worker.so"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert process.returncode == 0, process.stderr
+    report = json.loads(process.stdout)
+    assert report.pop("has_nan") == [[True, False], [False, False]]
+    assert report.pop("second_derivative") > 0 and report.pop("takes_any_address")
+    dropout = report.pop("dropout")
+    assert dropout["error"] < 1e-2 and dropout["repeats"]
+    assert dropout["kept"] == pytest.approx(0.75, abs=0.005)
+    assert dropout["kept_by_both"] == pytest.approx([0.75**2] * 5, abs=0.005)
+    for name, found in report.items():
+        assert found["is_own"] != name.startswith("not "), name
+        assert found["error"] <= 2 * found["plain_error"] + 5e-7, name
+        assert found["repeats"] and found["is_alike"], name
