@@ -15,7 +15,7 @@ jobs:
     optimizer: adamw
     precision: bf16
     batch_size: 32
-    steps: 2400
+    steps: 9600
     sweep:
       grid:
         optimizer.lr: [5.00e-4, 5.63e-4, 6.35e-4, 7.15e-4, 8.06e-4, 9.09e-4, 1.02e-3, 1.15e-3,

@@ -15,7 +15,7 @@ jobs:
     optimizer: adamw
     precision: bf16
     batch_size: 32
-    steps: 2400
+    steps: 3200
     sweep:
       grid:
         optimizer.lr: [1.00e-3, 1.10e-3, 1.20e-3, 1.32e-3, 1.45e-3, 1.59e-3, 1.74e-3, 1.91e-3,

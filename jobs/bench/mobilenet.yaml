@@ -15,7 +15,7 @@ jobs:
     optimizer: adamw
     precision: bf16
     batch_size: 64
-    steps: 20000
+    steps: 34_000
     sweep:
       grid:
         optimizer.lr: [2.00e-4, 2.52e-4, 3.17e-4, 3.99e-4, 5.02e-4, 6.31e-4, 7.95e-4, 1.00e-3]

@@ -15,7 +15,7 @@ jobs:
     optimizer: adamw
     precision: bf16
     batch_size: 128
-    steps: 5600
+    steps: 8200
     sweep:
       grid:
         optimizer.lr: [3.00e-4, 4.17e-4, 5.79e-4, 8.05e-4, 1.12e-3, 1.55e-3, 2.16e-3, 3.00e-3]

@@ -38,7 +38,7 @@ PACKRUN_FIELDS(Inspect, settings, parent_statistics, ranked_by)
 PACKRUN_FIELDS(SettingIssue, is_error, key, message, suggestion, kind)
 PACKRUN_FIELDS(Inspection, issues, data_shape, dataset_bytes, weights_follow_seed, training_steps,
                scoring_batches, batch_size, steps_per_epoch, loss, has_target, tensor_shapes,
-               statistics, has_classes_first, suits_channels_last, is_compilable, activations,
+               statistics, has_classes_first, suits_channels_last, is_compilable, repaid_per_step,
                may_share_passes)
 PACKRUN_FIELDS(Inspecting, key)
 PACKRUN_FIELDS(AssignWorker, gpu, has_lanes, run_directory, progress_seconds)

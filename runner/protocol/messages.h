@@ -76,9 +76,8 @@ struct Inspection {
   bool has_classes_first = false;
   bool suits_channels_last = false;
   bool is_compilable = false;
-  /// Numbers that a batch's forward pass writes, if `compile: auto` is to consider the job. Those
-  /// of images count an eighth.
-  int64_t activations = 0;
+  /// The share of the time for compiling that each step of training then saves.
+  double repaid_per_step = 0;
   bool may_share_passes = false;  ///< of a frozen trunk, if it turns out to have one
 };
 

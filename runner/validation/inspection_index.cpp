@@ -11,16 +11,14 @@
 namespace packrun {
 namespace {
 
-// Compiling takes about 10 s, and saves an H100 about 7 ps for each activation in training.
-constexpr double kActivationsThatRepayCompiling = 10 / 7e-12;
 constexpr std::string_view kCompiledKind = ";compiled";
 
-/// Activations in training. Scoring saves about a third as much.
-double compilable_work(const Inspection& inspection) {
+/// The share of its compiling that the job repays. Scoring saves a third as much as training.
+double repaid_by(const Inspection& inspection) {
   const double batches = inspection.training_steps > 0
                              ? static_cast<double>(inspection.training_steps)
                              : static_cast<double>(inspection.scoring_batches) / 3;
-  return batches * static_cast<double>(inspection.activations);
+  return batches * inspection.repaid_per_step;
 }
 
 }  // namespace
@@ -133,7 +131,7 @@ std::string InspectionIndex::compilation_key(const Job& job, const Inspected& in
 void InspectionIndex::count_work(const Job& job) {
   if (const auto found = with_findings_.find(job.id);
       found != with_findings_.end() && found->second->inspection.is_compilable) {
-    work_[compilation_key(job, *found->second)] += compilable_work(found->second->inspection);
+    repaid_[compilation_key(job, *found->second)] += repaid_by(found->second->inspection);
     // A trial run of a shorter manifest may have left the profile of its uncompiled step.
     std::string& key = kind_keys_[found->second->kind];
     if (!key.ends_with(kCompiledKind) && compiles_if_it_pays(job.settings) && would_compile(job)) {
@@ -147,11 +145,10 @@ bool InspectionIndex::would_compile(const Job& job, std::optional<bool> was_comp
   if (found == with_findings_.end() || !found->second->inspection.is_compilable) {
     return false;
   }
-  const auto counted = work_.find(compilation_key(job, *found->second));
-  const double work = std::max(compilable_work(found->second->inspection),
-                               counted != work_.end() ? counted->second : 0);
-  return !compiles_if_it_pays(job.settings) ||
-         was_compiled.value_or(work >= kActivationsThatRepayCompiling);
+  const auto counted = repaid_.find(compilation_key(job, *found->second));
+  const double repaid = std::max(repaid_by(found->second->inspection),
+                                 counted != repaid_.end() ? counted->second : 0);
+  return !compiles_if_it_pays(job.settings) || was_compiled.value_or(repaid >= 1);
 }
 
 void InspectionIndex::add_findings(Job& job, std::optional<bool> was_compiled) const {

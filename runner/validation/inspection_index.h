@@ -72,7 +72,7 @@ class InspectionIndex {
   std::unordered_map<std::string, Inspected> by_key_;
   std::unordered_map<std::string, const Inspected*> parents_;  ///< those that save weights, by id
   std::unordered_map<std::string, const Inspected*> with_findings_;  ///< by id
-  std::unordered_map<std::string, double> work_;                     ///< by compilation_key()
+  std::unordered_map<std::string, double> repaid_;                   ///< by compilation_key()
   std::unordered_map<std::string, size_t> kinds_;
   std::unordered_map<std::string, size_t> datasets_;
   std::unordered_map<std::string, size_t> trunk_batches_;

@@ -61,7 +61,7 @@ Inspection Inspector::inspect(const Inspect& question) {
   inspection.has_classes_first = model.has_classes_first;
   inspection.suits_channels_last = model.suits_channels_last;
   inspection.is_compilable = model.is_compilable;
-  inspection.activations = model.activations;
+  inspection.repaid_per_step = model.repaid_per_step;
   inspection.has_target = dataset->description().target && !dataset->description().target_is_input;
   issues.insert(issues.end(), model.issues.begin(), model.issues.end());
   check_settings(question, *plan, dataset->description(), model, issues);

@@ -1,4 +1,4 @@
-"""The layout of images and filters under bf16."""
+"""The layout of images and filters, and the forms of convolutions."""
 
 import pytest
 import torch
@@ -17,6 +17,7 @@ BASE = {
 }
 
 LAYOUTS = """
+import compiled
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -25,8 +26,10 @@ class Net(nn.Module):
     def __init__(self, flatten):
         super().__init__()
         self.flatten = flatten
-        self.stem = nn.Sequential(nn.Conv2d(3, 8, 7, stride=8), nn.BatchNorm2d(8))
+        self.stem = nn.Sequential(nn.Conv2d(3, 32, 7, stride=16), nn.BatchNorm2d(32))
         self.head = nn.Linear(128, 3)
+        if flatten == "hidden strides":
+            nn.init.zeros_(self.head.weight)
         self.register_buffer("is_channels_last", torch.zeros(()))
 
     def forward(self, x):
@@ -36,27 +39,35 @@ class Net(nn.Module):
             x = self.stem[0](x)
         x = self.stem[1](x)
         self.is_channels_last.fill_(x.stride(1) == 1)
-        if self.flatten == "strides":
+        if self.flatten == "dropped":
+            x = nn.functional.dropout(x, 0.5, self.training)
+        if self.flatten.endswith("strides"):
             return self.head(x.as_strided((len(x), 128), (128, 1)))
         return self.head((x.view if self.flatten == "view" else x.reshape)(len(x), -1))
 """
 
 
 @pytest.mark.parametrize("device", GPUS)
-def test_bf16_images_are_channels_last_unless_the_model_minds(build_dir, tmp_path, device):
+def test_images_are_channels_last_unless_the_model_minds(build_dir, tmp_path, device):
     packrun = with_user_code(build_dir, tmp_path, device)
     (tmp_path / "layouts.py").write_text(LAYOUTS)
     jobs = [
         BASE | {"name": way, "model": {"python": "layouts:Net", "flatten": way}}
-        for way in ("reshape", "view", "strides", "recomputed")
+        for way in ("reshape", "view", "strides", "hidden strides", "recomputed")
     ]
-    run = packrun.run([*jobs, jobs[0] | {"name": "fp32", "precision": "fp32"}])
+    in_fp32 = jobs[0] | {"name": "fp32", "precision": "fp32"}
+    dropped = in_fp32 | {"name": "dropped", "model": in_fp32["model"] | {"flatten": "dropped"}}
+    viewed = jobs[1] | {"name": "fp32 view", "precision": "fp32"}
+    compiled = in_fp32 | {"name": "compiled", "compile": "always", "validate_every": "2 steps"}
+    run = packrun.run([*jobs, in_fp32, dropped, viewed, compiled])
     weights = {row.name: run.weights(row.id) for row in run.jobs.itertuples()}
     assert run.jobs.captured.all()
     laid_out = [name for name, each in weights.items() if each.pop("is_channels_last")]
-    assert laid_out == ["reshape", "recomputed"]
+    assert laid_out == ["reshape", "recomputed", "fp32", "compiled"]
+    assert run.jobs.name[run.jobs.compiled].tolist() == ["compiled"]
     for name in laid_out:
-        torch.testing.assert_close(weights[name], weights["view"], atol=2e-3, rtol=2e-2)
+        usual = weights["fp32 view" if name in ("fp32", "compiled") else "view"]
+        torch.testing.assert_close(weights[name], usual, atol=2e-3, rtol=2e-2)
     torch.testing.assert_close(weights["strides"], weights["view"], atol=0, rtol=0)
     log = packrun("logs", "out", row_of(run, "strides").id).stdout
     assert "it does not run channels-last, since its outputs depend on the layout" in log
@@ -86,3 +97,17 @@ def test_filters_of_any_shape_train_as_in_the_usual_layout(build_dir, tmp_path, 
         for name, tensor in found.items():
             error, change = ((each - usual[name]).float().norm() for each in (tensor, first[name]))
             assert error <= 0.2 * change, (job["name"], name)
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_convolutions_are_restated_exactly(build_dir, tmp_path, device):
+    strides = {"bf16": [1, 1, 1, 1, 1, 1, 2, 1, 2, 2, 2], "fp32": [0] * 7 + [1, 2, 2, 0]}
+    grid = {"precision": list(strides), "model.is_first": [True, False]}
+    job = BASE | {"name": "net", "model": {"python": "strides:Net"}, "sweep": {"grid": grid}}
+    run = with_user_code(build_dir, tmp_path, device).run([job])
+    assert len(run.jobs) == 4
+    for row in run.jobs.itertuples():
+        found = run.weights(row.id)
+        assert found["errors"].tolist() == [0] * 11, row.name
+        assert found["strides"].tolist() == strides[row.precision], row.name
+        assert not found["normalizes_by_cudnn"], row.name

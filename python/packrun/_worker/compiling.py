@@ -1,6 +1,7 @@
 """Runs the full batches of a job's main phase through torch.compile."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -17,6 +18,7 @@ from torch import nn
 from torch._inductor.runtime import cache_dir_utils
 from torch.nn import functional
 
+from packrun._worker import libraries
 from packrun._worker.building import is_lightning
 from packrun._worker.request import Request
 
@@ -74,10 +76,11 @@ def _has_bf16(gpu: torch.device) -> bool:
     return torch.cuda.get_device_capability(gpu) >= (8, 0)
 
 
+@functools.cache
 def _kernels_version() -> str:
-    """Cached code holds their backward passes, which its key would not cover."""
-    files = sorted(Path(__file__).with_name("kernels").glob("*.py"))
-    return str(zlib.crc32(b"".join(each.read_bytes() for each in files)))
+    """Cached code holds their backward passes and the worker's convolutions. Its key would not."""
+    files = *sorted(Path(__file__).with_name("kernels").glob("*.py")), *libraries.of_worker
+    return str(zlib.crc32(b"".join(Path(each).read_bytes() for each in files)))
 
 
 def _written_inputs(graph: torch.fx.GraphModule) -> list[int]:

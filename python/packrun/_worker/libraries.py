@@ -6,6 +6,8 @@ import re
 import sys
 from typing import NamedTuple, NoReturn
 
+of_worker: list[str] = []  # its library's path, in a process that is one
+
 
 class Torch(NamedTuple):
     """What the worker was built for."""

@@ -85,6 +85,7 @@ def serve(
     with loading.collecting_seldom():
         _import_torch(libraries.Torch(torch_version, cuda))
         library = libraries.load(library_path)
+        libraries.of_worker.append(library_path)
         # Before the user's modules, which could hide any of the same name.
         from packrun._worker import plugin, sources
 

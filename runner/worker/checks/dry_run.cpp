@@ -26,8 +26,7 @@
 namespace packrun::worker {
 namespace {
 
-// However little an operator writes, compiling and stacking save as much on its launches.
-constexpr int64_t kActivationsOfALaunch = 75'000;
+constexpr int64_t kLeastChannelsForLayout = 32;  // in float32; fewer hardly use tensor cores
 
 /// Returns the names of the metrics that the job reports while it trains.
 std::vector<std::string> try_forward(PluginModel& model, const JobPlan& plan,
@@ -181,18 +180,34 @@ std::string obstacle_to_compiling(const PluginModel& model, const DataDescriptio
   return contents.differentiates_twice ? "its step differentiates twice" : "";
 }
 
+/// The constants are from an H100.
+double repaid_per_step(const StepContents& contents, int64_t batch_size) {
+  constexpr double kCompilingSeconds = 10;
+  constexpr double kCompilingSecondsPerOperator = 0.12;
+  constexpr double kSavedPerActivation = 5e-12;
+  constexpr double kSavedPerOperator = 0.5e-6;  // on its launches, however little it writes
+  // cuDNN keeps most of a convolutional step, so compiling saves a quarter as much there.
+  const auto activations = static_cast<double>(
+      (contents.activations_per_sample - contents.images_per_sample * 3 / 4) * batch_size);
+  const auto operators = static_cast<double>(contents.operators);
+  return std::max(activations * kSavedPerActivation, operators * kSavedPerOperator) /
+         (kCompilingSeconds + operators * kCompilingSecondsPerOperator);
+}
+
 /// Notes the faster ways in which the model may run.
 void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescription& data,
                  const PluginModel& model, const StepContents& contents, ModelReport& report) {
-  // Tensor cores convolve bf16 only channels-last. A LightningModule's step has no outputs by which
-  // the layouts could be compared.
+  // Tensor cores convolve only channels-last. A LightningModule's step has no outputs by which the
+  // layouts could be compared, and in float32 a plugin may have kernels of its own.
+  const bool is_pytorch = is_python(settings, "model") || is_export(settings);
+  const bool gains = plan.arithmetic.precision == Precision::bf16
+                         ? contents.convolved_channels > 0
+                         : is_pytorch && contents.convolved_channels >= kLeastChannelsForLayout;
   report.suits_channels_last =
-      contents.has_convolution && !model.fuses() && !model.is_lightning() &&
-      plan.arithmetic.precision == Precision::bf16 && !data.has_whole_batches &&
+      gains && !model.fuses() && !model.is_lightning() && !data.has_whole_batches &&
       std::ranges::any_of(data.inputs,
                           [](const FieldDescription& field) { return field.shape.size() == 3; });
-  if (!(is_python(settings, "model") || is_export(settings)) ||
-      settings.get<std::string>("compile") == "never") {
+  if (!is_pytorch || settings.get<std::string>("compile") == "never") {
     return;
   }
   const std::string obstacle = obstacle_to_compiling(model, data, contents);
@@ -206,11 +221,8 @@ void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescri
                          4 * contents.trained_per_sample <= 3 * contents.activations_per_sample;
   const bool has_better_way =
       plan.may_fuse && (has_trunk || model.fuses() || !model.dense_layers().empty());
-  // cuDNN keeps most of a convolutional step, so compiling saves an eighth as much there.
-  const int64_t counted = contents.activations_per_sample - contents.images_per_sample * 7 / 8;
-  const int64_t of_batch = std::max(counted * plan.at(plan.main_phase()).order.batch_size,
-                                    contents.operators * kActivationsOfALaunch);
-  report.activations = has_better_way ? 0 : of_batch;
+  report.repaid_per_step =
+      has_better_way ? 0 : repaid_per_step(contents, plan.at(plan.main_phase()).order.batch_size);
 }
 
 /// Python has its own rules of what a model registers, and the job does as a script would.

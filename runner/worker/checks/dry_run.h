@@ -35,7 +35,7 @@ struct ModelReport {
   std::vector<LearntTensor> learnt;
   bool suits_channels_last = false;
   bool is_compilable = false;
-  int64_t activations = 0;  ///< as in Inspection
+  double repaid_per_step = 0;  ///< as in Inspection
 };
 
 /// Throws at the model's first fault, and leaves in `report` what it had found until then.

@@ -4,6 +4,7 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/record_function.h>
 
+#include <algorithm>
 #include <string_view>
 
 namespace packrun::worker {
@@ -13,6 +14,12 @@ thread_local OperatorCensus* current_census = nullptr;
 
 bool is_aten(const at::RecordFunction& call) {
   return current_census != nullptr && std::string_view(call.name()).starts_with("aten::");
+}
+
+int64_t channels_convolved(const at::RecordFunction& call) {
+  return std::string_view(call.name()) == "aten::convolution" && !call.outputs().empty()
+             ? call.outputs().front().toTensor().size(1)
+             : 0;
 }
 
 template <typename Counts>
@@ -41,8 +48,6 @@ OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
               [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
                 if (is_aten(call)) {
                   ++current_census->depth_;
-                  current_census->contents_->has_convolution |=
-                      std::string_view(call.name()) == "aten::convolution";
                 } else if (current_census != nullptr &&
                            call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
                   current_census->contents_->differentiates_twice |= at::GradMode::is_enabled();
@@ -50,6 +55,10 @@ OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
                 return nullptr;
               },
               [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+                if (is_aten(call)) {
+                  int64_t& most = current_census->contents_->convolved_channels;
+                  most = std::max(most, channels_convolved(call));
+                }
                 // A backward pass and an update run without gradients.
                 if (is_aten(call) && --current_census->depth_ == 0 &&
                     at::GradMode::is_enabled() == current_census->trains_) {

@@ -10,7 +10,7 @@ struct StepContents {
   int64_t trained_per_sample = 0;      ///< those of them that get a gradient
   int64_t images_per_sample = 0;       ///< those of them in tensors of four axes or more
   int64_t operators = 0;               ///< that write them
-  bool has_convolution = false;
+  int64_t convolved_channels = 0;      ///< the most that a convolution writes
   bool differentiates_twice = false;
 };
 

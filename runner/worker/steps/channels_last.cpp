@@ -1,6 +1,7 @@
 #include "runner/worker/steps/channels_last.h"
 
 #include <ATen/core/grad_mode.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 
@@ -20,6 +21,7 @@ sdk::Tensors in_channels_last(const sdk::Tensors& batch) {
 
 bool agrees_in_channels_last(Steps& steps, Lane& lane) {
   constexpr double kTolerance = 1e-2;  // cuDNN rounds to TF32
+  constexpr double kSmallWeight = 0.05;
   LoadedJob& job = steps.job();
   const Phase phase = job.plan.main_phase();
   apply(job.plan.arithmetic);
@@ -32,7 +34,18 @@ bool agrees_in_channels_last(Steps& steps, Lane& lane) {
     lane.seed(job.plan.seed);
     return job.model.forward(is_channels_last ? in_channels_last(batch) : batch);
   };
-  job.model.set_training(false);
+  // A layer that starts at zero, as a head may, would hide all that comes before it.
+  std::vector<at::Tensor> zeros;
+  for (const sdk::NamedTensor& parameter : job.model.trained_parameters()) {
+    if (!parameter.tensor.any().item<bool>()) {
+      zeros.push_back(parameter.tensor.detach().normal_(0, kSmallWeight));
+    }
+  }
+  const auto restore = c10::make_scope_exit(
+      [&] { std::ranges::for_each(zeros, [](const at::Tensor& each) { each.zero_(); }); });
+  // Dropout's masks depend on the layout. In float32 they stay PyTorch's, unless it is compiled.
+  job.model.set_training(phase == Phase::training && !job.plan.compiles &&
+                         job.plan.arithmetic.precision != Precision::bf16);
   const sdk::Tensors usual = outputs_of(false);
   return std::ranges::equal(
       usual, outputs_of(true), [](const sdk::NamedTensor& one, const sdk::NamedTensor& other) {

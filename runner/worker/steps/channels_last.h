@@ -9,8 +9,8 @@ namespace packrun::worker {
 /// The batch with its images channels-last. The target stays.
 sdk::Tensors in_channels_last(const sdk::Tensors& batch);
 
-/// While it lives, this thread's bf16 convolutions of channels-last images get their weights in
-/// that layout too, and at least as many channels as tensor cores take.
+/// While it lives, this thread's convolutions of channels-last images take the forms of
+/// convolution_forms.h, and autocast rounds their weights into that layout.
 class ChannelsLastScope {
  public:
   ChannelsLastScope();

@@ -9,8 +9,9 @@ class Net(nn.Module):
     def __init__(self, twist, minds_layout):
         super().__init__()
         self.twist, self.minds_layout = twist, minds_layout
-        self.stem = nn.Conv2d(3, 24, 4, stride=4)
+        self.stem = nn.Conv2d(3, 24, 7, stride=4, padding=2, bias=False)
         shapes = [(3, 1), (1, 1), (3, 24), (7, 1), ((1, 5), 2), (17, 3)] + [(1, 1)] * 28
+        self.shortcut = nn.Conv2d(24, 24, 1, stride=2, bias=False)
         self.blocks = nn.ModuleList(
             nn.Conv2d(24, 24, window, padding="same", groups=groups, bias=False)
             for window, groups in shapes
@@ -29,5 +30,6 @@ class Net(nn.Module):
         elif self.twist == "penalty" and torch.is_grad_enabled():
             x = x + torch.autograd.grad(self.blocks[0](x), x, x, create_graph=True)[0]
         y = x + sum(block(x) for block in self.blocks) + self.blocks[0](x.tanh())
+        y = y + self.shortcut(x).repeat(1, 1, 2, 2)
         y = sum(norm(y) for norm in self.norms) / 64
         return self.head((y.view if self.minds_layout else y.reshape)(len(y), -1))
