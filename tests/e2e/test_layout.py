@@ -30,6 +30,7 @@ class Net(nn.Module):
         self.head = nn.Linear(128, 3)
         if flatten == "hidden strides":
             nn.init.zeros_(self.head.weight)
+            nn.init.constant_(self.head.bias, 1000)
         self.register_buffer("is_channels_last", torch.zeros(()))
 
     def forward(self, x):

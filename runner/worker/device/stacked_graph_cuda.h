@@ -1,4 +1,5 @@
-// Rebuilds CUDA graphs as one chain of kernels: those of several jobs, or one that forks.
+// Rebuilds CUDA graphs as one chain of kernels: those of several jobs, one that forks, or one that
+// fills and copies memory.
 //
 // A kernel whose name starts with `stackable_` serves as many jobs as its grid is deep. One in C++
 // takes a struct, and then null or the structs of all the jobs. For one in Triton, each pointer

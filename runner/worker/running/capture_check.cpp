@@ -18,6 +18,7 @@ namespace {
 
 constexpr int kComparedSteps = 3;
 constexpr double kTimingSeconds = 0.002;
+constexpr double kLongStepSeconds = 0.02;
 // A graph keeps a second copy of a step's memory. A job that needs this share of the GPU would
 // risk running out for no gain: its kernels are far longer than their launches.
 constexpr int64_t kLargeJobDivisor = 8;
@@ -257,11 +258,12 @@ class CaptureCheck {
         result.tuning.replacing_phases.insert(segment.phase);
       }
     }
-    // The first replays include the graph's upload, which matters only to a short step.
+    // The first replays include the graph's upload, which can take over a millisecond.
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       Timing& timing = replayed.timings[segment];
-      if (const int count = static_cast<int>(kTimingSeconds / timing.seconds); count > 1) {
-        timing = time_calls(lane_, count, graphs[segment]);
+      if (timing.seconds < kLongStepSeconds) {
+        const int count = static_cast<int>(kTimingSeconds / timing.seconds);
+        timing = time_calls(lane_, std::max(count, kComparedSteps), graphs[segment]);
       }
     }
     record_times(replayed.timings, result);

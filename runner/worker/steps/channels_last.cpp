@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "runner/worker/device/torch_flags.h"
 
@@ -34,15 +35,20 @@ bool agrees_in_channels_last(Steps& steps, Lane& lane) {
     lane.seed(job.plan.seed);
     return job.model.forward(is_channels_last ? in_channels_last(batch) : batch);
   };
-  // A layer that starts at zero, as a head may, would hide all that comes before it.
-  std::vector<at::Tensor> zeros;
-  for (const sdk::NamedTensor& parameter : job.model.trained_parameters()) {
-    if (!parameter.tensor.any().item<bool>()) {
-      zeros.push_back(parameter.tensor.detach().normal_(0, kSmallWeight));
+  // A bias could outweigh all that comes before it, and a layer that starts at zero would hide it.
+  std::vector<std::pair<at::Tensor, at::Tensor>> changed;
+  const auto restore = c10::make_scope_exit([&] {
+    for (const auto& [tensor, values] : std::views::reverse(changed)) {
+      tensor.copy_(values);
+    }
+  });
+  for (const auto& [name, tensor] : job.model.trained_parameters()) {
+    if (name.ends_with("bias")) {
+      changed.emplace_back(tensor.detach(), tensor.clone()).first.zero_();
+    } else if (!tensor.any().item<bool>()) {
+      changed.emplace_back(tensor.detach(), tensor.clone()).first.normal_(0, kSmallWeight);
     }
   }
-  const auto restore = c10::make_scope_exit(
-      [&] { std::ranges::for_each(zeros, [](const at::Tensor& each) { each.zero_(); }); });
   // Dropout's masks depend on the layout. In float32 they stay PyTorch's, unless it is compiled.
   job.model.set_training(phase == Phase::training && !job.plan.compiles &&
                          job.plan.arithmetic.precision != Precision::bf16);

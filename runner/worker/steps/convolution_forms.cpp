@@ -21,6 +21,7 @@ constexpr int64_t kMostPickedChannels = 64;
 // Beyond these, the gradient of float32 filters can get a kernel that takes ten times as long.
 constexpr int64_t kLeastFloatChannels = 16;
 constexpr int64_t kWidestFloatWindow = 3;
+constexpr int64_t kMostFloatPixels = 4096;   // of a batch, for a wider window in groups
 constexpr int64_t kMostWindowNumbers = 160;  // of which each pixel gets a copy
 
 Pair for_both_axes(const std::vector<SymInt>& numbers) {
@@ -121,7 +122,8 @@ at::Tensor run_in_quicker_form(Convolution given) {
                                channels < kLeastFloatChannels && given.filters.requires_grad() &&
                                at::GradMode::is_enabled();
   if (given.groups != 1) {
-    const bool is_wide = given.filters.sym_size(3) > kWidestFloatWindow;
+    const bool is_wide = given.filters.sym_size(3) > kWidestFloatWindow &&
+                         given.images.sym_numel() > kMostFloatPixels * given.images.sym_size(1);
     return is_narrow_float && is_wide ? in_usual_layout(std::move(given)) : given.run();
   }
   if (is_narrow_float) {
