@@ -10,6 +10,10 @@ datasets:
   patches: {plugin: synthetic, train: 9600, shape: [48, 24]}
   signals: {plugin: synthetic, train: 9600, shape: [12, 256]}
   larger-images: {plugin: synthetic, train: 4800, shape: [3, 48, 48]}
+  narrowest-table: {plugin: synthetic, train: 51_200, shape: [40]}
+  thin-patches: {plugin: synthetic, train: 9600, shape: [96, 16]}
+  long-signals: {plugin: synthetic, train: 9600, shape: [6, 400]}
+  middle-images: {plugin: synthetic, train: 4800, shape: [3, 40, 40]}
 x-small: &small
   model: {python: "families:transformer", inputs: 48, width: 64, heads: 2, depth: 3}
   dataset: short
@@ -97,3 +101,45 @@ jobs:
     dataset: narrow-table
     precision: fp32
     batch_size: 192
+  - name: other-transformer-compiled
+    model: {python: "families:transformer", inputs: 16, width: 192, heads: 3, depth: 2}
+    dataset: thin-patches
+    compile: always
+    batch_size: 40
+  - name: other-encoder
+    model: {python: "families:encoder", inputs: 16, width: 160, heads: 5, depth: 3}
+    dataset: thin-patches
+    batch_size: 24
+  - name: other-mixer
+    model: {python: "families:mixer", inputs: 16, tokens: 96, width: 96, depth: 3}
+    dataset: thin-patches
+    batch_size: 80
+  - name: other-lstm
+    model: {python: "families:Recurrent", cell: LSTM, inputs: 16, width: 160, depth: 2}
+    dataset: thin-patches
+    precision: fp32
+    batch_size: 32
+  - name: other-temporal-compiled
+    model: {python: "families:temporal", inputs: 6, width: 48, depth: 6}
+    dataset: long-signals
+    compile: always
+    batch_size: 80
+  - name: other-mobile-compiled
+    model: {python: "families:convolutional", block: inverted, widths: [32, 48, 96]}
+    dataset: middle-images
+    compile: always
+    batch_size: 40
+  - name: other-resnet
+    model: {python: "families:convolutional", block: residual, widths: [48, 96, 192]}
+    dataset: middle-images
+    batch_size: 80
+  - name: other-tabular-resnet
+    model: {python: "families:dense", widths: [40, 192, 192, 192, 192], skips: true}
+    dataset: narrowest-table
+    precision: fp32
+    batch_size: 320
+  - name: other-tabular
+    model: {python: "families:dense", widths: [40, 448, 224, 112]}
+    dataset: narrowest-table
+    precision: fp32
+    batch_size: 160

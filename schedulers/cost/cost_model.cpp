@@ -12,23 +12,25 @@ constexpr int kWarpThreads = 32;
 constexpr int kRegisterGranule = 8;  // a thread's registers are allotted in these
 
 // Fitted to measurements on an H100. docs/internals/cost-model.md gives their meanings.
-constexpr double kFullHold = 0.975;
-constexpr double kWaitingShare = 0.64;
-constexpr double kTileUse = 0.295;
-constexpr double kUntiledUse = 0.0913;
-constexpr double kTileHold = 0.541;
-constexpr double kUsableShare = 0.946;
-constexpr double kStartSeconds = 0.152e-6;
-constexpr double kIdleKernelSeconds = 1.06e-6;
-constexpr double kDelaySeconds = 3.36e-6;
-constexpr double kUsefulCacheShare = 0.403;
-constexpr double kMissCost = 6.66;
-constexpr double kMissHold = 0.305;
+constexpr double kFullHold = 0.977;
+constexpr double kWaitingShare = 0.661;
+constexpr double kTileUse = 0.333;
+constexpr double kUntiledUse = 0.0702;
+constexpr double kTileHold = 0.596;
+constexpr double kStartSeconds = 0.16e-6;
+constexpr double kIdleKernelSeconds = 1.76e-6;
+constexpr double kDelaySeconds = 3.43e-6;
+constexpr double kUsefulCacheShare = 0.362;
+constexpr double kMissCost = 6.91;
+constexpr double kMissHold = 0.266;
+constexpr double kResizingSeconds = 0.64e-6;
+constexpr double kLoadSensitivity = 0.232;
 constexpr double kKneeSharpness = 5;
 constexpr double kLaunchGapSeconds = 1e-6;  // after each kernel of a process that has its turn
 constexpr double kSwitchingCost = 1.11;     // of turns between processes
 
 constexpr int kLeastTileBytes = 4096;        // of shared memory; reductions take less
+constexpr int kUsualSharedBytes = 48 << 10;  // that a kernel may have without asking
 constexpr double kLongestGapSeconds = 3e-6;  // between two kernels of a graph
 constexpr double kLongestStretch = 1.1;      // of a kernel by tracing
 constexpr double kJobsThatKeepBranches = 2;  // with more, side by side gains less and less
@@ -50,9 +52,11 @@ struct TraceSums {
 
 /// A kernel uses the room that its blocks take, and part of the rest of each multiprocessor that it
 /// reaches: more if it works on tiles in shared memory, as matrix products do. The fewer it
-/// reaches, the sooner others find one that is free.
+/// reaches, the sooner others find one that is free. One must be empty before it can divide
+/// its memory anew, between the cache and large tiles.
 TraceSums sum_trace(const Profile& profile, const GpuSpec& gpu) {
   TraceSums sums;
+  bool had_large_tiles = false;
   for (const KernelRecord& kernel : profile.kernels) {
     const double spread = static_cast<double>(kernel.blocks) / gpu.multiprocessors;
     const double reach = std::min(1.0, spread);
@@ -61,10 +65,12 @@ TraceSums sum_trace(const Profile& profile, const GpuSpec& gpu) {
     const double rest = (1 - fill) * reach;
     const double use = fill + rest * (is_tiled ? kTileUse : kUntiledUse);
     const double hold = (fill + rest * (is_tiled ? kTileHold : 0)) * reach;
+    const bool has_large_tiles = kernel.shared_bytes > kUsualSharedBytes;
+    const bool resizes = has_large_tiles != std::exchange(had_large_tiles, has_large_tiles);
     sums.kernels += 1;
     sums.wide_kernels += reach;
     sums.busy_seconds += kernel.seconds;
-    sums.used_seconds += use * kernel.seconds;
+    sums.used_seconds += use * kernel.seconds + (resizes ? kResizingSeconds : 0);
     sums.held_seconds += hold * std::max(0.0, kernel.seconds - kIdleKernelSeconds);
   }
   return sums;
@@ -115,7 +121,7 @@ JobCost lane_cost(const Profile& profile, const TraceSums& trace, const GpuSpec&
   JobCost cost{.host = std::min(1.0, profile.host_seconds / seconds)};
   if (trace.busy_seconds > 0) {
     cost.hold = (kFullHold * trace.held_seconds + kStartSeconds * trace.kernels) / seconds;
-    cost.load = std::min(1.0, trace.used_seconds / (kUsableShare * seconds));
+    cost.load = std::min(1.0, trace.used_seconds / seconds);
     cost.busy = trace.busy_seconds / seconds;
     cost.speed_in_turn =
         std::min(1.0, (kLongestStretch * profile.step_seconds + profile.data_seconds) / seconds);
@@ -179,12 +185,24 @@ class Slowdowns {
   }
 
   /// The loads cannot add up to more than the GPU, and jobs slow a little before they reach it.
+  /// A light job finds room sooner than a heavy one.
   void share_multiprocessors() {
     const auto load = [](const JobCost& cost, double slowdown) { return cost.load / slowdown; };
-    const double total = std::pow(sum_over_lanes(load), kKneeSharpness);
+    const auto sensitivity = [](const JobCost& cost) {
+      return std::pow(cost.load, kLoadSensitivity);
+    };
+    const double loads = sum_over_lanes(load);
+    if (loads <= 0) {
+      return;
+    }
+    const double weighted = sum_over_lanes([&](const JobCost& cost, double slowdown) {
+      return load(cost, slowdown) * sensitivity(cost);
+    });
+    const double total = std::pow(loads, kKneeSharpness);
     for_lanes([&](const JobCost& cost, double& slowdown) {
       const double others = std::max(0.0, total - std::pow(load(cost, slowdown), kKneeSharpness));
-      slowdown *= std::pow(1 + others, 1 / kKneeSharpness);
+      const double wait = std::pow(1 + others, 1 / kKneeSharpness) - 1;
+      slowdown *= 1 + wait * sensitivity(cost) * loads / weighted;
     });
   }
 

@@ -107,8 +107,8 @@ def test_damaged_measurements_are_refused(measure, packrun, change, complaint):
     [
         ("tuning", 0.055),
         ("held-out", 0.06),
-        ("everyday-tuning", 0.055),
-        ("everyday-held-out", 0.11),
+        ("everyday-tuning", 0.07),
+        ("everyday-held-out", 0.07),
     ],
 )
 def test_the_error_on_stored_measurements_is_small_and_documented(packrun, models, largest_error):
