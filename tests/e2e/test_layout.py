@@ -41,7 +41,9 @@ class Net(nn.Module):
         x = self.stem[1](x)
         self.is_channels_last.fill_(x.stride(1) == 1)
         if self.flatten == "dropped":
-            x = nn.functional.dropout(x, 0.5, self.training)
+            x = nn.functional.dropout(x, 1e-4, self.training)
+        elif self.flatten == "planes dropped":
+            x = nn.functional.dropout2d(x, 1e-4, self.training)
         if self.flatten.endswith("strides"):
             return self.head(x.as_strided((len(x), 128), (128, 1)))
         return self.head((x.view if self.flatten == "view" else x.reshape)(len(x), -1))
@@ -57,17 +59,20 @@ def test_images_are_channels_last_unless_the_model_minds(build_dir, tmp_path, de
         for way in ("reshape", "view", "strides", "hidden strides", "recomputed")
     ]
     in_fp32 = jobs[0] | {"name": "fp32", "precision": "fp32"}
-    dropped = in_fp32 | {"name": "dropped", "model": in_fp32["model"] | {"flatten": "dropped"}}
+    dropped = [
+        in_fp32 | {"name": way, "model": in_fp32["model"] | {"flatten": way}}
+        for way in ("dropped", "planes dropped")
+    ]
     viewed = jobs[1] | {"name": "fp32 view", "precision": "fp32"}
     compiled = in_fp32 | {"name": "compiled", "compile": "always", "validate_every": "2 steps"}
-    run = packrun.run([*jobs, in_fp32, dropped, viewed, compiled])
+    run = packrun.run([*jobs, in_fp32, *dropped, viewed, compiled])
     weights = {row.name: run.weights(row.id) for row in run.jobs.itertuples()}
     assert run.jobs.captured.all()
     laid_out = [name for name, each in weights.items() if each.pop("is_channels_last")]
-    assert laid_out == ["reshape", "recomputed", "fp32", "compiled"]
+    assert laid_out == ["reshape", "recomputed", "fp32", "planes dropped", "compiled"]
     assert run.jobs.name[run.jobs.compiled].tolist() == ["compiled"]
     for name in laid_out:
-        usual = weights["fp32 view" if name in ("fp32", "compiled") else "view"]
+        usual = weights["view" if name in ("reshape", "recomputed") else "fp32 view"]
         torch.testing.assert_close(weights[name], usual, atol=2e-3, rtol=2e-2)
     torch.testing.assert_close(weights["strides"], weights["view"], atol=0, rtol=0)
     log = packrun("logs", "out", row_of(run, "strides").id).stdout

@@ -33,6 +33,13 @@ def self_attention(x):
     return functional.scaled_dot_product_attention(x, x, x)
 
 
+def with_a_changing_mask(x):
+    sees = torch.ones(20, 20, dtype=torch.bool, device="cuda").tril()
+    output = functional.scaled_dot_product_attention(x, x, x, sees)
+    sees[:, 0] = False
+    return output
+
+
 def by_the_math_kernel(x):
     with sdpa_kernel(SDPBackend.MATH):
         return self_attention(x)
@@ -74,6 +81,7 @@ def cases():
             lambda x: checkpoint(self_attention, x, use_reentrant=False),
             drawn(2, 3, 20, 16, dtype=BF16),
         ),
+        "attention, then another mask": (with_a_changing_mask, drawn(2, 3, 20, 16, dtype=BF16)),
         "not long attention": attention(129, 129, 32),
         "not odd heads": attention(20, 20, 12),
         **{f"norm of {width}": norm(3, 901, width) for width in (4, 128, 132, 384, 500, 768, 1024)},

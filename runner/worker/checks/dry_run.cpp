@@ -198,11 +198,13 @@ double repaid_per_step(const StepContents& contents, int64_t batch_size) {
 void choose_ways(const Settings& settings, const JobPlan& plan, const DataDescription& data,
                  const PluginModel& model, const StepContents& contents, ModelReport& report) {
   // Tensor cores convolve only channels-last. A LightningModule's step has no outputs by which the
-  // layouts could be compared, and in float32 a plugin may have kernels of its own.
+  // layouts could be compared, and in float32 a plugin may have kernels of its own. There dropout
+  // also keeps PyTorch's masks.
   const bool is_pytorch = is_python(settings, "model") || is_export(settings);
   const bool gains = plan.arithmetic.precision == Precision::bf16
                          ? contents.convolved_channels > 0
-                         : is_pytorch && contents.convolved_channels >= kLeastChannelsForLayout;
+                         : is_pytorch && contents.convolved_channels >= kLeastChannelsForLayout &&
+                               !contents.draws_for_pixels;
   report.suits_channels_last =
       gains && !model.fuses() && !model.is_lightning() && !data.has_whole_batches &&
       std::ranges::any_of(data.inputs,

@@ -5,6 +5,7 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 namespace packrun::worker {
@@ -16,10 +17,21 @@ bool is_aten(const at::RecordFunction& call) {
   return current_census != nullptr && std::string_view(call.name()).starts_with("aten::");
 }
 
-int64_t channels_convolved(const at::RecordFunction& call) {
-  return std::string_view(call.name()) == "aten::convolution" && !call.outputs().empty()
-             ? call.outputs().front().toTensor().size(1)
-             : 0;
+void note_what_layout_affects(const at::RecordFunction& call, StepContents& contents) {
+  // Every other operator that draws a number for each element calls one of these.
+  constexpr std::array<std::string_view, 7> kDrawing{
+      "aten::native_dropout", "aten::bernoulli_",   "aten::normal_",         "aten::uniform_",
+      "aten::random_",        "aten::exponential_", "aten::rrelu_with_noise"};
+  if (call.outputs().empty() || !call.outputs().front().isTensor()) {
+    return;
+  }
+  const at::Tensor& output = call.outputs().front().toTensor();
+  const std::string_view name = call.name();
+  if (name == "aten::convolution") {
+    contents.convolved_channels = std::max(contents.convolved_channels, output.size(1));
+  } else if (std::ranges::count(kDrawing, name) > 0 && output.dim() == 4) {
+    contents.draws_for_pixels |= output.size(2) * output.size(3) > 1;
+  }
 }
 
 template <typename Counts>
@@ -56,8 +68,7 @@ OperatorCensus::OperatorCensus(StepContents& contents, int64_t samples)
               },
               [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
                 if (is_aten(call)) {
-                  int64_t& most = current_census->contents_->convolved_channels;
-                  most = std::max(most, channels_convolved(call));
+                  note_what_layout_affects(call, *current_census->contents_);
                 }
                 // A backward pass and an update run without gradients.
                 if (is_aten(call) && --current_census->depth_ == 0 &&

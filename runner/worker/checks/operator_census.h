@@ -11,6 +11,7 @@ struct StepContents {
   int64_t images_per_sample = 0;       ///< those of them in tensors of four axes or more
   int64_t operators = 0;               ///< that write them
   int64_t convolved_channels = 0;      ///< the most that a convolution writes
+  bool draws_for_pixels = false;       ///< as dropout does, in an order that depends on the layout
   bool differentiates_twice = false;
 };
 

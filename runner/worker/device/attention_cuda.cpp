@@ -3,7 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/_scaled_dot_product_fused_attention_overrideable.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -15,6 +15,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runner/worker/kernels/layers/layer.h"
 #include "runner/worker/kernels/operators/attention.h"
 
 namespace packrun::worker {
@@ -31,20 +32,27 @@ bool suits_mask(const Tensor& mask, const Tensor& query, const Tensor& key) {
                               {query.size(0), query.size(1), query.size(2), key.size(2)});
 }
 
+bool has_attention_kernels(at::Device gpu) {
+  const c10::cuda::CUDAGuard on_device(gpu);
+  static const bool has_them = layers::gpu_has_kernels();  // which need the same tensor cores
+  return has_them;
+}
+
 bool suits_attention_kernel(const Tensor& query, const Tensor& key, const Tensor& value) {
   const auto suits = [&](const Tensor& each) {
-    return !at::isTensorSubclassLike(each) && each.scalar_type() == at::kBFloat16 &&
-           each.device() == query.device() && each.dim() == 4 && each.numel() > 0 &&
-           each.numel() <= std::numeric_limits<int>::max() && each.stride(3) == 1 &&
-           each.size(2) <= Attention::kMostPositions && each.size(0) == query.size(0) &&
-           each.size(1) == query.size(1) && each.size(3) == query.size(3);
+    return !at::isTensorSubclassLike(each) && each.is_cuda() &&
+           each.scalar_type() == at::kBFloat16 && each.device() == query.device() &&
+           each.dim() == 4 && each.numel() > 0 && each.numel() <= std::numeric_limits<int>::max() &&
+           each.stride(3) == 1 && each.size(2) <= Attention::kMostPositions &&
+           each.size(0) == query.size(0) && each.size(1) == query.size(1) &&
+           each.size(3) == query.size(3);
   };
   // A model that chooses its own kernel, as for a second derivative, gets that one.
   const at::Context& context = at::globalContext();
   return suits(query) && suits(key) && suits(value) && key.size(2) == value.size(2) &&
          query.size(3) <= Attention::kWidestHead && query.size(3) % Attention::kAlignment == 0 &&
          context.userEnabledFlashSDP() && context.userEnabledMemEfficientSDP() &&
-         at::cuda::getDeviceProperties(query.device().index())->major >= 8;
+         has_attention_kernels(query.device());
 }
 
 Tensor choose_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -52,8 +60,13 @@ Tensor choose_attention(const Tensor& query, const Tensor& key, const Tensor& va
                         std::optional<double> scale, bool has_groups) {
   if (suits_attention_kernel(query, key, value) && dropout >= 0 && dropout < 1 &&
       (!mask || (mask->defined() && !is_causal && suits_mask(*mask, query, key)))) {
+    // PyTorch keeps a copy of such a mask for going back, so a model is free to change its own.
+    const bool copies_mask =
+        mask && mask->scalar_type() == at::kBool && at::GradMode::is_enabled() &&
+        (query.requires_grad() || key.requires_grad() || value.requires_grad());
     return std::get<0>(at::_scaled_dot_product_fused_attention_overrideable(
-        query, key, value, mask, dropout, is_causal, /*return_debug_mask=*/false, scale));
+        query, key, value, copies_mask ? mask->clone() : mask, dropout, is_causal,
+        /*return_debug_mask=*/false, scale));
   }
   return at::compositeimplicitautograd::scaled_dot_product_attention(
       query, key, value, mask, dropout, is_causal, scale, has_groups);

@@ -42,6 +42,7 @@ bool agrees_in_channels_last(Steps& steps, Lane& lane) {
       tensor.copy_(values);
     }
   });
+  lane.seed(job.plan.seed);
   for (const auto& [name, tensor] : job.model.trained_parameters()) {
     if (name.ends_with("bias")) {
       changed.emplace_back(tensor.detach(), tensor.clone()).first.zero_();
@@ -49,9 +50,7 @@ bool agrees_in_channels_last(Steps& steps, Lane& lane) {
       changed.emplace_back(tensor.detach(), tensor.clone()).first.normal_(0, kSmallWeight);
     }
   }
-  // Dropout's masks depend on the layout. In float32 they stay PyTorch's, unless it is compiled.
-  job.model.set_training(phase == Phase::training && !job.plan.compiles &&
-                         job.plan.arithmetic.precision != Precision::bf16);
+  job.model.set_training(false);
   const sdk::Tensors usual = outputs_of(false);
   return std::ranges::equal(
       usual, outputs_of(true), [](const sdk::NamedTensor& one, const sdk::NamedTensor& other) {

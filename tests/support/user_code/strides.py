@@ -52,7 +52,8 @@ class Net(nn.Module):
 
 
 def _wrong_numbers(found, wanted, inputs):
-    slope = wanted.detach().sign() * (torch.rand_like(wanted) < 0.05)
+    places = torch.arange(wanted.numel(), device=wanted.device).view(wanted.shape)
+    slope = wanted.detach().sign() * (places % 23 == 0)
     results = (
         [each.detach(), *torch.autograd.grad(each, inputs, slope.to(each.dtype))]
         for each in (found, wanted)
