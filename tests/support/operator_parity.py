@@ -14,6 +14,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint
 
 BF16 = torch.bfloat16
+HEADS = (128, 64), (128, 32), (65, 40), (64, 64), (33, 8), (17, 56), (5, 16)  # positions, width
 
 
 def drawn(*shape, dtype=torch.float32):
@@ -66,9 +67,8 @@ def cases():
     fixed = drawn(300, 64)
     return {
         **{
-            f"attention {sizes} {is_causal}": attention(*sizes, is_causal=is_causal)
-            for sizes in [(128, 128, 64), (128, 128, 32), (65, 65, 40), (64, 64, 64), (33, 33, 8)]
-            + [(17, 17, 56), (5, 5, 16)]
+            f"attention {sizes} {is_causal}": attention(sizes[0], *sizes, is_causal=is_causal)
+            for sizes in HEADS
             for is_causal in (False, True)
         },
         "attention of one query": attention(1, 100, 24, scale=0.5),

@@ -79,8 +79,9 @@ def _has_bf16(gpu: torch.device) -> bool:
 @functools.cache
 def _kernels_version() -> str:
     """Cached code holds their backward passes and the worker's convolutions. Its key would not."""
-    files = *sorted(Path(__file__).with_name("kernels").glob("*.py")), *libraries.of_worker
-    return str(zlib.crc32(b"".join(Path(each).read_bytes() for each in files)))
+    files = sorted(Path(__file__).with_name("kernels").glob("*.py"))
+    files += map(Path, libraries.of_worker)
+    return str(zlib.crc32(b"".join(each.read_bytes() for each in files)))
 
 
 def _written_inputs(graph: torch.fx.GraphModule) -> list[int]:

@@ -187,8 +187,8 @@ double repaid_per_step(const StepContents& contents, int64_t batch_size) {
   constexpr double kSavedPerActivation = 5e-12;
   constexpr double kSavedPerOperator = 0.5e-6;  // on its launches, however little it writes
   // cuDNN keeps most of a convolutional step, so compiling saves a quarter as much there.
-  const auto activations = static_cast<double>(
-      (contents.activations_per_sample - contents.images_per_sample * 3 / 4) * batch_size);
+  const int64_t counted = contents.activations_per_sample - contents.images_per_sample * 3 / 4;
+  const auto activations = static_cast<double>(counted * batch_size);
   const auto operators = static_cast<double>(contents.operators);
   return std::max(activations * kSavedPerActivation, operators * kSavedPerOperator) /
          (kCompilingSeconds + operators * kCompilingSecondsPerOperator);

@@ -314,10 +314,13 @@ void KeptGraph::move_memory_by_kernels() {
   if (driver().parameter == nullptr || !can_chain(nodes_, graph_)) {
     return;
   }
+  std::vector<cudaGraphNode_t> replaced;
   std::unordered_map<cudaGraphNode_t, cudaGraphNode_t> replacements;
   for (cudaGraphNode_t& node : nodes_) {
     if (cudaGraphNode_t kernel = kernels::add_as_kernel(graph_, node)) {
-      replacements.emplace(std::exchange(node, kernel), kernel);
+      replaced.push_back(node);
+      replacements.emplace(node, kernel);
+      node = kernel;
     }
   }
   const auto now = [&](cudaGraphNode_t node) {
@@ -331,7 +334,7 @@ void KeptGraph::move_memory_by_kernels() {
       check(driver().join(graph_, &start, &end, nullptr, 1));
     }
   }
-  for (const auto& [node, kernel] : replacements) {
+  for (cudaGraphNode_t node : replaced) {
     C10_CUDA_CHECK(cudaGraphDestroyNode(node));
   }
 }
