@@ -10,6 +10,7 @@ from python_reference import (
     build,
     plain_loop,
     row_of,
+    seeded,
     usual_loss,
     with_user_code,
 )
@@ -302,6 +303,18 @@ def test_a_step_with_a_sparse_tensor_is_eager(build_dir, tmp_path):
         [DEFAULTS | job | {"deterministic": False}]
     )
     assert not assert_agrees(run, "sparse", job, usual_loss)[0].captured
+
+
+def test_each_job_starts_from_its_own_draws_though_others_made_them_before(build_dir, tmp_path):
+    packrun = with_user_code(build_dir, tmp_path, "emulated")  # where one worker builds them all
+    sweep = {"grid": {"model.spread": [1.0, 2.0], "seed": [0, 1], "batch_size": [4, 6, 8]}}
+    job = {"model": {"python": "nets:Drawn"}, "dataset": SPLITS, "save": {"weights": "last"}}
+    run = packrun.run([DEFAULTS | job | {"sweep": sweep}])
+    assert len(run.jobs) == 12
+    for _, row in run.jobs.iterrows():
+        model = seeded(job["model"] | {"spread": row["model.spread"]}, row.seed)
+        saved = run.weights(row.id)
+        assert [name for name, table in model.named_buffers() if not saved[name].equal(table)] == []
 
 
 def test_a_sweep_is_of_fresh_models_that_others_can_start_from(packrun):

@@ -4,6 +4,7 @@
 
 #include "runner/job/python_call.h"
 #include "runner/worker/device/generators.h"
+#include "runner/worker/plugin_host/kept_draws.h"
 #include "runner/worker/plugin_host/plugin_library.h"
 #include "runner/worker/plugin_host/python_plugin.h"
 #include "runner/worker/plugin_host/reply.h"
@@ -36,6 +37,7 @@ PackrunField to_c(const FieldDescription& field) {
 
 PluginModel::PluginModel(const Settings& settings, const JobPlan& plan, const DataDescription& data)
     : trainable_(settings.texts("trainable")) {
+  const KeptDrawsScope kept_draws;
   if (!packrun::is_python(settings, "model")) {
     create(settings, plan, data);
   }

@@ -25,6 +25,22 @@ class Mlp(nn.Module):
         return self.head(x)
 
 
+class Drawn(Mlp):
+    def __init__(self, spread):
+        super().__init__()
+        own = torch.Generator().manual_seed(int(spread))
+        tables = {
+            "normal": torch.empty(200, 100).normal_(0, spread),
+            "uniform": torch.empty(200, 100).uniform_(0, spread),
+            "double": torch.randn(20_001, dtype=torch.float64),
+            "transposed": torch.empty(200, 100).t().normal_().contiguous(),
+            "own": torch.randn(200, 100, generator=own),
+            "small": torch.randn(3),
+        }
+        for name, table in tables.items():
+            self.register_buffer(f"{name}_table", table)
+
+
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()
