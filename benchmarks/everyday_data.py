@@ -67,6 +67,7 @@ DATA: dict[str, Callable[[], Samples]] = {
     "mobilenet": partial(images, 3200, side=64),
     "convnext": partial(images, 3200, side=64),
     "lstm": partial(signals, 3200),
+    "gru": partial(signals, 3200),
     "tcn": partial(signals, 3200),
     "mixer": partial(images, 6400, side=32),
     "probe": partial(images, 640, side=224),

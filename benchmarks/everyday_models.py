@@ -128,6 +128,19 @@ class Lstm(nn.Module):
         return logits
 
 
+class Gru(nn.Module):
+    def __init__(self, width: int = 128) -> None:
+        super().__init__()
+        self.frames = nn.Conv1d(8, 64, 16, stride=16)
+        self.cells = nn.GRU(64, width, 3, batch_first=True, dropout=0.2, bidirectional=True)
+        self.head = nn.Linear(2 * width, CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, last = self.cells(self.frames(x).relu().transpose(1, 2))
+        logits: Tensor = self.head(torch.cat([last[-2], last[-1]], dim=1))
+        return logits
+
+
 class Tcn(nn.Module):
     def __init__(self, width: int = 64) -> None:
         super().__init__()
@@ -242,6 +255,7 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "mobilenet": mobilenet,
     "convnext": convnext,
     "lstm": Lstm,
+    "gru": Gru,
     "tcn": Tcn,
     "mixer": Mixer,
     "own-lenet": lenet,

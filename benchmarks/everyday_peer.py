@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 from everyday_models import first_model
-from everyday_trainers import Learner, Plain, Single, Stacked, Task
+from everyday_trainers import Learner, Plain, Recurrent, Single, Stacked, Task
 from manifests import Job, read_jobs
 from replay import Lane, finish
 from torch import nn
@@ -45,7 +45,8 @@ def task_for(jobs: Sequence[Job], arrangement: str, device: str, compiled: bool)
 def rounds(task: Task, jobs: Sequence[Job], arrangement: str) -> Iterator[Sequence[Learner]]:
     """The learners that run side by side, and then those that come after them."""
     if arrangement == "streams":
-        yield [Single(task, job) for job in jobs]
+        recurs = any(isinstance(part, nn.RNNBase) for part in task.network.modules())
+        yield [(Recurrent if recurs else Single)(task, job) for job in jobs]
     elif arrangement == "in-turn":
         yield from ([Single(task, job)] for job in jobs)
     elif arrangement == "eager":

@@ -169,6 +169,25 @@ class Plain(Learner):
         return dict(self.network.state_dict())
 
 
+class Recurrent(Learner):
+    """On a module of its own, since a recurrent layer moves the tensors that it is lent."""
+
+    def __init__(self, task: Task, job: Job) -> None:
+        super().__init__(task, [job], Tensor.detach)
+        self.network = copy.deepcopy(task.network).to(task.device)  # which joins its weights
+        self.parameters = list(self.network.parameters())
+        self.optimizer = FusedOptimizer(task.kind, self.parameters)
+        self.optimizer.reset(job.lr)
+
+    def step(self, x: Tensor, y: Tensor) -> None:
+        with self.task.autocast():
+            loss = functional.cross_entropy(self.network(x), y)
+        self.optimizer.step(torch.autograd.grad(loss, self.parameters))
+
+    def tensors_of(self, index: int) -> Tensors:
+        return {name: each.clone() for name, each in self.network.state_dict().items()}
+
+
 class Stacked(Learner):
     def __init__(self, task: Task, jobs: Sequence[Job], share_batches: bool) -> None:
         super().__init__(task, jobs, lambda tensor: torch.stack([tensor] * len(jobs)))

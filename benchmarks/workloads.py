@@ -51,7 +51,6 @@ UNFUSED = Packrun("packrun, `fuse: never`", ("fuse=never",))
 UNSTACKED = replace(
     UNFUSED, overrides=('model={python: "everyday_models:ResidualMlp"}', *UNFUSED.overrides)
 )
-FORKED = Packrun("packrun, `fixed:4`", ('model={python: "everyday_models:Lstm"}',), "fixed:4")
 CROPS = ("augment.crop_padding=8",)
 VALIDATION = ("dataset.val=4298", "validate_every=10 steps")
 
@@ -206,10 +205,9 @@ WORKLOADS = {
         in_python(everyday("resnet", *ON_STREAMS), "resnet", part="steps=600"),
         in_python(everyday("mobilenet", *ON_STREAMS), "mobilenet", part="steps=800"),
         in_python(everyday("convnext", *ON_STREAMS), "convnext", part="steps=800"),
-        # No peer: theirs lend each job's tensors to one module, and nn.LSTM moves what it is lent.
-        in_python(
-            replace(everyday("lstm"), own={"forked": FORKED}, ratios=(("pack", "forked"),)), "Lstm"
-        ),
+        # torch.compile and vmap do not take cuDNN's recurrent layers.
+        in_python(everyday("lstm", "streams"), "Lstm"),
+        in_python(everyday("gru", "streams"), "Gru"),
         in_python(everyday("tcn", *ON_STREAMS, "compiled-vmap"), "Tcn", part="steps=800"),
         in_python(everyday("mixer", *ON_STREAMS, "compiled-vmap"), "Mixer", part="steps=800"),
         in_python(

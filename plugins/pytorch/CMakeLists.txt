@@ -1,2 +1,2 @@
-# What the plugins for PyTorch's files share. Only no_cudnn.h and own_loss.h need LibTorch.
+# What the plugins for PyTorch's files share. Only own_loss.h needs LibTorch.
 packrun_library(pytorch SOURCES modes.cpp names.cpp PUBLIC packrun_abi)

@@ -62,7 +62,8 @@ if(PACKRUN_BACKEND STREQUAL "cuda")
   target_compile_definitions(packrun_gpu PRIVATE "PACKRUN_CUDA_ARCHITECTURES=\"${architectures}\"")
   # Nothing refers to these, so a library would leave them out.
   target_sources(packrun-worker-library PRIVATE device/attention_cuda.cpp
-    device/filter_cast_cuda.cpp device/linear_cuda.cpp device/rows_cuda.cpp)
+    device/filter_cast_cuda.cpp device/linear_cuda.cpp device/recurrent_cuda.cpp
+    device/rows_cuda.cpp)
   target_link_libraries(packrun-worker-library PRIVATE packrun::cudart LibTorch::cuda)
   if(PACKRUN_TESTS)
     # Compiled but not linked, so that one build checks both back ends.

@@ -97,6 +97,8 @@ def test_jobs_in_turn_all_run_if_there_is_no_deadline():
         ("resnet", 8, 128, "adamw", "bf16"),
         ("mobilenet", 8, 64, "adamw", "bf16"),
         ("convnext", 8, 64, "adamw", "bf16"),
+        ("lstm", 16, 64, "adamw", "fp32"),
+        ("gru", 16, 64, "adamw", "fp32"),
         ("tcn", 8, 64, "adamw", "bf16"),
         ("mixer", 8, 64, "adamw", "bf16"),
         ("probe", 16, 64, "adam", "bf16"),

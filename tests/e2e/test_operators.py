@@ -1,4 +1,4 @@
-"""The operators that the worker takes over on a GPU, against PyTorch in float64."""
+"""The operators that the worker takes over on a GPU, against PyTorch's own."""
 
 import json
 import subprocess
@@ -8,9 +8,8 @@ import pytest
 from harness import SOURCE_DIR
 
 
-@pytest.mark.gpu
-def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(build_dir):
-    script = SOURCE_DIR / "tests" / "support" / "operator_parity.py"
+def report_of(name, build_dir):
+    script = SOURCE_DIR / "tests" / "support" / name
     process = subprocess.run(
         [sys.executable, script, build_dir / "lib" / "libpackrun-worker.so"],
         capture_output=True,
@@ -18,7 +17,20 @@ def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(build_dir):
         check=False,
     )
     assert process.returncode == 0, process.stderr
-    report = json.loads(process.stdout)
+    return json.loads(process.stdout)
+
+
+@pytest.mark.gpu
+def test_recurrent_layers_with_dropout_keep_cudnn_and_use_the_jobs_generator(build_dir):
+    report = report_of("recurrent_parity.py", build_dir)
+    assert len(report) == 12
+    for name, found in report.items():
+        assert found["error"] < 1e-5 and found["cudnn_calls"] == 3, name
+
+
+@pytest.mark.gpu
+def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(build_dir):
+    report = report_of("operator_parity.py", build_dir)
     assert report.pop("has_nan") == [[True, False], [False, False]]
     assert report.pop("second_derivative") > 0 and report.pop("takes_any_address")
     dropout = report.pop("dropout")

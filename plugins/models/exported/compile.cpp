@@ -4,7 +4,6 @@
 #include <map>
 
 #include "plugins/models/exported/plan.h"
-#include "plugins/models/exported/recurrent.h"
 #include "plugins/pytorch/names.h"
 
 namespace packrun::exported {
@@ -155,7 +154,6 @@ class Compiler {
     for (const Call& call : program_.calls) {
       Step step = resolve(call, precision_);
       follow_writes(step, follow_switches(step));
-      step.avoids_cudnn = needs_own_dropout(step);
       plan_.steps.push_back(std::move(step));
     }
     plan_.signs.hints_at_training = has_frozen_norm_beside_trained_weights();

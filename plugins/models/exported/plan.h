@@ -18,7 +18,6 @@ struct Step {
   std::vector<Operand> operands;  ///< for an operator, one for each argument of its schema
   std::vector<Result> results;
   Context context;
-  bool avoids_cudnn = false;
   std::vector<Slot> released;  ///< the slots that no later step needs
 
   /// The operand for an operator's argument; null if it has none of that name.

@@ -51,11 +51,6 @@ std::vector<at::Tensor> stored_weights(const Step& step, const Frame& frame) {
 
 }  // namespace
 
-bool needs_own_dropout(const Step& step) {
-  return cell_of(step) != nullptr && option(step, "train") != 0 && option(step, "dropout") > 0 &&
-         option(step, "num_layers") > 1;
-}
-
 void flatten_recurrent_weights(const Plan& plan, const Frame& frame) {
   const c10::NoGradGuard no_grad;
   for (const Step& step : plan.steps) {

@@ -5,9 +5,6 @@
 
 namespace packrun::exported {
 
-/// Whether the step is a recurrent layer with dropout. See pytorch::NoCudnnGuard.
-bool needs_own_dropout(const Step& step);
-
 /// Moves the weights of each recurrent layer into one block, which cuDNN would otherwise copy
 /// them to in every call. `frame` holds the stored tensors. Does nothing without cuDNN.
 void flatten_recurrent_weights(const Plan& plan, const Frame& frame);

@@ -2,7 +2,6 @@
 #include <c10/core/GradMode.h>
 
 #include "plugins/models/exported/plan.h"
-#include "plugins/pytorch/no_cudnn.h"
 
 namespace packrun::exported {
 namespace {
@@ -79,15 +78,11 @@ void check_batch_norm(const Step& step, const std::vector<IValue>& stack) {
 void execute(const Step& step, at::DeviceType device, Frame& frame, std::vector<IValue>& stack) {
   std::optional<c10::AutoGradMode> grad_mode;
   std::optional<AutocastGuard> autocast;
-  std::optional<pytorch::NoCudnnGuard> no_cudnn;
   if (step.context.grad_enabled) {
     grad_mode.emplace(*step.context.grad_enabled);
   }
   if (step.context.autocast) {
     autocast.emplace(*step.context.autocast, device);
-  }
-  if (step.avoids_cudnn && device == at::kCUDA) {
-    no_cudnn.emplace();
   }
   stack.clear();
   for (const Operand& operand : step.operands) {

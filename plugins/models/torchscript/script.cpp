@@ -178,16 +178,6 @@ bool always_returns_loss(const jit::Graph& graph) {
           std::ranges::any_of(result->node()->inputs(), is_loss_key));
 }
 
-bool is_recurrent_with_dropout(const jit::Node& node) {
-  namespace aten = c10::aten;
-  if (node.kind() != aten::lstm && node.kind() != aten::gru && node.kind() != aten::rnn_tanh &&
-      node.kind() != aten::rnn_relu) {
-    return false;
-  }
-  const std::optional<c10::IValue> rate = jit::toIValue(node.namedInput("dropout"));
-  return !rate || rate->toDouble() > 0;
-}
-
 /// A trace names the device that it was made on, and holds plain tensors as constants.
 void move_constant(jit::Node& node, at::Device device) {
   if (node.kind() != prim::Constant || !node.hasAttribute(c10::attr::value)) {
@@ -229,7 +219,6 @@ Script::Script(const std::filesystem::path& path) : module(load(path)) {
     if (node.kind() == prim::SetAttr) {
       assigned.emplace(node.input(0)->type().get(), node.s(c10::attr::name));
     }
-    has_recurrent_dropout = has_recurrent_dropout || is_recurrent_with_dropout(node);
   });
 }
 

@@ -25,7 +25,6 @@ struct Script {
   /// The attributes that `forward` assigns to, each with its module's class.
   std::set<std::pair<const c10::Type*, std::string>> assigned;
   bool returns_loss = false;  ///< whether an output is always named "loss"
-  bool has_recurrent_dropout = false;
 };
 
 }  // namespace packrun::torchscript

@@ -10,7 +10,6 @@
 
 #include "plugins/models/torchscript/script.h"
 #include "plugins/pytorch/file_cache.h"
-#include "plugins/pytorch/no_cudnn.h"
 #include "plugins/pytorch/own_loss.h"
 
 namespace packrun::torchscript {
@@ -225,10 +224,6 @@ class TorchScript : public pytorch::ModelWithOwnLoss {
   }
 
   sdk::Tensors forward(const sdk::Tensors& batch) override try {
-    std::optional<pytorch::NoCudnnGuard> no_cudnn;
-    if (training_ && instances_.front().script().has_recurrent_dropout) {
-      no_cudnn.emplace();
-    }
     return training_ ? instances_.front().forward(batch, false)
                      : instances_.back().forward(batch, switches_off_);
   } catch (const std::runtime_error& error) {

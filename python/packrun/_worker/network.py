@@ -68,20 +68,6 @@ def _keeping_modes(module: torch.nn.Module) -> Iterator[None]:
         part.training = mode
 
 
-def _avoid_cudnn_dropout(layer: torch.nn.RNNBase) -> None:
-    """cuDNN keeps one state of that for all the jobs of a process, and no checkpoint holds it."""
-
-    def before(layer: torch.nn.Module, _: Any) -> None:
-        was_enabled.append(torch.backends.cudnn.enabled)
-        torch._C._set_cudnn_enabled(was_enabled[-1] and not layer.training)
-
-    was_enabled: list[bool] = []
-    layer.register_forward_pre_hook(before)
-    layer.register_forward_hook(
-        lambda *_: torch._C._set_cudnn_enabled(was_enabled.pop()), always_call=True
-    )
-
-
 class Network:
     def __init__(self, module: torch.nn.Module, data: Data | None, request: Request) -> None:
         self.module = module
@@ -242,9 +228,6 @@ class Network:
         self.device = device
         if device == HOST:
             return
-        for part in self.module.modules():
-            if isinstance(part, torch.nn.RNNBase) and part.dropout > 0 and part.num_layers > 1:
-                _avoid_cudnn_dropout(part)
         has_several = self._request.settings.get("gpus", 1) > 1
         wanted = (
             [

@@ -54,7 +54,6 @@ class CudaLane final : public Lane {
 
   void seed(uint64_t seed) override {
     enter();
-    // Through the default generator, which also has cuDNN reseed its recurrent dropout.
     default_generator_.set_current_seed(seed);
   }
 
