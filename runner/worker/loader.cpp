@@ -99,7 +99,7 @@ void Loader::drop_unused() {
 }
 
 std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
-  const PythonTurn turn;
+  std::optional<PythonTurn> turn(std::in_place);
   const std::shared_lock not_during_check(capture_check_mutex());
   const ActivityScope scope(own_activity().loader, index);
   const PrintingAs printing(order.id);
@@ -128,7 +128,7 @@ std::unique_ptr<LoadedJob> Loader::load_now(uint64_t index, const Job& order) {
   JobPlan studied = job->plan;
   // Features of samples are found and kept in the model's own layout.
   studied.is_channels_last = studied.is_channels_last && !keeps_features;
-  job->trunk = trunks_.find(settings, studied, job->data, job->model, *device_);
+  job->trunk = trunks_.find(settings, studied, job->data, job->model, *device_, turn);
   if (job->trunk) {
     job->plan = std::move(studied);
   }

@@ -91,13 +91,15 @@ TrunkCache::TrunkCache() : memory_(std::make_shared<SharedMemory>()) {}
 
 std::shared_ptr<Trunk> TrunkCache::find(const Settings& settings, const JobPlan& plan,
                                         const std::shared_ptr<const PlacedData>& data,
-                                        const PluginModel& model, Device& device) {
+                                        const PluginModel& model, Device& device,
+                                        std::optional<PythonTurn>& turn) {
   const DataDescription& description = data->host->description();
   std::shared_ptr<Trunk> trunk;
   if (may_gain(settings, plan, description, model, device)) {
     device.run_aside([&] {
       const std::vector<at::Tensor> state = model.whole_state();
       std::string key = study_key(settings, plan, description, model);
+      turn.reset();
       std::vector<std::string> digests;
       for (const at::Tensor& tensor : state) {
         key += ";" + digests.emplace_back(is_plain(tensor) ? digest_of(tensor) : "");
@@ -108,7 +110,10 @@ std::shared_ptr<Trunk> TrunkCache::find(const Settings& settings, const JobPlan&
       if (known != entries_.end()) {
         entries_.splice(entries_.begin(), entries_, known);
         trunk = known->trunk;
-      } else if (auto twin = make_twin(settings, plan, description, state, device.id())) {
+        return;
+      }
+      turn.emplace();
+      if (auto twin = make_twin(settings, plan, description, state, device.id())) {
         trunk = std::make_shared<Trunk>(std::move(*twin), std::move(digests), memory_);
         entries_.push_front({std::move(key), data, trunk});
       }

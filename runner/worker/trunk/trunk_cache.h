@@ -2,10 +2,12 @@
 
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "runner/worker/data/data_cache.h"
 #include "runner/worker/plugin_host/plugin_model.h"
+#include "runner/worker/plugin_host/python_turn.h"
 
 namespace packrun::worker {
 
@@ -21,9 +23,11 @@ class TrunkCache {
   TrunkCache();
 
   /// Null unless the job may gain from its frozen tensors. It may build a second model.
+  /// It lets go of `turn` while it reads them, since running jobs need turns too.
   std::shared_ptr<Trunk> find(const Settings& settings, const JobPlan& plan,
                               const std::shared_ptr<const PlacedData>& data,
-                              const PluginModel& model, Device& device);
+                              const PluginModel& model, Device& device,
+                              std::optional<PythonTurn>& turn);
 
   void drop_unused() { trim_unused(0); }
 
