@@ -9,18 +9,29 @@ import pytest
 from harness import SOURCE_DIR
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
+def report_of(script, *arguments):
     pytest.importorskip("triton")
     process = subprocess.run(
-        [sys.executable, SOURCE_DIR / "tests" / "support" / "kernel_parity.py", device],
+        [sys.executable, SOURCE_DIR / "tests" / "support" / script, *arguments],
         env={**os.environ, "PYTHONPATH": str(SOURCE_DIR / "python")},
         capture_output=True,
         text=True,
         check=False,
     )
     assert process.returncode == 0, process.stderr
-    report = json.loads(process.stdout)
+    return json.loads(process.stdout)
+
+
+@pytest.mark.gpu
+def test_a_small_batch_norm_is_exact_in_blocks_of_whole_columns():
+    report = report_of("column_parity.py")
+    assert all(found["error"] < 5e-5 for found in report.values()), report
+    assert report["100"]["whole"] >= 2 and report["500"]["whole"] >= 2, report
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(device):
+    report = report_of("kernel_parity.py", device)
     dropout, in_a_graph = report.pop("dropout"), report.pop("in_a_graph")
     for name, found in report.items():
         attends = name in ("causal", "masked", "biased")

@@ -12,7 +12,7 @@ GPUS = ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
 JOB = {
     "model": {"python": "compiled:Skipping"},
     "dataset": {"plugin": "synthetic", "train": 400_000, "val": 50, "shape": [6], "classes": 3},
-    "batch_size": 16,
+    "batch_size": 40,  # enough for batch norm to take whole columns
     "compile": "always",
     "save": {"weights": "last"},
 }

@@ -114,10 +114,10 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
     number = zlib.crc32(graph.print_readable(print_output=False).encode())
     written = _written_inputs(graph)
     options: dict[str, Any] = {"deterministic": torch.are_deterministic_algorithms_enabled()}
-    stackable: Any = contextlib.nullcontext()
+    for_gpu = contextlib.ExitStack()
     if any(each.is_cuda and _has_bf16(each.device) for each in filter(torch.is_tensor, examples)):
         # Only a torch for GPUs has Triton.
-        from packrun._worker.kernels import rewriting, stacking, sums
+        from packrun._worker.kernels import column_sums, rewriting, stacking, sums
 
         inputs = enumerate(zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True))
         frozen = {
@@ -127,12 +127,13 @@ def _backend(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[.
         }
         rewriting.rewrite(graph, frozen)
         options["post_grad_custom_pre_pass"] = sums.Merging()
-        stackable = stacking.in_inductors_kernels()
+        for_gpu.enter_context(stacking.in_inductors_kernels())
+        for_gpu.enter_context(column_sums.in_few_blocks())
     with (
+        for_gpu,
         torch._functorch.config.patch(_AUTOGRAD),
         torch.compiler.config.patch(cache_key_tag=_kernels_version()),  # type: ignore[attr-defined]
         _allocating_by_operator(),
-        stackable,
     ):
         compiled: Any = torch._inductor.compile_fx.compile_fx(
             graph, examples, config_patches=options

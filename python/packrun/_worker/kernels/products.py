@@ -6,7 +6,7 @@ is three on tensor cores, of the numbers' leading parts and their remainders.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -27,6 +27,13 @@ STAGES = 3
 _TILES_IN_PIECE = 16
 _MOST_PIECES = 64
 _VECTOR = 8  # numbers in one load
+
+
+class _Tile(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    stages: int = STAGES
 
 
 @triton.jit
@@ -203,13 +210,18 @@ def tile_for(size: int, most: int) -> int:
     return int(min((fitting, min(fitting, 64)), key=lambda tile: triton.cdiv(size, tile) * tile))
 
 
-def _largest_tile(x: Tensor, result: Tensor) -> tuple[int, int]:
-    """Its side and its depth. Numbers of float32 take twice the room, and are split in two."""
+def _largest_tile(x: Tensor, result: Tensor) -> _Tile:
+    """Numbers of float32 take twice the room, and are split in two."""
     side = _TILE if x.dtype == ROUNDED else _TILE // 2
     if x.numel() // x.shape[-1] <= _FEW_ROWS:
         while side > _LEAST_TILE and result.numel() < _LEAST_BLOCKS * side**2:
             side //= 2
-    return side, TILE_DEPTH if x.dtype == ROUNDED or side == _LEAST_TILE else TILE_DEPTH // 2
+    if x.dtype == ROUNDED:
+        return _Tile(side, side, TILE_DEPTH)
+    if side > _LEAST_TILE:
+        return _Tile(side, side, TILE_DEPTH // 2)
+    # As large as a square, in a third of the registers, which is what a stack runs out of.
+    return _Tile(2 * side, side // 2, TILE_DEPTH // 2, STAGES + 1)
 
 
 def as_rounded(weight: Tensor, x: Tensor) -> Tensor:
@@ -230,19 +242,19 @@ def multiply(
     """The sum of each left side's product with its right side."""
     depths, columns = tuple(each.shape[-1] for each in lefts), results[0].shape[-1]
     rows = results[0].numel() // columns
-    side, depth = _largest_tile(lefts[0], results[0])
+    most = _largest_tile(lefts[0], results[0])
     # With its slopes, a wide tile would take the registers of two blocks.
-    tile_columns = tile_for(columns, min(side, _TILE // 2) if activation else side)
-    tile_rows = side if rows > _FEW_ROWS else tile_for(rows, side)
+    tile_columns = tile_for(columns, min(most.columns, _TILE // 2) if activation else most.columns)
+    tile_rows = most.rows if rows > _FEW_ROWS else tile_for(rows, most.rows)
     stackable_product[(triton.cdiv(rows, tile_rows) * triton.cdiv(columns, tile_columns),)](
         tuple(each.contiguous() for each in lefts),
         tuple(as_rounded(each, lefts[0]).contiguous() for each in rights),
         *(each if each is None else each.contiguous() for each in (bias, factors)),
         *results,
         *(rows, columns, depths, transposes_right, activation, tile_rows, tile_columns),
-        *(tile_for(max(depths), depth), math.gcd(columns, *depths, _VECTOR)),
+        *(tile_for(max(depths), most.depth), math.gcd(columns, *depths, _VECTOR)),
         num_warps=8 if tile_rows == _TILE and (activation or tile_columns > 64) else 4,
-        num_stages=STAGES,
+        num_stages=most.stages,
     )
 
 
@@ -310,17 +322,17 @@ def parameter_gradients(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     weight, bias = _empty_gradients(gradient, x)
     outputs, inputs = weight.shape
     rows, size = x.numel() // inputs, outputs * (inputs + 1)
-    side, depth = _largest_tile(x, weight)
+    most_outputs, most_inputs, depth, stages = _largest_tile(x, weight)
     piece_rows = _TILES_IN_PIECE * depth * triton.cdiv(rows, _TILES_IN_PIECE * depth * _MOST_PIECES)
     count = triton.cdiv(rows, piece_rows)
     pieces = weight.new_empty(count * size).tensor_split([weight.numel()]) if count > 1 else None
-    tiles = tile_for(outputs, side), tile_for(inputs, side)
+    tiles = tile_for(outputs, most_outputs), tile_for(inputs, most_inputs)
     blocks = triton.cdiv(outputs, tiles[0]) * triton.cdiv(inputs, tiles[1])
     stackable_weight_gradient[(blocks, count)](
         *(gradient.contiguous(), x.contiguous(), *(pieces or (weight, bias))),
         *(rows, outputs, inputs, piece_rows, *tiles, depth, math.gcd(outputs, inputs, _VECTOR)),
         num_warps=8 if tiles[0] * tiles[1] > 8192 else 4,
-        num_stages=STAGES,
+        num_stages=stages,
     )
     if pieces:
         stackable_sum_of_pieces[(triton.cdiv(size, 1024),)](

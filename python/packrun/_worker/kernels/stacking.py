@@ -30,8 +30,9 @@ def for_this_job(pointer: tl.tensor) -> tl.tensor:
 
 def made_stackable(name: str, source: str) -> tuple[str, str]:
     """A kernel that Inductor has written, if it is small and has at most two axes."""
-    header = re.search(r"(?m)^def triton_(poi|per|red)_\w+\(.*\):\n", source)
-    sizes = re.search(r"size_hints=\{(.*?)\}", source)
+    header = re.search(r"(?m)^def triton_(poi|per|red|unk)_\w+\(.*\):\n", source)
+    # One of column_sums.py, which is small, has a fixed configuration and an `unk`nown kind.
+    sizes = re.search(r"(?:size_hints|config)=\{(.*?)\}", source)
     signature = re.search(r"'signature': \{(.*?)\}", source)
     if (
         not (header and sizes and signature)
