@@ -18,8 +18,7 @@ class EverydayPeer:
     @property
     def program(self) -> tuple[bool, str]:
         """Peers that have the same can be served by one process."""
-        takes_turns = self.arrangement in ("in-fours", "in-turn")
-        return self.compiled, "streams" if takes_turns else self.arrangement
+        return self.compiled, "streams" if self.arrangement == "in-turn" else self.arrangement
 
     def run(self, trial: Trial) -> Timing:
         with Build(self, trial) as build:

@@ -22,7 +22,7 @@ from replay import Lane, finish
 from torch import nn
 
 STEPS_IN_GRAPH = 4
-ARRANGEMENTS = ("streams", "in-fours", "in-turn", "stack", "shared-trunk", "eager")
+ARRANGEMENTS = ("streams", "in-turn", "stack", "shared-trunk", "eager")
 
 
 @dataclass
@@ -44,11 +44,11 @@ def task_for(jobs: Sequence[Job], arrangement: str, device: str, compiled: bool)
 
 def rounds(task: Task, jobs: Sequence[Job], arrangement: str) -> Iterator[Sequence[Learner]]:
     """The learners that run side by side, and then those that come after them."""
-    if width := {"streams": len(jobs), "in-fours": 4, "in-turn": 1}.get(arrangement):
+    if arrangement == "streams":
         recurs = any(isinstance(part, nn.RNNBase) for part in task.network.modules())
-        learner = Recurrent if recurs else Single
-        for first in range(0, len(jobs), width):
-            yield [learner(task, job) for job in jobs[first : first + width]]
+        yield [(Recurrent if recurs else Single)(task, job) for job in jobs]
+    elif arrangement == "in-turn":
+        yield from ([Single(task, job)] for job in jobs)
     elif arrangement == "eager":
         yield from ([Plain(task, job)] for job in jobs)
     else:

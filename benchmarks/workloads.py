@@ -32,7 +32,6 @@ POOLS = ("pool", "mps", "mps-graphs")
 EVERYDAY_PEERS = {
     "eager": EverydayPeer("eager loop", "eager", compiled=False),
     "streams": EverydayPeer("graphs on streams", "streams", compiled=False),
-    "fours": EverydayPeer("graphs on streams, four at a time", "in-fours", compiled=False),
     "compiled": EverydayPeer("graphs on streams, compiled", "streams"),
     "compiled-alone": EverydayPeer("one compiled job at a time", "in-turn"),
     "compiled-vmap": EverydayPeer("`vmap`, compiled", "stack"),
@@ -206,9 +205,9 @@ WORKLOADS = {
         in_python(everyday("resnet", *ON_STREAMS), "resnet", part="steps=600"),
         in_python(everyday("mobilenet", *ON_STREAMS), "mobilenet", part="steps=800"),
         in_python(everyday("convnext", *ON_STREAMS), "convnext", part="steps=800"),
-        # torch.compile and vmap do not take cuDNN's recurrent layers, which fork more streams.
-        in_python(everyday("lstm", "streams", "fours"), "Lstm"),
-        in_python(everyday("gru", "streams", "fours"), "Gru"),
+        # torch.compile and vmap do not take cuDNN's recurrent layers.
+        in_python(everyday("lstm", "streams"), "Lstm"),
+        in_python(everyday("gru", "streams"), "Gru"),
         in_python(everyday("tcn", *ON_STREAMS, "compiled-vmap"), "Tcn", part="steps=800"),
         in_python(everyday("mixer", *ON_STREAMS, "compiled-vmap"), "Mixer", part="steps=800"),
         in_python(
