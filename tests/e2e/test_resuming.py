@@ -1,11 +1,14 @@
 """A run goes on from a checkpoint that was made in another way, and says so."""
 
+import contextlib
+import re
 import signal
 import zlib
 
 import numpy as np
 import pytest
 from live_run import LiveRun, lengthened
+from python_reference import with_user_code
 from safetensors.numpy import load_file, save_file
 
 JOB = {
@@ -28,12 +31,11 @@ def interrupt(packrun, job):
     return run.checkpoints[0]
 
 
-def relabel(file):
-    """As if a device of the model `gpu` had written it."""
+def edit_bookmark(file, pattern, replacement):
     arrays = {name: array.copy() for name, array in load_file(file).items()}
-    bookmark = arrays["bookmark"].tobytes()
-    assert bookmark.count(b"device_modelccpu") == 1
-    arrays["bookmark"] = np.frombuffer(bookmark.replace(b"modelccpu", b"modelcgpu"), np.uint8)
+    bookmark, count = re.subn(pattern, replacement, arrays["bookmark"].tobytes(), flags=re.DOTALL)
+    assert count == 1
+    arrays["bookmark"] = np.frombuffer(bookmark, np.uint8)
     summed = arrays.keys() - {"checksum", "version"}
     arrays["checksum"] = np.array(
         sum(zlib.crc32(name.encode() + arrays[name].tobytes()) for name in summed)
@@ -48,7 +50,7 @@ def reasons(run, action):
 
 def test_a_job_goes_on_from_another_device_and_fused(packrun):
     (job,), plain = lengthened(packrun, [JOB], "plain")
-    relabel(interrupt(packrun, job))
+    edit_bookmark(interrupt(packrun, job), b"device_modelccpu", b"device_modelcgpu")
     moved = packrun.run([job])
     assert reasons(moved, "resume") == ["its checkpoint was made on gpu, and it continues on cpu"]
     assert not reasons(moved, "restart") + reasons(moved, "requeue")
@@ -60,6 +62,32 @@ def test_a_job_goes_on_from_another_device_and_fused(packrun):
     fused = packrun.run([job | {"fuse": "auto"}])
     assert "continues fused on cpu" in reasons(fused, "resume")[0]
     assert fused.job.val_loss == pytest.approx(plain.job.val_loss, rel=1e-3)
+
+
+@pytest.mark.parametrize("device", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("is_released", [False, True])
+def test_other_bits_end_a_gpus_checkpoint_only_if_its_kernels_are_the_same(
+    build_dir, tmp_path, device, is_released
+):
+    packrun = with_user_code(build_dir, tmp_path, device)
+    data = JOB["dataset"] | {"shape": [6], "classes": 3}
+    job = JOB | {"model": {"python": "nets:ReadsANumber"}, "dataset": data, "epochs": 10**6}
+    file = interrupt(packrun, job)
+    edit_bookmark(file, rb"hchecksum\x1b.{8}", b"hchecksum\x01")  # the witness's
+    if is_released:
+        edit_bookmark(file, b"gpu_kernels", b"unknown_key")
+    edited = file.read_bytes()
+
+    def has_gone_on():
+        with contextlib.suppress(FileNotFoundError):
+            return file.read_bytes() != edited
+
+    with LiveRun(packrun, [job]) as run:
+        run.wait_until(lambda: "other numbers" in run.log.read_text() or has_gone_on())
+        run.process.send_signal(signal.SIGTERM)
+        run.await_status(75)
+    assert ("other numbers" in run.log.read_text()) != is_released
+    assert any("another packrun" in each for each in reasons(run, "resume")) == is_released
 
 
 def test_a_checkpoint_that_cannot_be_used_is_kept_and_recorded(packrun):

@@ -4,7 +4,7 @@
 
 namespace packrun::worker {
 
-/// A turn that a helper waits for. It comes before capture_check_mutex().
+/// A turn that a helper waits for, best before it holds capture_check_mutex() and so delays checks.
 class PythonTurn {
  public:
   PythonTurn();

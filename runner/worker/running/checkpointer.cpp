@@ -1,5 +1,7 @@
 #include "runner/worker/running/checkpointer.h"
 
+#include <torch/version.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -23,6 +25,8 @@ constexpr double kReplayedSeconds = 1;  // so that slow steps do not delay a sto
 // Kernels that are not deterministic, or those of another CPU, agree this well over a few steps.
 constexpr double kReplayTolerance = 1e-3;
 constexpr double kMovedReplayTolerance = 0.05;  // another device may also round to tf32 or bf16
+// Raise it when an operator that packrun takes over on a GPU rounds or draws in another way.
+constexpr int kGpuOperatorsVersion = 1;
 
 sdk::Tensors copies_of(const sdk::Tensors& tensors, bool only_queued) {
   sdk::Tensors copies;
@@ -56,6 +60,9 @@ std::string describe_change(const CheckpointHeader& saved, const CheckpointHeade
   if (way(saved) != way(fresh)) {
     return c10::str("its checkpoint was made ", way(saved), ", and it continues ", way(fresh));
   }
+  if (saved.gpu_kernels != fresh.gpu_kernels) {
+    return "its checkpoint was made with the kernels of another packrun or PyTorch";
+  }
   const std::string& processor = saved.witness.processor;
   return processor.empty() || processor == processor_name()
              ? ""
@@ -87,6 +94,9 @@ Snapshot Checkpointer::snapshot(double seconds) const {
   header.job_id = order_.job_id;
   header.inputs = order_.inputs;
   header.device_model = shared_->device->gpu_type();
+  if (header.device_model != "cpu") {
+    header.gpu_kernels = c10::str(TORCH_VERSION, ";", kGpuOperatorsVersion);
+  }
   header.seconds = seconds;
   header.fraction = job_->fraction_done();
   if (!shared_->has_capture_checks && !shared_->device->id().is_cpu()) {
@@ -103,7 +113,7 @@ std::string Checkpointer::resume(Snapshot saved, bool is_own) {
   if (header.generator.size() != fresh.generator.size()) {
     header.generator = fresh.generator;
   }
-  has_moved_ = header.device_model != fresh.device_model;
+  has_moved_ = header.device_model != fresh.device_model || header.gpu_kernels != fresh.gpu_kernels;
   // Other methods round in other ways, and whole steps in one launch come in leaps.
   if (!shared_->has_capture_checks && header.method() == fresh.method() &&
       job_->traits().steps_per_launch == 0) {
@@ -214,7 +224,7 @@ bool Checkpointer::passes_replay_check() const {
     return false;
   }
   if (has_moved_) {
-    // Another device draws other random numbers, and steps that used any cannot be compared.
+    // Other kernels draw other random numbers, and steps that used any cannot be compared.
     return lane_->generator_state() != generator_at_snapshot_ ||
            nearly_equal(expected_.loss, loss,
                         kMovedReplayTolerance * std::max(1.0, std::abs(expected_.loss)));

@@ -107,7 +107,7 @@ class Checkpointer {
   ReplayCheck expected_;     ///< `batches` is where the next check is due; 0 until that is known
   ReplayCheck at_snapshot_;  ///< the loss of a check is what has been added since this
   std::string generator_at_snapshot_;
-  bool has_moved_ = false;  ///< it was resumed on another model of device
+  bool has_moved_ = false;  ///< it was resumed on another model of device, or with other kernels
   int64_t batches_seen_ = 0;
   Stopwatch since_snapshot_;
 };

@@ -21,7 +21,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReplayCheck, batches, checksum, loss, process
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CheckpointHeader, job_id, device_model, plan,
                                                 seconds, position, generator, missed_steps,
                                                 has_accuracy, own_metrics, reported_steps, metrics,
-                                                history, inputs, fraction, host_generator, witness)
+                                                history, inputs, fraction, host_generator, witness,
+                                                gpu_kernels)
 
 namespace {
 

@@ -26,7 +26,8 @@ struct ReplayCheck {
 struct CheckpointHeader {
   std::string job_id;
   std::string device_model;
-  std::string plan;  ///< batches(), and then ";" and method() if that is not empty
+  std::string gpu_kernels;  ///< their versions; empty on the CPU, and from 0.1.0
+  std::string plan;         ///< batches(), and then ";" and method() if that is not empty
   double seconds = 0;
   Timeline::Position position;  ///< which is also that of each feed
   std::string generator;
