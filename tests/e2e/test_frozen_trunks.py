@@ -310,6 +310,19 @@ def test_a_job_with_shared_passes_resumes_to_the_bit(packrun_everywhere):
     assert_resumes_to_the_bit(packrun_everywhere, job, "steps", b"with shared passes, folded")
 
 
+def test_a_recurrent_trunks_features_are_kept_in_the_jobs_precision(build_dir, tmp_path):
+    job = PYTHON | {
+        "model": {"python": "trunks:Recurrent"},
+        "dataset": {"python": "trunks:sentences"},
+        "precision": "bf16",
+        "sweep": {"grid": {"model.cell": ["RNN", "GRU", "LSTM"]}},
+    }
+    packrun = python_on(build_dir, tmp_path, "cpu")
+    kept, own = (packrun.run([job | {"fuse": fuse}], output=fuse) for fuse in ("auto", "never"))
+    assert kept.jobs.fused.all()
+    assert list(kept.jobs.val_loss) == pytest.approx(list(own.jobs.val_loss), rel=1e-6)
+
+
 @pytest.mark.parametrize("device", ["cpu", *GPUS])
 def test_a_python_model_shares_passes_in_bf16(build_dir, tmp_path, device):
     packrun = python_on(build_dir, tmp_path, device)

@@ -23,9 +23,10 @@ def report_of(name, build_dir):
 @pytest.mark.gpu
 def test_recurrent_layers_with_dropout_keep_cudnn_and_use_the_jobs_generator(build_dir):
     report = report_of("recurrent_parity.py", build_dir)
-    assert len(report) == 12
+    assert len(report) == 13
     for name, found in report.items():
-        assert found["error"] < 1e-5 and found["cudnn_calls"] == 3, name
+        assert found["error"] < (1e-2 if name == "autocast" else 1e-5), name
+        assert found["cudnn_calls"] == 3, name
 
 
 @pytest.mark.gpu

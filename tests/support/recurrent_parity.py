@@ -87,7 +87,10 @@ def main():
     torch.manual_seed(0)
     warnings.filterwarnings("error", "RNN module weights")
     cases = itertools.product(CASES.items(), (False, True))
-    print(json.dumps({f"{name} {packs}": compare(*case, packs) for (name, case), packs in cases}))
+    report = {f"{name} {packs}": compare(*case, packs) for (name, case), packs in cases}
+    with torch.autocast(DEVICE, torch.bfloat16, cache_enabled=False):
+        report["autocast"] = compare(*CASES["lstm"], is_packed=False)
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":

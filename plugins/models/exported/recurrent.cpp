@@ -39,7 +39,7 @@ std::vector<at::Tensor> stored_weights(const Step& step, const Frame& frame) {
   std::vector<at::Tensor> weights;
   for (const Slot slot : step.operand("params")->slots()) {
     const c10::IValue& value = frame[index_of(slot)];
-    // Not cudnn_is_acceptable(), which reads a switch that the driving thread may be toggling.
+    // Not cudnn_is_acceptable(), which reads a switch that another job may be toggling.
     if (!value.isTensor() || !value.toTensor().is_cuda() ||
         value.toTensor().scalar_type() != at::kFloat) {
       return {};

@@ -25,8 +25,9 @@ constexpr double kReplayedSeconds = 1;  // so that slow steps do not delay a sto
 // Kernels that are not deterministic, or those of another CPU, agree this well over a few steps.
 constexpr double kReplayTolerance = 1e-3;
 constexpr double kMovedReplayTolerance = 0.05;  // another device may also round to tf32 or bf16
-// Raise it when an operator that packrun takes over on a GPU rounds or draws in another way.
-constexpr int kGpuOperatorsVersion = 1;
+// Raise it when one of packrun's kernels for a GPU, compiled or not, rounds or draws in another
+// way.
+constexpr int kGpuKernelsVersion = 1;
 
 sdk::Tensors copies_of(const sdk::Tensors& tensors, bool only_queued) {
   sdk::Tensors copies;
@@ -95,7 +96,7 @@ Snapshot Checkpointer::snapshot(double seconds) const {
   header.inputs = order_.inputs;
   header.device_model = shared_->device->gpu_type();
   if (header.device_model != "cpu") {
-    header.gpu_kernels = c10::str(TORCH_VERSION, ";", kGpuOperatorsVersion);
+    header.gpu_kernels = c10::str(TORCH_VERSION, ";", kGpuKernelsVersion);
   }
   header.seconds = seconds;
   header.fraction = job_->fraction_done();

@@ -25,6 +25,11 @@ bool only_arranges(const c10::OperatorHandle& op) {
   if (op.hasTag(at::Tag::inplace_view)) {
     return !name.starts_with("aten::resize") && name != "aten::set_";
   }
+  // Their kernel for a GPU, in device/recurrent_cuda.cpp, only calls other operators.
+  if (name == "aten::lstm" || name == "aten::gru" || name == "aten::rnn_tanh" ||
+      name == "aten::rnn_relu") {
+    return true;
+  }
   const std::vector<c10::Argument>& returns = op.schema().returns();
   const c10::AliasInfo* alias = returns.empty() ? nullptr : returns.front().alias_info();
   return (alias != nullptr && !alias->isWrite()) || name == "aten::_unsafe_view" ||

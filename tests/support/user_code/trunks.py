@@ -175,6 +175,21 @@ class Reader(nn.Module):
         return self.head(x[:, 0]) if self.batch_first else self.head(x).mean(0)
 
 
+class Recurrent(nn.Module):
+    def __init__(self, cell):
+        super().__init__()
+        self.embedding = nn.Embedding(9, 8)
+        self.cells = getattr(nn, cell)(8, 16, 2, batch_first=True, dropout=0.3)
+        self.requires_grad_(False)
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, ids):
+        return self.head(self.cells(self.embedding(ids))[0][:, -1])
+
+    def train(self, mode=True):
+        return super().train(False)
+
+
 class Adapted(nn.Module):
     """A frozen layer of a megabyte behind one that trains. It prints where that layer lies."""
 

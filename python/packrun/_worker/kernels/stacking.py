@@ -30,8 +30,9 @@ def for_this_job(pointer: tl.tensor) -> tl.tensor:
 
 def made_stackable(name: str, source: str) -> tuple[str, str]:
     """A kernel that Inductor has written, if it is small and has at most two axes."""
-    header = re.search(r"(?m)^def triton_(poi|per|red|unk)_\w+\(.*\):\n", source)
-    # One of column_sums.py, which is small, has a fixed configuration and an `unk`nown kind.
+    # One of column_sums.py is small, and Inductor's name for its kind is `unknown`.
+    kinds = "unk" if "@triton_heuristics.fixed_config(" in source else "poi|per|red"
+    header = re.search(rf"(?m)^def triton_({kinds})_\w+\(.*\):\n", source)
     sizes = re.search(r"(?:size_hints|config)=\{(.*?)\}", source)
     signature = re.search(r"'signature': \{(.*?)\}", source)
     if (
