@@ -1,25 +1,9 @@
 """packrun's Triton kernels in compiled models, against PyTorch in float64."""
 
-import json
-import os
-import subprocess
-import sys
-
 import pytest
-from harness import SOURCE_DIR
+from harness import report_of
 
-
-def report_of(script, *arguments):
-    pytest.importorskip("triton")
-    process = subprocess.run(
-        [sys.executable, SOURCE_DIR / "tests" / "support" / script, *arguments],
-        env={**os.environ, "PYTHONPATH": str(SOURCE_DIR / "python")},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert process.returncode == 0, process.stderr
-    return json.loads(process.stdout)
+pytest.importorskip("triton")
 
 
 @pytest.mark.gpu

@@ -1,28 +1,14 @@
 """The operators that the worker takes over on a GPU, against PyTorch's own."""
 
-import json
-import subprocess
-import sys
-
 import pytest
-from harness import SOURCE_DIR
+from harness import report_of
 
-
-def report_of(name, build_dir):
-    script = SOURCE_DIR / "tests" / "support" / name
-    process = subprocess.run(
-        [sys.executable, script, build_dir / "lib" / "libpackrun-worker.so"],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert process.returncode == 0, process.stderr
-    return json.loads(process.stdout)
+LIBRARY = "lib/libpackrun-worker.so"
 
 
 @pytest.mark.gpu
 def test_recurrent_layers_with_dropout_keep_cudnn_and_use_the_jobs_generator(build_dir):
-    report = report_of("recurrent_parity.py", build_dir)
+    report = report_of("recurrent_parity.py", build_dir / LIBRARY)
     assert len(report) == 13
     for name, found in report.items():
         assert found["error"] < (1e-2 if name == "autocast" else 1e-5), name
@@ -31,7 +17,7 @@ def test_recurrent_layers_with_dropout_keep_cudnn_and_use_the_jobs_generator(bui
 
 @pytest.mark.gpu
 def test_the_kernels_are_used_and_are_as_exact_as_pytorchs(build_dir):
-    report = report_of("operator_parity.py", build_dir)
+    report = report_of("operator_parity.py", build_dir / LIBRARY)
     assert report.pop("has_nan") == [[True, False], [False, False]]
     assert report.pop("second_derivative") > 0 and report.pop("takes_any_address")
     dropout = report.pop("dropout")

@@ -1,7 +1,9 @@
 """Runs the built programs and reads what they write."""
 
+import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,19 @@ TIME_LIMIT_SECONDS = 600
 CMAKE = os.environ.get("PACKRUN_TEST_CMAKE", "cmake")
 # On a machine with no tools of its own, make is where scripts/setup put CMake.
 PATH = os.pathsep.join([os.environ["PATH"], os.path.dirname(CMAKE)])
+
+
+def report_of(script, *arguments):
+    """What a script of this folder prints as JSON, in a process of its own."""
+    process = subprocess.run(
+        [sys.executable, Path(__file__).with_name(script), *arguments],
+        env={**os.environ, "PYTHONPATH": str(SOURCE_DIR / "python")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert process.returncode == 0, process.stderr
+    return json.loads(process.stdout)
 
 
 def cmake(folder, *arguments):
